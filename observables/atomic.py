@@ -1,0 +1,43 @@
+"""Writing a file so that a reader, or a crash, sees all of it or none of it."""
+
+import glob
+import os
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+
+
+def replace(path: Path, content: bytes | memoryview | str) -> None:
+    """Put `content` at `path`. On any failure the earlier file stays as it was."""
+    _write(path, content, os.replace)
+
+
+def create(path: Path, content: str) -> None:
+    """Like `replace`, but of several processes only the first wins; others get FileExistsError.
+
+    A hard link is exclusive on every cluster file system, which `flock` is not.
+    """
+    _write(path, content, os.link)
+
+
+def remove_leftovers(path: Path) -> None:
+    """Delete the temporary files of killed writers. Only the owner of `path` may call this."""
+    for leftover in path.parent.glob(f".{glob.escape(path.name)}.*.tmp"):
+        leftover.unlink(missing_ok=True)
+
+
+def _write(
+    path: Path, content: bytes | memoryview | str, publish: Callable[[Path, Path], None]
+) -> None:
+    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with temporary.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        publish(temporary, path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    finally:
+        temporary.unlink(missing_ok=True)

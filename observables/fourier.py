@@ -1,0 +1,25 @@
+"""The Fourier probe: how much of the token embedding lies in a few frequencies of the group."""
+
+import numpy as np
+
+from observables.settings import Operation
+
+
+def cyclic_order(operation: Operation, p: int) -> list[int]:
+    """Tokens in the order of the task's cyclic group: by discrete logarithm for `mul`."""
+    if operation != "mul":
+        return list(range(p))
+    orbits = ([pow(generator, k, p) for k in range(p - 1)] for generator in range(2, p))
+    return next(orbit for orbit in orbits if len(set(orbit)) == p - 1)
+
+
+def top_frequency_share(power: np.ndarray, group_order: int, modes: int) -> np.ndarray:
+    """The share of non-constant power in the strongest `modes` frequencies.
+
+    `power[..., k]` is a real FFT's squared magnitude at k = 0 .. group_order // 2.
+    """
+    folded = np.array(power[..., 1:], dtype=float)
+    if group_order % 2 == 0:
+        folded[..., -1] /= 2  # Every other frequency stands for both k and -k.
+    with np.errstate(invalid="ignore"):
+        return np.sort(folded)[..., -modes:].sum(axis=-1) / folded.sum(axis=-1)

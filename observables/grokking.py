@@ -1,0 +1,65 @@
+"""Rules that read one seed's trajectory: grokking, early stop, tail mean and phase.
+
+A trajectory is what `Trajectories.of_seed` returns.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from observables.settings import ObservableSettings
+
+Trajectory = Mapping[str, np.ndarray]
+
+NO_MEMORISATION = "no_memorisation"
+MEMORISATION_ONLY = "memorisation_only"
+GROKKING = "grokking"
+INSTANT = "instant_generalisation"
+DIVERGED = "diverged"
+PHASES = (NO_MEMORISATION, MEMORISATION_ONLY, GROKKING, INSTANT, DIVERGED)
+
+
+def has_grokked(test: np.ndarray, train: np.ndarray, rules: ObservableSettings) -> np.ndarray:
+    """The criterion itself, for full windows `test[..., log]` and the last training accuracy."""
+    return (
+        (test.mean(axis=-1) > rules.grok_accuracy)
+        & (test.std(axis=-1) < rules.grok_std)
+        & (train > rules.train_accuracy)
+    )
+
+
+def grok_step(trajectory: Trajectory, rules: ObservableSettings) -> int | None:
+    """The step of the first log at which the seed has grokked."""
+    if len(trajectory["step"]) < rules.grok_logs:
+        return None
+    ends = slice(rules.grok_logs - 1, None)
+    windows = sliding_window_view(trajectory["test_accuracy"], rules.grok_logs)
+    holds = has_grokked(windows, trajectory["train_accuracy"][ends], rules)
+    return _first(trajectory["step"][ends], holds)
+
+
+def should_stop(htc: np.ndarray, steps_since_grok: int, rules: ObservableSettings) -> bool:
+    """Whether a grokked seed, with these HTC logs so far, has settled."""
+    if steps_since_grok < rules.stop_steps or len(htc) < rules.stop_logs:
+        return False
+    return bool(htc[-rules.stop_logs :].std() < rules.stop_std)
+
+
+def tail_mean(values: np.ndarray, rules: ObservableSettings) -> float:
+    return float(values[-rules.tail_logs :].mean())
+
+
+def phase(trajectory: Trajectory, rules: ObservableSettings) -> str:
+    steps = trajectory["step"]
+    memorised = _first(steps, trajectory["train_accuracy"] > rules.train_accuracy)
+    generalised = _first(steps, trajectory["test_accuracy"] > rules.grok_accuracy)
+    if memorised is None:
+        return NO_MEMORISATION
+    if generalised is None or grok_step(trajectory, rules) is None:
+        return MEMORISATION_ONLY
+    return INSTANT if generalised - memorised < rules.instant_steps else GROKKING
+
+
+def _first(steps: np.ndarray, holds: np.ndarray) -> int | None:
+    return int(steps[holds.argmax()]) if holds.any() else None

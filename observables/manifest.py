@@ -1,0 +1,82 @@
+"""One manifest per sweep: the conditions it asks for, and how many seeds of each."""
+
+import dataclasses
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from observables import atomic, condition_file
+from observables.errors import UserError
+from observables.settings import Condition
+
+FORMAT = 1
+FILE = "manifest.json"
+# A sweep's folder stands beside these.
+RESERVED_NAMES = (condition_file.FOLDER, "report", "launches", "claims", "code")
+
+
+@dataclass(frozen=True)
+class Entry:
+    condition: Condition
+    seeds: int
+    variant: str = ""
+
+    @property
+    def label(self) -> str:
+        return f"{self.condition.label} {self.variant}".strip()
+
+
+@dataclass(frozen=True)
+class Manifest:
+    name: str
+    entries: tuple[Entry, ...]
+
+
+def check_name(name: str) -> str:
+    """Names become folders, job names and table headings, so they are kept plain."""
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}", name):
+        raise UserError(
+            f"the name {name!r} is unsafe: use up to 64 letters, digits, '.', '_' and '-', "
+            "starting with a letter or digit"
+        )
+    if name.lower() in RESERVED_NAMES:
+        raise UserError(f"the name {name!r} is reserved for a folder in the root; choose another")
+    return name
+
+
+def write(root: Path, manifest: Manifest) -> None:
+    document = {"format": FORMAT, **dataclasses.asdict(manifest)}
+    atomic.replace(root / manifest.name / FILE, json.dumps(document))
+
+
+def read(root: Path, name: str) -> Manifest:
+    path = root / name / FILE
+    if not path.is_file():
+        known = ", ".join(names(root)) or "none; start one with `python -m hpc.submit`"
+        raise UserError(f"no sweep named {name!r} in {root} (see --root). Sweeps there: {known}")
+    try:
+        document = json.loads(path.read_bytes())
+        if (version := document["format"]) > FORMAT:
+            raise UserError(f"it has format {version}, which needs a newer grokfss")
+        entries = tuple(
+            Entry(Condition.from_dict(entry["condition"]), entry["seeds"], entry["variant"])
+            for entry in document["entries"]
+        )
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(
+            f"cannot read {path} ({error}); if it is damaged, delete it and submit the sweep "
+            "again, which keeps all training"
+        ) from error
+    return Manifest(name, entries)
+
+
+def names(root: Path) -> list[str]:
+    return sorted(path.parent.name for path in root.glob(f"*/{FILE}"))
+
+
+def select(root: Path, wanted: list[str]) -> list[Manifest]:
+    """The named sweeps, or every sweep in `root` if none is named."""
+    if not (chosen := wanted or names(root)):
+        raise UserError(f"no sweeps in {root} (see --root); start one with `python -m hpc.submit`")
+    return [read(root, name) for name in dict.fromkeys(chosen)]

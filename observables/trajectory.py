@@ -1,0 +1,89 @@
+"""What training leaves behind: every seed's logs, and the state needed to go on."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from observables.settings import Condition
+
+SCALARS = (
+    "train_loss",
+    "train_accuracy",
+    "test_loss",
+    "test_accuracy",
+    "weight_norm",
+    "grad_norm",
+    "htc",
+    "fourier",
+)
+
+
+class SeedState(IntEnum):
+    UNFINISHED = 0
+    COMPLETED = 1
+    STOPPED_EARLY = 2
+    DIVERGED = 3
+
+
+@dataclass
+class Trajectories:
+    """The logs of one condition. Row k is seed k; entries past a seed's last log are NaN.
+
+    `values` maps each name in `SCALARS` to a [seed, log] array, and `spectrum` to
+    [seed, log, width].
+    """
+
+    condition: Condition
+    values: dict[str, np.ndarray]
+    logs: np.ndarray
+    state: np.ndarray
+
+    @classmethod
+    def empty(cls, condition: Condition, seeds: int) -> "Trajectories":
+        shape = (seeds, condition.training.logs)
+        values = {name: np.full(shape, np.nan) for name in SCALARS}
+        values["spectrum"] = np.full((*shape, condition.model.width), np.nan, dtype=np.float32)
+        return cls(condition, values, np.zeros(seeds, np.int64), np.zeros(seeds, np.int8))
+
+    @property
+    def steps(self) -> np.ndarray:
+        """The training step of each log."""
+        training = self.condition.training
+        return np.minimum(np.arange(1, training.logs + 1) * training.log_every, training.max_steps)
+
+    def of_seed(self, seed: int) -> dict[str, np.ndarray]:
+        """One seed's logs without the padding, and their `step`."""
+        logs = self.logs[seed]
+        return {"step": self.steps[:logs]} | {k: v[seed, :logs] for k, v in self.values.items()}
+
+    def grown(self, seeds: int) -> "Trajectories":
+        """These trajectories with room for at least `seeds` seeds."""
+        if seeds <= len(self.logs):
+            return self
+        new = Trajectories.empty(self.condition, seeds - len(self.logs))
+        return Trajectories(
+            self.condition,
+            {name: np.concatenate([old, new.values[name]]) for name, old in self.values.items()},
+            np.concatenate([self.logs, new.logs]),
+            np.concatenate([self.state, new.state]),
+        )
+
+
+def share_done(condition: Condition, logs: np.ndarray, state: np.ndarray, seeds: int) -> float:
+    """The share of `seeds` full trajectories that is behind us. An ended seed counts as whole."""
+    shares = np.where(state == SeedState.UNFINISHED, logs / condition.training.logs, 1)
+    return float(shares.sum() / seeds)
+
+
+@dataclass
+class Checkpoint:
+    """The optimiser's state for the seeds in training, which are all at one step.
+
+    Each array's first axis runs over `seeds`. Batches are a function of seed and step, so there
+    is no random state to keep.
+    """
+
+    step: int
+    seeds: np.ndarray
+    arrays: dict[str, np.ndarray]
