@@ -1,0 +1,71 @@
+"""Choosing the device, setting up the process for it, and finding the precision really in force."""
+
+import ctypes
+import os
+import platform
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from observables.errors import UserError
+from observables.settings import Precision
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
+
+
+def open_device(wanted: str) -> torch.device:
+    """The device for `auto`, `cpu` or `cuda`. A GPU that should work and does not is an error."""
+    allotted = torch.version.cuda is not None and bool(os.environ.get("SLURM_JOB_GPUS"))
+    if wanted == "cpu" or (wanted == "auto" and not allotted and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    try:
+        torch.ones(8, 8, device="cuda").square().sum().item()
+    except (RuntimeError, AssertionError) as error:
+        raise UserError(
+            f"CUDA does not work on {platform.node()} ({error}). If the node is broken, add it to "
+            "`exclude` in the site profile; to train without a GPU, pass --device cpu"
+        ) from error
+    return torch.device("cuda")
+
+
+def prepare_process() -> None:
+    """Settings for a process that only trains."""
+    # One thread fixes the order of every sum; more cores are better spent on more conditions.
+    torch.set_num_threads(1)
+    # Weight decay drives unused weights into the denormal range, where a CPU is far slower.
+    torch.set_flush_denormal(True)
+    if platform.libc_ver()[0] == "glibc":
+        # Keep freed activations in the heap instead of faulting their pages in at every step.
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def set_precision(precision: Precision, device: torch.device) -> torch.dtype:
+    """Ask for a precision. Returns the type to which matmul inputs are cast."""
+    torch.backends.cuda.matmul.allow_tf32 = precision == "tf32" and device.type == "cuda"
+    torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
+    return torch.bfloat16 if precision == "bf16" else torch.float32
+
+
+def precision_in_force(
+    dtype: torch.dtype, device: torch.device, matmul: Callable[[Tensor, Tensor], Tensor] = torch.bmm
+) -> Precision:
+    """Measured, because environment variables can override what PyTorch was told."""
+    noise = torch.randn(2, 2, 256, 256, generator=torch.Generator().manual_seed(0))
+    exact = noise[0].double() @ noise[1].double()
+    a, b = noise.to(device, dtype)
+    error = (matmul(a, b).cpu() - exact).norm() / exact.norm()
+    # Rounding the inputs to 24, 11 and 8 bits gives errors near 3e-7, 3e-4 and 3e-3.
+    return "fp32" if error < 1e-5 else "tf32" if error < 1.2e-3 else "bf16"
+
+
+def device_name(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    names = (line.partition(": ")[2] for line in lines if line.startswith("model name"))
+    return next(names, platform.machine())

@@ -1,0 +1,116 @@
+"""The weights and optimiser state of several seeds on a device, and stepping them together."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from model import network, task
+from model.kernels import Kernels, adamw_rates, dynamic
+from model.network import Weights
+from model.reference import initial_network
+from observables.settings import Condition
+from observables.trajectory import Checkpoint
+
+_GROUPS = ("weights", "first_moment", "second_moment")
+_STEPS_DRAWN_AT_ONCE = 25
+
+
+def initial_checkpoint(condition: Condition, seeds: Sequence[int]) -> Checkpoint:
+    weights = network.stack([initial_network(condition, seed).state_dict() for seed in seeds])
+    arrays = {"grad_norm": np.zeros(len(seeds), np.float32)}
+    for name, w in weights.items():
+        arrays[f"weights/{name}"] = w.numpy()
+        arrays |= {f"{group}/{name}": np.zeros_like(w.numpy()) for group in _GROUPS[1:]}
+    return Checkpoint(0, np.array(seeds), arrays)
+
+
+class Ensemble:
+    def __init__(
+        self, condition: Condition, checkpoint: Checkpoint, kernels: Kernels, device: torch.device
+    ) -> None:
+        self.condition, self.kernels, self.device = condition, kernels, device
+        self.step = checkpoint.step
+        self.seeds: list[int] = checkpoint.seeds.tolist()
+        self.examples = torch.from_numpy(task.examples(condition)).to(device)
+        # Sorted, because the order of tensors is the order of sums, and must survive a resume.
+        self._state = {
+            name: torch.from_numpy(checkpoint.arrays[name]).to(device)
+            for name in sorted(checkpoint.arrays)
+        }
+        self.keep(self.seeds)
+
+    @property
+    def grad_norm(self) -> Tensor:
+        """Of the latest step's batch, before any clipping."""
+        return self._state["grad_norm"]
+
+    def keep(self, seeds: list[int]) -> None:
+        """Go on with these seeds only."""
+        rows = [self.seeds.index(seed) for seed in seeds]
+        # A lone seed is carried twice: an axis of length 1 would be compiled anew.
+        rows *= 2 if len(rows) == 1 else 1
+        self._drawing = [self.seeds[row] for row in rows]
+        self.seeds = seeds
+        self._state = {name: tensor[rows] for name, tensor in self._state.items()}
+        self._groups = _grouped(self._state)
+        self.weights = self._groups[0]
+        self._replay: Callable[[Tensor, Tensor], Tensor] | None = None
+
+    def checkpoint(self) -> Checkpoint:
+        count = len(self.seeds)
+        arrays = {name: x[:count].to("cpu", copy=True).numpy() for name, x in self._state.items()}
+        return Checkpoint(self.step, np.array(self.seeds), arrays)
+
+    def steps(self, until: int) -> Iterator[None]:
+        """Train up to step `until`, yielding after each step. On CUDA nothing here waits."""
+        while self.step < until:
+            stop = min(until, self.step + _STEPS_DRAWN_AT_ONCE)
+            drawn = [task.batch_indices(self.condition, s, self.step, stop) for s in self._drawing]
+            indices = torch.from_numpy(np.stack(drawn, axis=1)).to(self.device)
+            numbers = range(self.step + 1, stop + 1)
+            rates = torch.tensor([adamw_rates(self.condition, n) for n in numbers]).to(self.device)
+            for index, rate in zip(indices, rates, strict=True):
+                self.grad_norm.copy_(self._step(dynamic(self.examples[index], 0), rate.clone()))
+                self.step += 1
+                yield
+
+    def _step(self, batch: Tensor, rates: Tensor) -> Tensor:
+        if not self.kernels.replayed:
+            return self.kernels.step(*self._groups, batch, rates)
+        if self._replay is None:
+            self._replay = self._capture(batch, rates)
+        return self._replay(batch, rates)
+
+    def _capture(
+        self, batch_slot: Tensor, rates_slot: Tensor
+    ) -> Callable[[Tensor, Tensor], Tensor]:
+        # Compiling, autotuning and cuBLAS set-up cannot be captured, so they run first, on a copy.
+        side = torch.cuda.Stream()
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            scratch = _grouped({name: tensor.clone() for name, tensor in self._state.items()})
+            self.kernels.step(*scratch, batch_slot, rates_slot)
+        side.synchronize()
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, stream=side):
+            norm = self.kernels.step(*self._groups, batch_slot, rates_slot)
+
+        def replay(batch: Tensor, rates: Tensor) -> Tensor:
+            batch_slot.copy_(batch)
+            rates_slot.copy_(rates)
+            graph.replay()
+            return norm
+
+        return replay
+
+
+def _grouped(state: dict[str, Tensor]) -> tuple[Weights, Weights, Weights]:
+    groups: dict[str, Weights] = {group: {} for group in _GROUPS}
+    for path, tensor in state.items():
+        group, _, name = path.partition("/")
+        if group in groups:
+            groups[group][name] = dynamic(tensor, 0, *network.token_axes(name))
+    weights, first, second = groups.values()
+    return weights, first, second

@@ -1,0 +1,76 @@
+"""One log: a pass over all p² pairs, in chunks whose memory does not grow with p."""
+
+from collections.abc import Callable
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from model import network
+from model.ensemble import Ensemble
+from model.kernels import dynamic, norms
+from observables import fourier, spectrum
+from observables.settings import Condition
+
+# Numbers in a chunk's widest activation, per seed: cache-sized on a CPU, enough to fill a GPU.
+_CHUNK_NUMBERS = {"cpu": 2**18, "cuda": 2**22}
+
+
+def measure(
+    ensemble: Ensemble, interrupted: Callable[[], bool] = lambda: False
+) -> dict[str, np.ndarray] | None:
+    """The device's part of a log, a row per seed; None if interrupted on the way."""
+    condition, w, kernels = ensemble.condition, ensemble.weights, ensemble.kernels
+    train, probe, _ = condition.split_sizes
+    table = dynamic(network.token_table(w, kernels.dtype), 0, 2)
+    seeds, width = table.shape[0], condition.model.width
+    scores = table.new_empty(2, seeds, condition.p**2)
+    total = table.new_zeros(seeds, width, 1, dtype=torch.float64)
+    products = table.new_zeros(seeds, width, width, dtype=torch.float64)
+    for start, stop in pairwise(_chunk_edges(condition, ensemble.device)):
+        if interrupted():
+            return None
+        rows = dynamic(ensemble.examples[start:stop].clone(), 0)
+        loss, correct, pooled = kernels.evaluate(w, table, rows)
+        scores[0, :, start:stop], scores[1, :, start:stop] = loss, correct
+        if start < train + probe and stop > train:
+            # float64 in every precision: the tail of the spectrum is a small difference.
+            probed = pooled[:, max(train - start, 0) : train + probe - start].double()
+            total += probed.sum(dim=1)[..., None]
+            products.baddbmm_(probed.mT, probed)
+    on_train = scores[..., :train].double().mean(dim=-1)
+    on_test = scores[..., train + probe :].double().mean(dim=-1)
+    measured = {
+        "train_loss": on_train[0],
+        "train_accuracy": on_train[1],
+        "test_loss": on_test[0],
+        "test_accuracy": on_test[1],
+        "weight_norm": norms(w),
+        "grad_norm": ensemble.grad_norm,
+        "covariance": (products - total * total.mT / probe) / (probe - 1),
+        "power": _embedding_power(condition, w["embedding.weight"]),
+    }
+    return {k: v[: len(ensemble.seeds)].to("cpu", copy=True).numpy() for k, v in measured.items()}
+
+
+def finish(condition: Condition, measured: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The host's part of a log: from covariances and power to the stored observables."""
+    rules, log = condition.observables, dict(measured)
+    log["spectrum"] = spectrum.normalised_spectrum(log.pop("covariance"), rules.ridge)
+    log["htc"] = spectrum.head_tail_contrast(log["spectrum"], rules.head, rules.htc_eps)
+    order = len(fourier.cyclic_order(condition.operation, condition.p))
+    log["fourier"] = fourier.top_frequency_share(log.pop("power"), order, rules.fourier_modes)
+    return log
+
+
+def _chunk_edges(condition: Condition, device: torch.device) -> list[int]:
+    model, pairs = condition.model, condition.p**2
+    widest = max(2 * model.feedforward, 6 * model.width, condition.p)
+    chunks = -(-pairs // max(4, _CHUNK_NUMBERS[device.type] // widest))
+    return [pairs * index // chunks for index in range(chunks + 1)]
+
+
+def _embedding_power(condition: Condition, embedding: Tensor) -> Tensor:
+    ordered = embedding[:, fourier.cyclic_order(condition.operation, condition.p)].double()
+    return torch.view_as_real(torch.fft.rfft(ordered, dim=1)).square().sum(dim=(2, 3))
