@@ -1,0 +1,33 @@
+"""The version of the code, and a frozen copy of it for jobs that start later."""
+
+import hashlib
+from functools import cache
+from pathlib import Path
+
+from observables import atomic
+
+VERSION = "0.1.0"
+_PACKAGES = ("observables", "model", "fss", "hpc")
+
+
+@cache
+def _sources() -> dict[str, bytes]:
+    top = Path(__file__).parent.parent
+    files = sorted(file for package in _PACKAGES for file in (top / package).rglob("*.py"))
+    return {str(file.relative_to(top)): file.read_bytes() for file in files}
+
+
+@cache
+def version() -> str:
+    """The release and a hash of the sources, so that an edited checkout is told apart."""
+    return f"{VERSION}+{hashlib.sha256(repr(_sources()).encode()).hexdigest()[:12]}"
+
+
+def snapshot_path(root: Path) -> Path:
+    return root / "code" / version()
+
+
+def write_snapshot(root: Path) -> None:
+    for name, source in _sources().items():
+        if not (path := snapshot_path(root) / name).exists():
+            atomic.replace(path, source)

@@ -1,0 +1,31 @@
+"""Continue whatever is neither finished nor alive, the way it was submitted or as overridden."""
+
+import sys
+
+from hpc import arguments
+from observables.errors import UserError, run_command
+
+
+def main() -> int:
+    parser = arguments.parser("resume", __doc__)
+    parser.add_argument("sweeps", nargs="*", metavar="SWEEP", help="default: every sweep")
+    arguments.add_resources(parser)
+    flags = parser.parse_args()
+    from hpc import dispatch, plan
+    from observables import manifest
+
+    ok = True
+    for sweep in manifest.select(flags.root, flags.sweeps):
+        try:
+            chosen = plan.from_flags(flags, plan.read(flags.root, sweep.name))
+            dispatch.check(chosen)
+            plan.write(flags.root, sweep.name, chosen)
+            ok &= dispatch.dispatch(flags.root, sweep.name, sweep.entries, chosen)
+        except UserError as error:  # One sweep's trouble does not hold up the others.
+            print(f"error: {sweep.name}: {error}", file=sys.stderr)
+            ok = False
+    return 0 if ok else 1
+
+
+if __name__ == "__main__":
+    run_command(main)
