@@ -2,14 +2,15 @@
 
 import sys
 
-from hpc import arguments
-from observables.errors import UserError, run_command
+from hpc import resources
+from observables import command
+from observables.errors import UserError
 
 
 def main() -> int:
-    parser = arguments.parser("resume", __doc__)
+    parser = command.parser("hpc.resume", __doc__)
     parser.add_argument("sweeps", nargs="*", metavar="SWEEP", help="default: every sweep")
-    arguments.add_resources(parser)
+    resources.add_flags(parser)
     flags = parser.parse_args()
     from hpc import dispatch, plan
     from observables import manifest
@@ -28,4 +29,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    run_command(main)
+    command.run(main)

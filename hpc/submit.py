@@ -2,21 +2,21 @@
 
 import argparse
 
-from hpc import arguments
-from observables.errors import run_command
+from hpc import resources
+from observables import command
 
 _AXES = ("operations", "primes", "fractions", "seeds")
 
 
 def _parse() -> argparse.Namespace:
-    parser = arguments.parser("submit", __doc__)
+    parser = command.parser("hpc.submit", __doc__)
     parser.add_argument(
         "sweep",
         metavar="SWEEP",
         help="a TOML file, or coarse, near-critical, phase-map, sensitivity, small or demo",
     )
     parser.add_argument("--dry-run", action="store_true", help="show the script and the cost")
-    arguments.add_resources(parser)
+    resources.add_flags(parser)
     add = parser.add_argument_group("narrowing the sweep").add_argument
     add("--operations", nargs="+", metavar="OP")
     add("--primes", nargs="+", type=int, metavar="P")
@@ -53,4 +53,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    run_command(main)
+    command.run(main)

@@ -71,6 +71,17 @@ def read_trajectories(path: Path | str, expected: Condition | None = None) -> Tr
         return Trajectories(condition, values, file["logs"][()], file["state"][()])
 
 
+def read_with_spectrum_tails(
+    path: Path, expected: Condition | None = None
+) -> tuple[Trajectories, list[np.ndarray]]:
+    """The scalar logs, and of the spectra, nine tenths of the file, only each seed's tail."""
+    with _open(path, expected) as (file, condition):
+        logs, spectrum, tail = file["logs"][()], file["spectrum"], condition.observables.tail_logs
+        tails = [spectrum[seed, max(0, end - tail) : end] for seed, end in enumerate(logs)]
+        values = {name: file[name][()] for name in SCALARS}
+        return Trajectories(condition, values, logs, file["state"][()]), tails
+
+
 def read_checkpoint(path: Path, expected: Condition) -> Checkpoint | None:
     with _open(path, expected) as (file, _):
         if "checkpoint" not in file:

@@ -50,10 +50,17 @@ def tail_mean(values: np.ndarray, rules: ObservableSettings) -> float:
     return float(values[-rules.tail_logs :].mean())
 
 
-def phase(trajectory: Trajectory, rules: ObservableSettings) -> str:
+def milestones(trajectory: Trajectory, rules: ObservableSettings) -> tuple[int | None, int | None]:
+    """The first steps at which training and held-out accuracy passed their thresholds."""
     steps = trajectory["step"]
-    memorised = _first(steps, trajectory["train_accuracy"] > rules.train_accuracy)
-    generalised = _first(steps, trajectory["test_accuracy"] > rules.grok_accuracy)
+    return (
+        _first(steps, trajectory["train_accuracy"] > rules.train_accuracy),
+        _first(steps, trajectory["test_accuracy"] > rules.grok_accuracy),
+    )
+
+
+def phase(trajectory: Trajectory, rules: ObservableSettings) -> str:
+    memorised, generalised = milestones(trajectory, rules)
     if memorised is None:
         return NO_MEMORISATION
     if generalised is None or grok_step(trajectory, rules) is None:

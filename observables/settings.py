@@ -22,6 +22,10 @@ MAX_PRIME = 2_500
 SECTIONS = ("data", "model", "training", "observables")
 
 
+def is_prime(n: int) -> bool:
+    return n > 1 and all(n % d for d in range(2, math.isqrt(n) + 1))
+
+
 def stated(default: Any, low: float = -math.inf, high: float = math.inf) -> Any:
     """A setting whose default the paper gives, with its inclusive limits."""
     return dataclasses.field(default=default, metadata={"assumed": False, "limits": (low, high)})
@@ -136,8 +140,8 @@ class Condition:
         p = self.p
         if not 3 <= p <= MAX_PRIME:
             raise UserError(f"primes: {p} is outside the limits, 3 to {MAX_PRIME}")
-        if factor := next((d for d in range(2, math.isqrt(p) + 1) if p % d == 0), None):
-            raise UserError(f"primes: {p} = {factor} x {p // factor} is not prime")
+        if not is_prime(p):
+            raise UserError(f"primes: {p} is composite, not prime")
         if not 0 < self.fraction < 1:
             raise UserError(f"fractions: {self.fraction} must lie between 0 and 1, exclusive")
         if not 0 <= self.weight_decay < math.inf:
@@ -196,6 +200,14 @@ class Condition:
     def label(self) -> str:
         decay = "" if self.weight_decay == 1 else f" wd={self.weight_decay:g}"
         return f"{self.operation} p={self.p} f={self.fraction:g}{decay}"
+
+    def with_settings(self, changed: dict[str, Any]) -> "Condition":
+        """This condition with the values of `{"section.name": value}` put in."""
+        values = dataclasses.asdict(self)
+        for path, value in changed.items():
+            section, name = path.split(".")
+            values[section][name] = value
+        return Condition.from_dict(values)
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Condition":

@@ -1,22 +1,9 @@
-"""Command-line flags that several commands share."""
+"""The flags that say where and how to train, which submit and resume share."""
 
 import argparse
-from pathlib import Path
 
 
-def parser(command: str, description: str | None) -> argparse.ArgumentParser:
-    result = argparse.ArgumentParser(prog=f"python -m hpc.{command}", description=description)
-    result.add_argument(
-        "--root",
-        type=lambda text: Path(text).expanduser().resolve(),
-        default="runs",
-        metavar="DIR",
-        help="the folder that holds all sweeps (default: runs)",
-    )
-    return result
-
-
-def add_resources(parser: argparse.ArgumentParser) -> None:
+def add_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("where and how to train")
     add = group.add_argument
     add("--local", action="store_true", help="train here, on all cores or GPUs, and wait")

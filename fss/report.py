@@ -1,0 +1,59 @@
+"""Print the verdict table, and write report.md, verdict.json, tables and figures."""
+
+import argparse
+import hashlib
+import shutil
+import textwrap
+from pathlib import Path
+
+from fss import columns
+from observables import command, manifest
+from observables.errors import UserError
+
+
+def _parse() -> argparse.Namespace:
+    parser = command.parser("fss.report", __doc__)
+    add = parser.add_argument
+    add("sweeps", nargs="*", metavar="SWEEP", help="default: every sweep")
+    add("--out", type=Path, metavar="DIR", help="default: ROOT/report")
+    add("--table", type=Path, metavar="FILE", help="a seeds.csv, or any table of samples")
+    add("--dimension", type=float, metavar="D", help="use χ = size^D × variance")
+    add("--rule", action="append", default=[], metavar="NAME=VALUE", help="change a threshold")
+    columns.add_flags(parser)
+    return parser.parse_args()
+
+
+def main() -> int:
+    flags = _parse()
+    if flags.table and flags.sweeps:
+        raise UserError("give either sweeps or --table, not both")
+    import pandas as pd
+
+    from fss import analysis, grids, markdown, tables
+    from fss.rules import Rules
+
+    rules, names, attempts = Rules.from_flags(flags.rule), columns.from_flags(flags), pd.DataFrame()
+    if flags.table:
+        found = grids.from_file(flags.table, names)
+        with flags.table.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        source = f"From the table {flags.table.name}, SHA-256 {digest}."
+    else:
+        sweeps = manifest.select(flags.root, flags.sweeps)
+        made = [tables.aggregate(flags.root, sweep)[0] for sweep in sweeps]
+        value = "htc" if names.value == "value" else names.value
+        found = [grid for each in made for grid in grids.from_tables(each, value)]
+        source = f"From the sweeps {', '.join(sweep.name for sweep in sweeps)}."
+        attempts = tables.joint_provenance(made)
+    analyses = [analysis.analyse(grid, rules, flags.dimension) for grid in found]
+    out = flags.out or flags.root / "report"
+    report = markdown.Report(analyses, out, None if flags.table else flags.root)
+    table, *paragraphs = report.write(attempts, source)
+    width = min(100, shutil.get_terminal_size((100, 0)).columns)
+    wrapped = (textwrap.fill(text, width, break_on_hyphens=False) for text in paragraphs)
+    print(table, *wrapped, f"The full report: {out / 'report.md'}", sep="\n\n")
+    return 0
+
+
+if __name__ == "__main__":
+    command.run(main)
