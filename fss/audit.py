@@ -43,8 +43,10 @@ def judge(study: Study) -> tuple[AuditVerdict, SignificantCrossings | None]:
 
     critical = study.critical()
     # ln χ at its peak. The number of seeds is left out: it says nothing about the system.
-    on_grid, missed = np.stack([curve.log_peak_variance() for curve in study.curves], axis=-1)
-    peaks = on_grid + missed + (study.dimension or 0) * np.log(study.sizes)
+    log_variances, grid_errors = np.stack(
+        [curve.log_peak_variance() for curve in study.curves], axis=-1
+    )
+    peaks = log_variances + (study.dimension or 0) * np.log(study.sizes)
     growth = fits.trend(study.sizes, peaks)
     resolved = _is_resolved(study.curves[-1])
     inside, climbs_out = _peak_inside(study, critical)
@@ -56,13 +58,13 @@ def judge(study: Study) -> tuple[AuditVerdict, SignificantCrossings | None]:
         boundary,
         inside,
         _growth(study, peaks, critical),
-        _nulls(study, peaks, missed[0]),
+        _nulls(study, peaks, grid_errors[0]),
     ]
     supported = np.all([test.holds for test in tests], axis=0)
     # Nothing is refuted by a grid that the transition could lie beyond, or hide inside.
     rejected = np.any([test.refuted for test in tests], axis=0) & ~climbs_out & resolved
     verdicts = np.select([supported, rejected], ["supported", "rejected"], "inconclusive")
-    orders, about_order = audit_order.orders(study, found.origin, resolved)
+    orders, about_order = audit_order.orders(study, resolved)
     orders[~supported] = "unresolved"
 
     transition: Transition = verdicts[0].item()
@@ -167,9 +169,8 @@ def _growth(study: Study, peaks: np.ndarray, critical: float) -> _Test:
     return _Test("Susceptibility grows", holds, refuted, evidence, ("larger sizes", "more seeds"))
 
 
-def _nulls(study: Study, peaks: np.ndarray, missed: np.ndarray) -> _Test:
-    # What the parabola added is only a guess, so it counts as an error too.
-    nulls = fits.null_tests(study.sizes, peaks, np.hypot(standard_error(peaks), missed))
+def _nulls(study: Study, peaks: np.ndarray, grid_errors: np.ndarray) -> _Test:
+    nulls = fits.null_tests(study.sizes, peaks, np.hypot(standard_error(peaks), grid_errors))
     # Corrections to scaling bend a true power law a little, so the sigmoid must also level off.
     first, last = nulls.end_exponents.T
     saturates = (nulls.sigmoid < 0) & (last < first / 2) & (last < _negligible_growth(study))

@@ -48,7 +48,7 @@ def modes_of(study: Study, curve: Curve) -> Modes:
     return Modes(curve.size, best, *dips[best], separation, depth)
 
 
-def orders(study: Study, origin: float, resolved: np.ndarray) -> tuple[np.ndarray, str]:
+def orders(study: Study, resolved: np.ndarray) -> tuple[np.ndarray, str]:
     """The order in each resample, were there a transition, and the evidence in words."""
     sizes, upper, alpha, critical = study.sizes, study.upper, study.rules.alpha, study.critical()
     modes = [modes_of(study, curve) for curve in study.curves]
@@ -62,22 +62,34 @@ def orders(study: Study, origin: float, resolved: np.ndarray) -> tuple[np.ndarra
     limit = fits.line(1 / sizes[upper], separations)[1]
     stay_apart = (z_score(limit) > critical) & (limit > separations.max(axis=1) / 2)
 
-    widths = by_size([np.add(*curve.log_peak_variance()) / 2 for curve in study.curves])
-    narrowing = fits.trend(sizes, widths)
+    spans, gaps = np.stack([_two_point_likeness(curve) for curve in study.curves], axis=-1)
+    narrowing = fits.trend(sizes, spans)
     narrows = z_score(narrowing) < -critical
-    narrows &= z_score(fits.trend(sizes[upper], widths[:, upper])) < -critical
-    # A Binder minimum that is below zero and sinking warns of coexistence at larger sizes.
-    excess = [np.log(curve.moment_ratio(origin) / 3) for curve in study.curves]
-    cells = z_score(np.hstack(excess[upper]))
-    dives = cells.max(axis=1) > study.critical(tests=cells.shape[1])
-    dives &= z_score(fits.trend(sizes, by_size([each.max(axis=1) for each in excess]))) > critical
+    # Below a first-order transition's correlation volume it narrows too, but ever more slowly.
+    narrows &= z_score(fits.trend(sizes[upper], spans[:, upper]) - narrowing / 2) < -critical
+    # A continuous transition's distribution keeps its shape. One that nears two points does not.
+    splitting = z_score(fits.trend(sizes, gaps)) < -critical
 
     result = np.full(len(limit), "unresolved", dtype=object)
-    result[narrows & resolved & ~dives & ~(deepens & (p_value < alpha))] = "continuous"
+    result[narrows & resolved & ~splitting & ~(deepens & (p_value < alpha))] = "continuous"
     result[(p_value < alpha) & deepens & stay_apart] = "first-order"
     return result, (
         f"Hartigan's dip test at the largest sizes gives p = {p_value:.2g}; the dip "
         f"{'deepens' if deepens[0] else 'does not deepen'} with size; the two sides "
-        f"{'stay' if stay_apart[0] else 'do not stay'} apart; the widest distribution scales as "
+        f"{'stay' if stay_apart[0] else 'do not stay'} apart; the span of the widest distribution scales as "
         f"size to the power {show(estimate(narrowing))}"
     )
+
+
+def _two_point_likeness(curve: Curve) -> tuple[np.ndarray, np.ndarray]:
+    """At the peak of the variance: ln of the distribution's span, and Pearson's gap.
+
+    For two phases in any proportion, σ·√(4 + skewness²) is the distance between them, and
+    kurtosis − skewness² is at its lower bound of 1. So neither depends on whether a control value
+    happens to fall where the phases are balanced.
+    """
+    peak = curve.variance.argmax(axis=1, keepdims=True)
+    m2, m3, m4 = (np.take_along_axis(moment, peak, axis=1)[:, 0] for moment in curve.central)
+    m2 = np.maximum(m2, 1e-100)
+    skewness_squared = (m3 / m2) ** 2 / m2
+    return np.log(m2 * (4 + skewness_squared)) / 2, m4 / m2**2 - skewness_squared

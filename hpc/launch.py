@@ -79,7 +79,7 @@ class Launch:
     @classmethod
     def of_sweep(cls, root: Path, sweep: str) -> list["Launch"]:
         found = (cls.read(path.parent) for path in root.glob(f"launches/{sweep}-*/launch.json"))
-        return [launch for launch in found if launch.sweep == sweep]
+        return sorted((each for each in found if each.sweep == sweep), key=lambda each: each.folder)
 
     @property
     def root(self) -> Path:

@@ -1,0 +1,76 @@
+"""What a submission would do and cost, worked out without Slurm and without writing."""
+
+import json
+from pathlib import Path
+
+from hpc import batch, cluster, cost
+from hpc.launch import Launch
+from hpc.plan import Plan
+from observables import condition_file
+from observables.condition_file import DamagedFileError
+from observables.manifest import Entry, Manifest
+
+# Guesses for when there is no benchmark: a fifth to a half of an A100's peak, and one CPU core.
+_ASSUMED_FLOPS = {"fp32": 10e12, "tf32": 30e12, "bf16": 60e12, "cpu": 50e9}
+
+
+def describe(root: Path, sweep: Manifest, plan: Plan) -> str:
+    entries = list({entry.condition: entry for entry in sweep.entries}.values())
+    left = {entry: share for entry in entries if (share := _share_left(root, entry)) > 0}
+    site = plan.site
+    on_cpu = plan.options.device == "cpu" or (site is None and plan.options.device == "auto")
+    rates = {entry: _rate(root, entry, on_cpu) for entry in left}
+    hours = sum(share * cost.flops(entry) / rates[entry][0] for entry, share in left.items()) / 3600
+    at_once = sorted(map(cost.checkpoint_bytes, left))[-(site.max_running if site else 1) :]
+    lines = [
+        f"{sweep.name}: {len(entries)} conditions of {entries[0].seeds} seeds, {len(left)} of them "
+        "unfinished.",
+        f"Estimated time: {hours:.3g} {'core' if on_cpu else 'GPU'}-hours if no seed stops early, "
+        "plus a minute or two of start-up per task. Basis: the matmul arithmetic of training and "
+        f"logging, at {' and '.join(sorted({basis for _, basis in rates.values()})) or 'no cost'}.",
+        f"Estimated disk: {sum(map(cost.log_bytes, entries)) / 1e9:.3g} GB of logs, and "
+        f"{sum(at_once) / 1e9:.3g} GB for {len(at_once)} checkpoints at a time. Basis: the sizes of "
+        "the stored arrays.",
+    ]
+    if site and left:
+        size = min(len(left), cluster.array_size(site))
+        throttle = cluster.throttles(len(left), size, site.max_running)[0]
+        script = batch.array(Launch.new(root, sweep.name, "array"), site, size, throttle).script
+        lines += [
+            f"Arrays: {-(-len(left) // size)}, of up to {size} tasks, then a closing job. This is the "
+            "first one's script; only the launch's name will differ.",
+            "",
+            script,
+        ]
+    return "\n".join(lines)
+
+
+def _share_left(root: Path, entry: Entry) -> float:
+    path = condition_file.path_of(root, entry.condition)
+    try:
+        return 1 - condition_file.read_progress(path, entry.condition, entry.seeds).share
+    except DamagedFileError:
+        return 1
+
+
+def _rate(root: Path, entry: Entry, on_cpu: bool) -> tuple[float, str]:
+    """Arithmetic per second of one task, and where that number comes from."""
+    precision = entry.condition.training.precision
+    if on_cpu and precision == "tf32":
+        precision = "fp32"
+    path = root / cost.benchmark_file("cpu" if on_cpu else "cuda")
+    bench = json.loads(path.read_bytes()) if path.exists() else {"results": []}
+    ours = [
+        row for row in bench["results"] if (row["method"], row["precision"]) == ("ours", precision)
+    ]
+    if not ours:
+        rate = _ASSUMED_FLOPS["cpu" if on_cpu else precision]
+        where = "a CPU core" if on_cpu else f"an A100 in {precision}"
+        return (
+            rate,
+            f"an assumed {rate / 1e12:g} TFLOP/s for {where} (`python -m hpc.bench` measures it)",
+        )
+    nearest = min(ours, key=lambda row: abs(row["p"] - entry.condition.p))
+    return nearest["flops"] / nearest[
+        "processes"
+    ], f"the {precision} speed measured on {bench['device']} ({path})"

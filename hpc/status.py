@@ -1,0 +1,31 @@
+"""Show the state of every condition. Changes nothing."""
+
+import json
+import sys
+
+from observables import command, manifest
+
+
+def main() -> int:
+    parser = command.parser("hpc.status", __doc__)
+    parser.add_argument("sweeps", nargs="*", metavar="SWEEP", help="default: every sweep")
+    parser.add_argument("--json", action="store_true", help="print a list of conditions")
+    flags = parser.parse_args()
+    from hpc import overview, survey
+
+    rows = []
+    for sweep in manifest.select(flags.root, flags.sweeps):
+        found = survey.take(flags.root, sweep.entries)
+        if found.scheduler_error:
+            print(f"warning: {found.scheduler_error}; its tasks count as alive", file=sys.stderr)
+        if flags.json:
+            rows += [overview.record(sweep.name, standing) for standing in found.standings]
+        else:
+            print(overview.describe(sweep.name, found.standings), end="\n\n")
+    if flags.json:
+        print(json.dumps(rows, indent=1))
+    return 0
+
+
+if __name__ == "__main__":
+    command.run(main)
