@@ -159,7 +159,7 @@ def _growth(study: Study, peaks: np.ndarray, critical: float) -> _Test:
     parts = (slice(None), study.upper)
     exponents = by_size([fits.trend(study.sizes[p], peaks[:, p]) for p in parts])
     grows = z_score(exponents) > critical
-    holds = grows.all(axis=1)
+    holds = grows[:, 0] & grows[:, 1]
     refuted = (~grows & (z_score(exponents - _negligible_growth(study)) < -critical)).any(axis=1)
     overall, late = (show(estimate(exponent)) for exponent in exponents.T)
     evidence = (
@@ -170,7 +170,9 @@ def _growth(study: Study, peaks: np.ndarray, critical: float) -> _Test:
 
 
 def _nulls(study: Study, peaks: np.ndarray, grid_errors: np.ndarray) -> _Test:
-    nulls = fits.null_tests(study.sizes, peaks, np.hypot(standard_error(peaks), grid_errors))
+    # A grid error that all sizes share cannot bend the curve.
+    errors = np.hypot(standard_error(peaks), grid_errors - grid_errors.min())
+    nulls = fits.null_tests(study.sizes, peaks, errors)
     # Corrections to scaling bend a true power law a little, so the sigmoid must also level off.
     first, last = nulls.end_exponents.T
     saturates = (nulls.sigmoid < 0) & (last < first / 2) & (last < _negligible_growth(study))
@@ -179,8 +181,8 @@ def _nulls(study: Study, peaks: np.ndarray, grid_errors: np.ndarray) -> _Test:
         "levels off" if saturates[0] else "follows a power law" if holds[0] else "may be constant"
     )
     evidence = (
-        f"the peak {finding} (a power law leads a constant by ΔAICc {show(estimate(nulls.constant))} "
-        f"and a sigmoid by {show(estimate(nulls.sigmoid))})"
+        f"the peak {finding} (a power law leads a constant by ΔAICc "
+        f"{show(estimate(nulls.constant))} and a sigmoid by {show(estimate(nulls.sigmoid))})"
     )
     refuted = saturates & (nulls.sigmoid < -study.rules.strong_delta_aic)
     return _Test("Beats the null models", holds, refuted, evidence, ("larger sizes",))

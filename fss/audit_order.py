@@ -76,8 +76,8 @@ def orders(study: Study, resolved: np.ndarray) -> tuple[np.ndarray, str]:
     return result, (
         f"Hartigan's dip test at the largest sizes gives p = {p_value:.2g}; the dip "
         f"{'deepens' if deepens[0] else 'does not deepen'} with size; the two sides "
-        f"{'stay' if stay_apart[0] else 'do not stay'} apart; the span of the widest distribution scales as "
-        f"size to the power {show(estimate(narrowing))}"
+        f"{'stay' if stay_apart[0] else 'do not stay'} apart; the span of the "
+        f"widest distribution scales as size to the power {show(estimate(narrowing))}"
     )
 
 

@@ -46,7 +46,7 @@ class Curve:
         return self.variance * (self.counts if dimension is None else self.size**dimension)
 
     def log_peak_variance(self) -> tuple[np.ndarray, np.ndarray]:
-        """ln of the peak variance, by a parabola through the top three, and the grid's error in it."""
+        """ln of the peak variance, by a parabola through the top three, and its grid error."""
         x, y = self.controls, fits.log(self.variance)
         top = y.argmax(axis=1)
         around = top.clip(1, len(x) - 2)[:, None] + [-1, 0, 1]
@@ -56,10 +56,10 @@ class Curve:
         slope = left - bend * before
         inside = (top == around[:, 1]) & (bend > 0)
         missed = np.divide(slope**2, 4 * bend, out=np.zeros_like(bend), where=inside)
-        # Real peaks are no parabolas, so allow for the scatter of the miss over all placings of
-        # the grid: 0.3 of the worst. Past a factor of two a parabola means nothing.
+        # Real peaks are no parabolas, so the error is the most that any placing of the grid would
+        # miss of this one. Past a factor of two a parabola means nothing.
         worst = inside * bend * ((before + after) / 4) ** 2
-        return y.max(axis=1) + missed.clip(max=np.log(2)), np.minimum(0.3 * worst, np.log(2))
+        return y.max(axis=1) + missed.clip(max=np.log(2)), worst.clip(max=np.log(2))
 
     def moment_ratio(self, origin: float = 0) -> np.ndarray:
         """⟨m⁴⟩ / ⟨m²⟩² with m measured from `origin`. It is 1 for a constant, even a zero one."""

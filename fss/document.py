@@ -4,8 +4,11 @@ import csv
 import io
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
 from tabulate import tabulate
+
+from observables import atomic
 
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
@@ -47,6 +50,10 @@ class Table:
                 "'" * bool(r) + text for r, text in zip(risky, row, strict=True)
             )
         return file.getvalue()
+
+    def save(self, folder: Path) -> None:
+        atomic.replace(folder / f"{self.name}.csv", self.csv())
+        atomic.replace(folder / f"{self.name}.tex", self.latex())
 
     @staticmethod
     def _as(style: str, lines: list[list[str]]) -> str:

@@ -64,7 +64,7 @@ def explore(study: Study, evidence: Evidence) -> Exponents:
             fits.trend(sizes[[a, b]], logs[:1, [a, b]])[0] for a, b in pairwise(range(len(sizes)))
         ]
         extremes = fits.trend(sizes[[0, -1]], logs[:, [0, -1]])
-        remark = f"smallest and largest size; neighbouring sizes give {min(pairs):.2g} to {max(pairs):.2g}"
+        remark = f"the extreme sizes; neighbouring ones give {min(pairs):.2g} to {max(pairs):.2g}"
         rows.append((f"{name}: 1/ν", estimate(extremes), remark))
     beta_over_nu = -fits.trend(sizes, fits.log(np.abs(mean)))
     rows.append(("⟨m⟩ at f_c: β/ν", estimate(beta_over_nu), "from its power law in size"))

@@ -1,5 +1,6 @@
 """Grids: the sizes × controls that get one verdict, from a sweep or from anyone's table."""
 
+import dataclasses
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -63,7 +64,7 @@ class Grid:
 
 
 def from_tables(tables: Tables, value: str = "htc") -> list[Grid]:
-    if value not in summaries.OBSERVABLES:
+    if (value := _observable(value)) not in summaries.OBSERVABLES:
         raise UserError(f"no observable {value!r}; choose from {', '.join(summaries.OBSERVABLES)}")
     seeds, curves = (
         dict(list(table.groupby(GRID_KEYS))) for table in (tables.seeds, tables.curves)
@@ -84,30 +85,42 @@ def from_tables(tables: Tables, value: str = "htc") -> list[Grid]:
     ]
 
 
+def layouts(columns: Columns) -> list[list[str]]:
+    """The headers that a table of samples may have."""
+    return [[table_file.plain(name) for name in vars(columns).values()], list(_SEED_TABLE)]
+
+
 def from_file(path: Path, columns: Columns) -> list[Grid]:
-    names = [table_file.plain(name) for name in vars(columns).values()]
-    if len(set(names)) < len(names):
-        raise UserError("the size, control, seed and value must be four different columns")
-    text = table_file.read(path, [names, _SEED_TABLE])
-    name = Path(path.name.removesuffix(".gz")).stem
+    return from_text(table_file.read(path, layouts(columns)), path, columns)
+
+
+def from_text(text: pd.DataFrame, path: Path, columns: Columns) -> list[Grid]:
+    """`text` is what `table_file.read` made of the file at `path`."""
+    name, plain = Path(path.name.removesuffix(".gz")).stem, Columns(*layouts(columns)[0])
     try:
-        if set(_SEED_TABLE) <= set(text) and names[:3] in (AXES, ["p", "fraction", "seed"]):
-            return _from_seed_table(text, name, "htc" if names[3] == "value" else names[3])
-        if absent := [column for column in names if column not in text]:
-            raise UserError(f"there is no column {absent[0]!r}")
-        rows = table_file.numbers(text, names).set_axis(list(vars(columns).values()), axis=1)
-        return [from_frame(rows, columns, name)]
+        if is_seed_table(text, plain):
+            return from_seed_table(text, name, plain.value)
+        return [dataclasses.replace(from_samples(text, name, plain), labels=columns)]
     except UserError as error:
         raise UserError(f"{path}: {error}") from error
 
 
-def from_frame(frame: pd.DataFrame, columns: Columns, name: str = "") -> Grid:
-    rows = frame[list(vars(columns).values())].set_axis([*AXES, "value"], axis=1)
+def is_seed_table(table: pd.DataFrame, columns: Columns) -> bool:
+    axes = [columns.size, columns.control, columns.seed]
+    return set(_SEED_TABLE) <= set(table) and axes in (AXES, ["p", "fraction", "seed"])
+
+
+def from_samples(table: pd.DataFrame, name: str, columns: Columns) -> Grid:
+    names = list(vars(columns).values())
+    if len(set(names)) < len(names):
+        raise UserError("the size, control, seed and value must be four different columns")
+    rows = table_file.numbers(table, names).set_axis([*AXES, "value"], axis=1)
     table_file.check_sizes(rows["size"])
     return Grid(name, table_file.without_duplicates(rows, AXES, ["value"]), columns)
 
 
-def _from_seed_table(text: pd.DataFrame, name: str, value: str) -> list[Grid]:
+def from_seed_table(text: pd.DataFrame, name: str, value: str) -> list[Grid]:
+    value = _observable(value)
     if value not in text:
         raise UserError(f"there is no column {value!r}")
     optional = [c for c in dict.fromkeys((value, *summaries.OBSERVABLES, "grok_step")) if c in text]
@@ -116,7 +129,9 @@ def _from_seed_table(text: pd.DataFrame, name: str, value: str) -> list[Grid]:
     table_file.check_sizes(table["p"])
     defaults = {"sweep": name, "variant": "", "phase": "", "settings": "", "complete": "true"}
     for column, default in ({"operation": ""} | defaults).items():
-        table[column] = text[column].str.strip() if column in text else default
+        table[column] = (
+            text[column].fillna("").astype(str).str.strip() if column in text else default
+        )
     for column in ("operation", "phase", "complete"):
         table[column] = table[column].str.lower()
     table = table.assign(weight_decay=table.get("weight_decay", 1.0))
@@ -137,11 +152,15 @@ def _from_seed_table(text: pd.DataFrame, name: str, value: str) -> list[Grid]:
     ]
 
 
+def _observable(value: str) -> str:
+    return "htc" if value == Columns.value else value
+
+
 def _settings_of(column: pd.Series) -> dict[str, Any] | None:
     first = column.iloc[0]
     if (other := column.index[column != first]).size:
         raise UserError(
-            f"rows {column.index[0]} and {other[0]} were trained with different settings and cannot "
+            f"rows {column.index[0]} and {other[0]} have different settings and cannot "
             "be pooled; give them different sweep or variant names"
         )
     try:

@@ -1,7 +1,6 @@
 """Putting the report together: `report.md`, with its tables and figures beside it."""
 
 import multiprocessing
-import os
 import re
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -17,7 +16,7 @@ from fss.analysis import CUTOFFS, SCREENED, Analysis
 from fss.document import Table, escape
 from fss.figures import canvas, chain, training
 from fss.grids import Grid
-from observables import atomic
+from observables import atomic, command
 
 _MOST_PROCESSES = 4
 
@@ -104,7 +103,7 @@ class Report:
             name = f"{self._slug(heading)}-phases"
             self._section(2, f"Phase map of {heading}", f"The values are in `{name}.csv`.")
             self._figure(name, partial(training.phase_map, heading, own))
-            self._save(tables.phases(name, own))
+            tables.phases(name, own).save(self._folder)
 
     def _details(self, analysis: Analysis) -> None:
         grid, others, slug = analysis.grid, analysis.others, self._slug(analysis.grid.title)
@@ -178,11 +177,7 @@ class Report:
 
     def _table(self, table: Table) -> None:
         self._blocks.append(table.markdown())
-        self._save(table)
-
-    def _save(self, table: Table) -> None:
-        atomic.replace(self._folder / f"{table.name}.csv", table.csv())
-        atomic.replace(self._folder / f"{table.name}.tex", table.latex())
+        table.save(self._folder)
 
     def _figure(self, name: str, draw: Callable[[], Figure]) -> None:
         self._blocks.append(f"![{name}]({name}.png)")
@@ -210,9 +205,9 @@ _to_draw: dict[str, Callable[[], Figure]] = {}
 
 
 def _draw_all(figures: dict[str, Callable[[], Figure]], folder: Path) -> None:
-    """Drawing is most of a report's time. Forked workers see `_to_draw` without its being copied."""
+    """Drawing is most of a report's time. Forked workers see `_to_draw` without a copy."""
     _to_draw.update(figures)
-    workers = min(_MOST_PROCESSES, os.cpu_count() or 1)
+    workers = min(_MOST_PROCESSES, command.usable_cores())
     with ProcessPoolExecutor(workers, multiprocessing.get_context("fork")) as pool:
         list(pool.map(partial(_draw, folder), figures))
     _to_draw.clear()

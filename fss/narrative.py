@@ -59,8 +59,9 @@ def _difference(analysis: Analysis) -> list[str]:
         )
     elif paper.order != audit.order:
         why = (
-            f"on the order ({paper.order} against {audit.order}), the paper's rules read the Binder "
-            f"minimum, which a shift of m changes; in the audit, {audit.links[-1].evidence}"
+            f"on the order ({paper.order} against {audit.order}), the paper's rules read the "
+            f"Binder minimum, which a shift of m changes; in the audit, "
+            f"{audit.links[-1].evidence}"
         )
     else:
         return []

@@ -63,8 +63,9 @@ def judge(study: Study, evidence: Evidence | None) -> PaperVerdict:
         ),
         "Binder crossing": (
             (found.kept >= 2) & ~drifts,
-            f"{found.kept[0]} of {found.branch.shape[1]} pairs of sizes cross on the dominant branch "
-            f"({found.count} crossings in all); their drift is {show(estimate(found.drift))}",
+            f"{found.kept[0]} of {found.branch.shape[1]} pairs of sizes cross on the dominant "
+            f"branch ({found.count} crossings in all); their drift is "
+            f"{show(estimate(found.drift))}",
         ),
         "Not a crossover": (
             (exponent > 0) & (delta_aic > study.rules.delta_aic),
@@ -118,7 +119,7 @@ def _orders(study: Study, limit: np.ndarray, supported: np.ndarray) -> np.ndarra
     orders = np.full(len(limit), "unresolved", dtype=object)
     orders[supported & ~negative & ~positive] = "continuous"
     deepest = deepest_cell(study.curves[-1])
-    for row in np.flatnonzero(supported & negative):
+    for row in np.flatnonzero(supported & negative).tolist():
         values = study.bootstrap.draw(deepest, row)
         if modality.trimmed_binder(values, study.rules.trim) < 0 and _is_bimodal(study, row):
             orders[row] = "first-order"

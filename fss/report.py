@@ -41,8 +41,7 @@ def main() -> int:
     else:
         sweeps = manifest.select(flags.root, flags.sweeps)
         made = [tables.aggregate(flags.root, sweep)[0] for sweep in sweeps]
-        value = "htc" if names.value == "value" else names.value
-        found = [grid for each in made for grid in grids.from_tables(each, value)]
+        found = [grid for each in made for grid in grids.from_tables(each, names.value)]
         source = f"From the sweeps {', '.join(sweep.name for sweep in sweeps)}."
         attempts = tables.joint_provenance(made)
     analyses = [analysis.analyse(grid, rules, flags.dimension) for grid in found]

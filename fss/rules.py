@@ -1,6 +1,5 @@
 """The thresholds of both rule sets. docs/verdict.md gives the reason for each."""
 
-import dataclasses
 from dataclasses import dataclass
 
 from observables.errors import UserError
@@ -27,7 +26,7 @@ class Rules(Section):
     @classmethod
     def from_flags(cls, assignments: list[str]) -> "Rules":
         """From `NAME=VALUE` texts."""
-        kinds = {field.name: type(field.default) for field in dataclasses.fields(cls)}
+        kinds = {name: type(default) for name, default in vars(cls()).items()}
         values = {}
         for assignment in assignments:
             name, _, text = assignment.partition("=")

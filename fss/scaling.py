@@ -5,7 +5,7 @@ other sizes' curves, after Houdayer and Hartmann. It is near 1 when only noise s
 """
 
 from dataclasses import dataclass
-from itertools import product
+from itertools import pairwise, product
 
 import numpy as np
 from scipy import optimize
@@ -51,7 +51,7 @@ class _Quality:
     def __init__(self, points: Points, window: Window | None) -> None:
         self.points, self._window = points, window or (-np.inf, np.inf)
         edges = np.append(np.unique(points.size, return_index=True)[1], len(points.size))
-        self._sizes = [slice(a, b) for a, b in zip(edges, edges[1:], strict=False)]
+        self._sizes = [slice(a, b) for a, b in pairwise(edges)]
         # Without a floor, the best "collapse" is one in which hardly any curves overlap.
         self._fewest = 2 * len(self._sizes) if window else len(points.size) / 2
 
@@ -77,6 +77,8 @@ def collapse(
     """A grid search, Nelder–Mead from its best points, and again for each resample of the means."""
     if len(np.unique(points.size)) < 2:
         raise UserError("a collapse needs at least two sizes")
+    if window and not window[0] < window[1]:
+        raise UserError("the window's first end must be below its second")
     controls = points.control
     axes = [
         np.unique(np.quantile(controls, np.linspace(0.02, 0.98, 17))),
@@ -88,6 +90,9 @@ def collapse(
     ]
     free = np.array([name not in fixed for name in PARAMETERS])
     bounds = np.array([(controls.min(), controls.max()), _INV_NU_LIMITS, _BETA_LIMITS])
+    for name, (low, high) in zip(PARAMETERS, bounds, strict=True):
+        if not low <= fixed.get(name, low) <= high:
+            raise UserError(f"{name} = {fixed[name]:g} is outside its limits, {low:g} to {high:g}")
     steps = np.array([controls.std() / 10, 0.1, 0.05])
 
     def descend(quality: _Quality, start: np.ndarray, scale: float) -> np.ndarray:

@@ -110,15 +110,16 @@ def _crossing(
     last = np.maximum.accumulate(np.where(sign != 0, np.arange(len(x)), 0), axis=1)[:, :-1]
     turns = (np.take_along_axis(sign, last, axis=1) < 0) & (sign[:, 1:] > 0)
     turns &= (np.maximum(x[last], x[1:]) > region[0]) & (np.minimum(x[last], x[1:]) < region[1])
-    if not turns[0].any():
-        return turns.any(axis=1), None
+    counts = turns.sum(axis=1) > 0
+    if not counts[0]:
+        return counts, None
     end = min(np.flatnonzero(turns[0]), key=lambda i: abs(x[i] - np.mean(region)))
     bracket = slice(last[0, end], end + 2)
     # Noise may cross several times in the bracket, so go by the length over which it is negative.
     before, after = gain[:, bracket][:, :-1], gain[:, bracket][:, 1:]
     below = np.maximum(-before, 0) + np.maximum(-after, 0)
     share = (below + _ROUNDING) / (np.abs(before) + np.abs(after) + 2 * _ROUNDING)
-    return turns.any(axis=1), x[bracket][0] + share @ np.diff(x[bracket])
+    return counts, x[bracket][0] + share @ np.diff(x[bracket])
 
 
 def critical_point(found: SignificantCrossings, largest: Curve) -> Estimate | None:

@@ -10,6 +10,7 @@ from fss.bootstrap import Bootstrap
 from fss.curves import Curve
 from fss.rules import Rules
 from fss.samples import Samples
+from fss.verdicts import Remedy
 from observables.errors import UserError
 
 MAX_DIMENSION = 10
@@ -74,11 +75,12 @@ class Study:
         """The one-sided Student threshold for a z-score, with Bonferroni's correction."""
         return float(stats.t.isf(self.rules.alpha / tests, self.bootstrap.independent - 1))
 
-    def shortfall(self, sizes: int = FEWEST_SIZES) -> dict[str, str]:
+    def shortfall(self, sizes: int = FEWEST_SIZES) -> dict[Remedy, str]:
         """What there is too little of, by remedy. Empty if the chain can run."""
         if len(self.curves) >= sizes:
             return {}
-        series, lacks = self.samples.series, {}
+        series = self.samples.series
+        lacks: dict[Remedy, str] = {}
         if len(series) < sizes:
             lacks["larger sizes"] = f"too few sizes ({len(series)}; at least {sizes} are needed)"
         controls = min((len(each.controls) for each in series), default=FEWEST_CONTROLS)

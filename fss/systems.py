@@ -90,7 +90,7 @@ def ising_chain(random: np.random.Generator, n: int, temperature: float, count: 
 def look_alike(
     noise: Callable[[int], float], random: np.random.Generator, p: int, f: float, count: int
 ) -> np.ndarray:
-    """Gaussian samples about one smooth step through zero, noisiest in its middle, at every size."""
+    """Gaussian samples about one smooth step through zero, noisiest in its middle."""
     x = (f - 0.39) / 0.08
     return random.normal(np.tanh(x), noise(p) * (1 + np.exp(-x * x)), count)
 

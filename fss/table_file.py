@@ -65,29 +65,44 @@ def numbers(
     text: pd.DataFrame, columns: Iterable[str], optional: Iterable[str] = ()
 ) -> pd.DataFrame:
     """These columns as floats. Only `optional` ones may hold empty or NaN entries."""
-    result, optional, marks = {}, set(optional), {}
+    result, optional = {}, set(optional)
+    marks: dict[str, str] = {}
     for name in columns:
-        column = text[name].astype(str).str.strip()
-        for mark in ",.":
-            if (marked := column[column.str.contains(mark, regex=False)]).size:
-                marks.setdefault(mark, f"{marked.iloc[0]!r} in row {marked.index[0]}")
-        cleaned = column.str.replace(",", ".").str.replace("−", "-")
-        blank = cleaned.str.lower().isin(("", "nan", "na")) & (name in optional)
-        wrong = ~blank & ~(pd.to_numeric(cleaned, errors="coerce").abs() <= MAX_MAGNITUDE)
+        if name not in text:
+            raise UserError(f"there is no column {name!r}")
+        column = text[name]
+        if pd.api.types.is_numeric_dtype(column):
+            values, blank = column.astype(float), column.isna()
+        else:
+            values, blank = _parse(column := column.fillna("").astype(str).str.strip(), marks)
+        wrong = ~(values.abs() <= MAX_MAGNITUDE) & ~(blank & (name in optional))
         if wrong.any():
-            listed = "; ".join(f"row {row}: {x[:40]!r}" for row, x in column[wrong][:5].items())
+            listed = "; ".join(
+                f"row {row}: {str(x)[:40]!r}" for row, x in column[wrong].iloc[:5].items()
+            )
             raise UserError(
                 f"{name} is not a finite number (at most {MAX_MAGNITUDE:g}) in {wrong.sum()} rows: "
                 f"{listed}. Mend or delete them"
             )
-        # Python's conversion is exact, which pandas' own is not.
-        result[name] = cleaned.mask(blank, "nan").to_numpy(object).astype(float)
+        result[name] = values
     if len(marks) > 1:
         raise UserError(
             f"numbers have both commas ({marks[',']}) and points ({marks['.']}), so one may "
             "separate thousands; save them with one decimal mark and no grouping"
         )
     return pd.DataFrame(result, index=text.index)
+
+
+def _parse(column: pd.Series, marks: dict[str, str]) -> tuple[pd.Series, pd.Series]:
+    """The numbers, NaN where there is none, and which entries are blank. Notes decimal marks."""
+    for mark in ",.":
+        if (marked := column[column.str.contains(mark, regex=False)]).size:
+            marks.setdefault(mark, f"{marked.iloc[0]!r} in row {marked.index[0]}")
+    cleaned = column.str.replace(",", ".").str.replace("−", "-")
+    is_number = cleaned.str.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+    # Python's conversion is exact, which pandas' own is not.
+    values = cleaned.where(is_number, "nan").to_numpy(object).astype(float)
+    return pd.Series(values, column.index), column.str.lower().isin(("", "nan", "na"))
 
 
 def without_duplicates(table: pd.DataFrame, keys: list[str], values: list[str]) -> pd.DataFrame:

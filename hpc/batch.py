@@ -121,11 +121,11 @@ def _setup(root: Path, site: Site) -> list[str]:
         # Under eval, a stray quote or bracket fails this line instead of swallowing the next.
         complaint = shlex.quote(f"set-up line failed: {line}")
         lines.append(f"eval {shlex.quote(line)} || {{ echo {complaint}; exit 1; }}")
-    snapshot = shlex.quote(str(code.snapshot_path(root)))
+    snapshot, cache = shlex.quote(str(code.snapshot_path(root))), shlex.quote(site.compile_cache)
     return [
         *lines,
         f"export PYTHONPATH={snapshot}${{PYTHONPATH:+:$PYTHONPATH}}",
-        f'export TORCHINDUCTOR_CACHE_DIR={shlex.quote(site.compile_cache)}/torchinductor_"$(id -un)"',
+        f'export TORCHINDUCTOR_CACHE_DIR={cache}/torchinductor_"$(id -un)"',
         'export TRITON_CACHE_DIR="$TORCHINDUCTOR_CACHE_DIR/triton"',
         "export " + " ".join(f"{name}={value}" for name, value in worker.ENVIRONMENT.items()),
     ]

@@ -5,7 +5,6 @@ To take over from a dead task one creates N + 1, which only one process can do. 
 wrongly taken for dead sees N + 1 and ends without saving.
 """
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -50,8 +49,8 @@ class Claim:
 
 def latest(root: Path, keys: list[str]) -> dict[str, Claim]:
     numbers = dict.fromkeys(keys, 0)
-    for name in os.listdir(root / "claims") if (root / "claims").exists() else []:
-        key, _, number = name.rpartition(".")
+    for path in root.glob("claims/*"):
+        key, _, number = path.name.rpartition(".")
         if key in numbers and number.isdigit():
             numbers[key] = max(numbers[key], int(number))
     return {key: Claim(root, key, number) for key, number in numbers.items()}

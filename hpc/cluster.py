@@ -100,7 +100,8 @@ def _queue(job: batch.Batch, launch: Launch) -> str:
 def _report_refusal(labels: list[str], error: SchedulerError) -> None:
     more = f" and {len(labels) - 20} more (see `python -m hpc.status`)" if len(labels) > 20 else ""
     print(
-        f"error: {error}\n{len(labels)} conditions were not queued: {', '.join(labels[:20])}{more}.\n"
+        f"error: {error}\n{len(labels)} conditions were not queued: "
+        f"{', '.join(labels[:20])}{more}.\n"
         "`python -m hpc.resume` submits them, and takes --partition, --time and --site.",
         file=sys.stderr,
     )

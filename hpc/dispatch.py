@@ -28,7 +28,8 @@ def dispatch(root: Path, sweep: str, entries: Sequence[Entry], plan: Plan) -> bo
     if found.scheduler_error:
         raise UserError(
             f"{found.scheduler_error}\nNothing was launched, because jobs of {sweep} may be alive. "
-            f"Try again when Slurm answers; away from the cluster, run `python -m hpc.cancel {sweep}`"
+            f"Try again when Slurm answers; away from the cluster, run "
+            f"`python -m hpc.cancel {sweep}`"
         )
     todo = [standing for standing in found.standings if standing.needs_launch]
     done = sum(standing.state == "done" for standing in found.standings)

@@ -21,13 +21,14 @@ def describe(root: Path, sweep: Manifest, plan: Plan) -> str:
     on_cpu = plan.options.device == "cpu" or (site is None and plan.options.device == "auto")
     rates = {entry: _rate(root, entry, on_cpu) for entry in left}
     hours = sum(share * cost.flops(entry) / rates[entry][0] for entry, share in left.items()) / 3600
+    bases = " and ".join(sorted({basis for _, basis in rates.values()})) or "no cost"
     at_once = sorted(map(cost.checkpoint_bytes, left))[-(site.max_running if site else 1) :]
     lines = [
         f"{sweep.name}: {len(entries)} conditions of {entries[0].seeds} seeds, {len(left)} of them "
         "unfinished.",
         f"Estimated time: {hours:.3g} {'core' if on_cpu else 'GPU'}-hours if no seed stops early, "
         "plus a minute or two of start-up per task. Basis: the matmul arithmetic of training and "
-        f"logging, at {' and '.join(sorted({basis for _, basis in rates.values()})) or 'no cost'}.",
+        f"logging, at {bases}.",
         f"Estimated disk: {sum(map(cost.log_bytes, entries)) / 1e9:.3g} GB of logs, and "
         f"{sum(at_once) / 1e9:.3g} GB for {len(at_once)} checkpoints at a time. Basis: the sizes of "
         "the stored arrays.",
@@ -37,8 +38,8 @@ def describe(root: Path, sweep: Manifest, plan: Plan) -> str:
         throttle = cluster.throttles(len(left), size, site.max_running)[0]
         script = batch.array(Launch.new(root, sweep.name, "array"), site, size, throttle).script
         lines += [
-            f"Arrays: {-(-len(left) // size)}, of up to {size} tasks, then a closing job. This is the "
-            "first one's script; only the launch's name will differ.",
+            f"Arrays: {-(-len(left) // size)}, of up to {size} tasks, then a closing job. "
+            "This is the first one's script; only the launch's name will differ.",
             "",
             script,
         ]

@@ -20,6 +20,7 @@ from hpc import cost, worker
 from hpc.display import Display
 from hpc.launch import Attempt, Launch, Options
 from hpc.survey import Standing
+from observables import command
 from observables.errors import UserError
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR2)
@@ -54,9 +55,8 @@ def _slots(device: str, standings: list[Standing]) -> list[dict[str, str]]:
             return [{"CUDA_VISIBLE_DEVICES": gpu} for gpu in visible.split(",")[:count]]
         if device == "cuda":
             raise UserError("--device cuda was asked for, but torch finds no GPU; use --device cpu")
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     need = _TORCH_BYTES + max(cost.memory_bytes(standing.entry) for standing in standings)
-    return [{}] * max(1, min(cores, int(psutil.virtual_memory().available / need)))
+    return [{}] * max(1, min(command.usable_cores(), int(psutil.virtual_memory().available / need)))
 
 
 @dataclass

@@ -105,8 +105,8 @@ def _sections(sweep: _SweepFile, variant: str, overrides: dict[str, Table]) -> T
 def _check_size(entry: Entry) -> None:
     if (size := (cost.log_bytes(entry) + cost.checkpoint_bytes(entry)) / 1e9) > MAX_FILE_GB:
         raise UserError(
-            f"{entry.label} would need a file of {size:.1f} GB, over the limit of {MAX_FILE_GB} GB; "
-            "lower seeds, max_steps or the model's size, or raise log_every"
+            f"{entry.label} would need a file of {size:.1f} GB, over the limit of "
+            f"{MAX_FILE_GB} GB; lower seeds, max_steps or the model's size, or raise log_every"
         )
     if (size := cost.activation_bytes(entry) / 1e9) > MAX_MEMORY_GB:
         raise UserError(

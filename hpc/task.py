@@ -7,6 +7,7 @@ import signal
 import sys
 import time
 from pathlib import Path
+from typing import Literal
 
 MAX_STALLS = 3
 
@@ -52,9 +53,9 @@ def main(folder: Path, signals: Signals) -> int:
     if outcome.state != "interrupted":
         return int(outcome.state == "failed")
 
-    def conclude(reason: str, state: str = "interrupted") -> None:
+    def conclude(reason: str, state: Literal["interrupted", "failed"] = "interrupted") -> None:
         worker.log(reason)
-        launch.record(index, dataclasses.replace(outcome, state=state, reason=reason))  # type: ignore[arg-type]
+        launch.record(index, dataclasses.replace(outcome, state=state, reason=reason))
 
     job_id = f"{os.environ['SLURM_ARRAY_JOB_ID']}_{index}"
     try:

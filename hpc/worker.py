@@ -1,4 +1,4 @@
-"""One attempt at a task: load its condition's file, train, and save. Local runs and Slurm share it."""
+"""One attempt at a task: load its condition's file, train, and save, locally or on Slurm."""
 
 import dataclasses
 import os

@@ -1,6 +1,7 @@
-"""One seed's network and optimiser in stock PyTorch: the definition that the fast path must match."""
+"""One seed's network and optimiser in stock PyTorch, which the fast path must match."""
 
 import copy
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -47,21 +48,19 @@ def initial_network(condition: Condition, seed: int) -> Reference:
         network = Reference(condition)
         for weight in network.parameters():
             if weight.ndim == 2:
-                weight *= condition.model.init_scale
+                weight.mul_(condition.model.init_scale)
     return network
 
 
 def make_optimiser(network: Reference, condition: Condition) -> torch.optim.AdamW:
     training = condition.training
     vector_decay = condition.weight_decay if training.decay == "all" else 0.0
+    groups: list[dict[str, Any]] = [
+        {"params": [w for w in network.parameters() if w.ndim == 2]},
+        {"params": [w for w in network.parameters() if w.ndim < 2], "weight_decay": vector_decay},
+    ]
     return torch.optim.AdamW(
-        [
-            {"params": [w for w in network.parameters() if w.ndim == 2]},
-            {
-                "params": [w for w in network.parameters() if w.ndim < 2],
-                "weight_decay": vector_decay,
-            },
-        ],
+        groups,
         lr=training.learning_rate,
         betas=training.betas,
         eps=training.eps,

@@ -80,7 +80,7 @@ class Trainer:
         for name, values in log.items():
             record.values[name][seeds, self._logs - 1] = values
         record.logs[seeds] = self._logs
-        finite = np.isfinite([log[name] for name in ("train_loss", "weight_norm", "htc")]).all(0)
+        finite = np.isfinite(log["train_loss"] + log["weight_norm"] + log["htc"])
         for seed, is_finite in zip(seeds, finite, strict=True):
             record.state[seed] = self._state_of(seed) if is_finite else SeedState.DIVERGED
         going = [seed for seed in seeds if record.state[seed] == SeedState.UNFINISHED]

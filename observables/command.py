@@ -1,6 +1,7 @@
-"""What every command has in common: `--root`, and errors without a traceback."""
+"""What every command has in common: `--root`, its cores, and errors without a traceback."""
 
 import argparse
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -19,6 +20,11 @@ def parser(module: str, description: str | None) -> argparse.ArgumentParser:
         help="the folder that holds all sweeps (default: runs)",
     )
     return result
+
+
+def usable_cores() -> int:
+    """Inside a job or a container, fewer than the machine has."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def run(main: Callable[[], int]) -> NoReturn:

@@ -92,7 +92,7 @@ def size_bars(axes: Axes, x: np.ndarray, statistic: np.ndarray, colours: Sequenc
 def size_axis(axes: Axes, sizes: np.ndarray) -> None:
     axes.set_xscale("log")
     ticks = sizes[
-        np.unique(np.abs(np.geomspace(*sizes[[0, -1]], 5)[:, None] - sizes).argmin(axis=1))
+        np.unique(np.abs(np.geomspace(sizes[0], sizes[-1], 5)[:, None] - sizes).argmin(axis=1))
     ]
     axes.set_xticks(ticks, [f"{size:g}" for size in ticks])
     axes.xaxis.set_minor_locator(NullLocator())

@@ -1,4 +1,4 @@
-"""Figures of the chain: the order parameter, Binder curves, susceptibility, order and robustness."""
+"""Figures of the chain: order parameter, Binder curves, susceptibility, order, robustness."""
 
 from collections.abc import Callable
 
@@ -8,10 +8,10 @@ from matplotlib.figure import Figure
 
 from fss import audit_order, training_time
 from fss.analysis import CUTOFFS, SCREENED, Analysis, Chain
+from fss.columns import Columns
 from fss.curves import Curve, grid_step
 from fss.figures import canvas
 from fss.figures.canvas import ACCENTS, Colours
-from fss.columns import Columns
 from fss.scaling import Points
 from fss.study import by_size
 

@@ -1,6 +1,7 @@
 """Figures of training itself: curves in time, the Fourier probe, variants and the phase map."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -94,7 +95,7 @@ def phase_map(title: str, rows: pd.DataFrame) -> Figure:
     figure, axes = canvas.panels(f"{title}: phase map", 3)
     figure.subplots_adjust(left=0.06, right=0.86)
     phases = ListedColormap(["#BBBBBB", ACCENTS[4], ACCENTS[0], ACCENTS[2], "black"])
-    maps = (
+    maps: tuple[tuple[str, str, Any, Any], ...] = (
         ("phase", "Majority label", phases, (-0.5, len(grokking.PHASES) - 0.5)),
         ("grok_share", "Share that groks", "magma", (0, 1)),
         ("grok_step_mean", "Mean grok step (white: none)", "cividis", (None, None)),

@@ -1,0 +1,74 @@
+"""The functions for notebooks. `fss` exports them."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from fss import analysis, grids, tables
+from fss.columns import Columns
+from fss.rules import Rules
+from fss.tables import GRID_KEYS, Tables
+from fss.verdicts import Verdict
+from observables import condition_file, manifest
+from observables.errors import UserError
+from observables.trajectory import Trajectories
+
+
+def load_tables(sweep: str, *, root: str | Path = "runs") -> Tables:
+    """A sweep's tables, aggregated first if they are stale."""
+    return tables.aggregate(Path(root), manifest.read(Path(root), sweep))[0]
+
+
+def load_trajectories(
+    sweep: str,
+    p: int,
+    fraction: float,
+    *,
+    operation: str | None = None,
+    weight_decay: float | None = None,
+    variant: str | None = None,
+    root: str | Path = "runs",
+) -> Trajectories:
+    """Every log of one condition. Name the operation, decay or variant if the sweep has several."""
+    matches = [
+        entry
+        for entry in manifest.read(Path(root), sweep).entries
+        if (entry.condition.p, entry.condition.fraction) == (p, fraction)
+        and operation in (None, entry.condition.operation)
+        and weight_decay in (None, entry.condition.weight_decay)
+        and variant in (None, entry.variant)
+    ]
+    if len(matches) != 1:
+        found = "; ".join(entry.label for entry in matches)
+        raise UserError(f"{len(matches)} conditions of {sweep} match, not one. {found}".strip())
+    condition = matches[0].condition
+    if not (path := condition_file.path_of(Path(root), condition)).exists():
+        raise UserError(f"{condition.label} has saved nothing yet")
+    return condition_file.read_trajectories(path, condition)
+
+
+def run_chain(
+    frame: pd.DataFrame,
+    *,
+    size: str = "size",
+    control: str = "control",
+    seed: str = "seed",
+    value: str = "value",
+    dimension: float | None = None,
+    rules: Rules | None = None,
+) -> Verdict:
+    """Both verdicts on one grid: any table of samples, or rows of a seed table.
+
+    In a seed table the size is `p`, the control is `fraction`, and `value` may name any column,
+    one of your own included; it defaults to `htc`.
+    """
+    columns, frame = Columns(size, control, seed, value), frame.reset_index(drop=True)
+    if grids.is_seed_table(frame, columns):
+        found = grids.from_seed_table(frame, "", value)
+    else:
+        found = [grids.from_samples(frame, "", columns)]
+    if len(found) != 1:
+        raise UserError(
+            f"these rows hold {len(found)} grids, not one; select one by {', '.join(GRID_KEYS)}"
+        )
+    return analysis.main_chain(found[0], rules or Rules(), dimension)[0].verdict

@@ -1,0 +1,141 @@
+"""Timing ways of training side by side, each in processes of its own."""
+
+import multiprocessing
+import resource
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from typing import Any
+
+import torch
+
+from model import baselines
+from model import device as devices
+from observables.errors import UserError
+from observables.settings import Condition, Precision, TrainingSettings
+
+_MATMUL_SIDE = {"cpu": 1_024, "cuda": 8_192}
+
+
+@dataclass(frozen=True)
+class Case:
+    method: str
+    """plain, vmap, ours, or matmul for the machine's peak."""
+    precision: Precision
+    p: int
+    seeds: int
+    device: str
+    processes: int = 1
+    threads: int = 1
+
+    @property
+    def condition(self) -> Condition:
+        training = TrainingSettings(precision=self.precision, early_stop=False)
+        return Condition("add", self.p, 0.4, training=training)
+
+
+@dataclass(frozen=True)
+class Timing:
+    rate: float
+    """Seed-steps per second over all processes, or FLOP/s for matmul: the median of the rounds."""
+    slowest: float
+    fastest: float
+    start_up_seconds: float
+    peak_bytes: int
+    """Of one process: device memory on CUDA, resident memory otherwise."""
+    warnings: list[str]
+
+
+def compare(cases: list[Case], rounds: int, seconds: float) -> list[Timing]:
+    """The cases take turns, so that a change in the machine's load falls on all alike."""
+    with _started(cases) as (teams, ready):
+        rates: list[list[float]] = [[] for _ in cases]
+        peaks = [0] * len(cases)
+        for _ in range(rounds):
+            for index, team in enumerate(teams):
+                for pipe in team:
+                    pipe.send(seconds)
+                answers = [_receive(pipe) for pipe in team]
+                rates[index].append(sum(rate for rate, _ in answers))
+                peaks[index] = max(peak for _, peak in answers)
+    return [
+        Timing(statistics.median(own), min(own), max(own), start_up, peak, warnings)
+        for own, peak, (start_up, warnings) in zip(rates, peaks, ready, strict=True)
+    ]
+
+
+@contextmanager
+def _started(cases: list[Case]) -> Iterator[tuple[list[list[Connection]], list[Any]]]:
+    context = multiprocessing.get_context("spawn")
+    processes, teams, ready = [], [], []
+    try:
+        for case in cases:
+            pipes = [context.Pipe() for _ in range(case.processes)]
+            for _, theirs in pipes:
+                processes.append(context.Process(target=_serve, args=(case, theirs)))
+                processes[-1].start()
+                theirs.close()
+            teams.append([mine for mine, _ in pipes])
+            ready.append(max(_receive(pipe) for pipe in teams[-1]))
+        yield teams, ready
+    finally:
+        for process in processes:
+            process.kill()
+            process.join()
+
+
+def _receive(pipe: Connection) -> Any:
+    try:
+        return pipe.recv()
+    except EOFError:
+        raise UserError("a benchmark process died; if memory ran out, lower --seeds") from None
+
+
+def _serve(case: Case, pipe: Connection) -> None:
+    devices.prepare_process()  # Every method gets the same allocator settings.
+    torch.set_num_threads(case.threads)
+    device, began = devices.open_device(case.device), time.perf_counter()
+    work, units, warnings = _build(case, device)
+    pipe.send((time.perf_counter() - began, warnings))
+    while True:
+        seconds, count = pipe.recv(), 0
+        began = time.perf_counter()
+        while not count or time.perf_counter() - began < seconds:
+            work()
+            if device.type == "cuda":
+                torch.cuda.synchronize()
+            count += 1
+        rate = count * units / (time.perf_counter() - began)
+        pipe.send((rate, _peak_bytes(device)))
+
+
+def _build(case: Case, device: torch.device) -> tuple[Callable[[], Any], float, list[str]]:
+    """The work to repeat, the units that it does, and any warnings."""
+    dtype = devices.set_precision(case.precision, device)
+    if case.method == "matmul":
+        side = _MATMUL_SIDE[device.type]
+        a, b, out = torch.randn(3, side, side, device=device).to(dtype)
+        torch.mm(a, b, out=out)
+        return lambda: torch.mm(a, b, out=out), 2 * side**3, []
+    arguments = (case.condition, case.seeds, device)
+    warnings: list[str] = []
+    if case.method == "ours":
+        work, warnings = baselines.ours(*arguments)
+    else:
+        work = {"plain": baselines.plain_loop, "vmap": baselines.vmap_ensemble}[case.method](
+            *arguments
+        )
+    if device.type == "cuda":
+        work()  # Graph capture and cuBLAS set-up. On a CPU the first interval is like the rest.
+    return work, case.seeds * case.condition.training.log_every, warnings
+
+
+def _peak_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.max_memory_reserved()
+    unit = 1 if sys.platform == "darwin" else 1_024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
