@@ -158,9 +158,9 @@ def _peak_inside(study: Study, critical: float) -> tuple[_Test, np.ndarray]:
 def _growth(study: Study, peaks: np.ndarray, critical: float) -> _Test:
     parts = (slice(None), study.upper)
     exponents = by_size([fits.trend(study.sizes[p], peaks[:, p]) for p in parts])
-    grows = z_score(exponents) > critical
+    grows = (z_score(exponents) > critical) & (exponents > _negligible_growth(study))
     holds = grows[:, 0] & grows[:, 1]
-    refuted = (~grows & (z_score(exponents - _negligible_growth(study)) < -critical)).any(axis=1)
+    refuted = z_score(exponents - _negligible_growth(study)).min(axis=1) < -critical
     overall, late = (show(estimate(exponent)) for exponent in exponents.T)
     evidence = (
         f"the susceptibility peak {'grows' if holds[0] else 'does not keep growing significantly'} "

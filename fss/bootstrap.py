@@ -13,8 +13,10 @@ from fss.samples import Cell, Samples
 
 # More seeds than this are resampled in fixed groups. A prime, so no stride of seeds shares a group.
 _MAX_GROUPS = 1_999
-# A block of this many correlation times loses about a tenth of the variance at its edges.
-_TIMES_PER_BLOCK = 5
+# Blocks of five correlation times lose a tenth of the variance at their edges. A short chain gets
+# shorter ones, since the longest of many cells' estimated times is itself an overestimate.
+_TIMES_PER_BLOCK = (2, 5)
+_ENOUGH_BLOCKS = 16
 _FEWEST_BLOCKS = 4
 
 
@@ -31,7 +33,8 @@ class Bootstrap:
     def __init__(self, samples: Samples, resamples: int, correlation_time: float = 1) -> None:
         self.correlation_time = correlation_time
         shortest = min((len(cell.values) for cell in samples.cells), default=1)
-        wanted = math.ceil(_TIMES_PER_BLOCK * correlation_time) if correlation_time > 1 else 1
+        times = np.clip(shortest / _ENOUGH_BLOCKS / correlation_time, *_TIMES_PER_BLOCK)
+        wanted = math.ceil(times * correlation_time) if correlation_time > 1 else 1
         self._block = max(1, min(wanted, shortest // _FEWEST_BLOCKS))
         self.independent = shortest // wanted
         """Independent samples, or blocks of them, in the poorest cell."""

@@ -17,7 +17,7 @@ _MAX_STEPS = 80_000
 
 
 def sweep_file(analysis: Analysis) -> str | None:
-    """As TOML. It keeps the grid's own points and seeds, so only what is new gets trained."""
+    """As TOML. It keeps the grid's points, which are reused unless training must be longer."""
     grid, remedies = analysis.grid, analysis.verdict.audit.remedies
     # An unfinished sweep is decided by finishing it.
     if not remedies or not grid.complete or grid.settings is None:

@@ -56,6 +56,17 @@ class _Quality:
         self._fewest = 2 * len(self._sizes) if window else len(points.size) / 2
 
     def __call__(self, parameters: np.ndarray) -> float:
+        return self._measure(parameters)[0]
+
+    def unexplained(self, parameters: np.ndarray) -> float:
+        """The misfit over the master curve's own variation, to choose between distant minima.
+
+        Far from the transition, flat curves collapse trivially, and often better than the true one.
+        """
+        misfit, variation = self._measure(parameters)
+        return misfit / (1 + variation)
+
+    def _measure(self, parameters: np.ndarray) -> tuple[float, float]:
         x, y, dy = self.points.scaled(parameters)
         weight, total = np.zeros((2, len(x)))
         for own in self._sizes:
@@ -66,9 +77,12 @@ class _Quality:
             total += inverse * there
         used = (weight > 0) & (x >= self._window[0]) & (x <= self._window[1])
         if used.sum() < self._fewest:
-            return np.inf
-        distance = y[used] - total[used] / weight[used]
-        return float(np.mean(distance**2 / (dy[used] ** 2 + 1 / weight[used])))
+            return np.inf, 0
+        master, precision = total[used] / weight[used], 1 / (dy[used] ** 2 + 1 / weight[used])
+        variation = (master - master @ precision / precision.sum()) ** 2
+        return (y[used] - master) ** 2 @ precision / len(master), variation @ precision / len(
+            master
+        )
 
 
 def collapse(
@@ -114,8 +128,10 @@ def collapse(
         return place(found.x)
 
     quality = _Quality(points, window)
-    starts = sorted(map(np.array, product(*axes)), key=quality)[:_STARTS]
-    best = min((descend(quality, descend(quality, s, 1), 0.3) for s in starts), key=quality)
+    starts = sorted(map(np.array, product(*axes)), key=quality.unexplained)[:_STARTS]
+    best = min(
+        (descend(quality, descend(quality, s, 1), 0.3) for s in starts), key=quality.unexplained
+    )
     if not np.isfinite(quality(best)):
         raise UserError(
             "the sizes' curves do not overlap in enough points; widen the window or grid"

@@ -95,9 +95,19 @@ def look_alike(
     return random.normal(np.tanh(x), noise(p) * (1 + np.exp(-x * x)), count)
 
 
+def levelling(
+    scale: float, random: np.random.Generator, p: int, f: float, count: int
+) -> np.ndarray:
+    """A step that sharpens and grows noisier with p, like a transition, up to about `scale`."""
+    reach = scale * -np.expm1(-p / scale)
+    x = (f - 0.39) * reach / 5
+    return random.normal(np.tanh(x), 0.05 + 0.03 * reach**0.5 * np.exp(-x * x), count)
+
+
 _SPINS = (64, 128, 256, 512, 1024, 2048)
 _TEMPERATURES = np.linspace(0.71, 1.31, 16)
 _PRIMES = (53, 59, 67, 79, 89, 97, 107, 113, 131, 149, 179, 211, 251)
+_FRACTIONS = np.linspace(0.15, 0.6, 10)
 _NOISES: dict[str, Callable[[int], float]] = {
     "constant": lambda p: 0.15,
     "shrinking": lambda p: 0.15 * (100 / p) ** 0.5,
@@ -124,9 +134,10 @@ SYSTEMS = (
             f"Look-alike, {name} noise",
             partial(look_alike, noise),
             _PRIMES,
-            np.linspace(0.15, 0.6, 10),
+            _FRACTIONS,
             None,
         )
         for name, noise in _NOISES.items()
     ),
+    System("Look-alike, sharpens to p = 40", partial(levelling, 40), _PRIMES, _FRACTIONS, None),
 )

@@ -79,10 +79,8 @@ def main() -> int:
     print(
         f"{name}, {cores} cores, torch {torch.__version__}, {seeds} seeds per ensemble", flush=True
     )
-    matmuls = [
-        Case("matmul", k, 0, 0, device.type, *layouts[0])
-        for k in dict.fromkeys(["fp32", *precisions])
-    ]
+    kinds: list[Any] = list(dict.fromkeys(["fp32", *precisions]))
+    matmuls = [Case("matmul", k, 0, 0, device.type, *layouts[0]) for k in kinds]
     peaks = {
         c.precision: t.fastest
         for c, t in zip(matmuls, compare(matmuls, flags.rounds, flags.seconds / 2), strict=True)

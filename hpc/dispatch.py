@@ -1,5 +1,6 @@
 """Launching whatever is neither finished nor alive: the common core of submit and resume."""
 
+import dataclasses
 import shlex
 import sys
 from collections.abc import Sequence
@@ -40,7 +41,7 @@ def dispatch(root: Path, sweep: str, entries: Sequence[Entry], plan: Plan) -> bo
         print(f"error: {standing.entry.label}: {standing.reason}", file=sys.stderr)
     ok = True
     if todo and plan.site:
-        ok = _queue(root, sweep, todo, plan)
+        ok = _queue(root, sweep, todo, alive, plan)
     elif todo:
         from hpc import local
 
@@ -53,14 +54,16 @@ def dispatch(root: Path, sweep: str, entries: Sequence[Entry], plan: Plan) -> bo
     return ok and not damaged
 
 
-def _queue(root: Path, sweep: str, todo: list[survey.Standing], plan: Plan) -> bool:
+def _queue(root: Path, sweep: str, todo: list[survey.Standing], alive: int, plan: Plan) -> bool:
     from hpc import cluster
 
     site = plan.site
     assert site is not None
     if site.lead_seconds < site.warning_seconds:
         print(f"The time limit is short, so tasks are warned {site.lead_seconds} s before it.")
-    ids, all_in = cluster.queue_arrays(root, sweep, todo, site, plan.options)
+    # Earlier arrays keep their own throttle, so the new ones get what is left of it.
+    throttled = dataclasses.replace(site, max_running=max(1, site.max_running - alive))
+    ids, all_in = cluster.queue_arrays(root, sweep, todo, throttled, plan.options)
     if not ids:
         return all_in
     # The report also waits for earlier arrays, and for other sweeps' that share conditions.

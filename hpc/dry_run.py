@@ -24,8 +24,8 @@ def describe(root: Path, sweep: Manifest, plan: Plan) -> str:
     bases = " and ".join(sorted({basis for _, basis in rates.values()})) or "no cost"
     at_once = sorted(map(cost.checkpoint_bytes, left))[-(site.max_running if site else 1) :]
     lines = [
-        f"{sweep.name}: {len(entries)} conditions of {entries[0].seeds} seeds, {len(left)} of them "
-        "unfinished.",
+        f"{sweep.name}: {len(entries)} conditions of {entries[0].seeds} seeds, "
+        f"{len(left)} of them unfinished.",
         f"Estimated time: {hours:.3g} {'core' if on_cpu else 'GPU'}-hours if no seed stops early, "
         "plus a minute or two of start-up per task. Basis: the matmul arithmetic of training and "
         f"logging, at {bases}.",

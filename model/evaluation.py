@@ -15,6 +15,8 @@ from observables.settings import Condition
 
 # Numbers in a chunk's widest activation, per seed: cache-sized on a CPU, enough to fill a GPU.
 _CHUNK_NUMBERS = {"cpu": 2**18, "cuda": 2**22}
+# Chunks are padded to whole vectors, or the last seed's last pairs would round differently.
+_BLOCK = 32
 
 
 def measure(
@@ -25,13 +27,15 @@ def measure(
     train, probe, _ = condition.split_sizes
     table = dynamic(network.token_table(w, kernels.dtype), 0, 2)
     seeds, width = table.shape[0], condition.model.width
-    scores = table.new_empty(2, seeds, condition.p**2)
+    edges, pairs = _chunk_edges(condition, ensemble.device), condition.p**2
+    padded = ensemble.examples[torch.arange(edges[-1], device=ensemble.device) % pairs]
+    scores = table.new_empty(2, seeds, edges[-1])
     total = table.new_zeros(seeds, width, 1, dtype=torch.float64)
     products = table.new_zeros(seeds, width, width, dtype=torch.float64)
-    for start, stop in pairwise(_chunk_edges(condition, ensemble.device)):
+    for start, stop in pairwise(edges):
         if interrupted():
             return None
-        rows = dynamic(ensemble.examples[start:stop].clone(), 0)
+        rows = dynamic(padded[start:stop].clone(), 0)
         loss, correct, pooled = kernels.evaluate(w, table, rows)
         scores[0, :, start:stop], scores[1, :, start:stop] = loss, correct
         if start < train + probe and stop > train:
@@ -40,7 +44,7 @@ def measure(
             total += probed.sum(dim=1)[..., None]
             products.baddbmm_(probed.mT, probed)
     on_train = scores[..., :train].double().mean(dim=-1)
-    on_test = scores[..., train + probe :].double().mean(dim=-1)
+    on_test = scores[..., train + probe : pairs].double().mean(dim=-1)
     measured = {
         "train_loss": on_train[0],
         "train_accuracy": on_train[1],
@@ -65,10 +69,10 @@ def finish(condition: Condition, measured: dict[str, np.ndarray]) -> dict[str, n
 
 
 def _chunk_edges(condition: Condition, device: torch.device) -> list[int]:
-    model, pairs = condition.model, condition.p**2
+    model, blocks = condition.model, -(-(condition.p**2) // _BLOCK)
     widest = max(2 * model.feedforward, 6 * model.width, condition.p)
-    chunks = -(-pairs // max(4, _CHUNK_NUMBERS[device.type] // widest))
-    return [pairs * index // chunks for index in range(chunks + 1)]
+    chunks = -(-blocks // max(1, _CHUNK_NUMBERS[device.type] // widest // _BLOCK))
+    return [blocks * index // chunks * _BLOCK for index in range(chunks + 1)]
 
 
 def _embedding_power(condition: Condition, embedding: Tensor) -> Tensor:

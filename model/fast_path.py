@@ -72,7 +72,7 @@ def _choose(condition: Condition, device: torch.device, compiled: bool) -> FastP
         in_force = devices.precision_in_force(dtype, device)
         candidate = kernels.build(condition, dtype, compiling, replayed)
         fault = _fault(condition, candidate, device, _TOLERANCE[in_force])
-        if fault and compiling:
+        if fault and compiling and "InvalidCxxCompiler" not in fault:
             with _empty_compile_cache():
                 fault = _fault(condition, candidate, device, _TOLERANCE[in_force])
         if not fault:

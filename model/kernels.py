@@ -6,7 +6,7 @@ serves every prime, fraction and weight decay, however many seeds are still trai
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 
 import torch
 from torch import Tensor
@@ -53,7 +53,8 @@ def adamw_rates(condition: Condition, step: int) -> tuple[float, float, float]:
 
 def norms(w: Weights) -> Tensor:
     """Each seed's Euclidean norm over all its tensors."""
-    return torch.stack([x.square().flatten(1).sum(dim=1) for x in w.values()]).sum(dim=0).sqrt()
+    # Added one by one: a sum over a stack would round by a seed's place in the ensemble.
+    return reduce(torch.add, (x.square().flatten(1).sum(dim=1) for x in w.values())).sqrt()
 
 
 def gradients(

@@ -1,0 +1,42 @@
+import os
+
+# Before numpy loads: the tests run side by side, and workers use one thread.
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+
+import cluster
+import pytest
+from helpers import Project
+from hypothesis import Phase, settings
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    deadline=None,
+    max_examples=25,
+    database=None,
+    phases=[Phase.generate],
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def project(tmp_path):
+    made = Project(tmp_path)
+    yield made
+    made.close()
+
+
+@pytest.fixture(scope="session")
+def running_cluster(tmp_path_factory):
+    if reason := cluster.why_unavailable():
+        (pytest.fail if os.environ.get("GROKFSS_REQUIRE_SLURM") else pytest.skip)(reason)
+    with cluster.running(tmp_path_factory.mktemp("slurm")) as started:
+        yield started
+
+
+@pytest.fixture
+def slurm(running_cluster, project):
+    """A real Slurm with an empty queue, which `project` is set to use."""
+    project.env |= running_cluster.env
+    yield running_cluster
+    running_cluster.drain()

@@ -1,0 +1,183 @@
+"""Running the commands as a user would, and making small inputs."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pandas as pd
+
+from observables import condition_file, manifest
+from observables.settings import Condition, ModelSettings, TrainingSettings
+from observables.trajectory import SCALARS, SeedState, Trajectories
+
+CHECKOUT = Path(__file__).parent.parent
+DATA = Path(__file__).parent / "data"
+
+TINY = {
+    "name": "tiny",
+    "primes": [7],
+    "fractions": [0.6],
+    "seeds": 3,
+    "model.width": 8,
+    "model.layers": 1,
+    "model.heads": 2,
+    "model.feedforward": 16,
+    "training.batch_size": 16,
+    "training.learning_rate": 5e-3,
+    "training.max_steps": 100,
+}
+
+
+def tiny_condition(p=7, fraction=0.6, operation="add", **changes):
+    """`changes` are settings, written as in training__max_steps=10."""
+    base = Condition(
+        operation,
+        p,
+        fraction,
+        model=ModelSettings(width=8, layers=1, heads=2, feedforward=16),
+        training=TrainingSettings(learning_rate=5e-3, batch_size=16, max_steps=100),
+    )
+    return base.with_settings(dotted(changes))
+
+
+def dotted(changes):
+    return {key.replace("__", "."): value for key, value in changes.items()}
+
+
+def toml(values):
+    return "".join(f"{key} = {json.dumps(value)}\n" for key, value in values.items())
+
+
+class Project:
+    """A scratch working folder, with its root in `runs`."""
+
+    def __init__(self, folder, env=None):
+        self.folder, self.root = folder, folder / "runs"
+        folder.mkdir(exist_ok=True)
+        self.env = os.environ | {"PYTHONPATH": str(CHECKOUT)} | (env or {})
+        self._started = []
+
+    def sweep(self, **changes):
+        values = TINY | dotted(changes)
+        path = self.folder / f"{values['name']}.toml"
+        path.write_text(toml(values))
+        return path
+
+    def site(self, **values):
+        path = self.folder / "site.toml"
+        path.write_text(toml({"partition": "a100"} | dotted(values)))
+        return path
+
+    def start(self, module, *arguments, **options):
+        command = [sys.executable, "-m", module, *map(str, arguments)]
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True} | options
+        process = subprocess.Popen(command, cwd=self.folder, env=self.env, **options)
+        self._started.append(process)
+        return process
+
+    def run(self, module, *arguments, fails=False, **options):
+        process = self.start(module, *arguments, **options)
+        output = process.communicate(timeout=600)[0]
+        assert bool(process.returncode) == fails, output
+        assert "Traceback" not in output
+        return output
+
+    def train(self, sweep, *arguments, **options):
+        return self.run("hpc.submit", sweep, *LOCALLY, *arguments, **options)
+
+    def status(self):
+        return json.loads(self.run("hpc.status", "--json", stderr=subprocess.DEVNULL))
+
+    def states(self):
+        return [row["state"] for row in self.status()]
+
+    def files(self):
+        return sorted(self.root.glob("conditions/*.h5"))
+
+    def logs(self):
+        return "".join(path.read_text() for path in sorted(self.root.glob("launches/*/*.log")))
+
+    def saved_step(self):
+        steps = [0]
+        for path in self.files():
+            with h5py.File(path, locking=False) as file:
+                steps.append(json.loads(file.attrs["provenance"])[-1]["last_step"])
+        return max(steps)
+
+    def stand_in(self, program, script):
+        """Put a shell script in front of `program` on the PATH."""
+        path = self.folder / "bin" / program
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(f"#!/bin/bash\n{script}\n")
+        path.chmod(0o755)
+        self.env["PATH"] = f"{path.parent}:{self.env['PATH']}"
+        return path
+
+    def close(self):
+        for process in self._started:
+            process.kill()
+            process.wait()
+            if process.stdout:
+                process.stdout.close()
+
+
+LOCALLY = ("--local", "--device", "cpu", "--no-compile")
+
+
+def arrays_of(path):
+    with h5py.File(path, locking=False) as file:
+        assert "checkpoint" not in file
+        return {name: file[name][()].tobytes() for name in file}
+
+
+def assert_same_results(files, others):
+    assert [path.name for path in files] == [path.name for path in others] != []
+    for path, other in zip(files, others, strict=True):
+        assert arrays_of(path) == arrays_of(other)
+
+
+def snapshot(folder):
+    return {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
+
+
+def frame_of(samples):
+    """A `Samples` as a table of size, control, seed, value."""
+    return pd.concat(
+        [
+            pd.DataFrame(
+                {"size": series.size, "control": x, "seed": cell.seeds, "value": cell.values}
+            )
+            for series in samples.series
+            for x, cell in zip(series.controls, series.cells, strict=True)
+        ],
+        ignore_index=True,
+    )
+
+
+def write_synthetic_sweep(root, sweep):
+    """Condition files with made-up trajectories: seeds that grok above f = 0.4, sooner at higher f."""
+    for entry in sweep.entries:
+        condition = entry.condition
+        random = np.random.default_rng(int(condition.key[-8:], 16))
+        made = Trajectories.empty(condition, entry.seeds)
+        time = made.steps / condition.training.max_steps
+        ease = (condition.fraction - 0.4) * condition.p**0.5 * min(condition.weight_decay, 1)
+        when = 0.6 - ease + random.normal(0, 0.1, (entry.seeds, 1))
+        grokked = 0.5 + np.tanh((time - when.clip(min=0.1)) * 20) / 2
+        for name in SCALARS:
+            made.values[name][:] = grokked + random.normal(0, 1e-3, grokked.shape)
+        made.values["train_accuracy"][:] = (time * 20).clip(max=1)
+        decay = (0.02 + 0.3 * grokked + random.uniform(0, 0.01, when.shape)).astype(np.float32)
+        masses = np.exp(-decay[..., None] * np.arange(condition.model.width, dtype=np.float32))
+        masses /= masses.sum(axis=-1, keepdims=True)
+        made.values["spectrum"] = masses
+        made.values["htc"] = np.log(masses[..., :5].sum(-1) / masses[..., 5:].sum(-1), dtype=float)
+        made.logs[:], made.state[:] = condition.training.logs, SeedState.COMPLETED
+        attempt = dict.fromkeys(("date", "code", "torch", "device", "precision"), "synthetic")
+        attempt |= {"compiled": False, "warnings": [], "first_step": 0, "seconds": 1.0}
+        condition_file.write(condition_file.path_of(root, condition), made, None, [attempt])
+    manifest.write(root, sweep)

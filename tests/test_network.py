@@ -1,0 +1,122 @@
+"""The batched network against `nn.TransformerEncoderLayer` and `torch.optim.AdamW`."""
+
+import numpy as np
+import pytest
+import torch
+from helpers import tiny_condition
+
+from model import evaluation, kernels, network, task
+from model.ensemble import Ensemble, initial_checkpoint
+from model.reference import initial_network, make_optimiser, reference_loss, reference_step
+from observables.settings import Condition
+
+CPU = torch.device("cpu")
+SEEDS = [4, 0, 9]
+ARCHITECTURES = [
+    {"model__layers": layers, "model__activation": activation, "model__final_norm": norm}
+    for layers in (1, 2)
+    for activation in ("gelu", "relu")
+    for norm in (True, False)
+]
+OTHERS = [
+    {"model__layers": 3, "model__heads": 1, "model__identical_layers": True},
+    {"model__heads": 4, "model__init_scale": 2.0, "model__position_std": 1.0},
+    {"training__betas": [0.8, 0.98], "training__eps": 1e-4, "training__decay": "matrices"},
+    {"training__warmup_steps": 10, "training__clip_norm": 0.1},
+    {"training__loss": "mse", "training__sampling": "epochs"},
+]
+
+
+def ensemble_of(condition, dtype=torch.float32):
+    built = kernels.build(condition, dtype, compiled=False, replayed=False)
+    checkpoint = initial_checkpoint(condition, SEEDS)
+    if dtype == torch.float64:
+        checkpoint.arrays = {k: v.astype(float) for k, v in checkpoint.arrays.items()}
+    return Ensemble(condition, checkpoint, built, CPU)
+
+
+@pytest.mark.parametrize("changes", ARCHITECTURES + OTHERS, ids=str)
+def test_logits_gradients_and_twenty_steps_match_the_reference(changes):
+    condition = tiny_condition(**changes)
+    model, training = condition.model, condition.training
+    ensemble = ensemble_of(condition, torch.float64)
+    references = [initial_network(condition, seed).double() for seed in SEEDS]
+    batches = ensemble.examples[np.array([task.batch_indices(condition, s, 0, 20) for s in SEEDS])]
+
+    w, first = ensemble.weights, batches[:, 0]
+    table = network.token_table(w, torch.float64)
+    pooled = network.represent(w, table, first[..., :2], model, torch.float64)
+    expected = [net(batch[:, :2]) for net, batch in zip(references, first, strict=True)]
+    torch.testing.assert_close(network.decode(w, pooled, torch.float64), torch.stack(expected))
+
+    for logits, batch in zip(expected, first, strict=True):
+        reference_loss(logits, batch[:, 2], training).backward()
+    grads = network.stack([{k: v.grad for k, v in n.named_parameters()} for n in references])
+    torch.testing.assert_close(kernels.gradients(model, training, torch.float64, w, first), grads)
+
+    for net, own in zip(references, batches, strict=True):
+        optimiser = make_optimiser(net, condition)
+        for step, batch in enumerate(own, start=1):
+            reference_step(net, optimiser, batch, step, training)
+    assert len(list(ensemble.steps(20))) == 20
+    trained = network.stack([net.state_dict() for net in references])
+    # The rates reach the kernel in float32.
+    torch.testing.assert_close(ensemble.weights, trained, rtol=1e-5, atol=1e-5)
+
+
+def test_the_papers_network_has_the_stated_size_and_separately_drawn_layers():
+    condition = Condition("add", 113, 0.4)
+    net = initial_network(condition, 0)
+    assert sum(w.numel() for w in net.parameters()) == condition.parameters == 426_097
+    assert not torch.equal(net.layers[0].linear1.weight, net.layers[1].linear1.weight)
+    assert net.position.std().item() == pytest.approx(0.02, rel=0.15)
+
+
+@pytest.mark.parametrize("operation", ["add", "mul"])
+@pytest.mark.parametrize("chunk_numbers", [300, 2**18])
+def test_a_log_matches_a_direct_calculation(operation, chunk_numbers, monkeypatch):
+    monkeypatch.setitem(evaluation._CHUNK_NUMBERS, "cpu", chunk_numbers)
+    condition = tiny_condition(p=17, operation=operation)
+    ensemble = ensemble_of(condition)
+    log = evaluation.finish(condition, evaluation.measure(ensemble))
+    net = initial_network(condition, SEEDS[1]).double().requires_grad_(False)
+    train, probe, test = ensemble.examples.split(list(condition.split_sizes))
+
+    expected = {"weight_norm": torch.cat([w.flatten() for w in net.parameters()]).norm()}
+    for name, rows in (("train", train), ("test", test)):
+        logits = net(rows[:, :2])
+        expected[f"{name}_loss"] = torch.nn.functional.cross_entropy(logits, rows[:, 2])
+        expected[f"{name}_accuracy"] = (logits.argmax(1) == rows[:, 2]).double().mean()
+    pooled = net.represent(probe[:, :2])
+    masses = torch.linalg.svdvals(pooled - pooled.mean(0)) ** 2
+    expected["spectrum"] = masses / masses.sum()
+    expected["htc"] = (masses[:5].sum() / masses[5:].sum()).log()
+    tokens = [pow(3, k, 17) for k in range(16)] if operation == "mul" else list(range(17))
+    n, embedding = len(tokens), net.embedding.weight[tokens].numpy()
+    power = np.zeros(n // 2 + 1)
+    for k in range(1, n):
+        wave = np.exp(2j * np.pi * k * np.arange(n) / n)
+        power[min(k, n - k)] += (np.abs(wave @ embedding) ** 2).sum()
+    expected["fourier"] = np.sort(power)[-5:].sum() / power.sum()
+    for name, value in expected.items():
+        np.testing.assert_allclose(log[name][1], value, rtol=1e-4, atol=1e-7, err_msg=name)
+
+
+def test_the_gradient_norm_is_the_last_batchs():
+    condition = tiny_condition()
+    ensemble, net = ensemble_of(condition), initial_network(condition, SEEDS[0])
+    batch = ensemble.examples[task.batch_indices(condition, SEEDS[0], 0, 1)[0]]
+    reference_loss(net(batch[:, :2]), batch[:, 2], condition.training).backward()
+    next(ensemble.steps(1))
+    expected = torch.cat([w.grad.flatten() for w in net.parameters()]).norm()
+    torch.testing.assert_close(ensemble.grad_norm[0], expected)
+
+
+def test_bf16_keeps_state_loss_and_covariance_in_full_precision():
+    ensemble = ensemble_of(tiny_condition(), torch.bfloat16)
+    next(ensemble.steps(1))
+    assert {array.dtype for array in ensemble.checkpoint().arrays.values()} == {np.dtype("float32")}
+    table = network.token_table(ensemble.weights, torch.bfloat16)
+    loss, _, pooled = ensemble.kernels.evaluate(ensemble.weights, table, ensemble.examples)
+    assert loss.dtype == pooled.dtype == torch.float32
+    assert evaluation.measure(ensemble)["covariance"].dtype == np.float64

@@ -1,0 +1,119 @@
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from helpers import tiny_condition
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from model import kernels
+from model.ensemble import initial_checkpoint
+from model.trainer import Trainer
+from observables import grokking
+from observables.trajectory import SeedState, Trajectories
+
+# Loose enough that the seeds of a tiny model "grok", and settle, at different steps.
+STOPPING = tiny_condition(
+    training__max_steps=122,
+    training__log_every=5,
+    observables__grok_logs=2,
+    observables__grok_accuracy=0.0,
+    observables__grok_std=1.0,
+    observables__train_accuracy=0.3,
+    observables__stop_steps=10,
+    observables__stop_logs=3,
+    observables__stop_std=0.05,
+)
+
+
+def trainer_of(trajectories, checkpoint=None, overlap=False):
+    built = kernels.build(trajectories.condition, torch.float32, compiled=False, replayed=False)
+    return Trainer(trajectories, checkpoint, built, torch.device("cpu"), overlap)
+
+
+def train(condition, seeds, checkpoint=None, overlap=False):
+    trainer = trainer_of(Trajectories.empty(condition, seeds), checkpoint, overlap)
+    while not trainer.finished:
+        trainer.advance()
+    return trainer.trajectories
+
+
+def assert_same_seed(ours, theirs, seed):
+    assert ours.state[seed] == theirs.state[seed]
+    for name, values in ours.of_seed(seed).items():
+        np.testing.assert_array_equal(values, theirs.of_seed(seed)[name], err_msg=name)
+
+
+@pytest.fixture(scope="module")
+def together():
+    return train(STOPPING, 6)
+
+
+def test_seeds_stop_one_by_one_at_the_first_log_that_the_rule_allows(together):
+    rules = STOPPING.observables
+    full = train(STOPPING.with_settings({"training.early_stop": False}), 6)
+    assert full.steps[-3:].tolist() == [115, 120, 122]
+    for seed in range(6):
+        whole = full.of_seed(seed)
+        grokked = grokking.grok_step(whole, rules) or np.inf
+        allowed = [
+            log + 1
+            for log, step in enumerate(whole["step"])
+            if step >= grokked + 10 and np.std(whole["htc"][log - 2 : log + 1]) < 0.05
+        ]
+        assert together.logs[seed] == min(allowed, default=25)
+        assert np.array_equal(together.of_seed(seed)["htc"], whole["htc"][: together.logs[seed]])
+        assert np.isnan(together.values["spectrum"][seed, together.logs[seed] :]).all()
+    assert len(set(together.logs)) > 2
+    assert SeedState.STOPPED_EARLY in together.state
+
+
+@pytest.mark.parametrize("seeds", [[2], [5, 1]])
+def test_a_seed_does_not_depend_on_its_neighbours(together, seeds):
+    apart = train(STOPPING, 6, initial_checkpoint(STOPPING, seeds))
+    assert_same_seed(apart, together, seeds[0])
+
+
+def test_overlapping_the_spectra_changes_no_log(together):
+    overlapped = train(STOPPING, 6, overlap=True)
+    for seed in range(6):
+        assert_same_seed(overlapped, together, seed)
+
+
+@settings(max_examples=6)
+@given(st.integers(3, 40), st.booleans())
+def test_stopping_at_any_step_or_in_a_log_changes_nothing(together, period, overlap):
+    trajectories, checkpoint, calls = Trajectories.empty(STOPPING, 6), None, itertools.count(1)
+    for _ in range(200):
+        trainer = trainer_of(trajectories, checkpoint, overlap)
+        trainer.advance(lambda: next(calls) % period == 0)
+        if (checkpoint := trainer.checkpoint()) is None:
+            break
+    for seed in range(6):
+        assert_same_seed(trajectories, together, seed)
+
+
+def test_a_diverged_seed_is_flagged_and_harms_no_other(together):
+    checkpoint = initial_checkpoint(STOPPING, range(6))
+    checkpoint.arrays["weights/position"][3] = np.inf
+    damaged = train(STOPPING, 6, checkpoint)
+    assert (damaged.state[3], damaged.logs[3]) == (SeedState.DIVERGED, 1)
+    for seed in (0, 1, 2, 4, 5):
+        assert_same_seed(damaged, together, seed)
+
+
+def test_the_small_model_memorises_and_then_groks():
+    condition = tiny_condition(
+        p=23,
+        fraction=0.5,
+        model__width=32,
+        model__heads=4,
+        model__feedforward=128,
+        training__batch_size=128,
+        training__betas=[0.9, 0.98],
+        training__max_steps=1800,
+    )
+    trajectories = train(condition, 2)
+    found = [grokking.milestones(trajectories.of_seed(s), condition.observables) for s in (0, 1)]
+    assert any(late and late > early + 300 for early, late in found)
