@@ -128,4 +128,6 @@ def _setup(root: Path, site: Site) -> list[str]:
         f'export TORCHINDUCTOR_CACHE_DIR={cache}/torchinductor_"$(id -un)"',
         'export TRITON_CACHE_DIR="$TORCHINDUCTOR_CACHE_DIR/triton"',
         "export " + " ".join(f"{name}={value}" for name, value in worker.ENVIRONMENT.items()),
+        # If the shell died on TERM, the log would lose what the task says while it saves.
+        "trap : TERM",
     ]

@@ -30,8 +30,8 @@ def describe(root: Path, sweep: Manifest, plan: Plan) -> str:
         "plus a minute or two of start-up per task. Basis: the matmul arithmetic of training and "
         f"logging, at {bases}.",
         f"Estimated disk: {sum(map(cost.log_bytes, entries)) / 1e9:.3g} GB of logs, and "
-        f"{sum(at_once) / 1e9:.3g} GB for {len(at_once)} checkpoints at a time. Basis: the sizes of "
-        "the stored arrays.",
+        f"{sum(at_once) / 1e9:.3g} GB for {len(at_once)} checkpoints at a time. Basis: the sizes "
+        "of the stored arrays.",
     ]
     if site and left:
         size = min(len(left), cluster.array_size(site))
@@ -72,6 +72,5 @@ def _rate(root: Path, entry: Entry, on_cpu: bool) -> tuple[float, str]:
             f"an assumed {rate / 1e12:g} TFLOP/s for {where} (`python -m hpc.bench` measures it)",
         )
     nearest = min(ours, key=lambda row: abs(row["p"] - entry.condition.p))
-    return nearest["flops"] / nearest[
-        "processes"
-    ], f"the {precision} speed measured on {bench['device']} ({path})"
+    basis = f"the {precision} speed measured on {bench['device']} ({path})"
+    return nearest["flops"] / nearest["processes"], basis

@@ -159,7 +159,7 @@ def frame_of(samples):
 
 
 def write_synthetic_sweep(root, sweep):
-    """Condition files with made-up trajectories: seeds that grok above f = 0.4, sooner at higher f."""
+    """Condition files of made-up seeds that grok above f = 0.4, and sooner at higher f."""
     for entry in sweep.entries:
         condition = entry.condition
         random = np.random.default_rng(int(condition.key[-8:], 16))

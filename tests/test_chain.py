@@ -1,4 +1,4 @@
-"""Both rule sets on synthetic studies: each link can fail, and the audit sees through look-alikes."""
+"""Both rule sets on synthetic studies: each link can fail; the audit sees through look-alikes."""
 
 import dataclasses
 import json

@@ -54,14 +54,14 @@ def test_a_finished_sweep_trains_nothing_again(unbroken):
 def test_ctrl_c_kill_and_cancel_each_resume_to_the_same_bits(project, unbroken):
     process = start(project, "--checkpoint-seconds", 0)
     for stop in (
-        lambda: os.killpg(process.pid, signal.SIGINT),
-        lambda: os.killpg(process.pid, signal.SIGKILL),
-        lambda: worker_of(project).kill(),
+        lambda launcher, _: os.killpg(launcher.pid, signal.SIGINT),
+        lambda launcher, _: os.killpg(launcher.pid, signal.SIGKILL),
+        lambda _, worker: worker.kill(),
     ):
         step = project.saved_step()
         wait_for(lambda: project.saved_step() > step)  # noqa: B023
         worker = worker_of(project)
-        stop()
+        stop(process, worker)
         assert process.wait(60) != 0
         wait_for(lambda: not worker.is_running() or worker.status() == "zombie")  # noqa: B023
         assert project.states() in (["interrupted"], ["failed"])

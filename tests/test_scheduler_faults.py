@@ -7,7 +7,6 @@ import signal
 import time
 
 import pytest
-from cluster import wait_for
 from helpers import Project, assert_same_results, snapshot
 
 from hpc import claims, sweep

@@ -3,9 +3,8 @@
 import json
 import re
 import shutil
-import signal
 import time
-from pathlib import Path
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -84,17 +83,13 @@ def test_preemption_saves_and_comes_back(slurm, project, unbroken, partition):
 def test_a_real_time_limit_saves_and_requeues(slurm, project, unbroken):
     assert "warned 30 s before" in submit(project, "--time", 1, **LONG)
     wait_for_attempt(project, 1)
-    # Hold the task, however fast the machine is, until Slurm's own warning is waiting for it.
+    # Hold the task, however fast the machine is. Slurm wakes it with the warning, within 30 s.
+    # A warning that came during start-up is already noted, and takes effect 15 s after it.
     task = task_of(project)
     task.suspend()
-
-    def is_warned():
-        pending = re.search(r"ShdPnd:\s*(\w+)", Path(f"/proc/{task.pid}/status").read_text())[1]
-        return int(pending, 16) >> (signal.SIGUSR2 - 1) & 1
-
-    # A warning that came during start-up is already noted, and takes effect 15 s after it.
-    wait_for(lambda: is_warned() or time.time() > task.create_time() + 40, 90, "the warning")
-    task.resume()
+    wait_for(lambda: project.files() or time.time() > task.create_time() + 50, 90, "the warning")
+    with suppress(psutil.NoSuchProcess):
+        task.resume()
     wait_until_empty(slurm)
     assert "requeued" in project.logs()
     assert_same_results(project.files(), unbroken["long"])

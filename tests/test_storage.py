@@ -1,7 +1,6 @@
 import itertools
 import json
 import multiprocessing
-import os
 import random
 import shutil
 import time
@@ -48,9 +47,9 @@ def test_a_hundred_kills_during_saving_damage_no_file(tmp_path):
         checkpoint = condition_file.read_checkpoint(path, CONDITION)
         assert (checkpoint.arrays["weights/a"] == checkpoint.step).all()
         assert (condition_file.read_trajectories(path).values["htc"] == checkpoint.step).all()
-    assert len(os.listdir(tmp_path)) > 1  # Some kills did land in a write.
+    assert len(list(tmp_path.iterdir())) > 1  # Some kills did land in a write.
     atomic.remove_leftovers(path)
-    assert os.listdir(tmp_path) == ["a.h5"]
+    assert list(tmp_path.iterdir()) == [path]
 
 
 def test_only_the_first_creator_wins(tmp_path):
