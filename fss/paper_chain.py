@@ -9,7 +9,6 @@ from fss.bootstrap import estimate
 from fss.crossings import Crossings
 from fss.curves import Curve
 from fss.fits import Fit
-from fss.samples import Cell
 from fss.study import Study, by_size
 from fss.verdicts import Link, PaperVerdict, show
 
@@ -108,20 +107,18 @@ def critical_cells(curve: Curve) -> list[int]:
     return list(range(max(peak - 1, 0), min(peak + 2, len(curve.controls))))
 
 
-def deepest_cell(curve: Curve) -> Cell:
-    return curve.series.cells[curve.binder()[0].argmin()]
-
-
 def _orders(study: Study, limit: np.ndarray, supported: np.ndarray) -> np.ndarray:
     near_zero = np.abs(limit) < study.rules.near_zero
     negative = _is_negative(limit) & ~near_zero
     positive = _is_negative(-limit) & ~near_zero
     orders = np.full(len(limit), "unresolved", dtype=object)
     orders[supported & ~negative & ~positive] = "continuous"
-    deepest = deepest_cell(study.curves[-1])
+    cells, binder = study.curves[-1].series.cells, study.curves[-1].binder()
     for row in np.flatnonzero(supported & negative).tolist():
-        values = study.bootstrap.draw(deepest, row)
-        if modality.trimmed_binder(values, study.rules.trim) < 0 and _is_bimodal(study, row):
+        # Trimming moves the minimum: the deepest cell is the one where a phase is rarest.
+        draws = (study.bootstrap.draw(cells[i], row) for i in np.flatnonzero(binder[row] < 0))
+        survives = any(modality.trimmed_binder(values, study.rules.trim) < 0 for values in draws)
+        if survives and _is_bimodal(study, row):
             orders[row] = "first-order"
     return orders
 

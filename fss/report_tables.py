@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import pandas as pd
 
-from fss import audit_order, modality, paper_chain, published, tables, training_time
+from fss import audit_order, modality, published, tables, training_time
 from fss.analysis import Analysis, Chain
 from fss.bootstrap import estimate
 from fss.document import Table
@@ -48,12 +48,14 @@ def order(name: str, analysis: Analysis) -> Table:
     study, rows = analysis.main.study, []
     for curve in study.curves:
         modes = audit_order.modes_of(study, curve)
-        values, deepest = curve.series.cells[modes.cell].values, paper_chain.deepest_cell(curve)
+        cells = curve.series.cells
+        values = cells[modes.cell].values
+        trimmed = min(modality.trimmed_binder(cell.values, study.rules.trim) for cell in cells)
         rows.append(
             [
                 f"{curve.size:g}",
                 show(estimate(curve.binder().min(axis=1))),
-                f"{modality.trimmed_binder(deepest.values, study.rules.trim):.3f}",
+                f"{trimmed:.3f}",
                 f"{curve.controls[modes.cell]:g}",
                 str(modality.kde_modes(values)),
                 f"{modality.widest_balanced_gap(values, study.rules.gap_balance):.2f}",

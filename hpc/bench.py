@@ -59,9 +59,8 @@ def main() -> int:
 
     device = devices.open_device(flags.device)
     cuda, cores = device.type == "cuda", command.usable_cores()
-    precisions: list[Any] = flags.precisions or (
-        ["fp32", "tf32", "bf16"] if cuda else ["fp32", "bf16"]
-    )
+    offered = {"fp32": True, "tf32": cuda, "bf16": devices.has_bf16(device)}
+    precisions: list[Any] = flags.precisions or [kind for kind in offered if offered[kind]]
     seeds = flags.seeds or (50 if cuda else 4)
     # Processes × threads. The product always runs one thread per process.
     layouts = [(1, 1)] if cuda or cores == 1 else [(cores, 1), (1, cores)]
@@ -79,6 +78,8 @@ def main() -> int:
     print(
         f"{name}, {cores} cores, torch {torch.__version__}, {seeds} seeds per ensemble", flush=True
     )
+    if not flags.precisions and not offered["bf16"]:
+        print("bf16 is left out: this device has no instructions for it.")
     kinds: list[Any] = list(dict.fromkeys(["fp32", *precisions]))
     matmuls = [Case("matmul", k, 0, 0, device.type, *layouts[0]) for k in kinds]
     peaks = {

@@ -63,7 +63,7 @@ def test_the_papers_chain_names_a_first_order_transition_only_with_bimodal_seeds
             ordered = random.random(count) < 0.5 + np.tanh((x - 0.5) * n) / 2
             return np.abs(random.normal(ordered, blur / n**0.5))
 
-        frame = draw(System("", sampler, (8, 12, 16, 24, 32), np.linspace(0.3, 0.7, 20), 1), 50)
+        frame = draw(System("", sampler, (8, 12, 16, 24, 32), np.linspace(0.3, 0.7, 20), 1), 200)
         # With dimension 1 the peak grows linearly, which the saturating form fits just as well.
         return fss.run_chain(frame, dimension=2).paper
 

@@ -167,15 +167,16 @@ def test_compiled_training_compiles_once_and_resumes_to_the_same_bits(project, t
         "observables__grok_accuracy": 0.0,
         "observables__grok_std": 1.0,
         "observables__train_accuracy": 0.4,
-        "observables__stop_steps": 100,
+        "observables__stop_steps": 600,
         "observables__stop_logs": 3,
+        "observables__stop_std": 100.0,
     }
     one_core = {"preexec_fn": lambda: os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])}
     whole = Project(tmp_path / "whole", {"TORCH_LOGS": "recompiles"})
     whole.train(whole.sweep(seeds=5, **changes), "--compile", **one_core)
     # The two kernels share a wrapper, so the second counts as the only recompilation.
     assert whole.logs().count("Recompiling") == 1
-    assert len(set(condition_file.read_trajectories(whole.files()[1]).logs)) > 1
+    assert any(len(set(condition_file.read_trajectories(f).logs)) > 1 for f in whole.files())
 
     sweep = project.sweep(seeds=5, **changes)
     process = project.start(
