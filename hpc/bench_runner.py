@@ -115,8 +115,8 @@ def _serve(case: Case, pipe: Connection) -> None:
 
 def _build(case: Case, device: torch.device) -> tuple[Callable[[], Any], float, list[str]]:
     """The work to repeat, the units that it does, and any warnings."""
-    dtype = devices.set_precision(case.precision, device)
     if case.method == "matmul":
+        dtype = devices.set_precision(case.precision, device)
         side = _MATMUL_SIDE[device.type]
         a, b, out = torch.randn(3, side, side, device=device).to(dtype)
         torch.mm(a, b, out=out)

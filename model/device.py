@@ -4,6 +4,7 @@ import ctypes
 import os
 import platform
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 import torch
@@ -47,6 +48,10 @@ def set_precision(precision: Precision, device: torch.device) -> torch.dtype:
     """Ask for a precision. Returns the type to which matmul inputs are cast."""
     torch.backends.cuda.matmul.allow_tf32 = precision == "tf32" and device.type == "cuda"
     torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
+    if device.type == "cpu" and "avx512_bf16" in _cpu_info() and "amx" not in _cpu_info():
+        # Allowing bf16 moves fp32 products from MKL to oneDNN, twice as fast on AMD's AVX-512
+        # cores. oneDNN takes up the offer only with AMX, so here the arithmetic stays fp32.
+        torch.backends.mkldnn.matmul.fp32_precision = "bf16"  # type: ignore[attr-defined]
     return torch.bfloat16 if precision == "bf16" else torch.float32
 
 
@@ -77,6 +82,7 @@ def has_bf16(device: torch.device) -> bool:
     return "bf16" in _cpu_info()
 
 
+@cache
 def _cpu_info() -> str:
     info = Path("/proc/cpuinfo")
     return info.read_text() if info.exists() else ""

@@ -37,11 +37,18 @@ def break_kernels(monkeypatch, when):
 @pytest.mark.parametrize(
     ("asked", "in_force"), [("fp32", "fp32"), ("tf32", "fp32"), ("bf16", "bf16")]
 )
-def test_a_sound_path_is_kept_and_leaves_no_trace(asked, in_force):
+def test_a_sound_path_is_kept_and_leaves_no_trace(asked, in_force, monkeypatch):
+    monkeypatch.setattr(device, "has_bf16", lambda _: True)
     state = torch.get_rng_state()
     path = fast_path.choose(tiny_condition(training__precision=asked), CPU, compiled=False)
     assert (path.precision, path.warnings) == (in_force, ())
     assert torch.equal(state, torch.get_rng_state())
+
+
+def test_emulated_bf16_is_warned_of(monkeypatch):
+    monkeypatch.setattr(device, "has_bf16", lambda _: False)
+    path = fast_path.choose(tiny_condition(training__precision="bf16"), CPU, compiled=False)
+    assert "no bf16 instructions" in path.warnings[0]
 
 
 def test_wrong_compiled_code_falls_back_with_a_warning(monkeypatch):
