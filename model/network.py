@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from model.gelu import polynomial_gelu
 from observables.settings import ModelSettings
 
 Weights = dict[str, Tensor]
@@ -49,7 +50,8 @@ def represent(
     positions = torch.arange(2, device=table.device)[None, :, None]
     x, q, k, v = (part[seeds, positions, pairs.mT] for part in table.chunk(4, dim=-1))
     key_gap = k[:, :1] - k[:, 1:]
-    activation = functional.gelu if model.activation == "gelu" else functional.relu
+    gelu = polynomial_gelu if table.is_cpu and dtype == torch.bfloat16 else functional.gelu
+    activation = gelu if model.activation == "gelu" else functional.relu
     for index in range(model.layers):
         layer = f"layers.{index}."
         if index > 0:

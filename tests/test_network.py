@@ -7,6 +7,7 @@ from helpers import tiny_condition
 
 from model import evaluation, kernels, network, task
 from model.ensemble import Ensemble, initial_checkpoint
+from model.gelu import polynomial_gelu
 from model.reference import initial_network, make_optimiser, reference_loss, reference_step
 from observables.settings import Condition
 
@@ -120,3 +121,10 @@ def test_bf16_keeps_state_loss_and_covariance_in_full_precision():
     loss, _, pooled = ensemble.kernels.evaluate(ensemble.weights, table, ensemble.examples)
     assert loss.dtype == pooled.dtype == torch.float32
     assert evaluation.measure(ensemble)["covariance"].dtype == np.float64
+
+
+def test_the_polynomial_gelu_has_the_exact_value_and_slope_to_four_places():
+    x = torch.linspace(-50, 50, 200_000, requires_grad=True)
+    ours, exact = polynomial_gelu(x), torch.nn.functional.gelu(x.double())
+    assert ((ours - exact) / x).abs().max() < 1e-4
+    assert torch.autograd.grad((ours - exact).sum(), x)[0].abs().max() < 1e-4
