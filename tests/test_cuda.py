@@ -1,4 +1,4 @@
-"""These need only torch, numpy, h5py and pytest: `pytest --noconftest tests/test_cuda.py`."""
+"""These need only torch, numpy, scipy, h5py and pytest: `pytest --noconftest tests/test_cuda.py`."""
 
 import numpy as np
 import pytest
