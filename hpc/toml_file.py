@@ -5,7 +5,7 @@ import json
 import tomllib
 from importlib import resources
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -33,19 +33,45 @@ def read(name_or_path: str, package: str, noun: str) -> dict[str, Any]:
     elif file.stat().st_size > MAX_BYTES:
         raise UserError(f"{file} is over the limit of 1 MB for a {noun} file")
     try:
-        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        document = tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise UserError(f"{name_or_path} is not valid TOML in UTF-8: {error}") from error
+    if not document:  # The defaults alone would queue hours of work that nobody asked for.
+        raise UserError(f"{name_or_path} is empty; a {noun} file needs at least one key")
+    return _with_lower_keys(document, name_or_path)
+
+
+def _with_lower_keys(table: dict[str, Any], source: str, parent: str = "") -> dict[str, Any]:
+    """The keys under `variants` are the user's own names, and stay as typed."""
+    lowered = {}
+    for key, value in table.items():
+        if (name := key if parent == "variants" else key.lower()) in lowered:
+            raise UserError(f"{source} has the key {name!r} twice, in different letter case")
+        inner = "" if parent else name
+        lowered[name] = _with_lower_keys(value, source, inner) if isinstance(value, dict) else value
+    return lowered
 
 
 def validate(kind: type[T], values: dict[str, Any], where: str = "") -> T:
     """Build the dataclass `kind`, naming every unknown key and wrong value."""
+    choices = {name for name, hint in get_type_hints(kind).items() if _is_choice(hint)}
+    values = {key: _lower(value) if key in choices else value for key, value in values.items()}
     try:
         # Strict JSON mode takes a list for a tuple and 1 for 1.0, but not true or "8" for 8.
         return TypeAdapter(kind).validate_json(json.dumps(values, default=str), strict=True)
     except ValidationError as error:
         problems = [_explain(kind, problem) for problem in error.errors()[:5]]
         raise UserError(where + "; ".join(problems)) from error
+
+
+def _is_choice(hint: Any) -> bool:
+    return get_origin(hint) is Literal or any(map(_is_choice, get_args(hint)))
+
+
+def _lower(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_lower(each) for each in value]
+    return value.lower() if isinstance(value, str) else value
 
 
 def _explain(kind: Any, problem: Any) -> str:

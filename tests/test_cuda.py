@@ -1,4 +1,4 @@
-"""These need only torch, numpy, scipy, h5py and pytest: `pytest --noconftest tests/test_cuda.py`."""
+"""`pytest --noconftest tests/test_cuda.py` needs only torch, numpy, scipy, h5py and pytest."""
 
 import numpy as np
 import pytest

@@ -79,6 +79,24 @@ def test_a_file_saved_on_windows_with_repeats_is_the_same_sweep(tmp_path):
     assert sweep.load(str(other)).entries[0].condition.key == tiny_condition().key
 
 
+def test_letter_case_matters_only_in_names(tmp_path):
+    text = 'name = "{}"\noperations = ["add"]\n[variants.{}]\ntraining.precision = "bf16"\n'
+    (clean := tmp_path / "a.toml").write_text(text.format("Mine", "Fast"))
+    (other := tmp_path / "b.toml").write_text(text.upper().format("Mine", "Fast"))
+    loaded = sweep.load(str(other))
+    assert loaded == sweep.load(str(clean))
+    assert (loaded.name, loaded.entries[0].variant) == ("Mine", "Fast")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"), [("# Nothing yet\n", "is empty"), ("seeds = 2\nSeeds = 3", "twice")]
+)
+def test_a_file_that_leaves_its_intent_open_is_refused(tmp_path, text, message):
+    (path := tmp_path / "open.toml").write_text(text)
+    with pytest.raises(UserError, match=message):
+        sweep.load(str(path))
+
+
 def test_a_mistake_is_one_message_and_writes_nothing(project):
     assert "neither a sweep file" in project.run("hpc.submit", "corase", "--local", fails=True)
     output = project.run("hpc.submit", "coarse", fails=True)
