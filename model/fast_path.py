@@ -66,7 +66,7 @@ def _choose(condition: Condition, device: torch.device, compiled: bool) -> FastP
     warnings = []
     if asked == "bf16" and not devices.has_bf16(device):
         warnings.append("this device has no bf16 instructions; fp32 would be many times faster")
-    if compiled and torch._dynamo.config.disable:
+    if compiled and (torch._dynamo.config.disable or os.environ.get("TORCHDYNAMO_DISABLE") == "1"):
         warnings.append("running uncompiled: the environment turns torch.compile off")
         ladder = [(False, replayed, precision) for _, replayed, precision in ladder]
     for compiling, replayed, precision in dict.fromkeys(ladder):

@@ -93,7 +93,7 @@ def phase_map(title: str, rows: pd.DataFrame) -> Figure:
     cells = tables.by_condition(rows).set_index(["weight_decay", "fraction"])
     cells["phase"] = cells["phase"].map({name: code for code, name in enumerate(grokking.PHASES)})
     figure, axes = canvas.panels(f"{title}: phase map", 3)
-    figure.subplots_adjust(left=0.06, right=0.86)
+    figure.subplots_adjust(left=0.06, right=0.84)
     phases = ListedColormap(["#BBBBBB", ACCENTS[4], ACCENTS[0], ACCENTS[2], "black"])
     maps: tuple[tuple[str, str, Any, Any], ...] = (
         ("phase", "Majority label", phases, (-0.5, len(grokking.PHASES) - 0.5)),
