@@ -42,7 +42,7 @@ def main() -> int:
         sweeps = manifest.select(flags.root, flags.sweeps)
         made = [tables.aggregate(flags.root, sweep)[0] for sweep in sweeps]
         found = [grid for each in made for grid in grids.from_tables(each, names.value)]
-        source = f"From the sweeps {', '.join(sweep.name for sweep in sweeps)}."
+        source = f"Sweeps: {', '.join(sweep.name for sweep in sweeps)}."
         attempts = tables.joint_provenance(made)
     analyses = [analysis.analyse(grid, rules, flags.dimension) for grid in found]
     out = flags.out or flags.root / "report"

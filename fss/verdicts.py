@@ -67,6 +67,6 @@ def show(estimate: Estimate | None) -> str:
     width = (estimate.high - estimate.low) or abs(estimate.value) or 1
     places = 1 - int(f"{width:e}".partition("e")[2])
     value, low, high = (
-        f"{x:.{max(places, 0)}f}" if -6 < places < 7 else f"{x:.4g}" for x in numbers
+        f"{x:z.{max(places, 0)}f}" if -6 < places < 7 else f"{x:.4g}" for x in numbers
     )
     return f"{value} [{low}, {high}]"

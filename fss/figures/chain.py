@@ -73,7 +73,8 @@ def susceptibility(analysis: Analysis, colours: Colours) -> Figure:
     power = f"power law, γ/ν = {evidence.power.parameter[0]:.2f}"
     peaks.plot(x, evidence.power.predict(x), color="black", label=power)
     peaks.plot(x, evidence.saturating.predict(x), "--", color=ACCENTS[1], label="saturating")
-    peaks.legend(frameon=False, fontsize=8)
+    peaks.set_ylim(0, 1.2 * peaks.get_ylim()[1])  # Room for the legend above the error bars.
+    peaks.legend(frameon=False, fontsize=8, loc="upper center")
     canvas.size_axis(peaks, study.sizes)
     canvas.label(peaks, labels.size, "peak of χ", f"ΔAIC = {evidence.delta_aic[0]:.1f}")
     return figure
