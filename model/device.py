@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from observables.errors import UserError
-from observables.settings import Precision
+from observables.settings import Condition, Precision
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
 
@@ -44,15 +44,27 @@ def prepare_process() -> None:
         mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 
-def set_precision(precision: Precision, device: torch.device) -> torch.dtype:
-    """Ask for a precision. Returns the type to which matmul inputs are cast."""
+def set_precision(
+    precision: Precision, device: torch.device, condition: Condition | None = None
+) -> torch.dtype:
+    """Ask for a precision, to train `condition` in. Returns the type of the matmuls' inputs."""
     torch.backends.cuda.matmul.allow_tf32 = precision == "tf32" and device.type == "cuda"
     torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
     if device.type == "cpu" and "avx512_bf16" in _cpu_info() and "amx" not in _cpu_info():
         # Allowing bf16 moves fp32 products from MKL to oneDNN, twice as fast on AMD's AVX-512
         # cores. oneDNN takes up the offer only with AMX, so here the arithmetic stays fp32.
-        torch.backends.mkldnn.matmul.fp32_precision = "bf16"  # type: ignore[attr-defined]
+        allowed = "none" if condition and _is_tiny(condition) else "bf16"
+        torch.backends.mkldnn.matmul.fp32_precision = allowed  # type: ignore[attr-defined]
     return torch.bfloat16 if precision == "bf16" else torch.float32
+
+
+def _is_tiny(condition: Condition) -> bool:
+    """Whether a product could be so small that torch keeps it from oneDNN.
+
+    Its threshold counts all seeds together, so a seed would round by the number beside it.
+    """
+    model = condition.model
+    return min(model.width, model.feedforward, condition.training.batch_size) < 32
 
 
 def precision_in_force(

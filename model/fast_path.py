@@ -36,7 +36,7 @@ class FastPath:
 def choose(condition: Condition, device: torch.device, compiled: bool = True) -> FastPath:
     """Compile, check against the reference, and fall back with a warning where that fails."""
     path = _choose(_stand_in(condition), device, compiled)
-    devices.set_precision(path.precision, device)
+    devices.set_precision(path.precision, device, condition)
     return path
 
 
@@ -70,7 +70,7 @@ def _choose(condition: Condition, device: torch.device, compiled: bool) -> FastP
         warnings.append("running uncompiled: the environment turns torch.compile off")
         ladder = [(False, replayed, precision) for _, replayed, precision in ladder]
     for compiling, replayed, precision in dict.fromkeys(ladder):
-        dtype = devices.set_precision(precision, device)
+        dtype = devices.set_precision(precision, device, condition)
         in_force = devices.precision_in_force(dtype, device)
         candidate = kernels.build(condition, dtype, compiling, replayed)
         fault = _fault(condition, candidate, device, _TOLERANCE[in_force])

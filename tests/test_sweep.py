@@ -17,7 +17,7 @@ from observables.settings import SECTIONS, Condition
         "phase-map": 80,
         "sensitivity": 48,
         "small": 54,
-        "demo": 20,
+        "demo": 16,
     }.items(),
 )
 def test_presets(name, count):

@@ -7,7 +7,7 @@ from helpers import tiny_condition
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from model import kernels
+from model import device, kernels
 from model.ensemble import initial_checkpoint
 from model.trainer import Trainer
 from observables import grokking
@@ -28,7 +28,8 @@ STOPPING = tiny_condition(
 
 
 def trainer_of(trajectories, checkpoint=None, overlap=False):
-    built = kernels.build(trajectories.condition, torch.float32, compiled=False, replayed=False)
+    dtype = device.set_precision("fp32", torch.device("cpu"), trajectories.condition)
+    built = kernels.build(trajectories.condition, dtype, compiled=False, replayed=False)
     return Trainer(trajectories, checkpoint, built, torch.device("cpu"), overlap)
 
 
@@ -73,6 +74,13 @@ def test_seeds_stop_one_by_one_at_the_first_log_that_the_rule_allows(together):
 def test_a_seed_does_not_depend_on_its_neighbours(together, seeds):
     apart = train(STOPPING, 6, initial_checkpoint(STOPPING, seeds))
     assert_same_seed(apart, together, seeds[0])
+
+
+def test_nor_in_the_narrowest_model_that_may_use_another_matmul_library():
+    sides = {"model__width": 32, "model__feedforward": 32, "training__batch_size": 32}
+    condition = tiny_condition(p=3, fraction=0.4, training__max_steps=10, **sides)
+    apart = train(condition, 6, initial_checkpoint(condition, [2]))
+    assert_same_seed(apart, train(condition, 6), 2)
 
 
 def test_overlapping_the_spectra_changes_no_log(together):
