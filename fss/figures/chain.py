@@ -138,7 +138,9 @@ def time_and_grokking(analysis: Analysis, colours: Colours) -> Figure:
         values = by_size(line)
         canvas.bars(places, study.sizes, np.where(np.isfinite(values), values, values[0]), colour)
         places.plot([], [], color=colour, label=name)
-    places.legend(frameon=False, fontsize=7)
+    low, high = places.get_ylim()
+    places.set_ylim(low, high + 0.2 * (high - low))  # Room for the legend above the error bars.
+    places.legend(frameon=False, fontsize=7, loc="upper center", ncols=2)
     canvas.size_axis(places, study.sizes)
     canvas.label(places, "p", "boundary in f")
     return figure
