@@ -65,6 +65,13 @@ def legend(figure: Figure, title: str, colours: dict[Any, Any]) -> None:
     )
 
 
+def panel_legend(axes: Axes, fontsize: int = 8, columns: int = 1) -> None:
+    """A panel's own legend, in room added above what is already drawn."""
+    low, high = axes.get_ylim()
+    axes.set_ylim(low, high + 0.2 * (high - low))
+    axes.legend(frameon=False, fontsize=fontsize, loc="upper center", ncols=columns)
+
+
 def bars(axes: Axes, x: np.ndarray, statistic: np.ndarray, colour: Any, line: str = "-") -> None:
     """Row 0 of a resampled statistic, with one bootstrap standard error."""
     every, error = -(-len(x) // _MOST_BARS), standard_error(statistic)

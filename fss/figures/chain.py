@@ -73,8 +73,8 @@ def susceptibility(analysis: Analysis, colours: Colours) -> Figure:
     power = f"power law, γ/ν = {evidence.power.parameter[0]:.2f}"
     peaks.plot(x, evidence.power.predict(x), color="black", label=power)
     peaks.plot(x, evidence.saturating.predict(x), "--", color=ACCENTS[1], label="saturating")
-    peaks.set_ylim(0, 1.2 * peaks.get_ylim()[1])  # Room for the legend above the error bars.
-    peaks.legend(frameon=False, fontsize=8, loc="upper center")
+    peaks.set_ylim(bottom=0)
+    canvas.panel_legend(peaks)
     canvas.size_axis(peaks, study.sizes)
     canvas.label(peaks, labels.size, "peak of χ", f"ΔAIC = {evidence.delta_aic[0]:.1f}")
     return figure
@@ -138,9 +138,7 @@ def time_and_grokking(analysis: Analysis, colours: Colours) -> Figure:
         values = by_size(line)
         canvas.bars(places, study.sizes, np.where(np.isfinite(values), values, values[0]), colour)
         places.plot([], [], color=colour, label=name)
-    low, high = places.get_ylim()
-    places.set_ylim(low, high + 0.2 * (high - low))  # Room for the legend above the error bars.
-    places.legend(frameon=False, fontsize=7, loc="upper center", ncols=2)
+    canvas.panel_legend(places, fontsize=7, columns=2)
     canvas.size_axis(places, study.sizes)
     canvas.label(places, "p", "boundary in f")
     return figure
