@@ -13,7 +13,8 @@ _PACKAGES = ("observables", "model", "fss", "hpc")
 @cache
 def _sources() -> dict[str, bytes]:
     top = Path(__file__).parent.parent
-    files = sorted(file for package in _PACKAGES for file in (top / package).rglob("*.py"))
+    found = (file for package in _PACKAGES for file in (top / package).rglob("*"))
+    files = sorted(file for file in found if file.suffix in (".py", ".cpp", ".h"))
     return {str(file.relative_to(top)): file.read_bytes() for file in files}
 
 

@@ -150,6 +150,7 @@ def _start_up(
         "device": devices.device_name(device),
         "precision": path.precision,
         "compiled": path.kernels.compiled,
+        "cpp_kernels": path.kernels.native,
         "cuda_graphs": path.kernels.replayed,
         "warnings": warnings,
         "start_up_seconds": time.monotonic() - began,

@@ -50,7 +50,7 @@ def set_precision(
     """Ask for a precision, to train `condition` in. Returns the type of the matmuls' inputs."""
     torch.backends.cuda.matmul.allow_tf32 = precision == "tf32" and device.type == "cuda"
     torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
-    if device.type == "cpu" and "avx512_bf16" in _cpu_info() and "amx" not in _cpu_info():
+    if has_vector_bf16(device):
         # Allowing bf16 moves fp32 products from MKL to oneDNN, twice as fast on AMD's AVX-512
         # cores. oneDNN takes up the offer only with AMX, so here the arithmetic stays fp32.
         allowed = "none" if condition and _is_tiny(condition) else "bf16"
@@ -92,6 +92,11 @@ def has_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return "bf16" in _cpu_info()
+
+
+def has_vector_bf16(device: torch.device) -> bool:
+    """Whether this is a CPU whose fastest bf16 product is AVX-512's: it has no AMX matrix unit."""
+    return device.type == "cpu" and "avx512_bf16" in _cpu_info() and "amx" not in _cpu_info()
 
 
 @cache

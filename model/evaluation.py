@@ -14,7 +14,8 @@ from observables import fourier, spectrum
 from observables.settings import Condition
 
 # Numbers in a chunk's widest activation, per seed: cache-sized on a CPU, enough to fill a GPU.
-_CHUNK_NUMBERS = {"cpu": 2**18, "cuda": 2**22}
+# The C++ kernels divide a chunk further themselves, and round the weights once for each.
+_CHUNK_NUMBERS = {"cpu": 2**18, "native": 2**21, "cuda": 2**22}
 # Chunks are padded to whole vectors, or the last seed's last pairs would round differently.
 _BLOCK = 32
 
@@ -27,7 +28,8 @@ def measure(
     train, probe, _ = condition.split_sizes
     table = dynamic(network.token_table(w, kernels.dtype), 0, 2)
     seeds, width = table.shape[0], condition.model.width
-    edges, pairs = _chunk_edges(condition, ensemble.device), condition.p**2
+    numbers = _CHUNK_NUMBERS["native" if kernels.native else ensemble.device.type]
+    edges, pairs = _chunk_edges(condition, numbers), condition.p**2
     padded = ensemble.examples[torch.arange(edges[-1], device=ensemble.device) % pairs]
     scores = table.new_empty(2, seeds, edges[-1])
     total = table.new_zeros(seeds, width, 1, dtype=torch.float64)
@@ -68,10 +70,10 @@ def finish(condition: Condition, measured: dict[str, np.ndarray]) -> dict[str, n
     return log
 
 
-def _chunk_edges(condition: Condition, device: torch.device) -> list[int]:
+def _chunk_edges(condition: Condition, numbers: int) -> list[int]:
     model, blocks = condition.model, -(-(condition.p**2) // _BLOCK)
     widest = max(2 * model.feedforward, 6 * model.width, condition.p)
-    chunks = -(-blocks // max(1, _CHUNK_NUMBERS[device.type] // widest // _BLOCK))
+    chunks = -(-blocks // max(1, numbers // widest // _BLOCK))
     return [blocks * index // chunks * _BLOCK for index in range(chunks + 1)]
 
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from model import device as devices
-from model import evaluation, kernels, network, task
+from model import evaluation, kernels, native, network, task
 from model.ensemble import Ensemble, initial_checkpoint
 from model.kernels import Kernels
 from model.reference import initial_network, make_optimiser, reference_loss, reference_step
@@ -69,6 +69,12 @@ def _choose(condition: Condition, device: torch.device, compiled: bool) -> FastP
     if compiled and (torch._dynamo.config.disable or os.environ.get("TORCHDYNAMO_DISABLE") == "1"):
         warnings.append("running uncompiled: the environment turns torch.compile off")
         ladder = [(False, replayed, precision) for _, replayed, precision in ladder]
+    elif compiled and asked == "bf16" and native.serves(condition.model, device):
+        candidate = native.build(condition)
+        devices.set_precision(asked, device, condition)
+        if not (fault := _fault(condition, candidate, device, _TOLERANCE[asked])):
+            return FastPath(candidate, asked, ())
+        warnings.append(f"running without the C++ kernels: {fault}")
     for compiling, replayed, precision in dict.fromkeys(ladder):
         dtype = devices.set_precision(precision, device, condition)
         in_force = devices.precision_in_force(dtype, device)

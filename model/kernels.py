@@ -24,6 +24,8 @@ class Kernels:
     compiled: bool
     replayed: bool
     """Whether steps are replayed as a CUDA graph."""
+    native: bool = False
+    """Whether these are the C++ kernels of `model.native`."""
 
 
 def build(condition: Condition, dtype: torch.dtype, compiled: bool, replayed: bool) -> Kernels:

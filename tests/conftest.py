@@ -14,7 +14,7 @@ settings.register_profile(
     deadline=None,
     max_examples=25,
     database=None,
-    phases=[Phase.generate],
+    phases=[Phase.explicit, Phase.generate],
 )
 settings.load_profile("quick")
 

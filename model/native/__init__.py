@@ -1,0 +1,155 @@
+"""The two kernels again, in C++, for bf16 on a CPU with AVX-512.
+
+A block of pairs goes through the whole network while it is in the cache, and the elementwise work
+is done on each product's results while they are in registers. torch's compiler does neither.
+"""
+
+import ctypes
+import os
+import shlex
+import subprocess
+import tempfile
+from ctypes import POINTER, byref, c_bool, c_char_p, c_double, c_long, c_void_p
+from functools import cache, partial
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from model import gelu
+from model.device import has_vector_bf16
+from model.kernels import Kernels
+from model.network import Weights
+from observables.settings import Condition, ModelSettings
+
+# Named rather than -march=native, so that every kind of node runs the same code.
+_INSTRUCTIONS = ("fma", "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512bf16")
+
+
+class _Tensor(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        *((name, c_void_p) for name in ("weight", "first", "second")),
+        *((name, c_long) for name in ("rows", "columns")),
+        ("decays", c_bool),
+    )
+
+
+class _Update(ctypes.Structure):
+    _fields_ = tuple(
+        (name, c_double)
+        for name in ("beta1", "beta2", "eps", "clip_norm", "shrink", "step_size", "unbias")
+    )
+
+
+class _Model(ctypes.Structure):
+    _fields_ = (
+        *((name, c_long) for name in ("seeds", "p", "layers")),
+        *((name, c_bool) for name in ("gelu", "final_norm", "mse")),
+        ("tensors", POINTER(_Tensor)),
+        ("tensor_count", c_long),
+    )
+
+
+def serves(model: ModelSettings, device: torch.device) -> bool:
+    """Rows must be whole tiles, and heads must be whole vectors or share one evenly."""
+    head = model.width // model.heads
+    fits = model.width % 32 == model.feedforward % 32 == 0 and 0 in (head % 16, 16 % head)
+    return fits and has_vector_bf16(device)
+
+
+def build(condition: Condition) -> Kernels:
+    """Kernels that compile when first called."""
+    step, evaluate = partial(_step, condition), partial(_evaluate, condition)
+    return Kernels(step, evaluate, torch.bfloat16, compiled=True, replayed=False, native=True)
+
+
+def _step(
+    condition: Condition, w: Weights, first: Weights, second: Weights, batch: Tensor, rates: Tensor
+) -> Tensor:
+    training, (seeds, size, _) = condition.training, batch.shape
+    update = _Update(*training.betas, training.eps, training.clip_norm, *rates.tolist())
+    norms = torch.empty(seeds)
+    _library(condition.model).step(
+        byref(_describe(condition, w, first, second)),
+        byref(update),
+        _address(batch, torch.int64),
+        c_long(size),
+        _address(norms),
+    )
+    return norms
+
+
+def _evaluate(
+    condition: Condition, w: Weights, table: Tensor, rows: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    shape = (len(table), len(rows))
+    losses, correct = torch.empty(shape), torch.empty(shape, dtype=torch.bool)
+    pooled = torch.empty(*shape, condition.model.width)
+    _library(condition.model).evaluate(
+        byref(_describe(condition, w)),
+        _address(table),
+        _address(rows, torch.int64),
+        c_long(len(rows)),
+        _address(losses),
+        _address(correct, torch.bool),
+        _address(pooled),
+    )
+    return losses, correct, pooled
+
+
+def _describe(condition: Condition, w: Weights, *moments: Weights) -> _Model:
+    model, training = condition.model, condition.training
+    tensors = [
+        _Tensor(
+            name.encode(),
+            *(_address(group[name]) for group in (w, *moments)),
+            rows=weight.shape[1] if weight.ndim == 3 else 1,
+            columns=weight.shape[-1],
+            decays=training.decay == "all" or weight.ndim == 3,
+        )
+        for name, weight in w.items()
+    ]
+    seeds, p = w["decoder.bias"].shape
+    switches = (model.activation == "gelu", model.final_norm, training.loss == "mse")
+    return _Model(seeds, p, model.layers, *switches, (_Tensor * len(w))(*tensors), len(w))
+
+
+def _address(tensor: Tensor, dtype: torch.dtype = torch.float32) -> c_void_p:
+    if not (tensor.is_cpu and tensor.is_contiguous() and tensor.dtype == dtype):
+        raise TypeError(f"the C++ kernels need a contiguous CPU tensor of {dtype}")
+    return c_void_p(tensor.data_ptr())
+
+
+def _library(model: ModelSettings) -> ctypes.CDLL:
+    return _compile(model.width, model.heads, model.feedforward)
+
+
+@cache
+def _compile(width: int, heads: int, feedforward: int) -> ctypes.CDLL:
+    """Each process compiles afresh: it takes seconds, and a kill can leave no broken library."""
+    definitions = {
+        "WIDTH": width,
+        "HEADS": heads,
+        "FEEDFORWARD": feedforward,
+        "GELU_EDGE": gelu.EDGE,
+        "GELU_NORMAL": ",".join(map(str, gelu.NORMAL)),
+        "GELU_SLOPE": ",".join(map(str, gelu.SLOPE)),
+    }
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        library = Path(folder, "network.so")
+        command = [
+            *shlex.split(os.environ.get("CXX", "g++")),
+            *("-std=c++17", "-O3", "-ffp-contract=fast", "-fno-math-errno", "-shared", "-fPIC"),
+            "-fvisibility=hidden",
+            *(f"-m{name}" for name in _INSTRUCTIONS),
+            *(f"-D{name}={value}" for name, value in definitions.items()),
+            *(str(Path(__file__).with_name("network.cpp")), "-o", str(library)),
+        ]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        if done.returncode:
+            errors = [line for line in done.stderr.splitlines() if "error" in line]
+            raise RuntimeError(
+                f"{command[0]} ended with status {done.returncode}. {' '.join(errors[:1])}"
+            )
+        return ctypes.CDLL(str(library))
