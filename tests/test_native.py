@@ -1,8 +1,10 @@
 """The C++ kernels against stock PyTorch in float64, and as users meet them."""
 
+import shlex
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,13 +22,27 @@ from observables import condition_file
 
 CPU = torch.device("cpu")
 pytestmark = pytest.mark.skipif(
-    not (device.has_vector_bf16(CPU) and shutil.which("g++")),
-    reason="needs a C++ compiler, and a CPU with AVX-512's bf16 instructions but no AMX",
+    not ("avx512bw" in device._cpu_info() and shutil.which("g++")),
+    reason="needs a C++ compiler and a CPU with AVX-512",
+)
+unaided = pytest.mark.skipif(
+    not device.has_vector_bf16(CPU),
+    reason="a task picks these kernels only on a CPU with AVX-512's bf16 instructions and no AMX",
 )
 
 NARROW = {"model__width": 32, "model__heads": 4, "model__feedforward": 64}
 PAPER = {"model__width": 128, "model__heads": 4, "model__feedforward": 512}
 SEEDS = [4, 0, 9]
+
+
+@pytest.fixture(autouse=True, scope="module")
+def on_any_cpu_with_avx512():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(native, "has_vector_bf16", lambda _: True)
+        if "avx512_bf16" not in device._cpu_info():
+            header = Path(__file__).with_name("emulated_bf16.h")
+            patch.setenv("CXX", shlex.join(["g++", "-include", str(header)]))
+        yield
 
 
 def uneven_network(condition, seed):
@@ -192,9 +208,10 @@ def test_kernels_that_disagree_are_dropped_with_a_warning(monkeypatch):
     monkeypatch.setattr(fast_path, "_choose", fast_path._choose.__wrapped__)
     path = fast_path.choose(tiny_condition(training__precision="bf16", **NARROW), CPU)
     assert (path.kernels.native, path.precision) == (False, "bf16")
-    assert path.warnings[0].startswith("running without the C++ kernels: the fast path differs")
+    assert path.warnings[-1].startswith("running without the C++ kernels: the fast path differs")
 
 
+@unaided
 def test_without_a_compiler_it_still_trains_and_says_so(project):
     project.env |= {"CXX": "/no/such/compiler", "TORCHINDUCTOR_CACHE_DIR": str(project.folder)}
     project.train(project.sweep(training__precision="bf16", **NARROW), "--compile")
@@ -213,6 +230,7 @@ def test_the_frozen_code_that_queued_jobs_run_can_build_them(tmp_path):
     assert printed.startswith(str(tmp_path))
 
 
+@unaided
 def test_a_killed_run_resumes_to_the_same_bits_and_groks(project, tmp_path):
     changes = NARROW | {
         "primes": [23],
