@@ -13,25 +13,25 @@ from numpy.polynomial import Chebyshev, chebyshev
 from scipy.special import ndtr
 from torch import Tensor
 
-EDGE = 4.5  # Beyond it, the normal distribution function and GELU's slope are flat.
+_EDGE = 4.5  # Beyond it, the normal distribution function and GELU's slope are flat.
 _DEGREE = 11
 
 
 def _fit(function: Callable[[np.ndarray], np.ndarray]) -> tuple[float, ...]:
     """P such that function(x) = 1/2 + x P(u), where u is x² scaled to [-1, 1]."""
     fitted = Chebyshev.interpolate(
-        lambda square: (function(square**0.5) - 0.5) / square**0.5, _DEGREE, [0, EDGE**2]
+        lambda square: (function(square**0.5) - 0.5) / square**0.5, _DEGREE, [0, _EDGE**2]
     )
     return tuple(chebyshev.cheb2poly(fitted.coef).tolist())
 
 
-NORMAL = _fit(ndtr)
-SLOPE = _fit(lambda x: ndtr(x) + x * np.exp(-(x**2) / 2) / (2 * np.pi) ** 0.5)
+_NORMAL = _fit(ndtr)
+_SLOPE = _fit(lambda x: ndtr(x) + x * np.exp(-(x**2) / 2) / (2 * np.pi) ** 0.5)
 
 
 def _evaluate(coefficients: tuple[float, ...], x: Tensor) -> Tensor:
-    x = x.clamp(-EDGE, EDGE)
-    u = x * x * (2 / EDGE**2) - 1
+    x = x.clamp(-_EDGE, _EDGE)
+    u = x * x * (2 / _EDGE**2) - 1
     total = u * coefficients[-1] + coefficients[-2]
     for coefficient in coefficients[-3::-1]:
         total = total * u + coefficient
@@ -41,7 +41,7 @@ def _evaluate(coefficients: tuple[float, ...], x: Tensor) -> Tensor:
 class _Gelu(torch.autograd.Function):
     @staticmethod
     def forward(x: Tensor) -> Tensor:
-        return x * _evaluate(NORMAL, x)
+        return x * _evaluate(_NORMAL, x)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Tensor], output: Tensor) -> None:
@@ -49,7 +49,7 @@ class _Gelu(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Tensor:
-        return grad * _evaluate(SLOPE, *ctx.saved_tensors)
+        return grad * _evaluate(_SLOPE, *ctx.saved_tensors)
 
 
 def polynomial_gelu(x: Tensor) -> Tensor:

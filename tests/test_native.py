@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 from hpc import code
 from model import device, evaluation, fast_path, native, network, task
 from model.ensemble import Ensemble, initial_checkpoint
+from model.native import gelu_spline
 from model.reference import initial_network, make_optimiser, reference_loss
 from observables import condition_file
 
@@ -169,6 +170,41 @@ def test_the_loss_is_exact_to_fp32_and_a_tie_is_not_correct(spread):
     expected = -logits.log_softmax(0)[rows[:, 2]]
     torch.testing.assert_close(losses[0].double(), expected, rtol=3e-7, atol=3e-7)
     assert torch.equal(correct[0], (rows[:, 2] == logits.argmax()) & (spread > 0))
+
+
+def test_the_spline_keeps_its_stated_distance_from_gelu():
+    x = torch.linspace(-8, 8, 20_000, dtype=torch.float64, requires_grad=True)
+    piece = (x / gelu_spline.SPACING + 16).clamp(0, 31).long()
+    ours = sum(row[piece] * x**n for n, row in enumerate(torch.tensor(gelu_spline.cubics())))
+    difference = ours - torch.nn.functional.gelu(x)
+    assert (difference / x).abs().max() < 3e-4
+    assert torch.autograd.grad(difference.sum(), x)[0].abs().max() < 3e-4
+
+
+def test_every_piece_of_the_compiled_gelu_has_the_right_value_and_slope():
+    """Each seed's hidden units take 32 chosen inputs, and hand their values to the output."""
+    sizes = NARROW | {"model__feedforward": 32, "model__layers": 1, "model__final_norm": False}
+    ensemble = ensemble_of(tiny_condition(p=17, **sizes), range(20))
+    w, layer = ensemble.weights, "layers.0."
+    x = torch.cat([torch.linspace(-5, 5, 636), torch.tensor([-1e4, -30, 30, 1e4])]).view(20, 32)
+    for weight in w.values():
+        weight.zero_()
+    w[layer + "linear1.bias"].copy_(x)
+    w[layer + "linear2.weight"].copy_(torch.eye(32))
+    exact = torch.nn.functional.gelu(x.requires_grad_())
+
+    table = network.token_table(w, torch.bfloat16)
+    _, _, pooled = ensemble.kernels.evaluate(w, table, ensemble.examples[:1])
+    torch.testing.assert_close(pooled[:, 0], exact, rtol=2**-8, atol=1e-4)
+
+    # Every pair is sure of class 0 and wrong, so all units get the same error.
+    w["decoder.weight"][..., 0], w["decoder.bias"][:, 0] = 1, 1e9
+    ensemble.examples[:, 2] = 1
+    next(ensemble.steps(1))
+    arrays = ensemble.checkpoint().arrays
+    inner, outer = (arrays[f"first_moment/{layer}linear{n}.bias"] for n in (1, 2))
+    (slope,) = torch.autograd.grad(exact.sum(), x)
+    np.testing.assert_allclose(inner / outer, slope, rtol=2**-7, atol=3e-4)
 
 
 def test_a_seed_does_not_depend_on_its_neighbours_even_one_that_diverges():

@@ -16,9 +16,9 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from model import gelu
 from model.device import has_vector_bf16
 from model.kernels import Kernels
+from model.native import gelu_spline
 from model.network import Weights
 from observables.settings import Condition, ModelSettings
 
@@ -132,9 +132,8 @@ def _compile(width: int, heads: int, feedforward: int) -> ctypes.CDLL:
         "WIDTH": width,
         "HEADS": heads,
         "FEEDFORWARD": feedforward,
-        "GELU_EDGE": gelu.EDGE,
-        "GELU_NORMAL": ",".join(map(str, gelu.NORMAL)),
-        "GELU_SLOPE": ",".join(map(str, gelu.SLOPE)),
+        "GELU_SPACING": gelu_spline.SPACING,
+        "GELU_CUBICS": ",".join(map(str, gelu_spline.cubics().flat)),
     }
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         library = Path(folder, "network.so")

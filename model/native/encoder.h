@@ -93,17 +93,14 @@ class Layer {
     out_.forward(adding(work.x));
     norm_.forward(work.x);
     up_.input.fill(norm_);
-    if (gelu_) {
-      up_.forward([&](long row, long column, Vector x) {
-        down_.input.set(row, column, x * gelu_fit(kNormal, x));
-        if (training) slope_.set(row, column, gelu_fit(kSlope, x));
-      });
-    } else {
-      up_.forward([&](long row, long column, Vector x) {
-        down_.input.set(row, column, x * relu_slope(x));
-        if (training) slope_.set(row, column, relu_slope(x));
-      });
-    }
+    auto keep = [&](long row, long column, Activated hidden) {
+      down_.input.set(row, column, hidden.value);
+      if (training) slope_.set(row, column, hidden.slope);
+    };
+    if (gelu_)
+      up_.forward([&](long row, long column, Vector x) { keep(row, column, gelu(x)); });
+    else
+      up_.forward([&](long row, long column, Vector x) { keep(row, column, relu(x)); });
     down_.forward(adding(work.x));
   }
 

@@ -57,10 +57,7 @@ class Linear {
     scratch.error.set(error);
     for (long column = 0; bias_ && column < outputs_; column += kLanes)
       bias_->gradient.add(0, first_ + column, scratch.error.column_sums(column));
-    multiply_transposed(scratch.input, scratch.error, Inputs{}, outputs_,
-                        [&](long row, long column, Vector sum) {
-                          weight_.gradient.add(row, first_ + column, sum);
-                        });
+    add_transposed_product(scratch.input, scratch.error, weight_.gradient, first_, outputs_);
     multiply(error, backward_, Inputs{}, finish);
   }
 

@@ -1,6 +1,7 @@
 // Matrices in fp32 and bf16, and the product of two bf16 ones, summed in fp32.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
@@ -132,13 +133,15 @@ class Panels {
 };
 
 // One tile. `left` moves by `across` from row to row, and by `along` on the summed axis.
-template <class Finish>
+// A whole model overflows a core's own cache, so `prefetch` is called at each couple.
+template <class Prefetch, class Finish>
 [[gnu::always_inline]] inline void multiply_tile(const Couple* left, long across, long along,
                                                  const Panels& panels, long row, long column,
-                                                 Finish& finish) {
+                                                 Prefetch prefetch, Finish finish) {
   Vector sums[kTileRows][2] = {};
   auto right = (const __m512i*)panels.at(0, column);
   for (auto end = right + 2 * panels.depth; right != end; left += along, right += 2) {
+    prefetch();
 #pragma GCC unroll 8
     for (long i = 0; i < kTileRows; i++) {
       auto couple = (__m512bh)_mm512_set1_epi32(left[i * across]);
@@ -157,16 +160,25 @@ template <class Finish>
 template <class Depth, class Finish>
 [[gnu::flatten]] void multiply(const Matrix<Bf16, Depth>& left, const Panels& right, long columns,
                                Finish finish) {
-  for (long column = 0; column < columns; column += kTileColumns)
+  for (long column = 0; column < columns; column += kTileColumns) {
+    // Eight tiles, a block's worth, fetch the next panel between them.
+    const Couple* next = right.at(0, std::min(column + kTileColumns, columns - kTileColumns));
+    auto prefetch = [&] { __builtin_prefetch(next, 0, 2), next += kTileColumns / 8; };
     for (long row = 0; row < left.rows; row += kTileRows)
-      multiply_tile((Couple*)left.at(row, 0), left.columns / 2, 1, right, row, column, finish);
+      multiply_tile((Couple*)left.at(row, 0), left.columns / 2, 1, right, row, column, prefetch,
+                    finish);
+  }
 }
 
-// The same for leftᵀ · right.
-template <class Finish>
-[[gnu::flatten]] void multiply_transposed(const Panels& left, const Panels& right, long rows,
-                                          long columns, Finish finish) {
-  for (long row = 0; row < rows; row += kTileRows)
-    for (long column = 0; column < columns; column += kTileColumns)
-      multiply_tile(left.at(0, row), 1, kTileColumns, right, row, column, finish);
+// Adds leftᵀ · right to `columns` columns of `total`, from column `first`.
+[[gnu::flatten]] inline void add_transposed_product(const Panels& left, const Panels& right,
+                                                    Matrix<float>& total, long first,
+                                                    long columns) {
+  auto add = [&](long row, long column, Vector sum) { total.add(row, first + column, sum); };
+  for (long row = 0; row < total.rows; row += kTileRows)
+    for (long column = 0; column < columns; column += kTileColumns) {
+      for (long i = 0; i < kTileRows; i++)
+        for (long half : {0L, kLanes}) __builtin_prefetch(total.at(row + i, first + column + half));
+      multiply_tile(left.at(0, row), 1, kTileColumns, right, row, column, [] {}, add);
+    }
 }

@@ -49,13 +49,28 @@ inline Vector exponential(Vector x) {
 
 inline Vector sigmoid(Vector x) { return 1 / (1 + exponential(-x)); }
 
-// The polynomials of gelu.py, which the build defines.
-constexpr float kNormal[] = {GELU_NORMAL}, kSlope[] = {GELU_SLOPE}, kEdge = GELU_EDGE;
+// An activation function at some point.
+struct Activated {
+  Vector value, slope;
+};
 
-template <size_t terms>
-Vector gelu_fit(const float (&coefficients)[terms], Vector x) {
-  x = clamp(x, kEdge);
-  return x * polynomial(coefficients, x * x * (2 / (kEdge * kEdge)) - 1) + 0.5f;
+inline Activated relu(Vector x) {
+  const Vector slope = x > 0 ? all(1) : all(0);
+  return {x * slope, slope};
 }
 
-inline Vector relu_slope(Vector x) { return x > 0 ? all(1) : all(0); }
+// The cubics of gelu_spline.py, which the build defines. Two registers hold a power's coefficients.
+alignas(64) constexpr float kCubics[4][2 * kLanes] = {GELU_CUBICS};
+constexpr float kKnotsPerUnit = 1 / GELU_SPACING;
+
+inline Activated gelu(Vector x) {
+  const Vector place = _mm512_max_ps(x * kKnotsPerUnit + float(kLanes), all(0));
+  const auto piece = _mm512_cvttps_epi32(_mm512_min_ps(place, all(2 * kLanes - 1)));
+  auto coefficient = [&](long power) {
+    const float* row = kCubics[power];
+    return _mm512_permutex2var_ps(_mm512_load_ps(row), piece, _mm512_load_ps(row + kLanes));
+  };
+  const Vector top = coefficient(3), line = top * x + coefficient(2);
+  const Vector parabola = line * x + coefficient(1);
+  return {parabola * x + coefficient(0), (top * x + line) * x + parabola};
+}
