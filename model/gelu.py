@@ -17,6 +17,10 @@ _EDGE = 4.5  # Beyond it, the normal distribution function and GELU's slope are 
 _DEGREE = 11
 
 
+def exact_slope(x: np.ndarray) -> np.ndarray:
+    return ndtr(x) + x * np.exp(-(x**2) / 2) / (2 * np.pi) ** 0.5
+
+
 def _fit(function: Callable[[np.ndarray], np.ndarray]) -> tuple[float, ...]:
     """P such that function(x) = 1/2 + x P(u), where u is x² scaled to [-1, 1]."""
     fitted = Chebyshev.interpolate(
@@ -26,7 +30,7 @@ def _fit(function: Callable[[np.ndarray], np.ndarray]) -> tuple[float, ...]:
 
 
 _NORMAL = _fit(ndtr)
-_SLOPE = _fit(lambda x: ndtr(x) + x * np.exp(-(x**2) / 2) / (2 * np.pi) ** 0.5)
+_SLOPE = _fit(exact_slope)
 
 
 def _evaluate(coefficients: tuple[float, ...], x: Tensor) -> Tensor:

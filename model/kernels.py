@@ -53,6 +53,11 @@ def adamw_rates(condition: Condition, step: int) -> tuple[float, float, float]:
     return 1 - rate * condition.weight_decay, rate / (1 - beta1**step), (1 - beta2**step) ** -0.5
 
 
+def decays(training: TrainingSettings, weight: Tensor) -> bool:
+    """Whether weight decay applies. With its seed axis, a matrix has three."""
+    return training.decay == "all" or weight.ndim == 3
+
+
 def norms(w: Weights) -> Tensor:
     """Each seed's Euclidean norm over all its tensors."""
     # Added one by one: a sum over a stack would round by a seed's place in the ensemble.
@@ -92,7 +97,7 @@ def _step(
             grad = grad * scale.view(-1, *[1] * (grad.ndim - 1))
         first[name].mul_(beta1).add_(grad, alpha=1 - beta1)
         second[name].mul_(beta2).add_(grad * grad, alpha=1 - beta2)
-        if training.decay == "all" or grad.ndim == 3:
+        if decays(training, w[name]):
             w[name].mul_(shrink)
         w[name].sub_(step_size * first[name] / (second[name].sqrt() * unbias + training.eps))
     return norm

@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from model.device import has_vector_bf16
-from model.kernels import Kernels
+from model.kernels import Kernels, decays
 from model.native import gelu_spline
 from model.network import Weights
 from observables.settings import Condition, ModelSettings
@@ -106,7 +106,7 @@ def _describe(condition: Condition, w: Weights, *moments: Weights) -> _Model:
             *(_address(group[name]) for group in (w, *moments)),
             rows=weight.shape[1] if weight.ndim == 3 else 1,
             columns=weight.shape[-1],
-            decays=training.decay == "all" or weight.ndim == 3,
+            decays=decays(training, weight),
         )
         for name, weight in w.items()
     ]

@@ -7,6 +7,8 @@ to bf16, which can cost over ten times that.
 import numpy as np
 from scipy.special import ndtr
 
+from model.gelu import exact_slope
+
 SPACING = 9 / 32
 
 
@@ -17,9 +19,7 @@ def cubics() -> np.ndarray:
     """
     knots = np.arange(-15, 16)[:, None] * SPACING
     powers = np.arange(4)
-    value = knots * ndtr(knots)
-    slope = ndtr(knots) + knots * np.exp(-(knots**2) / 2) / (2 * np.pi) ** 0.5
     terms = np.stack([knots**powers, powers * knots ** np.maximum(powers - 1, 0)], axis=1)
-    wanted = np.stack([value, slope], axis=1)
+    wanted = np.stack([knots * ndtr(knots), exact_slope(knots)], axis=1)
     inner = np.linalg.solve(*(np.hstack([at[:-1], at[1:]]) for at in (terms, wanted)))
     return np.vstack([[0, 0, 0, 0], inner[..., 0], [0, 1, 0, 0]]).T
