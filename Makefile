@@ -1,12 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Another build of torch than PyPI's, as in TORCH_BUILD=cu126 for a driver older than 580.
+TORCH_BUILD ?=
 
-.PHONY: install demo test lint
+.PHONY: install demo test test-triton lint
 
 install: .venv/installed
+ifneq ($(TORCH_BUILD),)
+.PHONY: .venv/installed
+endif
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
+ifneq ($(TORCH_BUILD),)
+	$(BIN)/pip install --quiet --index-url https://download.pytorch.org/whl/$(TORCH_BUILD) \
+		"$$(grep '^torch==' constraints.txt)+$(TORCH_BUILD)"
+endif
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[test,lint]'
 	touch $@
 
@@ -17,6 +26,9 @@ demo: install
 # Tests that share a costly fixture stand in one file, so each file stays on one worker.
 test: install
 	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile
+
+test-triton: install
+	TRITON_INTERPRET=1 $(BIN)/python -m pytest --numprocesses 2 tests/triton_kernels
 
 lint: install
 	$(BIN)/ruff check .

@@ -149,7 +149,7 @@ def rules(chosen: Rules) -> Table:
 
 
 def provenance(attempts: pd.DataFrame) -> Table:
-    keys = ["code", "torch", "device", "precision", "compiled"]
+    keys = ["code", "torch", "device", "precision", "compiled", "kernels"]
     rows = [
         [
             *map(str, values),
@@ -159,7 +159,8 @@ def provenance(attempts: pd.DataFrame) -> Table:
         ]
         for values, g in attempts.groupby(keys)
     ]
-    header = ["Code", "torch", "Device", "Precision", "Compiled", "Conditions", "Attempts", "Hours"]
+    header = ["Code", "torch", "Device", "Precision", "Compiled", "Kernels"]
+    header += ["Conditions", "Attempts", "Hours"]
     return Table("provenance", header, rows)
 
 

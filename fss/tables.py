@@ -14,7 +14,7 @@ from observables.errors import UserError
 from observables.manifest import Entry, Manifest
 
 # Raise this whenever a summary's content changes, so that kept summaries are made again.
-_SUMMARY_VERSION = 1
+_SUMMARY_VERSION = 2
 _KEPT = "summaries.json"
 
 GRID_KEYS = ["sweep", "variant", "operation", "weight_decay"]

@@ -6,11 +6,11 @@ import os
 from itertools import groupby
 from typing import Any
 
-from hpc import cost
+from hpc import cost, probe, speeds
 from observables import atomic, command
 from observables.errors import UserError
 
-_COLUMNS = "{:>5} {:<6} {:<5} {:>7} {:>24} {:>8} {:>8} {:>9} {:>8}"
+_COLUMNS = "{:>5} {:<8} {:<5} {:>7} {:>24} {:>8} {:>8} {:>9} {:>8} {}"
 _HEADINGS = (
     "p",
     "method",
@@ -21,18 +21,20 @@ _HEADINGS = (
     "peak GB",
     "compile s",
     "of peak",
+    "kernels",
 )
 
 
 def _parse() -> argparse.Namespace:
     parser = command.parser("hpc.bench", __doc__)
     add = parser.add_argument
-    add("--primes", nargs="+", type=int, default=[53, 113, 397], metavar="P")
+    add("--check", action="store_true", help="only say if this node is fit to train, and how fast")
+    add("--primes", nargs="+", type=int, metavar="P", help="default: 53 113 397")
     add(
         "--precisions",
         nargs="+",
         choices=("fp32", "tf32", "bf16"),
-        help="default: all the device has",
+        help="default: all the device has; with --check, tf32",
     )
     add("--seeds", type=int, metavar="N", help="per ensemble (default: 50 on a GPU, 4 on a CPU)")
     add("--device", choices=("auto", "cpu", "cuda"), default="auto")
@@ -52,36 +54,47 @@ def _parse() -> argparse.Namespace:
 
 def main() -> int:
     flags = _parse()
-    import torch
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    if flags.check:
+        from hpc.bench_check import check
 
+        asked = (flags.precisions or ["tf32"], flags.primes, flags.seeds)
+        return 0 if check(flags.root, flags.device, *asked) else 1
+    _compare(flags)
+    return 0
+
+
+def _compare(flags: argparse.Namespace) -> None:
     from hpc.bench_runner import Case, compare
-    from model import device as devices
 
-    device = devices.open_device(flags.device)
-    cuda, cores = device.type == "cuda", command.usable_cores()
-    offered = {"fp32": True, "tf32": cuda, "bf16": devices.has_bf16(device)}
+    machine = probe.machine(flags.device)
+    device, cores = machine.device, command.usable_cores()
+    cuda = device == "cuda"
+    offered = {"fp32": True, "tf32": cuda, "bf16": machine.has_bf16}
     precisions: list[Any] = flags.precisions or [kind for kind in offered if offered[kind]]
     seeds = flags.seeds or (50 if cuda else 4)
     # Processes × threads. The product always runs one thread per process.
     layouts = [(1, 1)] if cuda or cores == 1 else [(cores, 1), (1, cores)]
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    ours = ["ours", "compiled"] if cuda else ["ours"]
     plan = {
         p: [
-            *(Case("plain", "fp32", p, 1, device.type, *layout) for layout in layouts),
-            *(Case("vmap", "fp32", p, seeds, device.type, *layout) for layout in layouts),
-            *(Case("ours", kind, p, seeds, device.type, *layouts[0]) for kind in precisions),
+            *(Case("plain", "fp32", p, 1, device, *layout) for layout in layouts),
+            *(Case("vmap", "fp32", p, seeds, device, *layout) for layout in layouts),
+            *(
+                Case(way, kind, p, seeds, device, *layouts[0])
+                for kind in precisions
+                for way in ours
+            ),
         ]
-        for p in flags.primes
+        for p in flags.primes or [53, 113, 397]
     }
     conditions = {p: cases[0].condition for p, cases in plan.items()}
-    name = devices.device_name(device)
-    print(
-        f"{name}, {cores} cores, torch {torch.__version__}, {seeds} seeds per ensemble", flush=True
-    )
+    name = machine.name
+    print(f"{name}, {cores} cores, torch {machine.torch}, {seeds} seeds per ensemble", flush=True)
     if not flags.precisions and not offered["bf16"]:
         print("bf16 is left out: this device has no instructions for it.")
     kinds: list[Any] = list(dict.fromkeys(["fp32", *precisions]))
-    matmuls = [Case("matmul", k, 0, 0, device.type, *layouts[0]) for k in kinds]
+    matmuls = [Case("matmul", k, 0, 0, device, *layouts[0]) for k in kinds]
     peaks = {
         c.precision: t.fastest
         for c, t in zip(matmuls, compare(matmuls, flags.rounds, flags.seconds / 2), strict=True)
@@ -99,10 +112,9 @@ def main() -> int:
             flops = timing.rate * cost.flops_per_seed_step(conditions[p])
             results.append(vars(case) | vars(timing) | {"flops": flops})
             _print(results[-1], best[0][1].rate, peaks[case.precision])
-    path = flags.root / cost.benchmark_file(device.type)
+    path = speeds.benchmark_file(flags.root, device)
     atomic.replace(path, json.dumps({"device": name, "peaks": peaks, "results": results}, indent=1))
     print(f"Layout is processes x threads. Saved to {path}, for --dry-run's estimates.")
-    return 0
 
 
 def _print(row: dict[str, Any], plain_rate: float, peak: float) -> None:
@@ -112,8 +124,9 @@ def _print(row: dict[str, Any], plain_rate: float, peak: float) -> None:
         f"{row['rate']:,.1f} ({row['slowest']:,.1f}-{row['fastest']:,.1f})",
         f"{row['rate'] / plain_rate:.2f}",
         f"{row['peak_bytes'] / 1e9:.2f}",
-        f"{row['start_up_seconds']:.0f}" if row["method"] == "ours" else "",
+        f"{row['start_up_seconds']:.0f}" if row["kernels"] else "",
         f"{row['flops'] / peak:.0%}",
+        row["kernels"],
     )
     print(
         _COLUMNS.format(*cells),

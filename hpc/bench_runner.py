@@ -15,6 +15,8 @@ import torch
 
 from model import baselines
 from model import device as devices
+from model.backends.choice import Choice, Chooser
+from model.backends.timing import repeats_per_second
 from observables.errors import UserError
 from observables.settings import Condition, Precision, TrainingSettings
 
@@ -24,7 +26,7 @@ _MATMUL_SIDE = {"cpu": 1_024, "cuda": 8_192}
 @dataclass(frozen=True)
 class Case:
     method: str
-    """plain, vmap, ours, or matmul for the machine's peak."""
+    """plain, vmap, ours, compiled for ours held to torch's compiler, or matmul for the peak."""
     precision: Precision
     p: int
     seeds: int
@@ -47,11 +49,15 @@ class Timing:
     start_up_seconds: float
     peak_bytes: int
     """Of one process: device memory on CUDA, resident memory otherwise."""
+    kernels: str
+    """The backend, if the method is one of ours."""
     warnings: list[str]
 
 
 def compare(cases: list[Case], rounds: int, seconds: float) -> list[Timing]:
     """The cases take turns, so that a change in the machine's load falls on all alike."""
+    if len(cases) > 1 and cases[0].device == "cuda":  # Many cards admit one process at a time.
+        return [timing for case in cases for timing in compare([case], rounds, seconds)]
     with _started(cases) as (teams, ready):
         rates: list[list[float]] = [[] for _ in cases]
         peaks = [0] * len(cases)
@@ -63,8 +69,8 @@ def compare(cases: list[Case], rounds: int, seconds: float) -> list[Timing]:
                 rates[index].append(sum(rate for rate, _ in answers))
                 peaks[index] = max(peak for _, peak in answers)
     return [
-        Timing(statistics.median(own), min(own), max(own), start_up, peak, warnings)
-        for own, peak, (start_up, warnings) in zip(rates, peaks, ready, strict=True)
+        Timing(statistics.median(own), min(own), max(own), start_up, peak, kernels, warnings)
+        for own, peak, (start_up, kernels, warnings) in zip(rates, peaks, ready, strict=True)
     ]
 
 
@@ -92,46 +98,48 @@ def _receive(pipe: Connection) -> Any:
     try:
         return pipe.recv()
     except EOFError:
-        raise UserError("a benchmark process died; if memory ran out, lower --seeds") from None
+        raise UserError(
+            "a benchmark process died. If memory ran out, lower --seeds; --check tests each backend"
+        ) from None
 
 
 def _serve(case: Case, pipe: Connection) -> None:
     devices.prepare_process()  # Every method gets the same allocator settings.
     torch.set_num_threads(case.threads)
     device, began = devices.open_device(case.device), time.perf_counter()
-    work, units, warnings = _build(case, device)
-    pipe.send((time.perf_counter() - began, warnings))
+    work, units, choice = _build(case, device)
+    found = (choice.kernels.backend, list(choice.warnings)) if choice else ("", [])
+    pipe.send((time.perf_counter() - began, *found))
     while True:
-        seconds, count = pipe.recv(), 0
-        began = time.perf_counter()
-        while not count or time.perf_counter() - began < seconds:
-            work()
-            if device.type == "cuda":
-                torch.cuda.synchronize()
-            count += 1
-        rate = count * units / (time.perf_counter() - began)
+        rate = units * repeats_per_second(work, device, pipe.recv())
         pipe.send((rate, _peak_bytes(device)))
 
 
-def _build(case: Case, device: torch.device) -> tuple[Callable[[], Any], float, list[str]]:
-    """The work to repeat, the units that it does, and any warnings."""
+def _build(case: Case, device: torch.device) -> tuple[Callable[[], Any], float, Choice | None]:
+    """The work to repeat, the units that it does, and the kernels if they are ours."""
     if case.method == "matmul":
         dtype = devices.set_precision(case.precision, device)
         side = _MATMUL_SIDE[device.type]
         a, b, out = torch.randn(3, side, side, device=device).to(dtype)
         torch.mm(a, b, out=out)
-        return lambda: torch.mm(a, b, out=out), 2 * side**3, []
-    arguments = (case.condition, case.seeds, device)
-    warnings: list[str] = []
-    if case.method == "ours":
-        work, warnings = baselines.ours(*arguments)
+        return _waiting(lambda: torch.mm(a, b, out=out)), 2 * side**3, None
+    arguments, choice = (case.condition, case.seeds, device), None
+    if case.method == "plain":
+        work = baselines.plain_loop(*arguments)
+    elif case.method == "vmap":
+        work = baselines.vmap_ensemble(*arguments)
     else:
-        work = {"plain": baselines.plain_loop, "vmap": baselines.vmap_ensemble}[case.method](
-            *arguments
-        )
+        preferred = "compiled" if case.method == "compiled" else ""
+        choice = Chooser(case.condition, device).choose(preferred)
+        work = baselines.ours(*arguments, choice.kernels)
     if device.type == "cuda":
         work()  # Graph capture and cuBLAS set-up. On a CPU the first interval is like the rest.
-    return work, case.seeds * case.condition.training.log_every, warnings
+    return work, case.seeds * case.condition.training.log_every, choice
+
+
+def _waiting(product: Callable[[], torch.Tensor]) -> Callable[[], float]:
+    """Or a card would be handed minutes of products in the seconds that the host counts."""
+    return lambda: product()[0, 0].item()
 
 
 def _peak_bytes(device: torch.device) -> int:

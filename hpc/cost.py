@@ -40,8 +40,3 @@ def activation_bytes(entry: Entry) -> int:
 def memory_bytes(entry: Entry) -> int:
     """A rough estimate of a CPU worker's arrays: saving holds the state three times over."""
     return activation_bytes(entry) + 3 * (checkpoint_bytes(entry) + log_bytes(entry))
-
-
-def benchmark_file(device_type: str) -> str:
-    """Where in the root `hpc.bench` leaves the speeds that the dry run uses."""
-    return f"bench-{device_type}.json"

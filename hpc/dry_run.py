@@ -1,17 +1,13 @@
 """What a submission would do and cost, worked out without Slurm and without writing."""
 
-import json
 from pathlib import Path
 
-from hpc import batch, cluster, cost
+from hpc import batch, cluster, cost, speeds
 from hpc.launch import Launch
 from hpc.plan import Plan
 from observables import condition_file
 from observables.condition_file import DamagedFileError
 from observables.manifest import Entry, Manifest
-
-# Guesses for when there is no benchmark: a fifth to a half of an A100's peak, and one CPU core.
-_ASSUMED_FLOPS = {"fp32": 10e12, "tf32": 30e12, "bf16": 60e12, "cpu": 50e9}
 
 
 def describe(root: Path, sweep: Manifest, plan: Plan) -> str:
@@ -19,9 +15,11 @@ def describe(root: Path, sweep: Manifest, plan: Plan) -> str:
     left = {entry: share for entry in entries if (share := _share_left(root, entry)) > 0}
     site = plan.site
     on_cpu = plan.options.device == "cpu" or (site is None and plan.options.device == "auto")
-    rates = {entry: _rate(root, entry, on_cpu) for entry in left}
-    hours = sum(share * cost.flops(entry) / rates[entry][0] for entry, share in left.items()) / 3600
-    bases = " and ".join(sorted({basis for _, basis in rates.values()})) or "no cost"
+    device = "cpu" if on_cpu else "cuda"
+    card = speeds.card_named_in(site.hardware) if site and not on_cpu else ""
+    rates = {entry: speeds.of_task(root, entry.condition, device, card) for entry in left}
+    hours = sum(left[entry] * cost.flops(entry) / rates[entry].flops for entry in left) / 3600
+    bases = " and ".join(sorted({speed.basis for speed in rates.values()})) or "no cost"
     at_once = sorted(map(cost.checkpoint_bytes, left))[-(site.max_running if site else 1) :]
     lines = [
         f"{sweep.name}: {len(entries)} conditions of {entries[0].seeds} seeds, "
@@ -52,25 +50,3 @@ def _share_left(root: Path, entry: Entry) -> float:
         return 1 - condition_file.read_progress(path, entry.condition, entry.seeds).share
     except DamagedFileError:
         return 1
-
-
-def _rate(root: Path, entry: Entry, on_cpu: bool) -> tuple[float, str]:
-    """Arithmetic per second of one task, and where that number comes from."""
-    precision = entry.condition.training.precision
-    if on_cpu and precision == "tf32":
-        precision = "fp32"
-    path = root / cost.benchmark_file("cpu" if on_cpu else "cuda")
-    bench = json.loads(path.read_bytes()) if path.exists() else {"results": []}
-    ours = [
-        row for row in bench["results"] if (row["method"], row["precision"]) == ("ours", precision)
-    ]
-    if not ours:
-        rate = _ASSUMED_FLOPS["cpu" if on_cpu else precision]
-        where = "a CPU core" if on_cpu else f"an A100 in {precision}"
-        return (
-            rate,
-            f"an assumed {rate / 1e12:g} TFLOP/s for {where} (`python -m hpc.bench` measures it)",
-        )
-    nearest = min(ours, key=lambda row: abs(row["p"] - entry.condition.p))
-    basis = f"the {precision} speed measured on {bench['device']} ({path})"
-    return nearest["flops"] / nearest["processes"], basis

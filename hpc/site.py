@@ -68,6 +68,12 @@ class Site:
             check_text("compile_cache or srun_args", text)
 
     @property
+    def hardware(self) -> list[str]:
+        """The values that may name a kind of card, the most telling first."""
+        wanted = (str(v) for k, v in self.sbatch.items() if k.startswith(("gres", "gpu", "constr")))
+        return [*wanted, self.constraint, self.partition]
+
+    @property
     def lead_seconds(self) -> int:
         """How long before the limit a task is warned: at most half of its time."""
         return min(self.warning_seconds, self.time_minutes * 30)

@@ -1,55 +1,47 @@
 """What a task of a Slurm array runs: one attempt, and the decision whether to requeue."""
 
 import dataclasses
-import math
 import os
 import signal
 import sys
-import time
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from hpc.launch import Attempt, Launch
 
 MAX_STALLS = 3
 
 
-class Signals:
-    """TERM and USR2 only leave a note, so that the save happens between two steps."""
+def _attempt(launch: "Launch", index: int) -> "Attempt":
+    from hpc import worker
+    from hpc.launch import Attempt
+    from hpc.worker_process import STOP_SIGNALS, Death, WorkerProcess
 
-    def __init__(self) -> None:
-        self.warning_seconds = 0.0
-        self._terminated = self._training = False
-        self._warned_at = math.inf
-        self._warned_in_start_up = False
-        signal.signal(signal.SIGTERM, self._note)
-        signal.signal(signal.SIGUSR2, self._note)
-
-    def _note(self, number: int, _: object) -> None:
-        if number == signal.SIGTERM:
-            self._terminated = True
-        elif self._warned_at == math.inf:
-            self._warned_at, self._warned_in_start_up = time.monotonic(), not self._training
-
-    def should_stop(self) -> bool:
-        # Slurm may warn a minute early. Under a short limit that falls in every start-up, and
-        # the task would never train if it did not use some of the time that is sure to be left.
-        grace = self.warning_seconds / 2 if self._warned_in_start_up else 0
-        return self._terminated or time.monotonic() >= self._warned_at + grace
-
-    def progress(self, share: float) -> None:
-        self._training = True
-
-    def warn(self, message: str) -> None:
-        """The log has it already."""
+    process = WorkerProcess(launch, {})
+    for number in STOP_SIGNALS:
+        signal.signal(number, lambda number, _: process.signal(number))
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+    process.assign(index)
+    while not isinstance(message := process.receive(), Attempt | Death):
+        pass
+    process.close()
+    if isinstance(message, Death):
+        # Status works out the cause from the log, where Slurm says if memory ran out.
+        worker.log(message.reason)
+        sys.exit(1)
+    return message
 
 
-def main(folder: Path, signals: Signals) -> int:
+def main(folder: Path) -> int:
+    # Until the worker has started, signals wait.
+    signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGTERM, signal.SIGUSR2))
     from hpc import scheduler, worker
     from hpc.launch import Launch
 
     launch, index = Launch.read(folder), int(os.environ["SLURM_ARRAY_TASK_ID"])
     options = launch.task(index)[1]
-    signals.warning_seconds = options.warning_seconds
-    outcome = worker.attempt(launch, index, signals)
+    outcome = _attempt(launch, index)
     if outcome.state != "interrupted":
         return int(outcome.state == "failed")
 
@@ -77,4 +69,4 @@ def main(folder: Path, signals: Signals) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1]), Signals()))
+    sys.exit(main(Path(sys.argv[1])))

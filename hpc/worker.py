@@ -6,27 +6,31 @@ import platform
 import sys
 import time
 import traceback
-from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, Protocol
+from contextlib import AbstractContextManager
+from datetime import datetime
+from typing import Protocol
 
-from hpc import claims, code
+from hpc import claims
 from hpc.launch import Attempt, Launch, Options
 from observables import atomic, condition_file
 from observables.errors import UserError
 from observables.manifest import Entry
 from observables.trajectory import SeedState, Trajectories, share_done
 
-if TYPE_CHECKING:
-    import torch
-
-    from model.kernels import Kernels
-
 # BLAS reads these when it loads, so whoever starts a worker puts them in its environment.
 ENVIRONMENT = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 
 
 class Supervisor(Protocol):
-    def should_stop(self) -> bool: ...
+    failures: dict[str, str]
+    """The trials of backends that are given up, each with its reason."""
+    is_second_try: bool
+    """Whether this process tries again what brought down the last, in an empty compile cache."""
+
+    def watch(self, trial: str) -> AbstractContextManager[None]:
+        """If the block fails, or the process dies in it, the attempt starts again in a new one."""
+
+    def should_stop(self, warning_seconds: float) -> bool: ...
 
     def progress(self, share: float) -> None:
         """Called when training begins, and after every log."""
@@ -49,7 +53,7 @@ def attempt(launch: Launch, index: int, supervisor: Supervisor) -> Attempt:
         claim = claims.latest(launch.root, [entry.condition.key])[entry.condition.key]
         if claim.holder() != (launch.folder, index):
             raise _SupersededError
-        done, gained = _train(entry, options, claim, supervisor)
+        done, gained = _train(launch, entry, options, claim, supervisor)
         stalls = 0 if done or gained else outcome.stalls + 1
         outcome = dataclasses.replace(
             outcome, state="done" if done else "interrupted", stalls=stalls
@@ -71,7 +75,7 @@ def log(message: str) -> None:
 
 
 def _train(
-    entry: Entry, options: Options, claim: claims.Claim, supervisor: Supervisor
+    launch: Launch, entry: Entry, options: Options, claim: claims.Claim, supervisor: Supervisor
 ) -> tuple[bool, bool]:
     """Returns whether the condition is done, and whether anything was gained."""
     condition = entry.condition
@@ -86,28 +90,37 @@ def _train(
         history = condition_file.read_provenance(path, condition)
 
     # Imported late: a task must be able to take a signal before torch has loaded.
+    from hpc import start_up
     from model.trainer import Trainer
 
-    kernels, device, provenance = _start_up(entry, options, supervisor)
-    overlap = device.type == "cuda"
-    trainer = Trainer(trajectories, checkpoint, kernels, device, overlap)
+    started = start_up.start(launch, condition, options, history, supervisor)
+    kernels, device, provenance = started.choice.kernels, started.device, started.provenance
+    for warning in provenance["warnings"]:
+        log(f"warning: {warning}")
+        supervisor.warn(warning)
+    log(f"training on {provenance['device']} in {kernels.precision}, {kernels.backend} kernels")
+    trainer = Trainer(trajectories, checkpoint, kernels, device)
     provenance["first_step"] = trainer.step
     began = saved = time.monotonic()
+
+    def should_stop() -> bool:
+        return supervisor.should_stop(options.warning_seconds)
 
     def save_is_due() -> bool:
         return time.monotonic() - saved > options.checkpoint_seconds
 
     supervisor.progress(_share(trajectories, entry.seeds))
-    if supervisor.should_stop():
+    if should_stop():
         return False, False
     while True:
-        trainer.advance(supervisor.should_stop, save_is_due)
-        supervisor.progress(_share(trajectories, entry.seeds))
-        stopping = supervisor.should_stop()
-        if not (stopping or trainer.finished or save_is_due()):
-            continue
-        saving = time.monotonic()
-        checkpoint = trainer.checkpoint()
+        with supervisor.watch(started.choice.trial):
+            trainer.advance(should_stop, save_is_due)
+            supervisor.progress(_share(trajectories, entry.seeds))
+            stopping = should_stop()
+            if not (stopping or trainer.finished or save_is_due()):
+                continue
+            saving = time.monotonic()
+            checkpoint = trainer.checkpoint()
         if claim.is_superseded():
             raise _SupersededError
         provenance |= {"last_step": trainer.step, "seconds": saving - began}
@@ -118,44 +131,7 @@ def _train(
         if done or stopping:
             return done, done or trainer.step != provenance["first_step"]
         if trainer.finished:  # Seeds added to the sweep have waited for the checkpoint's to end.
-            trainer = Trainer(trajectories, None, kernels, device, overlap)
-
-
-def _start_up(
-    entry: Entry, options: Options, supervisor: Supervisor
-) -> tuple["Kernels", "torch.device", dict[str, Any]]:
-    """Open the device and compile. The last result begins this attempt's provenance."""
-    import torch
-
-    from model import device as devices
-    from model import fast_path
-
-    began = time.monotonic()
-    devices.prepare_process()
-    device = devices.open_device(options.device)
-    path = fast_path.choose(entry.condition, device, options.compile)
-    warnings = list(path.warnings)
-    if options.device == "auto" and device.type == "cpu" and os.environ.get("SLURM_JOB_GPUS"):
-        warnings.append("training on the CPU: the job has a GPU, but this torch has no CUDA")
-    for warning in warnings:
-        log(f"warning: {warning}")
-        supervisor.warn(warning)
-    how = "compiled" if path.kernels.compiled else "uncompiled"
-    log(f"training on {devices.device_name(device)} in {path.precision}, {how}")
-    provenance = {
-        "date": datetime.now(UTC).isoformat(timespec="seconds"),
-        "host": platform.node(),
-        "code": code.version(),
-        "torch": str(torch.__version__),
-        "device": devices.device_name(device),
-        "precision": path.precision,
-        "compiled": path.kernels.compiled,
-        "cpp_kernels": path.kernels.native,
-        "cuda_graphs": path.kernels.replayed,
-        "warnings": warnings,
-        "start_up_seconds": time.monotonic() - began,
-    }
-    return path.kernels, device, provenance
+            trainer = Trainer(trajectories, None, kernels, device)
 
 
 def _share(trajectories: Trajectories, seeds: int) -> float:

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, func, nn
 from torch.nn import functional
 
-from model import fast_path, task
+from model import task
+from model.kernels import Kernels
 from model.reference import Reference, initial_network, make_optimiser, reference_step
 from model.trainer import Trainer
 from observables import fourier, spectrum
@@ -83,12 +84,21 @@ def vmap_ensemble(condition: Condition, seeds: int, device: torch.device) -> Int
     return interval
 
 
-def ours(condition: Condition, seeds: int, device: torch.device) -> tuple[Interval, list[str]]:
-    """The product's trainer, and any warning that it is not on its fast path."""
-    path = fast_path.choose(condition, device)
-    trajectories = Trajectories.empty(condition, seeds)
-    trainer = Trainer(trajectories, None, path.kernels, device, overlap=device.type == "cuda")
-    return trainer.advance, list(path.warnings)
+def ours(condition: Condition, seeds: int, device: torch.device, kernels: Kernels) -> Interval:
+    """The product's trainer. A fast card can reach the last step, and then it starts again."""
+
+    def start() -> Trainer:
+        return Trainer(Trajectories.empty(condition, seeds), None, kernels, device)
+
+    trainer = start()
+
+    def interval() -> None:
+        nonlocal trainer
+        if trainer.finished:
+            trainer = start()
+        trainer.advance()
+
+    return interval
 
 
 def _decode(weights: dict[str, Tensor], pooled: Tensor) -> Tensor:

@@ -7,9 +7,11 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from model import driver
 from observables.errors import UserError
 from observables.settings import Condition, Precision
 
@@ -18,17 +20,52 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
 
 def open_device(wanted: str) -> torch.device:
     """The device for `auto`, `cpu` or `cuda`. A GPU that should work and does not is an error."""
-    allotted = torch.version.cuda is not None and bool(os.environ.get("SLURM_JOB_GPUS"))
-    if wanted == "cpu" or (wanted == "auto" and not allotted and not torch.cuda.is_available()):
+    if wanted == "cpu" or (wanted == "auto" and not _should_have_a_gpu()):
         return torch.device("cpu")
     try:
         torch.ones(8, 8, device="cuda").square().sum().item()
     except (RuntimeError, AssertionError) as error:
+        advice = driver.first_misfit() or (
+            f"{error}. If the node is broken, add it to `exclude` in the site profile"
+        )
         raise UserError(
-            f"CUDA does not work on {platform.node()} ({error}). If the node is broken, add it to "
-            "`exclude` in the site profile; to train without a GPU, pass --device cpu"
+            f"CUDA does not work on {platform.node()}: {advice}; to train without a GPU, pass "
+            "--device cpu"
         ) from error
     return torch.device("cuda")
+
+
+def _should_have_a_gpu() -> bool:
+    # Unlike `is_available`, the count also holds the cards whose driver is too old.
+    allotted = bool(os.environ.get("SLURM_JOB_GPUS"))
+    return torch.version.cuda is not None and (allotted or torch.cuda.device_count() > 0)
+
+
+def architecture(device: torch.device) -> int:
+    """A card's compute capability, as in 80 for the A100."""
+    major, minor = torch.cuda.get_device_capability(device)
+    return 10 * major + minor
+
+
+def upload(tensor: Tensor, device: torch.device) -> Tensor:
+    """Queue a copy to the device. From memory that is not pinned, it would wait for the queue."""
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+
+
+def download(tensors: dict[str, Tensor]) -> Callable[[], dict[str, np.ndarray]]:
+    """Queue copies to the host. The function returned waits for them, and for nothing later."""
+    copies = {name: x.to("cpu", non_blocking=True, copy=True) for name, x in tensors.items()}
+    arrived = None
+    if any(x.is_cuda for x in tensors.values()):
+        arrived = torch.cuda.Event(blocking=True)  # Its waiter sleeps, and leaves the core free.
+        arrived.record()
+
+    def wait() -> dict[str, np.ndarray]:
+        if arrived is not None:
+            arrived.synchronize()
+        return {name: x.numpy() for name, x in copies.items()}
+
+    return wait
 
 
 def prepare_process() -> None:

@@ -7,9 +7,12 @@ import torch
 from torch import Tensor
 
 from model import network, task
+from model.batches import Batches
+from model.device import upload
 from model.kernels import Kernels, adamw_rates, dynamic
 from model.network import Weights
-from model.reference import initial_network
+from model.reference import Reference, initial_network
+from observables import fourier
 from observables.settings import Condition
 from observables.trajectory import Checkpoint
 
@@ -17,8 +20,12 @@ _GROUPS = ("weights", "first_moment", "second_moment")
 _STEPS_DRAWN_AT_ONCE = 25
 
 
-def initial_checkpoint(condition: Condition, seeds: Sequence[int]) -> Checkpoint:
-    weights = network.stack([initial_network(condition, seed).state_dict() for seed in seeds])
+def initial_checkpoint(
+    condition: Condition,
+    seeds: Sequence[int],
+    draw: Callable[[Condition, int], Reference] = initial_network,
+) -> Checkpoint:
+    weights = network.stack([draw(condition, seed).state_dict() for seed in seeds])
     arrays = {"grad_norm": np.zeros(len(seeds), np.float32)}
     for name, w in weights.items():
         arrays[f"weights/{name}"] = w.numpy()
@@ -34,6 +41,8 @@ class Ensemble:
         self.step = checkpoint.step
         self.seeds: list[int] = checkpoint.seeds.tolist()
         self.examples = torch.from_numpy(task.examples(condition)).to(device)
+        order = fourier.cyclic_order(condition.operation, condition.p)
+        self.cyclic_order = torch.tensor(order, device=device)
         # Sorted, because the order of tensors is the order of sums, and must survive a resume.
         self._state = {
             name: torch.from_numpy(checkpoint.arrays[name]).to(device)
@@ -51,11 +60,11 @@ class Ensemble:
         rows = [self.seeds.index(seed) for seed in seeds]
         # A lone seed is carried twice: an axis of length 1 would be compiled anew.
         rows *= 2 if len(rows) == 1 else 1
-        self._drawing = [self.seeds[row] for row in rows]
+        self._batches = Batches(self.condition, [self.seeds[row] for row in rows], self.device)
         self.seeds = seeds
         self._state = {name: tensor[rows] for name, tensor in self._state.items()}
         self._groups = _grouped(self._state)
-        self.weights = self._groups[0]
+        self.weights, self.first_moment, _ = self._groups
         self._replay: Callable[[Tensor, Tensor], Tensor] | None = None
 
     def checkpoint(self) -> Checkpoint:
@@ -64,14 +73,13 @@ class Ensemble:
         return Checkpoint(self.step, np.array(self.seeds), arrays)
 
     def steps(self, until: int) -> Iterator[None]:
-        """Train up to step `until`, yielding after each step. On CUDA nothing here waits."""
+        """Train up to step `until`, yielding after each step. Nothing here waits for a GPU."""
         while self.step < until:
             stop = min(until, self.step + _STEPS_DRAWN_AT_ONCE)
-            drawn = [task.batch_indices(self.condition, s, self.step, stop) for s in self._drawing]
-            indices = torch.from_numpy(np.stack(drawn, axis=1)).to(self.device)
+            indices = self._batches.indices(self.step, stop)
             numbers = range(self.step + 1, stop + 1)
-            rates = torch.tensor([adamw_rates(self.condition, n) for n in numbers]).to(self.device)
-            for index, rate in zip(indices, rates, strict=True):
+            rates = torch.tensor([adamw_rates(self.condition, number) for number in numbers])
+            for index, rate in zip(indices, upload(rates, self.device), strict=True):
                 self.grad_norm.copy_(self._step(dynamic(self.examples[index], 0), rate.clone()))
                 self.step += 1
                 yield
@@ -94,7 +102,8 @@ class Ensemble:
             self.kernels.step(*scratch, batch_slot, rates_slot)
         side.synchronize()
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, stream=side):
+        # Other threads go on waiting for earlier logs meanwhile, which the default mode forbids.
+        with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
             norm = self.kernels.step(*self._groups, batch_slot, rates_slot)
 
         def replay(batch: Tensor, rates: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""One log: a pass over all p² pairs, in chunks whose memory does not grow with p."""
+"""One log: a pass over all examples, in chunks whose memory does not grow with their number."""
 
 from collections.abc import Callable
 from itertools import pairwise
@@ -7,38 +7,33 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from model import network
 from model.ensemble import Ensemble
 from model.kernels import dynamic, norms
 from observables import fourier, spectrum
-from observables.settings import Condition
+from observables.settings import Condition, ModelSettings
 
-# Numbers in a chunk's widest activation, per seed: cache-sized on a CPU, enough to fill a GPU.
-# The C++ kernels divide a chunk further themselves, and round the weights once for each.
-_CHUNK_NUMBERS = {"cpu": 2**18, "native": 2**21, "cuda": 2**22}
 # Chunks are padded to whole vectors, or the last seed's last pairs would round differently.
 _BLOCK = 32
 
 
 def measure(
     ensemble: Ensemble, interrupted: Callable[[], bool] = lambda: False
-) -> dict[str, np.ndarray] | None:
-    """The device's part of a log, a row per seed; None if interrupted on the way."""
+) -> dict[str, Tensor] | None:
+    """Queue the device's part of a log, a row per seed. None if interrupted on the way."""
     condition, w, kernels = ensemble.condition, ensemble.weights, ensemble.kernels
     train, probe, _ = condition.split_sizes
-    table = dynamic(network.token_table(w, kernels.dtype), 0, 2)
-    seeds, width = table.shape[0], condition.model.width
-    numbers = _CHUNK_NUMBERS["native" if kernels.native else ensemble.device.type]
-    edges, pairs = _chunk_edges(condition, numbers), condition.p**2
+    prepared, bias = kernels.prepare(w), w["decoder.bias"]
+    (seeds, classes), width, pairs = bias.shape, condition.model.width, len(ensemble.examples)
+    edges = _chunk_edges(condition.model, pairs, classes, kernels.chunk_numbers)
     padded = ensemble.examples[torch.arange(edges[-1], device=ensemble.device) % pairs]
-    scores = table.new_empty(2, seeds, edges[-1])
-    total = table.new_zeros(seeds, width, 1, dtype=torch.float64)
-    products = table.new_zeros(seeds, width, width, dtype=torch.float64)
+    scores = bias.new_empty(2, seeds, edges[-1])
+    total = bias.new_zeros(seeds, width, 1, dtype=torch.float64)
+    products = bias.new_zeros(seeds, width, width, dtype=torch.float64)
     for start, stop in pairwise(edges):
         if interrupted():
             return None
         rows = dynamic(padded[start:stop].clone(), 0)
-        loss, correct, pooled = kernels.evaluate(w, table, rows)
+        loss, correct, pooled = kernels.evaluate(w, prepared, rows)
         scores[0, :, start:stop], scores[1, :, start:stop] = loss, correct
         if start < train + probe and stop > train:
             # float64 in every precision: the tail of the spectrum is a small difference.
@@ -55,9 +50,9 @@ def measure(
         "weight_norm": norms(w),
         "grad_norm": ensemble.grad_norm,
         "covariance": (products - total * total.mT / probe) / (probe - 1),
-        "power": _embedding_power(condition, w["embedding.weight"]),
+        "power": _power(w["embedding.weight"][:, ensemble.cyclic_order]),
     }
-    return {k: v[: len(ensemble.seeds)].to("cpu", copy=True).numpy() for k, v in measured.items()}
+    return {name: values[: len(ensemble.seeds)] for name, values in measured.items()}
 
 
 def finish(condition: Condition, measured: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -70,13 +65,12 @@ def finish(condition: Condition, measured: dict[str, np.ndarray]) -> dict[str, n
     return log
 
 
-def _chunk_edges(condition: Condition, numbers: int) -> list[int]:
-    model, blocks = condition.model, -(-(condition.p**2) // _BLOCK)
-    widest = max(2 * model.feedforward, 6 * model.width, condition.p)
+def _chunk_edges(model: ModelSettings, pairs: int, classes: int, numbers: int) -> list[int]:
+    blocks = -(-pairs // _BLOCK)
+    widest = max(2 * model.feedforward, 6 * model.width, classes)
     chunks = -(-blocks // max(1, numbers // widest // _BLOCK))
     return [blocks * index // chunks * _BLOCK for index in range(chunks + 1)]
 
 
-def _embedding_power(condition: Condition, embedding: Tensor) -> Tensor:
-    ordered = embedding[:, fourier.cyclic_order(condition.operation, condition.p)].double()
-    return torch.view_as_real(torch.fft.rfft(ordered, dim=1)).square().sum(dim=(2, 3))
+def _power(embedding: Tensor) -> Tensor:
+    return torch.view_as_real(torch.fft.rfft(embedding.double(), dim=1)).square().sum(dim=(2, 3))

@@ -8,13 +8,13 @@ import numpy as np
 
 from observables.settings import Condition
 
-_SPLIT, _BATCHES, _EPOCHS = range(3)
+SPLIT, BATCHES, EPOCHS = range(3)
 
 
 def examples(condition: Condition) -> np.ndarray:
     """All p² rows (a, b, label), shuffled: the training set, then the probe, then evaluation."""
     p = condition.p
-    a, b = np.divmod(_permutation(condition.data.seed, _SPLIT, 0, p * p), p)
+    a, b = np.divmod(_permutation(condition.data.seed, SPLIT, 0, p * p), p)
     label = {"add": np.add, "sub": np.subtract, "mul": np.multiply}[condition.operation](a, b) % p
     return np.stack([a, b, label], axis=1)
 
@@ -24,20 +24,19 @@ def batch_indices(condition: Condition, seed: int, start: int, stop: int) -> np.
     size, pool = condition.training.batch_size, condition.split_sizes[0]
     first, count = start * size, (stop - start) * size
     if condition.training.sampling == "replacement":
-        drawn = (_draw(seed, _BATCHES, first, count) % np.uint64(pool)).astype(np.int64)
+        drawn = (draw(seed, BATCHES, first, count) % np.uint64(pool)).astype(np.int64)
     else:
         epochs = range(first // pool, (first + count - 1) // pool + 1)
-        drawn = np.concatenate([_permutation(seed, _EPOCHS, n * pool, pool) for n in epochs])
+        drawn = np.concatenate([_permutation(seed, EPOCHS, n * pool, pool) for n in epochs])
         drawn = drawn[first % pool :][:count]
     return drawn.reshape(-1, size)
 
 
 def _permutation(seed: int, stream: int, first: int, count: int) -> np.ndarray:
-    return np.argsort(_draw(seed, stream, first, count), kind="stable")
+    return np.argsort(draw(seed, stream, first, count), kind="stable")
 
 
-def _draw(seed: int, stream: int, first: int, count: int) -> np.ndarray:
+def draw(seed: int, stream: int, first: int, count: int) -> np.ndarray:
     block, skip = divmod(first, 4)  # Each value of the counter gives four numbers.
-    return np.random.Philox(key=seed + (stream << 64), counter=block).random_raw(skip + count)[
-        skip:
-    ]
+    generator = np.random.Philox(key=seed + (stream << 64), counter=block)
+    return generator.random_raw(skip + count)[skip:]

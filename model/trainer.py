@@ -1,23 +1,36 @@
 """Training a condition's seeds together: when to log, and when each seed ends."""
 
+from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from model import evaluation
+from model.device import download
 from model.ensemble import Ensemble, initial_checkpoint
 from model.kernels import Kernels
 from observables import grokking
 from observables.trajectory import Checkpoint, SeedState, Trajectories
 
+GPU_LAG = 2
+"""While the host works out one log, a card has a whole interval at work and another queued."""
+
+
+class _PendingLog(NamedTuple):
+    number: int
+    seeds: list[int]
+    values: Future[dict[str, np.ndarray]]
+
 
 class Trainer:
     """Takes one cohort of seeds to its end, filling in `trajectories`.
 
-    The cohort is the checkpoint's seeds or, without one, every unfinished seed. With `overlap`,
-    the host works out a log's spectra while the device is already taking the next steps. A seed
-    that turns out to have ended loses those steps, so its logs are the same either way.
+    The cohort is the checkpoint's seeds or, without one, every unfinished seed. The device may run
+    `lag` logs ahead of the host, which works out their spectra meanwhile. A seed that turns out to
+    have ended loses those steps, so its logs are the same whatever the lag.
     """
 
     def __init__(
@@ -26,15 +39,17 @@ class Trainer:
         checkpoint: Checkpoint | None,
         kernels: Kernels,
         device: torch.device,
-        overlap: bool = False,
+        lag: int | None = None,
     ) -> None:
         self.trajectories, self._condition = trajectories, trajectories.condition
         if checkpoint is None:
             unfinished = np.flatnonzero(trajectories.state == SeedState.UNFINISHED).tolist()
             checkpoint = initial_checkpoint(self._condition, unfinished)
         self._ensemble = Ensemble(self._condition, checkpoint, kernels, device)
-        self._overlap = overlap
-        self._pending: dict[str, np.ndarray] | None = None
+        if lag is None:
+            lag = GPU_LAG if device.type == "cuda" else 0
+        self._lag, self._host = lag, ThreadPoolExecutor(max(1, lag))
+        self._pending: deque[_PendingLog] = deque()
         self._logs = int(trajectories.logs[checkpoint.seeds[0]])
         self._grok_steps = {
             seed: grokking.grok_step(trajectories.of_seed(seed), self._condition.observables)
@@ -58,45 +73,49 @@ class Trainer:
         for _ in self._ensemble.steps(training.step_of(self._logs + 1)):
             if stop() or pause():
                 return
-        self._record()
-        if self.finished:
+        if (measured := evaluation.measure(self._ensemble, stop)) is None:
             return
-        self._pending = evaluation.measure(self._ensemble, stop)
-        if self._pending is not None:
-            self._logs += 1
-        if not self._overlap or self._logs == training.logs:
-            self._record()
+        self._logs += 1
+        wait = download(measured)
+        values = self._host.submit(lambda: evaluation.finish(self._condition, wait()))
+        self._pending.append(_PendingLog(self._logs, self._ensemble.seeds, values))
+        self._catch_up(0 if self._logs == training.logs else self._lag)
 
     def checkpoint(self) -> Checkpoint | None:
         """Bring `trajectories` up to date, and return what is needed to go on from here."""
-        self._record()
+        self._catch_up(0)
         return None if self.finished else self._ensemble.checkpoint()
 
-    def _record(self) -> None:
-        if self._pending is None:
-            return
-        log, self._pending = evaluation.finish(self._condition, self._pending), None
-        seeds, record = self._ensemble.seeds, self.trajectories
-        for name, values in log.items():
-            record.values[name][seeds, self._logs - 1] = values
-        record.logs[seeds] = self._logs
-        finite = np.isfinite(log["train_loss"] + log["weight_norm"] + log["htc"])
-        for seed, is_finite in zip(seeds, finite, strict=True):
-            record.state[seed] = self._state_of(seed) if is_finite else SeedState.DIVERGED
-        going = [seed for seed in seeds if record.state[seed] == SeedState.UNFINISHED]
+    def _catch_up(self, lag: int) -> None:
+        while len(self._pending) > lag:
+            self._record(self._pending.popleft())
+        seeds, state = self._ensemble.seeds, self.trajectories.state
+        going = [seed for seed in seeds if state[seed] == SeedState.UNFINISHED]
         self.finished = not going
         if going and going != seeds:
             self._ensemble.keep(going)
 
+    def _record(self, pending: _PendingLog) -> None:
+        log, record = pending.values.result(), self.trajectories
+        rows = np.flatnonzero(record.state[pending.seeds] == SeedState.UNFINISHED)
+        seeds = [pending.seeds[row] for row in rows]
+        for name, values in log.items():
+            record.values[name][seeds, pending.number - 1] = values[rows]
+        record.logs[seeds] = pending.number
+        finite = np.isfinite(log["train_loss"] + log["weight_norm"] + log["htc"])
+        for seed, is_finite in zip(seeds, finite[rows], strict=True):
+            record.state[seed] = self._state_of(seed) if is_finite else SeedState.DIVERGED
+
     def _state_of(self, seed: int) -> SeedState:
         training, rules = self._condition.training, self._condition.observables
-        if self._logs == training.logs:
+        logs = int(self.trajectories.logs[seed])
+        if logs == training.logs:
             return SeedState.COMPLETED
         if not training.early_stop:
             return SeedState.UNFINISHED
-        step = training.step_of(self._logs)
+        step = training.step_of(logs)
         test, train, htc = (
-            self.trajectories.values[name][seed, : self._logs]
+            self.trajectories.values[name][seed, :logs]
             for name in ("test_accuracy", "train_accuracy", "htc")
         )
         grokked = self._grok_steps[seed]

@@ -96,7 +96,11 @@ def read_checkpoint(path: Path, expected: Condition) -> Checkpoint | None:
 def read_provenance(path: Path, expected: Condition | None = None) -> Provenance:
     """One record per attempt at training the condition, oldest first."""
     with _open(path, expected) as (file, _):
-        return list(json.loads(file.attrs["provenance"]))
+        attempts: Provenance = json.loads(file.attrs["provenance"])
+    for attempt in attempts:  # Older records have only the two switches.
+        torch_kernels = "compiled" if attempt["compiled"] else "eager"
+        attempt.setdefault("kernels", "cpp" if attempt.get("cpp_kernels") else torch_kernels)
+    return attempts
 
 
 def read_progress(path: Path, expected: Condition, seeds: int) -> Progress:

@@ -117,6 +117,13 @@ class Project:
         self.env["PATH"] = f"{path.parent}:{self.env['PATH']}"
         return path
 
+    def at_start_up(self, *lines):
+        """Have every Python process of this project run these lines first."""
+        folder = self.folder / "start-up"
+        folder.mkdir(exist_ok=True)
+        (folder / "sitecustomize.py").write_text("\n".join(lines))
+        self.env["PYTHONPATH"] = f"{folder}:{CHECKOUT}"
+
     def close(self):
         for process in self._started:
             process.kill()

@@ -45,6 +45,23 @@ def test_narrowing_and_the_benchmark_shape_the_estimate(project):
     assert re.search(r"0\.5\d+ GPU-hours.*measured on X9", output)
 
 
+def test_the_dry_run_prices_the_card_that_the_profile_names(project):
+    def estimate(*where):
+        output = project.run("hpc.submit", "near-critical", *where, "--dry-run")
+        hours, basis = re.search(r"([\d.]+) GPU-hours(.*)", output).groups()
+        return float(hours), basis
+
+    (slow, a100), (fast, h100) = estimate("--site", "a100"), estimate("--site", "h100")
+    assert ("one A100" in a100, "one H100" in h100) == (True, True)
+    assert fast < slow / 2
+    row = {"method": "ours", "precision": "tf32", "p": 113, "flops": 1e12, "processes": 1}
+    project.root.mkdir()
+    bench = {"device": "NVIDIA A100-SXM4-40GB", "results": [row]}
+    (project.root / "bench-cuda-a100.json").write_text(json.dumps(bench))
+    assert estimate("--site", "h100", "--partition", "a100") == (fast, h100)
+    assert "measured on NVIDIA A100" in estimate("--partition", "gpu_a100")[1]
+
+
 def test_the_packaged_profiles_load_and_the_default_shows_the_defaults():
     names = toml_file.packaged_names(site.TEMPLATES)
     assert names == ["a100", "cpu", "h100", "preemptible"]

@@ -67,13 +67,3 @@ def test_help_loads_nothing_heavy(project, command):
     output = project.run(command, "--help")
     assert "--root" in output
     assert not re.search(r"(?m)\| +(torch|pandas|scipy|matplotlib|submitit)$", output)
-
-
-def test_the_build_lists_every_package():
-    wanted = {
-        path.relative_to(CHECKOUT)
-        for package in ("fss", "hpc", "model", "observables", "slurm_templates")
-        for path in (CHECKOUT / package).rglob("*.py")
-    }
-    listed = re.search(r"packages = \[(.*?)\]", (CHECKOUT / "pyproject.toml").read_text())[1]
-    assert {".".join(path.parent.parts) for path in wanted} == set(re.findall(r'"(.*?)"', listed))

@@ -148,50 +148,6 @@ def test_everything_works_where_flock_fails(project):
     assert "1 of 1 conditions are done" in project.run("fss.aggregate")
 
 
-def test_without_a_compiler_it_runs_uncompiled_and_says_so(project, unbroken):
-    project.env |= {"CXX": "/no/such/compiler", "TORCHINDUCTOR_CACHE_DIR": str(project.folder)}
-    assert "warning: running uncompiled" in project.train(project.sweep(**LONG), "--compile")
-    (attempt,) = condition_file.read_provenance(project.files()[0])
-    assert not attempt["compiled"]
-    assert "compiler" in attempt["warnings"][0]
-    assert_same_results(project.files(), unbroken.files())
-
-
-@pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")
-def test_compiled_training_compiles_once_and_resumes_to_the_same_bits(project, tmp_path):
-    """One worker meets two primes and a dwindling ensemble; the other run is killed and grown."""
-    changes = {
-        "primes": [7, 13],
-        "training__max_steps": 1500,
-        "observables__grok_logs": 2,
-        "observables__grok_accuracy": 0.0,
-        "observables__grok_std": 1.0,
-        "observables__train_accuracy": 0.4,
-        "observables__stop_steps": 600,
-        "observables__stop_logs": 3,
-        "observables__stop_std": 100.0,
-    }
-    one_core = {"preexec_fn": lambda: os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])}
-    whole = Project(tmp_path / "whole", {"TORCH_LOGS": "recompiles"})
-    whole.train(whole.sweep(seeds=5, **changes), "--compile", **one_core)
-    # The two kernels share a wrapper, so the second counts as the only recompilation.
-    assert whole.logs().count("Recompiling") == 1
-    assert any(len(set(condition_file.read_trajectories(f).logs)) > 1 for f in whole.files())
-
-    sweep = project.sweep(seeds=5, **changes)
-    process = project.start(
-        "hpc.submit", sweep, *LOCALLY, "--compile", "--seeds", 3, "--checkpoint-seconds", 0
-    )
-    wait_for(project.files, 400)
-    process.kill()
-    process.wait()
-    project.train(sweep, "--compile")
-    assert_same_results(project.files(), whole.files())
-    assert all(
-        a["compiled"] for path in project.files() for a in condition_file.read_provenance(path)
-    )
-
-
 def test_diverged_seeds_are_counted_and_the_report_goes_on(project):
     project.train(project.sweep(training__learning_rate=1e20))
     assert "3 seeds diverged" in " ".join(project.run("fss.report").split())

@@ -1,13 +1,18 @@
 """The batched network against `nn.TransformerEncoderLayer` and `torch.optim.AdamW`."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import torch
 from helpers import tiny_condition
 
-from model import evaluation, kernels, network, task
+from model import evaluation, network, task
+from model.backends import torch_kernels
+from model.backends.gelu import polynomial_gelu
+from model.backends.torch_blocks import TorchBlocks, token_table
+from model.device import download
 from model.ensemble import Ensemble, initial_checkpoint
-from model.gelu import polynomial_gelu
 from model.reference import initial_network, make_optimiser, reference_loss, reference_step
 from observables.settings import Condition
 
@@ -28,8 +33,8 @@ OTHERS = [
 ]
 
 
-def ensemble_of(condition, dtype=torch.float32):
-    built = kernels.build(condition, dtype, compiled=False, replayed=False)
+def ensemble_of(condition, dtype=torch.float32, **changes):
+    built = dataclasses.replace(torch_kernels.of_type(condition, dtype, CPU), **changes)
     checkpoint = initial_checkpoint(condition, SEEDS)
     if dtype == torch.float64:
         checkpoint.arrays = {k: v.astype(float) for k, v in checkpoint.arrays.items()}
@@ -45,15 +50,17 @@ def test_logits_gradients_and_twenty_steps_match_the_reference(changes):
     batches = ensemble.examples[np.array([task.batch_indices(condition, s, 0, 20) for s in SEEDS])]
 
     w, first = ensemble.weights, batches[:, 0]
-    table = network.token_table(w, torch.float64)
-    pooled = network.represent(w, table, first[..., :2], model, torch.float64)
+    blocks = TorchBlocks(model, training, torch.float64, w, token_table(w, torch.float64))
+    pooled = blocks.pool(network.encode(blocks, model, first))
     expected = [net(batch[:, :2]) for net, batch in zip(references, first, strict=True)]
-    torch.testing.assert_close(network.decode(w, pooled, torch.float64), torch.stack(expected))
+    torch.testing.assert_close(blocks.decode(pooled), torch.stack(expected))
 
     for logits, batch in zip(expected, first, strict=True):
         reference_loss(logits, batch[:, 2], training).backward()
     grads = network.stack([{k: v.grad for k, v in n.named_parameters()} for n in references])
-    torch.testing.assert_close(kernels.gradients(model, training, torch.float64, w, first), grads)
+    torch.testing.assert_close(
+        torch_kernels.gradients(model, training, torch.float64, w, first), grads
+    )
 
     for net, own in zip(references, batches, strict=True):
         optimiser = make_optimiser(net, condition)
@@ -75,11 +82,10 @@ def test_the_papers_network_has_the_stated_size_and_separately_drawn_layers():
 
 @pytest.mark.parametrize("operation", ["add", "mul"])
 @pytest.mark.parametrize("chunk_numbers", [300, 2**18])
-def test_a_log_matches_a_direct_calculation(operation, chunk_numbers, monkeypatch):
-    monkeypatch.setitem(evaluation._CHUNK_NUMBERS, "cpu", chunk_numbers)
+def test_a_log_matches_a_direct_calculation(operation, chunk_numbers):
     condition = tiny_condition(p=17, operation=operation)
-    ensemble = ensemble_of(condition)
-    log = evaluation.finish(condition, evaluation.measure(ensemble))
+    ensemble = ensemble_of(condition, chunk_numbers=chunk_numbers)
+    log = evaluation.finish(condition, download(evaluation.measure(ensemble))())
     net = initial_network(condition, SEEDS[1]).double().requires_grad_(False)
     train, probe, test = ensemble.examples.split(list(condition.split_sizes))
 
@@ -117,10 +123,10 @@ def test_bf16_keeps_state_loss_and_covariance_in_full_precision():
     ensemble = ensemble_of(tiny_condition(), torch.bfloat16)
     next(ensemble.steps(1))
     assert {array.dtype for array in ensemble.checkpoint().arrays.values()} == {np.dtype("float32")}
-    table = network.token_table(ensemble.weights, torch.bfloat16)
+    table = ensemble.kernels.prepare(ensemble.weights)
     loss, _, pooled = ensemble.kernels.evaluate(ensemble.weights, table, ensemble.examples)
     assert loss.dtype == pooled.dtype == torch.float32
-    assert evaluation.measure(ensemble)["covariance"].dtype == np.float64
+    assert evaluation.measure(ensemble)["covariance"].dtype == torch.float64
 
 
 def test_the_polynomial_gelu_has_the_exact_value_and_slope_to_four_places():

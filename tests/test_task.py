@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
+import torch
 from helpers import tiny_condition
 from hypothesis import given
 from hypothesis import strategies as st
 
 from model import task
+from model.batches import Batches
 from observables.settings import Condition
 
 
@@ -37,6 +39,15 @@ def test_batches_do_not_depend_on_where_drawing_was_interrupted(sampling, size, 
     condition = tiny_condition(training__sampling=sampling, training__batch_size=size)
     parts = [task.batch_indices(condition, 3, *span) for span in ((0, cut), (cut, 20))]
     assert np.array_equal(np.vstack(parts), task.batch_indices(condition, 3, 0, 20))
+
+
+@given(st.sampled_from(["replacement", "epochs"]), st.integers(2, 70), st.integers(1, 19))
+def test_the_device_draws_the_same_batches(sampling, size, cut):
+    condition = tiny_condition(training__sampling=sampling, training__batch_size=size)
+    batches = Batches(condition, [3, 0], torch.device("cpu"))
+    drawn = torch.cat([batches.indices(0, cut), batches.indices(cut, 20)])
+    for column, seed in enumerate([3, 0]):
+        assert np.array_equal(drawn[:, column], task.batch_indices(condition, seed, 0, 20))
 
 
 def test_batches_are_uniform_over_the_training_set_and_differ_by_seed():

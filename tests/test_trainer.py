@@ -7,9 +7,9 @@ from helpers import tiny_condition
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from model import device, kernels
+from model.backends import EAGER
 from model.ensemble import initial_checkpoint
-from model.trainer import Trainer
+from model.trainer import GPU_LAG, Trainer
 from observables import grokking
 from observables.trajectory import SeedState, Trajectories
 
@@ -27,14 +27,13 @@ STOPPING = tiny_condition(
 )
 
 
-def trainer_of(trajectories, checkpoint=None, overlap=False):
-    dtype = device.set_precision("fp32", torch.device("cpu"), trajectories.condition)
-    built = kernels.build(trajectories.condition, dtype, compiled=False, replayed=False)
-    return Trainer(trajectories, checkpoint, built, torch.device("cpu"), overlap)
+def trainer_of(trajectories, checkpoint=None, lag=0):
+    cpu = torch.device("cpu")
+    return Trainer(trajectories, checkpoint, EAGER.build(trajectories.condition, cpu), cpu, lag)
 
 
-def train(condition, seeds, checkpoint=None, overlap=False):
-    trainer = trainer_of(Trajectories.empty(condition, seeds), checkpoint, overlap)
+def train(condition, seeds, checkpoint=None, lag=0):
+    trainer = trainer_of(Trajectories.empty(condition, seeds), checkpoint, lag)
     while not trainer.finished:
         trainer.advance()
     return trainer.trajectories
@@ -83,19 +82,22 @@ def test_nor_in_the_narrowest_model_that_may_use_another_matmul_library():
     assert_same_seed(apart, train(condition, 6), 2)
 
 
-def test_overlapping_the_spectra_changes_no_log(together):
-    overlapped = train(STOPPING, 6, overlap=True)
+@pytest.mark.parametrize("lag", [1, GPU_LAG, 100])
+def test_running_ahead_of_the_spectra_changes_no_log(together, lag):
+    overlapped = train(STOPPING, 6, lag=lag)
     for seed in range(6):
         assert_same_seed(overlapped, together, seed)
 
 
 @settings(max_examples=6)
-@given(st.integers(3, 40), st.booleans())
-def test_stopping_at_any_step_or_in_a_log_changes_nothing(together, period, overlap):
+@given(st.integers(3, 40), st.sampled_from([0, GPU_LAG]))
+def test_stopping_at_any_step_or_in_a_log_changes_nothing(together, period, lag):
     trajectories, checkpoint, calls = Trajectories.empty(STOPPING, 6), None, itertools.count(1)
     for _ in range(200):
-        trainer = trainer_of(trajectories, checkpoint, overlap)
-        trainer.advance(lambda: next(calls) % period == 0)
+        trainer = trainer_of(trajectories, checkpoint, lag)
+        for _ in range(1 + lag):
+            if not trainer.finished:
+                trainer.advance(lambda: next(calls) % period == 0)
         if (checkpoint := trainer.checkpoint()) is None:
             break
     for seed in range(6):

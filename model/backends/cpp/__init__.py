@@ -1,12 +1,10 @@
-"""The two kernels again, in C++, for bf16 on a CPU with AVX-512.
+"""A step and an evaluation in C++, for bf16 on a CPU with AVX-512.
 
 A block of pairs goes through the whole network while it is in the cache, and the elementwise work
 is done on each product's results while they are in registers. torch's compiler does neither.
 """
 
 import ctypes
-import os
-import shlex
 import subprocess
 import tempfile
 from ctypes import POINTER, byref, c_bool, c_char_p, c_double, c_long, c_void_p
@@ -16,10 +14,12 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from model.backends import toolchain
+from model.backends.cpp import gelu_spline
+from model.backends.torch_kernels import prepare_table
 from model.device import has_vector_bf16
 from model.kernels import Kernels, decays
-from model.native import gelu_spline
-from model.network import Weights
+from model.network import Scores, Weights
 from observables.settings import Condition, ModelSettings
 
 # Named rather than -march=native, so that every kind of node runs the same code.
@@ -51,17 +51,26 @@ class _Model(ctypes.Structure):
     )
 
 
-def serves(model: ModelSettings, device: torch.device) -> bool:
+def serves(condition: Condition, device: torch.device) -> bool:
     """Rows must be whole tiles, and heads must be whole vectors or share one evenly."""
+    model = condition.model
     head = model.width // model.heads
-    fits = model.width % 32 == model.feedforward % 32 == 0 and 0 in (head % 16, 16 % head)
-    return fits and has_vector_bf16(device)
+    whole_tiles = model.width % 32 == 0 and model.feedforward % 32 == 0
+    whole_heads = head % 16 == 0 or 16 % head == 0
+    in_bf16 = condition.training.precision == "bf16" and has_vector_bf16(device)
+    return whole_tiles and whole_heads and in_bf16
 
 
-def build(condition: Condition) -> Kernels:
+def build(condition: Condition, device: torch.device) -> Kernels:
     """Kernels that compile when first called."""
-    step, evaluate = partial(_step, condition), partial(_evaluate, condition)
-    return Kernels(step, evaluate, torch.bfloat16, compiled=True, replayed=False, native=True)
+    return Kernels(
+        backend="cpp",
+        precision="bf16",
+        step=partial(_step, condition),
+        prepare=partial(prepare_table, torch.bfloat16),
+        evaluate=partial(_evaluate, condition),
+        chunk_numbers=2**21,
+    )
 
 
 def _step(
@@ -80,9 +89,7 @@ def _step(
     return norms
 
 
-def _evaluate(
-    condition: Condition, w: Weights, table: Tensor, rows: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
+def _evaluate(condition: Condition, w: Weights, table: Tensor, rows: Tensor) -> Scores:
     shape = (len(table), len(rows))
     losses, correct = torch.empty(shape), torch.empty(shape, dtype=torch.bool)
     pooled = torch.empty(*shape, condition.model.width)
@@ -95,7 +102,7 @@ def _evaluate(
         _address(correct, torch.bool),
         _address(pooled),
     )
-    return losses, correct, pooled
+    return Scores(losses, correct, pooled)
 
 
 def _describe(condition: Condition, w: Weights, *moments: Weights) -> _Model:
@@ -138,7 +145,7 @@ def _compile(width: int, heads: int, feedforward: int) -> ctypes.CDLL:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         library = Path(folder, "network.so")
         command = [
-            *shlex.split(os.environ.get("CXX", "g++")),
+            *toolchain.cpp_compiler(),
             *("-std=c++17", "-O3", "-ffp-contract=fast", "-fno-math-errno", "-shared", "-fPIC"),
             "-fvisibility=hidden",
             *(f"-m{name}" for name in _INSTRUCTIONS),

@@ -7,7 +7,7 @@ to bf16, which can cost over ten times that.
 import numpy as np
 from scipy.special import ndtr
 
-from model.gelu import exact_slope
+from model.backends.gelu import exact_slope
 
 SPACING = 9 / 32
 

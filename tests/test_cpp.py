@@ -15,10 +15,13 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from hpc import code
-from model import device, evaluation, fast_path, native, network, task
-from model.ensemble import Ensemble, initial_checkpoint
-from model.native import gelu_spline
-from model.reference import initial_network, make_optimiser, reference_loss
+from model import device, evaluation, network, task
+from model.backends import cpp, self_check
+from model.backends.choice import Chooser
+from model.backends.cpp import gelu_spline
+from model.backends.self_check import uneven_ensemble, uneven_network
+from model.backends.torch_blocks import token_table
+from model.reference import make_optimiser, reference_loss
 from observables import condition_file
 
 CPU = torch.device("cpu")
@@ -39,28 +42,15 @@ SEEDS = [4, 0, 9]
 @pytest.fixture(autouse=True, scope="module")
 def on_any_cpu_with_avx512():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(native, "has_vector_bf16", lambda _: True)
+        patch.setattr(cpp, "has_vector_bf16", lambda _: True)
         if "avx512_bf16" not in device._cpu_info():
             header = Path(__file__).with_name("emulated_bf16.h")
             patch.setenv("CXX", shlex.join(["g++", "-include", str(header)]))
         yield
 
 
-def uneven_network(condition, seed):
-    """At first every gain is 1 and many biases are 0, which would hide a mistake in using them."""
-    net, noise = initial_network(condition, seed), torch.Generator().manual_seed(seed)
-    with torch.no_grad():
-        for weight in net.parameters():
-            if weight.ndim == 1:
-                weight += 0.3 * torch.randn(weight.shape, generator=noise)
-    return net
-
-
 def ensemble_of(condition, seeds=SEEDS):
-    checkpoint = initial_checkpoint(condition, seeds)
-    weights = network.stack([uneven_network(condition, seed).state_dict() for seed in seeds])
-    checkpoint.arrays |= {f"weights/{name}": w.numpy() for name, w in weights.items()}
-    return Ensemble(condition, checkpoint, native.build(condition), CPU)
+    return uneven_ensemble(condition, seeds, cpp.build(condition, CPU), CPU)
 
 
 def error(ours, true):
@@ -149,7 +139,7 @@ def test_an_evaluation_matches_the_reference_pair_by_pair(sizes, p, loss):
     pairs = zip(logits.split(1), rows[:, 2].split(1), strict=True)
     expected = torch.stack([reference_loss(*pair, condition.training) for pair in pairs])
 
-    table = network.token_table(ensemble.weights, torch.bfloat16)
+    table = token_table(ensemble.weights, torch.bfloat16)
     losses, correct, pooled = ensemble.kernels.evaluate(ensemble.weights, table, rows)
     torch.testing.assert_close(losses[1].double(), expected, rtol=0.02, atol=0)
     torch.testing.assert_close(pooled[1].double(), represented, rtol=0, atol=0.02)
@@ -165,7 +155,7 @@ def test_the_loss_is_exact_to_fp32_and_a_tie_is_not_correct(spread):
     w, rows = ensemble.weights, ensemble.examples
     w["decoder.weight"].zero_()
     logits = w["decoder.bias"].mul_(spread).sub_(spread)[0].double()
-    table = network.token_table(w, torch.bfloat16)
+    table = token_table(w, torch.bfloat16)
     losses, correct, _ = ensemble.kernels.evaluate(w, table, rows)
     expected = -logits.log_softmax(0)[rows[:, 2]]
     torch.testing.assert_close(losses[0].double(), expected, rtol=3e-7, atol=3e-7)
@@ -193,7 +183,7 @@ def test_every_piece_of_the_compiled_gelu_has_the_right_value_and_slope():
     w[layer + "linear2.weight"].copy_(torch.eye(32))
     exact = torch.nn.functional.gelu(x.requires_grad_())
 
-    table = network.token_table(w, torch.bfloat16)
+    table = token_table(w, torch.bfloat16)
     _, _, pooled = ensemble.kernels.evaluate(w, table, ensemble.examples[:1])
     torch.testing.assert_close(pooled[:, 0], exact, rtol=2**-8, atol=1e-4)
 
@@ -214,7 +204,7 @@ def test_a_seed_does_not_depend_on_its_neighbours_even_one_that_diverges():
     for ensemble in (together, alone):
         assert len(list(ensemble.steps(30))) == 30
     ours, theirs = evaluation.measure(together), evaluation.measure(alone)
-    assert np.isnan(ours["train_loss"][1])
+    assert ours["train_loss"][1].isnan()
     for name, values in ours.items():
         np.testing.assert_array_equal(values[2], theirs[name][0], err_msg=name)
 
@@ -231,20 +221,16 @@ def test_a_seed_does_not_depend_on_its_neighbours_even_one_that_diverges():
 )
 def test_unusual_shapes_are_served_correctly_or_not_at_all(width, heads, feedforward, served):
     sizes = {"model__width": width, "model__heads": heads, "model__feedforward": feedforward}
-    condition = tiny_condition(p=17, model__layers=2, **sizes)
-    assert native.serves(condition.model, CPU) == served
+    condition = tiny_condition(p=17, model__layers=2, training__precision="bf16", **sizes)
+    assert cpp.serves(condition, CPU) == served
     if served:
-        assert fast_path.disagreement(condition, native.build(condition), CPU) < 0.1
+        found = self_check.errors(condition, cpp.build(condition, CPU), CPU)
+        assert max(error for _, error, _ in found) < 0.1
 
 
-def test_kernels_that_disagree_are_dropped_with_a_warning(monkeypatch):
-    step, build = native._step, fast_path.kernels.build
-    monkeypatch.setattr(native, "_step", lambda *given: step(*given[:-1], given[-1] * 0.9))
-    monkeypatch.setattr(fast_path.kernels, "build", lambda c, t, *_: build(c, t, False, False))
-    monkeypatch.setattr(fast_path, "_choose", fast_path._choose.__wrapped__)
-    path = fast_path.choose(tiny_condition(training__precision="bf16", **NARROW), CPU)
-    assert (path.kernels.native, path.precision) == (False, "bf16")
-    assert path.warnings[-1].startswith("running without the C++ kernels: the fast path differs")
+def test_these_kernels_come_first_where_they_serve():
+    condition = tiny_condition(training__precision="bf16", **NARROW)
+    assert Chooser(condition, CPU).choose().kernels.backend == "cpp"
 
 
 @unaided
@@ -259,7 +245,7 @@ def test_without_a_compiler_it_still_trains_and_says_so(project):
 
 def test_the_frozen_code_that_queued_jobs_run_can_build_them(tmp_path):
     code.write_snapshot(tmp_path)
-    script = "from model import native; native._compile(32, 4, 32); print(native.__file__)"
+    script = "from model.backends import cpp; cpp._compile(32, 4, 32); print(cpp.__file__)"
     printed = subprocess.check_output(
         [sys.executable, "-c", script], cwd=code.snapshot_path(tmp_path), text=True
     )

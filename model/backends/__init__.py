@@ -1,0 +1,53 @@
+"""The ways to run a step and a log, fastest first. `choice` picks one, and `self_check` vets it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+
+from model.backends import cpp, toolchain, torch_kernels, triton
+from model.kernels import Kernels
+from observables.settings import Condition
+
+
+@dataclass(frozen=True)
+class Backend:
+    name: str
+    serves: Callable[[Condition, torch.device], bool]
+    """Whether it is meant for this model, precision and device."""
+    build: Callable[[Condition, torch.device], Kernels]
+    lacks: Callable[[torch.device], str]
+    """What this machine is missing for it, with the cure. Empty if nothing is."""
+    absence: str
+    """Completes "running ..." in the warning that it is not used."""
+
+
+TRITON = Backend(
+    "triton",
+    triton.serves,
+    triton.build,
+    triton.lacks,
+    absence="without the Triton kernels",
+)
+CPP = Backend(
+    "cpp",
+    cpp.serves,
+    cpp.build,
+    lambda device: toolchain.missing_for_cpp(),
+    absence="without the C++ kernels",
+)
+COMPILED = Backend(
+    "compiled",
+    lambda condition, device: True,
+    torch_kernels.compiled,
+    torch_kernels.compiler_lacks,
+    absence="uncompiled",
+)
+EAGER = Backend(
+    "eager",
+    lambda condition, device: True,
+    torch_kernels.eager,
+    lambda device: "",
+    absence="in fp32",
+)
+BACKENDS = (TRITON, CPP, COMPILED, EAGER)

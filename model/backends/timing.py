@@ -1,0 +1,51 @@
+"""How fast a backend trains, logs included."""
+
+import dataclasses
+import time
+from collections.abc import Callable
+
+import torch
+
+from model import baselines
+from model.backends.self_check import stand_in
+from model.kernels import Kernels
+from observables.settings import Condition
+
+TYPICAL_PRIME = 113
+
+
+def rate(
+    condition: Condition,
+    kernels: Kernels,
+    device: torch.device,
+    p: int = TYPICAL_PRIME,
+    seeds: int = 50,
+    seconds: float = 1,
+) -> float:
+    """Seed-steps per second of `condition`'s model, at the protocol's spacing of logs."""
+    settings = {
+        "training.max_steps": 40_000,
+        "training.log_every": 25,
+        "training.early_stop": False,
+    }
+    timed = dataclasses.replace(stand_in(condition), p=p, fraction=0.4).with_settings(settings)
+    interval = baselines.ours(timed, seeds, device, kernels)
+    if device.type == "cuda":
+        interval()  # It captures the graph.
+    return repeats_per_second(interval, device, seconds) * seeds * timed.training.log_every
+
+
+def repeats_per_second(work: Callable[[], object], device: torch.device, seconds: float) -> float:
+    """A card is waited for only before and after, as in training."""
+    _wait_for(device)
+    began, count = time.perf_counter(), 0
+    while count == 0 or time.perf_counter() - began < seconds:
+        work()
+        count += 1
+    _wait_for(device)
+    return count / (time.perf_counter() - began)
+
+
+def _wait_for(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize()

@@ -1,0 +1,109 @@
+"""The network's blocks in torch's own operations. See `network.Blocks`.
+
+The stream is [S, 2, B, d], with a block per position. `dtype` is that of the matmuls; weights and
+the stream keep their own.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from model.backends.gelu import polynomial_gelu
+from model.network import Scores, Weights
+from observables.settings import ModelSettings, TrainingSettings
+
+
+def token_table(w: Weights, dtype: torch.dtype) -> Tensor:
+    """[S, 2, tokens, 4d]: the input and the first layer's query, key and value of every token.
+
+    Nothing before the first attention depends on the other token, so these rows serve any batch.
+    """
+    x = w["embedding.weight"][:, None] + w["position"][:, :, None]
+    qkv = _linear(w, "layers.0.self_attn.in_proj_", _norm(w, "layers.0.norm1.", x), dtype)
+    return torch.cat([x, qkv], dim=-1)
+
+
+@dataclass(frozen=True)
+class TorchBlocks:
+    model: ModelSettings
+    training: TrainingSettings
+    dtype: torch.dtype
+    w: Weights
+    table: Tensor
+
+    def first_layer(self, batch: Tensor) -> Tensor:
+        table, pairs = self.table, batch[..., :2]
+        seeds = torch.arange(table.shape[0], device=table.device)[:, None, None]
+        positions = torch.arange(2, device=table.device)[None, :, None]
+        x, q, k, v = (part[seeds, positions, pairs.mT] for part in table.chunk(4, dim=-1))
+        return self._after_projections("layers.0.", x, q, k[:, :1] - k[:, 1:], v)
+
+    def layer(self, index: int, x: Tensor) -> Tensor:
+        name = f"layers.{index}."
+        return self._after_projections(name, x, *_projections(self.w, name, x, self.dtype))
+
+    def losses(self, x: Tensor, batch: Tensor) -> Tensor:
+        return self._losses(self.decode(self.pool(x)), batch[..., 2])
+
+    def scores(self, x: Tensor, batch: Tensor) -> Scores:
+        pooled = self.pool(x)
+        logits = self.decode(pooled)
+        correct = (logits >= logits.gather(-1, batch[..., 2:])).to(logits.dtype).sum(dim=-1) == 1
+        return Scores(self._losses(logits, batch[..., 2]), correct, pooled)
+
+    def pool(self, x: Tensor) -> Tensor:
+        if self.model.final_norm:
+            x = _norm(self.w, "norm.", x)
+        return (x[:, 0] + x[:, 1]) / 2
+
+    def decode(self, pooled: Tensor) -> Tensor:
+        """Logits [S, B, classes]."""
+        return _linear(self.w, "decoder.", pooled[:, None], self.dtype)[:, 0]
+
+    def _after_projections(
+        self, name: str, x: Tensor, q: Tensor, key_gap: Tensor, v: Tensor
+    ) -> Tensor:
+        w, dtype = self.w, self.dtype
+        gelu = polynomial_gelu if x.is_cpu and dtype == torch.bfloat16 else functional.gelu
+        activation = gelu if self.model.activation == "gelu" else functional.relu
+        attended = _attend(q, key_gap, v, self.model.heads)
+        x = x + _linear(w, name + "self_attn.out_proj.", attended, dtype)
+        hidden = activation(_linear(w, name + "linear1.", _norm(w, name + "norm2.", x), dtype))
+        return x + _linear(w, name + "linear2.", hidden, dtype)
+
+    def _losses(self, logits: Tensor, labels: Tensor) -> Tensor:
+        is_label = labels[..., None] == torch.arange(logits.shape[-1], device=logits.device)
+        if self.training.loss == "mse":
+            return (logits - is_label.to(logits.dtype)).square().sum(dim=-1)
+        return -torch.where(is_label, logits.log_softmax(dim=-1), 0).sum(dim=-1)
+
+
+def _attend(q: Tensor, key_gap: Tensor, v: Tensor, heads: int) -> Tensor:
+    """A softmax over two keys is a sigmoid of the query times the first key less the second."""
+    q, key_gap, v = (x.unflatten(-1, (heads, -1)) for x in (q, key_gap, v))
+    score = (q * key_gap).sum(dim=-1, keepdim=True) * q.shape[-1] ** -0.5
+    return (v[:, 1:] + score.sigmoid() * (v[:, :1] - v[:, 1:])).flatten(-2)
+
+
+def _projections(w: Weights, layer: str, x: Tensor, dtype: torch.dtype) -> list[Tensor]:
+    """Query, key gap and value. The gap is linear in x, so it takes one product, and no bias."""
+    h = _norm(w, layer + "norm1.", x)
+    wq, wk, wv = w[layer + "self_attn.in_proj_weight"].chunk(3, dim=-1)
+    bq, _, bv = w[layer + "self_attn.in_proj_bias"][:, None, None].chunk(3, dim=-1)
+    gap = _product(h[:, :1] - h[:, 1:], wk, dtype)
+    return [_product(h, wq, dtype) + bq, gap, _product(h, wv, dtype) + bv]
+
+
+def _linear(w: Weights, name: str, x: Tensor, dtype: torch.dtype) -> Tensor:
+    return _product(x, w[name + "weight"], dtype) + w[name + "bias"][:, None, None]
+
+
+def _product(x: Tensor, matrix: Tensor, dtype: torch.dtype) -> Tensor:
+    return torch.bmm(x.flatten(1, 2).to(dtype), matrix.to(dtype)).unflatten(1, x.shape[1:3])
+
+
+def _norm(w: Weights, name: str, x: Tensor) -> Tensor:
+    normalised = functional.layer_norm(x, x.shape[-1:])
+    return normalised * w[name + "weight"][:, None, None] + w[name + "bias"][:, None, None]

@@ -1,0 +1,111 @@
+"""A step and an evaluation in torch's own operations, as they are or compiled.
+
+Seeds, tokens and evaluated pairs are dynamic axes and all rates are tensors, so one compilation
+serves every prime, fraction and weight decay, however many seeds are still training.
+"""
+
+import dataclasses
+import os
+import warnings
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from model import device as devices
+from model import network
+from model.backends import toolchain, triton
+from model.backends.torch_blocks import TorchBlocks, token_table
+from model.kernels import GPU_CHUNK_NUMBERS, Kernels, clip_scales, decays, dynamic, norms
+from model.network import Scores, Weights
+from observables.settings import Condition, ModelSettings, TrainingSettings
+
+_CPU_CHUNK_NUMBERS = 2**18  # They fit in the cache.
+
+
+def eager(condition: Condition, device: torch.device) -> Kernels:
+    dtype = devices.set_precision(condition.training.precision, device, condition)
+    return of_type(condition, dtype, device)
+
+
+def of_type(condition: Condition, dtype: torch.dtype, device: torch.device) -> Kernels:
+    arguments = (condition.model, condition.training, dtype)
+    return Kernels(
+        backend="eager",
+        precision=devices.precision_in_force(dtype, device),
+        step=partial(_step, *arguments),
+        prepare=partial(prepare_table, dtype),
+        evaluate=partial(_evaluate, *arguments),
+        chunk_numbers=GPU_CHUNK_NUMBERS if device.type == "cuda" else _CPU_CHUNK_NUMBERS,
+    )
+
+
+def compiled(condition: Condition, device: torch.device) -> Kernels:
+    plain = eager(condition, device)
+    torch._dynamo.config.recompile_limit = 1_000  # Each variant of the model counts as one.
+    # The compiler advises TF32 wherever it is off, but the precision is the sweep's to choose.
+    warnings.filterwarnings("ignore", "TensorFloat32 tensor cores")
+    options = {"cpp.enable_floating_point_contract_flag": "fast"}  # Fused multiply-adds.
+    compiler = partial(torch.compile, fullgraph=True, dynamic=False, options=options)
+    return dataclasses.replace(
+        plain, backend="compiled", step=compiler(plain.step), evaluate=compiler(plain.evaluate)
+    )
+
+
+def compiler_lacks(device: torch.device) -> str:
+    if torch._dynamo.config.disable or os.environ.get("TORCHDYNAMO_DISABLE") == "1":
+        return "the environment turns torch.compile off"
+    if device.type == "cuda":
+        return triton.lacks(device)  # On a card, torch's compiler writes Triton.
+    return toolchain.missing_for_inductor_on_cpu()
+
+
+def prepare_table(dtype: torch.dtype, w: Weights) -> Tensor:
+    return dynamic(token_table(w, dtype), 0, 2)
+
+
+def gradients(
+    model: ModelSettings, training: TrainingSettings, dtype: torch.dtype, w: Weights, batch: Tensor
+) -> Weights:
+    def total_loss(w: Weights) -> Tensor:
+        blocks = TorchBlocks(model, training, dtype, w, token_table(w, dtype))
+        return network.total_loss(blocks, model, batch)
+
+    return torch.func.grad(total_loss)(w)
+
+
+def _step(
+    model: ModelSettings,
+    training: TrainingSettings,
+    dtype: torch.dtype,
+    w: Weights,
+    first: Weights,
+    second: Weights,
+    batch: Tensor,
+    rates: Tensor,
+) -> Tensor:
+    grads = gradients(model, training, dtype, w, batch)
+    norm = norms(grads)
+    shrink, step_size, unbias = rates.unbind()
+    beta1, beta2 = training.betas
+    for name, grad in grads.items():
+        if training.clip_norm:
+            grad = grad * clip_scales(training, norm).view(-1, *[1] * (grad.ndim - 1))
+        first[name].mul_(beta1).add_(grad, alpha=1 - beta1)
+        second[name].mul_(beta2).add_(grad * grad, alpha=1 - beta2)
+        if decays(training, w[name]):
+            w[name].mul_(shrink)
+        w[name].sub_(step_size * first[name] / (second[name].sqrt() * unbias + training.eps))
+    return norm
+
+
+def _evaluate(
+    model: ModelSettings,
+    training: TrainingSettings,
+    dtype: torch.dtype,
+    w: Weights,
+    table: Tensor,
+    rows: Tensor,
+) -> Scores:
+    batch = rows.expand(table.shape[0], -1, -1)
+    return network.scores(TorchBlocks(model, training, dtype, w, table), model, batch)

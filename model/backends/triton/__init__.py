@@ -1,0 +1,44 @@
+"""A step and a log as fused Triton kernels, for NVIDIA cards from the A100 on.
+
+With TRITON_INTERPRET=1 they run on a CPU instead, slowly, in Triton's interpreter. This file does
+not import Triton, which only CUDA builds of torch bring.
+"""
+
+import os
+from importlib.util import find_spec
+
+import torch
+
+from model.backends import toolchain
+from model.backends.triton import tilings
+from model.device import architecture
+from model.kernels import Kernels
+from observables.settings import Condition
+
+
+def is_interpreted() -> bool:
+    return os.environ.get("TRITON_INTERPRET") == "1"
+
+
+def serves(condition: Condition, device: torch.device) -> bool:
+    if is_interpreted():
+        return device.type == "cpu"
+    if device.type != "cuda" or architecture(device) < tilings.AMPERE:
+        return False
+    return tilings.fit_a_card(condition.model, condition.training.precision)
+
+
+def lacks(device: torch.device) -> str:
+    if find_spec("triton") is None:
+        return "Triton is not installed; run `pip install triton`"
+    return toolchain.missing_for_triton() if device.type == "cuda" else ""
+
+
+def build(condition: Condition, device: torch.device) -> Kernels:
+    from model.backends.triton import kernels
+
+    precision = condition.training.precision
+    if device.type == "cuda":
+        return kernels.build(condition, precision, device, architecture(device))
+    # As with every backend, tf32 on a CPU is fp32.
+    return kernels.build(condition, "fp32" if precision == "tf32" else precision, device)

@@ -1,0 +1,101 @@
+"""A step and an evaluation, made of the fused blocks and the AdamW kernel."""
+
+from functools import partial
+from itertools import accumulate
+
+import torch
+from torch import Tensor
+
+from model import network
+from model.backends.triton import tilings, weight_kernels
+from model.backends.triton.blocks import FusedBlocks, Operands, round_matrices
+from model.backends.triton.launch import Launcher, Network
+from model.backends.triton.passes import sum_parts
+from model.kernels import GPU_CHUNK_NUMBERS, Kernels, clip_scales, decays
+from model.network import Scores, Weights
+from observables.settings import Condition, Precision, TrainingSettings
+
+
+def build(
+    condition: Condition,
+    precision: Precision,
+    device: torch.device,
+    architecture: int = tilings.AMPERE,
+) -> Kernels:
+    launcher = Launcher(Network.of(condition, precision), device, architecture)
+    return Kernels(
+        backend="triton",
+        precision=precision,
+        step=partial(_step, launcher, condition),
+        prepare=partial(round_matrices, launcher),
+        evaluate=partial(_evaluate, launcher, condition),
+        chunk_numbers=GPU_CHUNK_NUMBERS,
+    )
+
+
+def _evaluate(
+    launcher: Launcher, condition: Condition, w: Weights, rounded: dict[str, Operands], rows: Tensor
+) -> Scores:
+    batch = rows.expand(len(w["position"]), -1, -1)
+    return network.scores(FusedBlocks(launcher, w, rounded), condition.model, batch)
+
+
+def gradients(launcher: Launcher, condition: Condition, w: Weights, batch: Tensor) -> Weights:
+    leaves = {name: weight.detach().requires_grad_() for name, weight in w.items()}
+    # On one thread, the backward pass is captured into a CUDA graph like any other launch.
+    with torch.enable_grad(), torch.autograd.set_multithreading_enabled(False):
+        blocks = FusedBlocks(launcher, leaves, round_matrices(launcher, w))
+        loss = network.total_loss(blocks, condition.model, batch)
+        return dict(zip(leaves, torch.autograd.grad(loss, list(leaves.values())), strict=True))
+
+
+def _step(
+    launcher: Launcher,
+    condition: Condition,
+    w: Weights,
+    first: Weights,
+    second: Weights,
+    batch: Tensor,
+    rates: Tensor,
+) -> Tensor:
+    training, grads = condition.training, gradients(launcher, condition, w, batch)
+    scales = None
+    if training.clip_norm:
+        scales = clip_scales(training, _adamw(launcher, training, grads, rates, ({}, {}, {})))
+    return _adamw(launcher, training, grads, rates, (w, first, second), scales)
+
+
+def _adamw(
+    launcher: Launcher,
+    training: TrainingSettings,
+    grads: Weights,
+    rates: Tensor,
+    state: tuple[Weights, Weights, Weights],
+    scales: Tensor | None = None,
+) -> Tensor:
+    """Update whatever weights and moments `state` holds. Returns the gradient norms."""
+    kernel, (w, first, second) = weight_kernels.adamw, state
+    seeds, (beta1, beta2) = len(grads["position"]), training.betas
+    tiles = {name: launcher.unit_tiles(kernel, grad[0].numel()) for name, grad in grads.items()}
+    first_parts = dict(zip(tiles, accumulate(tiles.values(), initial=0), strict=False))
+    squares = launcher.empty(seeds, sum(tiles.values()), 1)
+    for name, grad in grads.items():
+        launcher.start(
+            kernel,
+            (tiles[name], 1, seeds),
+            gradient=grad,
+            size=grad[0].numel(),
+            square_parts=squares,
+            first_part=first_parts[name],
+            part_count=squares.shape[1],
+            weight=w.get(name),
+            first_moment=first.get(name),
+            second_moment=second.get(name),
+            rates=rates,
+            scales=scales,
+            decays=decays(training, grad),
+            BETA1=beta1,
+            BETA2=beta2,
+            EPS=training.eps,
+        )
+    return sum_parts(launcher, squares)[:, 0].sqrt()

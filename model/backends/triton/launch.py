@@ -1,0 +1,85 @@
+"""Starting a kernel: what is compiled into it, and how its work is cut into tiles."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import triton
+from torch import Tensor
+
+from model.backends.triton import tilings
+from observables.settings import Condition, Precision
+
+_SMALLEST_TILE = 16  # Of a product on a tensor core.
+
+
+@dataclass(frozen=True)
+class Network:
+    """The settings that are compiled in. Triton's cache tells kernels apart by this one's text."""
+
+    precision: Precision
+    width: int
+    width_tile: int
+    heads: int
+    head_width: int
+    head_tile: int
+    score_scale: float
+    feedforward: int
+    activation: str
+    loss: str
+
+    @classmethod
+    def of(cls, condition: Condition, precision: Precision) -> "Network":
+        model = condition.model
+        head_width = model.width // model.heads
+        return cls(
+            precision,
+            width=model.width,
+            width_tile=_tile_for(model.width),
+            heads=model.heads,
+            head_width=head_width,
+            head_tile=_tile_for(head_width),
+            score_scale=head_width**-0.5,
+            feedforward=model.feedforward,
+            activation=model.activation,
+            loss=condition.training.loss,
+        )
+
+
+class Launcher:
+    def __init__(self, net: Network, device: torch.device, architecture: int) -> None:
+        self.net, self._device = net, device
+        self._tilings = tilings.choose(net.width, net.precision, architecture)
+
+    def empty(self, *shape: int) -> Tensor:
+        return torch.empty(shape, dtype=torch.float32, device=self._device)
+
+    def empty_operand(self, *shape: int) -> Tensor:
+        """For numbers that only products will read."""
+        dtype = torch.bfloat16 if self.net.precision == "bf16" else torch.float32
+        return torch.empty(shape, dtype=dtype, device=self._device)
+
+    def row_tiles(self, kernel: Any, rows: int) -> int:
+        return triton.cdiv(rows, self._tilings[kernel.__name__].rows)
+
+    def unit_tiles(self, kernel: Any, units: int) -> int:
+        return triton.cdiv(units, self._tilings[kernel.__name__].units)
+
+    def start(self, kernel: Any, grid: tuple[int, int, int], **arguments: Any) -> None:
+        """The grid's last axis runs over seeds."""
+        tiling = self._tilings[kernel.__name__]
+        known = {
+            "net": self.net,
+            "ROWS": tiling.rows,
+            "UNITS": tiling.units,
+            "HEAD_STAGES": tiling.head_stages,
+        }
+        arguments |= {name: value for name, value in known.items() if name in kernel.arg_names}
+        # The interpreter computes with numpy, which warns of what a GPU lets pass.
+        with np.errstate(all="ignore"):
+            kernel[grid](**arguments, num_warps=tiling.warps, num_stages=tiling.stages)
+
+
+def _tile_for(size: int) -> int:
+    return max(_SMALLEST_TILE, triton.next_power_of_2(size))

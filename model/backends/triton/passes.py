@@ -1,0 +1,168 @@
+"""The launches of each block's forward and backward pass.
+
+A pass keeps its tensors by name, and a kernel is given those that its parameters name. The
+gradient of `x` is `d_x`.
+"""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import torch
+import triton
+from torch import Tensor
+
+from model.backends.triton import head_kernels, layer_kernels, weight_kernels
+from model.backends.triton.launch import Launcher
+from model.backends.triton.tilings import MOST_ROWS
+from model.network import Weights
+
+
+class Pass(ABC):
+    def __init__(self, launcher: Launcher, inputs: Weights, constants: dict[str, Any]) -> None:
+        """`inputs` are what gradients are taken of. A matrix's rounded copy takes its name."""
+        self.launcher, self.inputs = launcher, inputs
+        self.named: dict[str, Any] = inputs | constants
+        self.seeds, self.pairs = len(next(iter(inputs.values()))), constants["pairs"]
+        self.height = self.named["height"] = triton.cdiv(2 * self.pairs, MOST_ROWS) * MOST_ROWS
+        self.stream_shape = (self.seeds, self.height, launcher.net.width)
+
+    @abstractmethod
+    def forward(self) -> Tensor: ...
+
+    @abstractmethod
+    def backward(self, d_output: Tensor) -> None:
+        """Leave the gradient of every input in `named`."""
+
+    def differentiable(self) -> Tensor:
+        """The forward pass, known to autograd."""
+        return _Function.apply(self, *self.inputs.values())
+
+    def _start(self, kernel: Any, tiles: int, more_tiles: int = 1, **others: Any) -> None:
+        known = {name: self.named[name] for name in kernel.arg_names if name in self.named}
+        self.launcher.start(kernel, (tiles, more_tiles, self.seeds), **known | others)
+
+    def _start_on_stream(self, kernel: Any, summed: tuple[str, ...] = (), **others: Any) -> None:
+        """Run a program per tile of the stream. Each stores a part of the gradients `summed`."""
+        launcher = self.launcher
+        tiles = launcher.row_tiles(kernel, self.height)
+        parts = {name: launcher.empty(self.seeds, tiles, launcher.net.width) for name in summed}
+        others |= {f"{name}_parts": parts[name] for name in summed}
+        self._start(kernel, tiles, **others)
+        self.named |= {name: sum_parts(launcher, parts[name]) for name in summed}
+
+    def _make_gradients(self, *names: str) -> None:
+        self.named |= {f"d_{name}": self.launcher.empty(*self.inputs[name].shape) for name in names}
+
+    def _linear_gradients(self, matrix: str, bias: str, x: Tensor, d_y: Tensor) -> None:
+        launcher, kernel = self.launcher, weight_kernels.linear_gradients
+        _, inputs, outputs = self.inputs[matrix].shape
+        self._make_gradients(matrix, bias)
+        self._start(
+            kernel,
+            launcher.unit_tiles(kernel, inputs),
+            launcher.unit_tiles(kernel, outputs),
+            x=x,
+            d_y=d_y,
+            height=x.shape[1],
+            outputs=outputs,
+            padded_outputs=d_y.shape[-1],
+            d_matrix=self.named[f"d_{matrix}"],
+            d_bias=self.named[f"d_{bias}"],
+        )
+
+
+class LayerPass(Pass):
+    def forward(self) -> Tensor:
+        trains = self.inputs["source"].requires_grad
+        self.named["middle"] = self.launcher.empty(*self.stream_shape) if trains else None
+        output = self.launcher.empty(*self.stream_shape)
+        self._start_on_stream(layer_kernels.layer_forward, output=output)
+        return output
+
+    def backward(self, d_output: Tensor) -> None:
+        self._feedforward_backward(d_output)
+        d_input = self._attention_backward()
+        if self.named["examples"] is None:
+            self.named["d_source"] = d_input
+            return
+        kernel = weight_kernels.embedding_gradients
+        self._make_gradients("source", "positions")
+        tiles = self.launcher.unit_tiles(kernel, 2 + self.named["tokens"])
+        self._start(kernel, tiles, d_stream=d_input, d_embedding=self.named["d_source"])
+
+    def _feedforward_backward(self, d_output: Tensor) -> None:
+        launcher = self.launcher
+        self.named |= {
+            "normed": launcher.empty_operand(*self.stream_shape),
+            "d_output_rounded": launcher.empty_operand(*self.stream_shape),
+            "d_middle": launcher.empty(*self.stream_shape),
+        }
+        summed = ("d_gain2", "d_shift2", "d_down_bias")
+        self._start_on_stream(layer_kernels.feedforward_backward, summed, d_output=d_output)
+        kernel = layer_kernels.feedforward_weight_gradients
+        self._make_gradients("up", "up_bias", "down")
+        self._start(kernel, launcher.unit_tiles(kernel, launcher.net.feedforward))
+
+    def _attention_backward(self) -> Tensor:
+        launcher, named = self.launcher, self.named
+        named |= {
+            "attended": launcher.empty_operand(*self.stream_shape),
+            "d_projected": launcher.empty_operand(self.seeds, self.height, 3 * launcher.net.width),
+        }
+        self._start_on_stream(layer_kernels.attention_backward)
+        self._linear_gradients("out", "out_bias", named["attended"], named["d_middle"])
+        self._linear_gradients("qkv", "qkv_bias", named["normed"], named["d_projected"])
+        d_input, summed = launcher.empty(*self.stream_shape), ("d_gain1", "d_shift1")
+        self._start_on_stream(layer_kernels.projection_backward, summed, d_input=d_input)
+        return d_input
+
+
+class HeadPass(Pass):
+    def forward(self) -> Tensor:
+        """The loss of each pair. `named` gains `correct` and `pooled`."""
+        launcher, kernel = self.launcher, head_kernels.head_forward
+        self.named["pooled"] = launcher.empty(self.seeds, self.pairs, launcher.net.width)
+        for name in ("correct", "tops", "log_totals"):
+            self.named[name] = launcher.empty(self.seeds, self.pairs)
+        losses = launcher.empty(self.seeds, self.pairs)
+        self._start(kernel, launcher.row_tiles(kernel, self.pairs), losses=losses)
+        return losses
+
+    def backward(self, d_output: Tensor) -> None:
+        launcher, named, kernel = self.launcher, self.named, head_kernels.decoder_backward
+        padded = named["decoder"].shape[-1]
+        named |= {
+            "d_logits": launcher.empty_operand(self.seeds, self.pairs, padded),
+            "d_pooled": torch.empty_like(named["pooled"]),
+        }
+        tiles = launcher.row_tiles(kernel, self.pairs)
+        self._start(kernel, tiles, d_losses=d_output, padded_classes=padded)
+        self._linear_gradients("decoder", "bias", named["pooled"], named["d_logits"])
+        self._make_gradients("encoded")
+        if named["gain"] is None:
+            kernel = head_kernels.pooling_backward
+            self._start_on_stream(kernel, d_gain_parts=None, d_shift_parts=None)
+        else:
+            self._start_on_stream(head_kernels.pooling_backward, ("d_gain", "d_shift"))
+
+
+def sum_parts(launcher: Launcher, parts: Tensor) -> Tensor:
+    """The sum over axis 1, in an order that does not depend on the number of seeds."""
+    kernel, (seeds, count, length) = weight_kernels.sum_parts, parts.shape
+    total = launcher.empty(seeds, length)
+    grid = (launcher.unit_tiles(kernel, length), 1, seeds)
+    launcher.start(kernel, grid, parts=parts, count=count, length=length, total=total)
+    return total
+
+
+class _Function(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, own: Pass, *inputs: Tensor) -> Tensor:
+        ctx.own = own
+        return own.forward()
+
+    @staticmethod
+    def backward(ctx: Any, d_output: Tensor) -> tuple[Tensor | None, ...]:
+        own, ctx.own = ctx.own, None  # Its tensors are freed before the next block needs room.
+        own.backward(d_output.contiguous())
+        return None, *(own.named[f"d_{name}"] for name in own.inputs)

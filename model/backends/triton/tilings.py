@@ -1,0 +1,90 @@
+"""How each kernel's work is cut up, by precision and kind of card.
+
+They are fixed and not tuned at start-up, since a tiling decides the order of sums. Each is among
+the largest that builds without spilling registers, for the paper's model or, if narrow, for the
+`small` one. None has been timed.
+"""
+
+from typing import NamedTuple
+
+from observables.settings import ModelSettings, Precision
+
+AMPERE, HOPPER = 80, 90
+MOST_ROWS = 128
+"""Every tiling's rows divide this."""
+_WIDEST, _WIDEST_NARROW, _WIDEST_HEAD = 128, 32, 32
+
+
+class Tiling(NamedTuple):
+    rows: int
+    units: int
+    """Hidden units, classes or other columns that are taken at a time."""
+    warps: int
+    stages: int
+    """How many turns of a loop have their loads in flight."""
+    head_stages: int = 1
+    """The same for the loop over heads."""
+
+
+_COMMON = {
+    "round_matrix": Tiling(64, 64, 4, 1),
+    "sum_parts": Tiling(16, 128, 4, 1),
+    "adamw": Tiling(1, 4_096, 8, 1),
+    "pooling_backward": Tiling(32, 0, 4, 1),
+    "projection_backward": Tiling(64, 32, 8, 3),
+    "linear_gradients": Tiling(32, 64, 4, 3),
+    "embedding_gradients": Tiling(32, 64, 4, 3),
+    "head_forward": Tiling(64, 64, 4, 2),
+    "decoder_backward": Tiling(64, 32, 4, 2),
+}
+_WIDE = {
+    ("bf16", AMPERE): {
+        "layer_forward": Tiling(128, 64, 8, 3, head_stages=2),
+        "feedforward_backward": Tiling(128, 32, 8, 3),
+        "feedforward_weight_gradients": Tiling(32, 128, 8, 3),
+        "attention_backward": Tiling(128, 0, 8, 2),
+    },
+    ("bf16", HOPPER): {
+        "layer_forward": Tiling(128, 64, 8, 3, head_stages=2),
+        "feedforward_backward": Tiling(128, 64, 8, 2),
+        "feedforward_weight_gradients": Tiling(32, 128, 8, 3),
+        "attention_backward": Tiling(128, 0, 8, 2),
+    },
+    ("tf32", AMPERE): {
+        "layer_forward": Tiling(128, 16, 8, 3),
+        "feedforward_backward": Tiling(128, 16, 8, 2),
+        "feedforward_weight_gradients": Tiling(32, 64, 4, 2),
+        "attention_backward": Tiling(64, 0, 4, 2),
+    },
+    ("tf32", HOPPER): {
+        "layer_forward": Tiling(128, 32, 8, 3),
+        "feedforward_backward": Tiling(64, 32, 4, 2),
+        "feedforward_weight_gradients": Tiling(16, 64, 4, 3),
+        "attention_backward": Tiling(128, 0, 8, 1),
+    },
+}
+_NARROW = {
+    "pooling_backward": Tiling(128, 0, 4, 1),
+    "projection_backward": Tiling(128, 32, 8, 2),
+    "linear_gradients": Tiling(64, 32, 4, 2),
+    "embedding_gradients": Tiling(64, 32, 4, 2),
+    "head_forward": Tiling(64, 32, 4, 2),
+    "layer_forward": Tiling(128, 32, 8, 2),
+    "feedforward_backward": Tiling(128, 32, 8, 2),
+    "feedforward_weight_gradients": Tiling(64, 64, 4, 2),
+    "attention_backward": Tiling(128, 0, 8, 1),
+}
+
+
+def fit_a_card(model: ModelSettings, precision: Precision) -> bool:
+    """Whether a tile of this model stays on the chip. fp32 has no tensor cores to use."""
+    head_width = model.width // model.heads
+    return precision != "fp32" and model.width <= _WIDEST and head_width <= _WIDEST_HEAD
+
+
+def choose(width: int, precision: Precision, architecture: int) -> dict[str, Tiling]:
+    """Cards other than Hopper's, and the interpreter, take the A100's tilings."""
+    if width <= _WIDEST_NARROW:
+        return _COMMON | _NARROW
+    card = HOPPER if architecture == HOPPER else AMPERE
+    return _COMMON | _WIDE["bf16" if precision == "fp32" else precision, card]

@@ -1,0 +1,156 @@
+"""Kernels whose results have the shape of a weight: rounding, sums over the batch, and AdamW.
+
+One program owns each result and adds to it in a fixed order. So there are no atomics, and a
+seed's numbers depend neither on timing nor on the seeds beside it.
+"""
+
+import triton
+import triton.language as tl
+
+from model.backends.triton.stream import load_examples, pair_and_position
+from model.backends.triton.tiles import (
+    load,
+    load_vector,
+    own_seed,
+    product,
+    rounded,
+    store,
+    store_vector,
+    widened,
+)
+
+
+@triton.jit
+def round_matrix(
+    matrix: tl.tensor,
+    inputs: tl.tensor,
+    outputs: tl.tensor,
+    padded_outputs: tl.tensor,
+    operand: tl.tensor,
+    operand_t: tl.tensor,
+    net: tl.constexpr,
+    ROWS: tl.constexpr,
+    UNITS: tl.constexpr,
+) -> None:
+    """Two copies, since a tensor core wants the axis that a product sums over to come last."""
+    rows = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
+    columns = tl.program_id(1) * UNITS + tl.arange(0, UNITS)
+    tile = rounded(load(matrix, rows, columns, inputs, outputs), net)
+    store(operand, rows, columns, inputs, padded_outputs, tile)
+    store(operand_t, columns, rows, outputs, inputs, tl.trans(tile))
+
+
+@triton.jit(do_not_specialize=["outputs"])
+def linear_gradients(
+    x: tl.tensor,
+    d_y: tl.tensor,
+    height: tl.constexpr,
+    outputs: tl.tensor,
+    padded_outputs: tl.tensor,
+    d_matrix: tl.tensor,
+    d_bias: tl.tensor,
+    net: tl.constexpr,
+    ROWS: tl.constexpr,
+    UNITS: tl.constexpr,
+) -> None:
+    """Of y = x M + b, where x is as wide as the network."""
+    features = tl.program_id(0) * UNITS + tl.arange(0, UNITS)
+    columns = tl.program_id(1) * UNITS + tl.arange(0, UNITS)
+    total = tl.full((UNITS, UNITS), 0.0, tl.float32)
+    bias_total = tl.full((ROWS, UNITS), 0.0, tl.float32)
+    for start in range(0, height, ROWS):
+        rows = start + tl.arange(0, ROWS)
+        d_tile = load(d_y, rows, columns, height, padded_outputs)
+        x_tile = rounded(load(x, rows, features, height, net.width), net)
+        total = product(tl.trans(x_tile), rounded(d_tile, net), total, net)
+        bias_total += widened(d_tile)
+    store(d_matrix, features, columns, net.width, outputs, total)
+    if tl.program_id(0) == 0:
+        store_vector(d_bias, columns, outputs, tl.sum(bias_total, 0))
+
+
+@triton.jit(do_not_specialize=["seed_stride", "tokens"])
+def embedding_gradients(
+    d_stream: tl.tensor,
+    height: tl.constexpr,
+    examples: tl.tensor,
+    seed_stride: tl.tensor,
+    tokens: tl.tensor,
+    pairs: tl.constexpr,
+    d_embedding: tl.tensor,
+    d_positions: tl.tensor,
+    net: tl.constexpr,
+    ROWS: tl.constexpr,
+    UNITS: tl.constexpr,
+) -> None:
+    """A product with one-hot rows. The two positions count as two more tokens, placed first."""
+    slots = tl.program_id(0) * UNITS + tl.arange(0, UNITS)
+    features = tl.arange(0, net.width_tile)
+    total = tl.full((UNITS, net.width_tile), 0.0, tl.float32)
+    for start in range(0, height, ROWS):
+        rows = start + tl.arange(0, ROWS)
+        pair, position = pair_and_position(rows)
+        token = load_examples(examples, seed_stride, pairs, pair, position)
+        used = (slots[:, None] == position[None, :]) | (slots[:, None] == 2 + token[None, :])
+        d_x = rounded(load(d_stream, rows, features, height, net.width), net)
+        total = product(rounded(tl.where(used, 1.0, 0.0), net), d_x, total, net)
+    store(d_positions, slots, features, 2, net.width, total)
+    store(d_embedding, tl.where(slots < 2, tokens, slots - 2), features, tokens, net.width, total)
+
+
+@triton.jit(do_not_specialize=["count"])
+def sum_parts(
+    parts: tl.tensor,
+    count: tl.tensor,
+    length: tl.constexpr,
+    total: tl.tensor,
+    ROWS: tl.constexpr,
+    UNITS: tl.constexpr,
+) -> None:
+    """From [S, count, length] to [S, length]."""
+    columns = tl.program_id(0) * UNITS + tl.arange(0, UNITS)
+    sums = tl.full((ROWS, UNITS), 0.0, tl.float32)
+    for start in range(0, count, ROWS):
+        sums += load(parts, start + tl.arange(0, ROWS), columns, count, length)
+    store_vector(total, columns, length, tl.sum(sums, 0))
+
+
+@triton.jit(do_not_specialize=["first_part", "part_count"])
+def adamw(
+    gradient: tl.tensor,
+    size: tl.tensor,
+    square_parts: tl.tensor,
+    first_part: tl.tensor,
+    part_count: tl.tensor,
+    weight: tl.tensor,
+    first_moment: tl.tensor,
+    second_moment: tl.tensor,
+    rates: tl.tensor,
+    scales: tl.tensor,
+    decays: tl.constexpr,
+    BETA1: tl.constexpr,
+    BETA2: tl.constexpr,
+    EPS: tl.constexpr,
+    UNITS: tl.constexpr,
+) -> None:
+    """Sum one gradient's squares into `square_parts`, and update its weight unless that is None.
+
+    `scales`, if given, holds the factor by which each seed's gradient is clipped.
+    """
+    places = tl.program_id(0) * UNITS + tl.arange(0, UNITS)
+    grad = load_vector(gradient, places, size)
+    part = own_seed() * part_count + first_part + tl.program_id(0)
+    tl.store(square_parts + part, tl.sum(grad * grad, 0))
+    if weight is not None:
+        if scales is not None:
+            grad *= tl.load(scales + own_seed())
+        shrink, step_size, unbias = tl.load(rates), tl.load(rates + 1), tl.load(rates + 2)
+        first = BETA1 * load_vector(first_moment, places, size) + (1 - BETA1) * grad
+        second = BETA2 * load_vector(second_moment, places, size) + (1 - BETA2) * grad * grad
+        w = load_vector(weight, places, size)
+        if decays:
+            w *= shrink
+        w -= step_size * first / (tl.sqrt(second) * unbias + EPS)
+        store_vector(first_moment, places, size, first)
+        store_vector(second_moment, places, size, second)
+        store_vector(weight, places, size, w)

@@ -1,0 +1,34 @@
+"""The Triton kernels as a card would get them, compiled ahead of time, and the bytes they move."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import CHECKOUT
+
+A100_SHARED_BYTES = 166_912
+# Gigabytes that torch's compiled kernels move in a step and a log, counted from their source.
+COMPILED_STEP = {"tf32": {"113": 6.8, "397": 7.9}, "bf16": {"113": 4.5, "397": 5.5}}
+COMPILED_LOG_AT_397 = {"tf32": 574, "bf16": 347}
+
+
+@pytest.mark.parametrize("architecture", [80, 90])
+@pytest.mark.parametrize("precision", ["tf32", "bf16"])
+def test_they_fit_the_card_use_its_tensor_cores_and_move_less(precision, architecture):
+    script = Path(__file__).with_name("without_a_card.py")
+    env = os.environ | {"TRITON_INTERPRET": "0", "PYTHONPATH": str(CHECKOUT)}
+    command = [sys.executable, script, precision, str(architecture)]
+    found = json.loads(subprocess.check_output(command, env=env))
+    for model in ("paper", "small"):
+        assert len({build["kernel"] for build in found["builds"][model]}) == 13
+        for build in found["builds"][model]:
+            assert (build["spilled_bytes"], build["atomics"]) == (0, 0), build
+            assert build["shared_bytes"] <= A100_SHARED_BYTES, build
+            assert build["products_on_tensor_cores"] == build["products"], build
+            assert bool(build["tensor_core_instructions"]) == bool(build["products"]), build
+    for p, gigabytes in COMPILED_STEP[precision].items():
+        assert found["gigabytes"][p]["step"] <= gigabytes / 2
+    assert found["gigabytes"]["397"]["log"] <= COMPILED_LOG_AT_397[precision] / 5
