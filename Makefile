@@ -28,7 +28,7 @@ test: install
 	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile
 
 test-triton: install
-	TRITON_INTERPRET=1 $(BIN)/python -m pytest --numprocesses 2 tests/triton_kernels
+	TRITON_INTERPRET=1 $(BIN)/python -m pytest --numprocesses 2 tests/model/triton_kernels
 
 lint: install
 	$(BIN)/ruff check .

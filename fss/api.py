@@ -4,19 +4,21 @@ from pathlib import Path
 
 import pandas as pd
 
-from fss import analysis, grids, tables
-from fss.columns import Columns
-from fss.rules import Rules
-from fss.tables import GRID_KEYS, Tables
-from fss.verdicts import Verdict
-from observables import condition_file, manifest
-from observables.errors import UserError
+from fss.data import grid_sources, sweep_tables
+from fss.data.columns import Columns
+from fss.data.sweep_tables import GRID_KEYS, Tables
+from fss.verdict import analysis
+from fss.verdict.conclusions import Verdict
+from fss.verdict.rules import Rules
+from observables.files import condition_file, layout, manifest
+from observables.support.errors import UserError
 from observables.trajectory import Trajectories
 
 
-def load_tables(sweep: str, *, root: str | Path = "runs") -> Tables:
+def load_tables(sweep: str, *, root: str | Path = layout.DEFAULT_ROOT) -> Tables:
     """A sweep's tables, aggregated first if they are stale."""
-    return tables.aggregate(Path(root), manifest.read(Path(root), sweep))[0]
+    tables, _ = sweep_tables.aggregate(Path(root), manifest.read(Path(root), sweep))
+    return tables
 
 
 def load_trajectories(
@@ -27,7 +29,7 @@ def load_trajectories(
     operation: str | None = None,
     weight_decay: float | None = None,
     variant: str | None = None,
-    root: str | Path = "runs",
+    root: str | Path = layout.DEFAULT_ROOT,
 ) -> Trajectories:
     """Every log of one condition. Name the operation, decay or variant if the sweep has several."""
     matches = [
@@ -42,7 +44,7 @@ def load_trajectories(
         found = "; ".join(entry.label for entry in matches)
         raise UserError(f"{len(matches)} conditions of {sweep} match, not one. {found}".strip())
     condition = matches[0].condition
-    if not (path := condition_file.path_of(Path(root), condition)).exists():
+    if not (path := layout.condition(Path(root), condition)).exists():
         raise UserError(f"{condition.label} has saved nothing yet")
     return condition_file.read_trajectories(path, condition)
 
@@ -63,12 +65,13 @@ def run_chain(
     one of your own included; it defaults to `htc`.
     """
     columns, frame = Columns(size, control, seed, value), frame.reset_index(drop=True)
-    if grids.is_seed_table(frame, columns):
-        found = grids.from_seed_table(frame, "", value)
+    if grid_sources.is_seed_table(frame, columns):
+        found = grid_sources.from_seed_table(frame, "", value)
     else:
-        found = [grids.from_samples(frame, "", columns)]
+        found = [grid_sources.from_samples(frame, "", columns)]
     if len(found) != 1:
         raise UserError(
             f"these rows hold {len(found)} grids, not one; select one by {', '.join(GRID_KEYS)}"
         )
-    return analysis.main_chain(found[0], rules or Rules(), dimension)[0].verdict
+    chain, _ = analysis.main_chain(found[0], rules or Rules(), dimension)
+    return chain.verdict

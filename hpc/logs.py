@@ -1,7 +1,8 @@
 """Show the logs of a sweep's conditions, each from its latest launch."""
 
-from observables import command, manifest
-from observables.errors import UserError
+from observables.files import manifest
+from observables.support import command
+from observables.support.errors import UserError
 
 
 def main() -> int:
@@ -14,8 +15,8 @@ def main() -> int:
     add("--lines", type=int, default=20, metavar="N", help="from the end of each log (default: 20)")
     add("--report", action="store_true", help="show the closing job's log instead")
     flags = parser.parse_args()
-    from hpc import claims, survey
-    from hpc.launch import Launch
+    from hpc.jobs import claims, survey
+    from hpc.jobs.launch import Launch
 
     logs = {}
     for sweep in manifest.select(flags.root, flags.sweeps):
@@ -34,7 +35,10 @@ def main() -> int:
             )
             if all(not chosen or value in chosen for value, chosen in asked):
                 holder = held[c.key].holder()
-                if holder and (path := Launch.read(holder[0]).log_path(holder[1])).exists():
+                if (
+                    holder
+                    and (path := Launch.read(holder.launch_folder).log_path(holder.task)).exists()
+                ):
                     logs[f"{sweep.name} {entry.label}"] = path
     if not logs:
         raise UserError("no such task has started yet; `python -m hpc.status` shows what has")

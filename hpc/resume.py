@@ -2,18 +2,19 @@
 
 import sys
 
-from hpc import resources
-from observables import command
-from observables.errors import UserError
+from hpc.config import run_flags
+from observables.support import command
+from observables.support.errors import UserError
 
 
 def main() -> int:
     parser = command.parser("hpc.resume", __doc__)
     parser.add_argument("sweeps", nargs="*", metavar="SWEEP", help="default: every sweep")
-    resources.add_flags(parser)
+    run_flags.add_flags(parser)
     flags = parser.parse_args()
-    from hpc import dispatch, plan
-    from observables import manifest
+    from hpc.config import plan
+    from hpc.run import dispatch
+    from observables.files import manifest
 
     ok = True
     for sweep in manifest.select(flags.root, flags.sweeps):

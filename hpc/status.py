@@ -3,7 +3,8 @@
 import json
 import sys
 
-from observables import command, manifest
+from observables.files import manifest
+from observables.support import command
 
 
 def main() -> int:
@@ -11,7 +12,7 @@ def main() -> int:
     parser.add_argument("sweeps", nargs="*", metavar="SWEEP", help="default: every sweep")
     parser.add_argument("--json", action="store_true", help="print a list of conditions")
     flags = parser.parse_args()
-    from hpc import overview, survey
+    from hpc.jobs import overview, survey
 
     rows = []
     for sweep in manifest.select(flags.root, flags.sweeps):

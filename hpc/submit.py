@@ -2,8 +2,9 @@
 
 import argparse
 
-from hpc import resources
-from observables import command
+from hpc.config import run_flags
+from observables.files import layout
+from observables.support import command
 
 _AXES = ("operations", "primes", "fractions", "seeds")
 
@@ -16,7 +17,7 @@ def _parse() -> argparse.Namespace:
         help="a TOML file, or coarse, near-critical, phase-map, sensitivity, small or demo",
     )
     parser.add_argument("--dry-run", action="store_true", help="show the script and the cost")
-    resources.add_flags(parser)
+    run_flags.add_flags(parser)
     add = parser.add_argument_group("narrowing the sweep").add_argument
     add("--operations", nargs="+", metavar="OP")
     add("--primes", nargs="+", type=int, metavar="P")
@@ -27,19 +28,20 @@ def _parse() -> argparse.Namespace:
 
 def main() -> int:
     flags = _parse()
-    from hpc import dispatch, plan, sweep
-    from observables import manifest
+    from hpc.config import plan, sweep
+    from hpc.run import dispatch
+    from observables.files import manifest
 
     narrowing = {axis: value for axis in _AXES if (value := getattr(flags, axis)) is not None}
     asked = whole = sweep.load(flags.sweep, narrowing)
     chosen = plan.from_flags(flags)
     if flags.dry_run:
-        from hpc import dry_run
+        from hpc.run import dry_run
 
         print(dry_run.describe(flags.root, asked, chosen))
         return 0
     dispatch.check(chosen)
-    if asked.name in manifest.names(flags.root):
+    if asked.name in layout.sweep_names(flags.root):
         earlier = manifest.read(flags.root, asked.name)
         whole = sweep.merge(earlier, asked) if narrowing else asked
         if left := {e.condition for e in earlier.entries} - {e.condition for e in whole.entries}:

@@ -13,7 +13,7 @@ from fractions import Fraction
 from functools import cached_property
 from typing import Any, ClassVar, Literal, get_args, get_origin
 
-from observables.errors import UserError
+from observables.support.errors import UserError
 
 Operation = Literal["add", "sub", "mul"]
 Precision = Literal["fp32", "tf32", "bf16"]

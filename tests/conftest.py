@@ -19,7 +19,7 @@ settings.register_profile(
 settings.load_profile("quick")
 
 # Triton reads this when it loads, so those tests have a run of their own: `make test-triton`.
-collect_ignore = [] if os.environ.get("TRITON_INTERPRET") == "1" else ["triton_kernels"]
+collect_ignore = [] if os.environ.get("TRITON_INTERPRET") == "1" else ["model/triton_kernels"]
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 import pandas as pd
 
-from observables import condition_file, manifest
+from observables.files import condition_file, layout, manifest
 from observables.settings import Condition, ModelSettings, TrainingSettings
 from observables.trajectory import SCALARS, SeedState, Trajectories
 
@@ -186,5 +186,5 @@ def write_synthetic_sweep(root, sweep):
         made.logs[:], made.state[:] = condition.training.logs, SeedState.COMPLETED
         attempt = dict.fromkeys(("date", "code", "torch", "device", "precision"), "synthetic")
         attempt |= {"compiled": False, "warnings": [], "first_step": 0, "seconds": 1.0}
-        condition_file.write(condition_file.path_of(root, condition), made, None, [attempt])
+        condition_file.write(layout.condition(root, condition), made, None, [attempt])
     manifest.write(root, sweep)

@@ -9,7 +9,7 @@ import pytest
 from helpers import CHECKOUT
 
 import fss
-from fss import published
+from fss.report import published
 
 DOCS = CHECKOUT / "docs"
 COMMANDS = [f"hpc.{name}" for name in ("submit", "resume", "status", "logs", "cancel", "bench")]

@@ -15,8 +15,8 @@ import torch
 from model import device as devices
 from model.backends import BACKENDS, EAGER, TRITON, Backend, self_check, triton
 from model.kernels import Kernels
-from observables.errors import UserError
 from observables.settings import Condition
+from observables.support.errors import UserError
 
 
 @dataclass(frozen=True)

@@ -120,12 +120,13 @@ class _Follower:
             error = _error(after[name] - start, weight - start, floor)
             yield f"the update of {name}", error, _UPDATE_TOLERANCE
 
-    @torch.no_grad()
     def compare_log(self) -> Iterator[tuple[str, float, float]]:
         ensemble, training = self._ensemble, self._condition.training
         rows = ensemble.examples.cpu()
-        pooled = self._net.represent(rows[:, :2])
-        logits = self._net.decoder(pooled)
+        # Only here: kernels first called without gradients would be compiled again for training.
+        with torch.no_grad():
+            pooled = self._net.represent(rows[:, :2])
+            logits = self._net.decoder(pooled)
         # An untrained network is hardly ever right, so the labels are chosen to suit it.
         best = logits.topk(2)
         right = best.values[:, 0] - best.values[:, 1] > _CLEAR_LEAD

@@ -6,10 +6,11 @@ from collections.abc import Callable
 
 import torch
 
-from model import baselines
 from model.backends.self_check import stand_in
 from model.kernels import Kernels
+from model.trainer import Trainer
 from observables.settings import Condition
+from observables.trajectory import Trajectories
 
 TYPICAL_PRIME = 113
 
@@ -29,10 +30,29 @@ def rate(
         "training.early_stop": False,
     }
     timed = dataclasses.replace(stand_in(condition), p=p, fraction=0.4).with_settings(settings)
-    interval = baselines.ours(timed, seeds, device, kernels)
+    interval = intervals(timed, seeds, device, kernels)
     if device.type == "cuda":
         interval()  # It captures the graph.
     return repeats_per_second(interval, device, seconds) * seeds * timed.training.log_every
+
+
+def intervals(
+    condition: Condition, seeds: int, device: torch.device, kernels: Kernels
+) -> Callable[[], None]:
+    """Each call trains up to the next log. After the last step it starts again."""
+
+    def start() -> Trainer:
+        return Trainer(Trajectories.empty(condition, seeds), None, kernels, device)
+
+    trainer = start()
+
+    def interval() -> None:
+        nonlocal trainer
+        if trainer.finished:
+            trainer = start()
+        trainer.advance()
+
+    return interval
 
 
 def repeats_per_second(work: Callable[[], object], device: torch.device, seconds: float) -> float:

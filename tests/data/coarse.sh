@@ -26,5 +26,5 @@ trap : TERM
 
 # command
 export SUBMITIT_EXECUTOR=slurm
-srun --unbuffered --export=ALL --cpus-per-task=2 PYTHON -u -m hpc.task ROOT/launches/LAUNCH
+srun --unbuffered --export=ALL --cpus-per-task=2 PYTHON -u -m hpc.run.task ROOT/launches/LAUNCH
 

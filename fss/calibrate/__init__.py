@@ -1,0 +1,1 @@
+"""The command that measures the error rates of both rule sets."""

@@ -1,0 +1,1 @@
+"""The command that fits a data collapse."""

@@ -1,0 +1,96 @@
+"""From one condition's file to its rows in the tables."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fss.data.time_cuts import CUTS
+from observables import grokking, spectrum
+from observables.files import condition_file
+from observables.files.manifest import Entry
+from observables.settings import Condition
+from observables.trajectory import SCALARS, SeedState, Trajectories
+
+ORDER_PARAMETER = "htc"
+CUTOFFS = {f"htc_k{k}": k for k in (3, 5, 10)}
+SPECTRAL = ("spectral_entropy", "effective_rank", "participation_ratio", "top_mass")
+OBSERVABLES = (
+    "htc",
+    *(name for name in SCALARS if name != "htc"),
+    *SPECTRAL,
+    *CUTOFFS,
+    *(cut.column("htc") for cut in CUTS),
+    "htc_previous",
+    "htc_plateau",
+)
+CURVES = ("train_accuracy", "test_accuracy", "htc", "fourier")
+SINGLE_SEEDS = ("seed", "step", "train_accuracy", "test_accuracy", "htc")
+_CURVE_POINTS = 80
+_SINGLE_SEEDS_KEPT, _SINGLE_SEED_POINTS = 8, 400
+
+
+def summarise(path: Path, entry: Entry) -> dict[str, Any]:
+    """A finished condition's seed rows, mean curves and provenance, as plain JSON values."""
+    trajectories, tails = condition_file.read_with_spectrum_tails(path, entry.condition)
+    return {
+        "seeds": [_seed_row(trajectories, seed, tails[seed]) for seed in range(entry.seeds)],
+        "curves": _mean_curves(trajectories, entry.seeds),
+        "provenance": condition_file.read_provenance(path, entry.condition),
+    }
+
+
+def single_seeds(path: Path, entry: Entry) -> dict[str, list[float]]:
+    """The first seeds' own logs, thinned, as the columns `SINGLE_SEEDS`."""
+    trajectories, _ = condition_file.read_with_spectrum_tails(path, entry.condition)
+    every = math.ceil(len(trajectories.steps) / _SINGLE_SEED_POINTS)
+    columns: dict[str, list[float]] = {name: [] for name in SINGLE_SEEDS}
+    for seed in range(min(entry.seeds, _SINGLE_SEEDS_KEPT)):
+        logs = trajectories.of_seed(seed)
+        logs["seed"] = np.full_like(logs["step"], seed)
+        for name, column in columns.items():
+            column += logs[name][::every].tolist()
+    return columns
+
+
+def _seed_row(trajectories: Trajectories, seed: int, spectra: np.ndarray) -> dict[str, Any]:
+    trajectory, rules = trajectories.of_seed(seed), trajectories.condition.observables
+    row: dict[str, Any] = {"seed": seed, "steps": int(trajectory["step"][-1])}
+    if trajectories.state[seed] == SeedState.DIVERGED:
+        return row | {"phase": grokking.DIVERGED}
+    row |= {name: grokking.tail_mean(trajectory[name], rules) for name in SCALARS}
+    derived = spectrum.spectral_summaries(spectra)
+    for name, k in CUTOFFS.items():
+        if k < spectra.shape[-1]:
+            derived[name] = spectrum.head_tail_contrast(spectra, k, rules.htc_eps)
+    row |= {name: float(values.mean()) for name, values in derived.items()}
+    row |= _earlier_htc(trajectory, trajectories.condition)
+    return row | {
+        "grok_step": grokking.grok_step(trajectory, rules),
+        "phase": grokking.phase(trajectory, rules),
+    }
+
+
+def _earlier_htc(trajectory: grokking.Trajectory, condition: Condition) -> dict[str, float]:
+    """HTC as a shorter run would have measured it, and between memorising and generalising."""
+    steps, htc, rules = trajectory["step"], trajectory["htc"], condition.observables
+    last = condition.training.max_steps
+    parts = {cut.column("htc"): htc[steps <= cut.share * last] for cut in CUTS}
+    parts["htc_previous"] = htc[: -rules.tail_logs]
+    result = {name: grokking.tail_mean(part, rules) for name, part in parts.items() if len(part)}
+    memorised, generalised = grokking.milestones(trajectory, rules)
+    plateau = htc[(steps >= (memorised or math.inf)) & (steps < (generalised or math.inf))]
+    return result | ({"htc_plateau": float(np.median(plateau))} if len(plateau) else {})
+
+
+def _mean_curves(trajectories: Trajectories, seeds: int) -> dict[str, list[float]]:
+    """Means over the seeds that did not diverge. One that stopped early keeps its last value."""
+    kept = np.flatnonzero(trajectories.state[:seeds] != SeedState.DIVERGED)
+    if not len(kept):
+        return {name: [] for name in ("step", *CURVES)}
+    steps = trajectories.steps
+    points = np.unique(np.linspace(0, len(steps) - 1, _CURVE_POINTS).round().astype(int))
+    logs = np.minimum(points, trajectories.logs[kept, None] - 1)
+    means = {name: trajectories.values[name][kept[:, None], logs].mean(axis=0) for name in CURVES}
+    return {name: values.tolist() for name, values in ({"step": steps[points]} | means).items()}

@@ -1,0 +1,1 @@
+"""Words, tables and figures. It computes no result, and opens no condition's file."""

@@ -1,0 +1,63 @@
+"""Print the verdict table, and write report.md, verdict.json, tables and figures."""
+
+import argparse
+import hashlib
+import shutil
+import textwrap
+from pathlib import Path
+
+from fss.data import columns
+from observables.files import layout, manifest
+from observables.support import command
+from observables.support.errors import UserError
+
+
+def _parse() -> argparse.Namespace:
+    parser = command.parser("fss.report", __doc__)
+    add = parser.add_argument
+    add("sweeps", nargs="*", metavar="SWEEP", help="default: every sweep")
+    add("--out", type=Path, metavar="DIR", help="default: ROOT/report")
+    add("--table", type=Path, metavar="FILE", help="a seeds.csv, or any table of samples")
+    add("--dimension", type=float, metavar="D", help="use χ = size^D × variance")
+    add("--rule", action="append", default=[], metavar="NAME=VALUE", help="change a threshold")
+    columns.add_flags(parser)
+    return parser.parse_args()
+
+
+def main() -> int:
+    flags = _parse()
+    if flags.table and flags.sweeps:
+        raise UserError("give either sweeps or --table, not both")
+    import pandas as pd
+
+    from fss.data import grid_sources, sweep_tables
+    from fss.report import page
+    from fss.verdict import analysis
+    from fss.verdict.rules import Rules
+
+    rules, names, attempts = Rules.from_flags(flags.rule), columns.from_flags(flags), pd.DataFrame()
+    if flags.table:
+        found = grid_sources.from_file(flags.table, names)
+        with flags.table.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        source = f"From the table {flags.table.name}, SHA-256 {digest}."
+    else:
+        sweeps = manifest.select(flags.root, flags.sweeps)
+        made = [
+            tables for tables, _ in (sweep_tables.aggregate(flags.root, each) for each in sweeps)
+        ]
+        found = [grid for each in made for grid in grid_sources.from_tables(each, names.value)]
+        source = f"Sweeps: {', '.join(sweep.name for sweep in sweeps)}."
+        attempts = sweep_tables.joint_provenance(made)
+    analyses = [analysis.analyse(grid, rules, flags.dimension) for grid in found]
+    out = flags.out or layout.report(flags.root)
+    report = page.Report(analyses, out)
+    table, *paragraphs = report.write(attempts, source)
+    width = min(100, shutil.get_terminal_size((100, 0)).columns)
+    wrapped = (textwrap.fill(text, width, break_on_hyphens=False) for text in paragraphs)
+    print(table, *wrapped, f"The full report: {out / 'report.md'}", sep="\n\n")
+    return 0
+
+
+if __name__ == "__main__":
+    command.run(main)

@@ -1,0 +1,128 @@
+"""What all figures share: panels, a colour per size, error bars and saving."""
+
+import io
+import math
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import joblib
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import NullLocator
+
+from fss.stats.resampled import Resampled
+from observables.files import atomic
+from observables.support.cores import usable_cores
+
+# From Okabe and Ito's colour-blind-safe set, for what is not a size.
+ACCENTS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+Colours = dict[float, Any]
+
+_PANEL_WIDTH, _PANEL_HEIGHT, _LEGEND_WIDTH = 4.0, 3.2, 1.25
+_MOST_BARS = 60
+_MOST_PROCESSES = 4
+
+
+def colours_of(values: Iterable[float], palette: str = "viridis") -> Colours:
+    """Both palettes in use rise steadily in lightness, so they survive any colour blindness."""
+    ordered = sorted(set(values))
+    return dict(
+        zip(ordered, mpl.colormaps[palette](np.linspace(0, 0.9, len(ordered))), strict=True)
+    )
+
+
+def literal(text: str) -> str:
+    """Keep a user's dollar signs from being read as mathematics."""
+    return text.replace("$", r"\$")
+
+
+def panels(title: str, count: int, columns: int = 3) -> tuple[Figure, list[Axes]]:
+    """Laid out by fixed margins, which takes half the time of an automatic layout."""
+    columns = min(columns, count)
+    rows = math.ceil(count / columns)
+    width, height = columns * _PANEL_WIDTH + _LEGEND_WIDTH, rows * _PANEL_HEIGHT + 0.5
+    figure = Figure(figsize=(width, height))
+    figure.subplots_adjust(
+        0.85 / width, 0.55 / height, 1 - _LEGEND_WIDTH / width, 1 - 0.7 / height, 0.34, 0.42
+    )
+    figure.suptitle(literal(title), y=1 - 0.1 / height)
+    return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+
+
+def label(axes: Axes, x: str, y: str, title: str = "") -> None:
+    axes.set_xlabel(literal(x))
+    axes.set_ylabel(literal(y))
+    axes.set_title(literal(title), fontsize=10, y=1.0)
+
+
+def legend(figure: Figure, title: str, colours: dict[Any, Any]) -> None:
+    """A column at the right. Of very many entries, an even selection."""
+    shown = list(colours.items())[:: max(1, math.ceil(len(colours) / 14))]
+    handles = [Line2D([], [], color=colour, linewidth=3) for _, colour in shown]
+    names = [literal(key) if isinstance(key, str) else f"{key:g}" for key, _ in shown]
+    figure.legend(
+        handles, names, title=literal(title), loc="center right", frameon=False, fontsize=8
+    )
+
+
+def panel_legend(axes: Axes, fontsize: int = 8, columns: int = 1) -> None:
+    """A panel's own legend, in room added above what is already drawn."""
+    low, high = axes.get_ylim()
+    axes.set_ylim(low, high + 0.2 * (high - low))
+    axes.legend(frameon=False, fontsize=fontsize, loc="upper center", ncols=columns)
+
+
+def bars(axes: Axes, x: np.ndarray, statistic: Resampled, colour: Any, line: str = "-") -> None:
+    """A statistic with one bootstrap standard error."""
+    every, error = math.ceil(len(x) / _MOST_BARS), statistic.error
+    axes.plot(
+        x,
+        statistic.value,
+        color=colour,
+        linestyle=line,
+        linewidth=1.1,
+        marker="o",
+        markersize=3,
+        markevery=every,
+    )
+    low, high = statistic.value - error, statistic.value + error
+    axes.vlines(x[::every], low[::every], high[::every], color=colour, linewidth=0.9)
+
+
+def size_bars(axes: Axes, x: np.ndarray, statistic: Resampled, colours: Sequence[Any]) -> None:
+    """One point per size, each in its colour."""
+    error = statistic.error
+    axes.vlines(x, statistic.value - error, statistic.value + error, colors=colours, linewidth=1)
+    axes.scatter(x, statistic.value, color=colours, s=22, zorder=3)
+
+
+def size_axis(axes: Axes, sizes: np.ndarray) -> None:
+    axes.set_xscale("log")
+    ticks = sizes[
+        np.unique(np.abs(np.geomspace(sizes[0], sizes[-1], 5)[:, None] - sizes).argmin(axis=1))
+    ]
+    axes.set_xticks(ticks, [f"{size:g}" for size in ticks])
+    axes.xaxis.set_minor_locator(NullLocator())
+
+
+def save(figure: Figure, folder: Path, name: str) -> None:
+    # Without a date in the PDF, the same input gives the same bytes.
+    for kind, metadata in (("png", {}), ("pdf", {"CreationDate": None})):
+        image = io.BytesIO()
+        figure.savefig(image, format=kind, dpi=130, metadata=metadata)
+        atomic.replace(folder / f"{name}.{kind}", image.getvalue())
+
+
+def save_all(figures: dict[str, Callable[[], Figure]], folder: Path) -> None:
+    """Drawing is most of a report's time, so it is shared out."""
+    # This backend's workers end with their parent, and do not import matplotlib again.
+    pool = joblib.Parallel(min(_MOST_PROCESSES, usable_cores()), "multiprocessing", max_nbytes=None)
+    pool(joblib.delayed(_draw)(draw, folder, name) for name, draw in figures.items())
+
+
+def _draw(draw: Callable[[], Figure], folder: Path, name: str) -> None:
+    save(draw(), folder, name)

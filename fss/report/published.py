@@ -1,0 +1,68 @@
+"""The paper's own numbers (arXiv:2603.24746v1, Tables 1 and 2), to stand beside ours."""
+
+import dataclasses
+
+from fss.data.grids import Grid
+from observables.settings import SECTIONS, Condition
+
+GRIDS = {
+    "coarse": (
+        [53, 59, 67, 79, 89, 97, 107, 113, 131, 149, 179, 211, 251],
+        [percent / 100 for percent in range(15, 61, 5)],
+    ),
+    "near-critical": ([149, 179, 211, 251, 307, 397], [percent / 100 for percent in range(36, 47)]),
+}
+
+TABLE_1 = {
+    "coarse": {
+        "f_c": "0.390",
+        "Crossing spread": "0.057",
+        "Crossing drift": "not significant",
+        "ΔAIC": "11.4",
+        "U₄ minimum, infinite size": "0.001 ± 0.157",
+        "Transition": "supported",
+        "Crossover null": "disfavoured",
+        "Order": "continuity-leaning",
+    },
+    "near-critical": {
+        "f_c": "0.418",
+        "Crossing spread": "0.019",
+        "Crossing drift": "not significant",
+        "ΔAIC": "16.8",
+        "U₄ minimum, infinite size": "−0.67 ± 0.11",
+        "Seed bimodality": "absent",
+        "Transition": "strengthened",
+        "Crossover null": "strongly disfavoured",
+        "Order": "unresolved",
+    },
+}
+
+TABLE_2 = {
+    "add": {"f_c": "0.411", "Crossing spread": "0.057", "ΔAIC": "11.4"},
+    "sub": {"f_c": "0.465", "Crossing spread": "0.064", "ΔAIC": "9.2"},
+    "mul": {"f_c": "0.431", "Crossing spread": "0.071", "ΔAIC": "8.7"},
+}
+
+ASSUMED = {
+    f"{section}.{field.name}": field.metadata["assumed"]
+    for section in SECTIONS
+    for field in dataclasses.fields(getattr(Condition, section))
+}
+
+
+def grid_of(grid: Grid) -> str | None:
+    """Which of the paper's grids this is: its points, and no setting that the paper contradicts."""
+    record = grid.training
+    if record is None or not record.judges_order_parameter or record.weight_decay != 1:
+        return None
+    if not all(ASSUMED[name] for name in record.settings or {}):
+        return None
+    return next((name for name, axes in GRIDS.items() if axes == (grid.sizes, grid.controls)), None)
+
+
+def table_1(grid: Grid) -> dict[str, str] | None:
+    return TABLE_1.get(grid_of(grid) or "") if grid.operation == "add" else None
+
+
+def table_2(grid: Grid) -> dict[str, str] | None:
+    return TABLE_2.get(grid.operation or "") if grid_of(grid) == "coarse" else None

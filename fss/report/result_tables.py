@@ -1,0 +1,233 @@
+"""The report's tables, as text."""
+
+import json
+from collections.abc import Callable
+
+import pandas as pd
+
+from fss.data import ensembles
+from fss.data.grids import Grid
+from fss.data.training_record import TrainingRecord
+from fss.report import published
+from fss.report.formats import Table
+from fss.verdict.analysis import Analysis, Chain
+from fss.verdict.conclusions import RuleSetVerdict, show
+from fss.verdict.rules import Rules
+from fss.verdict.training_time import Grokking
+from observables.settings import Condition
+
+
+def verdicts(analyses: list[Analysis]) -> Table:
+    """The paper's Table 1, with the audited verdict under it."""
+    return _by_grid("table1", analyses, _verdict_column, published.table_1)
+
+
+def operations(analyses: list[Analysis]) -> Table:
+    """The paper's Table 2."""
+
+    def column(analysis: Analysis) -> dict[str, str]:
+        paper = analysis.verdict.paper
+        return {
+            "f_c": show(paper.all_crossings_f_c),
+            "Crossing spread": show(paper.all_crossings_spread),
+            "ΔAIC": show(paper.delta_aic),
+        }
+
+    return _by_grid("table2", analyses, column, published.table_2)
+
+
+def links(name: str, analysis: Analysis) -> Table:
+    rule_sets = {"Paper": analysis.verdict.paper, "Audit": analysis.verdict.audit}
+    rows = [
+        [rules, link.name, "yes" if link.holds else "no", f"{link.share:.0%}", link.evidence]
+        for rules, verdict in rule_sets.items()
+        for link in verdict.links
+    ]
+    return Table(name, ["Rules", "Link", "Holds", "In resamples", "Evidence"], rows)
+
+
+def order(name: str, analysis: Analysis) -> Table:
+    rows = [
+        [
+            f"{each.size:g}",
+            show(each.binder_minimum),
+            f"{each.trimmed_minimum:.3f}",
+            f"{each.control:g}",
+            str(each.kde_modes),
+            f"{each.gap:.2f}",
+            f"{each.dip.statistic:.3f}",
+            f"{each.dip.p_value:.2g}",
+            show(each.separation),
+        ]
+        for each in analysis.order
+    ]
+    labels = analysis.grid.labels
+    header = [labels.size, "U₄ minimum", "Trimmed", f"Tested at {labels.control}", "KDE modes"]
+    return Table(name, [*header, "Gap / SD", "Dip", "Dip p-value", "Separation"], rows)
+
+
+def chains(name: str, heading: str, labelled: dict[str, Chain]) -> Table:
+    """The chain run again on other values."""
+    rows = []
+    for label, chain in labelled.items():
+        paper = chain.verdict.paper
+        numbers = (chain.boundary, paper.f_c, paper.spread, paper.delta_aic, paper.u4_min_limit)
+        rows.append([label, *map(show, numbers), paper.transition, chain.verdict.audit.transition])
+    header = [heading, "Midpoint", "f_c", "Spread", "ΔAIC", "U₄ minimum", "Paper's rules", "Audit"]
+    return Table(name, header, rows)
+
+
+def boundaries(name: str, analysis: Analysis, grokking: Grokking) -> Table:
+    found = zip(
+        analysis.main.study.sizes, analysis.main.midpoints, grokking.boundaries, strict=True
+    )
+    rows = [[f"{size:g}", show(ours.interval), show(half.interval)] for size, ours, half in found]
+    return Table(name, ["p", f"{analysis.grid.labels.value} midpoint", "Half the seeds grok"], rows)
+
+
+def exponents(name: str, analysis: Analysis) -> Table:
+    found = analysis.exponents.quantities if analysis.exponents else []
+    rows = [[quantity, show(value), remark] for quantity, value, remark in found]
+    return Table(name, ["Exploratory quantity", "Estimate", "Remark"], rows)
+
+
+def phases(name: str, rows: pd.DataFrame) -> Table:
+    cells = ensembles.by_condition(rows).sort_values(["weight_decay", "fraction"])
+    lines = [
+        [
+            f"{c.weight_decay:g}",
+            f"{c.fraction:g}",
+            c.phase,
+            f"{c.grok_share:.0%}",
+            _number(c.grok_step_mean, 0),
+        ]
+        for c in cells.itertuples()
+    ]
+    return Table(
+        name, ["Weight decay", "f", "Majority", "Share that groks", "Mean grok step"], lines
+    )
+
+
+def variants(name: str, records: list[TrainingRecord]) -> Table:
+    """Each variant's seeds at each condition, a column per variant."""
+    cells: dict[tuple[float, float], dict[str, dict[str, str]]] = {}
+    for record in records:
+        for each in ensembles.outcomes(record.seeds).itertuples():
+            facts = {
+                "Seeds that grok": f"{each.grokked} of {each.seeds}",
+                "Mean grok step": _number(each.grok_step, 0),
+                "Tail HTC, mean ± SD": _spread(each.htc_mean, each.htc_std),
+                "HTC gain since the plateau": _spread(each.gain_mean, each.gain_std),
+            }
+            own = cells.setdefault((each.p, each.fraction), {})
+            for fact, text in facts.items():
+                own.setdefault(fact, {})[record.variant] = text
+    names = [record.variant for record in records]
+    lines = [
+        [f"{p:g}", f"{f:g}", fact, *(texts.get(variant, "unfinished") for variant in names)]
+        for p, f in sorted(cells)
+        for fact, texts in cells[p, f].items()
+    ]
+    return Table(name, ["p", "f", "", *names], lines)
+
+
+def settings(records: list[TrainingRecord]) -> Table:
+    known = {f"{each.sweep} {each.variant}".strip(): each.settings or {} for each in records}
+    rows = []
+    for path, assumed in published.ASSUMED.items():
+        section, key = path.split(".")
+        default = getattr(getattr(Condition, section), key)
+        values = [default, *(changed.get(path, default) for changed in known.values())]
+        rows.append([path, "assumed" if assumed else "stated", *map(json.dumps, values)])
+    return Table("settings", ["Setting", "In the paper", "Protocol", *known], rows)
+
+
+def rules(chosen: Rules) -> Table:
+    rows = [[name, f"{value:g}"] for name, value in vars(chosen).items()]
+    return Table("rules", ["Rule (all assumed)", "Value"], rows)
+
+
+def provenance(attempts: pd.DataFrame) -> Table:
+    keys = ["code", "torch", "device", "precision", "compiled", "kernels"]
+    rows = [
+        [
+            *map(str, values),
+            str(g["file"].nunique()),
+            str(len(g)),
+            f"{g['seconds'].sum() / 3600:.3g}",
+        ]
+        for values, g in attempts.groupby(keys)
+    ]
+    header = ["Code", "torch", "Device", "Precision", "Compiled", "Kernels"]
+    header += ["Conditions", "Attempts", "Hours"]
+    return Table("provenance", header, rows)
+
+
+def _by_grid(
+    name: str,
+    analyses: list[Analysis],
+    ours: Callable[[Analysis], dict[str, str]],
+    theirs: Callable[[Grid], dict[str, str] | None],
+) -> Table:
+    titles, columns = [], []
+    for analysis in analyses:
+        titles.append(analysis.grid.title)
+        columns.append(ours(analysis))
+        if paper := theirs(analysis.grid):
+            titles.append(f"{analysis.grid.title} (published)")
+            columns.append(paper)
+    keys = dict.fromkeys(key for column in columns for key in column)
+    rows = [[key, *(column.get(key, "") for column in columns)] for key in keys]
+    return Table(name, ["", *titles], rows)
+
+
+def _verdict_column(analysis: Analysis) -> dict[str, str]:
+    grid, paper, audit = analysis.grid, analysis.verdict.paper, analysis.verdict.audit
+    unknown, shape = show(None), f"{len(grid.sizes)} × {len(grid.controls)}"
+    drift = null = unknown
+    if paper.drift:
+        drift = "not significant" if paper.drift.low <= 0 <= paper.drift.high else "significant"
+    if paper.delta_aic:
+        if not paper.link("Not a crossover").holds:
+            null = "not disfavoured"
+        elif paper.delta_aic.value > analysis.main.study.rules.strong_delta_aic:
+            null = "strongly disfavoured"
+        else:
+            null = "disfavoured"
+    limit = paper.u4_min_limit
+    tension = paper.transition == "supported" and limit is not None and limit.high < 0
+    order = {"continuous": "continuity-leaning", "first-order": "first-order"}.get(
+        paper.order, "unresolved, first-order tension" if tension else "unresolved"
+    )
+    return {
+        "Sizes × controls": shape if grid.complete else f"{shape}, INCOMPLETE",
+        "f_c": show(paper.f_c),
+        "Crossing spread": show(paper.spread),
+        "Crossing drift": drift,
+        "γ/ν": show(paper.gamma_over_nu),
+        "ΔAIC": show(paper.delta_aic),
+        "U₄ minimum, infinite size": show(limit),
+        "Seed bimodality": {True: "present", False: "absent", None: unknown}[paper.bimodal],
+        "Transition": _transition(paper),
+        "Crossover null": null,
+        "Order": _with_share(order, paper.order_share),
+        "Audited f_c": show(audit.f_c),
+        "Audited transition": _transition(audit),
+        "Audited order": _with_share(audit.order, audit.order_share),
+    }
+
+
+def _transition(verdict: RuleSetVerdict) -> str:
+    return _with_share(verdict.transition, verdict.transition_share)
+
+
+def _with_share(text: str, share: float | None) -> str:
+    return text if share is None else f"{text} ({share:.0%})"
+
+
+def _number(value: float, places: int) -> str:
+    return "–" if pd.isna(value) else f"{value:.{places}f}"
+
+
+def _spread(mean: float, deviation: float) -> str:
+    return _number(mean, 2) if pd.isna(deviation) else f"{mean:.2f} ± {deviation:.2f}"

@@ -1,0 +1,146 @@
+"""Moments of the order parameter against the control, for one size, in every resample."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fss.stats import fits
+from fss.stats.bootstrap import Bootstrap
+from fss.stats.interpolation import Zeros
+from fss.stats.resampled import Resampled, where
+from fss.stats.samples import Cell, Series
+
+
+class Peak(NamedTuple):
+    log_variance: Resampled
+    grid_error: Resampled
+    """How much of the peak's logarithm the spacing of the controls could hide."""
+
+
+@dataclass(frozen=True)
+class Curve:
+    """Each statistic is a vector over the controls."""
+
+    series: Series
+    mean: Resampled
+    second: Resampled
+    """This and the next two are central moments."""
+    third: Resampled
+    fourth: Resampled
+    even_mean: Resampled
+    """This and the next are the means of two fixed halves of the seeds."""
+    odd_mean: Resampled
+
+    @classmethod
+    def of(cls, series: Series, bootstrap: Bootstrap) -> "Curve":
+        moments = np.stack([_moments(cell, bootstrap) for cell in series.cells], axis=-1)
+        return cls(series, *map(Resampled, moments))
+
+    @property
+    def size(self) -> float:
+        return self.series.size
+
+    @property
+    def controls(self) -> np.ndarray:
+        return self.series.controls
+
+    @property
+    def counts(self) -> np.ndarray:
+        return np.array([len(cell.values) for cell in self.series.cells])
+
+    @property
+    def variance(self) -> Resampled:
+        """The sample variance."""
+        return self.second * self.counts / np.maximum(self.counts - 1, 1)
+
+    @property
+    def slopes(self) -> Resampled:
+        """Of the mean, between neighbouring controls."""
+        return self.mean.diff() / np.diff(self.controls)
+
+    def susceptibility(self, dimension: float | None) -> Resampled:
+        """The paper's seeds × variance, or size^dimension × variance."""
+        return self.variance * (self.counts if dimension is None else self.size**dimension)
+
+    def peak(self) -> Peak:
+        """Of the variance, by a parabola through the logarithms of the top three."""
+        y = fits.log(self.variance)
+        top = y.argmax()
+        middle = top.at_least(1).at_most(len(self.controls) - 2)
+        around = middle + np.array([-1, 0, 1])
+        steps = around.look_up(self.controls).diff()
+        left, right = y.at(around).diff() / steps
+        before, after = steps
+        bend = (left - right) / (before + after)
+        slope = left - bend * before
+        inside = (top == middle) & (bend > 0)
+        missed = where(inside, slope**2 / where(inside, 4 * bend, 1), 0)
+        # Real peaks are no parabolas, so the error is the most that any placing of the grid would
+        # miss of this one. Past a factor of two a parabola means nothing.
+        worst = where(inside, bend * ((before + after) / 4) ** 2, 0)
+        return Peak(y.max() + missed.at_most(np.log(2)), worst.at_most(np.log(2)))
+
+    def moment_ratio(self, origin: float = 0) -> Resampled:
+        """⟨m⁴⟩ / ⟨m²⟩² with m measured from `origin`. It is 1 for a constant, even a zero one."""
+        shift = self.mean - origin
+        squared_second = (self.second + shift**2) ** 2
+        fourth = self.fourth + 4 * self.third * shift + 6 * self.second * shift**2 + shift**4
+        defined = squared_second > 0
+        return where(defined, fourth / where(defined, squared_second, 1), 1).at_least(1)
+
+    def binder(self, origin: float = 0) -> Resampled:
+        return 1 - self.moment_ratio(origin) / 3
+
+    def steepest_slope(self) -> Resampled:
+        return abs(self.slopes).max()
+
+    def cross_fitted_slope(self) -> Resampled:
+        """The steepest slope, located with half the seeds and measured with the other half.
+
+        The plain maximum grows with the noise, so noise that grows with size passes for sharpening.
+        """
+
+        def measured(locator: Resampled, gauge: Resampled) -> Resampled:
+            place = abs(locator).argmax()
+            return gauge.at(place) * np.sign(locator.at(place))
+
+        even, odd = (
+            mean.diff() / np.diff(self.controls) for mean in (self.even_mean, self.odd_mean)
+        )
+        return (measured(even, odd) + measured(odd, even)) / 2
+
+    def level_crossing(self, level: Resampled | float) -> Resampled:
+        """The control at which the mean passes `level`, nearest its steepest step."""
+        x, steepest = self.controls, abs(self.slopes).argmax()
+        return Zeros.of(x, self.mean - level).nearest(steepest.look_up((x[:-1] + x[1:]) / 2))
+
+    def midpoint(self) -> Resampled:
+        """The control at which the mean is halfway between its least and its greatest."""
+        return self.level_crossing((self.mean.min() + self.mean.max()) / 2)
+
+
+def _moments(cell: Cell, bootstrap: Bootstrap) -> np.ndarray:
+    """[the statistics of a `Curve`, row]."""
+    centre = np.partition(cell.values, len(cell.values) // 2)[len(cell.values) // 2]
+    x, odd = cell.values - centre, bootstrap.half(cell)
+    square = x * x
+    terms = np.array([np.ones_like(x), x, square, square * x, square * square, odd, odd * x])
+    sums = bootstrap.sums(cell, terms)
+    drawn, *_ = sums
+    too_few = drawn < 2  # A resample can miss nearly all of a sparse cell.
+    count, total, *higher, odd_count, odd_total = where(too_few, sums.value, sums).rows.T
+    m1, r2, r3, r4 = (power / count for power in (total, *higher))
+    m2 = r2 - m1**2
+    m3 = r3 - 3 * m1 * r2 + 2 * m1**3
+    m4 = r4 - 4 * m1 * r3 + 6 * m1**2 * r2 - 3 * m1**4
+    central = np.where(m2 > 1e-12 * r2, [m2, m3, m4], 0)
+    halves = [
+        centre + np.divide(part, n, out=m1.copy(), where=n > 0)
+        for part, n in ((total - odd_total, count - odd_count), (odd_total, odd_count))
+    ]
+    return np.array([centre + m1, *central, *halves])
+
+
+def grid_step(curves: list[Curve]) -> float:
+    return float(np.median(np.concatenate([np.diff(curve.controls) for curve in curves])))

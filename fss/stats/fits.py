@@ -1,0 +1,149 @@
+"""Least-squares fits against size, of every resample at once. `y` is a vector over sizes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import elementwise
+
+from fss.stats.resampled import Resampled
+
+_TINY = 1e-300
+
+
+class LineFit(NamedTuple):
+    slope: Resampled
+    intercept: Resampled
+
+
+def line(x: np.ndarray, y: Resampled) -> LineFit:
+    """It skips NaN, and is NaN where undetermined."""
+    return LineFit(*map(Resampled, _line(x, y.rows)))
+
+
+def _line(x: np.ndarray, y: np.ndarray, w: np.ndarray | float = 1) -> tuple[np.ndarray, np.ndarray]:
+    """Slope and intercept along the last axis."""
+    w = np.where(np.isfinite(y), w, 0)
+    y = np.where(w > 0, y, 0)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        mean_x, mean_y = ((w * v).sum(axis=-1) / w.sum(axis=-1) for v in (x, y))
+        dx = x - mean_x[..., None]
+        spread = (w * dx * dx).sum(axis=-1)
+        slope = (w * dx * (y - mean_y[..., None])).sum(axis=-1) / spread
+        slope = np.where(spread > 1e-20 * (w * x * x).sum(axis=-1), slope, np.nan)
+    return slope, mean_y - slope * mean_x
+
+
+def trend(sizes: np.ndarray, y: Resampled) -> Resampled:
+    """The change in `y` per e-fold of size."""
+    return line(np.log(sizes), y).slope
+
+
+def log(y: Resampled) -> Resampled:
+    return y.at_least(_TINY).map(np.log)
+
+
+@dataclass(frozen=True)
+class Fit:
+    """y = amplitude × shape(size / the largest size, parameter)."""
+
+    shape: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    largest: float
+    amplitude: Resampled
+    parameter: Resampled
+    squares: Resampled
+
+    def predict(self, sizes: np.ndarray) -> np.ndarray:
+        return self.amplitude.value * self.shape(sizes / self.largest, self.parameter.value)
+
+
+def power_law(sizes: np.ndarray, y: Resampled) -> Fit:
+    """a · size^parameter."""
+    return _one_shape(np.power, np.linspace(-10, 10, 101), sizes, y.rows)
+
+
+def saturating(sizes: np.ndarray, y: Resampled) -> Fit:
+    """a · (1 − exp(−b · size)); the parameter is ln(b × the largest size)."""
+    trials = np.linspace(-14, np.log(40 * sizes[-1] / sizes[0]), 101)
+    return _one_shape(_saturation, trials, sizes, y.rows)
+
+
+def _saturation(x: np.ndarray, log_rate: np.ndarray) -> np.ndarray:
+    return -np.expm1(-np.exp(log_rate) * x)
+
+
+def aic(squares: Resampled, points: int, parameters: int) -> Resampled:
+    return points * log(squares / points) + 2 * parameters
+
+
+@dataclass(frozen=True)
+class NullTests:
+    """AICc of a null less the power law's: positive favours the power law."""
+
+    constant: Resampled
+    sigmoid: Resampled
+    """NaN with four sizes, which cannot judge three parameters."""
+    first_exponent: Resampled
+    """The best sigmoid's local exponent at the smallest size."""
+    last_exponent: Resampled
+
+
+def null_tests(sizes: np.ndarray, logarithms: Resampled, errors: np.ndarray) -> NullTests:
+    """Weighted fits of ln y to a power law, a constant and a · (size² / (size² + s²))^c."""
+    n, log_y, w = len(sizes), logarithms.rows, np.maximum(errors, 1e-6) ** -2.0
+
+    def misfit(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        slope, intercept = _line(x, y, w)
+        return (w * (y - slope[..., None] * x - intercept[..., None]) ** 2).sum(axis=-1)
+
+    def bend(knee: np.ndarray) -> np.ndarray:
+        return -np.log1p((np.exp(knee)[..., None] / sizes) ** 2)
+
+    def penalty(k: int) -> float:
+        return 2 * k * n / (n - k - 1) if n > k + 1 else np.nan
+
+    power = misfit(np.log(sizes), log_y) + penalty(2)
+    constant = (log_y - (log_y @ w / w.sum())[:, None]) ** 2 @ w + penalty(1)
+    knee, sigmoid = _minimise(
+        lambda knee, rows: misfit(bend(knee), log_y[rows]),
+        np.linspace(np.log(sizes[0]) - 3, np.log(sizes[-1]) + 5, 41),
+        len(log_y),
+    )
+    c, _ = _line(bend(knee), log_y, w)
+    first, last = (2 * c / (1 + (size / np.exp(knee)) ** 2) for size in (sizes.min(), sizes.max()))
+    return NullTests(*map(Resampled, (constant - power, sigmoid + penalty(3) - power, first, last)))
+
+
+def _one_shape(
+    shape: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    trials: np.ndarray,
+    sizes: np.ndarray,
+    y: np.ndarray,
+) -> Fit:
+    def solve(parameter: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        basis = shape(sizes / sizes[-1], parameter[..., None])
+        amplitude = (basis * y[rows]).sum(axis=-1) / (basis * basis).sum(axis=-1)
+        return amplitude, ((y[rows] - amplitude[..., None] * basis) ** 2).sum(axis=-1)
+
+    def cost(parameter: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        _, squares = solve(parameter, rows)
+        return squares
+
+    parameter, squares = _minimise(cost, trials, len(y))
+    amplitude, _ = solve(parameter, np.arange(len(y)))
+    return Fit(shape, sizes[-1], *map(Resampled, (amplitude, parameter, squares)))
+
+
+def _minimise(
+    cost: Callable[[np.ndarray, np.ndarray], np.ndarray], trials: np.ndarray, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's best value of one parameter: the best trial, refined between its neighbours."""
+    rows = np.arange(count)
+    best = cost(trials[:, None], rows).argmin(axis=0)
+    inner = best.clip(1, len(trials) - 2)
+    bracket = (trials[inner - 1], trials[inner], trials[inner + 1])
+    with np.errstate(all="ignore"):
+        found = elementwise.find_minimum(cost, bracket, args=(rows,), tolerances={"xatol": 1e-6})
+    parameter = np.where(found.success & (best == inner), found.x, trials[best])
+    return parameter, cost(parameter, rows)

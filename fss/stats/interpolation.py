@@ -1,0 +1,61 @@
+"""Straight lines between a curve's points: values, differences and changes of sign."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fss.stats.resampled import Resampled
+
+
+class Line(NamedTuple):
+    """Values at controls, joined by straight lines."""
+
+    controls: np.ndarray
+    values: Resampled
+
+    def at(self, x: np.ndarray | Resampled) -> Resampled:
+        """At fixed controls, or at one control that differs between resamples."""
+        if isinstance(x, Resampled):
+            return Resampled(self.at(x.rows).rows.diagonal())
+        controls = self.controls
+        left = np.clip(np.searchsorted(controls, x, side="right") - 1, 0, len(controls) - 2)
+        share = (x - controls[left]) / (controls[left + 1] - controls[left])
+        return self.values[left] * (1 - share) + self.values[left + 1] * share
+
+    def less(self, other: "Line") -> "Line":
+        """The difference, at the controls of either line where both are defined."""
+        ours, theirs = self.controls, other.controls
+        if np.array_equal(ours, theirs):
+            return Line(ours, self.values - other.values)
+        x = np.union1d(ours, theirs)
+        x = x[(x >= max(ours.min(), theirs.min())) & (x <= min(ours.max(), theirs.max()))]
+        return Line(x, self.at(x) - other.at(x))
+
+
+@dataclass(frozen=True)
+class Zeros:
+    """Where a line changes sign. Their number differs between resamples, so they are one list."""
+
+    rows: np.ndarray
+    """The row of `Resampled.rows` that each one is in."""
+    places: np.ndarray
+
+    @classmethod
+    def of(cls, x: np.ndarray, values: Resampled) -> "Zeros":
+        y = values.rows
+        # A line through an exact zero crosses there once; one that only touches it, never.
+        last = np.maximum.accumulate(np.where(y != 0, np.arange(y.shape[1]), 0), axis=1)
+        sign = np.sign(np.take_along_axis(y, last, axis=1))
+        rows, left = np.nonzero(sign[:, :-1] * sign[:, 1:] < 0)
+        before, after = y[rows, left], y[rows, left + 1]
+        return cls(rows, x[left] + (x[left + 1] - x[left]) * before / (before - after))
+
+    def nearest(self, target: Resampled) -> Resampled:
+        """NaN where there is none."""
+        count = len(target.rows)
+        distance, least = np.abs(self.places - target.rows[self.rows]), np.full(count, np.inf)
+        np.minimum.at(least, self.rows, distance)
+        result, best = np.full(count, np.nan), distance == least[self.rows]
+        result[self.rows[best]] = self.places[best]
+        return Resampled(result)

@@ -1,0 +1,66 @@
+"""Whether the samples of one cell fall into two groups."""
+
+from typing import NamedTuple
+
+import diptest
+import numpy as np
+from scipy import signal, stats
+
+_KDE_POINTS = 256
+_FEWEST_LATTICE_POINTS = 10
+
+
+def kde_modes(values: np.ndarray) -> int:
+    """Maxima of a Gaussian kernel estimate with Silverman's bandwidth."""
+    if not np.ptp(values):
+        return 1
+    density = stats.gaussian_kde(values, "silverman")
+    heights = density(np.linspace(values.min(), values.max(), _KDE_POINTS))
+    peaks, _ = signal.find_peaks(np.pad(heights, 1))
+    return len(peaks)
+
+
+def widest_balanced_gap(values: np.ndarray, balance: float) -> float:
+    """In standard deviations, among gaps with at least the share `balance` on each side."""
+    side = int(np.ceil(balance * len(values)))
+    gaps = np.diff(np.sort(values))[side - 1 : len(values) - side]
+    return float(gaps.max(initial=0) / values.std(ddof=1)) if np.ptp(values) else 0.0
+
+
+def is_bimodal(values: np.ndarray, balance: float) -> bool:
+    """The paper's test: both the gap and the kernel estimate must say so."""
+    return widest_balanced_gap(values, balance) > 1 and kde_modes(values) > 1
+
+
+def trimmed_binder(values: np.ndarray, share: float) -> float:
+    """U₄ without the lowest and highest `share` of the samples, at least one of each."""
+    cut = min(int(np.ceil(share * len(values))), (len(values) - 1) // 2)
+    squares = np.sort(values)[cut : len(values) - cut] ** 2
+    return float(1 - np.mean(squares**2) / (3 * squares.mean() ** 2)) if squares.any() else 2 / 3
+
+
+class Dip(NamedTuple):
+    statistic: float
+    p_value: float
+
+
+def dip(values: np.ndarray) -> Dip:
+    """Hartigan's dip statistic and its p-value against any unimodal distribution."""
+    distinct = np.unique(values)
+    if len(values) < 4 or len(distinct) == 1:
+        return Dip(0.0, 1.0)
+    if _FEWEST_LATTICE_POINTS <= len(distinct) < len(values):
+        # A lattice model's values are discrete, and the test would take each for a mode.
+        spacing = np.median(np.diff(distinct))
+        values = values + spacing * np.random.default_rng(0).uniform(-0.5, 0.5, len(values))
+    # The table of p-values ends at 72,000 samples.
+    statistic, p_value = diptest.diptest(values[:: -(-len(values) // 72_000)])
+    return Dip(float(statistic), float(p_value))
+
+
+def best_split(values: np.ndarray) -> float:
+    """The threshold that leaves the least variance within the two sides."""
+    x = np.sort(values) - values.mean()
+    below = np.arange(1, len(x))
+    between = np.cumsum(x)[:-1] ** 2 / (below * (len(x) - below))
+    return float(x[between.argmax() :][:2].mean() + values.mean())

@@ -1,0 +1,1 @@
+"""Every number and decision about a grid."""

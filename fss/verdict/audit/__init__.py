@@ -1,0 +1,1 @@
+"""The audit: the paper's links as tests with measured error rates."""

@@ -1,0 +1,96 @@
+"""The audited verdict, from its tests.
+
+A transition is `supported` only if every test holds, so its false-positive rate is at most that of
+any one test whose claim is untrue. It is `rejected` only on evidence against, not for want of it.
+"""
+
+from fss.stats import fits
+from fss.stats.resampled import stack, where
+from fss.verdict.audit import checks, order, significant_crossings
+from fss.verdict.audit.significant_crossings import SignificantCrossings
+from fss.verdict.conclusions import AuditVerdict, Link
+from fss.verdict.study import FEWEST_CONTROLS, FEWEST_SEEDS, Study
+
+FEWEST_SIZES = 4  # AICc needs two more points than a fit has parameters.
+FEWEST_INDEPENDENT = 8
+
+
+def judge(study: Study) -> tuple[AuditVerdict, SignificantCrossings | None]:
+    flags, lacks = _flags(study), study.shortfall(FEWEST_SIZES)
+    if not lacks and (count := study.bootstrap.independent) < FEWEST_INDEPENDENT:
+        unit = "independent blocks" if "correlated_samples" in flags else "seeds"
+        lacks["more seeds"] = (
+            f"too few {unit} ({count} in one cell; the audit needs {FEWEST_INDEPENDENT})"
+        )
+    if lacks:
+        reason = "; ".join(lacks.values())
+        return AuditVerdict("inconclusive", reason=reason, flags=flags, remedies=tuple(lacks)), None
+
+    peaks = checks.Peaks.of(study)
+    growth = fits.trend(study.sizes, peaks.log_heights)
+    resolved, climbs_out = checks.is_resolved(study.largest), checks.climbs_out(study)
+    boundary, region = checks.common_boundary(study)
+    found = significant_crossings.find(study, region)
+    tests = [
+        checks.sharpening(study),
+        checks.crossing(found),
+        boundary,
+        checks.peak_inside(study),
+        checks.growth(study, peaks),
+        checks.null_models(study, peaks),
+    ]
+    supported = stack(test.holds for test in tests).all()
+    # Nothing is refuted by a grid that the transition could lie beyond, or hide inside.
+    rejected = stack(test.refuted for test in tests).any() & ~climbs_out & resolved
+    transition = where(supported, "supported", where(rejected, "rejected", "inconclusive"))
+    orders, about_order = order.orders(study, resolved)
+    orders = where(supported, orders, "unresolved")
+
+    if rejected.value:
+        failed = [test for test in tests if test.refuted.value]
+    else:
+        failed = [test for test in tests if not test.holds.value]
+    remedies = [remedy for test in failed for remedy in test.remedies]
+    if not resolved.value:
+        remedies.insert(0, "finer grid")
+        flags["coarse_grid"] = "at the largest size the mean jumps between neighbouring controls"
+    if climbs_out.value:
+        flags["peak_at_edge"] = "the susceptibility is still rising at the edge of the grid"
+    if study.dimension is None and growth.value < 0:
+        flags["variance_falls"] = (
+            "the peak variance falls with size; if m is an average over the system, as a "
+            "magnetisation is, it does so even at a transition, and --dimension is needed"
+        )
+    links = [Link.of(test.name, test.holds, test.evidence) for test in tests]
+    verdict = AuditVerdict(
+        transition=transition.value,
+        order=orders.value,
+        reason="; ".join(test.evidence for test in failed) or "every test holds",
+        transition_share=transition.recurrence,
+        order_share=orders.recurrence,
+        links=(*links, Link.of("Order", orders != "unresolved", about_order)),
+        f_c=significant_crossings.critical_point(found, study.largest),
+        gamma_over_nu=growth.interval,
+        flags=flags,
+        remedies=tuple(dict.fromkeys(remedies)) if transition.value == "inconclusive" else (),
+    )
+    return verdict, found
+
+
+def _flags(study: Study) -> dict[str, str]:
+    flags = {}
+    if any(curve.mean.value.min() < 0 < curve.mean.value.max() for curve in study.curves):
+        flags["mean_through_zero"] = (
+            "the mean passes through zero, which by itself makes U₄ dip and its curves cross"
+        )
+    if (time := study.bootstrap.correlation_time) > 1:
+        flags["correlated_samples"] = (
+            f"consecutive samples are correlated, up to {time:.1f} to one independent sample, so "
+            "they were resampled in blocks"
+        )
+    if study.left_out and study.curves:
+        flags["cells_left_out"] = (
+            f"{study.left_out} cells were left out for having under {FEWEST_SEEDS} samples, or "
+            f"a size with under {FEWEST_CONTROLS} control values"
+        )
+    return flags

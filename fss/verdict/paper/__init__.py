@@ -1,0 +1,1 @@
+"""The paper's rules (Bi et al., arXiv:2603.24746)."""

@@ -1,0 +1,76 @@
+"""Binder crossings as the paper finds them: every sign change, then the dominant branch."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from fss.stats import fits
+from fss.stats.curves import Curve, grid_step
+from fss.stats.interpolation import Line, Zeros
+from fss.stats.resampled import Resampled, where
+
+_BINS_PER_STEP = 20
+_MAX_BINS = 4_000
+
+
+class Cluster(NamedTuple):
+    """Of some crossings."""
+
+    number: Resampled
+    mean: Resampled
+    spread: Resampled
+
+    @classmethod
+    def from_sums(cls, number: Resampled, total: Resampled, squares: Resampled) -> "Cluster":
+        with np.errstate(invalid="ignore", divide="ignore"):
+            mean = total / number
+            variance = np.maximum(squares - total * mean, 0) / (number - 1)
+        return cls(number, mean, where(number > 1, np.sqrt(abs(variance)), np.nan))
+
+
+@dataclass(frozen=True)
+class Crossings:
+    inverse_sizes: np.ndarray
+    """For each pair of sizes, one over their mean."""
+    branch: Resampled
+    """For each pair, its crossing on the dominant branch, or NaN."""
+    everywhere: Cluster
+    """The crossings on any branch."""
+
+    @property
+    def dominant(self) -> Cluster:
+        kept = np.isfinite(self.branch)
+        places = where(kept, self.branch, 0)
+        return Cluster.from_sums(kept.sum(), places.sum(), (places**2).sum())
+
+    @property
+    def drift(self) -> Resampled:
+        return fits.line(self.inverse_sizes, self.branch).slope
+
+
+def find(curves: list[Curve], branch_steps: float) -> Crossings:
+    binders = [Line(curve.controls, curve.binder()) for curve in curves]
+    rows, step = len(curves[0].mean.rows), grid_step(curves)
+
+    # Run twice instead of kept: a fine, noisy grid has millions of crossings.
+    def each_pair() -> Iterator[Zeros]:
+        return (Zeros.of(*a.less(b)) for a, b in combinations(binders, 2))
+
+    low, high = min(c.controls.min() for c in curves), max(c.controls.max() for c in curves)
+    width = max(step / _BINS_PER_STEP, (high - low) / _MAX_BINS)
+    histogram = np.zeros((rows, round((high - low) / width) + 1))
+    sums = np.zeros((3, rows))
+    for zeros in each_pair():
+        np.add.at(histogram, (zeros.rows, np.rint((zeros.places - low) / width).astype(int)), 1)
+        sums += [np.bincount(zeros.rows, zeros.places**power, rows) for power in range(3)]
+    # The densest point: the mode of a Gaussian kernel estimate one grid step wide.
+    density = Resampled(ndimage.gaussian_filter1d(histogram, step / width, mode="constant"))
+    densest = low + width * density.argmax()
+    nearest = Resampled(np.transpose([zeros.nearest(densest).rows for zeros in each_pair()]))
+    branch = where(abs(nearest - densest) > branch_steps * step, np.nan, nearest)
+    inverse_sizes = np.array([2 / (a.size + b.size) for a, b in combinations(curves, 2)])
+    return Crossings(inverse_sizes, branch, Cluster.from_sums(*map(Resampled, sums)))

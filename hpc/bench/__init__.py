@@ -1,0 +1,1 @@
+"""The benchmark, its baselines, and the check of a node."""

@@ -1,0 +1,122 @@
+"""The usual ways to train an ensemble. They take the same steps and full logs as our trainer."""
+
+from collections.abc import Callable
+from typing import cast
+
+import numpy as np
+import torch
+from torch import Tensor, func, nn
+from torch.nn import functional
+
+from model import task
+from model.reference import Reference, initial_network, make_optimiser, reference_step
+from observables import fourier, spectrum
+from observables.settings import Condition
+
+Interval = Callable[[], None]
+"""Takes every seed through `log_every` steps and one log."""
+
+_CHUNK = {"cpu": 1_024, "cuda": 8_192}
+
+
+def plain_loop(condition: Condition, seeds: int, device: torch.device) -> Interval:
+    """What a researcher would write: `nn.TransformerEncoder`, one seed at a time, in fp32."""
+    examples = torch.from_numpy(task.examples(condition)).to(device)
+    networks = [initial_network(condition, seed).to(device) for seed in range(seeds)]
+    for network in networks:
+        encoder = nn.TransformerEncoder(
+            cast(nn.TransformerEncoderLayer, network.layers[0]),
+            len(network.layers),
+            enable_nested_tensor=False,
+        )
+        network.layers = nn.Sequential(encoder)
+    optimisers = [make_optimiser(network, condition) for network in networks]
+    training, train = condition.training, condition.split_sizes[0]
+
+    def interval() -> None:
+        for network, optimiser in zip(networks, optimisers, strict=True):
+            network.train()
+            for step in range(training.log_every):
+                batch = examples[torch.randint(train, (training.batch_size,), device=device)]
+                reference_step(network, optimiser, batch, step + 1, training)
+            network.eval()
+            weights = {name: w[None] for name, w in network.state_dict().items()}
+            _log(condition, examples, weights, lambda x, n=network: n.represent(x)[None])  # type: ignore[misc]
+
+    return interval
+
+
+class _Representation(Reference):
+    forward = Reference.represent
+
+
+def vmap_ensemble(condition: Condition, seeds: int, device: torch.device) -> Interval:
+    """The ensembling recipe of `torch.func`: stacked weights, `vmap`, and one AdamW, in fp32."""
+    examples = torch.from_numpy(task.examples(condition)).to(device)
+    networks = [initial_network(condition, seed).to(device) for seed in range(seeds)]
+    weights, _ = func.stack_module_state(networks)
+    shape, training = _Representation(condition).to("meta"), condition.training
+    optimiser = torch.optim.AdamW(
+        weights.values(), training.learning_rate, weight_decay=condition.weight_decay
+    )
+
+    def represent(pairs: Tensor, axis: int | None = None) -> Tensor:
+        # The fused attention kernels have no batching rule on every device.
+        with nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH):
+            one = lambda w, x: func.functional_call(shape, w, (x,))  # noqa: E731
+            return func.vmap(one, (0, axis))(weights, pairs)
+
+    def interval() -> None:
+        for _ in range(training.log_every):
+            size = (seeds, training.batch_size)
+            batch = examples[torch.randint(condition.split_sizes[0], size, device=device)]
+            logits = _decode(weights, represent(batch[..., :2], 0))
+            optimiser.zero_grad()
+            (
+                seeds * functional.cross_entropy(logits.flatten(0, 1), batch[..., 2].flatten())
+            ).backward()
+            optimiser.step()
+        _log(condition, examples, weights, represent)
+
+    return interval
+
+
+def _decode(weights: dict[str, Tensor], pooled: Tensor) -> Tensor:
+    return torch.baddbmm(weights["decoder.bias"][:, None], pooled, weights["decoder.weight"].mT)
+
+
+@torch.no_grad()
+def _log(
+    condition: Condition,
+    examples: Tensor,
+    weights: dict[str, Tensor],
+    represent: Callable[[Tensor], Tensor],
+) -> list[np.ndarray]:
+    """Losses, accuracies, the weight norm, the spectrum and the Fourier probe, for each seed."""
+    chunk, rules = _CHUNK[examples.device.type], condition.observables
+    train, probe, test = examples.split(list(condition.split_sizes))
+    found = []
+    for rows in (train, test):
+        totals = []
+        for part in rows.split(chunk):
+            logits = _decode(weights, represent(part[:, :2]))
+            labels = part[:, 2].expand(len(logits), -1)
+            losses = functional.cross_entropy(
+                logits.flatten(0, 1), labels.flatten(), reduction="none"
+            )
+            totals.append(
+                torch.stack([losses.view_as(labels), logits.argmax(-1) == labels]).sum(-1)
+            )
+        found.append(torch.stack(totals).sum(0) / len(rows))
+    found.append(
+        torch.stack([w.square().flatten(1).sum(1) for w in weights.values()]).sum(0).sqrt()
+    )
+    pooled = torch.cat([represent(part[:, :2]) for part in probe.split(chunk)], dim=1).double()
+    pooled -= pooled.mean(dim=1, keepdim=True)
+    covariance = (pooled.mT @ pooled / (len(probe) - 1)).cpu().numpy()
+    power = torch.fft.rfft(weights["embedding.weight"], dim=1).abs().square().sum(-1).cpu().numpy()
+    return [
+        *(values.cpu().numpy() for values in found),
+        spectrum.normalised_spectrum(covariance, rules.ridge),
+        fourier.top_frequency_share(power, condition.p, rules.fourier_modes),
+    ]

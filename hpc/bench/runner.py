@@ -1,0 +1,149 @@
+"""Timing ways of training side by side, each in processes of its own."""
+
+import multiprocessing
+import resource
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from typing import Any
+
+import torch
+
+from hpc.bench import baselines
+from model import device as devices
+from model.backends.choice import Choice, Chooser
+from model.backends.timing import intervals, repeats_per_second
+from observables.settings import Condition, Precision, TrainingSettings
+from observables.support.errors import UserError
+
+_MATMUL_SIDE = {"cpu": 1_024, "cuda": 8_192}
+
+
+@dataclass(frozen=True)
+class Case:
+    method: str
+    """plain, vmap, ours, compiled for ours held to torch's compiler, or matmul for the peak."""
+    precision: Precision
+    p: int
+    seeds: int
+    device: str
+    processes: int = 1
+    threads: int = 1
+
+    @property
+    def condition(self) -> Condition:
+        training = TrainingSettings(precision=self.precision, early_stop=False)
+        return Condition("add", self.p, 0.4, training=training)
+
+
+@dataclass(frozen=True)
+class Timing:
+    rate: float
+    """Seed-steps per second over all processes, or FLOP/s for matmul: the median of the rounds."""
+    slowest: float
+    fastest: float
+    start_up_seconds: float
+    peak_bytes: int
+    """Of one process: device memory on CUDA, resident memory otherwise."""
+    kernels: str
+    """The backend, if the method is one of ours."""
+    warnings: list[str]
+
+
+def compare(cases: list[Case], rounds: int, seconds: float) -> list[Timing]:
+    """The cases take turns, so that a change in the machine's load falls on all alike."""
+    if len(cases) > 1 and cases[0].device == "cuda":  # Many cards admit one process at a time.
+        return [timing for case in cases for timing in compare([case], rounds, seconds)]
+    with _started(cases) as (teams, ready):
+        rates: list[list[float]] = [[] for _ in cases]
+        peaks = [0] * len(cases)
+        for _ in range(rounds):
+            for index, team in enumerate(teams):
+                for pipe in team:
+                    pipe.send(seconds)
+                answers = [_receive(pipe) for pipe in team]
+                rates[index].append(sum(rate for rate, _ in answers))
+                peaks[index] = max(peak for _, peak in answers)
+    return [
+        Timing(statistics.median(own), min(own), max(own), start_up, peak, kernels, warnings)
+        for own, peak, (start_up, kernels, warnings) in zip(rates, peaks, ready, strict=True)
+    ]
+
+
+@contextmanager
+def _started(cases: list[Case]) -> Iterator[tuple[list[list[Connection]], list[Any]]]:
+    context = multiprocessing.get_context("spawn")
+    processes, teams, ready = [], [], []
+    try:
+        for case in cases:
+            pipes = [context.Pipe() for _ in range(case.processes)]
+            for _, theirs in pipes:
+                processes.append(context.Process(target=_serve, args=(case, theirs)))
+                processes[-1].start()
+                theirs.close()
+            teams.append([mine for mine, _ in pipes])
+            ready.append(max(_receive(pipe) for pipe in teams[-1]))
+        yield teams, ready
+    finally:
+        for process in processes:
+            process.kill()
+            process.join()
+
+
+def _receive(pipe: Connection) -> Any:
+    try:
+        return pipe.recv()
+    except EOFError:
+        raise UserError(
+            "a benchmark process died. If memory ran out, lower --seeds; --check tests each backend"
+        ) from None
+
+
+def _serve(case: Case, pipe: Connection) -> None:
+    devices.prepare_process()  # Every method gets the same allocator settings.
+    torch.set_num_threads(case.threads)
+    device, began = devices.open_device(case.device), time.perf_counter()
+    work, units, choice = _build(case, device)
+    found = (choice.kernels.backend, list(choice.warnings)) if choice else ("", [])
+    pipe.send((time.perf_counter() - began, *found))
+    while True:
+        rate = units * repeats_per_second(work, device, pipe.recv())
+        pipe.send((rate, _peak_bytes(device)))
+
+
+def _build(case: Case, device: torch.device) -> tuple[Callable[[], Any], float, Choice | None]:
+    """The work to repeat, the units that it does, and the kernels if they are ours."""
+    if case.method == "matmul":
+        dtype = devices.set_precision(case.precision, device)
+        side = _MATMUL_SIDE[device.type]
+        a, b, out = torch.randn(3, side, side, device=device).to(dtype)
+        torch.mm(a, b, out=out)
+        return _waiting(lambda: torch.mm(a, b, out=out)), 2 * side**3, None
+    arguments, choice = (case.condition, case.seeds, device), None
+    if case.method == "plain":
+        work = baselines.plain_loop(*arguments)
+    elif case.method == "vmap":
+        work = baselines.vmap_ensemble(*arguments)
+    else:
+        preferred = "compiled" if case.method == "compiled" else ""
+        choice = Chooser(case.condition, device).choose(preferred)
+        work = intervals(*arguments, choice.kernels)
+    if device.type == "cuda":
+        work()  # Graph capture and cuBLAS set-up. On a CPU the first interval is like the rest.
+    return work, case.seeds * case.condition.training.log_every, choice
+
+
+def _waiting(product: Callable[[], torch.Tensor]) -> Callable[[], float]:
+    """Or a card would be handed minutes of products in the seconds that the host counts."""
+    return lambda: product()[0, 0].item()
+
+
+def _peak_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.max_memory_reserved()
+    unit = 1 if sys.platform == "darwin" else 1_024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit

@@ -1,0 +1,1 @@
+"""What the user asked for: sweeps, site profiles and plans, and what they cost."""

@@ -1,0 +1,94 @@
+"""A site profile: what a cluster needs to be told. `slurm_templates` holds the packaged ones."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
+
+from hpc.config import toml_file
+from observables.support.errors import UserError
+
+TEMPLATES = "slurm_templates"
+DEFAULT = "a100"
+
+# sbatch options that the product must control, with the profile key to use instead, if any.
+_RESERVED = {
+    "array": "max_running",
+    "time": "time_minutes",
+    "signal": "warning_seconds",
+    "no-requeue": "requeue",
+    "requeue": "requeue",
+    **dict.fromkeys(("job-name", "output", "error", "open-mode", "chdir", "dependency"), ""),
+    **dict.fromkeys(("nodes", "ntasks", "ntasks-per-node", "wrap", "wait", "clusters"), ""),
+}
+
+Directives = dict[str, str | int | bool]
+
+
+@dataclass(frozen=True)
+class Site:
+    __pydantic_config__: ClassVar[dict[str, str]] = {"extra": "forbid"}
+
+    partition: str = ""
+    account: str = ""
+    qos: str = ""
+    constraint: str = ""
+    exclude: str = ""
+    time_minutes: int = 120
+    warning_seconds: int = 120
+    checkpoint_seconds: float = 300
+    requeue: bool = True
+    max_running: int = 32
+    max_array_size: int = 0
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    python: str = ""
+    compile_cache: str = "/tmp"
+    setup: tuple[str, ...] = ()
+    srun_args: tuple[str, ...] = ()
+    sbatch: Directives = field(
+        default_factory=lambda: {"gres": "gpu:1", "cpus-per-task": 2, "mem": "16G"}
+    )
+    report: Directives = field(default_factory=lambda: {"cpus-per-task": 1, "mem": "4G"})
+
+    def __post_init__(self) -> None:
+        least = {"time_minutes": 1, "warning_seconds": 2, "max_running": 1, "max_array_size": 0}
+        for key, limit in (least | {"checkpoint_seconds": 0}).items():
+            if not getattr(self, key) >= limit:
+                raise UserError(f"{key} = {getattr(self, key)} must be at least {limit}")
+        for table in ("sbatch", "report"):
+            for option, value in getattr(self, table).items():
+                if not re.fullmatch(r"[a-z][a-z-]+", option):
+                    raise UserError(f"[{table}] {option!r} is not a long sbatch option, as in mem")
+                if option in _RESERVED and (table, option) != ("report", "time"):
+                    cure = f"; set {_RESERVED[option]} instead" if _RESERVED[option] else ""
+                    raise UserError(f"[{table}] {option} is set by grokfss{cure}")
+                check_text(f"[{table}] {option}", str(value))
+        for key in ("partition", "account", "qos", "constraint", "exclude", "python"):
+            check_text(key, getattr(self, key))
+        for text in (self.compile_cache, *self.srun_args):
+            check_text("compile_cache or srun_args", text)
+
+    @property
+    def hardware(self) -> list[str]:
+        """The values that may name a kind of card, the most telling first."""
+        wanted = (str(v) for k, v in self.sbatch.items() if k.startswith(("gres", "gpu", "constr")))
+        return [*wanted, self.constraint, self.partition]
+
+    @property
+    def lead_seconds(self) -> int:
+        """How long before the limit a task is warned: at most half of its time."""
+        return min(self.warning_seconds, self.time_minutes * 30)
+
+
+def load(name_or_path: str) -> Site:
+    return from_dict(toml_file.read(name_or_path, TEMPLATES, "site"), f"{name_or_path}: ")
+
+
+def from_dict(values: dict[str, Any], where: str = "") -> Site:
+    return toml_file.validate(Site, values, where)
+
+
+def check_text(what: str, text: str, also_forbidden: str = "") -> None:
+    """Quoting keeps any other character in its place, for bash and for sbatch's own parser."""
+    for character in text:
+        if character in "\\" + also_forbidden or not character.isprintable():
+            raise UserError(f"{what} {text!r} holds {character!r}, which Slurm would misread")

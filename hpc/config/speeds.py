@@ -1,0 +1,58 @@
+"""How fast a task is taken to be: as `hpc.bench` measured it in this root, or else as assumed."""
+
+import json
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from observables.files import layout
+from observables.settings import Condition
+
+# Guesses for when there is no benchmark: a fifth to a half of an A100's peak, and one CPU core.
+_ASSUMED_FLOPS = {"fp32": 10e12, "tf32": 30e12, "bf16": 60e12, "cpu": 50e9}
+# Memory bandwidth in GB/s, from the data sheets. It is what limits a step, so guesses scale by it.
+_BANDWIDTH = {"A100": 1_555, "H100": 3_350, "H200": 4_800, "V100": 900, "L40": 864, "A40": 696}
+
+
+class Speed(NamedTuple):
+    flops: float
+    """Matmul arithmetic per second, of one task."""
+    basis: str
+
+
+def precision_on(device: str, precision: str) -> str:
+    return "fp32" if (device, precision) == ("cpu", "tf32") else precision
+
+
+def card_named_in(texts: list[str]) -> str:
+    """The first known kind of card that these name, or ""."""
+    found = re.search(f"({'|'.join(_BANDWIDTH)})(?![0-9])", " ".join(texts).upper())
+    return found[1] if found else ""
+
+
+def of_task(root: Path, condition: Condition, device: str, card: str = "") -> Speed:
+    """The newest measurement counts, unless it is of another kind of card than `card`."""
+    precision = precision_on(device, condition.training.precision)
+    files = sorted(
+        layout.speed_measurements(root, device), key=lambda path: -path.stat().st_mtime_ns
+    )
+    for path in files:
+        bench = json.loads(path.read_bytes())
+        rows = [
+            row
+            for row in bench["results"]
+            if row["method"] in ("ours", "compiled") and row["precision"] == precision
+        ]
+        if rows and (not card or card_named_in([bench["device"]]) == card):
+            nearest = min(rows, key=lambda row: (abs(row["p"] - condition.p), -row["flops"]))
+            basis = f"the {precision} speed measured on {bench['device']} ({path})"
+            return Speed(nearest["flops"] / nearest["processes"], basis)
+    if device == "cpu":
+        flops, where = _ASSUMED_FLOPS["cpu"], "a CPU core"
+    else:
+        card = card or "A100"
+        precision = "fp32" if card == "V100" else precision  # It has neither tf32 nor bf16.
+        flops = _ASSUMED_FLOPS[precision] * _BANDWIDTH[card] / _BANDWIDTH["A100"]
+        where = f"one {card} in {precision}"
+    cure = "`python -m hpc.bench --check` measures it"
+    return Speed(flops, f"an assumed {flops / 1e12:.3g} TFLOP/s for {where} ({cure})")

@@ -1,0 +1,1 @@
+"""Who trains what, and whether it is alive."""

@@ -1,0 +1,62 @@
+"""Which task may train a condition, decided without locks.
+
+`ROOT/claims/KEY.N` names the Nth task that was given the condition, and the highest N holds it.
+To take over from a dead task one creates N + 1, which only one process can do. A task that was
+wrongly taken for dead sees N + 1 and ends without saving.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from hpc.jobs.launch import Launch
+from observables.files import atomic, layout
+
+
+class Holder(NamedTuple):
+    launch_folder: Path
+    task: int
+
+
+@dataclass(frozen=True)
+class Claim:
+    root: Path
+    key: str
+    number: int
+    """0 stands for a condition that nobody has claimed."""
+
+    @property
+    def path(self) -> Path:
+        return layout.claims(self.root) / f"{self.key}.{self.number}"
+
+    @property
+    def successor(self) -> "Claim":
+        return Claim(self.root, self.key, self.number + 1)
+
+    def holder(self) -> Holder | None:
+        """None if nobody has claimed the condition, or that launch was deleted."""
+        if self.number == 0:
+            return None
+        name, index = self.path.read_text().split()
+        folder = layout.launches(self.root) / name
+        return Holder(folder, int(index)) if Launch.exists(folder) else None
+
+    def pass_to(self, launch: Launch, index: int) -> bool:
+        """Give the condition to a new task. False if another process got there first."""
+        try:
+            atomic.create(self.successor.path, f"{launch.folder.name} {index}\n")
+        except FileExistsError:
+            return False
+        return True
+
+    def is_superseded(self) -> bool:
+        return self.successor.path.exists()
+
+
+def latest(root: Path, keys: list[str]) -> dict[str, Claim]:
+    numbers = dict.fromkeys(keys, 0)
+    for path in layout.claims(root).glob("*"):
+        key, _, number = path.name.rpartition(".")
+        if key in numbers and number.isdigit():
+            numbers[key] = max(numbers[key], int(number))
+    return {key: Claim(root, key, number) for key, number in numbers.items()}

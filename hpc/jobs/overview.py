@@ -1,0 +1,85 @@
+"""A sweep's standings as text: a map of primes × fractions, progress, and what went wrong."""
+
+from collections import Counter
+from datetime import timedelta
+from typing import Any
+
+from hpc.config import cost
+from hpc.jobs import survey
+from hpc.jobs.survey import Standing
+
+_MARKS = {
+    "done": "#",
+    "running": ">",
+    "queued": "q",
+    "interrupted": "i",
+    "failed": "F",
+    "waiting": ".",
+}
+_FAILURES_SHOWN = 5
+_LOG_LINES = 5
+
+
+def record(sweep: str, standing: Standing) -> dict[str, Any]:
+    condition = standing.entry.condition
+    return {
+        "sweep": sweep,
+        "variant": standing.entry.variant,
+        "operation": condition.operation,
+        "p": condition.p,
+        "fraction": condition.fraction,
+        "weight_decay": condition.weight_decay,
+        "state": standing.state,
+        "step": standing.progress.step,
+        "host": standing.host,
+        "reason": standing.reason,
+    }
+
+
+def describe(sweep: str, standings: list[Standing]) -> str:
+    counts = Counter(standing.state for standing in standings)
+    tally = ", ".join(f"{n} {state} ({_MARKS[state]})" for state, n in counts.most_common())
+    lines = [f"{sweep}: {tally}", _progress(standings, counts["running"])]
+    grids: dict[str, list[Standing]] = {}
+    for standing in standings:
+        condition = standing.entry.condition
+        title = f"{standing.entry.variant} {condition.operation} wd={condition.weight_decay:g}"
+        grids.setdefault(title.removesuffix(" wd=1").strip(), []).append(standing)
+    for title, own in grids.items():
+        lines += ["", title, *_map(own)]
+    failed = [standing for standing in standings if standing.state == "failed"]
+    for standing in failed[:_FAILURES_SHOWN]:
+        where = f" on {standing.host}" if standing.host else ""
+        lines += ["", f"{standing.entry.label} failed{where}: {standing.reason}"]
+        lines += [f"  | {line}" for line in survey.log_tail(standing.log, _LOG_LINES)]
+    if others := failed[_FAILURES_SHOWN:]:
+        hosts = ", ".join(sorted({standing.host for standing in others} - {""})) or "no known host"
+        lines += ["", f"{len(others)} more failed, on {hosts}; --json lists the reasons."]
+    reasons = Counter(s.reason for s in standings if s.state == "interrupted" and s.reason)
+    lines += [f"{count} interrupted: {reason}" for reason, count in reasons.items()]
+    if any(standing.needs_launch for standing in standings):
+        lines += ["", "`python -m hpc.resume` continues whatever is neither done nor alive."]
+    return "\n".join(lines)
+
+
+def _map(standings: list[Standing]) -> list[str]:
+    marks = {(s.entry.condition.p, s.entry.condition.fraction): _MARKS[s.state] for s in standings}
+    primes, fractions = (sorted(set(axis)) for axis in zip(*marks, strict=True))
+    width = 1 + max(len(f"{f:g}") for f in fractions)
+    rows = [["p \\ f", *(f"{f:g}" for f in fractions)]]
+    rows += [[str(p), *(marks.get((p, f), "") for f in fractions)] for p in primes]
+    return [f"{first:>6}" + "".join(f"{cell:>{width}}" for cell in rest) for first, *rest in rows]
+
+
+def _progress(standings: list[Standing], running: int) -> str:
+    """Weighted by arithmetic, and extrapolated from the speed of what has been saved so far."""
+    total = sum(cost.flops(standing.entry) for standing in standings)
+    behind = sum(cost.flops(standing.entry) * standing.progress.share for standing in standings)
+    spent = sum(standing.progress.seconds for standing in standings)
+    text = f"{behind / total:.0%} trained and saved, in {spent / 3600:.2f} task-hours"
+    if all(standing.state == "done" for standing in standings):
+        return text
+    if not behind:
+        return f"{text}; time left is unknown until the first save"
+    left = timedelta(seconds=round(spent * (total - behind) / behind / max(running, 1)))
+    return f"{text}; about {left} left with {max(running, 1)} running"

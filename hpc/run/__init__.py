@@ -1,0 +1,1 @@
+"""Launching conditions, on this machine or on Slurm."""

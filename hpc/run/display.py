@@ -1,0 +1,53 @@
+"""The progress display of a local run."""
+
+import sys
+
+from rich import progress as bars
+from rich.console import Console
+from rich.markup import escape
+
+from hpc.config import cost
+from hpc.jobs.launch import Attempt
+from hpc.jobs.survey import Standing
+
+
+class Display(bars.Progress):
+    """A bar for the sweep, weighted by arithmetic, and one for each condition in training."""
+
+    def __init__(self, sweep: str, standings: dict[int, Standing]) -> None:
+        columns = (*bars.Progress.get_default_columns(), bars.TextColumn("left"))
+        console = Console(highlight=False, soft_wrap=not sys.stdout.isatty())
+        super().__init__(*columns, console=console, speed_estimate_period=600)
+        self._standings, self._ended = standings, 0
+        self._shares = {index: standing.progress.share for index, standing in standings.items()}
+        left = sum(cost.flops(s.entry) * (1 - s.progress.share) for s in standings.values())
+        self._total = self.add_task(sweep, total=left)
+        self._bars: dict[int, bars.TaskID] = {}
+        self._said: set[str] = set()
+
+    def say(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            self.console.print(escape(message))
+
+    def begin(self, index: int) -> None:
+        self._bars[index] = self.add_task(f"  {self._label(index)} (starting)", total=None)
+
+    def reach(self, index: int, share: float) -> None:
+        gain = cost.flops(self._standings[index].entry) * (share - self._shares[index])
+        self._shares[index] = share
+        self.update(self._total, advance=gain)
+        self.update(
+            self._bars[index], description=f"  {self._label(index)}", total=1, completed=share
+        )
+
+    def end(self, index: int, attempt: Attempt) -> None:
+        self.remove_task(self._bars.pop(index))
+        self._ended += 1
+        reason = f": {attempt.reason}" if attempt.reason else ""
+        self.say(
+            f"{self._ended}/{len(self._standings)} {self._label(index)} {attempt.state}{reason}"
+        )
+
+    def _label(self, index: int) -> str:
+        return self._standings[index].entry.label

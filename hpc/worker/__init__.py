@@ -1,0 +1,1 @@
+"""The process that trains, wherever it was launched."""

@@ -1,0 +1,58 @@
+"""Compiled code that a root's tasks hand on to each other, as one archive per kind of device.
+
+Many clusters give each job an empty /tmp, so every task would compile for minutes. A cache on the
+shared file system is no cure: it is thousands of small files, and torch locks them with `flock`.
+"""
+
+import hashlib
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import torch
+
+from observables.files import atomic, layout
+
+
+def key(*parts: object) -> str:
+    """A file name for what holds only with this torch, and for these parts."""
+    return hashlib.sha256(repr((str(torch.__version__), *parts)).encode()).hexdigest()[:16]
+
+
+@contextmanager
+def shared(root: Path, device_name: str) -> Iterator[None]:
+    """Compile in a cache that starts from the root's archive, and store whatever was added.
+
+    The cache only saves time, so no trouble with the archive stops a task.
+    """
+    usual = os.environ["TORCHINDUCTOR_CACHE_DIR"]
+    # Triton's cache names its own files by their full paths.
+    archive = layout.kernels(root) / f"{key(device_name)}-{key(usual, sys.version)}.zip"
+    folder = Path(usual, archive.stem)
+    if not folder.exists():
+        with suppress(OSError, shutil.ReadError), _scratch(usual) as scratch:
+            shutil.unpack_archive(archive, Path(scratch, "cache"))
+            Path(scratch, "cache").rename(folder)
+    os.environ.update(TORCHINDUCTOR_CACHE_DIR=str(folder), TRITON_CACHE_DIR=str(folder / "triton"))
+    before = set(folder.rglob("*"))
+    yield
+    if set(folder.rglob("*")) != before or (before and not archive.exists()):
+        with suppress(OSError), _scratch(usual) as scratch:
+            packed = shutil.make_archive(f"{scratch}/cache", "zip", folder)
+            atomic.replace(archive, Path(packed).read_bytes())
+
+
+def withdraw(root: Path, device_name: str) -> None:
+    """An empty cache has mended a backend, so the archive may be spreading broken code."""
+    with suppress(OSError):
+        for archive in layout.kernels(root).glob(f"{key(device_name)}-*.zip"):
+            archive.unlink()
+
+
+def _scratch(parent: str) -> tempfile.TemporaryDirectory[str]:
+    Path(parent).mkdir(parents=True, exist_ok=True)
+    return tempfile.TemporaryDirectory(dir=parent)

@@ -1,0 +1,223 @@
+"""A worker in a process of its own, which is started again if a backend brings it down.
+
+The worker says which backend it is trying before it does. So if it dies, its parent knows what to
+blame. That gets a second try in an empty compile cache, since a kill during compilation can leave
+broken code in the usual one, and is then left out. No CUDA context outlives a fault.
+"""
+
+import math
+import os
+import secrets
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
+from typing import NamedTuple
+
+from hpc.jobs.launch import Attempt, Launch
+from hpc.worker import training
+from observables.support.errors import summary
+
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGUSR2)
+# A person, Slurm or the kernel sends these. They say nothing of the backend.
+_FROM_OUTSIDE = (*STOP_SIGNALS, signal.SIGKILL, signal.SIGINT, signal.SIGHUP)
+_CACHE_VARIABLES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
+
+
+class Progress(NamedTuple):
+    share: float
+
+
+class Notice(NamedTuple):
+    text: str
+
+
+class Death(NamedTuple):
+    exit_code: int
+
+    @property
+    def reason(self) -> str:
+        if self.exit_code < 0:
+            return f"the worker was ended by {signal.Signals(-self.exit_code).name}"
+        return f"the worker died with exit code {self.exit_code}"
+
+    @property
+    def is_from_outside(self) -> bool:
+        return -self.exit_code in _FROM_OUTSIDE
+
+
+class _Order(NamedTuple):
+    launch: Launch
+    task: int
+    failures: dict[str, str]
+    is_second_try: bool
+
+
+class _Suspect(NamedTuple):
+    """What to blame if the worker dies now. Empty for nothing."""
+
+    trial: str = ""
+    reason: str = ""
+
+
+class WorkerProcess:
+    """The parent's end. The worker lives no longer than its parent."""
+
+    _process: subprocess.Popen[bytes]
+
+    def __init__(self, launch: Launch, environment: Mapping[str, str]) -> None:
+        self._launch, self._environment = launch, training.ENVIRONMENT | dict(environment)
+        self._tried: set[str] = set()
+        self._failures: dict[str, str] = {}
+        self._signals: set[int] = set()
+        self._empty_cache = ""
+        self._start()
+
+    def fileno(self) -> int:
+        return self._pipe.fileno()
+
+    def assign(self, index: int) -> None:
+        self.index = index
+        with suppress(BrokenPipeError):  # Its death shows at the next read.
+            self._pipe.send(_Order(self._launch, index, self._failures, bool(self._empty_cache)))
+
+    def receive(self) -> Attempt | Progress | Notice | Death | None:
+        """Wait for the worker's next message. None stands for one that is dealt with here."""
+        try:
+            message = self._pipe.recv()
+        except (EOFError, ConnectionResetError):
+            return self._after_death(Death(self._process.wait()))
+        if isinstance(message, _Suspect):
+            self._suspect = message
+            return None
+        return message
+
+    def signal(self, number: int) -> None:
+        self._signals.add(number)
+        self._process.send_signal(number)
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.communicate()
+        self._pipe.close()
+        if self._empty_cache:
+            shutil.rmtree(self._empty_cache, ignore_errors=True)
+
+    def _after_death(self, death: Death) -> Death | None:
+        trial, reason = self._suspect
+        if death.is_from_outside or signal.SIGTERM in self._signals or not trial:
+            return death
+        self.close()
+        if trial in self._tried:
+            self._failures[trial], self._empty_cache = reason or death.reason, ""
+        else:
+            self._tried.add(trial)
+            usual = os.environ.get("TORCHINDUCTOR_CACHE_DIR") or f"{tempfile.gettempdir()}/grokfss"
+            self._empty_cache = f"{usual}-{secrets.token_hex(4)}"
+        self._start()
+        self.assign(self.index)
+        return None
+
+    def _start(self) -> None:
+        self._pipe, theirs = Pipe()
+        self._suspect = _Suspect()
+        caches = dict.fromkeys(_CACHE_VARIABLES, self._empty_cache) if self._empty_cache else {}
+        program = f"from {__name__} import serve; serve({theirs.fileno()})"
+        # The worker inherits this mask, so signals wait until it can take them.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+        try:
+            self._process = subprocess.Popen(
+                [sys.executable, "-u", "-c", program],
+                env=os.environ | self._environment | caches,
+                stdin=subprocess.PIPE,
+                pass_fds=[theirs.fileno()],
+                # Ctrl-C must reach neither the worker nor a compiler under it. Slurm's signals may.
+                process_group=0 if self._launch.kind == "local" else None,
+            )
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            theirs.close()
+        for number in list(self._signals):
+            self._process.send_signal(number)
+
+
+class _Supervisor:
+    """The worker's end. TERM and USR2 only leave a note, so that a save falls between two steps."""
+
+    def __init__(self, pipe: Connection) -> None:
+        self._pipe = pipe
+        self.failures: dict[str, str] = {}
+        self.is_second_try = False
+        self._terminated = self._training = self._warned_in_start_up = False
+        self._warned_at = math.inf
+        for number in STOP_SIGNALS:
+            signal.signal(number, self._note)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+
+    def _note(self, number: int, _: object) -> None:
+        if number == signal.SIGTERM:
+            self._terminated = True
+        elif self._warned_at == math.inf:
+            self._warned_at, self._warned_in_start_up = time.monotonic(), not self._training
+
+    def should_stop(self, warning_seconds: float) -> bool:
+        # Slurm may warn a minute early. Under a short limit that falls in every start-up, and
+        # the task would never train if it did not use some of the time that is sure to be left.
+        grace = warning_seconds / 2 if self._warned_in_start_up else 0
+        return self._terminated or time.monotonic() >= self._warned_at + grace
+
+    def progress(self, share: float) -> None:
+        self._training = True
+        self._pipe.send(Progress(share))
+
+    def warn(self, message: str) -> None:
+        self._pipe.send(Notice(message))
+
+    @contextmanager
+    def watch(self, trial: str) -> Iterator[None]:
+        import torch
+
+        self._pipe.send(_Suspect(trial))
+        try:
+            yield
+        except (MemoryError, torch.OutOfMemoryError):  # A slower backend would need more.
+            raise
+        except Exception as error:  # A broken compiler or card can raise nearly anything.
+            traceback.print_exc()
+            self._pipe.send(_Suspect(trial, summary(error)))
+            os._exit(1)
+        finally:
+            self._pipe.send(_Suspect())
+
+
+def serve(descriptor: int) -> None:
+    pipe = Connection(descriptor)
+    # A compiler that outlived the worker would hold the pipe open, and hide the death.
+    os.set_inheritable(descriptor, False)
+    os.register_at_fork(after_in_child=pipe.close)
+    threading.Thread(target=_die_with_parent, daemon=True).start()
+    supervisor = _Supervisor(pipe)
+    while True:
+        launch, index, supervisor.failures, supervisor.is_second_try = pipe.recv()
+        if launch.kind == "local":
+            _write_output_to(launch.log_path(index))
+        pipe.send(training.attempt(launch, index, supervisor))
+
+
+def _write_output_to(path: Path) -> None:
+    with path.open("a") as log:
+        os.dup2(log.fileno(), sys.stdout.fileno())
+        os.dup2(log.fileno(), sys.stderr.fileno())
+
+
+def _die_with_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)  # The parent writes nothing, so this ends when it does.
+    os._exit(1)

@@ -1,0 +1,81 @@
+"""What a worker does before it trains: open the device, choose kernels, and note what it found."""
+
+import os
+import platform
+import time
+from contextlib import nullcontext
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from hpc.config.options import Options
+from hpc.jobs import code
+from hpc.jobs.launch import Launch
+from hpc.worker import compile_cache, race
+from model import device as devices
+from model import driver
+from model.backends.choice import Choice, Chooser
+from observables.files.condition_file import Provenance
+from observables.settings import Condition
+
+if TYPE_CHECKING:
+    from hpc.worker.training import Supervisor
+
+
+@dataclass(frozen=True)
+class Started:
+    device: torch.device
+    choice: Choice
+    provenance: dict[str, Any]
+
+
+def start(
+    launch: Launch,
+    condition: Condition,
+    options: Options,
+    history: Provenance,
+    supervisor: "Supervisor",
+) -> Started:
+    began = time.monotonic()
+    devices.prepare_process()
+    device = devices.open_device(options.device)
+    name = devices.device_name(device)
+    chooser = Chooser(condition, device, options.compile, supervisor.failures, supervisor.watch)
+    # A local run's cache outlives it.
+    shares = launch.kind == "array" and options.compile and not supervisor.is_second_try
+    with compile_cache.shared(launch.root, name) if shares else nullcontext():
+        preferred = _backend_to_keep(history, name, options) or race.winner(launch.root, chooser)
+        choice = chooser.choose(preferred)
+    if supervisor.is_second_try:
+        compile_cache.withdraw(launch.root, name)
+    warnings, kernels = list(choice.warnings), choice.kernels
+    if options.device == "auto" and device.type == "cpu" and torch.version.cuda is None:
+        allotted = "this torch has no CUDA" if os.environ.get("SLURM_JOB_GPUS") else ""
+        if cause := driver.first_misfit() or allotted:
+            warnings.append(f"training on the CPU beside a GPU: {cause}")
+    provenance = {
+        "date": datetime.now(UTC).isoformat(timespec="seconds"),
+        "host": platform.node(),
+        "code": code.version(),
+        "torch": str(torch.__version__),
+        "device": name,
+        "precision": kernels.precision,
+        "kernels": kernels.backend,
+        "compiled": kernels.backend != "eager",
+        "cpp_kernels": kernels.backend == "cpp",
+        "cuda_graphs": kernels.replayed,
+        "warnings": warnings,
+        "start_up_seconds": time.monotonic() - began,
+    }
+    return Started(device, choice, provenance)
+
+
+def _backend_to_keep(history: Provenance, device_name: str, options: Options) -> str:
+    """The latest attempt's, so that the condition goes on rounding as it began."""
+    if not history or (latest := history[-1])["device"] != device_name:
+        return ""
+    # Only --no-compile leads to the eager kernels without a warning.
+    was_told_not_to_compile = latest["kernels"] == "eager" and not latest["warnings"]
+    return "" if was_told_not_to_compile and options.compile else latest["kernels"]

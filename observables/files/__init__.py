@@ -1,0 +1,1 @@
+"""The stored formats, and where they lie in a root."""

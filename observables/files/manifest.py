@@ -1,0 +1,78 @@
+"""One manifest per sweep: the conditions it asks for, and how many seeds of each."""
+
+import dataclasses
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from observables.files import atomic, layout
+from observables.settings import Condition
+from observables.support.errors import UserError
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Entry:
+    condition: Condition
+    seeds: int
+    variant: str = ""
+
+    @property
+    def label(self) -> str:
+        return f"{self.condition.label} {self.variant}".strip()
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> "Entry":
+        """The inverse of `dataclasses.asdict`, after a trip through JSON."""
+        return cls(Condition.from_dict(values["condition"]), values["seeds"], values["variant"])
+
+
+@dataclass(frozen=True)
+class Manifest:
+    name: str
+    entries: tuple[Entry, ...]
+
+
+def check_name(name: str) -> str:
+    """Names become folders, job names and table headings, so they are kept plain."""
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}", name):
+        raise UserError(
+            f"the name {name!r} is unsafe: use up to 64 letters, digits, '.', '_' and '-', "
+            "starting with a letter or digit"
+        )
+    if name.lower() in layout.RESERVED_NAMES:
+        raise UserError(f"the name {name!r} is reserved for a folder in the root; choose another")
+    return name
+
+
+def write(root: Path, manifest: Manifest) -> None:
+    document = {"format": FORMAT, **dataclasses.asdict(manifest)}
+    atomic.replace(layout.manifest(root, manifest.name), json.dumps(document))
+
+
+def read(root: Path, name: str) -> Manifest:
+    path = layout.manifest(root, name)
+    if not path.is_file():
+        known = ", ".join(layout.sweep_names(root)) or "none; start one with `python -m hpc.submit`"
+        raise UserError(f"no sweep named {name!r} in {root} (see --root). Sweeps there: {known}")
+    try:
+        document = json.loads(path.read_bytes())
+        if (version := document["format"]) > FORMAT:
+            raise UserError(f"it has format {version}, which needs a newer grokfss")
+        entries = tuple(map(Entry.from_dict, document["entries"]))
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(
+            f"cannot read {path} ({error}); if it is damaged, delete it and submit the sweep "
+            "again, which keeps all training"
+        ) from error
+    return Manifest(name, entries)
+
+
+def select(root: Path, wanted: list[str]) -> list[Manifest]:
+    """The named sweeps, or every sweep in `root` if none is named."""
+    if not (chosen := wanted or layout.sweep_names(root)):
+        raise UserError(f"no sweeps in {root} (see --root); start one with `python -m hpc.submit`")
+    return [read(root, name) for name in dict.fromkeys(chosen)]

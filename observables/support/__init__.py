@@ -1,0 +1,1 @@
+"""Errors, and what every command has in common."""

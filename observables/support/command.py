@@ -1,0 +1,32 @@
+"""What every command has in common: `--root`, and errors without a traceback."""
+
+import argparse
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn
+
+from observables.files import layout
+from observables.support.errors import UserError
+
+
+def parser(module: str, description: str | None) -> argparse.ArgumentParser:
+    result = argparse.ArgumentParser(prog=f"python -m {module}", description=description)
+    result.add_argument(
+        "--root",
+        type=lambda text: Path(text).expanduser().resolve(),
+        default=layout.DEFAULT_ROOT,
+        metavar="DIR",
+        help="the folder that holds all sweeps (default: runs)",
+    )
+    return result
+
+
+def run(main: Callable[[], int]) -> NoReturn:
+    """Run a command's `main` and exit with its status."""
+    try:
+        sys.exit(main())
+    except (UserError, OSError) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,232 @@
+"""Both rule sets on synthetic studies: each link can fail; the audit sees through look-alikes."""
+
+import dataclasses
+import json
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import frame_of
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import ndimage
+
+import fss
+from fss.calibrate import error_rates, systems
+from fss.calibrate.systems import SYSTEMS, System
+
+PRIMES = (53, 79, 113, 149, 211, 251)
+CURIE_WEISS, POTTS = SYSTEMS[:2]
+QUICK = fss.Rules(resamples=100)
+
+
+def draw(system, count=1000, seed=0):
+    return frame_of(system.sample(np.random.default_rng(seed), count))
+
+
+def step(width=lambda p: 10 / p, noise=lambda p: p**0.5 / 60, centre=lambda p: 0.4, base=3):
+    """By default a rising step that sharpens about 0.4, with a noise peak that grows."""
+
+    def sampler(random, p, f, count):
+        x = (f - centre(p)) / width(p)
+        return random.normal(base + np.tanh(x), 0.01 + noise(p) * np.exp(-x * x), count)
+
+    return draw(System("", sampler, PRIMES, np.linspace(0.2, 0.6, 21), None), 400)
+
+
+def failed(verdict):
+    return [link.name for link in verdict.links[:-1] if not link.holds]
+
+
+@pytest.fixture(scope="module")
+def magnet():
+    return draw(CURIE_WEISS)
+
+
+def test_the_papers_chain_can_pass_and_can_fail_at_each_link(magnet):
+    passing = fss.run_chain(magnet, dimension=1).paper
+    assert (passing.transition, passing.order) == ("supported", "continuous")
+    assert passing.f_c.value == pytest.approx(1, abs=0.03)
+    assert passing.gamma_over_nu.value == pytest.approx(0.5, abs=0.1)
+    assert failed(fss.run_chain(step(width=lambda p: p / 1500)).paper)[0] == "Sharpening"
+    flat_noise = step(noise=lambda p: 0).assign(
+        value=lambda t: t.value + (t.seed % 2) * t["size"] / 200
+    )
+    assert failed(fss.run_chain(flat_noise).paper)[0] == "Binder crossing"
+    assert failed(fss.run_chain(magnet).paper) == ["Not a crossover"]  # Var falls without a volume.
+
+
+def test_the_papers_chain_names_a_first_order_transition_only_with_bimodal_seeds():
+    def two_phases(blur):
+        def sampler(random, n, x, count):
+            ordered = random.random(count) < 0.5 + np.tanh((x - 0.5) * n) / 2
+            return np.abs(random.normal(ordered, blur / n**0.5))
+
+        frame = draw(System("", sampler, (8, 12, 16, 24, 32), np.linspace(0.3, 0.7, 20), 1), 200)
+        # With dimension 1 the peak grows linearly, which the saturating form fits just as well.
+        return fss.run_chain(frame, dimension=2).paper
+
+    sharp, blurred = two_phases(0.2), two_phases(1.5)
+    assert (sharp.bimodal, sharp.order) == (True, "first-order")
+    assert not blurred.bimodal
+    assert blurred.order != "first-order"
+
+
+@pytest.mark.parametrize(
+    ("changes", "link", "transition"),
+    [
+        ({}, None, "supported"),
+        ({"width": lambda p: p / 1500}, "Sharpening", "rejected"),
+        ({"noise": lambda p: 0.2}, "Susceptibility grows", "rejected"),
+        (
+            {"centre": lambda p: 0.6 - p / 750, "width": lambda p: 6 / p},
+            "Common boundary",
+            "rejected",
+        ),
+        ({"noise": lambda p: (1 + (25 / p) ** 2) ** -3 / 4}, "Beats the null models", "rejected"),
+        ({"centre": lambda p: 0.62}, "Peak inside the grid", "inconclusive"),
+    ],
+)
+def test_the_audit_can_pass_and_can_fail_at_each_test(changes, link, transition):
+    audit = fss.run_chain(step(**changes)).audit
+    assert audit.transition == transition
+    assert link in failed(audit) if link else not failed(audit)
+    assert ("wider grid" in audit.remedies) == (link == "Peak inside the grid")
+
+
+@pytest.mark.parametrize(
+    ("changes", "flag"),
+    [
+        ({}, None),
+        ({"width": lambda p: 0.5 / p, "centre": lambda p: 0.41}, "coarse_grid"),
+        ({"centre": lambda p: 0.62}, "peak_at_edge"),
+        ({"noise": lambda p: 20 / p}, "variance_falls"),
+    ],
+)
+def test_each_flag_about_the_grid_is_raised_by_its_own_cause(changes, flag):
+    audit = fss.run_chain(step(**changes), rules=QUICK).audit
+    raised = audit.flags.keys() & {"coarse_grid", "peak_at_edge", "variance_falls"}
+    assert (flag in raised) if flag else not raised
+    assert ("finer grid" in audit.remedies) == (flag == "coarse_grid")
+    if flag in ("coarse_grid", "peak_at_edge"):
+        assert audit.transition == "inconclusive"  # Such a grid refutes nothing.
+
+
+def test_a_mean_through_zero_fools_the_papers_binder_analysis_only():
+    frames = [step(width=lambda p: 0.1, noise=lambda p: 0.3, base=base) for base in (0, 3)]
+    through, shifted = (fss.run_chain(frame) for frame in frames)
+    assert through.paper.u4_min_limit.value < 0.2 < 0.6 < shifted.paper.u4_min_limit.value
+    assert "mean_through_zero" in through.audit.flags.keys() - shifted.audit.flags.keys()
+    assert "Binder crossing" in failed(through.audit)
+    assert through.audit.links == shifted.audit.links
+
+
+@pytest.mark.parametrize(("scale", "shift", "mirror"), [(1, -5, 1), (-30, 2, 1), (1e-6, 0, -1)])
+def test_the_audit_ignores_the_origin_sign_and_units_of_m(magnet, scale, shift, mirror):
+    plain = fss.run_chain(magnet, dimension=1, rules=QUICK).audit
+    other = magnet.assign(value=scale * magnet.value + shift, control=mirror * magnet.control)
+    moved = fss.run_chain(other, dimension=1, rules=QUICK).audit
+    assert (
+        (moved.transition, moved.order)
+        == (plain.transition, plain.order)
+        == ("supported", "continuous")
+    )
+    assert mirror * moved.f_c.value == pytest.approx(plain.f_c.value)
+
+
+def test_each_size_may_have_its_own_controls_and_counts():
+    parts = [
+        draw(
+            dataclasses.replace(
+                CURIE_WEISS, sizes=(n,), controls=1 + np.linspace(-4, 4, 14) / n**0.5
+            ),
+            800 + n // 4,
+            n,
+        )
+        for n in CURIE_WEISS.sizes
+    ]
+    audit = fss.run_chain(pd.concat(parts), dimension=1).audit
+    assert (audit.transition, audit.order) == ("supported", "continuous")
+    assert audit.f_c.low < 1 < audit.f_c.high
+
+
+def test_percolation_which_is_not_among_the_calibration_systems():
+    def largest_cluster(random, side, p, count):
+        sites = random.random((count, side + 1, side)) < p
+        sites[:, -1] = False  # An empty row keeps the lattices apart.
+        labels = ndimage.label(sites.reshape(-1, side))[0]
+        return (np.bincount(labels.ravel())[labels] * (labels > 0)).reshape(count, -1).max(
+            1
+        ) / side**2
+
+    frame = draw(System("", largest_cluster, (8, 16, 32, 48), np.linspace(0.5, 0.7, 11), 2))
+    audit = fss.run_chain(frame, dimension=2).audit
+    assert audit.transition == "supported"
+    assert audit.order != "first-order"
+    assert audit.f_c.low < 0.592746 < audit.f_c.high
+
+
+def test_repeating_each_sample_is_flagged_and_does_not_narrow_the_interval():
+    once = draw(CURIE_WEISS, 100)
+    repeated = once.loc[once.index.repeat(10)].assign(seed=lambda t: np.arange(len(t)) % 1000)
+    plain, chain = (fss.run_chain(frame, dimension=1).audit for frame in (once, repeated))
+    assert "correlated_samples" in chain.flags.keys() - plain.flags.keys()
+    widths = [audit.gamma_over_nu.high - audit.gamma_over_nu.low for audit in (plain, chain)]
+    assert widths[1] > 0.7 * widths[0]
+
+
+@pytest.mark.parametrize(
+    ("keep", "reason", "remedy"),
+    [
+        ("size < 200", "sizes", "larger sizes"),
+        ("seed < 2", "seeds", "more seeds"),
+        ("control < 0.76", "control values", "wider grid"),
+    ],
+)
+def test_too_little_data_is_inconclusive_with_the_reason(magnet, keep, reason, remedy):
+    verdict = fss.run_chain(magnet.query(keep))
+    for rules in (verdict.paper, verdict.audit):
+        assert rules.transition == "inconclusive"
+        assert rules.reason.startswith(f"too few {reason}")
+    assert verdict.audit.remedies == (remedy,)
+
+
+@settings(max_examples=60)
+@given(st.integers(0, 10**6), st.sampled_from([0, 0.02, 0.5, 1]), st.floats(0.3, 1), st.booleans())
+def test_degenerate_tables_give_a_verdict_without_nan(seed, varied, kept, own_controls):
+    random = np.random.default_rng(seed)
+    size, control, number = np.indices(random.integers([1, 1, 1], [8, 8, 30])).reshape(3, -1)
+    value = (random.random(len(size)) < varied) * random.integers(-1, 3, len(size)) + seed % 2
+    control = control + own_controls * size * random.choice([0.3, 9])
+    frame = pd.DataFrame({"size": size + 1, "control": control, "seed": number, "value": value})
+    verdict = fss.run_chain(frame.sample(frac=kept, random_state=0), rules=fss.Rules(resamples=50))
+    assert not re.search(r"\bnan\b", json.dumps(dataclasses.asdict(verdict), allow_nan=False))
+    assert verdict.audit.transition != "supported"
+
+
+@pytest.mark.parametrize("index", range(len(SYSTEMS)), ids=[system.name for system in SYSTEMS])
+def test_quick_calibration(index):
+    """Ten replicates can only show a gross miss; `fss.calibrate` measures the rates."""
+    system = SYSTEMS[index]
+    for count in (50, 1000):
+        audits = [error_rates.replicate(index, count, 0, QUICK, n).audit for n in range(10)]
+        rates = error_rates.rates_of(system, count, "audit", audits)
+        if system.order is None:
+            assert rates.supported <= 0.1
+        else:
+            assert rates.wrong_order <= 0.1
+            assert count == 50 or min(rates.supported, rates.right_order, rates.covers) >= 0.8
+
+
+def test_the_stated_limit_a_crossover_that_levels_off_late_passes():
+    late = dataclasses.replace(SYSTEMS[-1], sampler=lambda *cell: systems.levelling(80, *cell))
+    verdicts = [fss.run_chain(draw(late, seed=n), rules=QUICK).audit.transition for n in range(6)]
+    assert "supported" in verdicts
+
+
+def test_the_calibrate_command(project):
+    rows = json.loads(project.run("fss.calibrate", "--replicates", 1, "--samples", 20, "--json"))
+    assert {(row["system"], row["rules"]) for row in rows} == {
+        (system.name, rules) for system in SYSTEMS for rules in ("paper", "audit")
+    }

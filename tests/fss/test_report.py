@@ -1,0 +1,254 @@
+"""From condition files to tables and the report. The trajectories are synthetic."""
+
+import csv
+import io
+import json
+import re
+import shutil
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import Project, frame_of, write_synthetic_sweep
+
+import fss
+from fss.calibrate.systems import SYSTEMS
+from fss.data import grid_sources
+from fss.report import published, result_tables
+from fss.report.formats import Table
+from fss.verdict import follow_up
+from fss.verdict.analysis import analyse
+from hpc.config import sweep
+
+GRID = {
+    "name": "made",
+    "primes": [11, 17, 23, 31],
+    "fractions": [0.25, 0.3, 0.35, 0.4, 0.5, 0.6],
+    "seeds": 12,
+    "model__width": 16,
+    "training__max_steps": 4000,
+    "observables__tail_logs": 10,
+    "observables__grok_logs": 10,
+}
+QUICK = ("--rule", "resamples=50")
+
+
+def make(project, **changes):
+    write_synthetic_sweep(project.root, sweep.load(str(project.sweep(**GRID | changes))))
+
+
+def verdicts(folder):
+    def refuse(constant):
+        raise AssertionError(constant)
+
+    return json.loads((folder / "verdict.json").read_text(), parse_constant=refuse)
+
+
+@pytest.fixture(scope="module")
+def reported(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("reported"))
+    make(project)
+    make(project, name="map", primes=[17], weight_decays=[0, 0.3, 1])
+    make(
+        project,
+        name="both",
+        primes=[11],
+        **{"variants__a__data__seed": 1, "variants__b__data__seed": 2},
+    )
+    project.output = project.run("fss.report", *QUICK)
+    return project
+
+
+def test_seed_rows_are_tail_means_at_full_precision(reported):
+    seeds = pd.read_csv(
+        reported.root / "made" / "seeds.csv", converters={"htc": float, "htc_half": float}
+    )
+    conditions = pd.read_csv(reported.root / "made" / "conditions.csv")
+    assert len(seeds) == 4 * 6 * 12
+    row = seeds.query("p == 31 and fraction == 0.5 and seed == 3").iloc[0]
+    with h5py.File(
+        reported.root / conditions.query("p == 31 and fraction == 0.5").file.item()
+    ) as file:
+        htc, spectrum = file["htc"][3], file["spectrum"][3, -10:].astype(float)
+    assert row.htc == htc[-10:].mean()
+    assert row.htc_half == htc[70:80].mean()
+    assert row.htc_k3 == pytest.approx(
+        np.log(spectrum[:, :3].sum(1) / spectrum[:, 3:].sum(1)).mean()
+    )
+    assert (row.steps, row.phase) == (4000, "instant_generalisation")
+    assert conditions.htc_mean[0] == pytest.approx(seeds.htc[:12].mean())
+
+
+def test_the_report_has_every_part_and_every_figure_it_shows(reported):
+    folder = reported.root / "report"
+    text = (folder / "report.md").read_text()
+    headings = re.findall(r"(?m)^#+ (.*)", text)
+    assert headings[0] == "Verdict"
+    assert headings[-2:] == ["Settings", "Provenance"]
+    for part in (
+        "Table 1",
+        "Table 2",
+        "Phase map",
+        "Variants",
+        "Cutoff",
+        "Screening",
+        "Exploratory",
+        "Training time",
+    ):
+        assert any(heading.startswith(part) for heading in headings), part
+    figures = re.findall(r"\]\((.*)\.png\)", text)
+    for kind in (
+        "order-parameter",
+        "binder",
+        "susceptibility",
+        "training-curves",
+        "fourier",
+        "phases",
+    ):
+        assert any(name.endswith(kind) for name in figures), kind
+    for name in figures:
+        assert (folder / f"{name}.png").read_bytes().startswith(b"\x89PNG")
+        assert (folder / f"{name}.pdf").read_bytes().startswith(b"%PDF")
+    assert re.search(r"training.betas +\| assumed", text)
+    assert not re.search(r"\bnan\b", text, re.IGNORECASE)
+    assert r"\ensuremath{\Delta}AIC" in (folder / "table1.tex").read_text()
+    assert "Audited transition" in reported.output
+
+
+def test_verdict_json_follows_its_format(reported):
+    document = verdicts(reported.root / "report")
+    assert document["format"] == 1
+    names = ["both/a", "both/b", "made", "map/wd=0", "map/wd=0.3", "map/wd=1"]
+    assert [grid["name"] for grid in document["grids"]] == names
+    grid = document["grids"][2]
+    assert (grid["operation"], grid["complete"]) == ("add", True)
+    for key in ("f_c", "spread", "delta_aic", "gamma_over_nu", "u4_min_limit"):
+        assert (
+            grid["paper"][key]["low"] <= grid["paper"][key]["value"] <= grid["paper"][key]["high"]
+        )
+        assert document["grids"][0]["paper"][key] is None
+    assert any(flag.startswith("boundary_moves") for flag in grid["audit"]["flags"])
+
+
+def test_a_seed_table_and_the_api_give_the_sweeps_verdict(reported, tmp_path):
+    reported.run(
+        "fss.report", "--table", reported.root / "made" / "seeds.csv", "--out", tmp_path, *QUICK
+    )
+    assert verdicts(tmp_path)["grids"] == [verdicts(reported.root / "report")["grids"][2]]
+    for name in ("made-add-binder.png", "made-add-binder.pdf", "made-add-links.csv"):
+        assert (tmp_path / name).read_bytes() == (reported.root / "report" / name).read_bytes()
+    seeds = fss.load_tables("made", root=reported.root).seeds
+    verdict = fss.run_chain(seeds, rules=fss.Rules(resamples=50))
+    assert vars(verdict.paper.f_c) == verdicts(tmp_path)["grids"][0]["paper"]["f_c"]
+    doubled = fss.run_chain(seeds.assign(mine=2 * seeds.htc), value="mine")
+    assert doubled.paper.f_c.value == pytest.approx(verdict.paper.f_c.value)
+    with pytest.raises(ValueError, match="3 grids"):
+        fss.run_chain(fss.load_tables("map", root=reported.root).seeds)
+
+
+def test_the_follow_up_is_a_sweep_that_extends_the_grid(reported):
+    old = sweep.load(str(reported.folder / "both.toml")).entries
+    longer = {"training.max_steps": 8000}  # The synthetic boundary moves with time.
+    new = sweep.load(str(reported.root / "report" / "both-a-add-next.toml")).entries
+    kept = {entry.condition.with_settings(longer) for entry in old if entry.variant == "a"}
+    assert kept < {e.condition for e in new}
+    assert sorted({entry.condition.p for entry in new}) == [11, 17, 23, 37]
+
+
+def test_a_finer_follow_up_halves_the_steps_around_the_jump(tmp_path):
+    frame = seed_table([11, 17, 23, 31], [0.2, 0.3, 0.4, 0.5, 0.6, 0.7], settings="{}")
+    frame["htc"] = 3 + (frame.fraction > 0.45) + frame.htc / 100
+    (grid,) = grid_sources.from_seed_table(frame, "mine", "htc")
+    analysis = analyse(grid, fss.Rules(resamples=50), None)
+    assert "finer grid" in analysis.verdict.audit.remedies
+    (path := tmp_path / "next.toml").write_text(follow_up.sweep_file(analysis))
+    fractions = {entry.condition.fraction for entry in sweep.load(str(path)).entries}
+    inside = sorted(f for f in fractions if 0.2 <= f <= 0.7)
+    assert inside == [0.2, 0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6, 0.7]
+
+
+def test_aggregating_rereads_only_what_changed_and_names_what_is_missing(project):
+    make(project, primes=[11])
+    assert "6 of them newly read" in project.run("fss.aggregate")
+    project.files()[0].touch()
+    project.files()[1].unlink()
+    assert "5 of 6 conditions are done, 1 of them newly read" in project.run("fss.aggregate")
+    assert "Incomplete: 1 of 6 conditions are missing: p=11 f=0.3" in project.run("fss.report")
+    assert not verdicts(project.root / "report")["grids"][0]["complete"]
+    project.run("fss.report", "--table", table := project.root / "made" / "seeds.csv")
+    assert not verdicts(project.root / "report")["grids"][0]["complete"]
+
+    content = table.read_bytes()
+    shutil.rmtree(project.root / "conditions")
+    assert "--table" in project.run("fss.report", fails=True)
+    assert table.read_bytes() == content
+
+
+def test_a_sweep_with_nothing_finished_still_gets_a_report(project):
+    make(
+        project,
+        primes=[11],
+        weight_decays=[0, 1],
+        variants__a__data__seed=1,
+        variants__b__data__seed=2,
+    )
+    shutil.rmtree(project.root / "conditions")
+    assert "6 of 6 conditions are missing" in project.run("fss.report")
+    assert {grid["paper"]["transition"] for grid in verdicts(project.root / "report")["grids"]} == {
+        "inconclusive"
+    }
+
+
+def seed_table(primes, fractions, seeds=10, **columns):
+    index = pd.MultiIndex.from_product(
+        [primes, fractions, range(seeds)], names=["p", "fraction", "seed"]
+    )
+    noise = np.random.default_rng(0).normal(size=len(index))
+    return index.to_frame(index=False).assign(operation="add", htc=noise, **columns)
+
+
+@pytest.mark.parametrize(("settings", "shown"), [("{}", True), ('{"model.width":64}', False)])
+def test_published_values_stand_beside_the_papers_grids_only(settings, shown):
+    frame = seed_table(*published.GRIDS["near-critical"], settings=settings)
+    (grid,) = grid_sources.from_seed_table(frame, "mine", "htc")
+    table = result_tables.verdicts([analyse(grid, fss.Rules(resamples=50), None)])
+    assert ("mine add (published)" in table.header) == shown
+    assert any("16.8" in row for row in table.rows) == shown
+
+
+@pytest.mark.parametrize(("lag", "transition"), [(0, "supported"), (0.05, "inconclusive")])
+def test_a_boundary_that_moves_with_training_time_is_no_verdict(lag, transition):
+    frame = seed_table([53, 79, 113, 149, 211], np.linspace(0.2, 0.6, 21), 400)
+
+    def htc(centre):
+        x = (frame.fraction - centre) * frame.p / 10
+        return 3 + np.tanh(x) + frame.htc * (0.01 + frame.p**0.5 / 60 * np.exp(-x * x))
+
+    earlier = {"htc_half": htc(0.4 + lag), "htc_previous": htc(0.4 + lag / 10)}
+    audit = fss.run_chain(
+        frame.assign(htc=htc(0.4), **earlier), rules=fss.Rules(resamples=50)
+    ).audit
+    assert audit.transition == transition
+    assert set(audit.flags) == ({"boundary_moves", "tails_not_stationary"} if lag else set())
+    assert audit.remedies == (("longer training",) if lag else ())
+
+
+def test_the_report_says_why_the_rule_sets_differ_and_keeps_text_as_text(project):
+    frame = frame_of(SYSTEMS[4].sample(np.random.default_rng(0), 200))
+    name, column = "=a|<b>$x^$_[c](d).csv", r"$\bad{$ *m*"
+    frame.rename(columns={"value": column}).to_csv(project.folder / name)
+    output = project.run(
+        "fss.report", "--table", name, "--value-column", column, "--dimension", 1, *QUICK
+    )
+    assert "They differ because" in " ".join(output.split())
+    assert r"=a\|\<b\>\$x^\$\_[c\](d)" in (project.root / "report" / "report.md").read_text()
+    assert (project.root / "report" / "table1.csv").read_text().startswith(",'=a|")
+
+
+def test_tables_in_csv_and_latex():
+    table = Table("t", ["@a", "50% & _"], [["-0.5 [-1.0, 0.1]", "-cmd|x"]])
+    rows = list(csv.reader(io.StringIO(table.csv())))
+    assert rows == [["'@a", "50% & _"], ["-0.5 [-1.0, 0.1]", "'-cmd|x"]]
+    assert r"50\% \& \_" in table.latex()
+    assert "{[1]}" in Table("t", ["a"], [["[1]"]]).latex()  # Not the line break's option.

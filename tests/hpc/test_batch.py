@@ -1,0 +1,131 @@
+"""Site profiles, the batch script and the dry run. None of this needs Slurm."""
+
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+from helpers import DATA, toml
+
+from hpc.config import site, toml_file
+from hpc.config.site import Site
+from hpc.jobs.launch import Launch
+from hpc.run import batch, cluster
+from observables.support.errors import UserError
+
+
+def script_of(tmp_path, **values):
+    return batch.array(Launch.new(tmp_path, "a", "array"), site.from_dict(values), 5, 2).script
+
+
+def test_a_dry_run_needs_no_slurm_and_writes_nothing(project):
+    project.env["PATH"] = str(project.folder)
+    output = project.run("hpc.submit", "coarse", "--partition", "a100", "--dry-run")
+    assert "390 conditions of 50 seeds" in output
+    assert re.search(r"[\d.]+ GPU-hours.*assumed", output)
+    assert "18 GB of logs" in output
+    script = output[output.index("#!/bin/bash") :].replace(str(project.root), "ROOT")
+    script = re.sub(r"coarse-[-\da-f]+", "LAUNCH", script.replace(sys.executable, "PYTHON"))
+    assert (
+        re.sub(r"code/[^$]+", "code/VERSION", script).strip()
+        == (DATA / "coarse.sh").read_text().strip()
+    )
+    assert "no Slurm here" in project.run("hpc.submit", "coarse", "--site", "h100", fails=True)
+    assert list(project.folder.iterdir()) == []
+
+
+def test_narrowing_and_the_benchmark_shape_the_estimate(project):
+    row = {"method": "ours", "precision": "tf32", "p": 113, "flops": 1e12, "processes": 1}
+    project.root.mkdir()
+    (project.root / "bench-cuda.json").write_text(json.dumps({"device": "X9", "results": [row]}))
+    narrow = ["--operations", "add", "--primes", 113, "--fractions", 0.3, 0.4, "--seeds", 9]
+    output = project.run("hpc.submit", "coarse", "--site", "a100", "--dry-run", *narrow)
+    assert "2 conditions of 9 seeds" in output
+    # 720,000 seed-steps of about 2.8 GFLOP each.
+    assert re.search(r"0\.5\d+ GPU-hours.*measured on X9", output)
+
+
+def test_the_dry_run_prices_the_card_that_the_profile_names(project):
+    def estimate(*where):
+        output = project.run("hpc.submit", "near-critical", *where, "--dry-run")
+        hours, basis = re.search(r"([\d.]+) GPU-hours(.*)", output).groups()
+        return float(hours), basis
+
+    (slow, a100), (fast, h100) = estimate("--site", "a100"), estimate("--site", "h100")
+    assert ("one A100" in a100, "one H100" in h100) == (True, True)
+    assert fast < slow / 2
+    row = {"method": "ours", "precision": "tf32", "p": 113, "flops": 1e12, "processes": 1}
+    project.root.mkdir()
+    bench = {"device": "NVIDIA A100-SXM4-40GB", "results": [row]}
+    (project.root / "bench-cuda-a100.json").write_text(json.dumps(bench))
+    assert estimate("--site", "h100", "--partition", "a100") == (fast, h100)
+    assert "measured on NVIDIA A100" in estimate("--partition", "gpu_a100")[1]
+
+
+def test_the_packaged_profiles_load_and_the_default_shows_the_defaults():
+    names = toml_file.packaged_names(site.TEMPLATES)
+    assert names == ["a100", "cpu", "h100", "preemptible"]
+    assert [site.load(name) == Site() for name in names] == [True, False, False, False]
+
+
+def test_a_profile_can_say_what_sites_demand(tmp_path):
+    script = script_of(
+        tmp_path,
+        account="phys",
+        qos="long",
+        exclude="gpu[07,12]",
+        requeue=False,
+        python="/opt/my python",
+        srun_args=["--cpu-bind=none"],
+        sbatch={"gpus-per-node": "a100:1", "mem-per-gpu": "40G", "exclusive": True},
+    )
+    options = {"account=phys", "qos=long", "exclude='gpu[07,12]'", "no-requeue", "exclusive"}
+    options |= {"gpus-per-node=a100:1", "mem-per-gpu=40G"}
+    assert options <= set(re.findall(r"#SBATCH --(.*)", script))
+    assert "--cpu-bind=none '/opt/my python' -u -m hpc.run.task" in script
+    assert not re.search("wckey|gres|--mem=|--requeue", script)
+
+
+def test_the_warning_comes_after_a_short_job_has_started(tmp_path):
+    assert "--signal=USR2@30\n" in script_of(tmp_path, time_minutes=1)
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"account": "a\nrm -rf ~"}, "account.*would misread"),
+        ({"sbatch.comment": "a\\"}, "comment.*would misread"),
+        ({'sbatch."a b"': 1}, "not a long sbatch option"),
+        ({"sbatch.time": 5}, "time_minutes instead"),
+        ({"time_minutes": 0}, "at least 1"),
+        ({"partiton": "a"}, "unknown key 'partiton'"),
+    ],
+)
+def test_bad_profiles_are_refused_by_name(tmp_path, values, message):
+    (path := tmp_path / "site.toml").write_text(toml(values))
+    with pytest.raises(UserError, match=message):
+        site.load(str(path))
+
+
+def test_text_stays_in_its_place_when_bash_runs_the_script(project):
+    text = "x'; touch pwned; $(touch pwned) `touch pwned` \" #"
+    project.stand_in("srun", 'printf "%s\\n" "$@" "$TORCHINDUCTOR_CACHE_DIR"')
+    script = script_of(project.folder / text, python=text, compile_cache=text, srun_args=[text])
+    ran = subprocess.run(
+        ["bash", "-c", script], cwd=project.folder, env=project.env, capture_output=True, text=True
+    )
+    assert ran.stdout.count(text) == 4
+    assert not (project.folder / "pwned").exists()
+
+
+def test_a_root_that_slurm_would_misread_is_refused(project):
+    flags = ["--partition", "a100", "--root", "100%"]
+    assert "holds '%'" in project.run("hpc.submit", "demo", *flags, fails=True)
+
+
+@pytest.mark.parametrize(("arrays", "limit"), [(1, 32), (5, 32), (46, 8), (3, 1)])
+def test_the_throttle_holds_across_arrays(arrays, limit):
+    lanes = cluster.throttles(10 * arrays, 10, limit)
+    assert sum(lanes) == limit
+    assert min(lanes) >= 1

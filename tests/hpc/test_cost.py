@@ -1,0 +1,32 @@
+import pytest
+import torch
+from helpers import tiny_condition
+from torch.utils.flop_counter import FlopCounterMode
+
+from hpc.config import cost
+from model import evaluation
+from model.backends import EAGER
+from model.ensemble import Ensemble, initial_checkpoint
+
+CPU = torch.device("cpu")
+
+
+def batched_products(shape, first, second, **options):
+    """torch's counter knows `baddbmm`, but not its form that works in place."""
+    return 2 * first.numel() * second[-1]
+
+
+@pytest.mark.parametrize("layers", [1, 3])
+def test_the_arithmetic_is_what_torch_counts(layers):
+    sizes = {"model__layers": layers, "model__width": 24, "model__feedforward": 40}
+    condition = tiny_condition(p=31, training__log_every=3, training__batch_size=50, **sizes)
+    ensemble = Ensemble(
+        condition, initial_checkpoint(condition, [0, 1]), EAGER.build(condition, CPU), CPU
+    )
+    in_place = {torch.ops.aten.baddbmm_: batched_products}
+    with FlopCounterMode(display=False, custom_mapping=in_place) as counter:
+        list(ensemble.steps(3))
+        evaluation.measure(ensemble)
+    # A log pads its 961 pairs to 992.
+    ours = 2 * 3 * cost.flops_per_seed_step(condition)
+    assert ours <= counter.get_total_flops() < 1.025 * ours

@@ -1,0 +1,156 @@
+"""`hpc.submit --local`, with real processes and signals."""
+
+import json
+import os
+import re
+import resource
+import shutil
+import signal
+import subprocess
+
+import psutil
+import pytest
+from cluster import wait_for
+from helpers import LOCALLY, Project, arrays_of, assert_same_results, snapshot
+
+from hpc.config.options import Options
+from hpc.jobs import claims
+from hpc.jobs.launch import Launch
+from observables.files import condition_file
+
+LONG = {"training__max_steps": 700}
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("unbroken"))
+    project.train(project.sweep(**LONG))
+    return project
+
+
+def start(project, *flags, **changes):
+    sweep = project.sweep(**LONG | changes)
+    process = project.start("hpc.submit", sweep, *LOCALLY, *flags, process_group=0)
+    wait_for(lambda: "training on" in project.logs(), what="training to begin")
+    return process
+
+
+def worker_of(project):
+    return psutil.Process(int(re.findall(r"process (\d+)", project.logs())[-1]))
+
+
+def test_a_finished_sweep_trains_nothing_again(unbroken):
+    before = snapshot(unbroken.root / "conditions")
+    assert "1 conditions done, 0 queued or running, 0 to train" in unbroken.train("tiny.toml")
+    assert "0 to train" in unbroken.run("hpc.resume")
+    assert snapshot(unbroken.root / "conditions") == before
+    (row,) = unbroken.status()
+    expected = {"sweep": "tiny", "operation": "add", "p": 7, "fraction": 0.6, "state": "done"}
+    assert (expected | {"step": 700}).items() <= row.items()
+    (attempt,) = condition_file.read_provenance(unbroken.files()[0])
+    assert (attempt["precision"], attempt["compiled"], attempt["last_step"]) == ("fp32", False, 700)
+    assert "saved step 700" in unbroken.run("hpc.logs", "tiny", "--primes", 7)
+
+
+def test_ctrl_c_kill_and_cancel_each_resume_to_the_same_bits(project, unbroken):
+    process = start(project, "--checkpoint-seconds", 0)
+    for stop in (
+        lambda launcher, _: os.killpg(launcher.pid, signal.SIGINT),
+        lambda launcher, _: os.killpg(launcher.pid, signal.SIGKILL),
+        lambda _, worker: worker.kill(),
+    ):
+        step = project.saved_step()
+        wait_for(lambda: project.saved_step() > step)  # noqa: B023
+        worker = worker_of(project)
+        stop(process, worker)
+        assert process.wait(60) != 0
+        wait_for(lambda: not worker.is_running() or worker.status() == "zombie")  # noqa: B023
+        assert project.states() in (["interrupted"], ["failed"])
+        process = project.start("hpc.resume", process_group=0)
+    assert process.wait(300) == 0
+    assert_same_results(project.files(), unbroken.files())
+    assert len(condition_file.read_provenance(project.files()[0])) == 4
+    assert list(project.root.glob("conditions/*")) == project.files()
+
+
+def test_a_living_run_is_left_alone_until_cancelled(project):
+    process = start(project, training__max_steps=1_000_000)
+    assert project.states() == ["running"]
+    assert "1 queued or running, 0 to train" in project.run("hpc.resume")
+    assert not project.files()
+    project.run("hpc.cancel", "tiny")
+    assert process.wait(60) == 130
+    assert project.states() == ["interrupted"]
+    assert project.saved_step() > 0
+
+
+def test_a_task_wrongly_taken_for_dead_saves_nothing_more(project):
+    process = start(project, "--checkpoint-seconds", 0.3, training__max_steps=1_000_000)
+    wait_for(project.files)
+    key = project.files()[0].stem
+    other = Launch.new(project.root, "tiny", "local")
+    with other.owned([], Options()):
+        assert claims.latest(project.root, [key])[key].pass_to(other, 0)
+        assert "another task has taken" in process.communicate(timeout=60)[0]
+
+
+def test_growing_trains_only_what_is_new_and_equals_training_it_at_once(project, unbroken):
+    process = start(project, "--seeds", 2, "--checkpoint-seconds", 0)
+    wait_for(project.files)
+    process.terminate()
+    process.wait(60)
+    project.train(project.sweep(**LONG), "--checkpoint-seconds", 60)
+    assert_same_results(project.files(), unbroken.files())
+
+    before = project.files()[0].stat().st_mtime_ns
+    output = project.train(project.sweep(name="wider", primes=[7, 11], **LONG))
+    assert "1 conditions done, 0 queued or running, 1 to train" in output
+    assert project.files()[1].stat().st_mtime_ns == before
+
+
+def test_changed_settings_start_afresh_and_keep_the_old_file(project, unbroken):
+    shutil.copytree(unbroken.root, project.root)
+    assert "no longer part of tiny" in project.train(project.sweep(training__max_steps=25))
+    assert arrays_of(unbroken.files()[0]) in map(arrays_of, project.files())
+    assert [row["step"] for row in project.status()] == [25]
+
+
+def test_a_truncated_file_is_named_and_kept_while_the_rest_train(project, unbroken):
+    damaged = project.root / "conditions" / unbroken.files()[0].name
+    damaged.parent.mkdir(parents=True)
+    damaged.write_bytes(content := unbroken.files()[0].read_bytes()[:3000])
+    assert str(damaged) in project.train(project.sweep(primes=[7, 11], **LONG), fails=True)
+    assert project.states() == ["failed", "done"]
+    assert damaged.read_bytes() == content
+    assert "p=7 f=0.6 (damaged)" in project.run("fss.report")
+
+
+def test_a_full_disk_keeps_the_earlier_checkpoint(project, unbroken):
+    process = start(project, "--checkpoint-seconds", 0)
+    wait_for(project.files)
+    # A quota, as the kernel enforces it: the small records still fit, and the file does not.
+    worker_of(project).rlimit(resource.RLIMIT_FSIZE, (30_000, 30_000))
+    assert str(project.files()[0]) in process.communicate(timeout=60)[0]
+    assert process.returncode == 1
+    assert project.states() == ["failed"]
+    assert list(project.root.glob("conditions/*")) == project.files()
+    project.run("hpc.resume", "--checkpoint-seconds", 60)
+    assert_same_results(project.files(), unbroken.files())
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def test_everything_works_where_flock_fails(project):
+    source = b"#include <errno.h>\nint flock(int f, int o) { errno = ENOLCK; return -1; }\n"
+    library = project.folder / "no_flock.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=source, check=True)
+    project.env["LD_PRELOAD"] = str(library)
+    project.train(project.sweep())
+    assert project.states() == ["done"]
+    assert "1 of 1 conditions are done" in project.run("fss.aggregate")
+
+
+def test_diverged_seeds_are_counted_and_the_report_goes_on(project):
+    project.train(project.sweep(training__learning_rate=1e20))
+    assert "3 seeds diverged" in " ".join(project.run("fss.report").split())
+    (grid,) = json.loads((project.root / "report" / "verdict.json").read_text())["grids"]
+    assert grid["audit"]["transition"] == "inconclusive"

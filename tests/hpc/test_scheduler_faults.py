@@ -1,0 +1,149 @@
+"""A scheduler that misbehaves. Stand-ins wrap the real programs for faults they cannot show."""
+
+import os
+import re
+import shutil
+import signal
+import time
+
+import pytest
+from helpers import Project, assert_same_results, snapshot
+
+from hpc.config import sweep
+from hpc.config.options import Options
+from hpc.jobs import claims
+from hpc.jobs.launch import Launch
+from observables.files import manifest
+
+SBATCH, SQUEUE = shutil.which("sbatch"), shutil.which("squeue")
+FIVE = {"primes": [7, 11, 13, 17, 19]}
+
+
+def submit(project, fails=False, **changes):
+    return project.run("hpc.submit", project.sweep(**changes), "--partition", "closed", fails=fails)
+
+
+def tasks(slurm):
+    return [job for job in slurm.jobs() if "_" in job]
+
+
+def test_a_queue_limit_takes_what_fits_and_resume_tops_up(slurm, project):
+    limited = project.stand_in(
+        "sbatch",
+        f"""last=$(grep -oP 'array=0-\\K\\d+' "$1")
+        if (( $({SQUEUE} -h -r | wc -l) + last + 1 > 2 )); then
+            echo 'sbatch: error: QOSMaxSubmitJobPerUserLimit' >&2; exit 1
+        fi
+        {SBATCH} "$@"
+        """,
+    )
+    output = submit(project, fails=True, **FIVE)
+    assert "3 conditions were not queued: add p=13 f=0.6, add p=17 f=0.6, add p=19" in output
+    assert project.states() == ["queued"] * 2 + ["waiting"] * 3
+    limited.unlink()
+    project.run("hpc.resume")
+    assert project.states() == ["queued"] * 5
+    assert len(tasks(slurm)) == 5
+
+
+def test_an_unknown_partition_is_named_and_resume_can_mend_it(slurm, project):
+    output = project.run("hpc.submit", project.sweep(), "--partition", "a1OO", fails=True)
+    assert "invalid partition" in output
+    project.run("hpc.resume", "--partition", "closed")
+    assert len(tasks(slurm)) == 1
+
+
+def test_an_sbatch_that_times_out_but_has_queued_is_not_repeated(slurm, project):
+    project.stand_in("sbatch", f'{SBATCH} "$@" >/dev/null; echo Socket timed out >&2; exit 1')
+    submit(project, **FIVE)
+    project.run("hpc.resume")
+    assert len(tasks(slurm)) == 5
+
+
+def test_a_submit_killed_inside_sbatch_is_not_repeated(slurm, project):
+    killing = project.stand_in("sbatch", f'{SBATCH} "$@"; kill -9 $PPID')
+    submit(project, fails=True, **FIVE)
+    killing.unlink()
+    assert "3 queued or running, 2 to train" in project.run("hpc.resume")
+    assert "[0-1%29]" in slurm.run("squeue", "-h", "-o", "%i")  # What is left of 32 at once.
+    assert len(tasks(slurm)) == 5
+
+
+@pytest.mark.parametrize(
+    ("script", "resume_fails"),
+    [
+        ("echo Socket timed out >&2; exit 1", True),
+        ("echo something else entirely", True),
+        (f'{SQUEUE} "$@" | sed s/PENDING/RESV_DEL_HOLD/', False),
+        (f'{SQUEUE} "${{@/#-r/-h}}"', False),  # Ids like 56_[0-2%16].
+    ],
+    ids=["fails", "gibberish", "unfamiliar state", "folded ids"],
+)
+def test_nothing_is_taken_for_dead_on_squeues_word(slurm, project, script, resume_fails):
+    submit(project, **FIVE)
+    project.stand_in("squeue", script)
+    project.env["SQUEUE_STATES"] = "RUNNING"
+    before = snapshot(project.root)
+    assert project.states() == ["queued"] * 5
+    assert snapshot(project.root) == before
+    project.run("hpc.resume", fails=resume_fails)
+    assert len(tasks(slurm)) == 5
+
+
+def test_a_root_copied_off_the_cluster_goes_on_locally_after_cancel(slurm, project):
+    submit(project)
+    project.env["PATH"] = str(project.folder)
+    assert "hpc.cancel tiny" in project.run("hpc.resume", "--local", fails=True)
+    project.run("hpc.cancel", "tiny")
+    project.run("hpc.resume", "--local", "--no-compile")
+    assert project.states() == ["done"]
+
+
+def test_an_owner_on_another_host_lives_by_its_heartbeat(tmp_path):
+    launch = Launch(tmp_path / "launches" / "a", "a", "local", "elsewhere", 1, 0)
+    with launch.owned([], Options()):
+        assert launch.owner_is_alive()
+        os.utime(launch.folder / "launch.json", (0, time.time() - 600))
+        assert not launch.owner_is_alive()
+
+
+class TestChainOfAttempts:
+    """`hpc.run.task` run by hand: a real cluster would take minutes over each time limit."""
+
+    @pytest.fixture
+    def attempt(self, project):
+        loaded = sweep.load(str(project.sweep(training__max_steps=600)))
+        manifest.write(project.root, loaded)
+        launch, key = Launch.new(project.root, "tiny", "array"), loaded.entries[0].condition.key
+        with launch.owned(loaded.entries, Options("cpu", 0, compile=False, requeue=True)):
+            claims.latest(project.root, [key])[key].pass_to(launch, 0)
+        project.stand_in("squeue", '[[ "$*" != *" -j 5_0 "* ]] || echo RUNNING')
+        project.stand_in("scontrol", 'echo "$@" >> requeues')
+        project.env |= {"SLURM_ARRAY_JOB_ID": "5", "SLURM_ARRAY_TASK_ID": "0"}
+
+        def run(number, after):
+            """Send a signal once the log says `after`."""
+            process = project.start("hpc.run.task", launch.folder)
+            while not re.search(after, line := process.stdout.readline()):
+                assert line
+            process.send_signal(number)
+            return process.wait(120)
+
+        return run
+
+    def test_six_interruptions_still_finish(self, project, attempt, tmp_path):
+        for number in [signal.SIGUSR2, signal.SIGTERM] * 3:
+            assert attempt(number, after="saved step") == 1
+        assert (project.folder / "requeues").read_text() == "requeue 5_0\n" * 6
+        project.run("hpc.resume", "--local", "--no-compile")
+        unbroken = Project(tmp_path / "unbroken")
+        unbroken.train(project.folder / "tiny.toml")
+        assert_same_results(project.files(), unbroken.files())
+
+    def test_attempts_that_gain_no_step_stop_the_chain(self, project, attempt):
+        for _ in range(3):
+            assert attempt(signal.SIGUSR2, after="seeds, on") == 1
+        assert (project.folder / "requeues").read_text() == "requeue 5_0\n" * 2
+        (row,) = project.status()
+        assert row["state"] == "failed"
+        assert "gained no step" in row["reason"]

@@ -1,0 +1,181 @@
+"""Whole sweeps on a real Slurm. Every run that ends must equal an unbroken one, bit for bit."""
+
+import json
+import re
+import shutil
+import time
+from contextlib import suppress
+
+import psutil
+import pytest
+from cluster import MAX_ARRAY_SIZE, wait_for
+from helpers import CHECKOUT, Project, assert_same_results
+
+from observables.files import condition_file
+
+LONG = {"training__max_steps": 1200}
+WIDE = {"primes": [7, 11], "fractions": [0.5, 0.6]}
+QUICKLY = ("--device", "cpu", "--no-compile")
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    def files(**changes):
+        project = Project(tmp_path_factory.mktemp("unbroken"))
+        project.train(project.sweep(**changes))
+        return project.files()
+
+    return {"long": files(**LONG), "wide": files(**WIDE)}
+
+
+def submit(project, *flags, fails=False, **changes):
+    where = () if {"--site", "--partition"} & set(flags) else ("--partition", "a100")
+    return project.run(
+        "hpc.submit", project.sweep(**changes), *where, *QUICKLY, *flags, fails=fails
+    )
+
+
+def wait_for_attempt(project, number):
+    wait_for(lambda: project.logs().count("in fp32") >= number, 200)
+
+
+def wait_until_empty(slurm):
+    wait_for(lambda: not slurm.jobs(), 400, "the queue to empty")
+
+
+def task_of(project):
+    return psutil.Process(int(re.findall(r"process (\d+)", project.logs())[-1]))
+
+
+def verdict_of(project):
+    return json.loads((project.root / "report" / "verdict.json").read_text())["grids"][0]
+
+
+def test_a_double_submit_of_more_than_one_array_into_an_awkward_folder(slurm, tmp_path, unbroken):
+    project = Project(tmp_path / 'it\'s a "run" $HOME #1', slurm.env)
+    sweep = project.sweep(**WIDE)
+    racers = [project.start("hpc.submit", sweep, "--partition", "a100", *QUICKLY) for _ in "ab"]
+    output = "".join(racer.communicate(timeout=120)[0] for racer in racers)
+    assert [racer.returncode for racer in racers] == [0, 0]
+    sizes = list(map(int, re.findall(r"an array of (\d+)", output)))
+    assert sum(sizes) == 4 > MAX_ARRAY_SIZE >= max(sizes)
+    assert "python -m hpc.status tiny" in output
+    assert "0 to train" in project.run("hpc.resume")
+    wait_until_empty(slurm)
+    assert project.logs().count(" seeds, on ") == 4
+    assert_same_results(project.files(), unbroken["wide"])
+    assert verdict_of(project)["complete"]
+
+
+@pytest.mark.parametrize("partition", ["a100", "graceful"])
+def test_preemption_saves_and_comes_back(slurm, project, unbroken, partition):
+    submit(project, "--partition", partition, **LONG)
+    wait_for_attempt(project, 1)
+    assert not project.files()
+    slurm.run("sbatch", "-p", "urgent", "-c", "16", "-o", "/dev/null", "--wrap", "sleep 1")
+    wait_until_empty(slurm)
+    first, second = condition_file.read_provenance(project.files()[0])
+    assert 0 < first["last_step"] == second["first_step"]
+    assert_same_results(project.files(), unbroken["long"])
+    assert verdict_of(project)["complete"]  # The closing job waited for the requeued task.
+
+
+def test_a_real_time_limit_saves_and_requeues(slurm, project, unbroken):
+    assert "warned 30 s before" in submit(project, "--time", 1, **LONG)
+    wait_for_attempt(project, 1)
+    # Hold the task, however fast the machine is. Slurm wakes it with the warning, within 30 s.
+    # A warning that came during start-up is already noted, and takes effect 15 s after it.
+    task = task_of(project)
+    task.suspend()
+    wait_for(lambda: project.files() or time.time() > task.create_time() + 50, 90, "the warning")
+    with suppress(psutil.NoSuchProcess):
+        task.resume()
+    wait_until_empty(slurm)
+    assert "requeued" in project.logs()
+    assert_same_results(project.files(), unbroken["long"])
+
+
+def test_cancel_is_final_until_resume_which_takes_new_resources(slurm, project, unbroken):
+    submit(project, **LONG)
+    wait_for_attempt(project, 1)
+    assert project.states() == ["running"]
+    assert "stopped 2 jobs" in project.run("hpc.cancel", "tiny")
+    assert slurm.jobs() == []
+    (row,) = project.status()
+    assert row["state"] == "interrupted"
+    assert row["step"] > 0
+    assert not (project.root / "report").exists()
+    assert f"saved step {row['step']}" in project.run("hpc.logs", "tiny")
+
+    project.run("hpc.resume", "--partition", "urgent", "--time", 7, "--checkpoint-seconds", 0.2)
+    assert "0 to train" in project.run("hpc.resume")
+    assert slurm.run("squeue", "-h", "-o", "%P %l").count("urgent 7:00") == 1
+    wait_for(lambda: project.saved_step() > row["step"])
+    task_of(project).kill()
+    wait_until_empty(slurm)
+    assert project.states() == ["interrupted"]
+    project.run("hpc.resume", "--checkpoint-seconds", 60)
+    wait_until_empty(slurm)
+    assert_same_results(project.files(), unbroken["long"])
+
+
+def test_failures_are_named_and_the_report_is_marked_incomplete(slurm, project):
+    line = 'test "$SLURM_ARRAY_TASK_ID" != 1'
+    submit(project, "--site", project.site(setup=[line]), primes=[7, 11])
+    wait_until_empty(slurm)
+    assert project.states() == ["done", "failed"]
+    shown = project.run("hpc.status")
+    assert re.search(r"add p=11 f=0.6 failed on \S+:", shown)
+    assert f"| set-up line failed: {line}" in shown
+    assert verdict_of(project)["complete"] is False
+    assert verdict_of(project)["missing"] == ["p=11 f=0.6 (unfinished)"]
+    assert "Incomplete" in project.run("hpc.logs", "--report", "--lines", 50)
+
+
+def test_cuda_on_a_node_without_a_working_gpu_fails_at_once(slurm, project):
+    submit(project, "--device", "cuda")  # The cluster's GPUs are pretend ones.
+    wait_for(lambda: "failed: CUDA does not work" in project.logs())
+    slurm.drain()
+    (row,) = project.status()
+    assert (row["state"], row["step"]) == ("failed", 0)
+    assert row["host"] in row["reason"]
+    assert not project.files()
+
+
+def test_waiting_jobs_run_the_code_as_submitted_and_inherit_no_job(slurm, project):
+    checkout = project.folder / "checkout"
+    for package in ("fss", "hpc", "model", "observables", "slurm_templates"):
+        shutil.copytree(CHECKOUT / package, checkout / package)
+    project.env["PYTHONPATH"] = str(checkout)
+    parent = {"SLURM_JOB_ID": "77", "SLURM_ARRAY_TASK_ID": "9", "SLURM_MEM_PER_CPU": "5"}
+    project.env |= parent | {"SBATCH_TIMELIMIT": "3", "TORCHINDUCTOR_CACHE_DIR": "/nfs/cache"}
+    submit(project, "--site", project.site(partition="closed", setup=["env"]))
+    assert project.states() == ["queued"]
+    assert "2:00:00" in slurm.run("squeue", "-h", "-o", "%l")
+    (checkout / "hpc" / "worker" / "training.py").write_text("raise SystemExit('edited')")
+    slurm.run(
+        "scontrol", "update", f"JobId={slurm.jobs('-t', 'PD', '-S', 'i')[0]}", "Partition=a100"
+    )
+    wait_for(lambda: "] done" in project.logs())
+    assert "SLURM_MEM_PER_CPU" not in project.logs()
+    assert slurm.env["SLURM_CONF"] in project.logs()
+    (attempt,) = condition_file.read_provenance(project.files()[0])
+    assert (project.root / "code" / attempt["code"]).is_dir()
+
+
+def test_a_site_that_forbids_requeue_leaves_it_to_resume(slurm, project, unbroken):
+    real = shutil.which("scontrol")
+    project.stand_in(
+        "scontrol", f'[ "$1" != requeue ] || {{ echo disabled >&2; exit 1; }}; {real} "$@"'
+    )
+    submit(project, **LONG)
+    wait_for_attempt(project, 1)
+    slurm.run("scancel", "--signal=USR2", *slurm.jobs("-t", "R"))
+    wait_until_empty(slurm)
+    (row,) = project.status()
+    assert (row["state"], row["reason"]) == (
+        "interrupted",
+        "could not requeue: scontrol failed: disabled",
+    )
+    project.run("hpc.resume", "--local")
+    assert_same_results(project.files(), unbroken["long"])

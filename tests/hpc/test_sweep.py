@@ -1,0 +1,128 @@
+import dataclasses
+
+import pytest
+from helpers import TINY, dotted, tiny_condition, toml
+
+from fss.report import published
+from hpc.config import sweep
+from observables.settings import SECTIONS, Condition
+from observables.support.errors import UserError
+
+
+@pytest.mark.parametrize(
+    ("name", "count"),
+    {
+        "coarse": 390,
+        "near-critical": 66,
+        "phase-map": 80,
+        "sensitivity": 48,
+        "small": 54,
+        "demo": 16,
+    }.items(),
+)
+def test_presets(name, count):
+    loaded = sweep.load(name)
+    assert loaded.name == name
+    assert len({entry.condition.key for entry in loaded.entries}) == count
+
+
+@pytest.mark.parametrize("name", published.GRIDS)
+def test_the_papers_presets_are_the_protocol_on_the_published_grids(name):
+    entries = sweep.load(name).entries
+    primes, fractions = published.GRIDS[name]
+    points = {(entry.condition.p, entry.condition.fraction) for entry in entries}
+    assert points == {(p, f) for p in primes for f in fractions}
+    assert all(entry.seeds == 50 and not entry.condition.changed_settings for entry in entries)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"primes": [7, 91]}, "91 is composite"),
+        ({"primes": [10**30 + 57]}, "limits, 3 to 2500"),
+        ({"primes": []}, "primes is empty"),
+        ({"primes": [7.5]}, "primes = 7.5"),
+        ({"fractions": [0.01]}, "0.01 at p = 7 leaves the training split empty"),
+        ({"fractions": [0.99]}, "probe split"),
+        ({"fractions": [40]}, "between 0 and 1"),
+        ({"operations": ["div"]}, "'add', 'sub' or 'mul'"),
+        ({"weight_decays": [-1]}, "weight_decays"),
+        ({"seeds": 10**9}, "limits, 1 to 1000"),
+        ({"seeds": True}, "seeds = True"),
+        ({"prime": [7]}, "unknown key 'prime'.*primes"),
+        ({"model__depth": 2}, r"\[model\] unknown key 'depth'.*layers"),
+        ({"variants__a__training__lr": 1}, r"variant a, \[training\] unknown key 'lr'"),
+        ({"variants__a__optimiser__lr": 1}, "unknown key 'optimiser'"),
+        ({"model__heads": 3}, "multiple of heads"),
+        ({"model__width": 4}, "leaves no tail"),
+        ({"training__betas": [0.9, 1]}, "betas"),
+        ({"training__precision": "fp16"}, "precision = 'fp16'"),
+        ({"training__max_steps": 10**7, "seeds": 1000}, "over the limit of 4 GB"),
+        ({"training__batch_size": 65536, "seeds": 1000}, "of memory"),
+        ({"fractions": [0.3 + k / 1e5 for k in range(10_001)]}, "limit of 10,000"),
+        ({"name": "../up"}, "unsafe"),
+        ({"name": "a\n"}, "unsafe"),
+        ({"name": "Report"}, "reserved"),
+    ],
+)
+def test_bad_sweeps_are_refused_by_name(tmp_path, changes, message):
+    (path := tmp_path / "bad.toml").write_text(toml(TINY | dotted(changes)))
+    with pytest.raises(UserError, match=message):
+        sweep.load(str(path))
+
+
+def test_a_file_saved_on_windows_with_repeats_is_the_same_sweep(tmp_path):
+    (clean := tmp_path / "a.toml").write_text(toml(TINY))
+    text = toml(TINY | {"primes": [7, 7], "weight_decays": [1]}).replace("\n", "\r\n\r\n")
+    (other := tmp_path / "b.toml").write_bytes(text.encode("utf-8-sig"))
+    assert sweep.load(str(other)) == sweep.load(str(clean))
+    assert sweep.load(str(other)).entries[0].condition.key == tiny_condition().key
+
+
+def test_letter_case_matters_only_in_names(tmp_path):
+    text = 'name = "{}"\noperations = ["add"]\n[variants.{}]\ntraining.precision = "bf16"\n'
+    (clean := tmp_path / "a.toml").write_text(text.format("Mine", "Fast"))
+    (other := tmp_path / "b.toml").write_text(text.upper().format("Mine", "Fast"))
+    loaded = sweep.load(str(other))
+    assert loaded == sweep.load(str(clean))
+    assert (loaded.name, loaded.entries[0].variant) == ("Mine", "Fast")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"), [("# Nothing yet\n", "is empty"), ("seeds = 2\nSeeds = 3", "twice")]
+)
+def test_a_file_that_leaves_its_intent_open_is_refused(tmp_path, text, message):
+    (path := tmp_path / "open.toml").write_text(text)
+    with pytest.raises(UserError, match=message):
+        sweep.load(str(path))
+
+
+def test_a_mistake_is_one_message_and_writes_nothing(project):
+    assert "neither a sweep file" in project.run("hpc.submit", "corase", "--local", fails=True)
+    output = project.run("hpc.submit", "coarse", fails=True)
+    assert all(choice in output for choice in ("--partition", "--site", "--local"))
+    assert not project.root.exists()
+
+
+def test_every_setting_is_part_of_the_key():
+    base = Condition("add", 53, 0.5)
+    others = {"gelu": "relu", "cross_entropy": "mse", "all": "matrices", "replacement": "epochs"}
+    others |= {"tf32": "bf16", (0.9, 0.999): (0.9, 0.98)}
+    keys = [base.key, Condition("sub", 53, 0.5).key, Condition("add", 53, 0.5, 0.1).key]
+    for section in SECTIONS:
+        for name, value in dataclasses.asdict(getattr(base, section)).items():
+            if isinstance(value, bool):
+                other = not value
+            else:
+                other = others.get(value) or type(value)(value / 2) or 1
+            keys.append(base.with_settings({f"{section}.{name}": other}).key)
+    assert len(set(keys)) == len(keys)
+
+
+def test_narrowed_submissions_add_up_but_never_across_settings(project):
+    first = sweep.load(str(project.sweep(primes=[7, 11])), {"primes": [7]})
+    second = sweep.load(str(project.sweep(primes=[7, 11])), {"seeds": 2})
+    merged = sweep.merge(first, second).entries
+    assert [(entry.condition.p, entry.seeds) for entry in merged] == [(7, 3), (11, 2)]
+    changed = sweep.load(str(project.sweep(model__layers=2)), {"primes": [11]})
+    assert sweep.merge(first, changed) == changed

@@ -1,0 +1,164 @@
+"""What can be learnt of the Triton kernels without a GPU: how they build, and what they move.
+
+Run with a precision and an architecture, as in `bf16 80`, it prints both. It needs a process
+without Triton's interpreter.
+ The product's own step and log run on tensors that have a shape and no data.
+"""
+
+import json
+import re
+import subprocess
+import sys
+import tempfile
+from dataclasses import asdict, dataclass
+from unittest import mock
+
+import torch
+import triton
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+from triton.backends.compiler import GPUTarget
+
+from hpc.config import sweep
+from model import evaluation
+from model.backends.triton import kernels
+from model.ensemble import Ensemble, initial_checkpoint
+from observables.settings import Condition
+
+META = torch.device("meta")
+
+
+@dataclass(frozen=True)
+class Build:
+    kernel: str
+    registers: int
+    spilled_bytes: int
+    shared_bytes: int
+    products: int
+    products_on_tensor_cores: int
+    tensor_core_instructions: int
+    atomics: int
+
+
+class _Card:
+    """As much of a driver as compiling asks for."""
+
+    def __init__(self, architecture):
+        self.architecture = architecture
+
+    def get_current_device(self):
+        return self.architecture
+
+    def get_current_stream(self, device):
+        return 0
+
+    def get_current_target(self):
+        return GPUTarget("cuda", self.architecture, 32)
+
+
+def ensemble_of(condition, precision, architecture=80, seeds=2):
+    built = kernels.build(condition, precision, META, architecture)
+    checkpoint = initial_checkpoint(condition, [0])
+    checkpoint.seeds = torch.arange(seeds).numpy()
+    checkpoint.arrays = {k: x.repeat(seeds, axis=0) for k, x in checkpoint.arrays.items()}
+    return Ensemble(condition, checkpoint, built, META)
+
+
+def launches(work):
+    """The kernels that `work` would start, each with its arguments."""
+    found = []
+
+    def note(kernel, grid, warmup, **arguments):
+        found.append((kernel, arguments))
+
+    with mock.patch.object(triton.JITFunction, "run", note):
+        work()
+    return found
+
+
+def launches_of_training(ensemble):
+    return launches(lambda: (next(ensemble.steps(1)), evaluation.measure(ensemble)))
+
+
+def compile_launches(found, architecture):
+    """Compiled by the same route as on a card, and so for the same alignments and constants."""
+    triton.runtime.driver.set_active(_Card(architecture))
+    compiled = (kernel.run(grid=None, warmup=True, **arguments) for kernel, arguments in found)
+    return {each.hash: each for each in compiled}
+
+
+def builds(conditions, precision, architecture):
+    ensembles = (ensemble_of(condition, precision, architecture) for condition in conditions)
+    found = [launch for ensemble in ensembles for launch in launches_of_training(ensemble)]
+    return [describe(each) for each in compile_launches(found, architecture).values()]
+
+
+def describe(compiled):
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(compiled.asm["cubin"])
+        file.flush()
+        command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name]
+        usage = dict(re.findall(r"(\w+):(\d+)", subprocess.check_output(command, text=True)))
+    ptx = compiled.asm["ptx"]
+    # The layout of each product's result says which units work it out.
+    products = re.findall(
+        r"(?:tt\.dot|warp_group_dot) .*-> tensor<\w+, (#\w+)", compiled.asm["ttgir"]
+    )
+    return Build(
+        compiled.name,
+        registers=int(usage["REG"]),
+        spilled_bytes=int(usage["STACK"]) + int(usage["LOCAL"]),
+        shared_bytes=compiled.metadata.shared,
+        products=len(products),
+        products_on_tensor_cores=sum(layout.startswith("#mma") for layout in products),
+        tensor_core_instructions=len(re.findall(r"\b(?:mma\.sync|wgmma\.mma_async)\.", ptx)),
+        atomics=len(re.findall(r"(?m)^\s*(?:@\S+\s+)?(?:atom|red)\.", ptx)),
+    )
+
+
+class _TorchTraffic(TorchDispatchMode):
+    """Counts the tensors of torch's own operations, other than views and allocations."""
+
+    moved = 0
+
+    def __torch_dispatch__(self, operation, types, arguments=(), options=None):
+        result = operation(*arguments, **options or {})
+        if not operation.is_view and "empty" not in operation.__name__:
+            self.moved += _bytes_of(tree_leaves((arguments, result)))
+        return result
+
+
+def _bytes_of(values):
+    return sum(x.numel() * x.element_size() for x in values if isinstance(x, torch.Tensor))
+
+
+def bytes_moved(work):
+    """An estimate: each tensor of each launch once, and twice if it is both read and written."""
+    with _TorchTraffic() as traffic:
+        found = launches(work)
+    updated = ("weight", "first_moment", "second_moment")
+    return traffic.moved + sum(
+        _bytes_of([*arguments.values(), *map(arguments.get, updated)]) for _, arguments in found
+    )
+
+
+def gigabytes(p, precision):
+    """Of a step and of a log, for 50 seeds of the paper's model."""
+    ensemble = ensemble_of(Condition("add", p, 0.4), precision, seeds=50)
+    step = bytes_moved(lambda: next(ensemble.steps(1)))
+    return {"step": step / 1e9, "log": bytes_moved(lambda: evaluation.measure(ensemble)) / 1e9}
+
+
+def main(precision, architecture):
+    variants = {entry.variant: entry.condition for entry in sweep.load("sensitivity").entries}
+    paper = [*variants.values(), Condition("add", 397, 0.4)]
+    small = sweep.load("small").entries[-1].condition
+    models = {"paper": paper, "small": [small, small.with_settings({"model.final_norm": False})]}
+    return {
+        "builds": {name: builds(own, precision, architecture) for name, own in models.items()},
+        "gigabytes": {p: gigabytes(p, precision) for p in (113, 397)},
+    }
+
+
+if __name__ == "__main__":
+    print(json.dumps(main(sys.argv[1], int(sys.argv[2])), indent=1, default=asdict))
