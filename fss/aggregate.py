@@ -18,8 +18,14 @@ def main() -> int:
             f"{reread} of them newly read. "
             f"The tables are in {layout.sweep(flags.root, sweep.name)}."
         )
-        for file in found.conditions["file"][states == "damaged"]:
-            print(f"warning: {flags.root / file} is damaged or foreign, and was left out")
+        for row in found.conditions.query("file_state == 'damaged'").itertuples():
+            fate = "Its kept results are used" if row.state == "done" else "It was left out"
+            print(
+                f"warning: {flags.root / row.file} is damaged or foreign. {fate}. Restore it, or "
+                "move it away and run `python -m hpc.resume --retrain`"
+            )
+        if gone := len(found.conditions.query("state == 'done' and file_state == 'absent'")):
+            print(f"The files of {gone} conditions are gone. Their results are kept.")
     return 0
 
 

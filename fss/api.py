@@ -17,8 +17,7 @@ from observables.trajectory import Trajectories
 
 def load_tables(sweep: str, *, root: str | Path = layout.DEFAULT_ROOT) -> Tables:
     """A sweep's tables, aggregated first if they are stale."""
-    tables, _ = sweep_tables.aggregate(Path(root), manifest.read(Path(root), sweep))
-    return tables
+    return sweep_tables.load(Path(root), manifest.read(Path(root), sweep))
 
 
 def load_trajectories(
@@ -32,21 +31,10 @@ def load_trajectories(
     root: str | Path = layout.DEFAULT_ROOT,
 ) -> Trajectories:
     """Every log of one condition. Name the operation, decay or variant if the sweep has several."""
-    matches = [
-        entry
-        for entry in manifest.read(Path(root), sweep).entries
-        if (entry.condition.p, entry.condition.fraction) == (p, fraction)
-        and operation in (None, entry.condition.operation)
-        and weight_decay in (None, entry.condition.weight_decay)
-        and variant in (None, entry.variant)
-    ]
-    if len(matches) != 1:
-        found = "; ".join(entry.label for entry in matches)
-        raise UserError(f"{len(matches)} conditions of {sweep} match, not one. {found}".strip())
-    condition = matches[0].condition
-    if not (path := layout.condition(Path(root), condition)).exists():
-        raise UserError(f"{condition.label} has saved nothing yet")
-    return condition_file.read_trajectories(path, condition)
+    root = Path(root)
+    entry = manifest.read(root, sweep).find(p, fraction, operation, weight_decay, variant)
+    path = condition_file.existing(root, entry.condition)
+    return condition_file.read_trajectories(path, entry.condition)
 
 
 def run_chain(

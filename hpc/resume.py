@@ -22,7 +22,7 @@ def main() -> int:
             chosen = plan.from_flags(flags, plan.read(flags.root, sweep.name))
             dispatch.check(chosen)
             plan.write(flags.root, sweep.name, chosen)
-            ok &= dispatch.dispatch(flags.root, sweep.name, sweep.entries, chosen)
+            ok &= dispatch.dispatch(flags.root, sweep.name, sweep.entries, chosen, flags.retrain)
         except UserError as error:  # One sweep's trouble does not hold up the others.
             print(f"error: {sweep.name}: {error}", file=sys.stderr)
             ok = False

@@ -38,7 +38,7 @@ def main() -> int:
     if flags.dry_run:
         from hpc.run import dry_run
 
-        print(dry_run.describe(flags.root, asked, chosen))
+        print(dry_run.describe(flags.root, asked, chosen, flags.retrain))
         return 0
     dispatch.check(chosen)
     if asked.name in layout.sweep_names(flags.root):
@@ -51,7 +51,9 @@ def main() -> int:
             )
     plan.write(flags.root, asked.name, chosen)
     manifest.write(flags.root, whole)
-    return 0 if dispatch.dispatch(flags.root, asked.name, asked.entries, chosen) else 1
+    return (
+        0 if dispatch.dispatch(flags.root, asked.name, asked.entries, chosen, flags.retrain) else 1
+    )
 
 
 if __name__ == "__main__":

@@ -1,3 +1,16 @@
-"""The task, the networks and the ensemble trainer. Use it through `hpc.submit`."""
+"""The task, the networks and the ensemble trainer. Train through `hpc.submit`, then `load`."""
 
-__all__: list[str] = []
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from model.loading import load
+
+__all__ = ["load"]
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded on first use, so that importing a part of `model` does not import all of it.
+    if name in __all__:
+        return getattr(importlib.import_module("model.loading"), name)
+    raise AttributeError(f"module 'model' has no attribute {name!r}")

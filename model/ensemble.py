@@ -1,6 +1,7 @@
 """The weights and optimiser state of several seeds on a device, and stepping them together."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -14,7 +15,7 @@ from model.network import Weights
 from model.reference import Reference, initial_network
 from observables import fourier
 from observables.settings import Condition
-from observables.trajectory import Checkpoint
+from observables.trajectory import WEIGHTS, Checkpoint
 
 _GROUPS = ("weights", "first_moment", "second_moment")
 _STEPS_DRAWN_AT_ONCE = 25
@@ -28,7 +29,7 @@ def initial_checkpoint(
     weights = network.stack([draw(condition, seed).state_dict() for seed in seeds])
     arrays = {"grad_norm": np.zeros(len(seeds), np.float32)}
     for name, w in weights.items():
-        arrays[f"weights/{name}"] = w.numpy()
+        arrays[WEIGHTS + name] = w.numpy()
         arrays |= {f"{group}/{name}": np.zeros_like(w.numpy()) for group in _GROUPS[1:]}
     return Checkpoint(0, np.array(seeds), arrays)
 
@@ -68,9 +69,12 @@ class Ensemble:
         self._replay: Callable[[Tensor, Tensor], Tensor] | None = None
 
     def checkpoint(self) -> Checkpoint:
-        count = len(self.seeds)
-        arrays = {name: x[:count].to("cpu", copy=True).numpy() for name, x in self._state.items()}
-        return Checkpoint(self.step, np.array(self.seeds), arrays)
+        return _to_host(self.step, self.seeds, self._state)
+
+    def hold_weights(self, copy: bool) -> Callable[[], Checkpoint]:
+        """A way to fetch the weights of this step. With `copy`, it still works after more steps."""
+        held = {WEIGHTS + name: w.clone() if copy else w for name, w in self.weights.items()}
+        return partial(_to_host, self.step, self.seeds, held)
 
     def steps(self, until: int) -> Iterator[None]:
         """Train up to step `until`, yielding after each step. Nothing here waits for a GPU."""
@@ -113,6 +117,11 @@ class Ensemble:
             return norm
 
         return replay
+
+
+def _to_host(step: int, seeds: list[int], state: dict[str, Tensor]) -> Checkpoint:
+    arrays = {name: x[: len(seeds)].to("cpu", copy=True).numpy() for name, x in state.items()}
+    return Checkpoint(step, np.array(seeds), arrays)
 
 
 def _grouped(state: dict[str, Tensor]) -> tuple[Weights, Weights, Weights]:

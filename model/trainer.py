@@ -1,7 +1,7 @@
 """Training a condition's seeds together: when to log, and when each seed ends."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from model.device import download
 from model.ensemble import Ensemble, initial_checkpoint
 from model.kernels import Kernels
 from observables import grokking
-from observables.trajectory import Checkpoint, SeedState, Trajectories
+from observables.trajectory import Checkpoint, Keep, SeedState, Trajectories
 
 GPU_LAG = 2
 """While the host works out one log, a card has a whole interval at work and another queued."""
@@ -23,6 +23,7 @@ class _PendingLog(NamedTuple):
     number: int
     seeds: list[int]
     values: Future[dict[str, np.ndarray]]
+    weights: Callable[[], Checkpoint]
 
 
 class Trainer:
@@ -40,6 +41,8 @@ class Trainer:
         kernels: Kernels,
         device: torch.device,
         lag: int | None = None,
+        keep: Keep = "logs",
+        snapshots: Collection[int] = (),
     ) -> None:
         self.trajectories, self._condition = trajectories, trajectories.condition
         if checkpoint is None:
@@ -49,6 +52,8 @@ class Trainer:
         if lag is None:
             lag = GPU_LAG if device.type == "cuda" else 0
         self._lag, self._host = lag, ThreadPoolExecutor(max(1, lag))
+        self._keep, self._snapshots = keep, snapshots
+        self._kept: list[Checkpoint] = []
         self._pending: deque[_PendingLog] = deque()
         self._logs = int(trajectories.logs[checkpoint.seeds[0]])
         self._grok_steps = {
@@ -71,6 +76,8 @@ class Trainer:
         """
         training = self._condition.training
         for _ in self._ensemble.steps(training.step_of(self._logs + 1)):
+            if self.step in self._snapshots:
+                self._kept.append(self._ensemble.hold_weights(copy=False)())
             if stop() or pause():
                 return
         if (measured := evaluation.measure(self._ensemble, stop)) is None:
@@ -78,13 +85,26 @@ class Trainer:
         self._logs += 1
         wait = download(measured)
         values = self._host.submit(lambda: evaluation.finish(self._condition, wait()))
-        self._pending.append(_PendingLog(self._logs, self._ensemble.seeds, values))
+        weights = self._ensemble.hold_weights(copy=self._lag > 0 and self._keep != "logs")
+        self._pending.append(_PendingLog(self._logs, self._ensemble.seeds, values, weights))
         self._catch_up(0 if self._logs == training.logs else self._lag)
 
     def checkpoint(self) -> Checkpoint | None:
         """Bring `trajectories` up to date, and return what is needed to go on from here."""
         self._catch_up(0)
         return None if self.finished else self._ensemble.checkpoint()
+
+    def take_kept(self) -> list[Checkpoint]:
+        """Hand over the snapshots and final states gathered since the last call."""
+        self._catch_up(0)
+        run, taken = self.trajectories, []
+        for each in self._kept:
+            # A seed may have been in a snapshot while its end was not yet known.
+            ends = run.logs * self._condition.training.log_every
+            had_ended = (run.state != SeedState.UNFINISHED) & (ends < each.step)
+            taken.append(each.without(np.flatnonzero(had_ended).tolist()))
+        self._kept = []
+        return [each for each in taken if len(each.seeds)]
 
     def _catch_up(self, lag: int) -> None:
         while len(self._pending) > lag:
@@ -105,6 +125,13 @@ class Trainer:
         finite = np.isfinite(log["train_loss"] + log["weight_norm"] + log["htc"])
         for seed, is_finite in zip(seeds, finite[rows], strict=True):
             record.state[seed] = self._state_of(seed) if is_finite else SeedState.DIVERGED
+        ended = [seed for seed in seeds if record.state[seed] != SeedState.UNFINISHED]
+        completed = [seed for seed in ended if record.state[seed] == SeedState.COMPLETED]
+        if completed and self._keep == "all":  # No step follows the last log, so the state is its.
+            self._kept.append(self._ensemble.checkpoint().only(completed))
+            ended = [seed for seed in ended if seed not in completed]
+        if ended and self._keep != "logs":
+            self._kept.append(pending.weights().only(ended))
 
     def _state_of(self, seed: int) -> SeedState:
         training, rules = self._condition.training, self._condition.observables

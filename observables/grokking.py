@@ -46,6 +46,16 @@ def should_stop(htc: np.ndarray, steps_since_grok: int, rules: ObservableSetting
     return bool(htc[-rules.stop_logs :].std() < rules.stop_std)
 
 
+def logs_until_stop(trajectory: Trajectory, rules: ObservableSettings) -> int | None:
+    """How many logs the seed has when `should_stop` first holds."""
+    grokked, htc = grok_step(trajectory, rules), trajectory["htc"]
+    if grokked is None or len(htc) < rules.stop_logs:
+        return None
+    logs = np.arange(rules.stop_logs, len(htc) + 1)
+    settled = sliding_window_view(htc, rules.stop_logs).std(axis=-1) < rules.stop_std
+    return _first(logs, settled & (trajectory["step"][logs - 1] - grokked >= rules.stop_steps))
+
+
 def tail_mean(values: np.ndarray, rules: ObservableSettings) -> float:
     return float(values[-rules.tail_logs :].mean())
 

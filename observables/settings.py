@@ -20,6 +20,9 @@ Precision = Literal["fp32", "tf32", "bf16"]
 
 MAX_PRIME = 2_500
 SECTIONS = ("data", "model", "training", "observables")
+# These shape a log. The other settings of [observables] only read the logs.
+_LOGGED = ("observables.ridge", "observables.fourier_modes")
+_ENDING = ("training.max_steps", "training.early_stop")
 
 
 def is_prime(n: int) -> bool:
@@ -195,6 +198,16 @@ class Condition:
         canonical = json.dumps(json.loads(json.dumps(identity), parse_int=float), sort_keys=True)
         digest = hashlib.sha256(canonical.encode()).hexdigest()[:16]
         return f"{self.operation}-p{self.p}-f{self.fraction:g}-{digest}"
+
+    @cached_property
+    def family(self) -> tuple[Any, ...]:
+        """Equal for conditions whose seeds take the same steps and logs, as long as they last."""
+        shaping = {
+            name: value
+            for name, value in self.changed_settings.items()
+            if name in _LOGGED or not (name in _ENDING or name.startswith("observables."))
+        }
+        return self.operation, self.p, self.fraction, self.weight_decay, shaping
 
     @property
     def label(self) -> str:

@@ -1,7 +1,9 @@
 """What training leaves behind: every seed's logs, and the state needed to go on."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Literal
 
 import numpy as np
 
@@ -17,6 +19,10 @@ SCALARS = (
     "htc",
     "fourier",
 )
+WEIGHTS = "weights/"
+
+Keep = Literal["all", "weights", "logs"]
+"""What a finished seed leaves: with "all", also the optimiser's state if it could go on."""
 
 
 class SeedState(IntEnum):
@@ -61,13 +67,18 @@ class Trajectories:
         """These trajectories with room for at least `seeds` seeds."""
         if seeds <= len(self.logs):
             return self
-        new = Trajectories.empty(self.condition, seeds - len(self.logs))
+        more = (0, seeds - len(self.logs))
         return Trajectories(
             self.condition,
-            {name: np.concatenate([old, new.values[name]]) for name, old in self.values.items()},
-            np.concatenate([self.logs, new.logs]),
-            np.concatenate([self.state, new.state]),
+            {name: _padded(old, seeds) for name, old in self.values.items()},
+            np.pad(self.logs, more),
+            np.pad(self.state, more),
         )
+
+
+def _padded(values: np.ndarray, seeds: int) -> np.ndarray:
+    more = np.full((seeds - len(values), *values.shape[1:]), np.nan, values.dtype)
+    return np.concatenate([values, more])
 
 
 def share_done(condition: Condition, logs: np.ndarray, state: np.ndarray, seeds: int) -> float:
@@ -78,7 +89,7 @@ def share_done(condition: Condition, logs: np.ndarray, state: np.ndarray, seeds:
 
 @dataclass
 class Checkpoint:
-    """The optimiser's state for the seeds in training, which are all at one step.
+    """The weights of some seeds at one step and, if they are to go on, the optimiser's state.
 
     Each array's first axis runs over `seeds`. Batches are a function of seed and step, so there
     is no random state to keep.
@@ -87,3 +98,29 @@ class Checkpoint:
     step: int
     seeds: np.ndarray
     arrays: dict[str, np.ndarray]
+    """By name, as in `weights/position`."""
+
+    @property
+    def weights(self) -> dict[str, np.ndarray]:
+        return {name.removeprefix(WEIGHTS): x for name, x in self.weights_only().arrays.items()}
+
+    @property
+    def has_optimiser(self) -> bool:
+        return not all(name.startswith(WEIGHTS) for name in self.arrays)
+
+    def resumes(self, seed: int) -> bool:
+        return self.has_optimiser and seed in self.seeds
+
+    def weights_only(self) -> "Checkpoint":
+        weights = {name: x for name, x in self.arrays.items() if name.startswith(WEIGHTS)}
+        return Checkpoint(self.step, self.seeds, weights)
+
+    def only(self, seeds: Collection[int]) -> "Checkpoint":
+        chosen = np.isin(self.seeds, list(seeds))
+        if chosen.all():
+            return self
+        arrays = {name: x[chosen] for name, x in self.arrays.items()}
+        return Checkpoint(self.step, self.seeds[chosen], arrays)
+
+    def without(self, seeds: Collection[int]) -> "Checkpoint":
+        return self.only(set(self.seeds.tolist()).difference(seeds))

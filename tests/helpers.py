@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from observables.files import condition_file, layout, manifest
+from observables.files.condition_file import Contents
 from observables.settings import Condition, ModelSettings, TrainingSettings
 from observables.trajectory import SCALARS, SeedState, Trajectories
 
@@ -42,6 +43,20 @@ def tiny_condition(p=7, fraction=0.6, operation="add", **changes):
         training=TrainingSettings(learning_rate=5e-3, batch_size=16, max_steps=100),
     )
     return base.with_settings(dotted(changes))
+
+
+# Loose enough that the seeds of a tiny model "grok", and settle, at different steps.
+STOPPING = {
+    "training__max_steps": 122,
+    "training__log_every": 5,
+    "observables__grok_logs": 2,
+    "observables__grok_accuracy": 0.0,
+    "observables__grok_std": 1.0,
+    "observables__train_accuracy": 0.3,
+    "observables__stop_steps": 10,
+    "observables__stop_logs": 3,
+    "observables__stop_std": 0.05,
+}
 
 
 def dotted(changes):
@@ -136,9 +151,15 @@ LOCALLY = ("--local", "--device", "cpu", "--no-compile")
 
 
 def arrays_of(path):
-    with h5py.File(path, locking=False) as file:
-        assert "checkpoint" not in file
-        return {name: file[name][()].tobytes() for name in file}
+    """Every log, and every array that is kept of each seed at each step."""
+    contents = condition_file.read(path, condition_file.read_condition(path))
+    run = contents.trajectories
+    assert SeedState.UNFINISHED not in run.state
+    arrays = run.values | {"logs": run.logs, "state": run.state}
+    for each in contents.checkpoints:
+        for row, seed in enumerate(each.seeds):
+            arrays |= {(each.step, seed, name): x[row] for name, x in each.arrays.items()}
+    return {name: x.tobytes() for name, x in arrays.items()}
 
 
 def assert_same_results(files, others):
@@ -186,5 +207,5 @@ def write_synthetic_sweep(root, sweep):
         made.logs[:], made.state[:] = condition.training.logs, SeedState.COMPLETED
         attempt = dict.fromkeys(("date", "code", "torch", "device", "precision"), "synthetic")
         attempt |= {"compiled": False, "warnings": [], "first_step": 0, "seconds": 1.0}
-        condition_file.write(layout.condition(root, condition), made, None, [attempt])
+        condition_file.write(layout.condition(root, condition), Contents(made, [], [attempt]))
     manifest.write(root, sweep)

@@ -4,6 +4,7 @@ import json
 import os
 from pathlib import Path
 
+from observables.files import atomic
 from observables.support import command
 from observables.support.errors import UserError
 
@@ -31,7 +32,7 @@ def main() -> int:
     )
     table = error_rates.as_table(rates)
     if flags.out:
-        table.save(flags.out)
+        atomic.replace_all(flags.out, table.files())
     if flags.json:
         print(json.dumps([vars(each) for each in rates], indent=1))
     else:

@@ -1,8 +1,6 @@
 """How often each rule set is right about the systems of `systems`."""
 
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -12,7 +10,7 @@ from fss.verdict.analysis import Chain
 from fss.verdict.conclusions import RuleSetVerdict, Verdict
 from fss.verdict.rules import Rules
 from fss.verdict.study import Study
-from observables.support.cores import usable_cores
+from observables.support import cores
 
 
 @dataclass(frozen=True)
@@ -32,15 +30,12 @@ class Rates:
 
 def measure(replicates: int, counts: list[int], seed: int, rules: Rules) -> list[Rates]:
     rates = []
-    with ProcessPoolExecutor(usable_cores()) as pool:
-        for index, system in enumerate(SYSTEMS):
-            for count in counts:
-                one = partial(replicate, index, count, seed, rules)
-                verdicts = list(pool.map(one, range(replicates)))
-                for name in ("paper", "audit"):
-                    rates.append(
-                        rates_of(system, count, name, [getattr(v, name) for v in verdicts])
-                    )
+    for index, system in enumerate(SYSTEMS):
+        for count in counts:
+            arguments = ((index, count, seed, rules, number) for number in range(replicates))
+            verdicts = cores.map_over(replicate, arguments)
+            for name in ("paper", "audit"):
+                rates.append(rates_of(system, count, name, [getattr(v, name) for v in verdicts]))
     return rates
 
 

@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 
 from fss.data import columns
-from observables.files import layout
+from observables.files import atomic, layout
 from observables.support import command
 
 
@@ -48,11 +48,8 @@ def main() -> int:
     )
     out, colours = flags.out or layout.report(flags.root), canvas.colours_of(points.size)
     title = f"{flags.file.name}: collapse"
-    canvas.save(
-        chain.collapse(title, points, found.parameters.value, labels, colours, flags.window),
-        out,
-        "collapse",
-    )
+    figure = chain.collapse(title, points, found.parameters.value, labels, colours, flags.window)
+    atomic.replace_all(out, canvas.render(figure, "collapse"))
     if flags.json:
         document = dict(zip(scaling.PARAMETERS, found.parameters.value, strict=True)) | {
             "errors": dict(zip(scaling.PARAMETERS, found.parameters.error, strict=True)),

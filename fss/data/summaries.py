@@ -33,7 +33,8 @@ _SINGLE_SEEDS_KEPT, _SINGLE_SEED_POINTS = 8, 400
 
 def summarise(path: Path, entry: Entry) -> dict[str, Any]:
     """A finished condition's seed rows, mean curves and provenance, as plain JSON values."""
-    trajectories, tails = condition_file.read_with_spectrum_tails(path, entry.condition)
+    trajectories = condition_file.read_scalars(path, entry.condition)
+    tails = condition_file.read_spectrum_tails(path, entry.condition)
     return {
         "seeds": [_seed_row(trajectories, seed, tails[seed]) for seed in range(entry.seeds)],
         "curves": _mean_curves(trajectories, entry.seeds),
@@ -43,7 +44,7 @@ def summarise(path: Path, entry: Entry) -> dict[str, Any]:
 
 def single_seeds(path: Path, entry: Entry) -> dict[str, list[float]]:
     """The first seeds' own logs, thinned, as the columns `SINGLE_SEEDS`."""
-    trajectories, _ = condition_file.read_with_spectrum_tails(path, entry.condition)
+    trajectories = condition_file.read_scalars(path, entry.condition)
     every = math.ceil(len(trajectories.steps) / _SINGLE_SEED_POINTS)
     columns: dict[str, list[float]] = {name: [] for name in SINGLE_SEEDS}
     for seed in range(min(entry.seeds, _SINGLE_SEEDS_KEPT)):

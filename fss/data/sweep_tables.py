@@ -1,23 +1,18 @@
 """A sweep's tables, kept up to date with its condition files."""
 
+import errno
 import json
-from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from fss.data import summaries
+from fss.data import results, summaries
 from fss.data.ensembles import CONDITION_KEYS, by_condition
+from fss.data.results import Results
 from observables.files import atomic, condition_file, layout
-from observables.files.condition_file import DamagedFileError
-from observables.files.manifest import Entry, Manifest
-from observables.support.errors import UserError
-
-# Raise this whenever a summary's content changes, so that kept summaries are made again.
-_SUMMARY_VERSION = 2
+from observables.files.manifest import Manifest
 
 GRID_KEYS = ["sweep", "variant", "operation", "weight_decay"]
 SEED_COLUMNS = [
@@ -48,52 +43,41 @@ class Tables:
 
 def aggregate(root: Path, sweep: Manifest) -> tuple[Tables, int]:
     """Write the sweep's tables. Also returns how many condition files had to be read."""
-    kept = _kept_summaries(layout.summaries(root, sweep.name))
-    found, problems = {}, {}
-    for entry in sweep.entries:
-        try:
-            if summary := _summary(root, entry, kept.get(entry.condition.key)):
-                found[entry.condition.key] = summary
-        except DamagedFileError as error:
-            problems[entry.condition.key] = str(error)
-    if kept and not layout.conditions(root).exists():
-        raise UserError(
-            f"{layout.conditions(root)} is gone, so the tables of {sweep.name} are left as "
-            f"they are; report on them with `python -m fss.report --table "
-            f"{layout.table(root, sweep.name, 'seeds')}`"
-        )
-    for entry in _examples(entry for entry in sweep.entries if entry.condition.key in found):
-        if "single_seeds" not in (summary := found[entry.condition.key]):
-            logs = summaries.single_seeds(layout.condition(root, entry.condition), entry)
-            found[entry.condition.key] = summary | {"single_seeds": logs}
-    tables = _assemble(root, sweep, found, problems)
+    found = results.collect(root, sweep)
+    tables = _assemble(root, sweep, found)
+    _store(root, sweep, found, tables)
+    return tables, len(found.newly_read)
+
+
+def load(root: Path, sweep: Manifest) -> Tables:
+    """The same tables, from a root that need not be writable."""
+    found = results.collect(root, sweep)
+    tables = _assemble(root, sweep, found)
+    try:
+        _store(root, sweep, found, tables)
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
+            raise
+    return tables
+
+
+def joint_provenance(sweeps: list[Tables]) -> pd.DataFrame:
+    """Every attempt once, although conditions may be shared, or inherit from each other."""
+    attempts = pd.concat([tables.provenance for tables in sweeps], ignore_index=True)
+    return attempts.drop_duplicates(["file", "date", "first_step"]) if len(attempts) else attempts
+
+
+def _store(root: Path, sweep: Manifest, found: Results, tables: Tables) -> None:
+    """The summaries go first and lose no entry, so the tables can always be made again."""
+    path = layout.summaries(root, sweep.name)
+    is_new = any(summary is not found.kept.get(key) for key, summary in found.found.items())
+    if is_new or (found.kept and not path.exists()):
+        atomic.replace(path, json.dumps(found.kept | found.found))
     for name in ("seeds", "conditions"):
         path = layout.table(root, sweep.name, name)
         text = getattr(tables, name).to_csv(index=False).encode()
         if not path.exists() or path.read_bytes() != text:
             atomic.replace(path, text)
-    reread = sum(summary is not kept.get(key) for key, summary in found.items())
-    if reread or len(found) != len(kept):
-        atomic.replace(layout.summaries(root, sweep.name), json.dumps(found))
-    return tables, reread
-
-
-def joint_provenance(sweeps: list[Tables]) -> pd.DataFrame:
-    """Every attempt once, although sweeps and variants may share a condition."""
-    attempts = pd.concat([tables.provenance for tables in sweeps], ignore_index=True)
-    return attempts.drop_duplicates(["file", "date", "first_step"]) if len(attempts) else attempts
-
-
-def _examples(finished: Iterable[Entry]) -> list[Entry]:
-    """In each grid, the largest prime's lowest, middle and highest fraction."""
-    grids, chosen = defaultdict(list), []
-    for entry in finished:
-        grids[entry.variant, entry.condition.operation, entry.condition.weight_decay].append(entry)
-    for entries in grids.values():
-        p = max(entry.condition.p for entry in entries)
-        row = sorted((e for e in entries if e.condition.p == p), key=lambda e: e.condition.fraction)
-        chosen += [row[place] for place in sorted({0, len(row) // 2, len(row) - 1})]
-    return chosen
 
 
 def _rows(keys: dict[str, Any], columns: dict[str, list[float]]) -> list[dict[str, Any]]:
@@ -102,48 +86,27 @@ def _rows(keys: dict[str, Any], columns: dict[str, list[float]]) -> list[dict[st
     ]
 
 
-def _kept_summaries(path: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(path.read_bytes()))
-    except (FileNotFoundError, ValueError):
-        return {}
-
-
-def _summary(root: Path, entry: Entry, kept: dict[str, Any] | None) -> dict[str, Any] | None:
-    path = layout.condition(root, entry.condition)
-    if not path.exists():
-        return None
-    status = path.stat()
-    stamp = [_SUMMARY_VERSION, status.st_size, status.st_mtime_ns, entry.seeds]
-    if kept and kept["stamp"] == stamp:
-        return kept
-    # Half a condition would be a biased sample: the seeds that end first are those that grok.
-    if not condition_file.read_progress(path, entry.condition, entry.seeds).done:
-        return None
-    return {"stamp": stamp, **summaries.summarise(path, entry)}
-
-
-def _assemble(
-    root: Path, sweep: Manifest, found: dict[str, Any], problems: dict[str, str]
-) -> Tables:
+def _assemble(root: Path, sweep: Manifest, found: Results) -> Tables:
     planned, seeds, curves, provenance, single_seeds = [], [], [], [], []
-    examples = _examples(entry for entry in sweep.entries if entry.condition.key in found)
+    examples = set(results.examples(sweep, found))
     for entry in sweep.entries:
-        c, summary = entry.condition, found.get(entry.condition.key)
+        c, summary = entry.condition, found.found.get(entry.condition.key)
         point = (sweep.name, entry.variant, c.operation, c.p, c.fraction, c.weight_decay)
         keys = dict(zip(CONDITION_KEYS, point, strict=True))
         settings = json.dumps(c.changed_settings, separators=(",", ":"))
-        state = "done" if summary else "damaged" if c.key in problems else "unfinished"
-        file = str(layout.condition(root, c).relative_to(root))
-        planned.append(
-            keys | {"seeds": entry.seeds, "state": state, "file": file, "settings": settings}
-        )
-        if summary:
-            seeds += [keys | row | {"settings": settings} for row in summary["seeds"]]
-            curves += _rows(keys, summary["curves"])
-            if entry in examples:
-                single_seeds += _rows(keys, summary["single_seeds"])
-            provenance += [{"file": file} | attempt for attempt in summary["provenance"]]
+        state = "damaged" if found.file_states[c.key] == "damaged" else "unfinished"
+        file = layout.condition(root, c).relative_to(root)
+        about = {"seeds": entry.seeds, "state": "done" if summary else state, "file": str(file)}
+        planned.append(keys | about | {"settings": settings})
+        if summary is None:
+            continue
+        seeds += [keys | row | {"settings": settings} for row in summary["seeds"][: entry.seeds]]
+        curves += _rows(keys, summary["curves"])
+        if entry in examples:
+            single_seeds += _rows(keys, summary.get("single_seeds", {}))
+        for attempt in map(condition_file.with_kernels, summary["provenance"]):
+            trained_in = file.with_name(f"{attempt.get(condition_file.INHERITED, c.key)}.h5")
+            provenance.append({"file": str(trained_in)} | attempt)
     conditions = pd.DataFrame(planned)
     complete = (
         conditions["state"].eq("done").groupby([conditions[k] for k in GRID_KEYS]).all().to_dict()
@@ -154,9 +117,10 @@ def _assemble(
     table = pd.DataFrame(seeds, columns=SEED_COLUMNS).astype(
         kinds | dict(conditions.dtypes[CONDITION_KEYS])
     )
+    conditions = conditions.merge(by_condition(table), on=CONDITION_KEYS, how="left")
     return Tables(
         table,
-        conditions.merge(by_condition(table), on=CONDITION_KEYS, how="left"),
+        conditions.assign(file_state=[found.file_states[e.condition.key] for e in sweep.entries]),
         pd.DataFrame(curves, columns=[*CONDITION_KEYS, "step", *summaries.CURVES]),
         pd.DataFrame(provenance),
         pd.DataFrame(single_seeds, columns=[*CONDITION_KEYS, *summaries.SINGLE_SEEDS]),

@@ -24,7 +24,7 @@ class TrainingRecord:
     """Those that differ from the protocol's; None if they are not known."""
     complete: bool
     planned: pd.DataFrame = field(
-        default_factory=lambda: pd.DataFrame(columns=["p", "fraction", "state"])
+        default_factory=lambda: pd.DataFrame(columns=["p", "fraction", "state", "file_state"])
     )
     """The sweep's conditions in this grid, finished or not. This and the rest need a sweep."""
     curves: pd.DataFrame = field(default_factory=pd.DataFrame)
@@ -41,6 +41,13 @@ class TrainingRecord:
             for row in self.planned.itertuples()
             if row.state != "done"
         ]
+
+    @property
+    def outlived_files(self) -> pd.Series:
+        """How many finished conditions are known only from kept results, by their files' state."""
+        return self.planned.query("state == 'done' and file_state != 'sound'").value_counts(
+            "file_state"
+        )
 
     def column(self, name: str) -> pd.Series | None:
         """None if no seed has a value in it."""

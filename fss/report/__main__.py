@@ -31,11 +31,13 @@ def main() -> int:
     import pandas as pd
 
     from fss.data import grid_sources, sweep_tables
-    from fss.report import page
+    from fss.report import folder, page
     from fss.verdict import analysis
     from fss.verdict.rules import Rules
 
     rules, names, attempts = Rules.from_flags(flags.rule), columns.from_flags(flags), pd.DataFrame()
+    out = flags.out or layout.report(flags.root)
+    folder.check(out)
     if flags.table:
         found = grid_sources.from_file(flags.table, names)
         with flags.table.open("rb") as file:
@@ -43,19 +45,17 @@ def main() -> int:
         source = f"From the table {flags.table.name}, SHA-256 {digest}."
     else:
         sweeps = manifest.select(flags.root, flags.sweeps)
-        made = [
-            tables for tables, _ in (sweep_tables.aggregate(flags.root, each) for each in sweeps)
-        ]
+        made = [sweep_tables.load(flags.root, sweep) for sweep in sweeps]
         found = [grid for each in made for grid in grid_sources.from_tables(each, names.value)]
         source = f"Sweeps: {', '.join(sweep.name for sweep in sweeps)}."
         attempts = sweep_tables.joint_provenance(made)
     analyses = [analysis.analyse(grid, rules, flags.dimension) for grid in found]
-    out = flags.out or layout.report(flags.root)
-    report = page.Report(analyses, out)
-    table, *paragraphs = report.write(attempts, source)
+    report = page.Report(analyses)
+    table, *paragraphs = report.compose(attempts, source)
+    folder.publish(out, report.files)
     width = min(100, shutil.get_terminal_size((100, 0)).columns)
     wrapped = (textwrap.fill(text, width, break_on_hyphens=False) for text in paragraphs)
-    print(table, *wrapped, f"The full report: {out / 'report.md'}", sep="\n\n")
+    print(table, *wrapped, f"The full report: {out / folder.PAGE}", sep="\n\n")
     return 0
 
 

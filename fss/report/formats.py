@@ -4,12 +4,9 @@ import csv
 import io
 import re
 from dataclasses import dataclass
-from pathlib import Path
 
 from pylatexenc.latexencode import unicode_to_latex
 from tabulate import tabulate
-
-from observables.files import atomic
 
 
 @dataclass(frozen=True)
@@ -34,9 +31,8 @@ class Table:
         csv.writer(file).writerows(map(_as_cell, row) for row in (self.header, *self.rows))
         return file.getvalue()
 
-    def save(self, folder: Path) -> None:
-        atomic.replace(folder / f"{self.name}.csv", self.csv())
-        atomic.replace(folder / f"{self.name}.tex", self.latex())
+    def files(self) -> dict[str, bytes]:
+        return {f"{self.name}.csv": self.csv().encode(), f"{self.name}.tex": self.latex().encode()}
 
     @staticmethod
     def _as(style: str, lines: list[list[str]]) -> str:

@@ -8,6 +8,12 @@ from fss.verdict.conclusions import show
 
 FORMAT = 1
 _MISSING_NAMED = 12
+_FILE_STATES = {
+    "absent": "gone",
+    "damaged": "damaged",
+    "unreadable": "unreadable just now",
+    "unfinished": "being trained again",
+}
 
 
 def sentences(analysis: Analysis, follow_up: str | None, name_all: bool = False) -> list[str]:
@@ -21,6 +27,9 @@ def sentences(analysis: Analysis, follow_up: str | None, name_all: bool = False)
             f"Incomplete: {len(missing)} of {len(grid.training.planned)} conditions are missing: "
             f"{', '.join(shown)}{more}. Resume the sweep to finish it."
         )
+    if grid.training and len(lost := grid.training.outlived_files):
+        states = ", ".join(f"{count} {_FILE_STATES[state]}" for state, count in lost.items())
+        said.append(f"Of {lost.sum()} conditions only the kept results remain; files: {states}.")
     if audit.transition == "supported":
         order = "its order is unresolved" if audit.order == "unresolved" else f"it is {audit.order}"
         said.append(f"The audit supports a transition at {show(audit.f_c)}, and {order}.")

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -13,15 +12,16 @@ from fss.data.training_record import TrainingRecord
 from fss.report import narrative
 from fss.report import result_tables as tables
 from fss.report.figures import canvas, chain, training
+from fss.report.folder import PAGE
 from fss.report.formats import Table, escape
 from fss.verdict import follow_up
 from fss.verdict.analysis import Analysis
-from observables.files import atomic
 
 
 class Report:
-    def __init__(self, analyses: list[Analysis], folder: Path) -> None:
-        self._all, self._folder = analyses, folder
+    def __init__(self, analyses: list[Analysis]) -> None:
+        self.files: dict[str, bytes] = {}
+        self._all = analyses
         self._grids = [analysis.grid for analysis in analyses]
         self._records = [grid.training for grid in self._grids if grid.training]
         self._phase_maps = _families(self._records, _phase_map_title)
@@ -33,8 +33,8 @@ class Report:
         self._figures: dict[str, Callable[[], Figure]] = {}
         self._slugs: dict[str, str] = {}
 
-    def write(self, provenance: pd.DataFrame, source: str) -> list[str]:
-        """Write everything. Returns the verdict table and its paragraphs, for the terminal."""
+    def compose(self, provenance: pd.DataFrame, source: str) -> list[str]:
+        """Fill `files`. Returns the verdict table and its paragraphs, for the terminal."""
         summary = self._verdict()
         if any(analysis.main.evidence for analysis in self._judged):
             self._across_grids()
@@ -44,9 +44,9 @@ class Report:
         for analysis in self._judged:
             self._details(analysis)
         self._settings(provenance, source)
-        atomic.replace(self._folder / "verdict.json", narrative.as_json(self._all))
-        atomic.replace(self._folder / "report.md", "\n\n".join(self._blocks) + "\n")
-        canvas.save_all(self._figures, self._folder)
+        self.files["verdict.json"] = narrative.as_json(self._all).encode()
+        self.files[PAGE] = ("\n\n".join(self._blocks) + "\n").encode()
+        self.files |= canvas.render_all(self._figures)
         return summary
 
     def _verdict(self) -> list[str]:
@@ -58,7 +58,8 @@ class Report:
             if analysis not in self._judged and analysis.grid.complete:
                 continue
             if text := follow_up.sweep_file(analysis):
-                atomic.replace(self._folder / (name := f"{self._slug(title)}-next.toml"), text)
+                name = f"{self._slug(title)}-next.toml"
+                self.files[name] = text.encode()
             in_full = " ".join(narrative.sentences(analysis, name, name_all=True))
             self._blocks.append(f"**{escape(title)}.** {escape(in_full)}")
             said.append(f"{title}: {' '.join(narrative.sentences(analysis, name))}")
@@ -97,7 +98,7 @@ class Report:
             name = f"{self._slug(heading)}-phases"
             self._section(2, f"Phase map of {heading}", f"The values are in `{name}.csv`.")
             self._figure(name, partial(training.phase_map, heading, own))
-            tables.phases(name, own).save(self._folder)
+            self.files |= tables.phases(name, own).files()
 
     def _details(self, analysis: Analysis) -> None:
         grid, record, slug = analysis.grid, analysis.grid.training, self._slug(analysis.grid.title)
@@ -171,7 +172,7 @@ class Report:
 
     def _table(self, table: Table) -> None:
         self._blocks.append(table.markdown())
-        table.save(self._folder)
+        self.files |= table.files()
 
     def _figure(self, name: str, draw: Callable[[], Figure]) -> None:
         self._blocks.append(f"![{name}]({name}.png)")

@@ -2,7 +2,7 @@
 
 from observables.files.manifest import Entry
 from observables.settings import Condition
-from observables.trajectory import SCALARS
+from observables.trajectory import SCALARS, Keep
 
 
 def flops_per_seed_step(condition: Condition) -> float:
@@ -26,8 +26,23 @@ def log_bytes(entry: Entry) -> int:
     return entry.seeds * condition.training.logs * (4 * condition.model.width + 8 * len(SCALARS))
 
 
+def weight_bytes(entry: Entry) -> int:
+    return 4 * entry.condition.parameters * entry.seeds
+
+
 def checkpoint_bytes(entry: Entry) -> int:
-    return 3 * 4 * entry.condition.parameters * entry.seeds
+    """The weights and Adam's two moments."""
+    return 3 * weight_bytes(entry)
+
+
+def snapshot_bytes(entry: Entry) -> int:
+    """Step 0 is drawn again, not stored."""
+    return weight_bytes(entry) * sum(step > 0 for step in entry.snapshots)
+
+
+def finished_bytes(entry: Entry, keep: Keep) -> int:
+    final = {"all": checkpoint_bytes(entry), "weights": weight_bytes(entry), "logs": 0}
+    return log_bytes(entry) + snapshot_bytes(entry) + final[keep]
 
 
 def activation_bytes(entry: Entry) -> int:
@@ -39,4 +54,4 @@ def activation_bytes(entry: Entry) -> int:
 
 def memory_bytes(entry: Entry) -> int:
     """A rough estimate of a CPU worker's arrays: saving holds the state three times over."""
-    return activation_bytes(entry) + 3 * (checkpoint_bytes(entry) + log_bytes(entry))
+    return activation_bytes(entry) + 3 * finished_bytes(entry, "all")

@@ -14,6 +14,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         help="a profile, or a100 (default), h100, cpu, preemptible",
     )
     add("--time", type=int, metavar="MINUTES", help="each task's time limit")
+    add("--retrain", action="store_true", help="also train conditions whose files are gone")
     add("--device", choices=("auto", "cpu", "cuda"))
     add("--checkpoint-seconds", type=float, metavar="N", help="the time between saves")
     add(

@@ -11,11 +11,14 @@ from observables.files import manifest
 from observables.files.manifest import Entry, Manifest
 from observables.settings import SECTIONS, Condition, Operation
 from observables.support.errors import UserError
+from observables.trajectory import Keep
 
 PRESETS = "hpc.config.presets"
 MAX_SEEDS = 1_000
 MAX_CONDITIONS = 10_000
 MAX_FILE_GB = 4
+MAX_SNAPSHOT_GB = 2  # Every save writes them again, and must fit between TERM and KILL.
+MAX_SNAPSHOTS = 200
 MAX_MEMORY_GB = 64
 
 Table = dict[str, Any]
@@ -31,6 +34,8 @@ class _SweepFile:
     fractions: tuple[float, ...] = (0.15, 0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6)
     weight_decays: tuple[float, ...] = (1.0,)
     seeds: int = 50
+    keep: Keep = "all"
+    snapshots: tuple[int, ...] = ()
     data: Table = field(default_factory=dict)
     model: Table = field(default_factory=dict)
     training: Table = field(default_factory=dict)
@@ -75,14 +80,21 @@ def _entries(sweep: _SweepFile) -> list[Entry]:
         count *= len(axes[-1])
     if count > MAX_CONDITIONS:
         raise UserError(f"{count:,} conditions are over the limit of {MAX_CONDITIONS:,}; split it")
+    if len(snapshots := sorted(set(sweep.snapshots))) > MAX_SNAPSHOTS:
+        raise UserError(f"{len(snapshots):,} snapshots are over the limit of {MAX_SNAPSHOTS}")
     entries = []
     for variant, overrides in variants.items():
         if sweep.variants:
             manifest.check_name(variant)
         sections = _sections(sweep, variant, overrides)
         for point in itertools.product(*axes):
-            entries.append(Entry(Condition(*point, **sections), sweep.seeds, variant))
+            condition = Condition(*point, **sections)
+            own = tuple(step for step in snapshots if step <= condition.training.max_steps)
+            entries.append(Entry(condition, sweep.seeds, variant, sweep.keep, own))
             _check_size(entries[-1])
+    last = max(entry.condition.training.max_steps for entry in entries)
+    if wrong := [step for step in snapshots if not 0 <= step <= last]:
+        raise UserError(f"snapshots: step {wrong[0]} is outside training, 0 to max_steps = {last}")
     return entries
 
 
@@ -107,6 +119,11 @@ def _check_size(entry: Entry) -> None:
         raise UserError(
             f"{entry.label} would need a file of {size:.1f} GB, over the limit of "
             f"{MAX_FILE_GB} GB; lower seeds, max_steps or the model's size, or raise log_every"
+        )
+    if (size := cost.snapshot_bytes(entry) / 1e9) > MAX_SNAPSHOT_GB:
+        raise UserError(
+            f"the snapshots of {entry.label} would take {size:.1f} GB, over the limit of "
+            f"{MAX_SNAPSHOT_GB} GB; ask for fewer snapshots or seeds"
         )
     if (size := cost.activation_bytes(entry) / 1e9) > MAX_MEMORY_GB:
         raise UserError(

@@ -55,8 +55,8 @@ def describe(sweep: str, standings: list[Standing]) -> str:
     if others := failed[_FAILURES_SHOWN:]:
         hosts = ", ".join(sorted({standing.host for standing in others} - {""})) or "no known host"
         lines += ["", f"{len(others)} more failed, on {hosts}; --json lists the reasons."]
-    reasons = Counter(s.reason for s in standings if s.state == "interrupted" and s.reason)
-    lines += [f"{count} interrupted: {reason}" for reason, count in reasons.items()]
+    reasons = Counter((s.state, s.reason) for s in standings if s.reason and s.state != "failed")
+    lines += [f"{count} {state}: {reason}" for (state, reason), count in reasons.items()]
     if any(standing.needs_launch for standing in standings):
         lines += ["", "`python -m hpc.resume` continues whatever is neither done nor alive."]
     return "\n".join(lines)

@@ -13,8 +13,9 @@ from hpc.jobs import claims, scheduler
 from hpc.jobs.claims import Claim
 from hpc.jobs.launch import Attempt, Launch
 from hpc.jobs.scheduler import Job, SchedulerError
-from observables.files import condition_file, layout
-from observables.files.condition_file import DamagedFileError, Progress
+from observables.files import condition_file, kept_results, layout
+from observables.files.condition_file import Progress
+from observables.files.hdf5 import DamagedFileError, UnreadableFileError
 from observables.files.manifest import Entry
 
 State = Literal["waiting", "queued", "running", "interrupted", "failed", "done"]
@@ -30,7 +31,10 @@ class Standing:
     progress: Progress
     reason: str = ""
     host: str = ""
-    damaged: bool = False
+    blocked: bool = False
+    """Whether its file is damaged or cannot be read, so that it must not be trained."""
+    outlived_file: bool = False
+    """Whether it is done only in that its results were kept."""
     jobs: tuple[Job, ...] = ()
     log: Path | None = None
 
@@ -40,7 +44,7 @@ class Standing:
 
     @property
     def needs_launch(self) -> bool:
-        return not (self.state == "done" or self.is_alive or self.damaged)
+        return not (self.state == "done" or self.is_alive or self.blocked)
 
 
 @dataclass(frozen=True)
@@ -69,7 +73,28 @@ def take(root: Path, entries: Sequence[Entry]) -> Survey:
             jobs = tuple(job for job in queue if job.name == launch.job_name and job.covers(index))
             presumed = owned[launch.folder] or (launch.kind == "array" and bool(error))
             standings[position] = _from_task(standings[position], launch, index, jobs, presumed)
-    return Survey(standings, error)
+    return Survey(_with_kept_results(root, standings), error)
+
+
+def _with_kept_results(root: Path, standings: list[Standing]) -> list[Standing]:
+    def has_no_file(standing: Standing) -> bool:
+        return (
+            standing.needs_launch and not layout.condition(root, standing.entry.condition).exists()
+        )
+
+    kept = kept_results.find(root, (each.entry for each in standings if has_no_file(each)))
+    for position, standing in enumerate(standings):
+        if summary := kept.get(standing.entry.condition.key):
+            step = max(row["steps"] for row in summary["seeds"])
+            seconds = sum(attempt["seconds"] for attempt in summary["provenance"])
+            standings[position] = dataclasses.replace(
+                standing,
+                state="done",
+                progress=Progress(True, step, 1, seconds),
+                reason="its file is gone, and its results are kept",
+                outlived_file=True,
+            )
+    return standings
 
 
 def log_tail(path: Path | None, lines: int) -> list[str]:
@@ -83,8 +108,9 @@ def _from_file(entry: Entry, claim: Claim) -> Standing:
     try:
         progress = condition_file.read_progress(path, entry.condition, entry.seeds)
     except DamagedFileError as error:
-        nothing = Progress(done=False, step=0, share=0, seconds=0)
-        return Standing(entry, claim, "failed", nothing, str(error), damaged=True)
+        return Standing(entry, claim, "failed", Progress(), str(error), blocked=True)
+    except UnreadableFileError as error:
+        return Standing(entry, claim, "waiting", Progress(), str(error), blocked=True)
     state: State = "done" if progress.done else "interrupted" if progress.step else "waiting"
     return Standing(entry, claim, state, progress)
 

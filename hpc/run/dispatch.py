@@ -8,6 +8,7 @@ from pathlib import Path
 
 from hpc.config.plan import Plan
 from hpc.jobs import scheduler, survey
+from hpc.run import reuse
 from observables.files import layout, manifest
 from observables.files.manifest import Entry
 from observables.support.errors import UserError
@@ -21,7 +22,7 @@ def check(plan: Plan) -> None:
         )
 
 
-def dispatch(root: Path, sweep: str, entries: Sequence[Entry], plan: Plan) -> bool:
+def dispatch(root: Path, sweep: str, entries: Sequence[Entry], plan: Plan, retrain: bool) -> bool:
     """True if every condition is now done or in good hands."""
     # Two variants may turn out to be one condition.
     unique = {entry.condition: entry for entry in sorted(entries, key=lambda entry: entry.seeds)}
@@ -32,12 +33,18 @@ def dispatch(root: Path, sweep: str, entries: Sequence[Entry], plan: Plan) -> bo
             f"Try again when Slurm answers; away from the cluster, run "
             f"`python -m hpc.cancel {sweep}`"
         )
-    todo = [standing for standing in found.standings if standing.needs_launch]
-    done = sum(standing.state == "done" for standing in found.standings)
+    todo = [s for s in found.standings if s.needs_launch or (retrain and s.outlived_file)]
+    todo = _after_reuse(root, sweep, todo, plan)
     alive = sum(standing.is_alive for standing in found.standings)
+    blocked = [standing for standing in found.standings if standing.blocked]
+    done = len(found.standings) - len(todo) - alive - len(blocked)
     print(f"{sweep}: {done} conditions done, {alive} queued or running, {len(todo)} to train.")
-    damaged = [standing for standing in found.standings if standing.damaged]
-    for standing in damaged:
+    if not retrain and (gone := sum(standing.outlived_file for standing in found.standings)):
+        print(f"The files of {gone} are gone; their results are kept. --retrain trains them again.")
+    finished = (standing.entry for standing in found.standings if standing.state == "done")
+    if lacking := sum(reuse.lacks_snapshots(root, entry) for entry in finished):
+        print(f"{lacking} were trained without these snapshots; to get them, use another --root.")
+    for standing in blocked:
         print(f"error: {standing.entry.label}: {standing.reason}", file=sys.stderr)
     ok = True
     if todo and plan.site:
@@ -53,7 +60,19 @@ def dispatch(root: Path, sweep: str, entries: Sequence[Entry], plan: Plan) -> bo
         print(f"Next: python -m hpc.status {sweep}{where}")
         print(f"If tasks stop: python -m hpc.resume{where}")
     print(f"For the verdict: python -m fss.report {sweep}{where}")
-    return ok and not damaged
+    return ok and not blocked
+
+
+def _after_reuse(
+    root: Path, sweep: str, todo: list[survey.Standing], plan: Plan
+) -> list[survey.Standing]:
+    """Finish what needs no training. Returns the rest."""
+    found = reuse.assess(root, [standing.entry for standing in todo])
+    for line in reuse.describe(root, found, plan):
+        print(line, flush=True)
+    whole = [standing for standing, each in zip(todo, found, strict=True) if each.is_whole]
+    done = reuse.take_over(root, sweep, whole) if whole else set()
+    return [standing for standing in todo if standing.entry not in done]
 
 
 def _queue(root: Path, sweep: str, todo: list[survey.Standing], alive: int, plan: Plan) -> bool:

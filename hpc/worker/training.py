@@ -15,7 +15,8 @@ from hpc.jobs import claims
 from hpc.jobs.launch import Attempt, Launch
 from observables.files import atomic, condition_file, layout
 from observables.files.manifest import Entry
-from observables.support.errors import UserError
+from observables.files.relatives import Relatives
+from observables.support.errors import UserError, summary
 from observables.trajectory import SeedState, Trajectories, share_done
 
 # BLAS reads these when it loads, so whoever starts a worker puts them in its environment.
@@ -65,7 +66,7 @@ def attempt(launch: Launch, index: int, supervisor: Supervisor) -> Attempt:
         outcome = Attempt(outcome.host, "failed", str(error))
     except Exception as error:
         traceback.print_exc()
-        outcome = Attempt(outcome.host, "failed", f"{type(error).__name__}: {error}")
+        outcome = Attempt(outcome.host, "failed", summary(error))
     launch.record(index, outcome)
     log(f"{outcome.state}: {outcome.reason}" if outcome.reason else outcome.state)
     return outcome
@@ -84,23 +85,34 @@ def _train(
     atomic.remove_leftovers(path)
     if condition_file.read_progress(path, condition, entry.seeds).done:
         return True, False
-    trajectories, checkpoint, history = Trajectories.empty(condition, entry.seeds), None, []
-    if path.exists():
-        trajectories = condition_file.read_trajectories(path, condition).grown(entry.seeds)
-        checkpoint = condition_file.read_checkpoint(path, condition)
-        history = condition_file.read_provenance(path, condition)
+    stored = Relatives(claim.root).gather(entry, with_weights=True)
+    trajectories = stored.trajectories
+    if not _unfinished(trajectories, entry):  # A relative has finished since the launch.
+        condition_file.write(path, stored)
+        return True, False
 
     # Imported late: a task must be able to take a signal before torch has loaded.
     from hpc.worker import start_up
+    from model.ensemble import initial_checkpoint
     from model.trainer import Trainer
 
-    started = start_up.start(launch, condition, options, history, supervisor)
+    started = start_up.start(launch, condition, options, stored.provenance, supervisor)
     kernels, device, provenance = started.choice.kernels, started.device, started.provenance
     for warning in provenance["warnings"]:
         log(f"warning: {warning}")
         supervisor.warn(warning)
     log(f"training on {provenance['device']} in {kernels.precision}, {kernels.backend} kernels")
-    trainer = Trainer(trajectories, checkpoint, kernels, device)
+
+    def next_cohort() -> Trainer:
+        """Seeds that are at one step. Those with a checkpoint go first."""
+        waiting = _unfinished(trajectories, entry)
+        start = next((c for c in stored.checkpoints if any(map(c.resumes, waiting))), None)
+        stored.checkpoints = [each for each in stored.checkpoints if each is not start]
+        start = start or initial_checkpoint(condition, waiting)
+        return Trainer(trajectories, start, kernels, device, None, entry.keep, entry.snapshots)
+
+    trainer = next_cohort()
+    stored.provenance.append(provenance)
     provenance["first_step"] = trainer.step
     began = saved = time.monotonic()
 
@@ -122,17 +134,23 @@ def _train(
                 continue
             saving = time.monotonic()
             checkpoint = trainer.checkpoint()
+            stored.checkpoints += trainer.take_kept()
         if claim.is_superseded():
             raise _SupersededError
         provenance |= {"last_step": trainer.step, "seconds": saving - began}
-        condition_file.write(path, trajectories, checkpoint, [*history, provenance])
+        checkpoints = stored.checkpoints + ([checkpoint] if checkpoint else [])
+        condition_file.write(path, dataclasses.replace(stored, checkpoints=checkpoints))
         saved = time.monotonic()
         log(f"saved step {trainer.step} in {saved - saving:.2f} s")
-        done = bool((trajectories.state[: entry.seeds] != SeedState.UNFINISHED).all())
+        done = not _unfinished(trajectories, entry)
         if done or stopping:
             return done, done or trainer.step != provenance["first_step"]
-        if trainer.finished:  # Seeds added to the sweep have waited for the checkpoint's to end.
-            trainer = Trainer(trajectories, None, kernels, device)
+        if trainer.finished:
+            trainer = next_cohort()
+
+
+def _unfinished(trajectories: Trajectories, entry: Entry) -> list[int]:
+    return [seed for seed in range(entry.seeds) if trajectories.state[seed] == SeedState.UNFINISHED]
 
 
 def _share(trajectories: Trajectories, seeds: int) -> float:

@@ -12,6 +12,11 @@ def replace(path: Path, content: bytes | memoryview | str) -> None:
     _write(path, content, os.replace)
 
 
+def replace_all(folder: Path, files: dict[str, bytes]) -> None:
+    for name, content in files.items():
+        replace(folder / name, content)
+
+
 def create(path: Path, content: str) -> None:
     """Like `replace`, but of several processes only the first wins; others get FileExistsError.
 

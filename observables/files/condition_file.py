@@ -1,132 +1,214 @@
-"""One HDF5 file per condition. docs/formats.md describes the layout."""
+"""One HDF5 file per condition, in format 2 or 1. docs/formats.md describes both."""
 
 import dataclasses
-import io
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import h5py
 import numpy as np
 
-from observables.files import atomic
+from observables.files import hdf5, layout
+from observables.files.hdf5 import DamagedFileError
 from observables.settings import Condition
 from observables.support.errors import UserError
 from observables.trajectory import SCALARS, Checkpoint, SeedState, Trajectories, share_done
 
-FORMAT = 1
+T = TypeVar("T")
+
+FORMAT = 2
+INHERITED = "inherited_from"
+"""In the record of an attempt that trained another condition: that condition's key."""
 
 Provenance = list[dict[str, Any]]
 
 
-class DamagedFileError(UserError):
-    """A condition's file cannot be used. It is never overwritten or deleted."""
+@dataclass
+class Contents:
+    trajectories: Trajectories
+    checkpoints: list[Checkpoint]
+    """Snapshots, final weights, and the states that unfinished seeds go on from."""
+    provenance: Provenance
+
+
+class Listing(NamedTuple):
+    """A checkpoint without its arrays."""
+
+    name: str
+    step: int
+    seeds: list[int]
+    has_optimiser: bool
 
 
 @dataclass(frozen=True)
 class Progress:
     """How far the seeds that a sweep asks for have come."""
 
-    done: bool
-    step: int
-    share: float
-    seconds: float
+    done: bool = False
+    step: int = 0
+    share: float = 0
+    seconds: float = 0
 
 
-def write(
-    path: Path, trajectories: Trajectories, checkpoint: Checkpoint | None, provenance: Provenance
-) -> None:
-    # Built in memory because h5py crashes the process when the disk fills under it.
-    image = io.BytesIO()
-    with h5py.File(image, "w") as file:
-        file.attrs["format"] = FORMAT
-        file.attrs["settings"] = json.dumps(dataclasses.asdict(trajectories.condition))
-        file.attrs["provenance"] = json.dumps(provenance)
-        file["step"] = trajectories.steps
-        file["seed"] = np.arange(len(trajectories.logs))
-        file["logs"] = trajectories.logs
-        file["state"] = trajectories.state
-        for name, values in trajectories.values.items():
-            file[name] = values
-        if checkpoint is not None:
-            file["checkpoint/seed"] = checkpoint.seeds
-            file["checkpoint"].attrs["step"] = checkpoint.step
-            for name, values in checkpoint.arrays.items():
-                file[f"checkpoint/{name}"] = values
-    atomic.replace(path, image.getbuffer())
+def write(path: Path, contents: Contents) -> None:
+    hdf5.write(path, lambda file: _fill(file, contents))
+
+
+def _fill(file: h5py.File, contents: Contents) -> None:
+    run, attempts = contents.trajectories, contents.provenance
+    file.attrs["format"] = FORMAT
+    hdf5.put_json(file, "settings", dataclasses.asdict(run.condition))
+    hdf5.put_json(file, "observables", list(run.values))
+    hdf5.put_json(file, "provenance", [each for each in attempts if INHERITED not in each])
+    hdf5.put_json(file, "inherited", [each for each in attempts if INHERITED in each])
+    index = {"step": run.steps, "seed": np.arange(len(run.logs)), "logs": run.logs}
+    for name, array in (index | {"state": run.state} | run.values).items():
+        hdf5.put(file, name, array)
+    tails = _tails(run.values["spectrum"], run.logs, run.condition)
+    file["spectrum"].attrs["tails_crc32"] = hdf5.checksum(*tails)
+    listings = [
+        Listing(f"checkpoints/{number}", each.step, each.seeds.tolist(), each.has_optimiser)
+        for number, each in enumerate(contents.checkpoints)
+    ]
+    hdf5.put_json(file, "checkpoints", [listing._asdict() for listing in listings])
+    for listing, checkpoint in zip(listings, contents.checkpoints, strict=True):
+        for name, array in checkpoint.arrays.items():
+            hdf5.put(file, f"{listing.name}/{name}", array)
+
+
+def existing(root: Path, condition: Condition) -> Path:
+    if not (path := layout.condition(root, condition)).exists():
+        raise UserError(
+            f"{condition.label} has no file in {root}: it has saved nothing yet, or the file was "
+            "deleted. Tables outlive a file, but single logs and weights do not"
+        )
+    return path
+
+
+def read(path: Path, expected: Condition) -> Contents:
+    def everything(file: h5py.File, condition: Condition) -> Contents:
+        checkpoints = [_checkpoint(file, listing) for listing in _listings(file)]
+        return Contents(_trajectories(file, condition), checkpoints, _provenance(file))
+
+    return _read(path, expected, everything)
+
+
+def read_condition(path: Path) -> Condition:
+    return _read(path, None, lambda file, condition: condition)
 
 
 def read_trajectories(path: Path | str, expected: Condition | None = None) -> Trajectories:
     """Load every seed's logs from a condition's file."""
-    with _open(Path(path), expected) as (file, condition):
-        values = {name: file[name][()] for name in (*SCALARS, "spectrum")}
-        return Trajectories(condition, values, file["logs"][()], file["state"][()])
+    return _read(Path(path), expected, _trajectories)
 
 
-def read_with_spectrum_tails(
-    path: Path, expected: Condition | None = None
-) -> tuple[Trajectories, list[np.ndarray]]:
-    """The scalar logs, and of the spectra, nine tenths of the file, only each seed's tail."""
-    with _open(path, expected) as (file, condition):
-        logs, spectrum, tail = file["logs"][()], file["spectrum"], condition.observables.tail_logs
-        tails = [spectrum[seed, max(0, end - tail) : end] for seed, end in enumerate(logs)]
-        values = {name: file[name][()] for name in SCALARS}
-        return Trajectories(condition, values, logs, file["state"][()]), tails
+def read_scalars(path: Path, expected: Condition) -> Trajectories:
+    """Without the spectra, which are nine tenths of the logs."""
+    return _read(
+        path, expected, lambda file, condition: _trajectories(file, condition, ["spectrum"])
+    )
 
 
-def read_checkpoint(path: Path, expected: Condition) -> Checkpoint | None:
-    with _open(path, expected) as (file, _):
-        if "checkpoint" not in file:
-            return None
-        group = file["checkpoint"]
-        names: list[str] = []
-        group.visit(names.append)
-        arrays = {name: group[name][()] for name in names if isinstance(group[name], h5py.Dataset)}
-        return Checkpoint(int(group.attrs["step"]), arrays.pop("seed"), arrays)
+def read_spectrum_tails(path: Path, expected: Condition) -> list[np.ndarray]:
+    """Each seed's last `tail_logs` spectra."""
+
+    def tails(file: h5py.File, condition: Condition) -> list[np.ndarray]:
+        found = _tails(file["spectrum"], hdf5.get(file["logs"]), condition)
+        hdf5.verify(file["spectrum"], "tails_crc32", *found)
+        return found
+
+    return _read(path, expected, tails)
+
+
+def read_listings(path: Path, expected: Condition) -> list[Listing]:
+    return _read(path, expected, lambda file, _: _listings(file))
+
+
+def read_checkpoints(
+    path: Path, expected: Condition, wanted: Callable[[Listing], bool]
+) -> list[Checkpoint]:
+    def chosen(file: h5py.File, _: Condition) -> list[Checkpoint]:
+        return [_checkpoint(file, listing) for listing in filter(wanted, _listings(file))]
+
+    return _read(path, expected, chosen)
 
 
 def read_provenance(path: Path, expected: Condition | None = None) -> Provenance:
     """One record per attempt at training the condition, oldest first."""
-    with _open(path, expected) as (file, _):
-        attempts: Provenance = json.loads(file.attrs["provenance"])
-    for attempt in attempts:  # Older records have only the two switches.
-        torch_kernels = "compiled" if attempt["compiled"] else "eager"
-        attempt.setdefault("kernels", "cpp" if attempt.get("cpp_kernels") else torch_kernels)
-    return attempts
+    return _read(path, expected, lambda file, _: _provenance(file))
 
 
 def read_progress(path: Path, expected: Condition, seeds: int) -> Progress:
-    """Progress of seeds 0 to `seeds` - 1, without reading the logs."""
-    if not path.exists():
-        return Progress(done=False, step=0, share=0.0, seconds=0.0)
-    with _open(path, expected) as (file, _):
-        logs, state = file["logs"][:seeds], file["state"][:seeds]
-        step = int(file["checkpoint"].attrs["step"]) if "checkpoint" in file else 0
-        seconds = sum(attempt["seconds"] for attempt in json.loads(file.attrs["provenance"]))
-    if done := bool((state != SeedState.UNFINISHED).sum() == seeds):
-        step = expected.training.step_of(int(logs.max()))
-    return Progress(done, step, share_done(expected, logs, state, seeds), seconds)
+    """Progress of seeds 0 to `seeds` - 1, without reading logs or weights."""
+
+    def progress(file: h5py.File, _: Condition) -> Progress:
+        logs, state = (hdf5.get(file[name])[:seeds] for name in ("logs", "state"))
+        going = set(np.flatnonzero(state == SeedState.UNFINISHED).tolist())
+        if done := len(state) == seeds and not going:
+            step = expected.training.step_of(int(logs.max()))
+        else:
+            steps = (each.step for each in _listings(file) if going.intersection(each.seeds))
+            step = max(steps, default=0)
+        seconds = sum(attempt["seconds"] for attempt in _provenance(file))
+        return Progress(done, step, share_done(expected, logs, state, seeds), seconds)
+
+    return _read(path, expected, progress) if path.exists() else Progress()
 
 
-@contextmanager
-def _open(path: Path, expected: Condition | None) -> Iterator[tuple[h5py.File, Condition]]:
-    try:
-        with h5py.File(path, "r", locking=False) as file:
-            if (version := file.attrs["format"]) > FORMAT:
-                raise DamagedFileError(f"{path} has format {version}; upgrade grokfss to read it")
-            condition = Condition.from_dict(json.loads(file.attrs["settings"]))
-            if expected not in (None, condition):
-                raise DamagedFileError(
-                    f"{path} holds another condition than its name says; move it away"
-                )
-            yield file, condition
-    except (DamagedFileError, FileNotFoundError, PermissionError):
-        raise
-    except (OSError, KeyError, TypeError, ValueError, RuntimeError) as error:
-        raise DamagedFileError(
-            f"{path} is truncated or not a grokfss file ({error}); restore it, "
-            "or move it away to train the condition again"
-        ) from error
+def with_kernels(attempt: dict[str, Any]) -> dict[str, Any]:
+    """Older records name their backend only by two switches."""
+    torchs = "compiled" if attempt["compiled"] else "eager"
+    return {"kernels": "cpp" if attempt.get("cpp_kernels") else torchs} | attempt
+
+
+def _read(path: Path, expected: Condition | None, reader: Callable[[h5py.File, Condition], T]) -> T:
+    def checked(file: h5py.File) -> T:
+        if (version := file.attrs["format"]) > FORMAT:
+            raise DamagedFileError(f"{path} has format {version}; upgrade grokfss to read it")
+        condition = Condition.from_dict(json.loads(file.attrs["settings"]))
+        if expected not in (None, condition):
+            raise DamagedFileError(
+                f"{path} holds another condition than its name says; move it away"
+            )
+        return reader(file, condition)
+
+    return hdf5.read(path, checked)
+
+
+def _trajectories(
+    file: h5py.File, condition: Condition, without: Collection[str] = ()
+) -> Trajectories:
+    is_format_1 = file.attrs["format"] == 1
+    names = [*SCALARS, "spectrum"] if is_format_1 else json.loads(file.attrs["observables"])
+    values = {name: hdf5.get(file[name]) for name in names if name not in without}
+    return Trajectories(condition, values, hdf5.get(file["logs"]), hdf5.get(file["state"]))
+
+
+def _tails(spectrum: Any, logs: np.ndarray, condition: Condition) -> list[np.ndarray]:
+    tail = condition.observables.tail_logs
+    return [spectrum[seed, max(0, end - tail) : end] for seed, end in enumerate(logs)]
+
+
+def _provenance(file: h5py.File) -> Provenance:
+    inherited = json.loads(file.attrs.get("inherited", "[]"))
+    return list(map(with_kernels, inherited + json.loads(file.attrs["provenance"])))
+
+
+def _listings(file: h5py.File) -> list[Listing]:
+    if file.attrs["format"] > 1:
+        return [Listing(**each) for each in json.loads(file.attrs["checkpoints"])]
+    if "checkpoint" not in file:
+        return []
+    group = file["checkpoint"]
+    return [Listing("checkpoint", int(group.attrs["step"]), group["seed"][()].tolist(), True)]
+
+
+def _checkpoint(file: h5py.File, listing: Listing) -> Checkpoint:
+    group = file[listing.name]
+    names: list[str] = []
+    group.visit(names.append)
+    arrays = {n: hdf5.get(group[n]) for n in names if isinstance(group[n], h5py.Dataset)}
+    arrays.pop("seed", None)  # Format 1 keeps the seeds here.
+    return Checkpoint(listing.step, np.array(listing.seeds), arrays)

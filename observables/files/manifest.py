@@ -10,6 +10,7 @@ from typing import Any
 from observables.files import atomic, layout
 from observables.settings import Condition
 from observables.support.errors import UserError
+from observables.trajectory import Keep
 
 FORMAT = 1
 
@@ -19,6 +20,9 @@ class Entry:
     condition: Condition
     seeds: int
     variant: str = ""
+    keep: Keep = "all"
+    snapshots: tuple[int, ...] = ()
+    """Steps at which weights are kept too."""
 
     @property
     def label(self) -> str:
@@ -27,13 +31,39 @@ class Entry:
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Entry":
         """The inverse of `dataclasses.asdict`, after a trip through JSON."""
-        return cls(Condition.from_dict(values["condition"]), values["seeds"], values["variant"])
+        condition, snapshots = Condition.from_dict(values["condition"]), values.get("snapshots", ())
+        keep = values.get("keep", cls.keep)
+        return cls(condition, values["seeds"], values["variant"], keep, tuple(snapshots))
 
 
 @dataclass(frozen=True)
 class Manifest:
     name: str
     entries: tuple[Entry, ...]
+
+    def find(
+        self,
+        p: int,
+        fraction: float,
+        operation: str | None,
+        weight_decay: float | None,
+        variant: str | None,
+    ) -> Entry:
+        """The one entry that matches. None matches anything."""
+        matches = [
+            entry
+            for entry in self.entries
+            if (entry.condition.p, entry.condition.fraction) == (p, fraction)
+            and operation in (None, entry.condition.operation)
+            and weight_decay in (None, entry.condition.weight_decay)
+            and variant in (None, entry.variant)
+        ]
+        if len(matches) != 1:
+            found = "; ".join(entry.label for entry in matches)
+            raise UserError(
+                f"{len(matches)} conditions of {self.name} match, not one. {found}".strip()
+            )
+        return matches[0]
 
 
 def check_name(name: str) -> str:

@@ -1,8 +1,23 @@
-"""How many processes to run side by side."""
+"""Running processes side by side."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 import joblib
+
+T = TypeVar("T")
 
 
 def usable_cores() -> int:
     """Inside a job or a container, fewer than the machine has: by affinity, or by a quota."""
     return int(joblib.cpu_count())
+
+
+def map_over(
+    function: Callable[..., T], arguments: Iterable[tuple[Any, ...]], most: int | None = None
+) -> list[T]:
+    """Call `function` on each tuple, on up to `most` cores."""
+    # This backend's workers end with their parent, and import nothing again.
+    count = min(usable_cores(), most or usable_cores())
+    pool = joblib.Parallel(count, "multiprocessing", max_nbytes=None)
+    return list(pool(joblib.delayed(function)(*each) for each in arguments))

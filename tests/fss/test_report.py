@@ -170,19 +170,14 @@ def test_a_finer_follow_up_halves_the_steps_around_the_jump(tmp_path):
 
 def test_aggregating_rereads_only_what_changed_and_names_what_is_missing(project):
     make(project, primes=[11])
-    assert "6 of them newly read" in project.run("fss.aggregate")
-    project.files()[0].touch()
     project.files()[1].unlink()
+    assert "5 of them newly read" in project.run("fss.aggregate")
+    project.files()[0].touch()
     assert "5 of 6 conditions are done, 1 of them newly read" in project.run("fss.aggregate")
     assert "Incomplete: 1 of 6 conditions are missing: p=11 f=0.3" in project.run("fss.report")
     assert not verdicts(project.root / "report")["grids"][0]["complete"]
-    project.run("fss.report", "--table", table := project.root / "made" / "seeds.csv")
+    project.run("fss.report", "--table", project.root / "made" / "seeds.csv")
     assert not verdicts(project.root / "report")["grids"][0]["complete"]
-
-    content = table.read_bytes()
-    shutil.rmtree(project.root / "conditions")
-    assert "--table" in project.run("fss.report", fails=True)
-    assert table.read_bytes() == content
 
 
 def test_a_sweep_with_nothing_finished_still_gets_a_report(project):

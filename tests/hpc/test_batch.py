@@ -25,6 +25,11 @@ def test_a_dry_run_needs_no_slurm_and_writes_nothing(project):
     assert "390 conditions of 50 seeds" in output
     assert re.search(r"[\d.]+ GPU-hours.*assumed", output)
     assert "18 GB of logs" in output
+    assert re.findall(r'keep = "(\w+)": (\d+)', output) == [
+        ("all", "118"),
+        ("weights", "51"),
+        ("logs", "18"),
+    ]
     script = output[output.index("#!/bin/bash") :].replace(str(project.root), "ROOT")
     script = re.sub(r"coarse-[-\da-f]+", "LAUNCH", script.replace(sys.executable, "PYTHON"))
     assert (

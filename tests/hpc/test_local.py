@@ -110,7 +110,9 @@ def test_growing_trains_only_what_is_new_and_equals_training_it_at_once(project,
 
 def test_changed_settings_start_afresh_and_keep_the_old_file(project, unbroken):
     shutil.copytree(unbroken.root, project.root)
-    assert "no longer part of tiny" in project.train(project.sweep(training__max_steps=25))
+    assert "no longer part of tiny" in project.train(
+        project.sweep(training__max_steps=25, data__seed=1)
+    )
     assert arrays_of(unbroken.files()[0]) in map(arrays_of, project.files())
     assert [row["step"] for row in project.status()] == [25]
 
@@ -129,7 +131,7 @@ def test_a_full_disk_keeps_the_earlier_checkpoint(project, unbroken):
     process = start(project, "--checkpoint-seconds", 0)
     wait_for(project.files)
     # A quota, as the kernel enforces it: the small records still fit, and the file does not.
-    worker_of(project).rlimit(resource.RLIMIT_FSIZE, (30_000, 30_000))
+    worker_of(project).rlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
     assert str(project.files()[0]) in process.communicate(timeout=60)[0]
     assert process.returncode == 1
     assert project.states() == ["failed"]

@@ -1,5 +1,6 @@
 import itertools
 
+import helpers
 import numpy as np
 import pytest
 import torch
@@ -13,18 +14,7 @@ from model.trainer import GPU_LAG, Trainer
 from observables import grokking
 from observables.trajectory import SeedState, Trajectories
 
-# Loose enough that the seeds of a tiny model "grok", and settle, at different steps.
-STOPPING = tiny_condition(
-    training__max_steps=122,
-    training__log_every=5,
-    observables__grok_logs=2,
-    observables__grok_accuracy=0.0,
-    observables__grok_std=1.0,
-    observables__train_accuracy=0.3,
-    observables__stop_steps=10,
-    observables__stop_logs=3,
-    observables__stop_std=0.05,
-)
+STOPPING = tiny_condition(**helpers.STOPPING)
 
 
 def trainer_of(trajectories, checkpoint=None, lag=0):
@@ -102,6 +92,26 @@ def test_stopping_at_any_step_or_in_a_log_changes_nothing(together, period, lag)
             break
     for seed in range(6):
         assert_same_seed(trajectories, together, seed)
+
+
+def test_what_is_kept_does_not_depend_on_how_far_the_device_runs_ahead(together):
+    def kept(lag):
+        cpu, run = torch.device("cpu"), Trajectories.empty(STOPPING, 6)
+        trainer = Trainer(run, None, EAGER.build(STOPPING, cpu), cpu, lag, "all", range(3, 122, 7))
+        while not trainer.finished:
+            trainer.advance()
+        return {
+            (each.step, seed, each.has_optimiser): each.arrays["weights/position"][row].tobytes()
+            for each in trainer.take_kept()
+            for row, seed in enumerate(each.seeds)
+        }
+
+    found = kept(0)
+    assert kept(GPU_LAG) == found
+    for seed in range(6):
+        last, completed = together.steps[together.logs[seed] - 1], together.state[seed] == 1
+        expected = {(step, seed, False) for step in range(3, min(last + 1, 122), 7)}
+        assert {key for key in found if key[1] == seed} == expected | {(last, seed, completed)}
 
 
 def test_a_diverged_seed_is_flagged_and_harms_no_other(together):

@@ -1,18 +1,25 @@
 import itertools
 import json
 import multiprocessing
+import os
 import random
 import shutil
+import subprocess
 import time
 
 import h5py
 import numpy as np
 import pytest
+import torch
 from helpers import DATA, tiny_condition
 
 import fss
+import model
+from fss.data import summaries
 from observables.files import atomic, condition_file
-from observables.files.condition_file import DamagedFileError
+from observables.files.condition_file import Contents
+from observables.files.hdf5 import DamagedFileError
+from observables.files.manifest import Entry
 from observables.settings import Condition
 from observables.trajectory import Checkpoint, Trajectories
 
@@ -24,7 +31,9 @@ def save(path, number):
     trajectories = Trajectories.empty(CONDITION, 2)
     trajectories.values["htc"][:] = number
     weights = {"weights/a": np.full((2, 1_000_000), number, np.float32)}
-    condition_file.write(path, trajectories, Checkpoint(number, np.arange(2), weights), [])
+    condition_file.write(
+        path, Contents(trajectories, [Checkpoint(number, np.arange(2), weights)], [])
+    )
 
 
 def keep_saving(path, started):
@@ -44,7 +53,7 @@ def test_a_hundred_kills_during_saving_damage_no_file(tmp_path):
         time.sleep(delays.uniform(0, 0.05))
         writer.kill()
         writer.join()
-        checkpoint = condition_file.read_checkpoint(path, CONDITION)
+        (checkpoint,) = condition_file.read(path, CONDITION).checkpoints
         assert (checkpoint.arrays["weights/a"] == checkpoint.step).all()
         assert (condition_file.read_trajectories(path).values["htc"] == checkpoint.step).all()
     assert len(list(tmp_path.iterdir())) > 1  # Some kills did land in a write.
@@ -62,9 +71,9 @@ def test_only_the_first_creator_wins(tmp_path):
 def test_foreign_and_newer_files_are_named(tmp_path):
     save(path := tmp_path / "a.h5", 1)
     with pytest.raises(DamagedFileError, match=r"a\.h5 holds another condition"):
-        condition_file.read_checkpoint(path, tiny_condition(p=11))
+        condition_file.read(path, tiny_condition(p=11))
     with h5py.File(path, "r+") as file:
-        file.attrs["format"] = 2
+        file.attrs["format"] = 3
     with pytest.raises(DamagedFileError, match="upgrade"):
         condition_file.read_trajectories(path)
     h5py.File(path, "w").close()
@@ -92,3 +101,109 @@ def test_a_root_of_format_1_opens_whole_and_resumes(project):
     assert 0 < before.logs[0] < after.logs[0]
     for name, values in before.of_seed(0).items():
         assert np.array_equal(values, after.of_seed(0)[name][: len(values)])
+
+
+def test_a_root_of_format_2_opens_whole_and_resumes(project):
+    shutil.copytree(DATA / "format-2" / "root", project.root)
+    assert project.states() == ["done", "done", "interrupted"]
+    expected = json.loads((DATA / "format-2" / "expected.json").read_text())
+    for sweep in ("finished", "shorter"):
+        run = fss.load_trajectories(sweep, 7, 0.6, root=project.root)
+        assert run.values["htc"][1, -1] == expected[sweep]
+    for step in (50, None):
+        net = model.load("finished", 7, 0.6, 1, step=step, root=project.root)
+        logits = net(torch.tensor([[2, 3]]))[0].tolist()
+        assert logits == pytest.approx(expected[f"logits at {step}"], abs=1e-4)
+    before = fss.load_trajectories("unfinished", 7, 0.6, root=project.root)
+    project.run("hpc.resume")
+    after = fss.load_trajectories("unfinished", 7, 0.6, root=project.root)
+    assert 0 < before.logs[0] < after.logs[0]
+    assert np.array_equal(before.of_seed(0)["htc"], after.of_seed(0)["htc"][: before.logs[0]])
+    kept = fss.load_tables("finished", root=project.root).seeds
+    shutil.rmtree(project.root / "conditions")
+    assert fss.load_tables("finished", root=project.root).seeds.equals(kept)
+
+
+def test_zeroed_bytes_anywhere_are_noticed_or_change_nothing(tmp_path):
+    (sound, *_) = sorted((DATA / "format-2" / "root" / "conditions").iterdir(), key=os.path.getsize)
+    content, condition, path = (
+        sound.read_bytes(),
+        condition_file.read_condition(sound),
+        tmp_path / "a",
+    )
+    readers = [
+        lambda: repr(summaries.summarise(path, Entry(condition, 2))),
+        lambda: condition_file.read_trajectories(path).values["spectrum"].tobytes(),
+    ]
+    path.write_bytes(content)
+    expected, noticed = [reader() for reader in readers], 0
+    for start in range(0, len(content), 97):
+        path.write_bytes((content[:start] + bytes(150) + content[start + 150 :])[: len(content)])
+        for reader, value in zip(readers, expected, strict=True):
+            try:
+                assert reader() == value
+            except DamagedFileError:
+                noticed += 1
+    assert noticed > 50
+
+
+def test_zeroed_weights_are_noticed_by_whoever_reads_them_and_by_no_one_else(tmp_path):
+    save(path := tmp_path / "a.h5", 1)
+    with path.open("r+b") as file:
+        file.seek(4_000_000)
+        file.write(bytes(4))
+    with pytest.raises(DamagedFileError, match="weights/a does not match its checksum"):
+        condition_file.read(path, CONDITION)
+    assert condition_file.read_progress(path, CONDITION, 2).step == 1
+    assert (condition_file.read_scalars(path, CONDITION).values["htc"] == 1).all()
+
+
+def test_a_new_observable_needs_no_new_format(tmp_path):
+    run = Trajectories.empty(CONDITION, 2)
+    run.values["mine"] = np.ones((2, 4))
+    condition_file.write(tmp_path / "a.h5", Contents(run, [], []))
+    assert condition_file.read_trajectories(tmp_path / "a.h5").grown(3).values["mine"].shape == (
+        3,
+        4,
+    )
+
+
+STALE_HANDLE = b"""
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+static int is_stale(int file) {
+  static int failures;
+  char link[64], name[4096] = "";
+  sprintf(link, "/proc/self/fd/%d", file);
+  readlink(link, name, sizeof name - 1);
+  return strstr(name, ".h5") && failures++ < atoi(getenv("FAILURES")) && (errno = ESTALE);
+}
+#define NEXT(name) ((ssize_t(*)())dlsym(RTLD_NEXT, name))
+ssize_t read(int f, void *to, size_t n) { return is_stale(f) ? -1 : NEXT("read")(f, to, n); }
+ssize_t pread(int f, void *to, size_t n, off_t at) {
+  return is_stale(f) ? -1 : NEXT("pread")(f, to, n, at);
+}
+ssize_t pread64(int f, void *to, size_t n, off64_t at) { return pread(f, to, n, at); }
+"""
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def test_a_stale_handle_is_not_damage(project):
+    shutil.copytree(DATA / "format-1" / "root", project.root)
+    library = project.folder / "stale.so"
+    command = ["cc", "-std=gnu11", "-shared", "-fPIC", "-xc", "-", "-o", library, "-ldl"]
+    subprocess.run(command, input=STALE_HANDLE, check=True)
+    project.env |= {"LD_PRELOAD": str(library), "FAILURES": "1"}
+    assert project.states() == ["done", "interrupted"]
+    project.env["FAILURES"] = "1000"
+    said = project.run("hpc.status") + project.run("hpc.resume", fails=True)
+    said += project.run("fss.aggregate", fails=True)
+    assert said.count("could not be read just now") == 5
+    assert "0 to train" in said
+    assert "move it" not in said
+    assert "damaged" not in said

@@ -3,10 +3,8 @@
 import io
 import math
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
-import joblib
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
@@ -15,8 +13,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import NullLocator
 
 from fss.stats.resampled import Resampled
-from observables.files import atomic
-from observables.support.cores import usable_cores
+from observables.support import cores
 
 # From Okabe and Ito's colour-blind-safe set, for what is not a size.
 ACCENTS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -109,20 +106,22 @@ def size_axis(axes: Axes, sizes: np.ndarray) -> None:
     axes.xaxis.set_minor_locator(NullLocator())
 
 
-def save(figure: Figure, folder: Path, name: str) -> None:
+def render(figure: Figure, name: str) -> dict[str, bytes]:
+    """As files, by name."""
+    files = {}
     # Without a date in the PDF, the same input gives the same bytes.
     for kind, metadata in (("png", {}), ("pdf", {"CreationDate": None})):
         image = io.BytesIO()
         figure.savefig(image, format=kind, dpi=130, metadata=metadata)
-        atomic.replace(folder / f"{name}.{kind}", image.getvalue())
+        files[f"{name}.{kind}"] = image.getvalue()
+    return files
 
 
-def save_all(figures: dict[str, Callable[[], Figure]], folder: Path) -> None:
+def render_all(figures: dict[str, Callable[[], Figure]]) -> dict[str, bytes]:
     """Drawing is most of a report's time, so it is shared out."""
-    # This backend's workers end with their parent, and do not import matplotlib again.
-    pool = joblib.Parallel(min(_MOST_PROCESSES, usable_cores()), "multiprocessing", max_nbytes=None)
-    pool(joblib.delayed(_draw)(draw, folder, name) for name, draw in figures.items())
+    rendered = cores.map_over(_draw, figures.items(), _MOST_PROCESSES)
+    return {name: data for files in rendered for name, data in files.items()}
 
 
-def _draw(draw: Callable[[], Figure], folder: Path, name: str) -> None:
-    save(draw(), folder, name)
+def _draw(name: str, draw: Callable[[], Figure]) -> dict[str, bytes]:
+    return render(draw(), name)

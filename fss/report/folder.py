@@ -1,0 +1,58 @@
+"""Putting a report's files in place of an earlier report's, in a folder that may hold others."""
+
+import hashlib
+import json
+import re
+import tempfile
+from pathlib import Path
+
+from observables.files import atomic
+from observables.support.errors import UserError
+
+PAGE = "report.md"
+_INVENTORY = ".written.json"
+"""For each file that a report wrote, the digests of what it may hold."""
+
+
+def check(folder: Path) -> None:
+    """Refuse at once, not after the analysis."""
+    nearest = next(path for path in (folder, *folder.parents) if path.exists())
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise UserError(
+            f"cannot write the report to {folder} ({error.strerror}); give another with --out"
+        ) from error
+
+
+def publish(folder: Path, files: dict[str, bytes]) -> None:
+    """At any moment the page in the folder has all its figures, and no file goes unlisted."""
+    earlier, new = _inventory(folder), {name: [_digest(data)] for name, data in files.items()}
+    both = {name: [*earlier.get(name, []), *new.get(name, [])] for name in earlier | new}
+    atomic.replace(folder / _INVENTORY, json.dumps(both))
+    atomic.replace_all(folder, {name: data for name, data in files.items() if name != PAGE})
+    atomic.replace(folder / PAGE, files[PAGE])
+    for path in folder.iterdir():
+        # A file that has been changed since is the user's.
+        if path.name in earlier.keys() - new and _digest(path.read_bytes()) in earlier[path.name]:
+            path.unlink()
+    atomic.replace(folder / _INVENTORY, json.dumps(new))
+
+
+def _inventory(folder: Path) -> dict[str, list[str]]:
+    try:
+        return dict(json.loads((folder / _INVENTORY).read_bytes()))
+    except (FileNotFoundError, ValueError):
+        return {path.name: [_digest(path.read_bytes())] for path in _figures_of_page(folder)}
+
+
+def _figures_of_page(folder: Path) -> list[Path]:
+    """A report without an inventory still names its figures, each with its name as its text."""
+    page = (folder / PAGE).read_bytes() if (folder / PAGE).exists() else b""
+    names = re.findall(rb"(?m)^!\[([a-z0-9.-]+)\]\(\1\.png\)$", page)
+    paths = (folder / f"{name.decode()}.{kind}" for name in names for kind in ("png", "pdf"))
+    return [path for path in paths if page.startswith(b"# Verdict") and path.exists()]
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()

@@ -1,0 +1,88 @@
+"""Before anything is launched: what stored relatives spare a submission, and what they cannot."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from hpc.config import hours
+from hpc.config.options import Options
+from hpc.config.plan import Plan
+from hpc.jobs.launch import Launch
+from hpc.jobs.survey import Standing
+from observables.files import condition_file, layout
+from observables.files.manifest import Entry
+from observables.files.relatives import Offer, Relatives
+from observables.trajectory import SeedState
+
+
+@dataclass(frozen=True)
+class Reuse:
+    entry: Entry
+    offers: dict[int, Offer]
+
+    @property
+    def is_whole(self) -> bool:
+        return sum(offer.has_ended for offer in self.offers.values()) == self.entry.seeds
+
+    @property
+    def share_spared(self) -> float:
+        """Of the condition's full length. An ended seed counts as whole."""
+        last = self.entry.condition.training.max_steps
+        steps = sum(last if offer.has_ended else offer.step for offer in self.offers.values())
+        return steps / last / self.entry.seeds
+
+    @property
+    def share_repeated(self) -> float:
+        """Trained before, but with no optimiser state to go on from."""
+        training = self.entry.condition.training
+        steps = sum(training.step_of(x.logs) for x in self.offers.values() if not x.step)
+        return steps / training.max_steps / self.entry.seeds
+
+
+def assess(root: Path, entries: list[Entry]) -> list[Reuse]:
+    relatives = Relatives(root)
+    return [Reuse(entry, relatives.offers(entry)) for entry in entries]
+
+
+def describe(root: Path, found: list[Reuse], plan: Plan) -> list[str]:
+    lines = []
+    if whole := sum(each.is_whole for each in found):
+        lines.append(f"{whole} conditions are had from stored logs, with no training.")
+    if partly := sum(each.share_spared > 0 and not each.is_whole for each in found):
+        lines.append(f"{partly} conditions go on from stored runs, and train only what is new.")
+    if repeated := {each.entry: each.share_repeated for each in found if each.share_repeated}:
+        estimate = hours.estimate(root, repeated, plan)
+        lines.append(
+            f"In {len(repeated)} conditions, seeds start again from step 0: their stored runs have "
+            "no optimiser state to go on from (format 1, `keep`, an early stop, or a max_steps "
+            f"between two logs). Repeating those steps costs about {estimate.text}."
+        )
+    return lines
+
+
+def take_over(root: Path, sweep: str, standings: list[Standing]) -> set[Entry]:
+    """Write the files of conditions that need no training. Returns those that are now done."""
+    relatives, launch, done = Relatives(root), Launch.new(root, sweep, "local"), set()
+    with launch.owned([standing.entry for standing in standings], Options()):
+        for index, standing in enumerate(standings):
+            entry = standing.entry
+            # The weights stay where they are, and `model.load` finds them there.
+            contents = relatives.gather(entry, with_weights=False)
+            is_whole = SeedState.UNFINISHED not in contents.trajectories.state[: entry.seeds]
+            if is_whole and standing.claim.pass_to(launch, index):
+                condition_file.write(layout.condition(root, entry.condition), contents)
+                done.add(entry)
+    return done
+
+
+def lacks_snapshots(root: Path, entry: Entry) -> bool:
+    """Whether a finished condition was trained without a snapshot that is asked for now."""
+    condition, path = entry.condition, layout.condition(root, entry.condition)
+    if not entry.snapshots or not path.exists():
+        return False
+    last = condition_file.read_progress(path, condition, entry.seeds).step
+    kept = {
+        listing.step
+        for source in (condition, *Relatives(root).of(condition))
+        for listing in condition_file.read_listings(layout.condition(root, source), source)
+    }
+    return any(0 < step <= last and step not in kept for step in entry.snapshots)

@@ -1,0 +1,93 @@
+"""HDF5 with checksums, and telling a damaged file from one that cannot be read just now."""
+
+import errno
+import io
+import json
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import h5py
+import numpy as np
+
+from observables.files import atomic
+from observables.support.errors import UserError
+
+T = TypeVar("T")
+
+_FAILURES = (OSError, KeyError, TypeError, ValueError, RuntimeError, OverflowError, MemoryError)
+
+
+class DamagedFileError(UserError):
+    """A condition's file cannot be used. It is never overwritten or deleted."""
+
+
+class UnreadableFileError(UserError):
+    """The file system failed. That says nothing about the file."""
+
+
+def write(path: Path, fill: Callable[[h5py.File], None]) -> None:
+    # Built in memory because h5py crashes the process when the disk fills under it.
+    image = io.BytesIO()
+    # From this version on, HDF5 checksums its own structures.
+    with h5py.File(image, "w", libver=("v108", "v108")) as file:
+        fill(file)
+    atomic.replace(path, image.getbuffer())
+
+
+def read(path: Path, reader: Callable[[h5py.File], T]) -> T:
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            return reader(file)
+    except (DamagedFileError, FileNotFoundError, PermissionError):
+        raise
+    except _FAILURES:
+        pass
+    # HDF5 reports both kinds of trouble alike. From a copy in memory, only damage can fail.
+    content = None
+    try:
+        content = path.read_bytes()
+        with h5py.File(io.BytesIO(content), "r") as file:
+            return reader(file)
+    except DamagedFileError:
+        raise
+    except _FAILURES as error:
+        if content is None or getattr(error, "errno", None) == errno.ESTALE:
+            raise UnreadableFileError(
+                f"{path} could not be read just now ({error}). That is the file system's trouble, "
+                "not the file's; try again"
+            ) from error
+        raise DamagedFileError(
+            f"{path} is damaged or not a grokfss file ({error}); restore it, or move it away and "
+            "run `python -m hpc.resume --retrain`"
+        ) from error
+
+
+def checksum(*arrays: np.ndarray) -> int:
+    """CRC-32. HDF5's own Fletcher sum passes a block that is all zeros."""
+    total = 0
+    for array in arrays:
+        total = zlib.crc32(np.ascontiguousarray(array).data, total)
+    return total
+
+
+def put(group: h5py.Group, name: str, array: np.ndarray) -> None:
+    group.create_dataset(name, data=array).attrs["crc32"] = checksum(array)
+
+
+def get(dataset: h5py.Dataset) -> np.ndarray:
+    array = dataset[()]
+    verify(dataset, "crc32", array)
+    return array
+
+
+def verify(dataset: h5py.Dataset, attribute: str, *arrays: np.ndarray) -> None:
+    """Format 1 has no checksums, and passes."""
+    if attribute in dataset.attrs and dataset.attrs[attribute] != checksum(*arrays):
+        raise ValueError(f"{dataset.name.lstrip('/')} does not match its checksum")
+
+
+def put_json(group: h5py.Group, name: str, value: Any) -> None:
+    # Text of fixed length lies among the checksummed structures; other text does not.
+    group.attrs[name] = np.bytes_(json.dumps(value))

@@ -1,0 +1,60 @@
+"""The summaries in a sweep's folder. They save reading a file again, and they outlive the file."""
+
+import csv
+import json
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from observables.files import layout
+from observables.files.manifest import Entry
+from observables.settings import Condition
+
+Summary = dict[str, Any]
+"""One finished condition's `seeds`, `curves` and `provenance`, and the `stamp` of its file."""
+
+_ABOUT_THE_CONDITION = (
+    *("sweep", "variant", "operation", "p", "fraction", "weight_decay"),
+    *("complete", "settings"),
+)
+_KINDS = {"seed": int, "steps": int, "grok_step": int, "phase": str}
+
+
+def read(root: Path, sweep: str) -> dict[str, Summary]:
+    """By key. If the summaries are lost, what the seed table holds of them."""
+    with suppress(FileNotFoundError, ValueError):
+        return dict(json.loads(layout.summaries(root, sweep).read_bytes()))
+    with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+        return _from_seed_table(layout.table(root, sweep, "seeds"))
+    return {}
+
+
+def covers(summary: Summary | None, entry: Entry) -> bool:
+    return summary is not None and len(summary["seeds"]) >= entry.seeds
+
+
+def find(root: Path, entries: Iterable[Entry]) -> dict[str, Summary]:
+    """By key, the summaries that any sweep of the root holds of all these entries' seeds."""
+    wanted = {entry.condition.key: entry for entry in entries}
+    found: dict[str, Summary] = {}
+    for sweep in layout.sweep_names(root):
+        if missing := wanted.keys() - found.keys():
+            kept = read(root, sweep)
+            found |= {key: kept[key] for key in missing if covers(kept.get(key), wanted[key])}
+    return found
+
+
+def _from_seed_table(path: Path) -> dict[str, Summary]:
+    seeds: dict[tuple[str, ...], dict[str, dict[str, Any]]] = {}
+    with path.open(newline="") as file:
+        for row in csv.DictReader(file):
+            *_, operation, p, fraction, decay, _, settings = map(row.pop, _ABOUT_THE_CONDITION)
+            values = {name: _KINDS.get(name, float)(text) for name, text in row.items() if text}
+            seeds.setdefault((operation, p, fraction, decay, settings), {})[row["seed"]] = values
+    summaries: dict[str, Summary] = {}
+    for (operation, p, fraction, decay, settings), rows in seeds.items():
+        point: tuple[Any, ...] = (operation, int(p), float(fraction), float(decay))
+        key = Condition(*point).with_settings(json.loads(settings)).key
+        summaries[key] = {"stamp": None, "seeds": [*rows.values()], "curves": {}, "provenance": []}
+    return summaries
