@@ -1,5 +1,6 @@
 """What a backend supplies, a step and an evaluation, and the rules that all of them share."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
@@ -35,8 +36,18 @@ class Kernels:
 
 def dynamic(tensor: Tensor, *axes: int) -> Tensor:
     """Tell torch's compiler not to specialise on these axes. Each must be longer than 1."""
-    torch._dynamo.maybe_mark_dynamic(tensor, list(axes))
+    if "torch._dynamo" in sys.modules:  # It takes seconds to load, which only compiling is worth.
+        torch._dynamo.maybe_mark_dynamic(tensor, list(axes))
     return tensor
+
+
+def by_autograd(total_loss: Callable[[Weights], Tensor], w: Weights) -> Weights:
+    """The gradient, for kernels that torch does not compile."""
+    leaves = {name: weight.detach().requires_grad_() for name, weight in w.items()}
+    # On one thread, the backward pass is captured into a CUDA graph like any other launch.
+    with torch.enable_grad(), torch.autograd.set_multithreading_enabled(False):
+        found = torch.autograd.grad(total_loss(leaves), list(leaves.values()))
+    return dict(zip(leaves, found, strict=True))
 
 
 def adamw_rates(condition: Condition, step: int) -> tuple[float, float, float]:

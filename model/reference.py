@@ -1,7 +1,6 @@
 """One seed's network and optimiser in stock PyTorch, which the fast path must match."""
 
 import copy
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -52,13 +51,17 @@ def initial_network(condition: Condition, seed: int) -> Reference:
     return network
 
 
+def decay_of(weight: Tensor, condition: Condition) -> float:
+    decays = condition.training.decay == "all" or weight.ndim == 2
+    return condition.weight_decay if decays else 0.0
+
+
 def make_optimiser(network: Reference, condition: Condition) -> torch.optim.AdamW:
     training = condition.training
-    vector_decay = condition.weight_decay if training.decay == "all" else 0.0
-    groups: list[dict[str, Any]] = [
-        {"params": [w for w in network.parameters() if w.ndim == 2]},
-        {"params": [w for w in network.parameters() if w.ndim < 2], "weight_decay": vector_decay},
-    ]
+    decays: dict[float, list[Tensor]] = {}
+    for weight in network.parameters():
+        decays.setdefault(decay_of(weight, condition), []).append(weight)
+    groups = [{"params": weights, "weight_decay": decay} for decay, weights in decays.items()]
     return torch.optim.AdamW(
         groups,
         lr=training.learning_rate,

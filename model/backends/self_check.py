@@ -5,13 +5,14 @@ from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adamw import adamw
 
 from model import evaluation, network, task
 from model.backends import triton
 from model.ensemble import Ensemble, initial_checkpoint
 from model.kernels import Kernels
 from model.network import Weights
-from model.reference import Reference, initial_network, make_optimiser, reference_loss
+from model.reference import Reference, decay_of, initial_network, reference_loss
 from observables.settings import Condition, ObservableSettings
 
 # Relative errors. Rounding stays well below them, and a halved gradient gives 0.5.
@@ -22,6 +23,8 @@ _NEGLIGIBLE = 1e-4
 """A gradient below this share of the whole one is rounding noise, as in a network of width 2."""
 _CLEAR_LEAD = 0.1
 """Rounding does not change which class is ahead by this much."""
+
+Tensors = list[Tensor]
 
 
 class DisagreementError(RuntimeError):
@@ -93,7 +96,11 @@ class _Follower:
     def __init__(self, ensemble: Ensemble, seed: int) -> None:
         self._ensemble, self._seed, self._condition = ensemble, seed, ensemble.condition
         self._net = uneven_network(self._condition, seed)
-        self._optimiser = make_optimiser(self._net, self._condition)
+        # Both moments, AMSGrad's maxima and the step.
+        self._adam: dict[str, tuple[Tensors, Tensors, Tensors, Tensors]] = {
+            name: ([torch.zeros_like(w)], [torch.zeros_like(w)], [], [torch.zeros(())])
+            for name, w in self._net.state_dict().items()
+        }
         self._moment = self._own(ensemble.first_moment)
         self._limit = TOLERANCE[ensemble.kernels.precision]
 
@@ -111,9 +118,7 @@ class _Follower:
         yield "the gradient norm", _error(ensemble.grad_norm[self._seed], true_norm), self._limit
 
         before = {name: w.clone() for name, w in self._net.state_dict().items()}
-        for name, weight in self._net.named_parameters():
-            weight.grad = ours[name].contiguous()
-        self._optimiser.step()
+        self._update(ours)
         after = self._own(ensemble.weights)
         for name, weight in self._net.state_dict().items():
             start, floor = before[name], _NEGLIGIBLE * float(weight.norm())
@@ -143,6 +148,25 @@ class _Follower:
         for name, value in true.items():
             error = _error(measured[name][self._seed], value, _NEGLIGIBLE)
             yield f"the log's {name}", error, self._limit
+
+    def _update(self, gradients: Weights) -> None:
+        """By torch's AdamW as a function: its class loads the compiler, which takes seconds."""
+        training = self._condition.training
+        beta1, beta2 = training.betas
+        for name, weight in self._net.state_dict().items():
+            adamw(
+                [weight],
+                [gradients[name].contiguous()],
+                *self._adam[name],
+                foreach=False,
+                amsgrad=False,
+                maximize=False,
+                beta1=beta1,
+                beta2=beta2,
+                lr=training.learning_rate,
+                weight_decay=decay_of(weight, self._condition),
+                eps=training.eps,
+            )
 
     def _true_gradients(self) -> tuple[Weights, Tensor]:
         """After clipping, and their norm before it."""

@@ -16,7 +16,15 @@ from model import device as devices
 from model import network
 from model.backends import toolchain, triton
 from model.backends.torch_blocks import TorchBlocks, token_table
-from model.kernels import GPU_CHUNK_NUMBERS, Kernels, clip_scales, decays, dynamic, norms
+from model.kernels import (
+    GPU_CHUNK_NUMBERS,
+    Kernels,
+    by_autograd,
+    clip_scales,
+    decays,
+    dynamic,
+    norms,
+)
 from model.network import Scores, Weights
 from observables.settings import Condition, ModelSettings, TrainingSettings
 
@@ -71,7 +79,9 @@ def gradients(
         blocks = TorchBlocks(model, training, dtype, w, token_table(w, dtype))
         return network.total_loss(blocks, model, batch)
 
-    return torch.func.grad(total_loss)(w)
+    if torch.compiler.is_compiling():
+        return torch.func.grad(total_loss)(w)
+    return by_autograd(total_loss, w)
 
 
 def _step(

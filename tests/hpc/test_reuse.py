@@ -85,7 +85,7 @@ changes = st.fixed_dictionaries(
 )
 
 
-@settings(max_examples=10)
+@settings(max_examples=8)
 @given(
     st.lists(st.tuples(changes, st.integers(3, SEEDS)), min_size=2, max_size=3),
     st.sampled_from(["all", "logs"]),

@@ -11,7 +11,7 @@ from model.backends.triton import tilings, weight_kernels
 from model.backends.triton.blocks import FusedBlocks, Operands, round_matrices
 from model.backends.triton.launch import Launcher, Network
 from model.backends.triton.passes import sum_parts
-from model.kernels import GPU_CHUNK_NUMBERS, Kernels, clip_scales, decays
+from model.kernels import GPU_CHUNK_NUMBERS, Kernels, by_autograd, clip_scales, decays
 from model.network import Scores, Weights
 from observables.settings import Condition, Precision, TrainingSettings
 
@@ -41,12 +41,12 @@ def _evaluate(
 
 
 def gradients(launcher: Launcher, condition: Condition, w: Weights, batch: Tensor) -> Weights:
-    leaves = {name: weight.detach().requires_grad_() for name, weight in w.items()}
-    # On one thread, the backward pass is captured into a CUDA graph like any other launch.
-    with torch.enable_grad(), torch.autograd.set_multithreading_enabled(False):
-        blocks = FusedBlocks(launcher, leaves, round_matrices(launcher, w))
-        loss = network.total_loss(blocks, condition.model, batch)
-        return dict(zip(leaves, torch.autograd.grad(loss, list(leaves.values())), strict=True))
+    rounded = round_matrices(launcher, w)
+
+    def total_loss(leaves: Weights) -> Tensor:
+        return network.total_loss(FusedBlocks(launcher, leaves, rounded), condition.model, batch)
+
+    return by_autograd(total_loss, w)
 
 
 def _step(
