@@ -11,9 +11,9 @@ def main() -> int:
     from hpc.jobs import stopping, survey
 
     for sweep in manifest.select(flags.root, flags.sweeps):
-        count = stopping.stop(flags.root, sweep)
-        print(f"{sweep.name}: stopped {count} jobs. Checkpoints are kept; `hpc.resume` continues.")
-        if shared := sum(s.is_alive for s in survey.take(flags.root, sweep.entries).standings):
+        print(*stopping.stop(flags.root, sweep), sep="\n")
+        standings = survey.take(flags.root, sweep.name, sweep.entries).standings
+        if shared := sum(standing.is_alive for standing in standings):
             print(f"{shared} of its conditions go on, in another sweep's jobs or on another host.")
     return 0
 

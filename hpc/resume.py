@@ -12,17 +12,13 @@ def main() -> int:
     parser.add_argument("sweeps", nargs="*", metavar="SWEEP", help="default: every sweep")
     run_flags.add_flags(parser)
     flags = parser.parse_args()
-    from hpc.config import plan
-    from hpc.run import dispatch
+    from hpc.run import requests
     from observables.files import manifest
 
     ok = True
     for sweep in manifest.select(flags.root, flags.sweeps):
         try:
-            chosen = plan.from_flags(flags, plan.read(flags.root, sweep.name))
-            dispatch.check(chosen)
-            plan.write(flags.root, sweep.name, chosen)
-            ok &= dispatch.dispatch(flags.root, sweep.name, sweep.entries, chosen, flags.retrain)
+            ok &= requests.resume(flags, sweep)
         except UserError as error:  # One sweep's trouble does not hold up the others.
             print(f"error: {sweep.name}: {error}", file=sys.stderr)
             ok = False

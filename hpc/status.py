@@ -16,13 +16,13 @@ def main() -> int:
 
     rows = []
     for sweep in manifest.select(flags.root, flags.sweeps):
-        found = survey.take(flags.root, sweep.entries)
-        if found.scheduler_error:
-            print(f"warning: {found.scheduler_error}; its tasks count as alive", file=sys.stderr)
+        found = survey.take(flags.root, sweep.name, sweep.entries)
+        if error := found.activity.error:
+            print(f"warning: {error}; its tasks count as alive", file=sys.stderr)
         if flags.json:
             rows += [overview.record(sweep.name, standing) for standing in found.standings]
         else:
-            print(overview.describe(sweep.name, found.standings), end="\n\n")
+            print(overview.describe(sweep.name, found), end="\n\n")
     if flags.json:
         print(json.dumps(rows, indent=1))
     return 0

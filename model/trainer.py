@@ -8,9 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from model import evaluation
-from model.device import download
-from model.ensemble import Ensemble, initial_checkpoint
+from model import team
+from model.ensemble import initial_checkpoint
 from model.kernels import Kernels
 from observables import grokking
 from observables.trajectory import Checkpoint, Keep, SeedState, Trajectories
@@ -43,12 +42,13 @@ class Trainer:
         lag: int | None = None,
         keep: Keep = "logs",
         snapshots: Collection[int] = (),
+        cores: int = 1,
     ) -> None:
         self.trajectories, self._condition = trajectories, trajectories.condition
         if checkpoint is None:
             unfinished = np.flatnonzero(trajectories.state == SeedState.UNFINISHED).tolist()
             checkpoint = initial_checkpoint(self._condition, unfinished)
-        self._ensemble = Ensemble(self._condition, checkpoint, kernels, device)
+        self._ensemble = team.form(self._condition, checkpoint, kernels, device, cores)
         if lag is None:
             lag = GPU_LAG if device.type == "cuda" else 0
         self._lag, self._host = lag, ThreadPoolExecutor(max(1, lag))
@@ -80,11 +80,10 @@ class Trainer:
                 self._kept.append(self._ensemble.hold_weights(copy=False)())
             if stop() or pause():
                 return
-        if (measured := evaluation.measure(self._ensemble, stop)) is None:
+        if (finish := self._ensemble.start_log(stop)) is None:
             return
         self._logs += 1
-        wait = download(measured)
-        values = self._host.submit(lambda: evaluation.finish(self._condition, wait()))
+        values = self._host.submit(finish)
         weights = self._ensemble.hold_weights(copy=self._lag > 0 and self._keep != "logs")
         self._pending.append(_PendingLog(self._logs, self._ensemble.seeds, values, weights))
         self._catch_up(0 if self._logs == training.logs else self._lag)
@@ -93,6 +92,10 @@ class Trainer:
         """Bring `trajectories` up to date, and return what is needed to go on from here."""
         self._catch_up(0)
         return None if self.finished else self._ensemble.checkpoint()
+
+    def close(self) -> None:
+        self._host.shutdown()
+        self._ensemble.close()
 
     def take_kept(self) -> list[Checkpoint]:
         """Hand over the snapshots and final states gathered since the last call."""

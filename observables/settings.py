@@ -20,6 +20,7 @@ Precision = Literal["fp32", "tf32", "bf16"]
 
 MAX_PRIME = 2_500
 SECTIONS = ("data", "model", "training", "observables")
+_LEAST_WORK_PER_CORE = 1_000_000  # Weights × pairs in a step. Less is all overhead.
 # These shape a log. The other settings of [observables] only read the logs.
 _LOGGED = ("observables.ridge", "observables.fourier_modes")
 _ENDING = ("training.max_steps", "training.early_stop")
@@ -179,6 +180,11 @@ class Condition:
         return (
             self.p * (2 * d + 1) + 2 * d * (1 + self.model.final_norm) + self.model.layers * layer
         )
+
+    def useful_cores(self, seeds: int) -> int:
+        """How many cores these seeds keep busy. Each needs two, and a step worth sharing out."""
+        work = seeds * self.parameters * self.training.batch_size
+        return max(1, min(math.ceil(seeds / 2), work // _LEAST_WORK_PER_CORE))
 
     @property
     def changed_settings(self) -> dict[str, Any]:

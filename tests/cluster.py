@@ -121,13 +121,14 @@ def _configure(folder):
         "MaxArraySize": MAX_ARRAY_SIZE,
         "ReturnToService": 2,
         "GresTypes": "gpu",
-        "NodeName": f"{host} NodeAddr=127.0.0.1 CPUs=16 RealMemory=128000 Gres=gpu:4",
+        "NodeName": f"{host} NodeAddr=127.0.0.1 CPUs=16 RealMemory=128000 Gres=gpu:4 Features=fast",
     }
     partitions = [
         "a100 Default=YES PriorityTier=1",
         "graceful PriorityTier=1 GraceTime=30",
         "urgent PriorityTier=10 PreemptMode=OFF",
         "closed PriorityTier=1 State=DOWN",  # Takes jobs and never starts them.
+        "short PriorityTier=1 MaxTime=10",
     ]
     lines = [f"{key}={value}" for key, value in settings.items()]
     lines += [f"PartitionName={partition} Nodes=ALL" for partition in partitions]

@@ -1,25 +1,89 @@
-"""The device-hours that some work would take, where a plan would run it."""
+"""The device-hours that some work would take and be billed, where a plan would run it."""
 
+import heapq
+import math
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from hpc.config import cost, speeds
 from hpc.config.plan import Plan
+from hpc.config.site import Site
 from observables.files.manifest import Entry
 
+# For a profile that reserves whole nodes and does not say how large they are.
+_ASSUMED_NODE = {"cuda": 4, "cpu": 64}
 
-class Estimate(NamedTuple):
-    text: str
-    """As in "12 GPU-hours"."""
+
+@dataclass(frozen=True)
+class Estimate:
+    """If no seed stops early."""
+
+    hours: dict[Entry, float]
+    """On one GPU or core."""
+    device: str
     basis: str
+
+    @property
+    def unit(self) -> str:
+        return "core" if self.device == "cpu" else "GPU"
+
+    @property
+    def total(self) -> float:
+        return sum(self.hours.values())
+
+    def text(self, hours: float | None = None) -> str:
+        return f"{self.total if hours is None else hours:.3g} {self.unit}-hours"
+
+    def reserved(self, site: Site) -> int:
+        """The GPUs or cores of one task."""
+        return site.devices_reserved(self.device) or _ASSUMED_NODE[self.device]
+
+    def used(self, entry: Entry, devices: int) -> int:
+        """How many of them one condition can keep busy."""
+        cores = entry.condition.useful_cores(entry.seeds) if self.device == "cpu" else 1
+        return min(devices, cores)
+
+    def packs(self, site: Site) -> list[list[Entry]]:
+        """As few tasks as can finish in one time limit, with even loads and the longest first."""
+        devices = self.reserved(site)
+        busy = sum(self.used(entry, devices) for entry in self.hours)
+        needed = self.total / devices / (site.time_minutes / 60)
+        count = min(site.max_running, len(self.hours), math.ceil(min(needed, busy / devices)))
+        return self._spread(list(self.hours), max(1, count))
+
+    def billed(self, site: Site) -> float:
+        """A task's whole reservation counts until its last worker ends."""
+        devices = self.reserved(site)
+        tasks = self.packs(site) if site.pack else [[entry] for entry in self.hours]
+        return devices * sum(self._duration(task, devices) for task in tasks if task)
+
+    def _duration(self, task: list[Entry], devices: int) -> float:
+        workers = self._spread(task, min(devices, len(task)))
+        share = devices // len(workers)
+        return max(sum(self.hours[e] / self.used(e, share) for e in own) for own in workers)
+
+    def _spread(self, entries: list[Entry], count: int) -> list[list[Entry]]:
+        """Each entry, longest first, goes to whichever of `count` groups has the least so far."""
+        groups: list[list[Entry]] = [[] for _ in range(count)]
+        loads = [(0.0, index) for index in range(count)]
+        for entry in sorted(entries, key=lambda entry: -self.hours[entry]):
+            load, index = heapq.heappop(loads)
+            groups[index].append(entry)
+            heapq.heappush(loads, (load + self.hours[entry], index))
+        return groups
 
 
 def estimate(root: Path, shares: dict[Entry, float], plan: Plan) -> Estimate:
-    """The time to train these shares of these conditions, if no seed stops early."""
+    """For these shares of these conditions' training."""
     site, asked = plan.site, plan.options.device
-    device = "cpu" if asked == "cpu" or (site is None and asked == "auto") else "cuda"
-    card = speeds.card_named_in(site.hardware) if site and device == "cuda" else ""
-    rates = {entry: speeds.of_task(root, entry.condition, device, card) for entry in shares}
-    hours = sum(shares[entry] * cost.flops(entry) / rates[entry].flops for entry in shares) / 3600
+    on_cpu = asked == "cpu" or (asked == "auto" and site is None)
+    device = "cpu" if on_cpu else "cuda"
+    card = speeds.card_named_in(site.hardware) if site and not on_cpu else ""
+    rates: dict[tuple[int, str], speeds.Speed] = {}
+    hours = {}
+    for entry, share in shares.items():
+        if (kind := (entry.condition.p, entry.condition.training.precision)) not in rates:
+            rates[kind] = speeds.of_task(root, entry.condition, device, card)
+        hours[entry] = share * cost.flops(entry) / rates[kind].flops / 3600
     basis = " and ".join(sorted({speed.basis for speed in rates.values()})) or "no cost"
-    return Estimate(f"{hours:.3g} {'core' if device == 'cpu' else 'GPU'}-hours", basis)
+    return Estimate(hours, device, basis)

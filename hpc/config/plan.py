@@ -1,18 +1,23 @@
-"""How a sweep is to be run, kept beside its manifest so that resume can do the same."""
+"""Where and how a sweep trains. What was last launched is kept, so that resume can do the same."""
 
 import argparse
 import dataclasses
 import json
+import os
+import platform
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from hpc.config import site as sites
 from hpc.config.options import Options
 from hpc.config.site import Site
-from observables.files import atomic, layout
+from observables.files import atomic, layout, records
 from observables.support.errors import UserError
 
 FORMAT = 1
+_FLAGS = ("partition", "site", "time", "pack", "device", "checkpoint_seconds", "compile")
 
 
 @dataclass(frozen=True)
@@ -21,50 +26,116 @@ class Plan:
     """None for a local run."""
     options: Options
 
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> "Plan":
+        site = sites.from_dict(values["site"]) if values.get("site") else None
+        return cls(site, Options(**values["options"]))
 
-def from_flags(flags: argparse.Namespace, earlier: Plan | None = None) -> Plan:
-    """The flags' choices, laid over the site profile or over how the sweep was last run."""
-    if flags.local and (flags.partition or flags.site or flags.time is not None):
-        raise UserError("--local does not go with --partition, --site or --time; choose one way")
-    site, options = (earlier.site, earlier.options) if earlier else (None, Options())
-    if flags.local:
-        site = None
-    elif flags.site or (flags.partition and site is None):
-        # A profile that names no partition keeps the one in use.
-        partition = site.partition if site else ""
-        site = sites.load(flags.site or sites.DEFAULT)
-        site = dataclasses.replace(site, partition=site.partition or partition)
-        options = Options(site.device, site.checkpoint_seconds, options.compile)
-    elif earlier is None:
+
+@dataclass(frozen=True)
+class Remembered:
+    """A sweep's latest launch of each kind."""
+
+    on_slurm: Plan | None = None
+    locally: Plan | None = None
+    host: str = ""
+    """Of the local run."""
+
+
+def asks_for_resources(flags: argparse.Namespace) -> bool:
+    return any(getattr(flags, name) is not None for name in _FLAGS)
+
+
+def names_a_place(flags: argparse.Namespace) -> bool:
+    return bool(flags.local or flags.partition or flags.site)
+
+
+def from_flags(flags: argparse.Namespace, earlier: Remembered | None = None) -> Plan:
+    """The flags' choices, laid over the site profile or over how the sweep was last launched."""
+    earlier = earlier or Remembered()
+    for_slurm = flags.time is not None or flags.pack is not None
+    if flags.local and (flags.partition or flags.site or for_slurm):
         raise UserError(
-            "say where to train: --partition NAME or --site FILE_OR_NAME for Slurm, or --local "
-            "for this machine"
+            "--local does not go with --partition, --site, --time or --pack; choose one"
         )
+    base = _base(flags, earlier)
     given = {name: getattr(flags, name) for name in ("device", "checkpoint_seconds", "compile")}
-    options = dataclasses.replace(options, **{k: v for k, v in given.items() if v is not None})
+    options = dataclasses.replace(base.options, **_that_were_given(given))
     if not options.checkpoint_seconds >= 0:
         raise UserError("--checkpoint-seconds must be at least 0")
-    if site is None:
-        if flags.time is not None:
-            raise UserError("--time is for Slurm; add --partition, or leave it out")
+    if base.site is None:
+        if for_slurm:
+            raise UserError("--time and --pack are for Slurm; add --partition, or leave them out")
         return Plan(None, options)
-    given = {"partition": flags.partition, "time_minutes": flags.time}
-    site = dataclasses.replace(site, **{k: v for k, v in given.items() if v is not None})
+    given = {"partition": flags.partition, "time_minutes": flags.time, "pack": flags.pack}
+    given["cluster"] = base.site.cluster or _cluster_of_environment()
+    site = dataclasses.replace(base.site, **_that_were_given(given))
     # In a log's name % is a pattern, and a colon would split PYTHONPATH.
     sites.check_text("choose another --root: the path", str(flags.root), also_forbidden="%:")
     options = dataclasses.replace(options, requeue=site.requeue, warning_seconds=site.lead_seconds)
     return Plan(site, options)
 
 
-def write(root: Path, sweep: str, plan: Plan) -> None:
-    atomic.replace(
-        layout.plan(root, sweep), json.dumps({"format": FORMAT, **dataclasses.asdict(plan)})
+def _base(flags: argparse.Namespace, earlier: Remembered) -> Plan:
+    latest = earlier.on_slurm or earlier.locally or Plan(None, Options())
+    if flags.local:
+        return earlier.locally or Plan(None, latest.options)
+    if flags.site or (flags.partition and latest.site is None):
+        site = sites.load(flags.site or sites.DEFAULT)
+        # A profile that names no partition keeps the one in use.
+        partition = site.partition or (latest.site.partition if latest.site else "")
+        options = Options(site.device, site.checkpoint_seconds, latest.options.compile)
+        return Plan(dataclasses.replace(site, partition=partition), options)
+    # Where there is Slurm and no job, this may be a login node. Nothing trains there unasked.
+    has_slurm = shutil.which("sbatch") is not None
+    if earlier.on_slurm and (has_slurm or flags.partition or not earlier.locally):
+        return earlier.on_slurm
+    is_elsewhere = earlier.host not in ("", platform.node()) and "SLURM_JOB_ID" not in os.environ
+    if earlier.locally and not (has_slurm and is_elsewhere):
+        return earlier.locally
+    last = f"it last ran on {earlier.host}, so " if earlier.host else ""
+    raise UserError(
+        f"{last}say where to train: --partition NAME or --site FILE_OR_NAME for Slurm, or --local "
+        "for this machine"
     )
 
 
-def read(root: Path, sweep: str) -> Plan | None:
-    if not (path := layout.plan(root, sweep)).exists():
-        return None
-    document = json.loads(path.read_bytes())
-    site = sites.from_dict(document["site"]) if document["site"] else None
-    return Plan(site, Options(**document["options"]))
+def _that_were_given(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _cluster_of_environment() -> str:
+    return os.environ.get("SBATCH_CLUSTERS") or os.environ.get("SLURM_CLUSTERS", "")
+
+
+def remember(root: Path, sweep: str, earlier: Remembered, plan: Plan) -> None:
+    """A local run leaves the site profile in place."""
+    if plan.site:
+        now = dataclasses.replace(earlier, on_slurm=plan)
+    else:
+        now = dataclasses.replace(earlier, locally=plan, host=platform.node())
+    document = {"format": FORMAT, **dataclasses.asdict(now.on_slurm or plan)}
+    if now.locally:
+        document["local"] = {"options": dataclasses.asdict(now.locally.options), "host": now.host}
+    atomic.replace(layout.plan(root, sweep), json.dumps(document))
+
+
+def read(root: Path, sweep: str, flags: argparse.Namespace) -> Remembered:
+    """A damaged plan does not matter if the flags say where to train."""
+    try:
+        cure = "say where to train, with --partition, --site or --local"
+        return records.read(layout.plan(root, sweep), _remembered, cure)
+    except FileNotFoundError:
+        return Remembered()
+    except UserError:
+        if names_a_place(flags):
+            return Remembered()
+        raise
+
+
+def _remembered(document: dict[str, Any]) -> Remembered:
+    main = Plan.from_dict(document)
+    on_slurm, locally = (main, None) if main.site else (None, main)
+    if local := document.get("local"):
+        return Remembered(on_slurm, Plan.from_dict(local), local["host"])
+    return Remembered(on_slurm, locally)

@@ -11,9 +11,14 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add(
         "--site",
         metavar="FILE_OR_NAME",
-        help="a profile, or a100 (default), h100, cpu, preemptible",
+        help="a profile, or a100 (default), h100, cpu, preemptible, whole-node",
     )
     add("--time", type=int, metavar="MINUTES", help="each task's time limit")
+    add(
+        "--pack",
+        action=argparse.BooleanOptionalAction,
+        help="a few tasks, each with a worker per GPU or core, in place of one per condition",
+    )
     add("--retrain", action="store_true", help="also train conditions whose files are gone")
     add("--device", choices=("auto", "cpu", "cuda"))
     add("--checkpoint-seconds", type=float, metavar="N", help="the time between saves")

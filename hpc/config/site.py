@@ -17,8 +17,9 @@ _RESERVED = {
     "signal": "warning_seconds",
     "no-requeue": "requeue",
     "requeue": "requeue",
+    "clusters": "cluster",
     **dict.fromkeys(("job-name", "output", "error", "open-mode", "chdir", "dependency"), ""),
-    **dict.fromkeys(("nodes", "ntasks", "ntasks-per-node", "wrap", "wait", "clusters"), ""),
+    **dict.fromkeys(("nodes", "ntasks", "ntasks-per-node", "wrap", "wait"), ""),
 }
 
 Directives = dict[str, str | int | bool]
@@ -28,6 +29,7 @@ Directives = dict[str, str | int | bool]
 class Site:
     __pydantic_config__: ClassVar[dict[str, str]] = {"extra": "forbid"}
 
+    cluster: str = ""
     partition: str = ""
     account: str = ""
     qos: str = ""
@@ -39,6 +41,8 @@ class Site:
     requeue: bool = True
     max_running: int = 32
     max_array_size: int = 0
+    pack: bool = False
+    devices_per_node: int = 0
     device: Literal["auto", "cpu", "cuda"] = "auto"
     python: str = ""
     compile_cache: str = "/tmp"
@@ -51,7 +55,7 @@ class Site:
 
     def __post_init__(self) -> None:
         least = {"time_minutes": 1, "warning_seconds": 2, "max_running": 1, "max_array_size": 0}
-        for key, limit in (least | {"checkpoint_seconds": 0}).items():
+        for key, limit in (least | {"checkpoint_seconds": 0, "devices_per_node": 0}).items():
             if not getattr(self, key) >= limit:
                 raise UserError(f"{key} = {getattr(self, key)} must be at least {limit}")
         for table in ("sbatch", "report"):
@@ -64,6 +68,11 @@ class Site:
                 check_text(f"[{table}] {option}", str(value))
         for key in ("partition", "account", "qos", "constraint", "exclude", "python"):
             check_text(key, getattr(self, key))
+        if not re.fullmatch(r"[\w.-]*", self.cluster) or self.cluster == "all":
+            raise UserError(
+                f"the cluster {self.cluster!r} is not one cluster's name; set cluster in the site "
+                "profile, which goes before SLURM_CLUSTERS"
+            )
         for text in (self.compile_cache, *self.srun_args):
             check_text("compile_cache or srun_args", text)
 
@@ -72,6 +81,23 @@ class Site:
         """The values that may name a kind of card, the most telling first."""
         wanted = (str(v) for k, v in self.sbatch.items() if k.startswith(("gres", "gpu", "constr")))
         return [*wanted, self.constraint, self.partition]
+
+    @property
+    def takes_whole_nodes(self) -> bool:
+        return self.sbatch.get("exclusive") is True or self.devices_per_node > 0
+
+    def devices_reserved(self, device: str) -> int:
+        """The GPUs or cores that a task is billed for. 0 for a whole node of unknown size."""
+        if self.devices_per_node:
+            return self.devices_per_node
+        if device == "cpu":
+            asked = [str(self.sbatch.get("cpus-per-task", ""))]
+        else:
+            values = [x for x in str(self.sbatch.get("gres", "")).split(",") if x.startswith("gpu")]
+            values += [str(x) for option, x in self.sbatch.items() if option.startswith("gpus")]
+            asked = [value.rpartition(":")[2] for value in values]
+        count = max((int(text) for text in asked if text.isdigit()), default=1)
+        return 0 if self.takes_whole_nodes and count == 1 else count
 
     @property
     def lead_seconds(self) -> int:

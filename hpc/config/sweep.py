@@ -22,6 +22,7 @@ MAX_SNAPSHOTS = 200
 MAX_MEMORY_GB = 64
 
 Table = dict[str, Any]
+_FIELDS = {"operations": "operation", "primes": "p", "fractions": "fraction"}
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,27 @@ def load(name_or_path: str, narrowing: Table | None = None) -> Manifest:
         raise UserError(f"{name_or_path}: {error}") from error
 
 
+def is_file_or_preset(name_or_path: str) -> bool:
+    return name_or_path.lower() in toml_file.packaged_names(PRESETS) or Path(name_or_path).is_file()
+
+
+def narrowed(submitted: Manifest, narrowing: Table) -> Manifest:
+    """A submitted sweep with its lists replaced, as `load` does for a file."""
+    given = toml_file.validate(_SweepFile, {"name": submitted.name} | narrowing)
+    _check_seeds(given.seeds)
+    axes = {field: getattr(given, axis) for axis, field in _FIELDS.items() if axis in narrowing}
+    entries = {}
+    for entry in submitted.entries:
+        seeds = given.seeds if "seeds" in narrowing else entry.seeds
+        for values in itertools.product(*axes.values()):
+            condition = dataclasses.replace(entry.condition, **dict(zip(axes, values, strict=True)))
+            new = dataclasses.replace(entry, condition=condition, seeds=seeds)
+            _check_size(new)
+            entries[entry.variant, condition] = new
+            _check_count(len(entries))
+    return Manifest(submitted.name, tuple(entries.values()))
+
+
 def merge(earlier: Manifest, narrowed: Manifest) -> Manifest:
     """Add a narrowed submission to what the sweep already holds at the same settings."""
     settings = {entry.variant: entry.condition.changed_settings for entry in narrowed.entries}
@@ -69,8 +91,7 @@ def merge(earlier: Manifest, narrowed: Manifest) -> Manifest:
 
 
 def _entries(sweep: _SweepFile) -> list[Entry]:
-    if not 1 <= sweep.seeds <= MAX_SEEDS:
-        raise UserError(f"seeds = {sweep.seeds} is outside its limits, 1 to {MAX_SEEDS}")
+    _check_seeds(sweep.seeds)
     variants = sweep.variants or {"": {}}
     count, axes = len(variants), []
     for axis in ("operations", "primes", "fractions", "weight_decays"):
@@ -78,8 +99,7 @@ def _entries(sweep: _SweepFile) -> list[Entry]:
             raise UserError(f"{axis} is empty; give at least one value")
         axes.append(sorted(set(values)))
         count *= len(axes[-1])
-    if count > MAX_CONDITIONS:
-        raise UserError(f"{count:,} conditions are over the limit of {MAX_CONDITIONS:,}; split it")
+    _check_count(count)
     if len(snapshots := sorted(set(sweep.snapshots))) > MAX_SNAPSHOTS:
         raise UserError(f"{len(snapshots):,} snapshots are over the limit of {MAX_SNAPSHOTS}")
     entries = []
@@ -112,6 +132,16 @@ def _sections(sweep: _SweepFile, variant: str, overrides: dict[str, Table]) -> T
         )
         for name in SECTIONS
     }
+
+
+def _check_seeds(seeds: int) -> None:
+    if not 1 <= seeds <= MAX_SEEDS:
+        raise UserError(f"seeds = {seeds} is outside its limits, 1 to {MAX_SEEDS}")
+
+
+def _check_count(count: int) -> None:
+    if count > MAX_CONDITIONS:
+        raise UserError(f"{count:,} conditions are over the limit of {MAX_CONDITIONS:,}; split it")
 
 
 def _check_size(entry: Entry) -> None:

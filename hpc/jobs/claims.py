@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from hpc.jobs.launch import Launch
 from observables.files import atomic, layout
+from observables.support.errors import UserError
 
 
 class Holder(NamedTuple):
@@ -37,14 +38,19 @@ class Claim:
         """None if nobody has claimed the condition, or that launch was deleted."""
         if self.number == 0:
             return None
-        name, index = self.path.read_text().split()
+        name, _, index = self.path.read_text(errors="replace").strip().partition(" ")
+        if not index.isdigit():
+            raise UserError(
+                f"{self.path} is damaged, so it is not known who trains that condition; run "
+                "`python -m hpc.cancel` on its sweep, delete the file, and resume"
+            )
         folder = layout.launches(self.root) / name
         return Holder(folder, int(index)) if Launch.exists(folder) else None
 
     def pass_to(self, launch: Launch, index: int) -> bool:
         """Give the condition to a new task. False if another process got there first."""
         try:
-            atomic.create(self.successor.path, f"{launch.folder.name} {index}\n")
+            atomic.create(self.successor.path, f"{launch.name} {index}\n")
         except FileExistsError:
             return False
         return True

@@ -1,9 +1,11 @@
 """A launch: one local run or one Slurm job, as a folder of small records in `ROOT/launches`.
 
-launch.json    who started it, written first; its owner touches it as a heartbeat
-tasks.json     its conditions, by index, and the options for training them
+launch.json    who started it and where, written first; its owner touches it as a heartbeat
+tasks.json     its conditions, by index, and the plan for training them
 receipt.json   written when the owner is through: Slurm's job id, if there is one
 N.json, N.log  the latest attempt at task N, and its log
+job.sh         what `sbatch` was given
+job.log        a packed job's own log; `started` exists once it has got as far as its workers
 """
 
 import dataclasses
@@ -13,32 +15,51 @@ import platform
 import secrets
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import psutil
 
 from hpc.config.options import Options
-from observables.files import atomic, layout
+from hpc.config.plan import Plan
+from hpc.jobs import scheduler
+from hpc.jobs.scheduler import Address
+from observables.files import atomic, layout, records
 from observables.files.manifest import Entry
+from observables.support.errors import UserError
+
+T = TypeVar("T")
 
 FORMAT = 1
 HEARTBEAT_SECONDS = 10
 SILENCE_SECONDS = 120
 
-Kind = Literal["local", "array", "report"]
+_IF_DAMAGED = "delete that file once `squeue` shows no job of this sweep, and resume"
+
+Kind = Literal["local", "array", "pack", "report"]
 
 
 @dataclass(frozen=True)
 class Attempt:
     host: str
-    state: Literal["running", "interrupted", "failed", "done"]
+    state: Literal["running", "interrupted", "failed", "done", "superseded", "withdrawn"]
     reason: str = ""
     stalls: int = 0
     """Attempts in a row that gained no step."""
+
+    @property
+    def is_final(self) -> bool:
+        """Whether this task is through with its condition, even if its job lives on."""
+        return self.state not in ("running", "interrupted")
+
+
+class Tasks(NamedTuple):
+    entries: list[Entry]
+    plan: Plan
 
 
 @dataclass(frozen=True)
@@ -49,21 +70,28 @@ class Launch:
     host: str
     pid: int
     process_started: float
+    cluster: str = ""
+    uid: int | None = None
+    root_then: str = ""
+    """This and the folder's inode are as at the launch. Those of format 1 have neither."""
+    inode: int = 0
 
     @classmethod
-    def new(cls, root: Path, sweep: str, kind: Kind) -> "Launch":
+    def new(cls, root: Path, sweep: str, kind: Kind, cluster: str = "") -> "Launch":
         """A launch owned by this process. Nothing is written yet."""
         name = f"{sweep}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
-        folder = layout.launches(root) / name
+        owner = (platform.node(), os.getpid(), psutil.Process().create_time())
         return cls(
-            folder, sweep, kind, platform.node(), os.getpid(), psutil.Process().create_time()
+            layout.launches(root) / name, sweep, kind, *owner, cluster, os.getuid(), str(root)
         )
 
     @classmethod
     def read(cls, folder: Path) -> "Launch":
-        record = json.loads((folder / "launch.json").read_bytes())
-        del record["format"]
-        return cls(folder, **record)
+        def build(record: dict[str, Any]) -> "Launch":
+            del record["format"]
+            return cls(folder, **record)
+
+        return records.read(folder / "launch.json", build, _IF_DAMAGED)
 
     @classmethod
     def exists(cls, folder: Path) -> bool:
@@ -71,10 +99,14 @@ class Launch:
 
     @classmethod
     def of_sweep(cls, root: Path, sweep: str) -> list["Launch"]:
-        found = (
-            cls.read(path.parent) for path in layout.launches(root).glob(f"{sweep}-*/launch.json")
-        )
-        return sorted((each for each in found if each.sweep == sweep), key=lambda each: each.folder)
+        """Oldest first."""
+        folders = layout.launches(root).glob(f"{sweep}-{'[0-9]' * 8}-*")
+        found = (cls.read(folder) for folder in sorted(folders) if cls.exists(folder))
+        return [launch for launch in found if launch.sweep == sweep]
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
 
     @property
     def root(self) -> Path:
@@ -82,19 +114,45 @@ class Launch:
 
     @property
     def job_name(self) -> str:
-        """Slurm is asked by name, which is known even if `sbatch` never told us the id."""
-        return f"grokfss-{self.folder.name}"
+        return f"grokfss-{self.name}"
+
+    @property
+    def address(self) -> Address:
+        return Address(self.job_name, self.cluster, self.uid)
+
+    def is_a_copy(self) -> bool:
+        """Whether this is a copy of the root that was launched, which alone owns the jobs.
+
+        Renaming keeps a folder's inode. Since some file systems change inodes by themselves, a root
+        in the same place counts as a copy only where there is no Slurm to ask.
+        """
+        if not self.inode or self.folder.stat().st_ino == self.inode:
+            return False
+        in_another_place = str(self.root) != self.root_then
+        return in_another_place or (self.kind != "local" and not scheduler.is_installed())
+
+    @cached_property
+    def trouble(self) -> str:
+        """Why its living jobs cannot succeed, if so."""
+        if not self.root_then or Path(self.root_then).exists():
+            return ""
+        return f"its job needs the root at {self.root_then}; move it back, or cancel and resume"
+
+    def check_in_place(self) -> None:
+        """Saving would otherwise make the old root again."""
+        if not self.folder.exists():
+            raise UserError(
+                f"the root {self.root} was moved or deleted during training, so this stops; "
+                "resume it where it is now"
+            )
 
     @contextmanager
-    def owned(self, entries: Sequence[Entry], options: Options) -> Iterator[dict[str, str]]:
+    def owned(self, entries: Sequence[Entry], plan: Plan) -> Iterator[dict[str, str]]:
         """Write the launch, and keep it alive until the block ends. Yields the receipt to fill."""
-        tasks = {
-            "options": dataclasses.asdict(options),
-            "entries": [dataclasses.asdict(entry) for entry in entries],
-        }
-        record = {"format": FORMAT, **dataclasses.asdict(self)}
-        del record["folder"]
+        tasks = {**dataclasses.asdict(plan), "entries": list(map(dataclasses.asdict, entries))}
         atomic.replace(self.folder / "tasks.json", json.dumps(tasks))
+        record = {"format": FORMAT, **dataclasses.asdict(self), "inode": self.folder.stat().st_ino}
+        del record["folder"]
         atomic.replace(self.folder / "launch.json", json.dumps(record))
         through = threading.Event()
         threading.Thread(target=self._beat, args=(through,), daemon=True).start()
@@ -103,7 +161,7 @@ class Launch:
             yield receipt
         finally:
             through.set()
-            atomic.replace(self.folder / "receipt.json", json.dumps(receipt))
+            self._write("receipt.json", receipt)
 
     def _beat(self, through: threading.Event) -> None:
         while not through.wait(HEARTBEAT_SECONDS):
@@ -123,18 +181,45 @@ class Launch:
         except psutil.NoSuchProcess:
             return False
 
-    def task(self, index: int) -> tuple[Entry, Options]:
-        tasks = json.loads((self.folder / "tasks.json").read_bytes())
-        return Entry.from_dict(tasks["entries"][index]), Options(**tasks["options"])
+    def tasks(self) -> Tasks:
+        return self._of_tasks(
+            lambda x: Tasks([*map(Entry.from_dict, x["entries"])], Plan.from_dict(x))
+        )
 
-    def log_path(self, index: int) -> Path:
-        return self.folder / f"{index}.log"
+    def entry(self, task: int) -> Entry:
+        return self._of_tasks(lambda document: Entry.from_dict(document["entries"][task]))
 
-    def attempt(self, index: int) -> Attempt | None:
-        path = self.folder / f"{index}.json"
-        return Attempt(**json.loads(path.read_bytes())) if path.exists() else None
+    def options(self) -> Options:
+        return self._of_tasks(lambda document: Options(**document["options"]))
 
-    def record(self, index: int, attempt: Attempt) -> None:
+    def _of_tasks(self, build: Callable[[dict[str, Any]], T]) -> T:
+        cure = f"run `python -m hpc.cancel {self.sweep}`, and resume"
+        return records.read(self.folder / "tasks.json", build, cure)
+
+    def log_path(self, task: int) -> Path:
+        return self.folder / f"{task}.log"
+
+    def job_log(self, task: int = 0) -> Path:
+        """Where Slurm writes."""
+        return self.folder / "job.log" if self.kind == "pack" else self.log_path(task)
+
+    def note_start(self) -> None:
+        self._write("started", True)
+
+    def has_started(self) -> bool:
+        return self.kind == "pack" and (self.folder / "started").exists()
+
+    def attempt(self, task: int) -> Attempt | None:
+        """None too if the record is damaged: the task's log then stands in for it."""
+        with suppress(FileNotFoundError, ValueError, TypeError):
+            return Attempt(**json.loads((self.folder / f"{task}.json").read_bytes()))
+        return None
+
+    def record(self, task: int, attempt: Attempt) -> None:
+        self._write(f"{task}.json", dataclasses.asdict(attempt))
+
+    def _write(self, name: str, document: Any) -> None:
         # On a full disk the log still gets the reason, and status falls back on that.
-        with suppress(OSError):
-            atomic.replace(self.folder / f"{index}.json", json.dumps(dataclasses.asdict(attempt)))
+        if self.folder.exists():
+            with suppress(OSError):
+                atomic.replace(self.folder / name, json.dumps(document))

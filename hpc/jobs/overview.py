@@ -5,8 +5,8 @@ from datetime import timedelta
 from typing import Any
 
 from hpc.config import cost
-from hpc.jobs import survey
-from hpc.jobs.survey import Standing
+from hpc.jobs import causes
+from hpc.jobs.survey import Standing, Survey
 
 _MARKS = {
     "done": "#",
@@ -36,7 +36,8 @@ def record(sweep: str, standing: Standing) -> dict[str, Any]:
     }
 
 
-def describe(sweep: str, standings: list[Standing]) -> str:
+def describe(sweep: str, found: Survey) -> str:
+    standings = found.standings
     counts = Counter(standing.state for standing in standings)
     tally = ", ".join(f"{n} {state} ({_MARKS[state]})" for state, n in counts.most_common())
     lines = [f"{sweep}: {tally}", _progress(standings, counts["running"])]
@@ -51,15 +52,31 @@ def describe(sweep: str, standings: list[Standing]) -> str:
     for standing in failed[:_FAILURES_SHOWN]:
         where = f" on {standing.host}" if standing.host else ""
         lines += ["", f"{standing.entry.label} failed{where}: {standing.reason}"]
-        lines += [f"  | {line}" for line in survey.log_tail(standing.log, _LOG_LINES)]
+        lines += [f"  | {line}" for line in causes.log_tail(standing.log, _LOG_LINES)]
     if others := failed[_FAILURES_SHOWN:]:
         hosts = ", ".join(sorted({standing.host for standing in others} - {""})) or "no known host"
         lines += ["", f"{len(others)} more failed, on {hosts}; --json lists the reasons."]
     reasons = Counter((s.state, s.reason) for s in standings if s.reason and s.state != "failed")
     lines += [f"{count} {state}: {reason}" for (state, reason), count in reasons.items()]
+    lines += _closing_job(found)
     if any(standing.needs_launch for standing in standings):
         lines += ["", "`python -m hpc.resume` continues whatever is neither done nor alive."]
     return "\n".join(lines)
+
+
+def _closing_job(found: Survey) -> list[str]:
+    lines = []
+    for job in found.closing_jobs:
+        state = "is running" if job.state == "RUNNING" else "is queued"
+        cause = causes.of_waiting(job) if job.reason != "Dependency" else "it waits for the tasks"
+        lines.append(": ".join(filter(None, (f"The closing job {job.id} {state}", cause))))
+    closing = [launch for launch in found.own_launches if launch.kind == "report"]
+    if closing and not lines and not found.activity.error:
+        said = causes.log_tail(closing[-1].job_log(), _LOG_LINES)
+        if not any(line.startswith("The full report") for line in said):
+            lines.append("The closing job wrote no report; `python -m fss.report` writes it.")
+            lines += [f"  | {line}" for line in said]
+    return lines
 
 
 def _map(standings: list[Standing]) -> list[str]:

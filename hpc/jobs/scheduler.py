@@ -1,20 +1,35 @@
-"""Questions and orders to Slurm, other than `sbatch`. Nothing here needs accounting."""
+"""Questions and orders to Slurm. Nothing here needs accounting."""
 
 import os
 import re
 import shutil
 import subprocess
-from collections.abc import Collection
+import sys
+import threading
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
 
 from observables.support.errors import UserError
 
 TIMEOUT_SECONDS = 60
 DEFAULT_MAX_ARRAY = 1_001
+_SLOW_SECONDS = 5
+_MOST_NAMES, _MOST_IDS = 100, 1_000  # In one command line.
 
 
 class SchedulerError(UserError):
     pass
+
+
+class Address(NamedTuple):
+    """How to find a launch's jobs. The name is known even if `sbatch` never told us an id."""
+
+    name: str
+    cluster: str = ""
+    uid: int | None = None
 
 
 @dataclass(frozen=True)
@@ -24,63 +39,109 @@ class Job:
     id: str
     state: str
     name: str
+    reason: str = ""
+    cluster: str = ""
 
     @property
     def array_id(self) -> str:
-        return self.id.partition("_")[0]
+        array, _, _ = self.id.partition("_")
+        return array
 
-    def covers(self, index: int) -> bool:
-        """An id that is not plainly one task's, such as `56_[1-9%2]`, may be any task's."""
-        task = self.id.partition("_")[2]
-        return not task.isdigit() or int(task) == index
+    @property
+    def task(self) -> int | None:
+        """None for a job that is not plainly one task of an array, such as `56_[1-9%2]`."""
+        _, _, task = self.id.partition("_")
+        return int(task) if task.isdigit() else None
 
 
 def is_installed() -> bool:
     return shutil.which("sbatch") is not None
 
 
-def live_jobs(names: Collection[str]) -> list[Job]:
-    if not names:
-        return []
-    listing = _run("squeue", "-h", "-r", "-a", f"--name={','.join(names)}", "-o", "%i|%T|%j")
-    rows = [line.strip().split("|") for line in listing.splitlines() if line.strip()]
-    if any(len(row) != 3 for row in rows):
-        raise SchedulerError(f"squeue gave an answer that cannot be read: {listing[:200]!r}")
-    return [Job(*row) for row in rows]
+def live_jobs(addresses: Iterable[Address]) -> list[Job]:
+    """One question to each cluster, about these jobs' owners only."""
+    by_cluster, jobs = defaultdict(list), []
+    for address in addresses:
+        by_cluster[address.cluster].append(address)
+    for cluster, own in by_cluster.items():
+        names, uids = {each.name for each in own}, {each.uid for each in own}
+        filters = [] if None in uids else [f"--user={','.join(map(str, uids))}"]
+        if len(names) <= _MOST_NAMES:
+            filters.append(f"--name={','.join(sorted(names))}")
+        jobs += [job for job in _queue(cluster, *filters) if job.name in names]
+    return jobs
 
 
-def is_running(job_id: str) -> bool:
-    return _run("squeue", "-h", "-r", "-a", "-j", job_id, "-o", "%T").split() == ["RUNNING"]
+def is_running(job_id: str, cluster: str) -> bool:
+    return [job.state for job in _queue(cluster, "-j", job_id)] == ["RUNNING"]
 
 
-def requeue(job_id: str) -> None:
-    _run("scontrol", "requeue", job_id)
+def submit(script: Path, environment: Mapping[str, str]) -> str:
+    """Returns the job's id. The script names its cluster."""
+    waiting = "sbatch is slow, as when Slurm's queue is full. Ctrl-C is safe; resume later."
+    notice = threading.Timer(_SLOW_SECONDS, print, [waiting], {"file": sys.stderr})
+    notice.start()
+    try:
+        answer = _run("", "sbatch", str(script), environment=environment)
+    finally:
+        notice.cancel()
+    if not (found := re.search(r"Submitted batch job (\d+)", answer)):
+        raise SchedulerError(f"sbatch named no job: {' '.join(answer.split())}")
+    return found[1]
 
 
-def cancel(jobs: Collection[Job]) -> None:
-    if jobs:
-        _run("scancel", "--quiet", *sorted({job.array_id for job in jobs}))
+def requeue(job_id: str, cluster: str) -> None:
+    _run(cluster, "scontrol", "requeue", job_id)
 
 
-def max_array_size() -> int:
+def cancel(jobs: Collection[Job], whole_arrays: bool = True) -> None:
+    for cluster in {job.cluster for job in jobs}:
+        own = (job for job in jobs if job.cluster == cluster)
+        ids = sorted({job.array_id if whole_arrays else job.id for job in own})
+        for start in range(0, len(ids), _MOST_IDS):
+            _run(cluster, "scancel", "--quiet", *ids[start : start + _MOST_IDS])
+
+
+def max_array_size(cluster: str) -> int:
     """The most tasks in one array, or Slurm's default where the site does not tell."""
     try:
-        config = _run("scontrol", "show", "config")
+        config = _run(cluster, "scontrol", "show", "config")
     except SchedulerError:
         return DEFAULT_MAX_ARRAY
     limits = re.findall(r"(?:MaxArraySize\s*=\s*|max_array_tasks=)(\d+)", config)
-    return max(1, min(map(int, limits), default=DEFAULT_MAX_ARRAY))
+    return min(map(int, limits), default=DEFAULT_MAX_ARRAY)
 
 
-def _run(*command: str) -> str:
-    # A user's SQUEUE_STATES or SCANCEL_PARTITION would hide living jobs.
-    env = {k: v for k, v in os.environ.items() if not k.startswith(("SQUEUE_", "SCANCEL_"))}
+def _queue(cluster: str, *filters: str) -> list[Job]:
+    listing = _run(cluster, "squeue", "-h", "-r", "-a", *filters, "-o", "%i|%T|%j|%r")
+    lines = (line.strip() for line in listing.splitlines() if not line.startswith("CLUSTER: "))
+    rows = [line.split("|", 3) for line in lines if line]
+    if any(len(row) != 4 for row in rows):
+        raise SchedulerError(f"squeue gave an answer that cannot be read: {listing[:200]!r}")
+    return [Job(job_id, state, name, reason, cluster) for job_id, state, name, reason in rows]
+
+
+def _run(
+    cluster: str, program: str, *arguments: str, environment: Mapping[str, str] = os.environ
+) -> str:
+    # A user's SQUEUE_STATES or SLURM_CLUSTERS would hide living jobs.
+    hiding = ("SQUEUE_", "SCANCEL_", "SCONTROL_", "SLURM_CLUSTERS")
+    env = {name: value for name, value in environment.items() if not name.startswith(hiding)}
+    command = [program, *([f"--clusters={cluster}"] if cluster else []), *arguments]
     try:
+        # A site's filter may print its refusal on either stream.
         result = subprocess.run(
-            command, capture_output=True, text=True, env=env, timeout=TIMEOUT_SECONDS, check=False
+            command, capture_output=True, env=env, timeout=TIMEOUT_SECONDS, check=False
         )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise SchedulerError(f"{command[0]} failed: {error}") from error
+    except OSError as error:
+        raise SchedulerError(f"{program} failed: {error}") from error
+    except subprocess.TimeoutExpired as error:
+        said = _words(error.stdout, error.stderr)
+        raise SchedulerError(f"{program} timed out after {TIMEOUT_SECONDS} s. {said}") from error
     if result.returncode:
-        raise SchedulerError(f"{command[0]} failed: {result.stderr.strip()}")
-    return result.stdout
+        raise SchedulerError(f"{program} failed: {_words(result.stdout, result.stderr)}")
+    return result.stdout.decode(errors="replace")
+
+
+def _words(*streams: bytes | None) -> str:
+    return " ".join(b" ".join(filter(None, streams)).decode(errors="replace").split())[-2_000:]

@@ -4,26 +4,37 @@ import os
 import platform
 import signal
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from hpc.config.options import Options
-from hpc.jobs import claims, scheduler
+from hpc.config.plan import Plan
+from hpc.jobs import amendments, claims, scheduler
 from hpc.jobs.launch import Launch
 from observables.files import manifest
 from observables.support.errors import UserError
 
 _PATIENCE_SECONDS = 180
+_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 10.0
 
 
-def stop(root: Path, sweep: manifest.Manifest) -> int:
-    """Returns how many jobs were stopped."""
+def stop(root: Path, sweep: manifest.Manifest) -> list[str]:
+    """Returns what there is to say."""
     launches = Launch.of_sweep(root, sweep.name)
-    count = _stop_local_runs([launch for launch in launches if launch.kind == "local"])
+    copies = [launch for launch in launches if launch.is_a_copy()]
+    local = [launch for launch in launches if launch.kind == "local" and launch not in copies]
+    on_slurm = [launch for launch in launches if launch.kind != "local" and launch not in copies]
+    count = _stop_local_runs(local)
     if scheduler.is_installed():
-        return count + _cancel_jobs(launches)
-    _release(root, sweep)
-    return count
+        count += _cancel_jobs(on_slurm)
+    else:
+        _release(root, sweep, on_slurm)
+    amendments.write(root, sweep.name, {})
+    said = [f"{sweep.name}: stopped {count} jobs. Checkpoints are kept; `hpc.resume` continues."]
+    for original in sorted({launch.root_then for launch in copies}):
+        said.append(f"This root is a copy of {original}. Any jobs of that one were left alone.")
+    return said
 
 
 def _stop_local_runs(launches: list[Launch]) -> int:
@@ -31,42 +42,55 @@ def _stop_local_runs(launches: list[Launch]) -> int:
     for launch in here:
         with suppress(ProcessLookupError):
             os.kill(launch.pid, signal.SIGTERM)
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    pauses = _pauses()
     while any(launch.owner_is_alive() for launch in here):
-        _wait(deadline)
+        time.sleep(min(next(pauses), _FIRST_PAUSE))
     return len(here)
 
 
 def _cancel_jobs(launches: list[Launch]) -> int:
     """Wait for the queue to empty, so that a resume straight afterwards finds nothing alive."""
-    cancelled: set[str] = set()
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    # The closing job goes first, or the end of the tasks would start it.
-    for kind in ("report", "array"):
-        names = [launch.job_name for launch in launches if launch.kind == kind]
-        while jobs := scheduler.live_jobs(names):
-            scheduler.cancel([job for job in jobs if job.state != "COMPLETING"])
-            cancelled |= {job.array_id for job in jobs}
-            _wait(deadline)
+    closing = {launch.job_name for launch in launches if launch.kind == "report"}
+    cancelled, pauses = set(), _pauses()
+    while jobs := scheduler.live_jobs(launch.address for launch in launches):
+        going = [job for job in jobs if job.state != "COMPLETING"]
+        # The closing job goes first, or the end of the tasks would start it.
+        scheduler.cancel([job for job in going if job.name in closing])
+        scheduler.cancel([job for job in going if job.name not in closing])
+        cancelled |= {(job.cluster, job.array_id) for job in jobs}
+        time.sleep(next(pauses))
     return len(cancelled)
 
 
-def _release(root: Path, sweep: manifest.Manifest) -> None:
-    """Without Slurm, as in a folder copied off the cluster, take the conditions from its jobs."""
-    held = claims.latest(root, [entry.condition.key for entry in sweep.entries]).values()
-    taken = [
-        c
-        for c in held
-        if (holder := c.holder()) and Launch.read(holder.launch_folder).kind == "array"
-    ]
+def _release(root: Path, sweep: manifest.Manifest, launches: list[Launch]) -> None:
+    """Without Slurm, jobs cannot be stopped, and this refuses.
+
+    A launch of format 1 cannot tell a copy of its root from the original. There the user is
+    believed, and the conditions are taken from its jobs.
+    """
+    by_folder, taken = {launch.folder: launch for launch in launches}, []
+    for claim in claims.latest(root, [entry.condition.key for entry in sweep.entries]).values():
+        if (holder := claim.holder()) and (launch := by_folder.get(holder.launch_folder)):
+            if (attempt := launch.attempt(holder.task)) and attempt.is_final:
+                continue
+            if launch.root_then:
+                raise UserError(
+                    f"there is no Slurm here, so the jobs of {sweep.name} cannot be stopped; "
+                    f"cancel them from a login node such as {launch.host}. To go on without the "
+                    "cluster, work in a copy of the root"
+                )
+            taken.append(claim)
     if taken:
         nobody = Launch.new(root, sweep.name, "local")
-        with nobody.owned([], Options()):
+        with nobody.owned([], Plan(None, Options())):
             for claim in taken:
                 claim.pass_to(nobody, 0)
 
 
-def _wait(deadline: float) -> None:
-    if time.monotonic() > deadline:
-        raise UserError("the jobs were told to stop but have not yet; see `python -m hpc.status`")
-    time.sleep(1)
+def _pauses() -> Iterator[float]:
+    """Ever longer, to spare the scheduler."""
+    deadline, pause = time.monotonic() + _PATIENCE_SECONDS, _FIRST_PAUSE
+    while time.monotonic() < deadline:
+        yield pause
+        pause = min(1.5 * pause, _LONGEST_PAUSE)
+    raise UserError("the jobs were told to stop but have not yet; see `python -m hpc.status`")

@@ -4,14 +4,15 @@ Completion comes from the condition's file, and liveness from the claim's owner 
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from hpc.jobs import claims, scheduler
+from hpc.jobs import causes, claims, scheduler
 from hpc.jobs.claims import Claim
-from hpc.jobs.launch import Attempt, Launch
+from hpc.jobs.launch import Launch
 from hpc.jobs.scheduler import Job, SchedulerError
 from observables.files import condition_file, kept_results, layout
 from observables.files.condition_file import Progress
@@ -19,8 +20,6 @@ from observables.files.hdf5 import DamagedFileError, UnreadableFileError
 from observables.files.manifest import Entry
 
 State = Literal["waiting", "queued", "running", "interrupted", "failed", "done"]
-
-HOST_LINE = "grokfss job on "
 
 
 @dataclass(frozen=True)
@@ -35,6 +34,9 @@ class Standing:
     """Whether its file is damaged or cannot be read, so that it must not be trained."""
     outlived_file: bool = False
     """Whether it is done only in that its results were kept."""
+    launch: Launch | None = None
+    """This and the next two say who has it, if it is alive."""
+    task: int = 0
     jobs: tuple[Job, ...] = ()
     log: Path | None = None
 
@@ -47,60 +49,66 @@ class Standing:
         return not (self.state == "done" or self.is_alive or self.blocked)
 
 
+class Activity:
+    """What Slurm and the process table say of some launches, asked once."""
+
+    def __init__(self, launches: Iterable[Launch]) -> None:
+        self.launches = [launch for launch in launches if not launch.is_a_copy()]
+        self._owned = {launch.name for launch in self.launches if launch.owner_is_alive()}
+        self.error = ""
+        """Set if Slurm could not be asked. Its tasks then count as alive."""
+        try:
+            queue = scheduler.live_jobs(x.address for x in self.launches if x.kind != "local")
+        except SchedulerError as failure:
+            queue, self.error = [], str(failure)
+        self._names = {launch.name for launch in self.launches}
+        self._jobs: dict[str, dict[int | None, list[Job]]] = defaultdict(lambda: defaultdict(list))
+        for job in queue:
+            self._jobs[job.name][job.task].append(job)
+
+    def jobs(self, launch: Launch, task: int | None = None) -> list[Job]:
+        """Those that may be this task's or, by default, all."""
+        if launch.name not in self._names:
+            return []
+        own = self._jobs[launch.job_name]
+        if task is None:
+            return [job for jobs in own.values() for job in jobs]
+        return [*own.get(task, ()), *own.get(None, ())]
+
+    def is_presumed_alive(self, launch: Launch) -> bool:
+        """Its owner is at work, or Slurm cannot be asked."""
+        unknown = bool(self.error) and launch.kind != "local" and launch.name in self._names
+        return unknown or launch.name in self._owned
+
+
 @dataclass(frozen=True)
 class Survey:
     standings: list[Standing]
-    scheduler_error: str = ""
-    """Set if Slurm could not be asked. Its tasks then count as alive."""
+    activity: Activity
+    own_launches: list[Launch]
+
+    @property
+    def closing_jobs(self) -> dict[Job, Launch]:
+        closing = (launch for launch in self.own_launches if launch.kind == "report")
+        return {job: launch for launch in closing for job in self.activity.jobs(launch)}
 
 
-def take(root: Path, entries: Sequence[Entry]) -> Survey:
+def take(root: Path, sweep: str, entries: Sequence[Entry]) -> Survey:
     # Each source is read after the one that hands over to it: a submitter hands its tasks to
     # Slurm, and a task leaves the queue after its last save. So nothing alive slips between two.
     held = claims.latest(root, [entry.condition.key for entry in entries])
     standings = [_from_file(entry, held[entry.condition.key]) for entry in entries]
     holders = [s.claim.holder() if s.needs_launch else None for s in standings]
-    launches = {folder: Launch.read(folder) for folder in {h.launch_folder for h in holders if h}}
-    owned = {folder: launch.owner_is_alive() for folder, launch in launches.items()}
-    names = [launch.job_name for launch in launches.values() if launch.kind == "array"]
-    try:
-        queue, error = scheduler.live_jobs(names), ""
-    except SchedulerError as failure:
-        queue, error = [], str(failure)
+    own = Launch.of_sweep(root, sweep)
+    launches = {launch.folder: launch for launch in own}
+    others = {holder.launch_folder for holder in holders if holder} - launches.keys()
+    launches |= {folder: Launch.read(folder) for folder in others}
+    activity = Activity(launches.values())
     for position, holder in enumerate(holders):
         if holder:
-            launch, index = launches[holder.launch_folder], holder.task
-            jobs = tuple(job for job in queue if job.name == launch.job_name and job.covers(index))
-            presumed = owned[launch.folder] or (launch.kind == "array" and bool(error))
-            standings[position] = _from_task(standings[position], launch, index, jobs, presumed)
-    return Survey(_with_kept_results(root, standings), error)
-
-
-def _with_kept_results(root: Path, standings: list[Standing]) -> list[Standing]:
-    def has_no_file(standing: Standing) -> bool:
-        return (
-            standing.needs_launch and not layout.condition(root, standing.entry.condition).exists()
-        )
-
-    kept = kept_results.find(root, (each.entry for each in standings if has_no_file(each)))
-    for position, standing in enumerate(standings):
-        if summary := kept.get(standing.entry.condition.key):
-            step = max(row["steps"] for row in summary["seeds"])
-            seconds = sum(attempt["seconds"] for attempt in summary["provenance"])
-            standings[position] = dataclasses.replace(
-                standing,
-                state="done",
-                progress=Progress(True, step, 1, seconds),
-                reason="its file is gone, and its results are kept",
-                outlived_file=True,
-            )
-    return standings
-
-
-def log_tail(path: Path | None, lines: int) -> list[str]:
-    if path is None or not path.exists():
-        return []
-    return path.read_text(errors="replace").splitlines()[-lines:]
+            launch = launches[holder.launch_folder]
+            standings[position] = _from_task(standings[position], launch, holder.task, activity)
+    return Survey(_with_kept_results(root, standings), activity, own)
 
 
 def _from_file(entry: Entry, claim: Claim) -> Standing:
@@ -115,44 +123,48 @@ def _from_file(entry: Entry, claim: Claim) -> Standing:
     return Standing(entry, claim, state, progress)
 
 
-def _from_task(
-    standing: Standing, launch: Launch, index: int, jobs: tuple[Job, ...], presumed_alive: bool
-) -> Standing:
-    attempt, log = launch.attempt(index), launch.log_path(index)
-    state: State
-    if jobs or (presumed_alive and (not attempt or attempt.state in ("running", "interrupted"))):
-        if jobs:
-            state = (
-                "running" if all(j.state in ("RUNNING", "COMPLETING") for j in jobs) else "queued"
-            )
-        else:
-            state = "running" if attempt and attempt.state == "running" else "queued"
-        return dataclasses.replace(standing, state=state, jobs=jobs, log=log)
+def _from_task(standing: Standing, launch: Launch, task: int, activity: Activity) -> Standing:
+    attempt, jobs = launch.attempt(task), tuple(activity.jobs(launch, task))
+    may_go_on = attempt is None or not attempt.is_final
+    if may_go_on and (jobs or activity.is_presumed_alive(launch)):
+        waiting = [job for job in jobs if job.state not in ("RUNNING", "COMPLETING")]
+        # An array's task is its whole job. Elsewhere a condition waits for a free worker.
+        has_begun = (attempt and attempt.state == "running") or (jobs and launch.kind == "array")
+        return dataclasses.replace(
+            standing,
+            state="running" if has_begun and not waiting else "queued",
+            reason=launch.trouble or next(map(causes.of_waiting, waiting), ""),
+            launch=launch,
+            task=task,
+            jobs=jobs,
+        )
     standing = _from_file(standing.entry, standing.claim)
-    if not standing.needs_launch or (attempt and attempt.state == "done"):
+    if not standing.needs_launch or (attempt is None and launch.has_started()):
         return standing
-    if attempt is None or attempt.state == "running":
-        attempt = _from_log(log, attempt)
-    if attempt is None:
+    if may_go_on:
+        attempt = causes.of_ending(launch.job_log(task), attempt)
+    if attempt is None or attempt.state not in ("failed", "interrupted"):
         return standing
-    state = "failed" if attempt.state == "failed" else "interrupted"
+    log = launch.log_path(task) if launch.log_path(task).exists() else launch.job_log(task)
+    state: State = "failed" if attempt.state == "failed" else "interrupted"
     return dataclasses.replace(
         standing, state=state, reason=attempt.reason, host=attempt.host, log=log
     )
 
 
-def _from_log(log: Path, started: Attempt | None) -> Attempt | None:
-    """The outcome of a task that ended without recording one."""
-    if not started and not log.exists():
-        return None
-    lines = log_tail(log, 1_000)
-    hosts = [line.removeprefix(HOST_LINE) for line in lines if line.startswith(HOST_LINE)]
-    host = started.host if started else hosts[-1] if hosts else ""
-    ending = "\n".join(lines[-5:])
-    if "oom-kill" in ending or "oom_kill" in ending:
-        return Attempt(host, "failed", "out of memory; ask for more in the site profile")
-    if "] failed: " in ending:
-        return Attempt(host, "failed", ending.rpartition("] failed: ")[2].partition("\n")[0])
-    if started or any(word in ending for word in ("CANCELLED", "Killed", "Terminated")):
-        return Attempt(host, "interrupted", "killed")
-    return Attempt(host, "failed", "the task ended before training began")
+def _with_kept_results(root: Path, standings: list[Standing]) -> list[Standing]:
+    unlaunched = (standing.entry for standing in standings if standing.needs_launch)
+    absent = [entry for entry in unlaunched if not layout.condition(root, entry.condition).exists()]
+    kept = kept_results.find(root, absent)
+    for position, standing in enumerate(standings):
+        if summary := kept.get(standing.entry.condition.key):
+            step = max(row["steps"] for row in summary["seeds"])
+            seconds = sum(attempt["seconds"] for attempt in summary["provenance"])
+            standings[position] = dataclasses.replace(
+                standing,
+                state="done",
+                progress=Progress(True, step, 1, seconds),
+                reason="its file is gone, and its results are kept",
+                outlived_file=True,
+            )
+    return standings

@@ -1,28 +1,39 @@
-"""Batch scripts, written and submitted through submitit."""
+"""Batch scripts, written through submitit."""
 
 import os
+import re
 import shlex
 import sys
 from collections.abc import Sequence
-from contextlib import redirect_stderr
-from io import StringIO
 from pathlib import Path
 
 import submitit
-from submitit.core.utils import FailedJobError, FailedSubmissionError
 
 from hpc.config.site import Directives, Site
-from hpc.jobs import code
+from hpc.jobs import code, scheduler
+from hpc.jobs.causes import HOST_LINE
 from hpc.jobs.launch import Launch
-from hpc.jobs.scheduler import SchedulerError
-from hpc.jobs.survey import HOST_LINE
+from hpc.run.task import SIGNAL_FILES
 from hpc.worker import training
+from observables.files import atomic
 
 _JOB_PREFIXES = ("SLURM_", "SLURMD_", "SRUN_", "SUBMITIT_", "PMI_", "PMIX_")
 _CLUSTER_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 _ALLOCATION_VARIABLES = ("CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "TMPDIR")
 # Any SBATCH_ variable beats the script, so only these stay, and only where the script is silent.
 _SITE_DEFAULTS = ("account", "qos", "partition", "reservation", "constraint", "wckey")
+_CLOSING_MINUTES = 30
+
+# Slurm may signal only a step's top process. Were that a wrapper script, the signal would end it
+# and never reach Python. So this shell stands above it, and passes each signal on as a file.
+_ABOVE_A_WRAPPER = f"""
+export {SIGNAL_FILES}="$0/${{SLURM_ARRAY_TASK_ID:-job}}."
+rm -f "${SIGNAL_FILES}"SIG*
+for name in SIGUSR2 SIGTERM; do trap "touch \\"\\${SIGNAL_FILES}\\"$name" $name; done
+(trap '' USR2 TERM; exec "$@") &
+while wait $!; status=$?; kill -0 $! 2>/dev/null; do :; done
+exit $status
+"""
 
 
 class Batch(submitit.SlurmExecutor):
@@ -42,10 +53,11 @@ class Batch(submitit.SlurmExecutor):
         after: Sequence[str],
     ) -> None:
         super().__init__(launch.folder)
+        self._path = launch.folder / "job.sh"
         self.command = shlex.join(command)
         common = {key: getattr(site, key) for key in ("partition", "account", "qos")}
-        merged = common | {"time": 30, "ntasks": 1, "chdir": str(launch.folder)} | options
-        self.options = {key: value for key, value in merged.items() if value not in ("", False)}
+        merged = common | {"clusters": site.cluster, "ntasks": 1, "chdir": str(launch.folder)}
+        self.options = {k: v for k, v in (merged | options).items() if v != "" and v is not False}
         self.update_parameters(
             job_name=launch.job_name,
             dependency=f"afterany:{':'.join(after)}" if after else None,
@@ -67,15 +79,9 @@ class Batch(submitit.SlurmExecutor):
 
     def queue(self) -> str:
         """Run `sbatch`, and return the job's id."""
-        try:
-            with redirect_stderr(StringIO()):  # submitit prints the error that it also raises.
-                return self._submit_command(self.command).job_id
-        except (FailedJobError, FailedSubmissionError) as error:
-            raise SchedulerError(" ".join(str(error).split()) or "sbatch failed") from error
-
-    def _make_submission_command(self, submission_file_path: Path) -> list[str]:
-        unset = [f"--unset={name}" for name in os.environ if not self._is_inherited(name)]
-        return ["env", *unset, "sbatch", str(submission_file_path)]
+        atomic.replace(self._path, self.script)
+        inherited = {name: value for name, value in os.environ.items() if self._is_inherited(name)}
+        return scheduler.submit(self._path, inherited)
 
     def _is_inherited(self, name: str) -> bool:
         if name.startswith("SBATCH_"):
@@ -87,29 +93,60 @@ class Batch(submitit.SlurmExecutor):
 
 
 def array(launch: Launch, site: Site, size: int, throttle: int, after: Sequence[str] = ()) -> Batch:
+    options = {"array": f"0-{size - 1}%{throttle}", "output": str(launch.folder / "%a.log")}
+    return _training(launch, site, options, [], after)
+
+
+def pack(launch: Launch, site: Site) -> Batch:
+    # Left to itself, srun may bind the one task to one core of its node.
+    return _training(launch, site, {"output": str(launch.job_log())}, ["--cpu-bind=none"], ())
+
+
+def _training(
+    launch: Launch, site: Site, own: dict[str, str], srun_args: list[str], after: Sequence[str]
+) -> Batch:
     options: Directives = {
         "constraint": site.constraint,
         "exclude": site.exclude,
         **site.sbatch,
-        "array": f"0-{size - 1}%{throttle}",
+        **own,
         "time": site.time_minutes,
         "requeue" if site.requeue else "no-requeue": True,
-        "output": str(launch.folder / "%a.log"),
     }
     if site.partition:
         options["partition"] = site.partition
     # Slurm sends the warning signal to steps only, so the task must run under srun.
-    srun = ["srun", "--unbuffered", "--export=ALL", *site.srun_args]
+    srun = ["srun", "--unbuffered", "--export=ALL", *srun_args]
     if cpus := site.sbatch.get("cpus-per-task"):
-        srun.insert(3, f"--cpus-per-task={cpus}")  # Slurm 22.05 does not pass it on.
-    command = [*srun, *_python(site), "-m", "hpc.run.task", str(launch.folder)]
-    return Batch(launch, site, options, command, after)
+        srun.append(f"--cpus-per-task={cpus}")  # Slurm 22.05 does not pass it on.
+    shell = ["bash", "-c", _ABOVE_A_WRAPPER, str(launch.folder)] if site.python else []
+    task = [*_python(site), "-m", "hpc.run.task", str(launch.folder)]
+    return Batch(launch, site, options, [*srun, *site.srun_args, *shell, *task], after)
 
 
 def closing(launch: Launch, site: Site, after: Sequence[str]) -> Batch:
-    options = {**site.report, "output": str(launch.log_path(0))}
+    """Unless the profile sends it elsewhere, it asks for what the tasks' partition demands."""
+    options: Directives = {"time": min(_CLOSING_MINUTES, site.time_minutes)}
+    demanded: Sequence[str] = ("account", "wckey")
+    if "partition" not in site.report:
+        options |= {"constraint": site.constraint, "exclude": site.exclude}
+        demanded = _SITE_DEFAULTS
+    options |= {key: value for key, value in site.sbatch.items() if key in demanded}
+    if site.partition:
+        options["partition"] = site.partition
+    options |= {**site.report, "output": str(launch.job_log())}
     command = [*_python(site), "-m", "fss.report", "--root", str(launch.root)]
     return Batch(launch, site, options, command, after)
+
+
+def _expanding(path: str) -> str:
+    """Quoted for bash, but for ~, $NAME and ${NAME}. An unset one gives a path that says so."""
+    parts = re.split(r"\$\{([A-Za-z_]\w*)\}|\$([A-Za-z_]\w*)", re.sub("^~(?=/|$)", "$HOME", path))
+    quoted = [shlex.quote(parts.pop(0))]
+    for braced, bare, text in zip(parts[::3], parts[1::3], parts[2::3], strict=True):
+        name = braced or bare
+        quoted += [f'"${{{name}:-/dev/null/{name}-is-unset}}"', shlex.quote(text)]
+    return "".join(quoted)
 
 
 def _python(site: Site) -> list[str]:
@@ -122,9 +159,10 @@ def _setup(root: Path, site: Site) -> list[str]:
         # Under eval, a stray quote or bracket fails this line instead of swallowing the next.
         complaint = shlex.quote(f"set-up line failed: {line}")
         lines.append(f"eval {shlex.quote(line)} || {{ echo {complaint}; exit 1; }}")
-    snapshot, cache = shlex.quote(str(code.snapshot_path(root))), shlex.quote(site.compile_cache)
+    snapshot, cache = shlex.quote(str(code.snapshot_path(root))), _expanding(site.compile_cache)
     return [
         *lines,
+        "unset SLURM_JWT",  # sbatch may need it, but srun refuses it.
         f"export PYTHONPATH={snapshot}${{PYTHONPATH:+:$PYTHONPATH}}",
         f'export TORCHINDUCTOR_CACHE_DIR={cache}/torchinductor_"$(id -un)"',
         'export TRITON_CACHE_DIR="$TORCHINDUCTOR_CACHE_DIR/triton"',

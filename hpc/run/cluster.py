@@ -1,78 +1,128 @@
-"""Putting conditions into Slurm's queue as arrays, with a closing job behind them."""
+"""Putting conditions into Slurm's queue, as arrays or packed tasks, with a closing job behind."""
 
+import dataclasses
+import math
 import re
 import sys
 from pathlib import Path
 
-from hpc.config.options import Options
+from hpc.config import hours
+from hpc.config.plan import Plan
 from hpc.config.site import Site
 from hpc.jobs import code, scheduler
-from hpc.jobs.launch import Launch
+from hpc.jobs.launch import Kind, Launch
 from hpc.jobs.scheduler import Job, SchedulerError
 from hpc.jobs.survey import Standing
 from hpc.run import batch
 from observables.files import layout
+from observables.files.manifest import Entry
+from observables.support.errors import UserError
 
-_QUEUE_IS_FULL = re.compile(
-    r"MaxSubmit|GrpSubmit|submit.{0,12}limit|queue (is )?full", re.IGNORECASE
-)
+# Not "job submit limit": Slurm says that of every limit, those on time included.
+_TOO_MANY_JOBS = re.compile(r"MaxSubmit|GrpSubmit|too many jobs|queue (is )?full", re.IGNORECASE)
+_MOST_NAMED = 20
 
 
 def array_size(site: Site) -> int:
-    return site.max_array_size or scheduler.max_array_size()
+    if size := site.max_array_size or scheduler.max_array_size(site.cluster):
+        return size
+    raise UserError("this cluster allows no job arrays; add --pack, which needs none")
 
 
 def throttles(conditions: int, size: int, max_running: int) -> list[int]:
     """The throttle of each lane. Arrays take the lanes in turn, and wait for their lane's last."""
-    lanes = min(-(-conditions // size), max_running)
+    lanes = min(math.ceil(conditions / size), max_running)
     return [(max_running + lane) // lanes for lane in reversed(range(lanes))]
 
 
-def queue_arrays(
-    root: Path, sweep: str, standings: list[Standing], site: Site, options: Options
+def queue_tasks(
+    root: Path, sweep: str, standings: list[Standing], plan: Plan, room: int
 ) -> tuple[list[str], bool]:
-    """Returns the ids of the arrays that went in, and whether those hold every condition."""
+    """At most `room` run at once. Returns the jobs' ids, and whether they hold every condition."""
     code.write_snapshot(root)
-    size = array_size(site)
-    lanes = throttles(len(standings), size, site.max_running)
-    claims = {standing.entry: standing.claim for standing in standings}
-    waiting = list(claims)
-    ids: list[str] = []
-    while waiting:
-        entries, launch = waiting[:size], Launch.new(root, sweep, "array")
-        after = [ids[-len(lanes)]] if len(ids) >= len(lanes) else []
-        job = batch.array(launch, site, len(entries), lanes[len(ids) % len(lanes)], after)
-        with launch.owned(entries, options) as receipt:
-            won = [entry for i, entry in enumerate(entries) if claims[entry].pass_to(launch, i)]
-            claims |= {entry: claims[entry].successor for entry in won}
-            if len(won) < len(entries):
-                # Tasks are indexed without gaps, so start over with those that were won.
-                print(f"{len(entries) - len(won)} conditions were just taken by another submit.")
-                waiting = won + waiting[len(entries) :]
-                continue
-            try:
-                receipt["job_id"] = _queue(job, launch)
-            except SchedulerError as error:
-                if len(entries) > 1 and _QUEUE_IS_FULL.search(str(error)):
-                    size = len(entries) // 2
-                    continue
-                _report_refusal([entry.label for entry in waiting], error)
-                return ids, False
-        ids.append(receipt["job_id"])
-        waiting = waiting[len(entries) :]
-        print(f"Queued job {ids[-1]}: an array of {len(entries)} conditions.")
-    return ids, True
-
-
-def queue_closing_job(root: Path, sweep: str, site: Site, after: list[str]) -> bool:
-    """Queue the report behind `after`, in place of any closing job that is still waiting."""
-    launch = Launch.new(root, sweep, "report")
+    submission = _Submission(root, sweep, standings, plan)
     try:
-        scheduler.cancel(
-            [job for job in live_jobs(root, sweep, "report") if job.state == "PENDING"]
-        )
-        with launch.owned([], Options()) as receipt:
-            receipt["job_id"] = _queue(batch.closing(launch, site, after), launch)
+        if submission.site.pack:
+            submission.queue_packs(room)
+        else:
+            submission.queue_arrays(room)
+    except SchedulerError as error:
+        _report_refusal([entry.label for entry in submission.waiting], error)
+    finally:
+        submission.hand_back()
+    return submission.ids, not submission.waiting
+
+
+class _Submission:
+    def __init__(self, root: Path, sweep: str, standings: list[Standing], plan: Plan) -> None:
+        assert plan.site is not None
+        self._root, self._sweep, self._plan, self.site = root, sweep, plan, plan.site
+        self._claims = {standing.entry: standing.claim for standing in standings}
+        self.waiting = {standing.entry: standing for standing in standings}
+        self.ids: list[str] = []
+
+    def queue_arrays(self, room: int) -> None:
+        size = array_size(self.site)
+        lanes = throttles(len(self.waiting), size, room)
+        while entries := list(self.waiting)[:size]:
+            launch, number = self._new_launch("array"), len(self.ids)
+            after = [self.ids[-len(lanes)]] if number >= len(lanes) else []
+            job = batch.array(launch, self.site, len(entries), lanes[number % len(lanes)], after)
+            try:
+                self._queue(job, launch, entries, f"an array of {len(entries)} conditions")
+            except SchedulerError as error:
+                if len(entries) == 1 or not _TOO_MANY_JOBS.search(str(error)):
+                    raise
+                size = len(entries) // 2
+
+    def queue_packs(self, room: int) -> None:
+        shares = {entry: 1 - each.progress.share for entry, each in self.waiting.items()}
+        estimate = hours.estimate(self._root, shares, self._plan)
+        for pack in estimate.packs(dataclasses.replace(self.site, max_running=room)):
+            while entries := [entry for entry in pack if entry in self.waiting]:
+                launch = self._new_launch("pack")
+                job = batch.pack(launch, self.site)
+                self._queue(job, launch, entries, f"one task for {len(entries)} conditions")
+
+    def hand_back(self) -> None:
+        """A condition that could not be moved stays with the task that was waiting for it."""
+        for entry, standing in self.waiting.items():
+            if standing.launch and self._claims[entry] != standing.claim:
+                self._claims[entry].pass_to(standing.launch, standing.task)
+
+    def _new_launch(self, kind: Kind) -> Launch:
+        return Launch.new(self._root, self._sweep, kind, self.site.cluster)
+
+    def _queue(self, job: batch.Batch, launch: Launch, entries: list[Entry], what: str) -> None:
+        """If another submit takes some of the entries, nothing is queued, and the rest wait on."""
+        with launch.owned(entries, self._plan) as receipt:
+            lost = []
+            for task, entry in enumerate(entries):
+                if self._claims[entry].pass_to(launch, task):
+                    self._claims[entry] = self._claims[entry].successor
+                else:
+                    lost.append(entry)
+            if lost:  # Tasks are indexed without gaps.
+                print(f"{len(lost)} conditions were just taken by another submit.")
+            else:
+                receipt["job_id"] = _submit(job, launch)
+                self.ids.append(receipt["job_id"])
+                print(f"Queued job {receipt['job_id']}: {what}.", flush=True)
+        for entry in lost or entries:
+            del self.waiting[entry]
+
+
+def queue_closing_job(
+    root: Path, sweep: str, plan: Plan, after: list[str], replaced: list[Job]
+) -> bool:
+    """Queue the report behind the jobs `after`, in place of closing jobs that are still waiting."""
+    assert plan.site is not None
+    code.write_snapshot(root)
+    launch = Launch.new(root, sweep, "report", plan.site.cluster)
+    try:
+        scheduler.cancel(replaced)
+        with launch.owned([], plan) as receipt:
+            receipt["job_id"] = _submit(batch.closing(launch, plan.site, after), launch)
     except SchedulerError as error:
         print(
             f"error: the closing job was not queued: {error}\nTraining is not affected. Run "
@@ -86,27 +136,25 @@ def queue_closing_job(root: Path, sweep: str, site: Site, after: list[str]) -> b
     return True
 
 
-def live_jobs(root: Path, sweep: str, kind: str) -> list[Job]:
-    launches = Launch.of_sweep(root, sweep)
-    return scheduler.live_jobs([launch.job_name for launch in launches if launch.kind == kind])
-
-
-def _queue(job: batch.Batch, launch: Launch) -> str:
+def _submit(job: batch.Batch, launch: Launch) -> str:
     try:
         return job.queue()
     except SchedulerError as error:
         # An sbatch that timed out may have queued the job all the same.
         try:
-            return scheduler.live_jobs([launch.job_name])[0].array_id
-        except (SchedulerError, IndexError):
+            queued, *_ = scheduler.live_jobs([launch.address])
+        except ValueError:
             raise error from None
+        return queued.array_id
 
 
 def _report_refusal(labels: list[str], error: SchedulerError) -> None:
-    more = f" and {len(labels) - 20} more (see `python -m hpc.status`)" if len(labels) > 20 else ""
+    unnamed = len(labels) - _MOST_NAMED
+    more = f" and {unnamed} more (see `python -m hpc.status`)" if unnamed > 0 else ""
     print(
         f"error: {error}\n{len(labels)} conditions were not queued: "
-        f"{', '.join(labels[:20])}{more}.\n"
-        "`python -m hpc.resume` submits them, and takes --partition, --time and --site.",
+        f"{', '.join(labels[:_MOST_NAMED])}{more}.\n"
+        "`python -m hpc.resume` submits them, and takes --partition, --time and --site. Under a "
+        "limit on jobs, --pack needs far fewer.",
         file=sys.stderr,
     )

@@ -9,9 +9,10 @@ from rich.markup import escape
 from hpc.config import cost
 from hpc.jobs.launch import Attempt
 from hpc.jobs.survey import Standing
+from hpc.worker.pool import Listener
 
 
-class Display(bars.Progress):
+class Display(bars.Progress, Listener):
     """A bar for the sweep, weighted by arithmetic, and one for each condition in training."""
 
     def __init__(self, sweep: str, standings: dict[int, Standing]) -> None:
@@ -19,7 +20,7 @@ class Display(bars.Progress):
         console = Console(highlight=False, soft_wrap=not sys.stdout.isatty())
         super().__init__(*columns, console=console, speed_estimate_period=600)
         self._standings, self._ended = standings, 0
-        self._shares = {index: standing.progress.share for index, standing in standings.items()}
+        self._shares = {task: standing.progress.share for task, standing in standings.items()}
         left = sum(cost.flops(s.entry) * (1 - s.progress.share) for s in standings.values())
         self._total = self.add_task(sweep, total=left)
         self._bars: dict[int, bars.TaskID] = {}
@@ -30,24 +31,29 @@ class Display(bars.Progress):
             self._said.add(message)
             self.console.print(escape(message))
 
-    def begin(self, index: int) -> None:
-        self._bars[index] = self.add_task(f"  {self._label(index)} (starting)", total=None)
+    def warn(self, text: str) -> None:
+        self.say(f"warning: {text}")
 
-    def reach(self, index: int, share: float) -> None:
-        gain = cost.flops(self._standings[index].entry) * (share - self._shares[index])
-        self._shares[index] = share
+    def begin(self, task: int) -> None:
+        self._bars[task] = self.add_task(f"  {self._label(task)} (starting)", total=None)
+
+    def reach(self, task: int, share: float) -> None:
+        gain = cost.flops(self._standings[task].entry) * (share - self._shares[task])
+        self._shares[task] = share
         self.update(self._total, advance=gain)
         self.update(
-            self._bars[index], description=f"  {self._label(index)}", total=1, completed=share
+            self._bars[task], description=f"  {self._label(task)}", total=1, completed=share
         )
 
-    def end(self, index: int, attempt: Attempt) -> None:
-        self.remove_task(self._bars.pop(index))
+    def end(self, task: int, attempt: Attempt) -> None:
+        self.remove_task(self._bars.pop(task))
+        if attempt.state == "running":  # It was stopped before it had anything to save.
+            return
         self._ended += 1
         reason = f": {attempt.reason}" if attempt.reason else ""
         self.say(
-            f"{self._ended}/{len(self._standings)} {self._label(index)} {attempt.state}{reason}"
+            f"{self._ended}/{len(self._standings)} {self._label(task)} {attempt.state}{reason}"
         )
 
-    def _label(self, index: int) -> str:
-        return self._standings[index].entry.label
+    def _label(self, task: int) -> str:
+        return self._standings[task].entry.label

@@ -1,48 +1,106 @@
 """What a submission would do and cost, worked out without Slurm and without writing."""
 
+import math
 from collections.abc import Iterable
 from pathlib import Path
 from typing import get_args
 
 from hpc.config import cost, hours
-from hpc.config.plan import Plan
+from hpc.config.hours import Estimate
+from hpc.config.site import Site
 from hpc.jobs.launch import Launch
 from hpc.run import batch, cluster, reuse
+from hpc.run.dispatch import Request
 from observables.files import condition_file, kept_results, layout
 from observables.files.hdf5 import DamagedFileError
-from observables.files.manifest import Entry, Manifest
+from observables.files.manifest import Entry
 from observables.trajectory import Keep
 
+_WASTEFUL = 1.5
 
-def describe(root: Path, sweep: Manifest, plan: Plan, retrain: bool) -> str:
-    entries = list({entry.condition: entry for entry in sweep.entries}.values())
-    left = {entry: share for entry in entries if (share := _share_left(root, entry)) > 0}
-    if not retrain:
+
+def describe(requests: list[Request]) -> str:
+    """A condition that several sweeps share is counted in the first."""
+    counted: dict[str, int] = {}
+    totals: dict[str, float] = {}
+    parts = []
+    for request in requests:
+        left, reused = _left(request, counted)
+        counted |= {entry.condition.key: entry.seeds for entry in left}
+        estimate, site = hours.estimate(request.root, left, request.plan), request.plan.site
+        parts.append("\n".join(_describe(request, estimate, reused)))
+        billed = estimate.billed(site) if site else estimate.total
+        totals[estimate.unit] = totals.get(estimate.unit, 0.0) + billed
+    if len(requests) > 1:
+        total = " and ".join(f"{billed:.3g} {unit}-hours" for unit, billed in totals.items())
+        parts.append(f"In all: {len(counted)} conditions to train, and an estimated {total}.")
+    return "\n\n".join(parts)
+
+
+def _left(request: Request, counted: dict[str, int]) -> tuple[dict[Entry, float], list[str]]:
+    """The share of each condition that is still to train, and what there is to say of reuse."""
+    root, left = request.root, {}
+    for entry in _distinct(request):
+        others = counted.get(entry.condition.key, 0) / entry.seeds
+        if (share := min(_share_left(root, entry), 1 - others)) > 0:
+            left[entry] = share
+    if not request.retrain:
         absent = (e for e in left if not layout.condition(root, e.condition).exists())
         outlived = kept_results.find(root, absent)
         left = {entry: left[entry] for entry in left if entry.condition.key not in outlived}
     reused = reuse.assess(root, list(left))
     left = {x.entry: min(left[x.entry], 1 - x.share_spared) for x in reused if not x.is_whole}
-    site, time = plan.site, hours.estimate(root, left, plan)
-    lines = [
-        f"{sweep.name}: {len(entries)} conditions of {entries[0].seeds} seeds, "
+    return left, reuse.describe(root, reused, request.plan)
+
+
+def _distinct(request: Request) -> list[Entry]:
+    return list({entry.condition.key: entry for entry in request.entries}.values())
+
+
+def _describe(request: Request, estimate: Estimate, reused: list[str]) -> list[str]:
+    entries, left, site = _distinct(request), list(estimate.hours), request.plan.site
+    running = site.max_running * (estimate.reserved(site) if site.pack else 1) if site else 1
+    return [
+        f"{request.sweep}: {len(entries)} conditions of {max(e.seeds for e in entries)} seeds, "
         f"{len(left)} of them unfinished.",
-        *reuse.describe(root, reused, plan),
-        f"Estimated time: {time.text} if no seed stops early, plus a minute or two of start-up per "
-        f"task. Basis: the matmul arithmetic of training and logging, at {time.basis}.",
-        *_disk(entries, list(left), site.max_running if site else 1),
+        *reused,
+        f"Estimated time: {estimate.text()} if no seed stops early, plus a minute or two of "
+        f"start-up per task. Basis: the matmul arithmetic of training and logging, at "
+        f"{estimate.basis}.",
+        *(_billing(estimate, site) if site and left else []),
+        *_disk(entries, left, running),
+        *(_script(request, estimate, site) if site and left else []),
     ]
-    if site and left:
-        size = min(len(left), cluster.array_size(site))
-        throttle = cluster.throttles(len(left), size, site.max_running)[0]
-        script = batch.array(Launch.new(root, sweep.name, "array"), site, size, throttle).script
-        lines += [
-            f"Arrays: {-(-len(left) // size)}, of up to {size} tasks, then a closing job. "
-            "This is the first one's script; only the launch's name will differ.",
-            "",
-            script,
-        ]
-    return "\n".join(lines)
+
+
+def _billing(estimate: Estimate, site: Site) -> list[str]:
+    reserved, billed, unit = estimate.reserved(site), estimate.billed(site), estimate.unit
+    held = f"{reserved} {unit}s" if reserved > 1 else f"one {unit}"
+    if not site.devices_reserved(estimate.device):
+        held = f"a whole node, assumed to have {held} (set devices_per_node)"
+    lines = [f"Billed: {estimate.text(billed)}, since each task reserves {held}."]
+    used = min(estimate.used(entry, reserved) for entry in estimate.hours)
+    if not site.pack and used < reserved:
+        lines.append(f"warning: a task uses only {used} of them. Add --pack, or reserve fewer.")
+    elif site.pack and billed > _WASTEFUL * estimate.total:
+        lines.append("warning: so few conditions leave much of that idle. Reserve fewer.")
+    if estimate.device == "cpu" and any(key.startswith(("gres", "gpu")) for key in site.sbatch):
+        lines.append("warning: the profile reserves a GPU, which --device cpu does not use.")
+    return lines
+
+
+def _script(request: Request, estimate: Estimate, site: Site) -> list[str]:
+    if site.pack:
+        job = batch.pack(Launch.new(request.root, request.sweep, "pack"), site)
+        jobs = f"Packed tasks: {len(estimate.packs(site))}"
+    else:
+        count = len(estimate.hours)
+        size = min(count, cluster.array_size(site))
+        throttle = max(cluster.throttles(count, size, site.max_running))
+        job = batch.array(Launch.new(request.root, request.sweep, "array"), site, size, throttle)
+        jobs = f"Arrays: {math.ceil(count / size)}, of up to {size} tasks"
+    about = "This is the first one's script; only the launch's name will differ."
+    return [f"{jobs}, then a closing job. {about}", "", job.script]
 
 
 def _disk(entries: list[Entry], left: list[Entry], running: int) -> list[str]:

@@ -54,7 +54,7 @@ def describe(root: Path, found: list[Reuse], plan: Plan) -> list[str]:
         lines.append(
             f"In {len(repeated)} conditions, seeds start again from step 0: their stored runs have "
             "no optimiser state to go on from (format 1, `keep`, an early stop, or a max_steps "
-            f"between two logs). Repeating those steps costs about {estimate.text}."
+            f"between two logs). Repeating those steps costs about {estimate.text()}."
         )
     return lines
 
@@ -62,7 +62,7 @@ def describe(root: Path, found: list[Reuse], plan: Plan) -> list[str]:
 def take_over(root: Path, sweep: str, standings: list[Standing]) -> set[Entry]:
     """Write the files of conditions that need no training. Returns those that are now done."""
     relatives, launch, done = Relatives(root), Launch.new(root, sweep, "local"), set()
-    with launch.owned([standing.entry for standing in standings], Options()):
+    with launch.owned([standing.entry for standing in standings], Plan(None, Options())):
         for index, standing in enumerate(standings):
             entry = standing.entry
             # The weights stay where they are, and `model.load` finds them there.
@@ -74,15 +74,17 @@ def take_over(root: Path, sweep: str, standings: list[Standing]) -> set[Entry]:
     return done
 
 
-def lacks_snapshots(root: Path, entry: Entry) -> bool:
-    """Whether a finished condition was trained without a snapshot that is asked for now."""
-    condition, path = entry.condition, layout.condition(root, entry.condition)
-    if not entry.snapshots or not path.exists():
-        return False
-    last = condition_file.read_progress(path, condition, entry.seeds).step
-    kept = {
-        listing.step
-        for source in (condition, *Relatives(root).of(condition))
-        for listing in condition_file.read_listings(layout.condition(root, source), source)
-    }
-    return any(0 < step <= last and step not in kept for step in entry.snapshots)
+def count_lacking_snapshots(root: Path, finished: list[Entry]) -> int:
+    """How many were trained without a snapshot that is asked for now."""
+    relatives, count = Relatives(root), 0
+    for entry in finished:
+        condition, path = entry.condition, layout.condition(root, entry.condition)
+        if entry.snapshots and path.exists():
+            last = condition_file.read_progress(path, condition, entry.seeds).step
+            kept = {
+                listing.step
+                for source in (condition, *relatives.of(condition))
+                for listing in condition_file.read_listings(layout.condition(root, source), source)
+            }
+            count += any(0 < step <= last and step not in kept for step in entry.snapshots)
+    return count

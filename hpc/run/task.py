@@ -1,73 +1,131 @@
-"""What a task of a Slurm array runs: one attempt, and the decision whether to requeue."""
+"""What a Slurm job runs: its one condition or its pack, and the decision whether to requeue."""
 
 import dataclasses
+import math
 import os
+import platform
 import signal
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
-    from hpc.jobs.launch import Attempt, Launch
+    from hpc.jobs.launch import Launch
+    from hpc.worker.pool import Pool
+    from hpc.worker.process import Slot
 
 MAX_STALLS = 3
+SIGNAL_FILES = "GROKFSS_SIGNALS"
+"""Names the files, less the signal's name, by which a shell above a wrapper passes signals on."""
 
 
-def _attempt(launch: "Launch", index: int) -> "Attempt":
-    from hpc.jobs.launch import Attempt
-    from hpc.worker import training
-    from hpc.worker.process import STOP_SIGNALS, Death, WorkerProcess
+class Signals:
+    """Made before anything heavy loads, since a signal may come at any moment."""
 
-    process = WorkerProcess(launch, {})
-    for number in STOP_SIGNALS:
-        signal.signal(number, lambda number, _: process.signal(number))
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
-    process.assign(index)
-    while not isinstance(message := process.receive(), Attempt | Death):
-        pass
-    process.close()
-    if isinstance(message, Death):
-        # Status works out the cause from the log, where Slurm says if memory ran out.
-        training.log(message.reason)
-        sys.exit(1)
-    return message
+    NUMBERS = (signal.SIGTERM, signal.SIGUSR2)
+
+    def __init__(self) -> None:
+        self._received: set[signal.Signals] = set()
+        self._passed_on: set[signal.Signals] = set()
+        for number in self.NUMBERS:
+            signal.signal(number, lambda number, _: self._received.add(signal.Signals(number)))
+
+    def pass_on(self, workers: "Pool") -> None:
+        if stem := os.environ.get(SIGNAL_FILES):
+            self._received |= {each for each in self.NUMBERS if Path(stem + each.name).exists()}
+        for number in self._received - self._passed_on:
+            workers.signal(number, number)
+            self._passed_on.add(number)
 
 
-def main(folder: Path) -> int:
-    # Until the worker has started, signals wait.
-    signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGTERM, signal.SIGUSR2))
+def main(folder: Path, signals: Signals) -> int:
+    from hpc.jobs.launch import Attempt, Launch
+    from hpc.worker.pool import Listener, Pool
+    from hpc.worker.training import log
+    from observables.support.errors import UserError
+
+    launch = Launch.read(folder)
+    tasks = unsettled_tasks(launch)
+    if not tasks:
+        log("nothing is left for this job")
+        return 0
+    try:
+        slots = _slots(launch, tasks)
+    except UserError as error:
+        log(f"failed: {error}")
+        for task in tasks:
+            launch.record(task, Attempt(platform.node(), "failed", str(error)))
+        return 1
+    if launch.kind == "pack":
+        launch.note_start()
+        log(f"{len(tasks)} conditions, {len(slots)} workers; each condition has a log of its own")
+    workers = Pool(launch, tasks, Listener())
+    workers.run(slots, lambda: signals.pass_on(workers))
+    states = {attempt.state for attempt in workers.outcomes.values()}
+    for attempt in workers.outcomes.values():
+        if attempt.state == "running":
+            log(attempt.reason)
+    if workers.is_stopping and (workers.waiting or states & {"interrupted", "running"}):
+        _conclude(launch, workers)
+        return 1
+    return int(bool(states & {"failed", "running"}))
+
+
+def unsettled_tasks(launch: "Launch") -> list[int]:
+    """This job's, less those that it has seen to before it was requeued."""
+    if launch.kind == "pack":
+        tasks = list(range(len(launch.tasks().entries)))
+    else:
+        tasks = [int(os.environ["SLURM_ARRAY_TASK_ID"])]
+    return [task for task in tasks if not ((done := launch.attempt(task)) and done.is_final)]
+
+
+def _slots(launch: "Launch", tasks: list[int]) -> list["Slot"]:
+    from hpc.worker import pool
+    from hpc.worker.process import Slot
+    from observables.support.cores import usable_cores
+
+    # Not every site binds a job to its own cores.
+    allotted = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE")
+    cores = min(usable_cores(), int(allotted or 1))
+    if launch.kind == "array":
+        return [Slot("" if launch.options().device == "cpu" else None, cores)]
+    memory = float(os.environ.get("SLURM_MEM_PER_NODE", 0)) * 2**20 or math.inf
+    own = launch.tasks()
+    return pool.slots(own.plan.options.device, [own.entries[t] for t in tasks], cores, memory)
+
+
+def _conclude(launch: "Launch", workers: "Pool") -> None:
+    """The job was told to stop with work left."""
     from hpc.jobs import scheduler
-    from hpc.jobs.launch import Launch
-    from hpc.worker import training
+    from hpc.worker.training import log
 
-    launch, index = Launch.read(folder), int(os.environ["SLURM_ARRAY_TASK_ID"])
-    options = launch.task(index)[1]
-    outcome = _attempt(launch, index)
-    if outcome.state != "interrupted":
-        return int(outcome.state == "failed")
+    stopped = {task: x for task, x in workers.outcomes.items() if x.state == "interrupted"}
 
-    def conclude(reason: str, state: Literal["interrupted", "failed"] = "interrupted") -> None:
-        training.log(reason)
-        launch.record(index, dataclasses.replace(outcome, state=state, reason=reason))
+    def note(reason: str, state: Literal["interrupted", "failed"] = "interrupted") -> None:
+        log(reason)
+        for task, attempt in stopped.items():
+            launch.record(task, dataclasses.replace(attempt, state=state, reason=reason))
 
-    job_id = f"{os.environ['SLURM_ARRAY_JOB_ID']}_{index}"
+    if launch.kind == "array":
+        job_id = f"{os.environ['SLURM_ARRAY_JOB_ID']}_{os.environ['SLURM_ARRAY_TASK_ID']}"
+    else:
+        job_id = os.environ["SLURM_JOB_ID"]
+    stalled = [attempt.stalls >= MAX_STALLS for attempt in workers.outcomes.values()]
     try:
         # A job that is no longer RUNNING was cancelled, or is being requeued by Slurm itself.
-        if not scheduler.is_running(job_id):
-            conclude("stopped by Slurm: cancelled, preempted or out of time")
-        elif not options.requeue:
-            conclude("not requeued, as the site profile says")
-        elif outcome.stalls >= MAX_STALLS:
-            conclude(
-                f"{MAX_STALLS} attempts in a row gained no step; give it more --time", "failed"
-            )
+        if not scheduler.is_running(job_id, launch.cluster):
+            note("stopped by Slurm: cancelled, preempted or out of time")
+        elif not launch.options().requeue:
+            note("not requeued, as the site profile says")
+        elif stalled and all(stalled):
+            note(f"{MAX_STALLS} attempts in a row gained no step; give it more --time", "failed")
         else:
-            conclude("requeued")
-            scheduler.requeue(job_id)
+            note("requeued")
+            scheduler.requeue(job_id, launch.cluster)
     except scheduler.SchedulerError as error:
-        conclude(f"could not requeue: {error}")
-    return 1
+        note(f"could not requeue: {error}")
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1])))
+    sys.exit(main(Path(sys.argv[1]), Signals()))

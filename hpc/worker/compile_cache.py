@@ -11,10 +11,12 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 import torch
 
+from model.backends import toolchain
 from observables.files import atomic, layout
 
 
@@ -23,13 +25,29 @@ def key(*parts: object) -> str:
     return hashlib.sha256(repr((str(torch.__version__), *parts)).encode()).hexdigest()[:16]
 
 
+@cache
+def replace_if_unfit() -> list[str]:
+    """Turn to the temporary folder if the cache that was named is of no use. Returns a warning."""
+    named = os.environ.get("TORCHINDUCTOR_CACHE_DIR")
+    if not named or not (fault := toolchain.unfit_cache(Path(named))):
+        return []
+    spare = f"{tempfile.gettempdir()}/torchinductor_{os.getuid()}"
+    _use(Path(spare))
+    return [f"compiling in {spare}, since {fault}"]
+
+
+def _use(folder: Path) -> None:
+    os.environ.update(TORCHINDUCTOR_CACHE_DIR=str(folder), TRITON_CACHE_DIR=str(folder / "triton"))
+
+
 @contextmanager
 def shared(root: Path, device_name: str) -> Iterator[None]:
     """Compile in a cache that starts from the root's archive, and store whatever was added.
 
     The cache only saves time, so no trouble with the archive stops a task.
     """
-    usual = os.environ["TORCHINDUCTOR_CACHE_DIR"]
+    # A worker that takes several conditions is in its own folder already.
+    usual = os.environ["TORCHINDUCTOR_CACHE_DIR"].partition(f"/{key(device_name)}-")[0]
     # Triton's cache names its own files by their full paths.
     archive = layout.kernels(root) / f"{key(device_name)}-{key(usual, sys.version)}.zip"
     folder = Path(usual, archive.stem)
@@ -37,10 +55,11 @@ def shared(root: Path, device_name: str) -> Iterator[None]:
         with suppress(OSError, shutil.ReadError), _scratch(usual) as scratch:
             shutil.unpack_archive(archive, Path(scratch, "cache"))
             Path(scratch, "cache").rename(folder)
-    os.environ.update(TORCHINDUCTOR_CACHE_DIR=str(folder), TRITON_CACHE_DIR=str(folder / "triton"))
+    _use(folder)
     before = set(folder.rglob("*"))
     yield
-    if set(folder.rglob("*")) != before or (before and not archive.exists()):
+    is_new = set(folder.rglob("*")) != before or (before and not archive.exists())
+    if is_new and root.exists():
         with suppress(OSError), _scratch(usual) as scratch:
             packed = shutil.make_archive(f"{scratch}/cache", "zip", folder)
             atomic.replace(archive, Path(packed).read_bytes())

@@ -16,7 +16,7 @@ import tempfile
 import threading
 import time
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
@@ -32,6 +32,14 @@ _FROM_OUTSIDE = (*STOP_SIGNALS, signal.SIGKILL, signal.SIGINT, signal.SIGHUP)
 _CACHE_VARIABLES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 
 
+class Slot(NamedTuple):
+    """A worker's share of the machine."""
+
+    gpus: str | None = None
+    """As in CUDA_VISIBLE_DEVICES. None for all that its parent has."""
+    cores: int = 1
+
+
 class Progress(NamedTuple):
     share: float
 
@@ -45,6 +53,8 @@ class Death(NamedTuple):
 
     @property
     def reason(self) -> str:
+        if self.exit_code == -signal.SIGKILL:
+            return "the worker was killed; if memory ran out, ask for more or train fewer seeds"
         if self.exit_code < 0:
             return f"the worker was ended by {signal.Signals(-self.exit_code).name}"
         return f"the worker died with exit code {self.exit_code}"
@@ -57,6 +67,7 @@ class Death(NamedTuple):
 class _Order(NamedTuple):
     launch: Launch
     task: int
+    cores: int
     failures: dict[str, str]
     is_second_try: bool
 
@@ -73,8 +84,8 @@ class WorkerProcess:
 
     _process: subprocess.Popen[bytes]
 
-    def __init__(self, launch: Launch, environment: Mapping[str, str]) -> None:
-        self._launch, self._environment = launch, training.ENVIRONMENT | dict(environment)
+    def __init__(self, launch: Launch, slot: Slot) -> None:
+        self._launch, self.slot = launch, slot
         self._tried: set[str] = set()
         self._failures: dict[str, str] = {}
         self._signals: set[int] = set()
@@ -84,10 +95,11 @@ class WorkerProcess:
     def fileno(self) -> int:
         return self._pipe.fileno()
 
-    def assign(self, index: int) -> None:
-        self.index = index
+    def assign(self, task: int) -> None:
+        self.task = task
+        order = _Order(self._launch, task, self.slot.cores, self._failures, bool(self._empty_cache))
         with suppress(BrokenPipeError):  # Its death shows at the next read.
-            self._pipe.send(_Order(self._launch, index, self._failures, bool(self._empty_cache)))
+            self._pipe.send(order)
 
     def receive(self) -> Attempt | Progress | Notice | Death | None:
         """Wait for the worker's next message. None stands for one that is dealt with here."""
@@ -123,20 +135,21 @@ class WorkerProcess:
             usual = os.environ.get("TORCHINDUCTOR_CACHE_DIR") or f"{tempfile.gettempdir()}/grokfss"
             self._empty_cache = f"{usual}-{secrets.token_hex(4)}"
         self._start()
-        self.assign(self.index)
+        self.assign(self.task)
         return None
 
     def _start(self) -> None:
         self._pipe, theirs = Pipe()
         self._suspect = _Suspect()
         caches = dict.fromkeys(_CACHE_VARIABLES, self._empty_cache) if self._empty_cache else {}
+        gpus = {} if self.slot.gpus is None else {"CUDA_VISIBLE_DEVICES": self.slot.gpus}
         program = f"from {__name__} import serve; serve({theirs.fileno()})"
         # The worker inherits this mask, so signals wait until it can take them.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         try:
             self._process = subprocess.Popen(
                 [sys.executable, "-u", "-c", program],
-                env=os.environ | self._environment | caches,
+                env=os.environ | training.ENVIRONMENT | caches | gpus,
                 stdin=subprocess.PIPE,
                 pass_fds=[theirs.fileno()],
                 # Ctrl-C must reach neither the worker nor a compiler under it. Slurm's signals may.
@@ -155,7 +168,7 @@ class _Supervisor:
     def __init__(self, pipe: Connection) -> None:
         self._pipe = pipe
         self.failures: dict[str, str] = {}
-        self.is_second_try = False
+        self.cores, self.is_second_try = 1, False
         self._terminated = self._training = self._warned_in_start_up = False
         self._warned_at = math.inf
         for number in STOP_SIGNALS:
@@ -206,10 +219,11 @@ def serve(descriptor: int) -> None:
     threading.Thread(target=_die_with_parent, daemon=True).start()
     supervisor = _Supervisor(pipe)
     while True:
-        launch, index, supervisor.failures, supervisor.is_second_try = pipe.recv()
-        if launch.kind == "local":
-            _write_output_to(launch.log_path(index))
-        pipe.send(training.attempt(launch, index, supervisor))
+        launch, task, supervisor.cores, supervisor.failures, supervisor.is_second_try = pipe.recv()
+        if launch.kind != "array":  # There, Slurm has opened the log.
+            with suppress(FileNotFoundError):  # The attempt says that the root is gone.
+                _write_output_to(launch.log_path(task))
+        pipe.send(training.attempt(launch, task, supervisor))
 
 
 def _write_output_to(path: Path) -> None:

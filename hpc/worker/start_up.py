@@ -40,17 +40,18 @@ def start(
 ) -> Started:
     began = time.monotonic()
     devices.prepare_process()
+    warnings = compile_cache.replace_if_unfit()
     device = devices.open_device(options.device)
     name = devices.device_name(device)
     chooser = Chooser(condition, device, options.compile, supervisor.failures, supervisor.watch)
     # A local run's cache outlives it.
-    shares = launch.kind == "array" and options.compile and not supervisor.is_second_try
+    shares = launch.kind != "local" and options.compile and not supervisor.is_second_try
     with compile_cache.shared(launch.root, name) if shares else nullcontext():
         preferred = _backend_to_keep(history, name, options) or race.winner(launch.root, chooser)
         choice = chooser.choose(preferred)
     if supervisor.is_second_try:
         compile_cache.withdraw(launch.root, name)
-    warnings, kernels = list(choice.warnings), choice.kernels
+    warnings, kernels = [*warnings, *choice.warnings], choice.kernels
     if options.device == "auto" and device.type == "cpu" and torch.version.cuda is None:
         allotted = "this torch has no CUDA" if os.environ.get("SLURM_JOB_GPUS") else ""
         if cause := driver.first_misfit() or allotted:

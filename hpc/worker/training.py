@@ -1,6 +1,7 @@
 """One attempt at a task: load its condition's file, train, and save, locally or on Slurm."""
 
 import dataclasses
+import math
 import os
 import platform
 import sys
@@ -8,12 +9,17 @@ import time
 import traceback
 from contextlib import AbstractContextManager
 from datetime import datetime
-from typing import Protocol
+from typing import Literal, NamedTuple, Protocol
+
+import numpy as np
 
 from hpc.config.options import Options
 from hpc.jobs import claims
+from hpc.jobs.amendments import Wishes
+from hpc.jobs.claims import Claim, Holder
 from hpc.jobs.launch import Attempt, Launch
 from observables.files import atomic, condition_file, layout
+from observables.files.condition_file import Contents
 from observables.files.manifest import Entry
 from observables.files.relatives import Relatives
 from observables.support.errors import UserError, summary
@@ -21,9 +27,15 @@ from observables.trajectory import SeedState, Trajectories, share_done
 
 # BLAS reads these when it loads, so whoever starts a worker puts them in its environment.
 ENVIRONMENT = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+_SECONDS_BETWEEN_LINES = 30
+_DISMISSALS = {
+    "superseded": "another task has taken this condition over",
+    "withdrawn": "no sweep asks for this condition any more",
+}
 
 
 class Supervisor(Protocol):
+    cores: int
     failures: dict[str, str]
     """The trials of backends that are given up, each with its reason."""
     is_second_try: bool
@@ -40,34 +52,58 @@ class Supervisor(Protocol):
     def warn(self, message: str) -> None: ...
 
 
-class _SupersededError(Exception):
-    pass
+class _DismissedError(Exception):
+    def __init__(self, state: Literal["superseded", "withdrawn"]) -> None:
+        self.state = state
 
 
-def attempt(launch: Launch, index: int, supervisor: Supervisor) -> Attempt:
+class Result(NamedTuple):
+    is_done: bool
+    has_gained: bool
+
+
+@dataclasses.dataclass
+class Duty:
+    """One task's hold on its condition."""
+
+    launch: Launch
+    task: int
+    launched: Entry
+    claim: Claim
+
+    def wanted(self) -> Entry:
+        if not (seeds := Wishes(self.launch.root).seeds(self.launch, self.launched)):
+            raise _DismissedError("withdrawn")
+        return dataclasses.replace(self.launched, seeds=seeds)
+
+    def save(self, contents: Contents) -> None:
+        self.launch.check_in_place()
+        if self.claim.is_superseded():
+            raise _DismissedError("superseded")
+        condition_file.write(layout.condition(self.launch.root, self.launched.condition), contents)
+
+    def renew(self) -> None:
+        """After saying that it was done, when a submit may be taking the condition too."""
+        if not self.claim.pass_to(self.launch, self.task):
+            raise _DismissedError("superseded")
+        self.claim = self.claim.successor
+
+
+def attempt(launch: Launch, task: int, supervisor: Supervisor) -> Attempt:
     """Train until done or told to stop. The outcome is recorded and returned, never raised."""
-    earlier = launch.attempt(index)
-    outcome = Attempt(platform.node(), "running", stalls=earlier.stalls if earlier else 0)
-    launch.record(index, outcome)
+    earlier, host = launch.attempt(task), platform.node()
+    running = Attempt(host, "running", stalls=earlier.stalls if earlier else 0)
+    launch.record(task, running)
     try:
-        entry, options = launch.task(index)
-        log(f"{entry.label}, {entry.seeds} seeds, on {outcome.host} (process {os.getpid()})")
-        claim = claims.latest(launch.root, [entry.condition.key])[entry.condition.key]
-        if claim.holder() != (launch.folder, index):
-            raise _SupersededError
-        done, gained = _train(launch, entry, options, claim, supervisor)
-        stalls = 0 if done or gained else outcome.stalls + 1
-        outcome = dataclasses.replace(
-            outcome, state="done" if done else "interrupted", stalls=stalls
-        )
-    except _SupersededError:
-        outcome = Attempt(outcome.host, "done", "another task has taken this condition over")
-    except (UserError, OSError) as error:
-        outcome = Attempt(outcome.host, "failed", str(error))
+        outcome = _do_duty(launch, task, running, supervisor)
+    except _DismissedError as dismissal:
+        outcome = Attempt(host, dismissal.state, _DISMISSALS[dismissal.state])
+    except (UserError, OSError, MemoryError) as error:
+        outcome = Attempt(host, "failed", str(error) or "out of memory")
     except Exception as error:
         traceback.print_exc()
-        outcome = Attempt(outcome.host, "failed", summary(error))
-    launch.record(index, outcome)
+        outcome = Attempt(host, "failed", summary(error))
+    launch.record(task, outcome)
     log(f"{outcome.state}: {outcome.reason}" if outcome.reason else outcome.state)
     return outcome
 
@@ -76,20 +112,39 @@ def log(message: str) -> None:
     print(f"[{datetime.now():%Y-%m-%d %H:%M:%S}] {message}", file=sys.stderr, flush=True)
 
 
-def _train(
-    launch: Launch, entry: Entry, options: Options, claim: claims.Claim, supervisor: Supervisor
-) -> tuple[bool, bool]:
-    """Returns whether the condition is done, and whether anything was gained."""
-    condition = entry.condition
-    path = layout.condition(claim.root, condition)
+def _do_duty(launch: Launch, task: int, running: Attempt, supervisor: Supervisor) -> Attempt:
+    launch.check_in_place()
+    launched, options = launch.entry(task), launch.options()
+    key = launched.condition.key
+    duty = Duty(launch, task, launched, claims.latest(launch.root, [key])[key])
+    if duty.claim.holder() != Holder(launch.folder, task):
+        raise _DismissedError("superseded")
+    while True:
+        entry = duty.wanted()
+        log(f"{entry.label}, {entry.seeds} seeds, on {running.host} (process {os.getpid()})")
+        result = train(duty, entry, options, supervisor)
+        if not result.is_done:
+            stalls = 0 if result.has_gained else running.stalls + 1
+            return Attempt(running.host, "interrupted", stalls=stalls)
+        # Said before looking, so that a sweep which asks for more seeds either is seen or sees it.
+        launch.record(task, done := Attempt(running.host, "done"))
+        if Wishes(launch.root).seeds(launch, launched) <= entry.seeds:
+            return done
+        launch.record(task, running)
+        duty.renew()
+
+
+def train(duty: Duty, entry: Entry, options: Options, supervisor: Supervisor) -> Result:
+    launch, condition = duty.launch, entry.condition
+    path = layout.condition(launch.root, condition)
     atomic.remove_leftovers(path)
     if condition_file.read_progress(path, condition, entry.seeds).done:
-        return True, False
-    stored = Relatives(claim.root).gather(entry, with_weights=True)
+        return Result(is_done=True, has_gained=False)
+    stored = Relatives(launch.root).gather(entry, with_weights=True)
     trajectories = stored.trajectories
     if not _unfinished(trajectories, entry):  # A relative has finished since the launch.
-        condition_file.write(path, stored)
-        return True, False
+        duty.save(stored)
+        return Result(is_done=True, has_gained=False)
 
     # Imported late: a task must be able to take a signal before torch has loaded.
     from hpc.worker import start_up
@@ -97,7 +152,7 @@ def _train(
     from model.trainer import Trainer
 
     started = start_up.start(launch, condition, options, stored.provenance, supervisor)
-    kernels, device, provenance = started.choice.kernels, started.device, started.provenance
+    kernels, provenance = started.choice.kernels, started.provenance
     for warning in provenance["warnings"]:
         log(f"warning: {warning}")
         supervisor.warn(warning)
@@ -108,13 +163,15 @@ def _train(
         waiting = _unfinished(trajectories, entry)
         start = next((c for c in stored.checkpoints if any(map(c.resumes, waiting))), None)
         stored.checkpoints = [each for each in stored.checkpoints if each is not start]
-        start = start or initial_checkpoint(condition, waiting)
-        return Trainer(trajectories, start, kernels, device, None, entry.keep, entry.snapshots)
-
-    trainer = next_cohort()
-    stored.provenance.append(provenance)
-    provenance["first_step"] = trainer.step
-    began = saved = time.monotonic()
+        return Trainer(
+            trajectories,
+            start or initial_checkpoint(condition, waiting),
+            kernels,
+            started.device,
+            keep=entry.keep,
+            snapshots=entry.snapshots,
+            cores=supervisor.cores,
+        )
 
     def should_stop() -> bool:
         return supervisor.should_stop(options.warning_seconds)
@@ -122,31 +179,64 @@ def _train(
     def save_is_due() -> bool:
         return time.monotonic() - saved > options.checkpoint_seconds
 
+    trainer, commentary = next_cohort(), _Commentary(trajectories)
+    stored.provenance.append(provenance)
+    provenance["first_step"] = trainer.step
+    began = saved = time.monotonic()
     supervisor.progress(_share(trajectories, entry.seeds))
-    if should_stop():
-        return False, False
-    while True:
-        with supervisor.watch(started.choice.trial):
-            trainer.advance(should_stop, save_is_due)
-            supervisor.progress(_share(trajectories, entry.seeds))
-            stopping = should_stop()
-            if not (stopping or trainer.finished or save_is_due()):
-                continue
-            saving = time.monotonic()
-            checkpoint = trainer.checkpoint()
-            stored.checkpoints += trainer.take_kept()
-        if claim.is_superseded():
-            raise _SupersededError
-        provenance |= {"last_step": trainer.step, "seconds": saving - began}
-        checkpoints = stored.checkpoints + ([checkpoint] if checkpoint else [])
-        condition_file.write(path, dataclasses.replace(stored, checkpoints=checkpoints))
-        saved = time.monotonic()
-        log(f"saved step {trainer.step} in {saved - saving:.2f} s")
-        done = not _unfinished(trajectories, entry)
-        if done or stopping:
-            return done, done or trainer.step != provenance["first_step"]
-        if trainer.finished:
-            trainer = next_cohort()
+    try:
+        if should_stop():
+            return Result(is_done=False, has_gained=False)
+        while True:
+            with supervisor.watch(started.choice.trial):
+                trainer.advance(should_stop, save_is_due)
+                supervisor.progress(_share(trajectories, entry.seeds))
+                commentary.follow(trainer.finished)
+                stopping = should_stop()
+                if not (stopping or trainer.finished or save_is_due()):
+                    continue
+                saving = time.monotonic()
+                checkpoint = trainer.checkpoint()
+                stored.checkpoints += trainer.take_kept()
+            provenance |= {"last_step": trainer.step, "seconds": saving - began}
+            checkpoints = stored.checkpoints + ([checkpoint] if checkpoint else [])
+            duty.save(dataclasses.replace(stored, checkpoints=checkpoints))
+            saved = time.monotonic()
+            log(f"saved step {trainer.step} in {saved - saving:.2f} s")
+            is_done = not _unfinished(trajectories, entry)
+            if is_done or stopping:
+                return Result(is_done, has_gained=trainer.step != provenance["first_step"])
+            duty.wanted()  # It may have been withdrawn.
+            if trainer.finished:
+                trainer.close()
+                trainer = next_cohort()
+    finally:
+        trainer.close()
+
+
+class _Commentary:
+    """The log's lines on how training goes: after the first log, now and then, and at the end."""
+
+    def __init__(self, trajectories: Trajectories) -> None:
+        self._run, self._logs = trajectories, trajectories.logs.copy()
+        self._since, self._due = time.monotonic(), -math.inf
+
+    def follow(self, is_last: bool) -> None:
+        run, now, training = self._run, time.monotonic(), self._run.condition.training
+        if not (gained := run.logs - self._logs).any() or (now < self._due and not is_last):
+            return
+        seeds = np.flatnonzero(gained)
+        train, test = (
+            run.values[name][seeds, run.logs[seeds] - 1].mean()
+            for name in ("train_accuracy", "test_accuracy")
+        )
+        speed = gained.sum() * training.log_every / (now - self._since)
+        log(
+            f"step {training.step_of(int(run.logs[seeds].max()))} of {training.max_steps}: mean "
+            f"accuracy {train:.3f} in training and {test:.3f} held out, {len(seeds)} seeds, "
+            f"{speed:,.0f} seed-steps/s"
+        )
+        self._logs, self._since, self._due = run.logs.copy(), now, now + _SECONDS_BETWEEN_LINES
 
 
 def _unfinished(trajectories: Trajectories, entry: Entry) -> list[int]:

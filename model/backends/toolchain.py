@@ -23,7 +23,7 @@ def missing_for_cpp() -> str:
 
 def missing_for_inductor_on_cpu() -> str:
     cache = os.environ.get("TORCHINDUCTOR_CACHE_DIR") or tempfile.gettempdir()
-    return missing_for_cpp() or _missing_headers() or _unfit_cache(Path(cache))
+    return missing_for_cpp() or _missing_headers() or unfit_cache(Path(cache))
 
 
 def missing_for_triton() -> str:
@@ -32,7 +32,7 @@ def missing_for_triton() -> str:
     if not any(map(shutil.which, compilers)):
         return f"the C compiler {compilers[0]} was not found; {_LOAD_GCC}"
     cache = os.environ.get("TRITON_CACHE_DIR") or Path.home() / ".triton"
-    return _missing_headers() or _missing_driver_library() or _unfit_cache(Path(cache))
+    return _missing_headers() or _missing_driver_library() or unfit_cache(Path(cache))
 
 
 def _missing_headers() -> str:
@@ -56,7 +56,7 @@ def _missing_driver_library() -> str:
     return ""
 
 
-def _unfit_cache(folder: Path) -> str:
+def unfit_cache(folder: Path) -> str:
     cure = (
         "set compile_cache in the site profile, or run "
         "`export TORCHINDUCTOR_CACHE_DIR=FOLDER TRITON_CACHE_DIR=FOLDER` with another folder"

@@ -1,10 +1,13 @@
 """Writing a file so that a reader, or a crash, sees all of it or none of it."""
 
+import errno
 import glob
 import os
 import uuid
 from collections.abc import Callable
 from pathlib import Path
+
+from observables.support.errors import UserError
 
 
 def replace(path: Path, content: bytes | memoryview | str) -> None:
@@ -22,7 +25,19 @@ def create(path: Path, content: str) -> None:
 
     A hard link is exclusive on every cluster file system, which `flock` is not.
     """
-    _write(path, content, os.link)
+    _write(path, content, _link)
+
+
+def _link(source: Path, path: Path) -> None:
+    try:
+        os.link(source, path)
+    except OSError as error:
+        if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.EXDEV, errno.EMLINK):
+            raise
+        raise UserError(
+            f"the file system of {path.parent} has no hard links ({error.strerror}), which keep "
+            "two tasks from training one condition; choose a --root on another, such as scratch"
+        ) from error
 
 
 def remove_leftovers(path: Path) -> None:

@@ -41,6 +41,10 @@ def plan(root: Path, name: str) -> Path:
     return sweep(root, name) / "plan.json"
 
 
+def amendments(root: Path, name: str) -> Path:
+    return sweep(root, name) / "amendments.json"
+
+
 def table(root: Path, name: str, which: str) -> Path:
     return sweep(root, name) / f"{which}.csv"
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from observables.files import atomic, layout
+from observables.files import atomic, layout, records
 from observables.settings import Condition
 from observables.support.errors import UserError
 from observables.trajectory import Keep
@@ -83,26 +83,30 @@ def write(root: Path, manifest: Manifest) -> None:
     atomic.replace(layout.manifest(root, manifest.name), json.dumps(document))
 
 
-def read(root: Path, name: str) -> Manifest:
-    path = layout.manifest(root, name)
-    if not path.is_file():
-        known = ", ".join(layout.sweep_names(root)) or "none; start one with `python -m hpc.submit`"
-        raise UserError(f"no sweep named {name!r} in {root} (see --root). Sweeps there: {known}")
-    try:
-        document = json.loads(path.read_bytes())
+def name_of(root: Path, typed: str) -> str:
+    """A sweep may be named by its folder, as a shell completes it: `mine/` or `runs/mine/`."""
+    folder = Path(typed)
+    if len(folder.parts) == 1:
+        return folder.name
+    return folder.resolve().name if folder.resolve().parent == root.resolve() else typed
+
+
+def read(root: Path, typed: str) -> Manifest:
+    if (name := name_of(root, typed)) not in (names := layout.sweep_names(root)):
+        known = ", ".join(names) or "none; start one with `python -m hpc.submit`"
+        raise UserError(f"no sweep named {typed!r} in {root} (see --root). Sweeps there: {known}")
+
+    def build(document: dict[str, Any]) -> Manifest:
         if (version := document["format"]) > FORMAT:
             raise UserError(f"it has format {version}, which needs a newer grokfss")
-        entries = tuple(map(Entry.from_dict, document["entries"]))
-    except (ValueError, KeyError, TypeError) as error:
-        raise UserError(
-            f"cannot read {path} ({error}); if it is damaged, delete it and submit the sweep "
-            "again, which keeps all training"
-        ) from error
-    return Manifest(name, entries)
+        return Manifest(name, tuple(map(Entry.from_dict, document["entries"])))
+
+    cure = "if it is damaged, delete it and submit the sweep again, which keeps all training"
+    return records.read(layout.manifest(root, name), build, cure)
 
 
 def select(root: Path, wanted: list[str]) -> list[Manifest]:
     """The named sweeps, or every sweep in `root` if none is named."""
     if not (chosen := wanted or layout.sweep_names(root)):
         raise UserError(f"no sweeps in {root} (see --root); start one with `python -m hpc.submit`")
-    return [read(root, name) for name in dict.fromkeys(chosen)]
+    return [read(root, name) for name in dict.fromkeys(name_of(root, each) for each in chosen)]

@@ -18,6 +18,7 @@
 
 # setup
 echo "grokfss job on $(hostname)"
+unset SLURM_JWT
 export PYTHONPATH=ROOT/code/VERSION${PYTHONPATH:+:$PYTHONPATH}
 export TORCHINDUCTOR_CACHE_DIR=/tmp/torchinductor_"$(id -un)"
 export TRITON_CACHE_DIR="$TORCHINDUCTOR_CACHE_DIR/triton"

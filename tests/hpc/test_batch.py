@@ -70,8 +70,8 @@ def test_the_dry_run_prices_the_card_that_the_profile_names(project):
 
 def test_the_packaged_profiles_load_and_the_default_shows_the_defaults():
     names = toml_file.packaged_names(site.TEMPLATES)
-    assert names == ["a100", "cpu", "h100", "preemptible"]
-    assert [site.load(name) == Site() for name in names] == [True, False, False, False]
+    assert names == ["a100", "cpu", "h100", "preemptible", "whole-node"]
+    assert [site.load(name) == Site() for name in names] == [True, False, False, False, False]
 
 
 def test_a_profile_can_say_what_sites_demand(tmp_path):
@@ -88,7 +88,8 @@ def test_a_profile_can_say_what_sites_demand(tmp_path):
     options = {"account=phys", "qos=long", "exclude='gpu[07,12]'", "no-requeue", "exclusive"}
     options |= {"gpus-per-node=a100:1", "mem-per-gpu=40G"}
     assert options <= set(re.findall(r"#SBATCH --(.*)", script))
-    assert "--cpu-bind=none '/opt/my python' -u -m hpc.run.task" in script
+    assert "--cpu-bind=none bash -c" in script
+    assert "'/opt/my python' -u -m hpc.run.task" in script
     assert not re.search("wckey|gres|--mem=|--requeue", script)
 
 
@@ -120,8 +121,58 @@ def test_text_stays_in_its_place_when_bash_runs_the_script(project):
     ran = subprocess.run(
         ["bash", "-c", script], cwd=project.folder, env=project.env, capture_output=True, text=True
     )
-    assert ran.stdout.count(text) == 4
+    assert ran.stdout.count(text) == 5
     assert not (project.folder / "pwned").exists()
+
+
+@pytest.mark.parametrize(
+    ("cache", "expanded"),
+    [
+        ("$A/x y", "/a b/x y"),
+        ("${A}1", "/a b1"),
+        ("~/c", "/home/c"),
+        ("$B", "/dev/null/B-is-unset"),
+    ],
+)
+def test_variables_in_the_compile_cache_expand_on_the_node(project, cache, expanded):
+    project.stand_in("srun", 'echo "$TORCHINDUCTOR_CACHE_DIR" "${SLURM_JWT-none}"')
+    env = project.env | {"A": "/a b", "HOME": "/home", "SLURM_JWT": "token"}
+    script = script_of(project.folder, compile_cache=cache)
+    printed = subprocess.check_output(["bash", "-c", script], env=env, text=True)
+    assert re.search(f"(?m)^{expanded}/torchinductor_\\w+ none$", printed)
+
+
+@pytest.mark.parametrize(
+    ("sbatch", "device", "count"),
+    [
+        ({"gres": "gpu:a100:4"}, "cuda", 4),
+        ({"gres": "lscratch:100,gpu:2"}, "cuda", 2),
+        ({"gpus-per-node": "h100:8", "exclusive": True}, "cuda", 8),
+        ({"gres": "gpu:a100"}, "cuda", 1),
+        ({"exclusive": True}, "cuda", 0),
+        ({"cpus-per-task": 64}, "cpu", 64),
+    ],
+)
+def test_what_a_profile_reserves(sbatch, device, count):
+    assert site.from_dict({"sbatch": sbatch}).devices_reserved(device) == count
+
+
+def test_the_dry_run_counts_what_is_billed_and_each_shared_condition_once(project):
+    def hours(*arguments):
+        output = project.run("hpc.submit", *arguments, "--dry-run")
+        used, billed = re.search(r"time: (\S+) (?s:.*?)Billed: (\S+)", output).groups()
+        return float(used), float(billed), output
+
+    four = project.site(sbatch__gres="gpu:4")
+    used, billed, output = hours("coarse", "--site", four)
+    assert billed == pytest.approx(4 * used, rel=0.01)
+    assert "warning: a task uses only 1 of them. Add --pack" in output
+    used, billed, output = hours("coarse", "phase-map", "--site", "whole-node")
+    assert used <= billed < 1.05 * used
+    assert "Packed tasks: 3" in output  # 23 GPU-hours, at 4 GPUs × 2 hours each.
+    assert "In all: 460 conditions" in output
+    assert not re.search("warning|--array|--gres", output)
+    assert "#SBATCH --mem=0" in output
 
 
 def test_a_root_that_slurm_would_misread_is_refused(project):

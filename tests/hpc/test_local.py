@@ -14,9 +14,11 @@ from cluster import wait_for
 from helpers import LOCALLY, Project, arrays_of, assert_same_results, snapshot
 
 from hpc.config.options import Options
+from hpc.config.plan import Plan
 from hpc.jobs import claims
 from hpc.jobs.launch import Launch
 from observables.files import condition_file
+from observables.support.cores import usable_cores
 
 LONG = {"training__max_steps": 700}
 
@@ -49,7 +51,11 @@ def test_a_finished_sweep_trains_nothing_again(unbroken):
     assert (expected | {"step": 700}).items() <= row.items()
     (attempt,) = condition_file.read_provenance(unbroken.files()[0])
     assert (attempt["precision"], attempt["compiled"], attempt["last_step"]) == ("fp32", False, 700)
-    assert "saved step 700" in unbroken.run("hpc.logs", "tiny", "--primes", 7)
+    log = unbroken.run("hpc.logs", "tiny/", "--primes", 7)
+    assert "saved step 700" in log
+    assert re.search(
+        r"step 700 of 700: mean accuracy [\d.]+ in training .* [\d,]+ seed-steps/s", log
+    )
 
 
 def test_ctrl_c_kill_and_cancel_each_resume_to_the_same_bits(project, unbroken):
@@ -89,9 +95,11 @@ def test_a_task_wrongly_taken_for_dead_saves_nothing_more(project):
     wait_for(project.files)
     key = project.files()[0].stem
     other = Launch.new(project.root, "tiny", "local")
-    with other.owned([], Options()):
+    with other.owned([], Plan(None, Options())):
         assert claims.latest(project.root, [key])[key].pass_to(other, 0)
         assert "another task has taken" in process.communicate(timeout=60)[0]
+    (first,) = (each for each in Launch.of_sweep(project.root, "tiny") if each.name != other.name)
+    assert first.attempt(0).state == "superseded"
 
 
 def test_growing_trains_only_what_is_new_and_equals_training_it_at_once(project, unbroken):
@@ -149,6 +157,30 @@ def test_everything_works_where_flock_fails(project):
     project.train(project.sweep())
     assert project.states() == ["done"]
     assert "1 of 1 conditions are done" in project.run("fss.aggregate")
+
+
+@pytest.mark.skipif(usable_cores() < 2, reason="needs two cores")
+def test_spare_cores_share_a_conditions_seeds_and_end_with_their_worker(project, tmp_path):
+    wide = {"seeds": 4, "model__width": 64, "training__batch_size": 64, "training__max_steps": 150}
+    process = start(project, "--checkpoint-seconds", 0, **wide)
+    wait_for(project.files)
+    helpers = worker_of(project).children()
+    assert len(helpers) == 2
+    process.kill()
+    wait_for(lambda: all(not h.is_running() or h.status() == "zombie" for h in helpers))
+    project.run("hpc.resume")
+    alone = Project(tmp_path / "alone", {"LOKY_MAX_CPU_COUNT": "1"})
+    alone.train(alone.sweep(**wide))
+    assert_same_results(project.files(), alone.files())
+
+
+def test_a_run_whose_root_is_renamed_stops_and_does_not_make_the_old_one_again(project):
+    process = start(project, "--checkpoint-seconds", 0.3, training__max_steps=1_000_000)
+    project.root.rename(project.folder / "moved")
+    assert "was moved or deleted during training" in process.communicate(timeout=60)[0]
+    assert not project.root.exists()
+    (row,) = json.loads(project.run("hpc.status", "--root", "moved", "--json"))
+    assert (row["state"], "was moved" in row["reason"]) == ("failed", True)
 
 
 def test_diverged_seeds_are_counted_and_the_report_goes_on(project):

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 import fss
 import model
 from hpc.config.options import Options
+from hpc.config.plan import Plan
 from hpc.jobs import claims
 from hpc.jobs.launch import Launch
 from hpc.worker import training
@@ -28,7 +29,7 @@ SEEDS = 6
 
 
 class Unsupervised:
-    is_second_try = False
+    cores, is_second_try = 1, False
     watch = nullcontext
 
     def __init__(self):
@@ -51,7 +52,7 @@ def train(root, changes, seeds=SEEDS, **keeping):
     entry = Entry(tiny_condition(**STOPPING | changes), seeds, **keeping)
     manifest.write(root, Manifest("tiny", (entry,)))
     launch, key = Launch.new(root, "tiny", "local"), entry.condition.key
-    with launch.owned([entry], Options("cpu", compile=False)):
+    with launch.owned([entry], Plan(None, Options("cpu", compile=False))):
         claims.latest(root, [key])[key].pass_to(launch, 0)
         assert training.attempt(launch, 0, Unsupervised()).state == "done"
     return layout.condition(root, entry.condition)

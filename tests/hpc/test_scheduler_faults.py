@@ -11,6 +11,7 @@ from helpers import Project, assert_same_results, snapshot
 
 from hpc.config import sweep
 from hpc.config.options import Options
+from hpc.config.plan import Plan
 from hpc.jobs import claims
 from hpc.jobs.launch import Launch
 from observables.files import manifest
@@ -90,18 +91,21 @@ def test_nothing_is_taken_for_dead_on_squeues_word(slurm, project, script, resum
     assert len(tasks(slurm)) == 5
 
 
-def test_a_root_copied_off_the_cluster_goes_on_locally_after_cancel(slurm, project):
+def test_without_slurm_the_root_itself_is_left_alone_and_a_copy_goes_on(slurm, project, tmp_path):
     submit(project)
+    copy = Project(tmp_path / "laptop", {"PATH": str(tmp_path)})
+    shutil.copytree(project.root, copy.root)
     project.env["PATH"] = str(project.folder)
-    assert "hpc.cancel tiny" in project.run("hpc.resume", "--local", fails=True)
-    project.run("hpc.cancel", "tiny")
-    project.run("hpc.resume", "--local", "--no-compile")
-    assert project.states() == ["done"]
+    assert "work in a copy" in project.run("hpc.resume", "--local", fails=True)
+    assert "cancel them from a login node" in project.run("hpc.cancel", "tiny", fails=True)
+    copy.run("hpc.resume", "--local", "--no-compile")
+    assert copy.states() == ["done"]
+    assert len(tasks(slurm)) == 1
 
 
 def test_an_owner_on_another_host_lives_by_its_heartbeat(tmp_path):
     launch = Launch(tmp_path / "launches" / "a", "a", "local", "elsewhere", 1, 0)
-    with launch.owned([], Options()):
+    with launch.owned([], Plan(None, Options())):
         assert launch.owner_is_alive()
         os.utime(launch.folder / "launch.json", (0, time.time() - 600))
         assert not launch.owner_is_alive()
@@ -112,12 +116,14 @@ class TestChainOfAttempts:
 
     @pytest.fixture
     def attempt(self, project):
-        loaded = sweep.load(str(project.sweep(training__max_steps=600)))
+        loaded = sweep.load(str(project.sweep(training__max_steps=400)))
         manifest.write(project.root, loaded)
         launch, key = Launch.new(project.root, "tiny", "array"), loaded.entries[0].condition.key
-        with launch.owned(loaded.entries, Options("cpu", 0, compile=False, requeue=True)):
+        with launch.owned(
+            loaded.entries, Plan(None, Options("cpu", 0, compile=False, requeue=True))
+        ):
             claims.latest(project.root, [key])[key].pass_to(launch, 0)
-        project.stand_in("squeue", '[[ "$*" != *" -j 5_0 "* ]] || echo RUNNING')
+        project.stand_in("squeue", '[[ "$*" != *" -j 5_0 "* ]] || echo "5_0|RUNNING|name|None"')
         project.stand_in("scontrol", 'echo "$@" >> requeues')
         project.env |= {"SLURM_ARRAY_JOB_ID": "5", "SLURM_ARRAY_TASK_ID": "0"}
 

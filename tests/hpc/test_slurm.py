@@ -3,6 +3,8 @@
 import json
 import re
 import shutil
+import signal
+import sys
 import time
 from contextlib import suppress
 
@@ -178,4 +180,48 @@ def test_a_site_that_forbids_requeue_leaves_it_to_resume(slurm, project, unbroke
         "could not requeue: scontrol failed: disabled",
     )
     project.run("hpc.resume", "--local")
+    assert_same_results(project.files(), unbroken["long"])
+
+
+def test_a_pack_survives_preemption_a_warning_and_a_cancel_with_the_same_bits(
+    slurm, project, tmp_path
+):
+    changes = WIDE | {"training__max_steps": 400}
+    site = project.site(pack=True, checkpoint_seconds=1, **{"sbatch__cpus-per-task": 2})
+    assert "one task for 4 conditions" in submit(project, "--site", site, **changes)
+    assert not any("_" in job for job in slurm.jobs())
+    wait_for_attempt(project, 1)
+    assert project.states()[:2] == ["queued", "queued"]  # The larger prime goes first.
+    slurm.run("sbatch", "-p", "urgent", "-c", "16", "-o", "/dev/null", "--wrap", "sleep 1")
+    wait_for(lambda: "stopped by Slurm" in project.logs())
+    wait_for_attempt(project, project.logs().count("in fp32") + 1)
+    project.run("hpc.cancel", "tiny")
+    assert set(project.states()) <= {"interrupted", "waiting", "done"}
+    assert "saved step" in project.run("hpc.logs", "--primes", 11, "--fractions", 0.6)
+    attempts = project.logs().count("in fp32")
+    project.run("hpc.resume")
+    wait_for_attempt(project, attempts + 1)
+    slurm.run("scancel", "--signal=USR2", *slurm.jobs("-t", "R"))
+    unbroken = Project(tmp_path / "unbroken")
+    unbroken.train(unbroken.sweep(**changes))
+    wait_until_empty(slurm)
+    assert "] requeued" in project.logs()
+    assert_same_results(project.files(), unbroken.files())
+    assert verdict_of(project)["complete"]
+
+
+def test_a_wrapper_that_alone_is_warned_still_saves_and_takes_more_seeds(slurm, project, unbroken):
+    wrapper = project.stand_in("wrapper", f'{sys.executable} "$@"\nexit $?')
+    site = project.site(python=str(wrapper), compile_cache="$NO_SUCH_FOLDER")
+    submit(project, "--site", site, seeds=2, **LONG)
+    wait_for_attempt(project, 1)
+    # As with cgroups, only the step's top process hears of it.
+    above = task_of(project).parents()
+    top = next(each for each in above if each.parent().name() == "slurmstepd")
+    assert above.index(top) == 2
+    top.send_signal(signal.SIGUSR2)
+    assert "1 queued or running, 0 to train" in submit(project, name="more", **LONG)
+    wait_until_empty(slurm)
+    assert "] requeued" in project.logs()
+    assert "NO_SUCH_FOLDER-is-unset" in project.logs()
     assert_same_results(project.files(), unbroken["long"])

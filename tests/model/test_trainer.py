@@ -1,4 +1,5 @@
 import itertools
+import multiprocessing
 
 import helpers
 import numpy as np
@@ -137,3 +138,31 @@ def test_the_small_model_memorises_and_then_groks():
     trajectories = train(condition, 2)
     found = [grokking.milestones(trajectories.of_seed(s), condition.observables) for s in (0, 1)]
     assert any(late and late > early + 300 for early, late in found)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize(("cores", "period"), [(2, 10**6), (3, 17)])
+def test_a_team_of_cores_gives_the_same_logs_and_weights(together, cores, period, monkeypatch):
+    monkeypatch.setattr("observables.settings._LEAST_WORK_PER_CORE", 1)
+    cpu, calls = torch.device("cpu"), itertools.count(1)
+
+    def run(cores):
+        logs, checkpoint, kept = Trajectories.empty(STOPPING, 6), None, []
+        while not logs.state.all():
+            trainer = Trainer(
+                logs, checkpoint, EAGER.build(STOPPING, cpu), cpu, 0, "all", [7], cores
+            )
+            if checkpoint is None and cores > 1:
+                assert len(multiprocessing.active_children()) == cores
+            for _ in range(9):
+                if not trainer.finished:
+                    trainer.advance(lambda: next(calls) % period == 0)
+            checkpoint, kept = trainer.checkpoint(), kept + trainer.take_kept()
+            trainer.close()
+        return logs, {(c.step, *c.seeds): c.arrays["weights/position"].tobytes() for c in kept}
+
+    (logs, weights), (_, alone) = run(cores), run(1)
+    assert weights == alone
+    for seed in range(6):
+        assert_same_seed(logs, together, seed)
+    assert not multiprocessing.active_children()

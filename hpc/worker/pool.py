@@ -1,0 +1,119 @@
+"""A worker for each GPU or core, taking a launch's conditions one after another."""
+
+import math
+import os
+import platform
+from collections import deque
+from collections.abc import Callable, Sequence
+from multiprocessing.connection import wait
+from typing import Any
+
+import psutil
+
+from hpc.config import cost
+from hpc.jobs.launch import Attempt, Launch
+from hpc.worker import probe
+from hpc.worker.process import Death, Notice, Progress, Slot, WorkerProcess
+from observables.files.manifest import Entry
+
+_TORCH_BYTES = 1e9
+_TICK_SECONDS = 0.1
+
+
+def slots(
+    device: str, entries: Sequence[Entry], cores: int, memory: float = math.inf
+) -> list[Slot]:
+    """One per GPU, or one per core that memory has room for. Spare cores are shared out."""
+    if device != "cpu" and (count := probe.machine(device).gpus):
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(count)))
+        return [Slot(gpus=gpu) for gpu in visible.split(",")[:count]]
+    need = _TORCH_BYTES + max(map(cost.memory_bytes, entries))
+    fitting = int(min(memory, psutil.virtual_memory().available) / need)
+    count = max(1, min(cores, len(entries), fitting))
+    return [Slot(gpus="", cores=(cores + place) // count) for place in reversed(range(count))]
+
+
+class Listener:
+    """Hears what the workers do."""
+
+    def begin(self, task: int) -> None:
+        pass
+
+    def reach(self, task: int, share: float) -> None:
+        pass
+
+    def warn(self, text: str) -> None:
+        pass
+
+    def end(self, task: int, attempt: Attempt) -> None:
+        pass
+
+
+class Pool:
+    def __init__(self, launch: Launch, tasks: Sequence[int], listener: Listener) -> None:
+        self._launch, self._listener = launch, listener
+        self.waiting = deque(tasks)
+        self.outcomes: dict[int, Attempt] = {}
+        self.is_stopping = False
+        self._workers: list[Any] = []
+        self._training: set[WorkerProcess] = set()
+
+    def run(self, slots: list[Slot], tick: Callable[[], None]) -> None:
+        """Until nothing is left, or `signal` has stopped it. `tick` is called often meanwhile."""
+        for slot in slots[: len(self.waiting)]:
+            self._spawn(slot)
+        while self._workers:
+            tick()
+            for process in wait(self._workers, _TICK_SECONDS):
+                assert isinstance(process, WorkerProcess)
+                self._listen(process)
+
+    def signal(self, if_training: int, if_starting: int) -> None:
+        self.is_stopping = True
+        for process in self._workers:
+            process.signal(if_training if process in self._training else if_starting)
+
+    def _spawn(self, slot: Slot) -> None:
+        self._workers.append(process := WorkerProcess(self._launch, slot))
+        self._assign(process)
+
+    def _assign(self, process: WorkerProcess) -> None:
+        self._training.discard(process)
+        if self.waiting and not self.is_stopping:
+            process.assign(self.waiting.popleft())
+            self._listener.begin(process.task)
+        else:
+            process.close()
+            self._workers.remove(process)
+
+    def _listen(self, process: WorkerProcess) -> None:
+        match process.receive():
+            case Attempt() as attempt:
+                self._end(process.task, attempt)
+                # Slurm's signal may have reached the worker first.
+                self.is_stopping = self.is_stopping or attempt.state == "interrupted"
+                self._assign(process)
+            case Notice(text):
+                self._listener.warn(text)
+            case Progress(share):
+                self._training.add(process)
+                self._listener.reach(process.task, share)
+            case Death() as death:
+                process.close()
+                self._workers.remove(process)
+                self._note_death(process, death)
+
+    def _note_death(self, process: WorkerProcess, death: Death) -> None:
+        if self.is_stopping or self._launch.kind == "array":
+            # The record stays open. Status reads the job's log, where Slurm names the cause.
+            self._end(process.task, Attempt(platform.node(), "running", death.reason))
+            return
+        failure = Attempt(platform.node(), "failed", death.reason)
+        self._launch.record(process.task, failure)
+        self._end(process.task, failure)
+        if self.waiting:
+            self._spawn(process.slot)
+
+    def _end(self, task: int, attempt: Attempt) -> None:
+        self.outcomes[task] = attempt
+        self._listener.end(task, attempt)

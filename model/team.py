@@ -1,0 +1,172 @@
+"""An ensemble on one device, or shared out among several cores. The trainer drives either.
+
+A seed's numbers do not depend on the seeds beside it, so they are the same in any team.
+"""
+
+import math
+import multiprocessing
+import os
+import signal
+from collections.abc import Callable, Iterator
+from multiprocessing.connection import Connection, wait
+from typing import Any
+
+import numpy as np
+import torch
+
+from model import evaluation
+from model.device import download
+from model.ensemble import Ensemble
+from model.kernels import Kernels
+from observables.settings import Condition
+from observables.trajectory import Checkpoint
+
+Log = dict[str, np.ndarray]
+
+_STEPS_AHEAD = 2
+"""Helpers have this many steps queued, so that one's slow step does not hold up the others."""
+_POLL_SECONDS = 0.05
+
+
+class Solo(Ensemble):
+    def start_log(self, stop: Callable[[], bool]) -> Callable[[], Log] | None:
+        """Queue a log, and return the way to finish it. None if `stop` came first."""
+        if (measured := evaluation.measure(self, stop)) is None:
+            return None
+        arrived = download(measured)
+        return lambda: evaluation.finish(self.condition, arrived())
+
+    def close(self) -> None:
+        """It holds nothing but memory."""
+
+
+def form(
+    condition: Condition, checkpoint: Checkpoint, kernels: Kernels, device: torch.device, cores: int
+) -> "Solo | Team":
+    helpers = min(cores, condition.useful_cores(len(checkpoint.seeds)))
+    if device.type == "cpu" and helpers > 1:
+        return Team(condition, checkpoint, kernels, helpers)
+    return Solo(condition, checkpoint, kernels, device)
+
+
+class Team:
+    """Helper processes that each step some of the seeds. Forked, they need not compile again."""
+
+    def __init__(
+        self, condition: Condition, checkpoint: Checkpoint, kernels: Kernels, helpers: int
+    ) -> None:
+        context = multiprocessing.get_context("fork")
+        self._abandon = context.RawValue("b", False)
+        self._helpers: dict[Connection, Any] = {}
+        for _ in range(helpers):
+            pipe, theirs = context.Pipe()
+            arguments = (theirs, [pipe, *self._helpers], condition, kernels, self._abandon)
+            self._helpers[pipe] = context.Process(target=_help, args=arguments, daemon=True)
+            self._helpers[pipe].start()
+            theirs.close()
+        self._busy: list[Connection] = []
+        self._unanswered = 0
+        self._share_out(checkpoint)
+
+    def keep(self, seeds: list[int]) -> None:
+        self._share_out(self.checkpoint().only(seeds))
+
+    def steps(self, until: int) -> Iterator[None]:
+        while self.step < until:
+            self._order("step", until)
+            self._answers(leaving=_STEPS_AHEAD)
+            self.step += 1
+            yield
+
+    def start_log(self, stop: Callable[[], bool]) -> Callable[[], Log] | None:
+        self._answers()
+        self._abandon.value = False
+        self._order("log")
+        while waiting := [pipe for pipe in self._busy if not pipe.poll()]:
+            wait(waiting, _POLL_SECONDS)
+            self._abandon.value = self._abandon.value or stop()
+        parts = self._answers()
+        if any(part is None for part in parts):
+            return None
+        return lambda: _joined(parts)
+
+    def checkpoint(self) -> Checkpoint:
+        self._answers()
+        self._order("checkpoint")
+        return Checkpoint(self.step, np.array(self.seeds), _joined(self._answers()))
+
+    def hold_weights(self, copy: bool) -> Callable[[], Checkpoint]:
+        """A team never runs ahead of its logs, so it needs no copy."""
+        return lambda: self.checkpoint().weights_only()
+
+    def close(self) -> None:
+        for pipe, process in self._helpers.items():
+            pipe.close()
+            process.kill()
+            process.join()
+
+    def _share_out(self, checkpoint: Checkpoint) -> None:
+        self.step, self.seeds = checkpoint.step, checkpoint.seeds.tolist()
+        # A lone seed costs as much as two.
+        count = min(len(self._helpers), math.ceil(len(self.seeds) / 2))
+        self._busy = list(self._helpers)[:count]
+        for pipe, seeds in zip(self._busy, np.array_split(checkpoint.seeds, count), strict=True):
+            pipe.send(("take", checkpoint.only(seeds.tolist())))
+
+    def _order(self, order: str, argument: Any = None) -> None:
+        self._unanswered += 1
+        for pipe in self._busy:
+            try:
+                pipe.send((order, argument))
+            except ConnectionError:
+                raise self._loss_of(pipe) from None
+
+    def _answers(self, leaving: int = 0) -> list[Any]:
+        """Wait until only `leaving` orders are open. Returns the last answer of each helper."""
+        answers: dict[Connection, Any] = {}
+        while self._unanswered > leaving:
+            for pipe in self._busy:
+                try:
+                    answers[pipe] = pipe.recv()
+                except (EOFError, ConnectionError):
+                    raise self._loss_of(pipe) from None
+            self._unanswered -= 1
+        return list(answers.values())
+
+    def _loss_of(self, pipe: Connection) -> Exception:
+        process = self._helpers[pipe]
+        process.join()
+        if process.exitcode == -signal.SIGKILL:
+            return MemoryError("a helper was killed; if memory ran out, ask for more")
+        return RuntimeError(f"a helper died with exit code {process.exitcode}")
+
+
+def _joined(parts: list[Log]) -> Log:
+    first, *_ = parts
+    return {name: np.concatenate([part[name] for part in parts]) for name in first}
+
+
+def _help(
+    pipe: Connection, others: list[Connection], condition: Condition, kernels: Kernels, abandon: Any
+) -> None:
+    for other in others:  # Or this helper would keep itself and the others from seeing the end.
+        other.close()
+    parent = os.getppid()
+    steps: Iterator[None] | None = None
+    try:
+        while True:
+            order, argument = pipe.recv()
+            if order == "take":
+                solo, steps = Solo(condition, argument, kernels, torch.device("cpu")), None
+            elif order == "step":
+                if steps is None or next(steps, "ended") == "ended":
+                    steps = solo.steps(argument)
+                    next(steps)
+                pipe.send(None)
+            elif order == "log":
+                finish = solo.start_log(lambda: abandon.value or os.getppid() != parent)
+                pipe.send(finish and finish())
+            else:
+                pipe.send(solo.checkpoint().arrays)
+    except (EOFError, ConnectionError):
+        return

@@ -1,0 +1,145 @@
+"""A simulated Slurm, whose jobs run the real worker around a training that waits for orders."""
+
+import itertools
+import os
+import queue
+import re
+import threading
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from unittest import mock
+
+from hpc.jobs.launch import Launch
+from hpc.jobs.scheduler import SchedulerError
+from hpc.run import task as job_program
+from hpc.worker import training
+from observables.files import condition_file, layout
+from observables.files.condition_file import Contents
+from observables.trajectory import SeedState, Trajectories
+
+
+class Killed(BaseException):
+    pass
+
+
+def seeds_done(root, condition):
+    path = layout.condition(root, condition)
+    return len(condition_file.read_scalars(path, condition).logs) if path.exists() else 0
+
+
+@dataclass
+class Job:
+    id: str
+    name: str
+    partition: str
+    launch: Launch
+    state: str = "PENDING"
+    orders: queue.Queue = field(default_factory=queue.Queue)
+    pauses: queue.Queue = field(default_factory=queue.Queue)
+    """Gets an item whenever the job waits for an order, or has ended."""
+
+    def work(self):
+        try:
+            with mock.patch.dict(os.environ, SLURM_ARRAY_TASK_ID=self.id.partition("_")[2]):
+                tasks = job_program.unsettled_tasks(self.launch)
+            for task in tasks:
+                if training.attempt(self.launch, task, self).state == "interrupted":
+                    break
+        except Killed:
+            pass
+        finally:
+            self.pauses.put("ended")
+
+    def next_order(self):
+        self.pauses.put("waiting")
+        return self.orders.get()
+
+
+class AtOnce:
+    """A local run, which finishes whatever it starts."""
+
+    partition = None
+
+    def __init__(self, launch, tasks, listener):
+        self.launch, self.tasks, self.outcomes, self.is_stopping = launch, tasks, {}, False
+
+    def run(self, slots, tick):
+        self.outcomes = {task: training.attempt(self.launch, task, self) for task in self.tasks}
+
+    def next_order(self):
+        return "finish"
+
+
+class Simulation:
+    def __init__(self, on_training):
+        self.jobs, self.trainers, self._on_training = {}, Counter(), on_training
+        self._ids = itertools.count(1)
+
+    def run(self, cluster, program, *arguments, environment=None):
+        """In place of the real commands."""
+        if program == "sbatch":
+            return self._sbatch(Path(*arguments))
+        if program == "squeue":
+            return "".join(f"{j.id}|{j.state}|{j.name}|None\n" for j in self.jobs.values())
+        if program == "scancel":
+            for job in list(self.jobs.values()):
+                if {job.id, job.id.partition("_")[0]} & set(arguments):
+                    self.order(job, "stop")
+            return ""
+        return "MaxArraySize = 2"
+
+    def _sbatch(self, script):
+        options = dict(re.findall(r"#SBATCH --([\w-]+)=(.*)", script.read_text()))
+        if options["partition"] == "refusing":
+            raise SchedulerError("invalid partition")
+        number, launch = next(self._ids), Launch.read(script.parent)
+        ids = [str(number)]
+        if "array" in options:
+            ids = [f"{number}_{task}" for task in range(len(launch.tasks().entries))]
+        for job_id in ids:
+            self.jobs[job_id] = Job(job_id, options["job-name"], options["partition"], launch)
+        return f"Submitted batch job {number}"
+
+    def start(self, job):
+        job.state = "RUNNING"
+        if job.launch.kind == "report":
+            del self.jobs[job.id]
+            return
+        threading.Thread(target=job.work, daemon=True).start()
+        self._await(job)
+
+    def order(self, job, order):
+        """finish, save, stop or kill."""
+        if job.state == "PENDING":
+            del self.jobs[job.id]
+        else:
+            job.orders.put(order)
+            self._await(job)
+
+    def preempt(self, job):
+        self.order(job, "stop")
+        job.state, self.jobs[job.id] = "PENDING", job
+
+    def _await(self, job):
+        if job.pauses.get(timeout=60) == "ended":
+            del self.jobs[job.id]
+
+    def train(self, duty, entry, options, job):
+        """In place of the real training."""
+        if seeds_done(duty.launch.root, entry.condition) >= entry.seeds:
+            return training.Result(is_done=True, has_gained=False)
+        self.trainers[entry.condition.key] += 1
+        try:
+            self._on_training(entry, job.partition, duty.launch)
+            while (order := job.next_order()) == "save":
+                duty.wanted()
+            if order == "kill":
+                raise Killed
+            if order == "finish":
+                run = Trajectories.empty(entry.condition, entry.seeds)
+                run.logs[:], run.state[:] = entry.condition.training.logs, SeedState.COMPLETED
+                duty.save(Contents(run, [], []))
+            return training.Result(is_done=order == "finish", has_gained=True)
+        finally:
+            self.trainers[entry.condition.key] -= 1
