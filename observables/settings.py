@@ -9,8 +9,8 @@ import hashlib
 import json
 import math
 from dataclasses import dataclass
-from fractions import Fraction
-from functools import cached_property
+from decimal import Context, Decimal
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar, Literal, get_args, get_origin
 
 from observables.support.errors import UserError
@@ -21,6 +21,7 @@ Precision = Literal["fp32", "tf32", "bf16"]
 MAX_PRIME = 2_500
 SECTIONS = ("data", "model", "training", "observables")
 _LEAST_WORK_PER_CORE = 1_000_000  # Weights × pairs in a step. Less is all overhead.
+_EXACT = Context(prec=40)  # Whatever precision a notebook has set.
 # These shape a log. The other settings of [observables] only read the logs.
 _LOGGED = ("observables.ridge", "observables.fourier_modes")
 _ENDING = ("training.max_steps", "training.early_stop")
@@ -57,6 +58,12 @@ class Section:
             numbers = value if isinstance(value, tuple) else (value,)
             if not all(low <= number <= high for number in numbers):
                 raise UserError(f"{field.name} = {value} is outside its limits, {low} to {high}")
+
+    @cached_property
+    def changed(self) -> dict[str, Any]:
+        """The values that differ from the defaults."""
+        defaults = {field.name: field.default for field in dataclasses.fields(self)}
+        return {k: value for k in defaults if (value := getattr(self, k)) != defaults[k]}
 
 
 @dataclass(frozen=True)
@@ -163,13 +170,12 @@ class Condition:
                 f"width = {self.model.width}"
             )
 
-    @property
+    @cached_property
     def split_sizes(self) -> tuple[int, int, int]:
         """Pairs in the training, probe and evaluation sets."""
-        # Decimal arithmetic: in binary, 0.6 * 25 could fall just short of 15.
-        train = int(Fraction(str(self.fraction)) * self.p**2)
+        train = _part(self.fraction, self.p**2)
         held_out = self.p**2 - train
-        probe = min(self.data.probe_max, int(Fraction(str(self.data.probe_share)) * held_out))
+        probe = min(self.data.probe_max, _part(self.data.probe_share, held_out))
         return train, probe, held_out - probe
 
     @property
@@ -190,10 +196,9 @@ class Condition:
     def changed_settings(self) -> dict[str, Any]:
         """The settings that differ from the protocol's, as `{"section.name": value}`."""
         return {
-            f"{name}.{field.name}": value
-            for name in SECTIONS
-            for field in dataclasses.fields(getattr(self, name))
-            if (value := getattr(getattr(self, name), field.name)) != field.default
+            f"{section}.{name}": value
+            for section in SECTIONS
+            for name, value in getattr(self, section).changed.items()
         }
 
     @cached_property
@@ -237,8 +242,19 @@ class Condition:
             values["p"],
             values["fraction"],
             values["weight_decay"],
-            DataSettings(**values["data"]),
-            ModelSettings(**values["model"]),
-            TrainingSettings(**training),
-            ObservableSettings(**values["observables"]),
+            _section(DataSettings, **values["data"]),
+            _section(ModelSettings, **values["model"]),
+            _section(TrainingSettings, **training),
+            _section(ObservableSettings, **values["observables"]),
         )
+
+
+@lru_cache(typed=True)
+def _section(kind: type, **values: Any) -> Any:
+    """Checked once, for the thousands of conditions that may share it."""
+    return kind(**values)
+
+
+def _part(share: float, whole: int) -> int:
+    """Rounded down in decimal arithmetic: in binary, 0.6 * 25 could fall just short of 15."""
+    return int(_EXACT.multiply(Decimal(str(share)), whole))

@@ -90,8 +90,8 @@ def _map(standings: list[Standing]) -> list[str]:
 
 def _progress(standings: list[Standing], running: int) -> str:
     """Weighted by arithmetic, and extrapolated from the speed of what has been saved so far."""
-    total = sum(cost.flops(standing.entry) for standing in standings)
-    behind = sum(cost.flops(standing.entry) * standing.progress.share for standing in standings)
+    work = [(cost.flops(standing.entry), standing.progress.share) for standing in standings]
+    total, behind = sum(flops for flops, _ in work), sum(flops * share for flops, share in work)
     spent = sum(standing.progress.seconds for standing in standings)
     text = f"{behind / total:.0%} trained and saved, in {spent / 3600:.2f} task-hours"
     if all(standing.state == "done" for standing in standings):
