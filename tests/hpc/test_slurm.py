@@ -111,7 +111,8 @@ def test_cancel_is_final_until_resume_which_takes_new_resources(slurm, project, 
 
     project.run("hpc.resume", "--partition", "urgent", "--time", 7, "--checkpoint-seconds", 0.2)
     assert "0 to train" in project.run("hpc.resume")
-    assert slurm.run("squeue", "-h", "-o", "%P %l").count("urgent 7:00") == 1
+    # One task, and the closing job, which asks for no more time than the tasks.
+    assert slurm.run("squeue", "-h", "-o", "%P %l").count("urgent 7:00") == 2
     wait_for(lambda: project.saved_step() > row["step"])
     task_of(project).kill()
     wait_until_empty(slurm)

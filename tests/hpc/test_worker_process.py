@@ -104,6 +104,7 @@ def test_each_gpu_gets_a_worker_and_the_parents_environment_is_left_alone(projec
 
 def test_a_job_with_an_empty_cache_starts_from_what_an_earlier_one_compiled(tmp_path, monkeypatch):
     root, usual = tmp_path / "runs", tmp_path / "tmp"
+    root.mkdir()
 
     def job(device_name, compiles):
         """Returns what its cache held at the start."""
