@@ -7,8 +7,8 @@ import pandas as pd
 from fss.data import grid_sources, sweep_tables
 from fss.data.columns import Columns
 from fss.data.sweep_tables import GRID_KEYS, Tables
+from fss.notebook import Verdict
 from fss.verdict import analysis
-from fss.verdict.conclusions import Verdict
 from fss.verdict.rules import Rules
 from observables.files import condition_file, layout, manifest
 from observables.support.errors import UserError
@@ -61,5 +61,4 @@ def run_chain(
         raise UserError(
             f"these rows hold {len(found)} grids, not one; select one by {', '.join(GRID_KEYS)}"
         )
-    chain, _ = analysis.main_chain(found[0], rules or Rules(), dimension)
-    return chain.verdict
+    return Verdict.of(analysis.analyse(found[0], rules or Rules(), dimension))

@@ -61,7 +61,13 @@ class Ensemble:
         rows = [self.seeds.index(seed) for seed in seeds]
         # A lone seed is carried twice: an axis of length 1 would be compiled anew.
         rows *= 2 if len(rows) == 1 else 1
-        self._batches = Batches(self.condition, [self.seeds[row] for row in rows], self.device)
+        carried = [self.seeds[row] for row in rows]
+        self._batches = Batches(self.condition, carried, self.device)
+        self.orders: Tensor | None = None
+        """[seed, example]: each seed's `task.own_order`. None if they share one split."""
+        if self.condition.data.split == "per-seed":
+            orders = np.stack([task.own_order(self.condition, seed) for seed in carried])
+            self.orders = upload(torch.from_numpy(orders), self.device)
         self.seeds = seeds
         self._state = {name: tensor[rows] for name, tensor in self._state.items()}
         self._groups = _grouped(self._state)
@@ -81,6 +87,8 @@ class Ensemble:
         while self.step < until:
             stop = min(until, self.step + _STEPS_DRAWN_AT_ONCE)
             indices = self._batches.indices(self.step, stop)
+            if self.orders is not None:
+                indices = self.orders.expand(len(indices), -1, -1).gather(2, indices)
             numbers = range(self.step + 1, stop + 1)
             rates = torch.tensor([adamw_rates(self.condition, number) for number in numbers])
             for index, rate in zip(indices, upload(rates, self.device), strict=True):

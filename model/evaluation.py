@@ -16,6 +16,44 @@ from observables.settings import Condition, ModelSettings
 _BLOCK = 32
 
 
+class _Covariance:
+    """In float64 in every precision: the tail of the spectrum is a small difference."""
+
+    def __init__(self, seeds: int, width: int, device: torch.device) -> None:
+        self._total = torch.zeros(seeds, width, 1, dtype=torch.float64, device=device)
+        self._products = self._total.new_zeros(seeds, width, width)
+
+    def add(self, pooled: Tensor) -> None:
+        pooled = pooled.double()
+        self._total += pooled.sum(dim=1)[..., None]
+        self._products.baddbmm_(pooled.mT, pooled)
+
+    def over(self, count: int) -> Tensor:
+        return (self._products - self._total * self._total.mT / count) / (count - 1)
+
+
+class _OwnProbes:
+    """Each seed's probe, picked out of a pass that all seeds make in one order.
+
+    So a split per seed asks nothing new of a backend.
+    """
+
+    pooled: Tensor
+    """[seed, place in its probe, width], with one last place for all other examples."""
+
+    def __init__(self, probes: Tensor, examples: int) -> None:
+        seeds, self._size = probes.shape
+        places = torch.arange(self._size, device=probes.device).expand(seeds, -1)
+        self._places = probes.new_full((seeds, examples), self._size).scatter_(1, probes, places)
+
+    def collect(self, pooled: Tensor, start: int) -> None:
+        seeds, count, width = pooled.shape
+        if start == 0:
+            self.pooled = pooled.new_empty(seeds, self._size + 1, width)
+        rows = torch.arange(seeds, device=pooled.device)[:, None]
+        self.pooled[rows, self._places[:, start : start + count]] = pooled
+
+
 def measure(
     ensemble: Ensemble, interrupted: Callable[[], bool] = lambda: False
 ) -> dict[str, Tensor] | None:
@@ -27,19 +65,23 @@ def measure(
     edges = _chunk_edges(condition.model, pairs, classes, kernels.chunk_numbers)
     padded = ensemble.examples[torch.arange(edges[-1], device=ensemble.device) % pairs]
     scores = bias.new_empty(2, seeds, edges[-1])
-    total = bias.new_zeros(seeds, width, 1, dtype=torch.float64)
-    products = bias.new_zeros(seeds, width, width, dtype=torch.float64)
+    orders = ensemble.orders
+    covariance = _Covariance(seeds, width, ensemble.device)
+    own_probes = None if orders is None else _OwnProbes(orders[:, train : train + probe], edges[-1])
     for start, stop in pairwise(edges):
         if interrupted():
             return None
         rows = dynamic(padded[start:stop].clone(), 0)
         loss, correct, pooled = kernels.evaluate(w, prepared, rows)
         scores[0, :, start:stop], scores[1, :, start:stop] = loss, correct
-        if start < train + probe and stop > train:
-            # float64 in every precision: the tail of the spectrum is a small difference.
-            probed = pooled[:, max(train - start, 0) : train + probe - start].double()
-            total += probed.sum(dim=1)[..., None]
-            products.baddbmm_(probed.mT, probed)
+        if own_probes:
+            own_probes.collect(pooled, start)
+        elif start < train + probe and stop > train:
+            covariance.add(pooled[:, max(train - start, 0) : train + probe - start])
+    if orders is not None and own_probes:
+        scores = scores.gather(2, orders.expand(2, -1, -1))
+        for part in own_probes.pooled[:, :probe].split(edges[1], dim=1):
+            covariance.add(part)
     on_train = scores[..., :train].double().mean(dim=-1)
     on_test = scores[..., train + probe : pairs].double().mean(dim=-1)
     measured = {
@@ -49,7 +91,7 @@ def measure(
         "test_accuracy": on_test[1],
         "weight_norm": norms(w),
         "grad_norm": ensemble.grad_norm,
-        "covariance": (products - total * total.mT / probe) / (probe - 1),
+        "covariance": covariance.over(probe),
         "power": _power(w["embedding.weight"][:, ensemble.cyclic_order]),
     }
     return {name: values[: len(ensemble.seeds)] for name, values in measured.items()}

@@ -19,6 +19,14 @@ def examples(condition: Condition) -> np.ndarray:
     return np.stack([a, b, label], axis=1)
 
 
+def own_order(condition: Condition, seed: int) -> np.ndarray:
+    """The rows of `examples` in the order that splits them for this seed."""
+    count = sum(condition.split_sizes)
+    if condition.data.split == "shared":
+        return np.arange(count)
+    return _permutation(condition.data.seed, SPLIT, (seed + 1) * count, count)
+
+
 def batch_indices(condition: Condition, seed: int, start: int, stop: int) -> np.ndarray:
     """Rows of the training set, [step, batch], for steps `start` to `stop` - 1 of one seed."""
     size, pool = condition.training.batch_size, condition.split_sizes[0]

@@ -71,6 +71,7 @@ class DataSettings(Section):
     seed: int = assumed(0, 0, 2**32)
     probe_max: int = stated(7_600, 2, 100_000)
     probe_share: float = assumed(0.75, 0, 1)
+    split: Literal["shared", "per-seed"] = stated("shared")
 
 
 @dataclass(frozen=True)

@@ -14,30 +14,36 @@ def main() -> int:
     add = parser.add_argument
     add("--replicates", type=int, default=200, metavar="N", help="of each system (default: 200)")
     add("--samples", type=int, nargs="+", default=[50, 1_000], metavar="N", help="per cell")
+    add("--systems", nargs="+", metavar="TEXT", help="only those with one of these in their name")
+    add("--held-out", action="store_true", help="the systems that played no part in the design")
     add("--seed", type=int, default=0, metavar="N")
     add("--rule", action="append", default=[], metavar="NAME=VALUE", help="change a threshold")
     add("--json", action="store_true", help="print JSON")
-    add("--out", type=Path, metavar="DIR", help="also write calibration.csv and .tex there")
+    add("--out", type=Path, metavar="DIR", help="also write the tables there, as CSV and LaTeX")
     flags = parser.parse_args()
     if flags.replicates < 1 or flags.seed < 0 or not all(8 <= n <= 10_000 for n in flags.samples):
         raise UserError(
             "--replicates must be at least 1, --seed at least 0, and --samples 8 to 10,000"
         )
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # The cores go to replicates.
-    from fss.calibrate import error_rates
+    from fss.calibrate import error_rates, held_out, systems
     from fss.verdict.rules import Rules
 
-    rates = error_rates.measure(
-        flags.replicates, flags.samples, flags.seed, Rules.from_flags(flags.rule)
-    )
-    table = error_rates.as_table(rates)
-    if flags.out:
+    source = held_out if flags.held_out else systems
+    known = [*source.SYSTEMS, *source.YES_OR_NO_SYSTEMS]
+    wanted = [text.casefold() for text in flags.systems or [""]]
+    if not (chosen := [x for x in known if any(text in x.name.casefold() for text in wanted)]):
+        raise UserError(f"no such system; there are: {'; '.join(each.name for each in known)}")
+    rules = Rules.from_flags(flags.rule)
+    rates = list(error_rates.measure(chosen, flags.replicates, flags.samples, flags.seed, rules))
+    tables = [table for table in error_rates.as_tables(rates) if table.rows]
+    for table in tables if flags.out else ():
         atomic.replace_all(flags.out, table.files())
     if flags.json:
         print(json.dumps([vars(each) for each in rates], indent=1))
     else:
-        print(f"{flags.replicates} replicates of synthetic data each. Cells are paper / audit.")
-        print(table.markdown())
+        print(f"{flags.replicates} replicates of synthetic data each. Pairs are paper / audit.")
+        print(*(table.markdown() for table in tables), sep="\n\n")
     return 0
 
 

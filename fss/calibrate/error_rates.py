@@ -1,81 +1,118 @@
-"""How often each rule set is right about the systems of `systems`."""
+"""How often each rule set is right about systems whose truth is known."""
 
+import zlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from fss.calibrate.systems import SYSTEMS, System
+from fss.calibrate.system import Sampled, System, YesOrNoSystem
 from fss.report.formats import Table
-from fss.verdict.analysis import Chain
-from fss.verdict.conclusions import RuleSetVerdict, Verdict
+from fss.verdict.chain import Chain
+from fss.verdict.conclusions import RuleSetVerdict, Threshold, Verdict
 from fss.verdict.rules import Rules
 from fss.verdict.study import Study
+from fss.verdict.threshold import ThresholdFit
 from observables.support import cores
+
+THRESHOLD = "threshold"
 
 
 @dataclass(frozen=True)
 class Rates:
-    """Shares of all replicates. The last three are None where there is no transition."""
+    """Shares of all replicates, or None where the system has no such truth."""
 
     system: str
     truth: str
     samples: int
     rules: str
+    """`paper` or `audit` for a transition, and `threshold` for the sharpness of one."""
     supported: float
     rejected: float
-    right_order: float | None
-    wrong_order: float | None
-    covers: float | None
+    right_order: float | None = None
+    wrong_order: float | None = None
+    covers: float | None = None
+    right_location: float | None = None
+    wrong_location: float | None = None
 
 
-def measure(replicates: int, counts: list[int], seed: int, rules: Rules) -> list[Rates]:
-    rates = []
-    for index, system in enumerate(SYSTEMS):
+def measure(
+    systems: Sequence[Sampled], replicates: int, counts: list[int], seed: int, rules: Rules
+) -> Iterator[Rates]:
+    for system in systems:
         for count in counts:
-            arguments = ((index, count, seed, rules, number) for number in range(replicates))
-            verdicts = cores.map_over(replicate, arguments)
-            for name in ("paper", "audit"):
-                rates.append(rates_of(system, count, name, [getattr(v, name) for v in verdicts]))
-    return rates
+            arguments = [(system, count, seed, rules, number) for number in range(replicates)]
+            if isinstance(system, YesOrNoSystem):
+                yield threshold_rates(system, count, cores.map_over(threshold_of, arguments))
+            elif isinstance(system, System):
+                verdicts = cores.map_over(replicate, arguments)
+                for name in ("paper", "audit"):
+                    yield rates_of(system, count, name, [getattr(v, name) for v in verdicts])
 
 
-def replicate(index: int, count: int, seed: int, rules: Rules, number: int) -> Verdict:
-    system, random = SYSTEMS[index], np.random.default_rng([seed, index, count, number])
-    return Chain.run(Study.of(system.sample(random, count), rules, system.dimension)).verdict
+def stream(system: Sampled, *numbers: int) -> np.random.Generator:
+    """A system's replicates do not depend on which others are run."""
+    return np.random.default_rng([zlib.crc32(system.name.encode()), *numbers])
+
+
+def replicate(system: System, count: int, seed: int, rules: Rules, number: int) -> Verdict:
+    samples = system.sample(stream(system, seed, count, number), count)
+    return Chain.run(Study.of(samples, rules, system.dimension)).verdict
+
+
+def threshold_of(system: Sampled, count: int, seed: int, rules: Rules, number: int) -> Threshold:
+    samples = system.sample(stream(system, seed, count, number), count)
+    return ThresholdFit.of(Study.of(samples, rules)).verdict
 
 
 def rates_of(system: System, count: int, rules: str, verdicts: list[RuleSetVerdict]) -> Rates:
     transitions, orders = [v.transition for v in verdicts], [v.order for v in verdicts]
-    total, right, wrong, covers = len(verdicts), None, None, None
+    right, wrong, covers = None, None, None
     if system.order and system.critical is not None:
-        right = orders.count(system.order) / total
-        wrong = sum(order not in (system.order, "unresolved") for order in orders) / total
+        right, wrong = _share(orders, system.order), 1 - _share(orders, system.order, "unresolved")
         intervals = [verdict.f_c for verdict in verdicts if verdict.f_c]
-        covers = sum(bool(f_c.low <= system.critical <= f_c.high) for f_c in intervals) / total
-    supported, rejected = (transitions.count(name) / total for name in ("supported", "rejected"))
+        covers = sum(bool(x.low <= system.critical <= x.high) for x in intervals) / len(verdicts)
+    supported, rejected = _share(transitions, "supported"), _share(transitions, "rejected")
     return Rates(
         system.name, system.order or "none", count, rules, supported, rejected, right, wrong, covers
     )
 
 
-def as_table(rates: list[Rates]) -> Table:
-    rows = []
-    for paper, audit in zip(rates[::2], rates[1::2], strict=True):
-        shares = [
-            ""
-            if getattr(paper, key) is None
-            else f"{getattr(paper, key):.1%} / {getattr(audit, key):.1%}"
-            for key in ("supported", "rejected", "right_order", "wrong_order", "covers")
-        ]
-        rows.append([paper.system, paper.truth, str(paper.samples), *shares])
-    header = [
-        "System",
-        "Truth",
-        "Samples",
-        "Supported",
-        "Rejected",
-        "Right order",
-        "Wrong order",
-        "Covers f_c",
+def threshold_rates(system: YesOrNoSystem, count: int, verdicts: list[Threshold]) -> Rates:
+    sharp, locations = [v.sharp for v in verdicts], [v.location for v in verdicts]
+    return Rates(
+        system.name,
+        f"{'sharp' if system.is_sharp else 'coarse'}, {system.location}",
+        count,
+        THRESHOLD,
+        _share(sharp, "supported"),
+        _share(sharp, "rejected"),
+        right_location=_share(locations, system.location),
+        wrong_location=1 - _share(locations, system.location, "inconclusive"),
+    )
+
+
+def as_tables(rates: list[Rates]) -> list[Table]:
+    """Of transitions, and of thresholds."""
+    paper, audit, thresholds = (
+        [x for x in rates if x.rules == k] for k in ("paper", "audit", THRESHOLD)
+    )
+    of_order = {"right_order": "Right order", "wrong_order": "Wrong order", "covers": "Covers f_c"}
+    of_place = {"right_location": "Right location", "wrong_location": "Wrong location"}
+    return [
+        _table("calibration", list(zip(paper, audit, strict=True)), of_order),
+        _table("calibration-thresholds", [(each,) for each in thresholds], of_place),
     ]
-    return Table("calibration", header, rows)
+
+
+def _table(name: str, groups: Sequence[tuple[Rates, ...]], more: dict[str, str]) -> Table:
+    columns, rows = {"supported": "Supported", "rejected": "Rejected"} | more, []
+    for group in groups:
+        shares = ([getattr(each, key) for each in group] for key in columns)
+        texts = (" / ".join(f"{x:.1%}" for x in cell if x is not None) for cell in shares)
+        rows.append([group[0].system, group[0].truth, str(group[0].samples), *texts])
+    return Table(name, ["System", "Truth", "Samples", *columns.values()], rows)
+
+
+def _share(outcomes: Sequence[str], *wanted: str) -> float:
+    return sum(outcome in wanted for outcome in outcomes) / len(outcomes)

@@ -1,108 +1,13 @@
-"""Systems whose truth is known and that can be sampled exactly, for measuring error rates."""
+"""The systems that were in view while the tests were given their form."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
-from scipy import special
 
-from fss.stats.samples import Samples
-from fss.verdict.conclusions import Order
-
-Sampler = Callable[[np.random.Generator, int, float, int], np.ndarray]
-
-
-@dataclass(frozen=True)
-class System:
-    name: str
-    sampler: Sampler
-    sizes: tuple[int, ...]
-    controls: np.ndarray
-    dimension: float | None
-    order: Order | None = None
-    """None where there is no transition."""
-    critical: float | None = None
-
-    def sample(self, random: np.random.Generator, count: int) -> Samples:
-        size, control, seed = np.meshgrid(self.sizes, self.controls, range(count), indexing="ij")
-        cells = [
-            self.sampler(random, n, float(x), count) for n in self.sizes for x in self.controls
-        ]
-        return Samples.from_columns(size.ravel(), control.ravel(), seed.ravel(), np.ravel(cells))
-
-
-def _draw(random: np.random.Generator, law: tuple[np.ndarray, np.ndarray], n: int) -> np.ndarray:
-    values, cumulative = law
-    return values[np.searchsorted(cumulative, random.random(n) * cumulative[-1])]
-
-
-def _law(values: np.ndarray, log_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct values and their cumulative weights."""
-    distinct, index = np.unique(values, return_inverse=True)
-    return distinct, np.bincount(index, special.softmax(log_weights)).cumsum()
-
-
-@cache
-def _curie_weiss_law(n: int, temperature: float, field: float) -> tuple[np.ndarray, np.ndarray]:
-    up = np.arange(n + 1)
-    m = (2 * up - n) / n
-    entropy = -special.gammaln(up + 1) - special.gammaln(n - up + 1)
-    return _law(np.abs(m), entropy + n * (m * m / 2 + field * m) / temperature)
-
-
-def curie_weiss(
-    random: np.random.Generator, n: int, temperature: float, count: int, field: float = 0
-) -> np.ndarray:
-    """|m| of n fully connected Ising spins. Without a field, T_c = 1."""
-    return _draw(random, _curie_weiss_law(n, temperature, field), count)
-
-
-@cache
-def _potts_law(n: int, coupling: float) -> tuple[np.ndarray, np.ndarray]:
-    first, both = np.triu_indices(n + 1)
-    counts = np.array([first, both - first, n - both])
-    log_weights = coupling * (counts**2).sum(axis=0) / (2 * n)
-    log_weights -= special.gammaln(np.arange(n + 1) + 1)[counts].sum(axis=0)
-    return _law((3 * counts.max(axis=0) / n - 1) / 2, log_weights)
-
-
-def potts(random: np.random.Generator, n: int, coupling: float, count: int) -> np.ndarray:
-    """The majority's excess among n fully connected three-state spins. It jumps at 4 ln 2."""
-    return _draw(random, _potts_law(n, coupling), count)
-
-
-@cache
-def _chain_law(n: int, temperature: float) -> tuple[np.ndarray, np.ndarray]:
-    flip = special.expit(-2 / temperature)
-    # The chance of each count of up spins, for chains that end up and that end down.
-    up, down = np.eye(n + 1)[[1, 0]] / 2
-    for _ in range(n - 1):
-        up, down = np.roll(up * (1 - flip) + down * flip, 1), up * flip + down * (1 - flip)
-    return np.abs(2 * np.arange(n + 1) - n) / n, (up + down).cumsum()
-
-
-def ising_chain(random: np.random.Generator, n: int, temperature: float, count: int) -> np.ndarray:
-    """|m| of an open chain of n spins, which orders at no temperature above 0."""
-    return _draw(random, _chain_law(n, temperature), count)
-
-
-def look_alike(
-    noise: Callable[[int], float], random: np.random.Generator, p: int, f: float, count: int
-) -> np.ndarray:
-    """Gaussian samples about one smooth step through zero, noisiest in its middle."""
-    x = (f - 0.39) / 0.08
-    return random.normal(np.tanh(x), noise(p) * (1 + np.exp(-x * x)), count)
-
-
-def levelling(
-    scale: float, random: np.random.Generator, p: int, f: float, count: int
-) -> np.ndarray:
-    """A step that sharpens and grows noisier with p, like a transition, up to about `scale`."""
-    reach = scale * -np.expm1(-p / scale)
-    x = (f - 0.39) * reach / 5
-    return random.normal(np.tanh(x), 0.05 + 0.03 * reach**0.5 * np.exp(-x * x), count)
-
+from fss.calibrate import networks, steps
+from fss.calibrate.spins import curie_weiss, ising_chain, potts
+from fss.calibrate.system import System, YesOrNoSystem
 
 _SPINS = (64, 128, 256, 512, 1024, 2048)
 _TEMPERATURES = np.linspace(0.71, 1.31, 16)
@@ -114,6 +19,20 @@ _NOISES: dict[str, Callable[[int], float]] = {
     "growing": lambda p: 0.15 * (p / 100) ** 0.5,
     "saturating": lambda p: 0.2 * (p**2 / (p**2 + 200**2)) ** 0.5,
 }
+_FINE = np.linspace(0.71, 1.31, 61)
+_UNEVEN = np.array(
+    [0.6, 0.75, 0.85, 0.91, 0.95, 0.98, 1.005, 1.03, 1.05, 1.08, 1.12, 1.18, 1.27, 1.4]
+)
+_SIDES = (8, 12, 16, 24, 32, 48)
+_VERTICES = (16, 32, 64, 128, 256, 512)
+_SQUARE_LATTICE = 0.592746
+
+
+def _scaled_temperatures(n: int) -> np.ndarray:
+    return 1 + np.linspace(-3, 6, 16) / n**0.5
+
+
+_in_weak_field = partial(curie_weiss, field=0.01)
 
 SYSTEMS = (
     System("Curie–Weiss", curie_weiss, _SPINS, _TEMPERATURES, 1, "continuous", 1.0),
@@ -127,17 +46,87 @@ SYSTEMS = (
         4 * np.log(2),
     ),
     System("Curie–Weiss, field 0.05", partial(curie_weiss, field=0.05), _SPINS, _TEMPERATURES, 1),
-    System("Curie–Weiss, field 0.01", partial(curie_weiss, field=0.01), _SPINS, _TEMPERATURES, 1),
+    System("Curie–Weiss, field 0.01", _in_weak_field, _SPINS, _TEMPERATURES, 1),
     System("Ising chain", ising_chain, (16, 32, 64, 128, 256, 512), np.linspace(0.2, 1.4, 13), 1),
     *(
         System(
             f"Look-alike, {name} noise",
-            partial(look_alike, noise),
+            partial(steps.look_alike, noise),
             _PRIMES,
             _FRACTIONS,
             None,
         )
         for name, noise in _NOISES.items()
     ),
-    System("Look-alike, sharpens to p = 40", partial(levelling, 40), _PRIMES, _FRACTIONS, None),
+    System(
+        "Look-alike, sharpens to p = 40", partial(steps.levelling, 40), _PRIMES, _FRACTIONS, None
+    ),
+    System("Curie–Weiss, fine grid", curie_weiss, _SPINS, _FINE, 1, "continuous", 1.0),
+    System("Curie–Weiss, uneven grid", curie_weiss, _SPINS, _UNEVEN, 1, "continuous", 1.0),
+    System(
+        "Curie–Weiss, a grid per size",
+        curie_weiss,
+        _SPINS,
+        _scaled_temperatures,
+        1,
+        "continuous",
+        1.0,
+    ),
+    System(
+        "Square-lattice percolation",
+        networks.largest_cluster,
+        _SIDES,
+        np.linspace(0.45, 0.73, 15),
+        2,
+        "continuous",
+        _SQUARE_LATTICE,
+    ),
+    System(
+        "Giant component",
+        networks.giant_component,
+        _SPINS[:-1],
+        np.linspace(0.5, 2, 16),
+        1,
+        "continuous",
+        1.0,
+    ),
+    System("Curie–Weiss, field 0.01, fine grid", _in_weak_field, _SPINS, _FINE, 1),
+    System("Curie–Weiss, field 0.01, uneven grid", _in_weak_field, _SPINS, _UNEVEN, 1),
+    System(
+        "Curie–Weiss, field 0.01, a grid per size", _in_weak_field, _SPINS, _scaled_temperatures, 1
+    ),
+    System(
+        "Percolation on a strip", networks.strip_cluster, _VERTICES, np.linspace(0.5, 0.95, 16), 1
+    ),
+)
+
+YES_OR_NO_SYSTEMS = (
+    YesOrNoSystem(
+        "Connectivity of a random graph",
+        networks.is_connected,
+        _VERTICES,
+        lambda n: np.linspace(0.6, 1.8, 11) * np.log(n) / n,
+        True,
+        "moving",
+    ),
+    YesOrNoSystem(
+        "Spanning of a square lattice",
+        networks.spans,
+        _SIDES,
+        np.linspace(0.45, 0.73, 15),
+        True,
+        "fixed",
+    ),
+    YesOrNoSystem(
+        "First triangle of a random graph",
+        networks.has_triangle,
+        _VERTICES,
+        lambda n: np.linspace(0.5, 3, 11) / n,
+        False,
+        "moving",
+    ),
+    YesOrNoSystem("Smooth step", steps.smooth_step, _PRIMES, _FRACTIONS, False, "fixed"),
+    YesOrNoSystem(
+        "Sliding step", steps.sliding_step, _PRIMES, np.linspace(0.15, 0.7, 12), False, "moving"
+    ),
 )

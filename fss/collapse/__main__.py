@@ -32,9 +32,9 @@ def _parse() -> argparse.Namespace:
 def main() -> int:
     flags = _parse()
     from fss.collapse import loading
-    from fss.report.figures import canvas, chain
+    from fss.report.figures import canvas, collapse
     from fss.stats import scaling
-    from fss.verdict.conclusions import show
+    from fss.verdict.conclusions import show_control
 
     points, resampled, labels = loading.load(
         flags.file, columns.from_flags(flags), flags.sizes, flags.grid
@@ -47,8 +47,7 @@ def main() -> int:
         zip(scaling.PARAMETERS, (each.interval for each in found.parameters), strict=True)
     )
     out, colours = flags.out or layout.report(flags.root), canvas.colours_of(points.size)
-    title = f"{flags.file.name}: collapse"
-    figure = chain.collapse(title, points, found.parameters.value, labels, colours, flags.window)
+    figure = collapse.collapse(points, found.parameters.value, labels, colours, flags.window)
     atomic.replace_all(out, canvas.render(figure, "collapse"))
     if flags.json:
         document = dict(zip(scaling.PARAMETERS, found.parameters.value, strict=True)) | {
@@ -62,7 +61,7 @@ def main() -> int:
         print(json.dumps(document, indent=1, allow_nan=False))
         return 0
     for name, value in estimates.items():
-        print(f"{name:<13}", f"{fixed[name]:g} (fixed)" if name in fixed else show(value))
+        print(f"{name:<13}", f"{fixed[name]:g} (fixed)" if name in fixed else show_control(value))
     print(f"{'quality':<13} {found.quality:.3g} (near 1 is a collapse within noise)")
     if found.at_limit:
         print("warning: the search ended at one of its bounds, so disregard the result")

@@ -1,5 +1,6 @@
 """Statistics over each condition's seeds, from rows of a seed table."""
 
+import numpy as np
 import pandas as pd
 
 from observables import grokking
@@ -7,17 +8,40 @@ from observables import grokking
 CONDITION_KEYS = ["sweep", "variant", "operation", "p", "fraction", "weight_decay"]
 
 
+def censored_quantile(steps: pd.Series, share: float = 0.5) -> float:
+    """The step by which this share of the seeds has got there, or infinity if it never has.
+
+    A seed that has not got there counts as latest. All were stopped at one step, so this is
+    Kaplan and Meier's estimate.
+    """
+    return float(np.quantile(steps.astype(float).fillna(np.inf), share, method="inverted_cdf"))
+
+
+def times(cells: pd.DataFrame, steps: pd.Series) -> pd.DataFrame:
+    """For each size and control: the quartiles of `steps`, as `early`, `median` and `late`."""
+    grouped = steps.groupby([cells["size"], cells["control"]])
+    quartiles = {"early": 0.25, "median": 0.5, "late": 0.75}
+    found = {name: grouped.agg(censored_quantile, share) for name, share in quartiles.items()}
+    return pd.DataFrame(found).reset_index()
+
+
 def by_condition(seeds: pd.DataFrame) -> pd.DataFrame:
     """The columns of `conditions.csv`."""
     grokked = seeds["grok_step"].notna()
     flags = seeds.assign(grokked=grokked, diverged=seeds["phase"] == grokking.DIVERGED)
-    return flags.groupby(CONDITION_KEYS, as_index=False).agg(
-        diverged=("diverged", "sum"),
-        htc_mean=("htc", "mean"),
-        htc_std=("htc", "std"),
-        grok_share=("grokked", "mean"),
-        grok_step_mean=("grok_step", "mean"),
-        phase=("phase", lambda labels: labels.mode().iloc[0]),
+    flags = flags.astype({"grok_step": float})
+    return (
+        flags.groupby(CONDITION_KEYS, as_index=False)
+        .agg(
+            diverged=("diverged", "sum"),
+            htc_mean=("htc", "mean"),
+            htc_std=("htc", "std"),
+            grok_share=("grokked", "mean"),
+            grok_step_mean=("grok_step", "mean"),
+            phase=("phase", lambda labels: labels.mode().iloc[0]),
+            grok_step_median=("grok_step", censored_quantile),
+        )
+        .replace({"grok_step_median": {np.inf: np.nan}})
     )
 
 
@@ -27,7 +51,7 @@ def outcomes(seeds: pd.DataFrame) -> pd.DataFrame:
     return gains.groupby(["p", "fraction"], as_index=False).agg(
         seeds=("seed", "size"),
         grokked=("grok_step", "count"),
-        grok_step=("grok_step", "mean"),
+        grok_step=("grok_step", censored_quantile),
         htc_mean=("htc", "mean"),
         htc_std=("htc", "std"),
         gain_mean=("gain", "mean"),

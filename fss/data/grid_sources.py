@@ -11,17 +11,19 @@ from fss.data import summaries, table_reader
 from fss.data.columns import Columns
 from fss.data.grids import AXES, Grid
 from fss.data.sweep_tables import GRID_KEYS, Tables
+from fss.data.time_cuts import CUTS
 from fss.data.training_record import TrainingRecord
 from observables import grokking
 from observables.settings import Condition
 from observables.support.errors import UserError
 
 _SEED_TABLE = ("operation", "p", "fraction", "seed", "htc")
+_MEASURED = (*summaries.OBSERVABLES, *summaries.AT_HALF_TIME, *summaries.TIMES, "steps")
 
 
 def from_tables(tables: Tables, value: str = "htc") -> list[Grid]:
-    if (value := _observable(value)) not in summaries.OBSERVABLES:
-        raise UserError(f"no observable {value!r}; choose from {', '.join(summaries.OBSERVABLES)}")
+    if (value := _observable(value)) not in _MEASURED:
+        raise UserError(f"no observable {value!r}; choose from {', '.join(_MEASURED)}")
     seeds, curves, single_seeds = (
         dict(list(table.groupby(GRID_KEYS)))
         for table in (tables.seeds, tables.curves, tables.single_seeds)
@@ -85,7 +87,8 @@ def from_seed_table(text: pd.DataFrame, name: str, value: str) -> list[Grid]:
     value = _observable(value)
     if value not in text:
         raise UserError(f"there is no column {value!r}")
-    optional = [c for c in dict.fromkeys((value, *summaries.OBSERVABLES, "grok_step")) if c in text]
+    own = (value, *(cut.column(value) for cut in CUTS))
+    optional = [c for c in dict.fromkeys((*own, *_MEASURED)) if c in text]
     required = [c for c in ("p", "fraction", "seed", "weight_decay") if c in text]
     table = table_reader.numbers(text, required + optional, optional)
     table_reader.check_sizes(table["p"])
@@ -143,6 +146,7 @@ def _seed_grid(
     record = TrainingRecord(
         sweep, variant, operation, float(decay), rows, value, "grok_step" in rows, **known
     )
-    samples = rows[["p", "fraction", "seed", value]].set_axis([*AXES, "value"], axis=1)
+    samples = rows[["p", "fraction", "seed"]].set_axis(AXES, axis=1)
+    samples = samples.assign(value=record.values(value))
     labels = Columns("p", "f", "seed", "HTC" if record.judges_order_parameter else value)
     return Grid(name, samples, labels, record)

@@ -47,6 +47,15 @@ class Grid:
     def has_values(self) -> bool:
         return bool(self.rows["value"].notna().any())
 
+    @property
+    def cells(self) -> list[pd.Series]:
+        """To group the rows by."""
+        return [self.rows["size"], self.rows["control"]]
+
+    @property
+    def is_yes_or_no(self) -> bool:
+        return self.has_values and bool(self.rows["value"].dropna().isin((0, 1)).all())
+
     def samples(self, values: pd.Series | None = None) -> Samples:
         """Of the grid's own values, or of others for the same rows."""
         columns = [

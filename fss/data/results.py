@@ -12,7 +12,7 @@ from observables.files.kept_results import Summary
 from observables.files.manifest import Entry, Manifest
 
 # Raise this whenever a summary's content changes, so that kept summaries are made again.
-_SUMMARY_VERSION = 1
+_SUMMARY_VERSION = 2
 
 FileState = Literal["sound", "absent", "unfinished", "damaged", "unreadable"]
 

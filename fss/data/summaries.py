@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fss.data.time_cuts import CUTS
+from fss.data.time_cuts import CUTS, HALF
 from observables import grokking, spectrum
 from observables.files import condition_file
 from observables.files.manifest import Entry
@@ -25,6 +25,9 @@ OBSERVABLES = (
     "htc_previous",
     "htc_plateau",
 )
+AT_HALF_TIME = tuple(HALF.column(name) for name in SCALARS if name != "htc")
+TIMES = ("grok_step", "fit_step", "generalise_step")
+"""Steps at which something happened. Where it never did, they are empty."""
 CURVES = ("train_accuracy", "test_accuracy", "htc", "fourier")
 SINGLE_SEEDS = ("seed", "step", "train_accuracy", "test_accuracy", "htc")
 _CURVE_POINTS = 80
@@ -66,18 +69,22 @@ def _seed_row(trajectories: Trajectories, seed: int, spectra: np.ndarray) -> dic
         if k < spectra.shape[-1]:
             derived[name] = spectrum.head_tail_contrast(spectra, k, rules.htc_eps)
     row |= {name: float(values.mean()) for name, values in derived.items()}
-    row |= _earlier_htc(trajectory, trajectories.condition)
+    row |= _earlier(trajectory, trajectories.condition)
+    fit_step, generalise_step = grokking.milestones(trajectory, rules)
     return row | {
+        "fit_step": fit_step,
+        "generalise_step": generalise_step,
         "grok_step": grokking.grok_step(trajectory, rules),
         "phase": grokking.phase(trajectory, rules),
     }
 
 
-def _earlier_htc(trajectory: grokking.Trajectory, condition: Condition) -> dict[str, float]:
-    """HTC as a shorter run would have measured it, and between memorising and generalising."""
+def _earlier(trajectory: grokking.Trajectory, condition: Condition) -> dict[str, float]:
+    """What a shorter run would have measured, and HTC between memorising and generalising."""
     steps, htc, rules = trajectory["step"], trajectory["htc"], condition.observables
     last = condition.training.max_steps
     parts = {cut.column("htc"): htc[steps <= cut.share * last] for cut in CUTS}
+    parts |= {HALF.column(name): trajectory[name][steps <= HALF.share * last] for name in SCALARS}
     parts["htc_previous"] = htc[: -rules.tail_logs]
     result = {name: grokking.tail_mean(part, rules) for name, part in parts.items() if len(part)}
     memorised, generalised = grokking.milestones(trajectory, rules)

@@ -24,6 +24,9 @@ SEED_COLUMNS = [
     "phase",
     "complete",
     "settings",
+    "fit_step",
+    "generalise_step",
+    *summaries.AT_HALF_TIME,
 ]
 
 
@@ -113,14 +116,17 @@ def _assemble(root: Path, sweep: Manifest, found: Results) -> Tables:
     )
     for row in seeds:
         row["complete"] = complete[tuple(row[key] for key in GRID_KEYS)]
-    kinds = dict.fromkeys(summaries.OBSERVABLES, "float") | {"grok_step": "Int64"}
+    kinds = dict.fromkeys((*summaries.OBSERVABLES, *summaries.AT_HALF_TIME), "float")
+    kinds |= dict.fromkeys(summaries.TIMES, "Int64")
     table = pd.DataFrame(seeds, columns=SEED_COLUMNS).astype(
         kinds | dict(conditions.dtypes[CONDITION_KEYS])
     )
     conditions = conditions.merge(by_condition(table), on=CONDITION_KEYS, how="left")
+    states = [found.file_states[entry.condition.key] for entry in sweep.entries]
+    conditions.insert(conditions.columns.get_loc("phase") + 1, "file_state", states)
     return Tables(
         table,
-        conditions.assign(file_state=[found.file_states[e.condition.key] for e in sweep.entries]),
+        conditions,
         pd.DataFrame(curves, columns=[*CONDITION_KEYS, "step", *summaries.CURVES]),
         pd.DataFrame(provenance),
         pd.DataFrame(single_seeds, columns=[*CONDITION_KEYS, *summaries.SINGLE_SEEDS]),

@@ -3,9 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from fss.data.summaries import ORDER_PARAMETER
+from fss.data.summaries import ORDER_PARAMETER, TIMES
+from fss.data.time_cuts import HALF
+from observables import grokking
+from observables.settings import Condition
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,10 @@ class TrainingRecord:
         return self.observable == ORDER_PARAMETER
 
     @property
+    def is_commutative(self) -> bool:
+        return self.operation in ("add", "mul")
+
+    @property
     def missing(self) -> list[str]:
         return [
             f"p={row.p} f={row.fraction:g} ({row.state})"
@@ -54,8 +62,49 @@ class TrainingRecord:
         found = self.seeds.get(name)
         return found if found is not None and found.notna().any() else None
 
-    def grokked(self) -> pd.Series:
-        """1 or 0 for each seed, and NaN for one that has no value."""
-        return (
-            self.seeds["grok_step"].notna().astype(float).where(self.seeds[self.observable].notna())
-        )
+    def values(self, name: str) -> pd.Series:
+        """A column to judge. A seed that has not got there in time counts with all its steps."""
+        values = self.seeds[name].astype(float)
+        if name in TIMES and (budget := self.budget) is not None:
+            return values.fillna(budget).where(self.survived)
+        return values
+
+    @property
+    def survived(self) -> pd.Series:
+        """False for a seed that diverged."""
+        return self.seeds["phase"] != grokking.DIVERGED
+
+    @property
+    def fitted(self) -> pd.Series:
+        """False for a seed that is known never to have fitted its training set."""
+        failed = self.seeds["phase"] == grokking.NO_MEMORISATION
+        if "train_accuracy" in self.seeds:
+            falls_short = self.seeds["train_accuracy"] <= self.setting("observables.train_accuracy")
+            failed |= (self.seeds["phase"] == "") & falls_short
+        return ~failed
+
+    @property
+    def budget(self) -> float | None:
+        """The steps that a seed had in which to generalise."""
+        if self.settings is not None:
+            return float(self.setting("training.max_steps"))
+        return None if (steps := self.column("steps")) is None else float(steps.max())
+
+    def setting(self, path: str) -> Any:
+        """Where the settings are not known, it is the protocol's."""
+        section, name = path.split(".")
+        return (self.settings or {}).get(path, getattr(getattr(Condition, section), name))
+
+    def grokked(self, share: float = 1) -> pd.Series:
+        """1 or 0 for each seed, after this share of the steps. NaN for one that diverged."""
+        steps = self.seeds["grok_step"].astype(float)
+        in_time = steps.notna() if share == 1 else steps <= share * (self.budget or 0)
+        return in_time.astype(float).where(self.survived)
+
+    def timed_like(self, values: pd.Series) -> str | None:
+        """Of the columns also measured at half the steps, the one most like these values."""
+        names = [name for name in self.seeds if self.column(HALF.column(name)) is not None]
+        varied = [name for name in names if self.seeds[name].std() > 0 and values.std() > 0]
+        with np.errstate(invalid="ignore", divide="ignore"):
+            likeness = {name: abs(self.seeds[name].corr(values)) for name in varied}
+        return max(likeness, key=likeness.__getitem__, default=None)

@@ -1,9 +1,8 @@
-"""Print the verdict table, and write report.md, verdict.json, tables and figures."""
+"""Print the verdict, and write report.md, verdict.json, tables and figures."""
 
 import argparse
 import hashlib
 import shutil
-import textwrap
 from pathlib import Path
 
 from fss.data import columns
@@ -51,11 +50,10 @@ def main() -> int:
         attempts = sweep_tables.joint_provenance(made)
     analyses = [analysis.analyse(grid, rules, flags.dimension) for grid in found]
     report = page.Report(analyses)
-    table, *paragraphs = report.compose(attempts, source)
-    folder.publish(out, report.files)
     width = min(100, shutil.get_terminal_size((100, 0)).columns)
-    wrapped = (textwrap.fill(text, width, break_on_hyphens=False) for text in paragraphs)
-    print(table, *wrapped, f"The full report: {out / folder.PAGE}", sep="\n\n")
+    summary = report.compose(attempts, source, width)
+    folder.publish(out, report.files)
+    print(summary, f"The full report: {out / folder.PAGE}", sep="\n\n")
     return 0
 
 

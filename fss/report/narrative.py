@@ -1,12 +1,13 @@
-"""The verdict in plain sentences, and as JSON."""
+"""A grid's verdict in plain sentences: the answer, why, what to beware of, and what to do next."""
 
-import dataclasses
-import json
+from dataclasses import dataclass
 
+from fss.data.grids import Grid
+from fss.report import threshold_words
+from fss.report.terms import Names
 from fss.verdict.analysis import Analysis
-from fss.verdict.conclusions import show
+from fss.verdict.conclusions import Remedy, RuleSetVerdict, Verdict, listed, show_control
 
-FORMAT = 1
 _MISSING_NAMED = 12
 _FILE_STATES = {
     "absent": "gone",
@@ -14,78 +15,158 @@ _FILE_STATES = {
     "unreadable": "unreadable just now",
     "unfinished": "being trained again",
 }
+_HEADLINES = ("not_fitted", "value_misses_grokking")
+_CURES: dict[Remedy, str] = {
+    "networks that fit": (
+        "Make the networks fit their training set first: train longer, widen them, or lower the "
+        "weight decay."
+    ),
+    "another observable": (
+        "Judge an observable that changes at the threshold, as in --value-column test_accuracy."
+    ),
+}
 
 
-def sentences(analysis: Analysis, follow_up: str | None, name_all: bool = False) -> list[str]:
+@dataclass(frozen=True)
+class Account:
+    answer: list[str]
+    lists: dict[str, list[str]]
+    """Sentences under each heading that has any."""
+
+
+def account(analysis: Analysis, follow_up: str | None, name_all: bool = False) -> Account:
     """`follow_up` is the name of the sweep file that would decide the verdict."""
-    grid, paper, audit = analysis.grid, analysis.verdict.paper, analysis.verdict.audit
+    grid, verdict, names = analysis.grid, analysis.verdict, Names(analysis.grid)
+    flags, threshold = verdict.audit.flags, verdict.threshold
+    headlines = [flags[name] for name in _HEADLINES if name in flags]
+    answer = [_headline(", and ".join(headlines), names)] if headlines else []
+    why = []
+    if threshold and grid.is_yes_or_no and not grid.training:
+        answer += threshold_words.answer(threshold, names)
+    else:
+        if "value_misses_grokking" not in flags:
+            answer.append(_transition(verdict, names))
+        if threshold:
+            answer += threshold_words.answer(threshold, names)[: 3 - len(answer)]
+        why = _why(verdict, bool(headlines))
+    why += threshold_words.why(threshold, names) if threshold else []
+    lists = {
+        "Why": why + _paper(verdict),
+        "Beware": _missing(grid, name_all) + _cautions(analysis),
+        "Next": _next(analysis, follow_up),
+    }
+    return Account(answer, {heading: items for heading, items in lists.items() if items})
+
+
+def _sentence(clause: str) -> str:
+    """A clause starts with a word of ours, never with a name of the user's."""
+    return f"{clause[0].upper()}{clause[1:]}."
+
+
+def _headline(clauses: str, names: Names) -> str:
+    before, mention, after = clauses.partition("the judged value")
+    return _sentence(before + (names.value() if mention else "") + after)
+
+
+def _transition(verdict: Verdict, names: Names) -> str:
+    audit = verdict.audit
+    if audit.transition == "supported":
+        kind = "" if audit.order == "unresolved" else f"{audit.order} "
+        unsure = "; whether it is continuous is unresolved" if not kind else ""
+        return (
+            f"Over the sizes measured, the data support a {kind}phase transition in "
+            f"{names.value()}, at {names.control()} = {show_control(audit.f_c)}{unsure}."
+        )
+    if audit.transition == "rejected":
+        return f"The data speak against a phase transition in {names.value()}."
+    return f"The data cannot tell whether there is a phase transition in {names.value()}."
+
+
+def _why(verdict: Verdict, has_headline: bool) -> list[str]:
+    audit = verdict.audit
+    if audit.transition == "supported":
+        return [
+            "Every test of the audit holds. As size grows, the mean steepens, the variance's peak "
+            "grows, and the two sides of the peak behave as two phases."
+        ]
+    if "value_misses_grokking" in audit.flags or (has_headline and not audit.links):
+        return []
+    if not audit.links:
+        return [f"The audit cannot run: {audit.reason}."]
+    failed = [link for link in audit.links[:-1] if not link.holds]
+    decisive = [link for link in failed if link.evidence in audit.reason]
+    return [f"{link.name}: {link.evidence}." for link in decisive or failed]
+
+
+def _failures(verdict: RuleSetVerdict) -> str:
+    """The last link is the order, which decides nothing."""
+    names = [f"“{link.name}”" for link in verdict.links[:-1] if not link.holds]
+    return f"{listed(names)} {'fails' if len(names) == 1 else 'fail'}" if names else ""
+
+
+def _paper(verdict: Verdict) -> list[str]:
+    paper, audit = verdict.paper, verdict.audit
+    if not paper.links:
+        return []
+    said = f"The paper's rules say {paper.transition}, and the audit says {audit.transition}."
+    if paper.transition == audit.transition:
+        if paper.order == audit.order:
+            return [f"The paper's rules also say {paper.transition}."]
+        return [
+            f"The paper's rules agree, but find the order {paper.order}. They differ because the "
+            "paper's rules read the order off one moment of the samples, and the audit off their "
+            "whole distribution."
+        ]
+    theirs = f"by the paper's rules {_failures(paper) or 'every test holds'}"
+    if "value_misses_grokking" in audit.flags:
+        ours = "the audit first asks whether the value sees grokking at all"
+    elif not audit.links:
+        ours = "the audit has too little data to run"
+    else:
+        ours = f"in the audit {_failures(audit) or 'every test holds'}"
+        if paper.transition == "rejected" and audit.transition == "inconclusive":
+            ours += ", but without the significant evidence that it needs to reject"
+    return [f"{said} They differ because {theirs}, while {ours}."]
+
+
+def _missing(grid: Grid, name_all: bool) -> list[str]:
     said = []
     if grid.training and (missing := grid.training.missing):
         shown = missing if name_all else missing[:_MISSING_NAMED]
         more = f" and {len(missing) - len(shown)} more" if len(shown) < len(missing) else ""
         said.append(
             f"Incomplete: {len(missing)} of {len(grid.training.planned)} conditions are missing: "
-            f"{', '.join(shown)}{more}. Resume the sweep to finish it."
+            f"{', '.join(shown)}{more}."
         )
+    elif not grid.complete:
+        said.append("Incomplete: some conditions are unfinished, so the verdict may change.")
     if grid.training and len(lost := grid.training.outlived_files):
         states = ", ".join(f"{count} {_FILE_STATES[state]}" for state, count in lost.items())
         said.append(f"Of {lost.sum()} conditions only the kept results remain; files: {states}.")
-    if audit.transition == "supported":
-        order = "its order is unresolved" if audit.order == "unresolved" else f"it is {audit.order}"
-        said.append(f"The audit supports a transition at {show(audit.f_c)}, and {order}.")
-    else:
-        finding = "rejects a transition" if audit.transition == "rejected" else "is inconclusive"
-        said.append(f"The audit {finding}: {audit.reason}.")
-    if (paper.transition, paper.reason) == (audit.transition, audit.reason):
-        said.append("So are the paper's rules.")
-    else:
-        said.append(f"By the paper's rules it is {paper.transition}: {paper.reason}.")
-    said += _difference(analysis)
-    warnings = (text for name, text in audit.flags.items() if name != "incomplete")
-    said += [f"Note that {text}." for text in warnings]
-    if audit.remedies and grid.complete:
-        ready = f" The sweep file {follow_up} asks for that." if follow_up else ""
-        said.append(f"What would decide it: {', '.join(audit.remedies)}.{ready}")
     return said
 
 
-def _difference(analysis: Analysis) -> list[str]:
-    paper, audit = analysis.verdict.paper, analysis.verdict.audit
-    if paper.transition == "supported" and audit.transition != "supported":
-        why = (
-            "the paper's rules count any crossing and any steepening, however noisy, and compare "
-            "the susceptibility with one null only; the audit asks that each be significant"
+def _cautions(analysis: Analysis) -> list[str]:
+    audit, record = analysis.verdict.audit, analysis.grid.training
+    told: tuple[str, ...] = (*_HEADLINES, "incomplete")
+    if analysis.verdict.threshold and analysis.verdict.threshold.time == "moving":
+        told += ("boundary_moves",)
+    said = [_sentence(text) for name, text in audit.flags.items() if name not in told]
+    if record and record.is_commutative:
+        said.append(
+            "This task is commutative, so a network that only memorises gets (b, a) for free from "
+            "(a, b). Held-out accuracy near the training fraction is therefore no generalisation."
         )
-    elif (paper.transition, audit.transition) == ("rejected", "inconclusive"):
-        why = (
-            "the paper's rules reject whenever a link fails, even for want of data; the audit "
-            "rejects only on significant evidence against"
-        )
-    elif paper.transition != "supported" and audit.transition == "supported":
-        why = (
-            "the paper's rules fail on any significant drift of the crossings or a poor pure power "
-            "law, which corrections to scaling cause at true transitions too"
-        )
-    elif paper.order != audit.order:
-        why = (
-            f"on the order ({paper.order} against {audit.order}), the paper's rules read the "
-            f"Binder minimum, which a shift of m changes; in the audit, "
-            f"{audit.link('Order').evidence}"
-        )
-    else:
-        return []
-    return [f"They differ because {why}."]
+    return said
 
 
-def as_json(analyses: list[Analysis]) -> str:
-    grids = []
-    for analysis in analyses:
-        grid, verdict = analysis.grid, dataclasses.asdict(analysis.verdict)
-        verdict["audit"]["flags"] = [
-            f"{k}: {text}" for k, text in verdict["audit"]["flags"].items()
-        ]
-        about = {"name": grid.name, "operation": grid.operation, "complete": grid.complete}
-        missing = grid.training.missing if grid.training else []
-        grids.append(about | {"missing": missing} | verdict)
-    document = {"format": FORMAT, "grids": grids}
-    return json.dumps(document, indent=1, allow_nan=False, ensure_ascii=False) + "\n"
+def _next(analysis: Analysis, follow_up: str | None) -> list[str]:
+    if not analysis.grid.complete:
+        return ["Resume the sweep to finish it."]
+    remedies = analysis.remedies
+    said = [cure for remedy, cure in _CURES.items() if remedy in remedies]
+    if others := [remedy for remedy in remedies if remedy not in _CURES]:
+        said.append(f"What would help: {listed(others)}.")
+    if follow_up:
+        said.append(f"The sweep file {follow_up} is ready to submit.")
+    return said

@@ -1,6 +1,7 @@
 """Putting the report together: `report.md`, with its tables and figures beside it."""
 
 import re
+import textwrap
 from collections.abc import Callable
 from functools import partial
 
@@ -9,11 +10,13 @@ from matplotlib.figure import Figure
 
 from fss.data.grids import Grid
 from fss.data.training_record import TrainingRecord
-from fss.report import narrative
+from fss.report import narrative, plates, terms, verdict_json
 from fss.report import result_tables as tables
 from fss.report.figures import canvas, chain, training
 from fss.report.folder import PAGE
 from fss.report.formats import Table, escape
+from fss.report.narrative import Account
+from fss.report.plates import Plate
 from fss.verdict import follow_up
 from fss.verdict.analysis import Analysis
 
@@ -33,23 +36,23 @@ class Report:
         self._figures: dict[str, Callable[[], Figure]] = {}
         self._slugs: dict[str, str] = {}
 
-    def compose(self, provenance: pd.DataFrame, source: str) -> list[str]:
-        """Fill `files`. Returns the verdict table and its paragraphs, for the terminal."""
-        summary = self._verdict()
+    def compose(self, provenance: pd.DataFrame, source: str, width: int) -> str:
+        """Fill `files`. Returns the answers and the verdict table, for a terminal this wide."""
+        summary = self._verdict(width)
+        for analysis in self._judged:
+            self._details(analysis)
         if any(analysis.main.evidence for analysis in self._judged):
             self._across_grids()
         self._variants()
         for title, records in self._phase_maps.items():
             self._phase_map(title, records)
-        for analysis in self._judged:
-            self._details(analysis)
         self._settings(provenance, source)
-        self.files["verdict.json"] = narrative.as_json(self._all).encode()
+        self.files["verdict.json"] = verdict_json.as_json(self._all).encode()
         self.files[PAGE] = ("\n\n".join(self._blocks) + "\n").encode()
         self.files |= canvas.render_all(self._figures)
         return summary
 
-    def _verdict(self) -> list[str]:
+    def _verdict(self, width: int) -> str:
         complete = all(grid.complete for grid in self._grids)
         self._blocks.append("# Verdict" if complete else "# Verdict (incomplete)")
         table, said = tables.verdicts(self._judged), []
@@ -60,24 +63,25 @@ class Report:
             if text := follow_up.sweep_file(analysis):
                 name = f"{self._slug(title)}-next.toml"
                 self.files[name] = text.encode()
-            in_full = " ".join(narrative.sentences(analysis, name, name_all=True))
-            self._blocks.append(f"**{escape(title)}.** {escape(in_full)}")
-            said.append(f"{title}: {' '.join(narrative.sentences(analysis, name))}")
-        key = (
-            "Brackets are 95% intervals, and percentages the share of bootstrap resamples that "
-            "reach the same conclusion. Rows not marked as audited follow the paper's rules."
-        )
-        self._section(2, "Table 1: diagnostics", key, table)
-        return [table.terminal(), key, *said]
+            self._blocks += _as_markdown(title, narrative.account(analysis, name, name_all=True))
+            said += _as_text(title, narrative.account(analysis, name), width)
+        key = f"{terms.OF_NETWORKS} {terms.KEY}" if self._records else terms.KEY
+        self._blocks.append(key)
+        self._section(2, "Table 1: diagnostics", terms.TABLE_1, table)
+        return "\n\n".join([*said, table.terminal(), textwrap.fill(key, width)])
 
     def _across_grids(self) -> None:
         with_evidence = [analysis for analysis in self._judged if analysis.main.evidence]
         if any(analysis.grid.training for analysis in with_evidence):
-            remark = "The mean and spread of all crossings, without the dominant-branch rule."
+            remark = "The mean and spread of all crossings, not only of those where most lie."
             self._section(2, "Table 2: by operation", remark, tables.operations(with_evidence))
-        remark = "Error bars in all figures are one bootstrap standard error."
-        self._section(2, "Binder minima and seed distributions", remark)
-        self._figure("order", partial(chain.order, with_evidence, self._colours))
+        self._section(2, "Binder minima and seed distributions")
+        caption = (
+            "On the left, each size's least U₄, with one standard error; the dashed line leads to "
+            "infinite size. Beside it, the samples where the two largest sizes come nearest to "
+            "splitting into two groups."
+        )
+        self._figure("order", Plate(partial(chain.order, with_evidence, self._colours), caption))
 
     def _is_mapped(self, grid: Grid) -> bool:
         return grid.training is not None and _phase_map_title(grid.training) in self._phase_maps
@@ -89,66 +93,71 @@ class Report:
             remark = "The plateau is the time from memorising to generalising, or to the end."
             self._section(2, f"Variants of {title}", remark, tables.variants(name, records))
             if any(len(record.curves) for record in records):
-                self._figure(name, partial(training.variants, title, records))
+                caption = "Means over seeds during training, at the largest size."
+                self._figure(name, Plate(partial(training.variants, records), caption))
 
     def _phase_map(self, title: str, records: list[TrainingRecord]) -> None:
         rows = pd.concat([record.seeds for record in records if len(record.seeds)])
+        words = terms.phases(records[0].setting("observables.instant_steps"))
+        caption = "What the seeds do. In (c), white is where most never grok."
         for p, own in rows.groupby("p"):
             heading = f"{title} p={p:g}"
             name = f"{self._slug(heading)}-phases"
             self._section(2, f"Phase map of {heading}", f"The values are in `{name}.csv`.")
-            self._figure(name, partial(training.phase_map, heading, own))
-            self.files |= tables.phases(name, own).files()
+            self._figure(name, Plate(partial(training.phase_map, own, words), caption))
+            self.files |= tables.phases(name, own, words).files()
 
     def _details(self, analysis: Analysis) -> None:
-        grid, record, slug = analysis.grid, analysis.grid.training, self._slug(analysis.grid.title)
-        if not grid.has_values:
+        grid, slug = analysis.grid, self._slug(analysis.grid.title)
+        if not (found := plates.of_grid(analysis, self._colours)):
             return
 
-        def figure(name: str, draw: Callable[..., Figure]) -> None:
-            self._figure(f"{slug}-{name}", partial(draw, analysis, self._colours))
+        def figures(*names: str) -> None:
+            for name in filter(found.__contains__, names):
+                self._figure(f"{slug}-{name}", found[name])
 
         self._section(2, f"Details of {grid.title}")
-        figure("order-parameter", chain.order_parameter)
-        if record and len(record.single_seeds):
-            draw = partial(training.seeds_in_time, grid.title, record.single_seeds)
-            self._figure(f"{slug}-training-curves", draw)
-        if record and record.column("fourier") is not None:
-            draw = partial(training.fourier, grid.title, record, self._colours)
-            self._figure(f"{slug}-fourier", draw)
+        if threshold := analysis.verdict.threshold:
+            table = tables.threshold(f"{slug}-boundaries", analysis, threshold)
+            self._section(3, "The threshold", terms.THRESHOLD, table)
+            figures("threshold")
+        if "time" in found or analysis.cuts:
+            self._training_time(analysis, slug)
+        figures("time", "training-curves", "fourier")
+        self._section(3, "The tests")
+        figures("order-parameter")
         if analysis.main.evidence is None:
             return
-        self._section(3, "The chain", "", tables.links(f"{slug}-links", analysis))
-        figure("binder", chain.binder)
-        figure("susceptibility", chain.susceptibility)
-        self._section(3, "Order", "", tables.order(f"{slug}-order", analysis))
-        if analysis.grokking:
-            chains = {f"a {cut.name}": each for cut, each in analysis.cuts.items()}
-            chains["all"] = analysis.main
-            self._section(3, "Training time", "", tables.chains(f"{slug}-time", "Steps", chains))
-            self._table(tables.boundaries(f"{slug}-boundaries", analysis, analysis.grokking))
-            figure("time", chain.time_and_grokking)
-        for heading, name, others, plot in (
-            ("Cutoff robustness", "cutoffs", analysis.cutoffs, chain.cutoffs),
-            ("Screening of other observables", "screening", analysis.screened, chain.screening),
+        self._table(tables.links(f"{slug}-links", analysis))
+        figures("binder", "susceptibility")
+        self._section(3, "Order", terms.ORDER, tables.order(f"{slug}-order", analysis))
+        for heading, name, chains, text in (
+            (
+                "Cutoff robustness",
+                "cutoffs",
+                analysis.cutoffs,
+                "HTC with k directions in its head.",
+            ),
+            ("Screening of other observables", "screening", analysis.screened, ""),
         ):
-            if chains := {column: each for column, each in others.items() if each.evidence}:
-                self._section(3, heading, "", tables.chains(f"{slug}-{name}", "Observable", chains))
-                figure(name, plot)
-        remark = "These assume a continuous transition, and play no part in the verdict."
-        self._section(
-            3, "Exploratory exponents", remark, tables.exponents(f"{slug}-exponents", analysis)
-        )
-        if (found := analysis.exponents) and found.collapse:
-            title = f"{grid.title}: exploratory collapse"
-            arguments = (
-                title,
-                found.points,
-                found.collapse.parameters.value,
-                grid.labels,
-                self._colours,
-            )
-            self._figure(f"{slug}-collapse", partial(chain.collapse, *arguments))
+            if chains:
+                self._section(
+                    3, heading, text, tables.chains(f"{slug}-{name}", "Observable", chains)
+                )
+                figures(name)
+        table = tables.exponents(f"{slug}-exponents", analysis)
+        self._section(3, "Exploratory exponents", terms.EXPONENTS, table)
+        figures("collapse")
+
+    def _training_time(self, analysis: Analysis, slug: str) -> None:
+        self._section(3, "Training time")
+        if "grok_step" in analysis.times:
+            self.files |= tables.times(f"{slug}-steps", analysis).files()
+            self._blocks.append(f"Each condition's median steps are in `{slug}-steps.csv`.")
+        if analysis.cuts and analysis.main.evidence:
+            chains = {f"a {cut.name}": each for cut, each in analysis.cuts.items()}
+            self._blocks.append("The verdicts, had training ended earlier:")
+            self._table(tables.chains(f"{slug}-time", "Steps", chains | {"all": analysis.main}))
 
     def _settings(self, provenance: pd.DataFrame, source: str) -> None:
         study = self._all[0].main.study
@@ -165,18 +174,19 @@ class Report:
 
     def _section(self, level: int, title: str, text: str = "", table: Table | None = None) -> None:
         self._blocks.append(f"{'#' * level} {escape(title)}")
-        if table:
-            self._table(table)
         if text:
             self._blocks.append(text)
+        if table:
+            self._table(table)
 
     def _table(self, table: Table) -> None:
         self._blocks.append(table.markdown())
         self.files |= table.files()
 
-    def _figure(self, name: str, draw: Callable[[], Figure]) -> None:
-        self._blocks.append(f"![{name}]({name}.png)")
-        self._figures[name] = draw
+    def _figure(self, name: str, plate: Plate) -> None:
+        self._figures[name] = plate.draw
+        caption = f"**Figure {len(self._figures)}.** {escape(plate.caption)}"
+        self._blocks += [f"![{name}]({name}.png)", caption]
 
     def _slug(self, title: str) -> str:
         """A file name for a title, and never the same one for two."""
@@ -185,6 +195,22 @@ class Report:
             taken = slug in self._slugs.values()
             self._slugs[title] = f"{slug}-{len(self._slugs)}" if taken else slug
         return self._slugs[title]
+
+
+def _as_markdown(title: str, account: Account) -> list[str]:
+    blocks = [f"**{escape(title)}.** {escape(' '.join(account.answer))}"]
+    for heading, items in account.lists.items():
+        blocks += [f"*{heading}*", "\n".join(f"- {escape(item)}" for item in items)]
+    return blocks
+
+
+def _as_text(title: str, account: Account, width: int) -> list[str]:
+    fill = partial(textwrap.fill, width=width, break_on_hyphens=False)
+    blocks = [fill(f"{title}: {' '.join(account.answer)}")]
+    for heading, items in account.lists.items():
+        lines = (fill(item, initial_indent="- ", subsequent_indent="  ") for item in items)
+        blocks.append("\n".join([f"{heading}:", *lines]))
+    return blocks
 
 
 def _phase_map_title(record: TrainingRecord) -> str:

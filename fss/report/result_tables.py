@@ -1,6 +1,7 @@
 """The report's tables, as text."""
 
 import json
+import math
 from collections.abc import Callable
 
 import pandas as pd
@@ -10,15 +11,15 @@ from fss.data.grids import Grid
 from fss.data.training_record import TrainingRecord
 from fss.report import published
 from fss.report.formats import Table
-from fss.verdict.analysis import Analysis, Chain
-from fss.verdict.conclusions import RuleSetVerdict, show
+from fss.verdict.analysis import Analysis
+from fss.verdict.chain import Chain
+from fss.verdict.conclusions import RuleSetVerdict, Threshold, show, show_control
 from fss.verdict.rules import Rules
-from fss.verdict.training_time import Grokking
 from observables.settings import Condition
 
 
 def verdicts(analyses: list[Analysis]) -> Table:
-    """The paper's Table 1, with the audited verdict under it."""
+    """The audited verdict, and under it the paper's Table 1."""
     return _by_grid("table1", analyses, _verdict_column, published.table_1)
 
 
@@ -37,13 +38,13 @@ def operations(analyses: list[Analysis]) -> Table:
 
 
 def links(name: str, analysis: Analysis) -> Table:
-    rule_sets = {"Paper": analysis.verdict.paper, "Audit": analysis.verdict.audit}
+    rule_sets = {"Audit": analysis.verdict.audit, "Paper": analysis.verdict.paper}
     rows = [
         [rules, link.name, "yes" if link.holds else "no", f"{link.share:.0%}", link.evidence]
         for rules, verdict in rule_sets.items()
         for link in verdict.links
     ]
-    return Table(name, ["Rules", "Link", "Holds", "In resamples", "Evidence"], rows)
+    return Table(name, ["Rules", "Link", "Holds", "Share of resamples", "Evidence"], rows)
 
 
 def order(name: str, analysis: Analysis) -> Table:
@@ -62,8 +63,8 @@ def order(name: str, analysis: Analysis) -> Table:
         for each in analysis.order
     ]
     labels = analysis.grid.labels
-    header = [labels.size, "U₄ minimum", "Trimmed", f"Tested at {labels.control}", "KDE modes"]
-    return Table(name, [*header, "Gap / SD", "Dip", "Dip p-value", "Separation"], rows)
+    header = [labels.size, "U₄ minimum", "Trimmed", f"Tested at {labels.control}", "Modes"]
+    return Table(name, [*header, "Gap / SD", "Dip", "Chance of the dip", "Separation"], rows)
 
 
 def chains(name: str, heading: str, labelled: dict[str, Chain]) -> Table:
@@ -72,17 +73,40 @@ def chains(name: str, heading: str, labelled: dict[str, Chain]) -> Table:
     for label, chain in labelled.items():
         paper = chain.verdict.paper
         numbers = (chain.boundary, paper.f_c, paper.spread, paper.delta_aic, paper.u4_min_limit)
-        rows.append([label, *map(show, numbers), paper.transition, chain.verdict.audit.transition])
-    header = [heading, "Midpoint", "f_c", "Spread", "ΔAIC", "U₄ minimum", "Paper's rules", "Audit"]
+        audit = chain.verdict.audit
+        misses = " (misses grokking)" if "value_misses_grokking" in audit.flags else ""
+        rows.append([label, audit.transition + misses, paper.transition, *map(show, numbers)])
+    header = [heading, "Audit", "Paper's rules", "Midpoint", "f_c", "Spread", "ΔAIC", "U₄ minimum"]
     return Table(name, header, rows)
 
 
-def boundaries(name: str, analysis: Analysis, grokking: Grokking) -> Table:
-    found = zip(
-        analysis.main.study.sizes, analysis.main.midpoints, grokking.boundaries, strict=True
-    )
-    rows = [[f"{size:g}", show(ours.interval), show(half.interval)] for size, ours, half in found]
-    return Table(name, ["p", f"{analysis.grid.labels.value} midpoint", "Half the seeds grok"], rows)
+def threshold(name: str, analysis: Analysis, found: Threshold) -> Table:
+    """With, for trained networks, the judged value's own midpoint."""
+    labels, chain = analysis.grid.labels, analysis.main
+    header = [labels.size, f"Midpoint in {labels.control}", "Width"]
+    rows = [[f"{x.size:g}", show_control(x.midpoint), show(x.width)] for x in found.by_size]
+    if analysis.grid.training:
+        header.append(f"{labels.value} is halfway up at")
+        own = dict(zip(chain.study.sizes, chain.midpoints, strict=True))
+        for row, each in zip(rows, found.by_size, strict=True):
+            row.append(show(own[each.size].interval if each.size in own else None))
+    return Table(name, header, rows)
+
+
+def times(name: str, analysis: Analysis) -> Table:
+    """Median steps. A seed that never gets there counts as latest."""
+    headings = {"fit_step": "Fits", "generalise_step": "Passes held-out", "grok_step": "Groks"}
+    known = {text: analysis.times[key] for key, text in headings.items() if key in analysis.times}
+    cells = analysis.times["grok_step"]
+    rows = [
+        [
+            f"{cell.size:g}",
+            f"{cell.control:g}",
+            *(_step(x["median"][cell.Index]) for x in known.values()),
+        ]
+        for cell in cells.itertuples()
+    ]
+    return Table(name, [analysis.grid.labels.size, analysis.grid.labels.control, *known], rows)
 
 
 def exponents(name: str, analysis: Analysis) -> Table:
@@ -91,20 +115,22 @@ def exponents(name: str, analysis: Analysis) -> Table:
     return Table(name, ["Exploratory quantity", "Estimate", "Remark"], rows)
 
 
-def phases(name: str, rows: pd.DataFrame) -> Table:
+def phases(name: str, rows: pd.DataFrame, names: dict[str, str]) -> Table:
     cells = ensembles.by_condition(rows).sort_values(["weight_decay", "fraction"])
     lines = [
         [
             f"{c.weight_decay:g}",
             f"{c.fraction:g}",
-            c.phase,
+            names.get(c.phase, c.phase),
             f"{c.grok_share:.0%}",
-            _number(c.grok_step_mean, 0),
+            _step(c.grok_step_median),
         ]
         for c in cells.itertuples()
     ]
     return Table(
-        name, ["Weight decay", "f", "Majority", "Share that groks", "Mean grok step"], lines
+        name,
+        ["Weight decay", "f", "Most seeds", "Share of seeds that grok", "Median grok step"],
+        lines,
     )
 
 
@@ -115,7 +141,7 @@ def variants(name: str, records: list[TrainingRecord]) -> Table:
         for each in ensembles.outcomes(record.seeds).itertuples():
             facts = {
                 "Seeds that grok": f"{each.grokked} of {each.seeds}",
-                "Mean grok step": _number(each.grok_step, 0),
+                "Median grok step": _step(each.grok_step),
                 "Tail HTC, mean ± SD": _spread(each.htc_mean, each.htc_std),
                 "HTC gain since the plateau": _spread(each.gain_mean, each.gain_std),
             }
@@ -201,7 +227,11 @@ def _verdict_column(analysis: Analysis) -> dict[str, str]:
     )
     return {
         "Sizes × controls": shape if grid.complete else f"{shape}, INCOMPLETE",
-        "f_c": show(paper.f_c),
+        "Audited transition": _transition(audit),
+        "Audited order": _with_share(audit.order, audit.order_share),
+        "Audited f_c": show_control(audit.f_c),
+        **_threshold_rows(analysis.verdict.threshold),
+        "f_c": show_control(paper.f_c),
         "Crossing spread": show(paper.spread),
         "Crossing drift": drift,
         "γ/ν": show(paper.gamma_over_nu),
@@ -211,10 +241,18 @@ def _verdict_column(analysis: Analysis) -> dict[str, str]:
         "Transition": _transition(paper),
         "Crossover null": null,
         "Order": _with_share(order, paper.order_share),
-        "Audited f_c": show(audit.f_c),
-        "Audited transition": _transition(audit),
-        "Audited order": _with_share(audit.order, audit.order_share),
     }
+
+
+def _threshold_rows(threshold: Threshold | None) -> dict[str, str]:
+    if threshold is None:
+        return {}
+    rows = {"Audited sharp threshold": threshold.sharp, "Audited place by size": threshold.location}
+    return {**rows, "Audited place in time": threshold.time} if threshold.time else {**rows}
+
+
+def _step(step: float) -> str:
+    return f"{step:,.0f}" if pd.notna(step) and math.isfinite(step) else "not reached"
 
 
 def _transition(verdict: RuleSetVerdict) -> str:
@@ -222,7 +260,7 @@ def _transition(verdict: RuleSetVerdict) -> str:
 
 
 def _with_share(text: str, share: float | None) -> str:
-    return text if share is None else f"{text} ({share:.0%})"
+    return text if share is None else f"{text}, in {share:.0%} of resamples"
 
 
 def _number(value: float, places: int) -> str:

@@ -1,21 +1,13 @@
 """Moments of the order parameter against the control, for one size, in every resample."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from fss.stats import fits
 from fss.stats.bootstrap import Bootstrap
 from fss.stats.interpolation import Zeros
 from fss.stats.resampled import Resampled, where
 from fss.stats.samples import Cell, Series
-
-
-class Peak(NamedTuple):
-    log_variance: Resampled
-    grid_error: Resampled
-    """How much of the peak's logarithm the spacing of the controls could hide."""
 
 
 @dataclass(frozen=True)
@@ -63,24 +55,6 @@ class Curve:
         """The paper's seeds × variance, or size^dimension × variance."""
         return self.variance * (self.counts if dimension is None else self.size**dimension)
 
-    def peak(self) -> Peak:
-        """Of the variance, by a parabola through the logarithms of the top three."""
-        y = fits.log(self.variance)
-        top = y.argmax()
-        middle = top.at_least(1).at_most(len(self.controls) - 2)
-        around = middle + np.array([-1, 0, 1])
-        steps = around.look_up(self.controls).diff()
-        left, right = y.at(around).diff() / steps
-        before, after = steps
-        bend = (left - right) / (before + after)
-        slope = left - bend * before
-        inside = (top == middle) & (bend > 0)
-        missed = where(inside, slope**2 / where(inside, 4 * bend, 1), 0)
-        # Real peaks are no parabolas, so the error is the most that any placing of the grid would
-        # miss of this one. Past a factor of two a parabola means nothing.
-        worst = where(inside, bend * ((before + after) / 4) ** 2, 0)
-        return Peak(y.max() + missed.at_most(np.log(2)), worst.at_most(np.log(2)))
-
     def moment_ratio(self, origin: float = 0) -> Resampled:
         """⟨m⁴⟩ / ⟨m²⟩² with m measured from `origin`. It is 1 for a constant, even a zero one."""
         shift = self.mean - origin
@@ -94,21 +68,6 @@ class Curve:
 
     def steepest_slope(self) -> Resampled:
         return abs(self.slopes).max()
-
-    def cross_fitted_slope(self) -> Resampled:
-        """The steepest slope, located with half the seeds and measured with the other half.
-
-        The plain maximum grows with the noise, so noise that grows with size passes for sharpening.
-        """
-
-        def measured(locator: Resampled, gauge: Resampled) -> Resampled:
-            place = abs(locator).argmax()
-            return gauge.at(place) * np.sign(locator.at(place))
-
-        even, odd = (
-            mean.diff() / np.diff(self.controls) for mean in (self.even_mean, self.odd_mean)
-        )
-        return (measured(even, odd) + measured(odd, even)) / 2
 
     def level_crossing(self, level: Resampled | float) -> Resampled:
         """The control at which the mean passes `level`, nearest its steepest step."""

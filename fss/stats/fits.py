@@ -40,6 +40,26 @@ def trend(sizes: np.ndarray, y: Resampled) -> Resampled:
     return line(np.log(sizes), y).slope
 
 
+def weighted_trend(sizes: np.ndarray, y: Resampled) -> Resampled:
+    """The same, weighted by the errors. If the points scatter more, the error grows to match."""
+    x, weights = np.log(sizes), np.maximum(y.error, 1e-9) ** -2.0
+    slope, intercept = map(Resampled, _line(x, y.rows, weights))
+    misfit = weights @ (y.value - slope.value * x - intercept.value) ** 2
+    return widened(slope, misfit / (len(x) - 2)) if len(x) > 2 else slope
+
+
+def widened(statistic: Resampled, reduced_misfit: float) -> Resampled:
+    """With its error scaled by Birge's ratio, if that is above 1."""
+    return statistic.value + (statistic - statistic.value) * max(1, reduced_misfit) ** 0.5
+
+
+def curvature(sizes: np.ndarray, y: Resampled) -> Resampled:
+    """Half the second derivative of `y` in ln size."""
+    x = np.log(sizes)
+    of_square, *_ = np.linalg.pinv(np.vander(x - x.mean(), 3))
+    return y.dot(of_square)
+
+
 def log(y: Resampled) -> Resampled:
     return y.at_least(_TINY).map(np.log)
 
@@ -79,11 +99,13 @@ def aic(squares: Resampled, points: int, parameters: int) -> Resampled:
 
 @dataclass(frozen=True)
 class NullTests:
-    """AICc of a null less the power law's: positive favours the power law."""
+    """The AIC of a null less the power law's: positive favours the power law.
+
+    The errors are known, not fitted, so AIC is χ² + 2k, with no correction for few points.
+    """
 
     constant: Resampled
     sigmoid: Resampled
-    """NaN with four sizes, which cannot judge three parameters."""
     first_exponent: Resampled
     """The best sigmoid's local exponent at the smallest size."""
     last_exponent: Resampled
@@ -91,7 +113,7 @@ class NullTests:
 
 def null_tests(sizes: np.ndarray, logarithms: Resampled, errors: np.ndarray) -> NullTests:
     """Weighted fits of ln y to a power law, a constant and a · (size² / (size² + s²))^c."""
-    n, log_y, w = len(sizes), logarithms.rows, np.maximum(errors, 1e-6) ** -2.0
+    log_y, w = logarithms.rows, np.maximum(errors, 1e-6) ** -2.0
 
     def misfit(x: np.ndarray, y: np.ndarray) -> np.ndarray:
         slope, intercept = _line(x, y, w)
@@ -100,11 +122,8 @@ def null_tests(sizes: np.ndarray, logarithms: Resampled, errors: np.ndarray) -> 
     def bend(knee: np.ndarray) -> np.ndarray:
         return -np.log1p((np.exp(knee)[..., None] / sizes) ** 2)
 
-    def penalty(k: int) -> float:
-        return 2 * k * n / (n - k - 1) if n > k + 1 else np.nan
-
-    power = misfit(np.log(sizes), log_y) + penalty(2)
-    constant = (log_y - (log_y @ w / w.sum())[:, None]) ** 2 @ w + penalty(1)
+    power = misfit(np.log(sizes), log_y) + 2 * 2
+    constant = (log_y - (log_y @ w / w.sum())[:, None]) ** 2 @ w + 2 * 1
     knee, sigmoid = _minimise(
         lambda knee, rows: misfit(bend(knee), log_y[rows]),
         np.linspace(np.log(sizes[0]) - 3, np.log(sizes[-1]) + 5, 41),
@@ -112,7 +131,7 @@ def null_tests(sizes: np.ndarray, logarithms: Resampled, errors: np.ndarray) -> 
     )
     c, _ = _line(bend(knee), log_y, w)
     first, last = (2 * c / (1 + (size / np.exp(knee)) ** 2) for size in (sizes.min(), sizes.max()))
-    return NullTests(*map(Resampled, (constant - power, sigmoid + penalty(3) - power, first, last)))
+    return NullTests(*map(Resampled, (constant - power, sigmoid + 2 * 3 - power, first, last)))
 
 
 def _one_shape(

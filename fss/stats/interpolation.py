@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fss.stats.resampled import Resampled
+from fss.stats.resampled import Resampled, where
 
 
 class Line(NamedTuple):
@@ -22,6 +22,13 @@ class Line(NamedTuple):
         left = np.clip(np.searchsorted(controls, x, side="right") - 1, 0, len(controls) - 2)
         share = (x - controls[left]) / (controls[left + 1] - controls[left])
         return self.values[left] * (1 - share) + self.values[left + 1] * share
+
+    def covers(self, x: np.ndarray) -> np.ndarray:
+        return (x >= self.controls.min()) & (x <= self.controls.max())
+
+    def inside(self, x: np.ndarray) -> Resampled:
+        """At fixed controls, and NaN at those beyond its ends."""
+        return where(self.covers(x), self.at(x), np.nan)
 
     def less(self, other: "Line") -> "Line":
         """The difference, at the controls of either line where both are defined."""

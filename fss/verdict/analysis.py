@@ -2,24 +2,23 @@
 
 import dataclasses
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 
-from fss.data import summaries
+import pandas as pd
+
+from fss.data import ensembles, summaries
 from fss.data.grids import Grid
 from fss.data.time_cuts import CUTS, TimeCut
-from fss.stats.curves import Curve
-from fss.stats.resampled import Estimate, Resampled
-from fss.verdict import exponents, training_time
-from fss.verdict.audit import transition
-from fss.verdict.audit.significant_crossings import SignificantCrossings
-from fss.verdict.conclusions import Verdict
+from fss.stats.resampled import Resampled
+from fss.verdict import exponents, threshold
+from fss.verdict.chain import Chain, Networks
+from fss.verdict.conclusions import Remedy, Verdict
 from fss.verdict.exponents import Exponents
 from fss.verdict.order_details import OrderDetails
-from fss.verdict.paper import links
-from fss.verdict.paper.links import Evidence
 from fss.verdict.rules import Rules
 from fss.verdict.study import Study
-from fss.verdict.training_time import Grokking
+from fss.verdict.threshold import ThresholdFit
 
 SCREENED = (
     "train_loss",
@@ -33,99 +32,103 @@ SCREENED = (
 )
 
 
-@dataclass(frozen=True)
-class Chain:
-    """Both rule sets on one observable."""
-
-    study: Study
-    evidence: Evidence | None
-    significant: SignificantCrossings | None
-    verdict: Verdict
-    midpoints: list[Resampled]
-    """For each size, the control at which the mean is halfway up."""
-    boundary: Estimate | None
-
-    @classmethod
-    def run(cls, study: Study) -> "Chain":
-        evidence = links.gather(study)
-        audited, significant = transition.judge(study)
-        return cls(
-            study,
-            evidence,
-            significant,
-            Verdict(links.judge(study, evidence), audited),
-            [curve.midpoint() for curve in study.curves],
-            training_time.boundary(study).interval if study.curves else None,
-        )
-
-
 @dataclass(frozen=True, eq=False)
 class Analysis:
+    """The verdict is worked out at once, and what only a report shows when it is asked for."""
+
     grid: Grid
     main: Chain
-    cuts: dict[TimeCut, Chain]
-    every_curve: list[Curve]
-    """Of all the samples, those too few for the chain included."""
-    grokking: Grokking | None = None
-    cutoffs: dict[str, Chain] = field(default_factory=dict)
-    screened: dict[str, Chain] = field(default_factory=dict)
-    order: list[OrderDetails] = field(default_factory=list)
-    exponents: Exponents | None = None
+    threshold: ThresholdFit | None
+    networks: Networks | None
 
     @property
     def verdict(self) -> Verdict:
         return self.main.verdict
 
+    @property
+    def remedies(self) -> list[Remedy]:
+        """For whatever is still undecided. An invalid experiment is not mended by more of it."""
+        audit, threshold = self.verdict.audit, self.verdict.threshold
+        if self.threshold and not self.networks:
+            return list(self.threshold.verdict.remedies)
+        remedies = dict.fromkeys((*audit.remedies, *(threshold.remedies if threshold else ())))
+        if audit.flags.keys() & {"not_fitted", "value_misses_grokking"}:
+            remedies.pop("larger sizes", None)
+        return list(remedies)
 
-def main_chain(
-    grid: Grid, rules: Rules, dimension: float | None
-) -> tuple[Chain, dict[TimeCut, Chain]]:
-    """The grid's verdict, and the chains on shorter training that went into it."""
-    record = grid.training
+    @cached_property
+    def cuts(self) -> dict[TimeCut, Chain]:
+        """The chain on shorter training."""
+        if not (self.networks and (record := self.grid.training)):
+            return {}
+        columns = {cut: cut.column(record.observable) for cut in CUTS}
+        known = {cut: name for cut, name in columns.items() if record.column(name) is not None}
+        return {cut: self.networks.plain_chain(name) for cut, name in known.items()}
+
+    @cached_property
+    def earlier_thresholds(self) -> dict[TimeCut, ThresholdFit]:
+        if not (self.networks and self.networks.shift):
+            return {}
+        return {cut: self.networks.threshold_at(cut) for cut in CUTS}
+
+    @cached_property
+    def relative_widths(self) -> Resampled:
+        assert self.threshold is not None
+        return threshold.relative_widths(self.threshold.sigmoids)
+
+    @cached_property
+    def times(self) -> dict[str, pd.DataFrame]:
+        """For each column of steps that is known, its quartiles in each cell."""
+        if (record := self.grid.training) is None:
+            return {}
+        known = [name for name in summaries.TIMES if record.column(name) is not None]
+        cells = self.grid.rows[record.survived]
+        return {name: ensembles.times(cells, record.seeds[name][record.survived]) for name in known}
+
+    @cached_property
+    def cutoffs(self) -> dict[str, Chain]:
+        return self._chains(summaries.CUTOFFS)
+
+    @cached_property
+    def screened(self) -> dict[str, Chain]:
+        return self._chains(SCREENED)
+
+    @cached_property
+    def order(self) -> list[OrderDetails]:
+        return [OrderDetails.of(self.main.study, curve) for curve in self.main.study.curves]
+
+    @cached_property
+    def exponents(self) -> Exponents | None:
+        return (
+            exponents.explore(self.main.study, self.main.evidence) if self.main.evidence else None
+        )
+
+    def _chains(self, columns: Iterable[str]) -> dict[str, Chain]:
+        """On those of these columns of the seed table that have enough values."""
+        if not (self.networks and self.main.evidence and (record := self.grid.training)):
+            return {}
+        found = {x: self.networks.chain(x) for x in columns if record.column(x) is not None}
+        return {name: chain for name, chain in found.items() if chain.evidence}
+
+
+def analyse(grid: Grid, rules: Rules, dimension: float | None) -> Analysis:
+    record, networks = grid.training, None
     study = Study.of(grid.samples(), rules, dimension, independent=record is not None)
-    chain, cuts = Chain.run(study), {}
-    verdict = chain.verdict.audit
-    if record and record.judges_order_parameter:
-        columns = {cut.column(record.observable): cut for cut in CUTS}
-        cuts = {columns[name]: each for name, each in _chains(grid, study, columns).items()}
-        shorter = {cut: each.study for cut, each in cuts.items()}
-        verdict = training_time.audit(verdict, record, study, shorter)
-    flags = dict(verdict.flags)
+    if record:
+        networks = Networks(grid, record, study)
+        chain, fit = networks.chain(record.observable), networks.threshold
+    else:
+        fit = ThresholdFit.of(study) if grid.is_yes_or_no else None
+        chain = Chain.run(study).with_verdict(threshold=fit.verdict if fit else None)
+    flags = dict(chain.verdict.audit.flags)
+    if "variance_falls" in flags and not record:
+        flags["variance_falls"] += (
+            "; if the value is an average over the system, as a magnetisation is, it does so even "
+            "at a transition, and --dimension is needed"
+        )
     if absent := int(grid.rows["value"].isna().sum()):
         flags["diverged_seeds"] = f"{absent} seeds diverged or have no value, and were left out"
     if not grid.complete:
         flags["incomplete"] = "some conditions are unfinished, so the verdict may change"
-    verdict = dataclasses.replace(verdict, flags=flags)
-    return dataclasses.replace(chain, verdict=Verdict(chain.verdict.paper, verdict)), cuts
-
-
-def analyse(grid: Grid, rules: Rules, dimension: float | None) -> Analysis:
-    main, cuts = main_chain(grid, rules, dimension)
-    study = main.study
-    every_curve = [Curve.of(series, study.bootstrap) for series in study.samples.series]
-    if main.evidence is None:
-        return Analysis(grid, main, cuts, every_curve)
-    grokking = None
-    if grid.training and grid.training.has_outcomes:
-        grokking = Grokking.of(study.of_other(grid.samples(grid.training.grokked())))
-    return Analysis(
-        grid,
-        main,
-        cuts,
-        every_curve,
-        grokking,
-        cutoffs=_chains(grid, study, summaries.CUTOFFS),
-        screened=_chains(grid, study, SCREENED),
-        order=[OrderDetails.of(study, curve) for curve in study.curves],
-        exponents=exponents.explore(study, main.evidence),
-    )
-
-
-def _chains(grid: Grid, study: Study, columns: Iterable[str]) -> dict[str, Chain]:
-    """On those of these columns of the seed table that have values."""
-    found = {name: grid.training.column(name) for name in columns if grid.training}
-    return {
-        name: Chain.run(study.of_other(grid.samples(values)))
-        for name, values in found.items()
-        if values is not None
-    }
+    audit = dataclasses.replace(chain.verdict.audit, flags=flags)
+    return Analysis(grid, chain.with_verdict(audit=audit), fit, networks)

@@ -1,5 +1,7 @@
 """What the two rule sets conclude, in the form that users and the report read."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -7,7 +9,17 @@ from fss.stats.resampled import Estimate, Resampled
 
 Transition = Literal["supported", "rejected", "inconclusive"]
 Order = Literal["continuous", "first-order", "unresolved"]
-Remedy = Literal["more seeds", "wider grid", "finer grid", "larger sizes", "longer training"]
+Remedy = Literal[
+    "more seeds",
+    "wider grid",
+    "finer grid",
+    "larger sizes",
+    "longer training",
+    "networks that fit",
+    "another observable",
+]
+Location = Literal["fixed", "moving", "inconclusive"]
+Convergence = Literal["converged", "moving", "inconclusive"]
 
 
 @dataclass(frozen=True)
@@ -61,19 +73,71 @@ class AuditVerdict(RuleSetVerdict):
 
 
 @dataclass(frozen=True)
+class SizeThreshold:
+    size: float
+    midpoint: Estimate | None
+    """The control at which half the outcomes are yes. None if that is not inside the grid."""
+    width: Estimate | None
+    """From a quarter to three quarters. If the grid steps over it, its interval starts at 0."""
+
+
+@dataclass(frozen=True)
+class Threshold:
+    by_size: tuple[SizeThreshold, ...]
+    sharp: Transition = "inconclusive"
+    location: Location = "inconclusive"
+    time: Convergence | None = None
+    """None where the outcomes are not those of training."""
+    width_exponent: Estimate | None = None
+    """The power of size in the width over the midpoint."""
+    midpoint_exponent: Estimate | None = None
+    limit: Estimate | None = None
+    """Of the midpoints, if they are fixed."""
+    law: str | None = None
+    """The one that the midpoints follow best, if they move."""
+    laws: dict[str, float] = field(default_factory=dict)
+    """Each law's AIC, less the best one's."""
+    time_shift: Estimate | None = None
+    """How far it moved in the second half of training, as a share of the midpoint."""
+    remedies: tuple[Remedy, ...] = ()
+
+    @property
+    def located(self) -> list[SizeThreshold]:
+        return [each for each in self.by_size if each.midpoint]
+
+
+@dataclass(frozen=True)
 class Verdict:
     paper: PaperVerdict
     audit: AuditVerdict
+    threshold: Threshold | None = None
+    """None where the samples have no yes-or-no outcome."""
 
 
-def show(estimate: Estimate | None) -> str:
-    """The value and its interval, to the digits that the interval supports."""
+def show(estimate: Estimate | None, digits: int = 4) -> str:
+    """The value and its interval, to the digits that the interval supports, and at most these."""
     if estimate is None:
         return "not determined"
     numbers = (estimate.value, estimate.low, estimate.high)
-    width = (estimate.high - estimate.low) or abs(estimate.value) or 1
-    places = 1 - int(f"{width:e}".partition("e")[2])
+    magnitude = max(map(abs, numbers)) or 1
+    places = digits - 1 - _exponent(magnitude)
+    if estimate.high > estimate.low:
+        places = min(places, 1 - _exponent(estimate.high - estimate.low))
     value, low, high = (
-        f"{x:z.{max(places, 0)}f}" if -6 < places < 7 else f"{x:.4g}" for x in numbers
+        f"{x:z.{max(places, 0)}f}" if -6 < places < 9 else f"{x:.{digits}g}" for x in numbers
     )
-    return f"{value} [{low}, {high}]"
+    return f"{float(value):g}" if low == high else f"{value} [{low}, {high}]"
+
+
+def show_control(estimate: Estimate | None) -> str:
+    """A critical point can be known to many digits."""
+    return show(estimate, digits=8)
+
+
+def listed(names: Iterable[str]) -> str:
+    *others, last = names
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def _exponent(number: float) -> int:
+    return math.floor(math.log10(number))

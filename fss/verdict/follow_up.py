@@ -18,8 +18,9 @@ _MAX_STEPS = 80_000
 
 def sweep_file(analysis: Analysis) -> str | None:
     """As TOML. It keeps the grid's points, which are reused unless training must be longer."""
-    grid, record, remedies = analysis.grid, analysis.grid.training, analysis.verdict.audit.remedies
+    grid, record, remedies = analysis.grid, analysis.grid.training, analysis.remedies
     # An unfinished sweep is decided by finishing it.
+    remedies = [remedy for remedy in remedies if remedy != "another observable"]
     if not remedies or record is None or not record.complete or record.settings is None:
         return None
     fractions = grid.controls
@@ -37,7 +38,12 @@ def sweep_file(analysis: Analysis) -> str | None:
         fractions += [
             x for k in (1, 2) for x in (fractions[0] - k * step, fractions[-1] + k * step)
         ]
-    if "longer training" in remedies:
+    if "networks that fit" in remedies:
+        for name in ("model.width", "model.feedforward"):
+            settings[name] = min(
+                2 * record.setting(name), 1_024 if name == "model.width" else 8_192
+            )
+    if {"longer training", "networks that fit"} & set(remedies):
         settings["training.max_steps"] = max(steps, min(2 * steps, _MAX_STEPS))
     document = {
         "name": re.sub(r"[^A-Za-z0-9._]+", "-", grid.title).strip("-._")[:55] + "-next",
@@ -62,7 +68,11 @@ def _larger_primes(largest: int, count: int) -> list[int]:
 
 def _finer(fractions: list[float], analysis: Analysis) -> list[float]:
     """Halve the step across the largest size's steepest interval and the two beside it."""
-    curve = analysis.main.study.largest
+    curve = (
+        analysis.threshold.outcomes
+        if analysis.threshold and analysis.threshold.sigmoids
+        else analysis.main.study
+    ).every_curve[-1]
     steepest = abs(curve.mean.diff()).argmax().value
     near = curve.controls[max(steepest - 1, 0) : steepest + 3]
     return sorted(fractions + [float(a + b) / 2 for a, b in pairwise(near)])

@@ -22,6 +22,10 @@ class Rules(Section):
     peak_region: float = assumed(0.25, 0.01, 1)
     # Both.
     resamples: int = assumed(500, 50, 5_000)
+    # The experiment's validity, and the threshold.
+    negligible_contrast: float = assumed(0.5, 0, 10)
+    limit_reach: float = assumed(0.25, 0.01, 0.9)
+    negligible_shift: float = assumed(0.02, 0, 1)
 
     @classmethod
     def from_flags(cls, assignments: list[str]) -> "Rules":

@@ -1,6 +1,7 @@
 """Samples made ready for the chain: resampled once, with their curves."""
 
 from dataclasses import dataclass
+from functools import cache, cached_property
 
 import numpy as np
 from scipy import stats
@@ -8,6 +9,7 @@ from scipy import stats
 from fss.stats import autocorrelation
 from fss.stats.bootstrap import Bootstrap
 from fss.stats.curves import Curve
+from fss.stats.pooling import Pooled
 from fss.stats.samples import Samples
 from fss.verdict.conclusions import Remedy
 from fss.verdict.rules import Rules
@@ -65,6 +67,17 @@ class Study:
     def largest(self) -> Curve:
         return self.curves[-1]
 
+    @cached_property
+    def pooled(self) -> list[Pooled]:
+        return [Pooled.of(curve) for curve in self.curves]
+
+    @cached_property
+    def every_curve(self) -> list[Curve]:
+        """Of all the samples, those too few for the chain included."""
+        if not self.left_out:
+            return self.curves
+        return [Curve.of(series, self.bootstrap) for series in self.samples.series]
+
     @property
     def upper(self) -> slice:
         """The larger half of the sizes, with the middle one."""
@@ -76,7 +89,7 @@ class Study:
 
     def z_limit(self, tests: int = 1) -> float:
         """The one-sided Student limit for a z-score, with Bonferroni's correction."""
-        return float(stats.t.isf(self.rules.alpha / tests, self.bootstrap.independent - 1))
+        return _student_limit(self.rules.alpha / tests, max(1, self.bootstrap.independent - 1))
 
     def shortfall(self, sizes: int = FEWEST_SIZES) -> dict[Remedy, str]:
         """What there is too little of, by remedy. Empty if the chain can run."""
@@ -98,3 +111,8 @@ class Study:
                 f"too few seeds ({seeds} in one cell; at least {FEWEST_SEEDS} are needed)"
             )
         return lacks
+
+
+@cache
+def _student_limit(chance: float, freedom: int) -> float:
+    return float(stats.t.isf(chance, freedom))

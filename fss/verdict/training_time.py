@@ -4,26 +4,17 @@ import dataclasses
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 
 from fss.data.time_cuts import HALF, TimeCut
 from fss.data.training_record import TrainingRecord
-from fss.stats.curves import Curve, grid_step
+from fss.stats.curves import grid_step
 from fss.stats.resampled import Resampled, stack
-from fss.verdict.conclusions import AuditVerdict
+from fss.verdict.audit.checks import Check, never
+from fss.verdict.conclusions import Convergence, Threshold
 from fss.verdict.study import Study
-
-
-@dataclass(frozen=True)
-class Grokking:
-    shares: list[Curve]
-    """Of the seeds that grok, in the study's own resamples."""
-    boundaries: list[Resampled]
-    """For each size, the control at which half the seeds grok."""
-
-    @classmethod
-    def of(cls, outcomes: Study) -> "Grokking":
-        return cls(outcomes.curves, [curve.level_crossing(0.5) for curve in outcomes.curves])
+from fss.verdict.threshold import ThresholdFit
 
 
 def boundary(study: Study) -> Resampled:
@@ -31,45 +22,107 @@ def boundary(study: Study) -> Resampled:
     return stack(curve.midpoint() for curve in study.curves[study.upper]).mean()
 
 
-def audit(
-    verdict: AuditVerdict, record: TrainingRecord, study: Study, cuts: dict[TimeCut, Study]
-) -> AuditVerdict:
-    """Add the flags about time. A boundary that still moves in the last half is no verdict."""
-    flags, moving = dict(verdict.flags), {}
-    for cut, shorter in cuts.items():
-        if study.curves and np.array_equal(shorter.sizes, study.sizes):
-            shift = (boundary(study) - boundary(shorter)).filled()
-            # A shift under half a grid step is below what the grid can locate.
-            visible = abs(shift.value) > grid_step(study.curves) / 2
-            if visible and abs(shift.z_score.value) > study.z_limit(tests=2 * len(cuts)):
-                moving[cut] = f"by {shift.value:+.2g} since a {cut.name} of the steps"
-    if moving:
-        flags["boundary_moves"] = f"the boundary has moved {', and '.join(moving.values())}"
-    if drifting := _drifting_cells(record, study.rules.alpha):
-        flags["tails_not_stationary"] = (
-            f"HTC was still changing at the end of training in {drifting} conditions"
+@dataclass(frozen=True)
+class ThresholdShift:
+    """How far the threshold of generalisation moved in the second half of training."""
+
+    by_size: Resampled
+    """As a share of each located size's midpoint."""
+    moves: Resampled
+    convergence: Convergence
+
+    @classmethod
+    def of(cls, threshold: ThresholdFit, late: Study) -> "ThresholdShift":
+        """`late` holds a 1 for each seed that generalised, but only in the second half.
+
+        The area under their share is the shift. It needs no fit, so it holds even where the
+        earlier threshold lay beyond the grid, as a lower bound.
+        """
+        curves = {curve.size: curve for curve in late.every_curve}
+        shifts, unseen = [], []
+        for each in threshold.sigmoids:
+            curve, midpoint = curves[each.curve.size], abs(each.midpoint.value) or 1
+            x = curve.controls
+            stretches = np.diff(np.r_[x[0], (x[:-1] + x[1:]) / 2, x[-1]]) / midpoint
+            shifts.append(curve.mean.dot(stretches))
+            # One more late seed could have gone unseen, and a coarse grid hides half its step.
+            nearest = np.abs(x - each.midpoint.value).argmin()
+            unseen.append(stretches[nearest] / (curve.counts[nearest] if each.is_resolved else 2))
+        by_size, limit = stack(shifts), late.z_limit()
+        shift, negligible = by_size.mean(), late.rules.negligible_shift
+        moves = (shift > negligible) & (shift.z_score > limit)
+        error = np.hypot(shift.error, np.linalg.norm(unseen) / len(unseen))
+        has_settled = shift.value + limit * error < negligible
+        return cls(
+            by_size,
+            moves,
+            "moving" if moves.value else "converged" if has_settled else "inconclusive",
         )
-    verdict = dataclasses.replace(verdict, flags=flags)
-    if HALF not in moving or verdict.transition == "rejected":
-        return verdict
-    if verdict.transition == "supported":
-        verdict = dataclasses.replace(
+
+    def added_to(self, verdict: Threshold) -> Threshold:
+        longer = ("longer training",) if self.convergence == "moving" else ()
+        return dataclasses.replace(
             verdict,
-            transition="inconclusive",
-            order="unresolved",
-            reason=f"every test holds, but {flags['boundary_moves']}",
-            transition_share=None,
-            order_share=None,
+            time=self.convergence,
+            time_shift=self.by_size.mean().interval,
+            remedies=(*longer, *verdict.remedies),
         )
-    return dataclasses.replace(verdict, remedies=(*verdict.remedies, "longer training"))
 
 
-def _drifting_cells(record: TrainingRecord, alpha: float) -> int:
-    """Cells where a paired t-test tells the last window from the one before it."""
-    if (previous := record.column(f"{record.observable}_previous")) is None:
-        return 0
-    seeds = record.seeds
-    change = seeds[record.observable] - previous
-    cells = change.groupby([seeds["p"], seeds["fraction"]]).agg(["mean", "sem", "count"])
-    t_limit = stats.t.isf(alpha / 2 / len(cells), cells["count"] - 1)
-    return int((cells["mean"].abs() > t_limit * cells["sem"]).sum())
+@dataclass(frozen=True)
+class TimeTest:
+    check: Check | None
+    """None if nothing is known of earlier times."""
+    flags: dict[str, str]
+
+    @classmethod
+    def of(
+        cls, name: str | None, studies: dict[TimeCut | None, Study], shift: ThresholdShift | None
+    ) -> "TimeTest":
+        """`studies` are of the column `name`: at earlier times, and under None at the end."""
+        moves, findings = [], []
+        if shift:
+            moves.append(shift.moves)
+            if shift.moves.value:
+                share = shift.by_size.mean().value
+                findings.append(
+                    f"the threshold moved by {share:.0%} in the second half of training"
+                )
+        final, cuts = studies.get(None), {cut: study for cut, study in studies.items() if cut}
+        for cut, shorter in cuts.items():
+            if not (final and final.curves and np.array_equal(shorter.sizes, final.sizes)):
+                continue
+            change = (boundary(final) - boundary(shorter)).filled()
+            # A shift under half a grid step is below what the grid can locate.
+            moved = (abs(change) > grid_step(final.curves) / 2) & (
+                abs(change.z_score) > final.z_limit(tests=2 * len(cuts))
+            )
+            if cut == HALF:
+                moves.append(moved)
+            if moved.value:
+                findings.append(
+                    f"the midpoint of {name} has moved by {change.value:+.2g} since a "
+                    f"{cut.name} of the steps"
+                )
+        flags = {"boundary_moves": ", and ".join(findings)} if findings else {}
+        if not moves:
+            return cls(None, flags)
+        holds = ~stack(moves).any()
+        settled = "the boundary did not move significantly in the second half of training"
+        evidence = settled if holds.value else findings[0 if shift and shift.moves.value else -1]
+        return cls(
+            Check("Settled in training", holds, never(holds), evidence, ("longer training",)), flags
+        )
+
+
+def drift_flags(
+    record: TrainingRecord, name: str | None, cells: list[pd.Series], alpha: float
+) -> dict[str, str]:
+    """For cells where a paired t-test tells the last window from the one before it."""
+    if (previous := record.column(f"{name}_previous")) is None:
+        return {}
+    changes = (record.seeds[name] - previous).groupby(cells).agg(["mean", "sem", "count"])
+    t_limit = stats.t.isf(alpha / 2 / len(changes), changes["count"] - 1)
+    if not (count := int((changes["mean"].abs() > t_limit * changes["sem"]).sum())):
+        return {}
+    return {"tails_not_stationary": f"the column {name} was still changing in {count} conditions"}

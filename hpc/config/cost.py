@@ -49,7 +49,10 @@ def activation_bytes(entry: Entry) -> int:
     """A rough estimate of a step's activations and of the per-pair scores of a log."""
     condition, model = entry.condition, entry.condition.model
     per_pair = 2 * model.layers * (3 * model.feedforward + 12 * model.width) + 3 * condition.p
-    return 4 * entry.seeds * (condition.training.batch_size * per_pair + 4 * condition.p**2)
+    numbers = condition.training.batch_size * per_pair + 4 * condition.p**2
+    if condition.data.split == "per-seed":  # Its order, and its probe's representations.
+        numbers += 6 * condition.p**2 + condition.split_sizes[1] * model.width
+    return 4 * entry.seeds * numbers
 
 
 def memory_bytes(entry: Entry) -> int:

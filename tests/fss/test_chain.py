@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import re
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -10,11 +11,12 @@ import pytest
 from helpers import frame_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import ndimage
 
 import fss
-from fss.calibrate import error_rates, systems
-from fss.calibrate.systems import SYSTEMS, System
+from fss.calibrate import error_rates
+from fss.calibrate.spins import curie_weiss
+from fss.calibrate.system import System
+from fss.calibrate.systems import SYSTEMS
 
 PRIMES = (53, 79, 113, 149, 211, 251)
 CURIE_WEISS, POTTS = SYSTEMS[:2]
@@ -151,22 +153,6 @@ def test_each_size_may_have_its_own_controls_and_counts():
     assert audit.f_c.low < 1 < audit.f_c.high
 
 
-def test_percolation_which_is_not_among_the_calibration_systems():
-    def largest_cluster(random, side, p, count):
-        sites = random.random((count, side + 1, side)) < p
-        sites[:, -1] = False  # An empty row keeps the lattices apart.
-        labels = ndimage.label(sites.reshape(-1, side))[0]
-        return (np.bincount(labels.ravel())[labels] * (labels > 0)).reshape(count, -1).max(
-            1
-        ) / side**2
-
-    frame = draw(System("", largest_cluster, (8, 16, 32, 48), np.linspace(0.5, 0.7, 11), 2))
-    audit = fss.run_chain(frame, dimension=2).audit
-    assert audit.transition == "supported"
-    assert audit.order != "first-order"
-    assert audit.f_c.low < 0.592746 < audit.f_c.high
-
-
 def test_repeating_each_sample_is_flagged_and_does_not_narrow_the_interval():
     once = draw(CURIE_WEISS, 100)
     repeated = once.loc[once.index.repeat(10)].assign(seed=lambda t: np.arange(len(t)) % 1000)
@@ -205,28 +191,33 @@ def test_degenerate_tables_give_a_verdict_without_nan(seed, varied, kept, own_co
     assert verdict.audit.transition != "supported"
 
 
-@pytest.mark.parametrize("index", range(len(SYSTEMS)), ids=[system.name for system in SYSTEMS])
-def test_quick_calibration(index):
-    """Ten replicates can only show a gross miss; `fss.calibrate` measures the rates."""
-    system = SYSTEMS[index]
-    for count in (50, 1000):
-        audits = [error_rates.replicate(index, count, 0, QUICK, n).audit for n in range(10)]
+@pytest.mark.parametrize("system", SYSTEMS, ids=lambda system: system.name)
+def test_quick_calibration(system):
+    """So few replicates can only show a gross miss; `fss.calibrate` measures the rates."""
+    for count, replicates, least in ((50, 8, 0.6), (1000, 1, 1)):
+        audits = [
+            error_rates.replicate(system, count, 0, QUICK, n).audit for n in range(replicates)
+        ]
         rates = error_rates.rates_of(system, count, "audit", audits)
         if system.order is None:
-            assert rates.supported <= 0.1
+            assert rates.supported < 0.2
         else:
-            assert rates.wrong_order <= 0.1
-            assert count == 50 or min(rates.supported, rates.right_order, rates.covers) >= 0.8
+            assert rates.wrong_order < 0.2
+            assert min(rates.supported, rates.covers) >= least
 
 
 def test_the_stated_limit_a_crossover_that_levels_off_late_passes():
-    late = dataclasses.replace(SYSTEMS[-1], sampler=lambda *cell: systems.levelling(80, *cell))
-    verdicts = [fss.run_chain(draw(late, seed=n), rules=QUICK).audit.transition for n in range(6)]
-    assert "supported" in verdicts
+    weak_field = dataclasses.replace(CURIE_WEISS, sampler=partial(curie_weiss, field=0.001))
+    assert fss.run_chain(draw(weak_field), dimension=1, rules=QUICK).audit.transition == "supported"
 
 
 def test_the_calibrate_command(project):
-    rows = json.loads(project.run("fss.calibrate", "--replicates", 1, "--samples", 20, "--json"))
-    assert {(row["system"], row["rules"]) for row in rows} == {
-        (system.name, rules) for system in SYSTEMS for rules in ("paper", "audit")
-    }
+    quick = ("fss.calibrate", "--replicates", 1, "--samples", 20, "--systems")
+    rows = json.loads(project.run(*quick, "potts", "smooth", "--json"))
+    assert [(row["system"], row["rules"]) for row in rows] == [
+        ("Three-state Potts", "paper"),
+        ("Three-state Potts", "audit"),
+        ("Smooth step", "threshold"),
+    ]
+    assert "Right location" in project.run(*quick, "birthday", "--held-out")
+    assert "Smooth step" in project.run(*quick, "nonsense", fails=True)

@@ -6,8 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, signal, stats
 
-from fss.calibrate import systems
-from fss.stats import autocorrelation, fits, modality
+from fss.stats import autocorrelation, fits, modality, pooling
 from fss.stats.bootstrap import Bootstrap
 from fss.stats.curves import Curve
 from fss.stats.interpolation import Line, Zeros
@@ -112,16 +111,14 @@ def test_susceptibility_fits_reach_the_optimum_that_curve_fit_finds(seed, expone
     assert fits.aic(squares, 7, 2).value == pytest.approx(7 * np.log(squares.value / 7) + 4)
 
 
-def test_null_tests_against_aicc_by_hand():
+def test_null_tests_against_aic_by_hand():
     errors, x = np.linspace(0.01, 0.03, 7), np.log(SIZES)
     y = 1.5 * np.log(SIZES**2 / (SIZES**2 + 60**2))
     found = fits.null_tests(SIZES, Resampled(y[None]), errors)
-    power = (
-        (((np.polyval(np.polyfit(x, y, 1, w=1 / errors), x) - y) / errors) ** 2).sum() + 4 + 12 / 4
-    )
-    constant = (((np.average(y, weights=errors**-2) - y) / errors) ** 2).sum() + 2 + 4 / 5
+    power = (((np.polyval(np.polyfit(x, y, 1, w=1 / errors), x) - y) / errors) ** 2).sum() + 4
+    constant = (((np.average(y, weights=errors**-2) - y) / errors) ** 2).sum() + 2
     assert found.constant.value == pytest.approx(constant - power)
-    assert found.sigmoid.value == pytest.approx(6 + 24 / 3 - power, abs=1e-3)
+    assert found.sigmoid.value == pytest.approx(6 - power, abs=1e-3)
     np.testing.assert_allclose(
         [found.first_exponent.value, found.last_exponent.value],
         3 / (1 + (SIZES[[0, -1]] / 60) ** 2),
@@ -129,18 +126,46 @@ def test_null_tests_against_aicc_by_hand():
     )
 
 
-def test_a_gaussian_peak_between_uneven_controls_is_recovered():
-    x = np.array([0, 0.7, 1.0, 1.6, 2.5])
-    spread = np.exp(-((x - 1.2) ** 2)) * np.sqrt(3) / 2
-    study = Study.of(samples_of((spread[:, None] * [1, -1, 1, -1])[None], controls=x), Rules())
-    assert study.curves[0].peak().log_variance.value == pytest.approx(0, abs=1e-9)
+def pooled_of(spread, x):
+    """Four samples at each control, with this standard deviation."""
+    values = (spread[:, None] * np.sqrt(3) / 2 * [1, -1, 1, -1])[None]
+    return Study.of(samples_of(values, controls=x), Rules(resamples=50)).pooled[0]
+
+
+@pytest.mark.parametrize("x", [np.array([-0.5, 0, 0.5, 0.7, 1.0, 1.3, 1.6, 2, 2.5]), np.linspace(-1, 3, 400)], ids=len)
+def test_a_gaussian_peak_is_recovered_on_an_uneven_or_a_fine_grid(x):
+    peak = pooled_of(np.exp(-((x - 1.2) ** 2)), x).peak()
+    assert peak.log_variance.value == pytest.approx(-0.05, abs=0.05)  # Pooling lowers it a little.
+
+
+@given(seeds, st.floats(0.05, 3))
+def test_a_local_fit_is_a_weighted_polynomial_fit(seed, bandwidth):
+    random = np.random.default_rng(seed)
+    x, y = np.sort(random.uniform(0, 1, 40)), random.normal(size=40)
+    value, slope = y @ pooling.local_fit(pooled_of(np.ones(40), x).curve, x[7:8], bandwidth, 2)
+    weights = np.exp(-(((x - x[7]) / bandwidth) ** 2) / 4)
+    np.testing.assert_allclose(
+        [*slope, *value], np.polyfit(x - x[7], y, 2, w=weights)[1:], rtol=1e-6
+    )
+
+
+def test_a_finer_grid_gives_smaller_errors():
+    def errors(controls):
+        x = np.linspace(-3, 3, controls)
+        noise = np.random.default_rng(0).normal(size=(controls, 50))
+        values = np.tanh(x)[:, None] + np.exp(-x * x / 2)[:, None] * noise
+        (pooled,) = Study.of(samples_of(values[None], controls=x), Rules()).pooled
+        return np.array([pooled.peak().log_variance.error, pooled.cross_fitted_slope(0.5).error])
+
+    assert (errors(208) < 0.7 * errors(52)).all()
+    assert (errors(52) < 0.7 * errors(13)).all()
 
 
 def test_cross_fitting_keeps_noise_from_passing_for_a_slope():
     noise = np.random.default_rng(0).normal(size=(40, 10, 50))
-    found = Study.of(samples_of(noise), Rules(resamples=50)).curves
-    assert np.mean([curve.steepest_slope().value for curve in found]) > 0.3
-    assert abs(np.mean([curve.cross_fitted_slope().value for curve in found])) < 0.1
+    found = Study.of(samples_of(noise), Rules(resamples=50)).pooled
+    assert np.mean([each.curve.steepest_slope().value for each in found]) > 0.3
+    assert abs(np.mean([each.cross_fitted_slope(0.3).value for each in found])) < 0.1
 
 
 def test_bimodality_tests():
@@ -209,9 +234,9 @@ def test_the_calibration_samplers_match_brute_force(model):
         counts = np.array([(states == colour).sum(1) for colour in range(3)])
         m, weight = (3 * counts.max(0) / n - 1) / 2, control * (counts**2).sum(0) / (2 * n)
     else:
-        spins = 2 * states - 1
-        m = np.abs(spins.mean(1))
-        bonds = n * m**2 / 2 if model == "curie_weiss" else (spins[:, 1:] * spins[:, :-1]).sum(1)
+        signs = 2 * states - 1
+        m = np.abs(signs.mean(1))
+        bonds = n * m**2 / 2 if model == "curie_weiss" else (signs[:, 1:] * signs[:, :-1]).sum(1)
         weight = bonds / control
-    drawn = getattr(systems, model)(np.random.default_rng(0), n, control, 100_000)
+    drawn = getattr(spins, model)(np.random.default_rng(0), n, control, 100_000)
     assert drawn.mean() == pytest.approx(np.average(m, weights=np.exp(weight)), abs=0.003)

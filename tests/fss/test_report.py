@@ -17,8 +17,10 @@ from fss.calibrate.systems import SYSTEMS
 from fss.data import grid_sources
 from fss.report import published, result_tables
 from fss.report.formats import Table
+from fss.stats.resampled import Estimate
 from fss.verdict import follow_up
 from fss.verdict.analysis import analyse
+from fss.verdict.conclusions import show
 from hpc.config import sweep
 
 GRID = {
@@ -77,6 +79,7 @@ def test_seed_rows_are_tail_means_at_full_precision(reported):
         np.log(spectrum[:, :3].sum(1) / spectrum[:, 3:].sum(1)).mean()
     )
     assert (row.steps, row.phase) == (4000, "instant_generalisation")
+    assert row.fit_step == 200 < row.generalise_step < row.grok_step
     assert conditions.htc_mean[0] == pytest.approx(seeds.htc[:12].mean())
 
 
@@ -114,6 +117,8 @@ def test_the_report_has_every_part_and_every_figure_it_shows(reported):
     assert not re.search(r"\bnan\b", text, re.IGNORECASE)
     assert r"\ensuremath{\Delta}AIC" in (folder / "table1.tex").read_text()
     assert "Audited transition" in reported.output
+    assert len(re.findall(r"(?m)^\*\*Figure \d+\.", text)) == len(figures)
+    assert "instant " not in text + (folder / "map-add-p-17-phases.csv").read_text()
 
 
 def test_verdict_json_follows_its_format(reported):
@@ -212,25 +217,8 @@ def test_published_values_stand_beside_the_papers_grids_only(settings, shown):
     assert any("16.8" in row for row in table.rows) == shown
 
 
-@pytest.mark.parametrize(("lag", "transition"), [(0, "supported"), (0.05, "inconclusive")])
-def test_a_boundary_that_moves_with_training_time_is_no_verdict(lag, transition):
-    frame = seed_table([53, 79, 113, 149, 211], np.linspace(0.2, 0.6, 21), 400)
-
-    def htc(centre):
-        x = (frame.fraction - centre) * frame.p / 10
-        return 3 + np.tanh(x) + frame.htc * (0.01 + frame.p**0.5 / 60 * np.exp(-x * x))
-
-    earlier = {"htc_half": htc(0.4 + lag), "htc_previous": htc(0.4 + lag / 10)}
-    audit = fss.run_chain(
-        frame.assign(htc=htc(0.4), **earlier), rules=fss.Rules(resamples=50)
-    ).audit
-    assert audit.transition == transition
-    assert set(audit.flags) == ({"boundary_moves", "tails_not_stationary"} if lag else set())
-    assert audit.remedies == (("longer training",) if lag else ())
-
-
 def test_the_report_says_why_the_rule_sets_differ_and_keeps_text_as_text(project):
-    frame = frame_of(SYSTEMS[4].sample(np.random.default_rng(0), 200))
+    frame = frame_of(SYSTEMS[1].sample(np.random.default_rng(0), 200))
     name, column = "=a|<b>$x^$_[c](d).csv", r"$\bad{$ *m*"
     frame.rename(columns={"value": column}).to_csv(project.folder / name)
     output = project.run(
@@ -247,3 +235,16 @@ def test_tables_in_csv_and_latex():
     assert rows == [["'@a", "50% & _"], ["-0.5 [-1.0, 0.1]", "'-cmd|x"]]
     assert r"50\% \& \_" in table.latex()
     assert "{[1]}" in Table("t", ["a"], [["[1]"]]).latex()  # Not the line break's option.
+
+
+@pytest.mark.parametrize(
+    ("numbers", "text"),
+    [
+        ((10.00019, 10.00004, 10.00027), "10"),
+        ((0.38123, 0.3512, 0.6321), "0.38 [0.35, 0.63]"),
+        ((1234.5, 900, 2100), "1234 [900, 2100]"),
+        ((0, 0, 0), "0"),
+    ],
+)
+def test_a_number_has_the_digits_that_mean_something(numbers, text):
+    assert show(Estimate(*numbers)) == text

@@ -30,6 +30,7 @@ OTHERS = [
     {"training__betas": [0.8, 0.98], "training__eps": 1e-4, "training__decay": "matrices"},
     {"training__warmup_steps": 10, "training__clip_norm": 0.1},
     {"training__loss": "mse", "training__sampling": "epochs"},
+    {"data__split": "per-seed"},
 ]
 
 
@@ -47,7 +48,8 @@ def test_logits_gradients_and_twenty_steps_match_the_reference(changes):
     model, training = condition.model, condition.training
     ensemble = ensemble_of(condition, torch.float64)
     references = [initial_network(condition, seed).double() for seed in SEEDS]
-    batches = ensemble.examples[np.array([task.batch_indices(condition, s, 0, 20) for s in SEEDS])]
+    rows = [task.own_order(condition, s)[task.batch_indices(condition, s, 0, 20)] for s in SEEDS]
+    batches = ensemble.examples[np.array(rows)]
 
     w, first = ensemble.weights, batches[:, 0]
     blocks = TorchBlocks(model, training, torch.float64, w, token_table(w, torch.float64))
@@ -80,14 +82,15 @@ def test_the_papers_network_has_the_stated_size_and_separately_drawn_layers():
     assert net.position.std().item() == pytest.approx(0.02, rel=0.15)
 
 
-@pytest.mark.parametrize("operation", ["add", "mul"])
+@pytest.mark.parametrize(("operation", "split"), [("add", "shared"), ("mul", "per-seed")])
 @pytest.mark.parametrize("chunk_numbers", [300, 2**18])
-def test_a_log_matches_a_direct_calculation(operation, chunk_numbers):
-    condition = tiny_condition(p=17, operation=operation)
+def test_a_log_matches_a_direct_calculation(operation, split, chunk_numbers):
+    condition = tiny_condition(p=17, operation=operation, data__split=split)
     ensemble = ensemble_of(condition, chunk_numbers=chunk_numbers)
     log = evaluation.finish(condition, download(evaluation.measure(ensemble))())
     net = initial_network(condition, SEEDS[1]).double().requires_grad_(False)
-    train, probe, test = ensemble.examples.split(list(condition.split_sizes))
+    own = ensemble.examples[task.own_order(condition, SEEDS[1])]
+    train, probe, test = own.split(list(condition.split_sizes))
 
     expected = {"weight_norm": torch.cat([w.flatten() for w in net.parameters()]).norm()}
     for name, rows in (("train", train), ("test", test)):

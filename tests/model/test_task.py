@@ -26,6 +26,15 @@ def test_only_the_data_seed_changes_the_shuffle():
     assert not np.array_equal(rows, task.examples(tiny_condition(data__seed=1)))
 
 
+def test_a_split_per_seed_differs_by_seed_and_by_data_seed_but_not_by_fraction():
+    def order(seed, **changes):
+        return task.own_order(tiny_condition(data__split="per-seed", **changes), seed).tolist()
+
+    assert sorted(order(0)) == list(range(49))
+    assert order(0) == order(0, fraction=0.3)
+    assert order(1) != order(0) != order(0, data__seed=1)
+
+
 @pytest.mark.parametrize(
     ("p", "fraction", "sizes"),
     [(53, 0.5, (1404, 1053, 352)), (149, 0.46, (10212, 7600, 4389)), (5, 0.6, (15, 7, 3))],

@@ -2,6 +2,8 @@
 
 import io
 import math
+import re
+import string
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -10,7 +12,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import NullLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from fss.stats.resampled import Resampled
 from observables.support import cores
@@ -32,28 +34,38 @@ def colours_of(values: Iterable[float], palette: str = "viridis") -> Colours:
     )
 
 
+def symbol(name: str) -> str:
+    """A name for an axis: a single letter is typeset, and anything else is kept as it is."""
+    return f"${name}$" if re.fullmatch("[A-Za-z]", name) else literal(name)
+
+
 def literal(text: str) -> str:
     """Keep a user's dollar signs from being read as mathematics."""
     return text.replace("$", r"\$")
 
 
-def panels(title: str, count: int, columns: int = 3) -> tuple[Figure, list[Axes]]:
+def panels(count: int, columns: int = 3) -> tuple[Figure, list[Axes]]:
     """Laid out by fixed margins, which takes half the time of an automatic layout."""
     columns = min(columns, count)
     rows = math.ceil(count / columns)
-    width, height = columns * _PANEL_WIDTH + _LEGEND_WIDTH, rows * _PANEL_HEIGHT + 0.5
+    width, height = columns * _PANEL_WIDTH + _LEGEND_WIDTH, rows * _PANEL_HEIGHT + 0.2
     figure = Figure(figsize=(width, height))
     figure.subplots_adjust(
-        0.85 / width, 0.55 / height, 1 - _LEGEND_WIDTH / width, 1 - 0.7 / height, 0.34, 0.42
+        0.85 / width, 0.55 / height, 1 - _LEGEND_WIDTH / width, 1 - 0.35 / height, 0.34, 0.42
     )
-    figure.suptitle(literal(title), y=1 - 0.1 / height)
-    return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+    axes = [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+    for letter, panel in zip(string.ascii_lowercase, axes, strict=False):
+        panel.locator_params(axis="x", nbins=5)
+        if count > 1:
+            panel.set_title(f"({letter})", loc="left", fontsize=10, fontweight="bold", y=1.0)
+    return figure, axes
 
 
-def label(axes: Axes, x: str, y: str, title: str = "") -> None:
-    axes.set_xlabel(literal(x))
-    axes.set_ylabel(literal(y))
-    axes.set_title(literal(title), fontsize=10, y=1.0)
+def label(axes: Axes, x: str, y: str, note: str = "") -> None:
+    """The texts may hold mathematics, so a user's part of one goes through `symbol` first."""
+    axes.set_xlabel(x)
+    axes.set_ylabel(y)
+    axes.set_title(note, loc="right", fontsize=9, y=1.0)
 
 
 def legend(figure: Figure, title: str, colours: dict[Any, Any]) -> None:
@@ -62,7 +74,7 @@ def legend(figure: Figure, title: str, colours: dict[Any, Any]) -> None:
     handles = [Line2D([], [], color=colour, linewidth=3) for _, colour in shown]
     names = [literal(key) if isinstance(key, str) else f"{key:g}" for key, _ in shown]
     figure.legend(
-        handles, names, title=literal(title), loc="center right", frameon=False, fontsize=8
+        handles, names, title=symbol(title), loc="center right", frameon=False, fontsize=8
     )
 
 
@@ -98,12 +110,26 @@ def size_bars(axes: Axes, x: np.ndarray, statistic: Resampled, colours: Sequence
 
 
 def size_axis(axes: Axes, sizes: np.ndarray) -> None:
+    """Logarithmic, with ticks at those sizes that leave room for their labels."""
     axes.set_xscale("log")
-    ticks = sizes[
-        np.unique(np.abs(np.geomspace(sizes[0], sizes[-1], 5)[:, None] - sizes).argmin(axis=1))
-    ]
+    room, ticks = (sizes[-1] / sizes[0]) ** (1 / 6), [sizes[0]]
+    for size in sizes[1:]:
+        if size >= ticks[-1] * room and (size == sizes[-1] or size * room <= sizes[-1]):
+            ticks.append(size)
     axes.set_xticks(ticks, [f"{size:g}" for size in ticks])
     axes.xaxis.set_minor_locator(NullLocator())
+
+
+def log_y(axes: Axes) -> None:
+    """With plain numbers as its labels, however narrow its range."""
+    axes.set_yscale("log")
+    low, high = axes.get_ylim()
+    axes.yaxis.set_minor_locator(NullLocator())
+    if high < 1_000 * low:
+        axes.yaxis.set_major_locator(
+            MaxNLocator(5) if high < 5 * low else LogLocator(subs=(1, 2, 5))
+        )
+        axes.yaxis.set_major_formatter("{x:g}")
 
 
 def render(figure: Figure, name: str) -> dict[str, bytes]:

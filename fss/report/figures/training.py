@@ -1,5 +1,6 @@
 """Figures of training itself: curves in time, the Fourier probe, variants and the phase map."""
 
+import textwrap
 from itertools import cycle
 from typing import Any
 
@@ -15,10 +16,10 @@ from fss.report.figures.canvas import ACCENTS, Colours
 from observables import grokking
 
 
-def seeds_in_time(title: str, single_seeds: pd.DataFrame) -> Figure:
+def seeds_in_time(single_seeds: pd.DataFrame) -> Figure:
     conditions = single_seeds.groupby(["p", "fraction"])
     count = len(conditions)
-    figure, axes = canvas.panels(f"{title}: single seeds", 2 * count, count)
+    figure, axes = canvas.panels(2 * count, count)
     for top, bottom, ((p, fraction), logs) in zip(axes, axes[count:], conditions, strict=False):
         lines = {"train_accuracy": top, "test_accuracy": top, "htc": bottom}
         for (name, panel), colour in zip(lines.items(), ACCENTS, strict=False):
@@ -26,20 +27,20 @@ def seeds_in_time(title: str, single_seeds: pd.DataFrame) -> Figure:
             panel.plot(values.index, values, color=colour, linewidth=0.7, alpha=0.7)
             panel.locator_params(axis="x", nbins=5)
         top.set_ylim(-0.03, 1.03)
-        canvas.label(top, "step", "accuracy", f"p = {p}, f = {fraction:g}")
+        canvas.label(top, "step", "accuracy", f"$p = {p}$, $f = {fraction:g}$")
         canvas.label(bottom, "step", "HTC")
     canvas.legend(figure, "", dict(zip(("training", "held-out", "HTC"), ACCENTS, strict=False)))
     return figure
 
 
-def fourier(title: str, record: TrainingRecord, colours: Colours) -> Figure:
+def fourier(record: TrainingRecord, colours: Colours) -> Figure:
     name, curves = "power in the top frequencies", record.curves
-    figure, (at_end, *in_time) = canvas.panels(f"{title}: Fourier probe", 2 if len(curves) else 1)
+    figure, (at_end, *in_time) = canvas.panels(2 if len(curves) else 1)
     cells = ensembles.means(record.seeds, "fourier")
     for p, own in cells.groupby("p"):
         style = {"fmt": "o-", "markersize": 3, "color": colours[p]}
         at_end.errorbar(own["fraction"], own["mean"], own["sem"], **style)
-    canvas.label(at_end, "f", name, "End of training")
+    canvas.label(at_end, "$f$", name)
     canvas.legend(figure, "p", {p: colours[p] for p in cells["p"]})
     for panel in in_time:
         largest = curves[curves["p"] == curves["p"].max()]
@@ -49,19 +50,19 @@ def fourier(title: str, record: TrainingRecord, colours: Colours) -> Figure:
         )
         figure.colorbar(mesh, ax=panel)
         panel.locator_params(axis="x", nbins=4)
-        canvas.label(panel, "step", "f", f"The same in time, p = {largest['p'].iloc[0]}")
+        canvas.label(panel, "step", "$f$", f"$p = {largest['p'].iloc[0]}$")
     return figure
 
 
-def variants(title: str, records: list[TrainingRecord]) -> Figure:
+def variants(records: list[TrainingRecord]) -> Figure:
     """Means over seeds at the largest prime's lowest and highest fraction."""
     curves = pd.concat([record.curves for record in records if len(record.curves)])
     curves = curves[curves["p"] == curves["p"].max()]
     fractions = sorted({curves["fraction"].min(), curves["fraction"].max()})
-    figure, axes = canvas.panels(f"{title}: variants, mean over seeds", 2 * len(fractions), 2)
+    figure, axes = canvas.panels(2 * len(fractions), 2)
     colours = dict(zip((record.variant for record in records), cycle(ACCENTS)))
     for left, right, fraction in zip(axes[::2], axes[1::2], fractions, strict=True):
-        where = f"p = {curves['p'].iloc[0]}, f = {fraction:g}"
+        where = f"$p = {curves['p'].iloc[0]}$, $f = {fraction:g}$"
         for variant, own in curves[curves["fraction"] == fraction].groupby("variant"):
             left.plot(own["step"], own["test_accuracy"], color=colours[variant])
             right.plot(own["step"], own["htc"], color=colours[variant])
@@ -71,16 +72,17 @@ def variants(title: str, records: list[TrainingRecord]) -> Figure:
     return figure
 
 
-def phase_map(title: str, rows: pd.DataFrame) -> Figure:
+def phase_map(rows: pd.DataFrame, names: dict[str, str]) -> Figure:
+    """`names` are the words for each phase."""
     cells = ensembles.by_condition(rows).set_index(["weight_decay", "fraction"])
     cells["phase"] = cells["phase"].map({name: code for code, name in enumerate(grokking.PHASES)})
-    figure, axes = canvas.panels(f"{title}: phase map", 3)
-    figure.subplots_adjust(left=0.06, right=0.84)
+    figure, axes = canvas.panels(3)
+    figure.subplots_adjust(left=0.06, right=0.82)
     phases = ListedColormap(["#BBBBBB", ACCENTS[4], ACCENTS[0], ACCENTS[2], "black"])
     maps: tuple[tuple[str, str, Any, Any], ...] = (
-        ("phase", "Majority label", phases, (-0.5, len(grokking.PHASES) - 0.5)),
-        ("grok_share", "Share that groks", "magma", (0, 1)),
-        ("grok_step_mean", "Mean grok step (white: none)", "cividis", (None, None)),
+        ("phase", "most seeds", phases, (-0.5, len(grokking.PHASES) - 0.5)),
+        ("grok_share", "share of seeds that grok", "magma", (0, 1)),
+        ("grok_step_median", "median step of grokking", "cividis", (None, None)),
     )
     for panel, (column, heading, palette, (low, high)) in zip(axes, maps, strict=True):
         values = cells[column].astype(float).unstack()
@@ -89,9 +91,9 @@ def phase_map(title: str, rows: pd.DataFrame) -> Figure:
             np.arange(values.shape[1]) + 0.5, [f"{x:g}" for x in values], rotation=45, fontsize=8
         )
         panel.set_yticks(np.arange(len(values)) + 0.5, [f"{y:g}" for y in values.index])
-        canvas.label(panel, "f", "weight decay", heading)
+        canvas.label(panel, "$f$", "weight decay", heading)
         if column != "phase":
             figure.colorbar(mesh, ax=panel)
-    names = (name.replace("_", " ") for name in grokking.PHASES)
-    canvas.legend(figure, "Majority label", {name: phases(code) for code, name in enumerate(names)})
+    wrapped = (textwrap.fill(names[phase], 24) for phase in grokking.PHASES)
+    canvas.legend(figure, "", {name: phases(code) for code, name in enumerate(wrapped)})
     return figure

@@ -8,7 +8,7 @@ import numpy as np
 from fss.stats import fits
 from fss.stats.curves import Curve
 from fss.stats.resampled import Resampled, stack
-from fss.verdict.audit.significant_crossings import Region, SignificantCrossings
+from fss.verdict.audit.two_phases import Phases
 from fss.verdict.conclusions import Remedy, show
 from fss.verdict.study import Study
 
@@ -32,37 +32,53 @@ class Peaks(NamedTuple):
 
     @classmethod
     def of(cls, study: Study) -> "Peaks":
-        peaks = [curve.peak() for curve in study.curves]
+        peaks = [each.peak() for each in study.pooled]
         volumes = (study.dimension or 0) * np.log(study.sizes)
         heights = stack(peak.log_variance for peak in peaks) + volumes
         return cls(heights, np.array([peak.grid_error.value for peak in peaks]))
 
 
 def sharpening(study: Study) -> Check:
-    slopes, limit = stack(curve.cross_fitted_slope() for curve in study.curves), study.z_limit()
-    gain, level = fits.trend(study.sizes, slopes), slopes.mean()
-    holds = gain.z_score > limit
-    negligible = (gain - study.rules.negligible_sharpening * level).z_score < -limit
-    refuted = ~holds & negligible & (level.z_score > limit)
-    finding = "steepens" if holds.value else "does not steepen significantly"
-    evidence = f"the mean {finding} with size (slope gains {show(gain.interval)} per e-fold)"
-    return Check("Sharpening", holds, refuted, evidence, ("more seeds", "larger sizes"))
-
-
-def crossing(found: SignificantCrossings) -> Check:
-    holds = found.reach_largest
+    # With one bandwidth for all, a mean that does not depend on size has one slope at all sizes.
+    bandwidth = float(np.median([each.bandwidth for each in study.pooled[study.upper]]))
+    slopes = stack(each.cross_fitted_slope(bandwidth) for each in study.pooled)
+    gain, level, limit = fits.trend(study.sizes, slopes), slopes.mean(), study.z_limit()
+    late = fits.trend(study.sizes[study.upper], slopes[study.upper])
+    negligible = study.rules.negligible_sharpening * level
+    steepens, goes_on = gain.z_score > limit, (late > negligible) & (late > gain / 2)
+    refuted = ~steepens & ((gain - negligible).z_score < -limit) & (level.z_score > limit)
+    if not steepens.value:
+        finding = "does not steepen significantly with size"
+    else:
+        finding = "steepens with size" if goes_on.value else "steepens at the smaller sizes only"
+    scale = abs(level.value) or 1
     evidence = (
-        f"{len(found.places)} of {len(found.pairs)} pairs of shift-free Binder curves cross "
-        f"significantly, {'including' if holds.value else 'none with'} the largest size"
+        f"the mean {finding} (its steepest slope grows as size to the power "
+        f"{show((gain / scale).interval)}, and {show((late / scale).interval)} in the upper half)"
     )
-    return Check("Binder crossing", holds, _never(holds), evidence, ("more seeds",))
+    return Check(
+        "Sharpening", steepens & goes_on, refuted, evidence, ("more seeds", "larger sizes")
+    )
 
 
-def common_boundary(study: Study) -> tuple[Check, Region]:
+def crossing(phases: Phases) -> Check:
+    if phases.holds.value:
+        evidence = "the relative spread of the samples falls with size on one side of the peak only"
+    elif phases.orders.value:
+        evidence = "neither side of the variance's peak behaves as a disordered phase"
+    else:
+        evidence = (
+            "the relative spread of the samples does not fall significantly with size on either "
+            "side of the variance's peak, as it would in an ordered phase"
+        )
+    return Check("Binder crossing", phases.holds, never(phases.holds), evidence, ("more seeds",))
+
+
+def common_boundary(study: Study) -> Check:
     """Under finite-size scaling every size's peak covers f_c, so the peaks must overlap."""
     starts, ends = [], []
-    for curve in study.curves:
-        chi, x = curve.variance, np.pad(curve.controls, 1, mode="edge")
+    for each in study.pooled:
+        chi, x = each.variance, np.pad(each.controls, 1, mode="edge")
         high = (chi - study.rules.peak_region * chi.max()).z_score > -study.z_limit()
         # Out to the neighbouring controls, between which the peak could still be high.
         starts.append(high.argmax().look_up(x))
@@ -70,23 +86,22 @@ def common_boundary(study: Study) -> tuple[Check, Region]:
     start, end = stack(starts).max(), stack(ends).min()
     holds = start < end
     evidence = (
-        f"every size's susceptibility peak covers {start.value:.4g} to {end.value:.4g}"
+        f"the variance's peak covers {start.value:.4g} to {end.value:.4g} at every size"
         if holds.value
-        else "the susceptibility peak moves with size by more than its width"
+        else "the variance's peak moves with size by more than its own width"
     )
-    region = Region(*sorted((start.value, end.value)))
-    return Check("Common boundary", holds, ~holds, evidence, ("larger sizes",)), region
+    return Check("Common boundary", holds, ~holds, evidence, ("larger sizes",))
 
 
 def peak_inside(study: Study) -> Check:
-    upper = [curve.variance for curve in study.curves[study.upper]]
+    upper = [each.variance for each in study.pooled[study.upper]]
     interior = stack(chi[1:-1].max() > _edges(chi).max() for chi in upper).all()
-    chi = study.largest.variance
+    chi = upper[-1]
     holds = interior & ((chi.max() - _edges(chi)).z_score > study.z_limit()).all()
     finding = "peaks" if holds.value else "has no clear peak"
-    evidence = f"the susceptibility of the larger sizes {finding} inside the grid"
+    evidence = f"in the upper half of the sizes the variance {finding} inside the grid"
     remedy: Remedy = "more seeds" if interior.value else "wider grid"
-    return Check("Peak inside the grid", holds, _never(holds), evidence, (remedy,))
+    return Check("Peak inside the grid", holds, never(holds), evidence, (remedy,))
 
 
 def growth(study: Study, peaks: Peaks) -> Check:
@@ -95,10 +110,10 @@ def growth(study: Study, peaks: Peaks) -> Check:
     exponents, negligible = stack([overall, late]), _negligible_growth(study)
     holds = ((exponents.z_score > study.z_limit()) & (exponents > negligible)).all()
     refuted = (exponents - negligible).z_score.min() < -study.z_limit()
-    finding = "grows" if holds.value else "does not keep growing significantly"
+    finding = "grows with size" if holds.value else "does not keep growing significantly with size"
     evidence = (
-        f"the susceptibility peak {finding} (exponent {show(overall.interval)} over all sizes, "
-        f"{show(late.interval)} over the larger ones)"
+        f"{_peak(study)} {finding} (its power is {show(overall.interval)}, and "
+        f"{show(late.interval)} in the upper half)"
     )
     return Check("Susceptibility grows", holds, refuted, evidence, ("larger sizes", "more seeds"))
 
@@ -110,23 +125,22 @@ def null_models(study: Study, peaks: Peaks) -> Check:
     # Corrections to scaling bend a true power law a little, so the sigmoid must also level off.
     last = nulls.last_exponent
     levels_off = (last < nulls.first_exponent / 2) & (last < _negligible_growth(study))
-    saturates = (nulls.sigmoid < 0) & levels_off
+    saturates = (nulls.sigmoid < -study.rules.delta_aic) & levels_off
     holds = (nulls.constant > 0) & ~saturates
     if saturates.value:
-        finding = "levels off"
+        finding = "a curve that levels off fits {} better than a power of size does"
+    elif holds.value:
+        finding = "a power of size fits {} well, against a constant and a curve that levels off"
     else:
-        finding = "follows a power law" if holds.value else "may be constant"
-    evidence = (
-        f"the peak {finding} (a power law leads a constant by ΔAICc "
-        f"{show(nulls.constant.interval)} and a sigmoid by {show(nulls.sigmoid.interval)})"
-    )
+        finding = "a constant fits {} as well as a power of size does"
     refuted = saturates & (nulls.sigmoid < -study.rules.strong_delta_aic)
+    evidence = finding.format(_peak(study))
     return Check("Beats the null models", holds, refuted, evidence, ("larger sizes",))
 
 
 def climbs_out(study: Study) -> Resampled:
     """Whether χ at the largest size rises significantly towards an edge of the grid."""
-    chi = study.largest.variance
+    chi = study.pooled[-1].variance
     elevated = (_edges(chi) - chi.median()).z_score > study.z_limit()
     return (elevated & (_edges(chi) == chi.max())).any()
 
@@ -141,7 +155,11 @@ def _edges(vector: Resampled) -> Resampled:
     return vector[[0, -1]]
 
 
-def _never(like: Resampled) -> Resampled:
+def _peak(study: Study) -> str:
+    return "the variance's peak" + (" times the volume" if study.dimension else "")
+
+
+def never(like: Resampled) -> Resampled:
     return like.map(np.zeros_like)
 
 

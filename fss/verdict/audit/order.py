@@ -71,7 +71,7 @@ def orders(study: Study, resolved: Resampled) -> tuple[Resampled, str]:
     continuous = narrows & resolved & ~splitting & ~has_two_modes
     otherwise = where(continuous, "continuous", "unresolved")
     return where(has_two_modes & stay_apart, "first-order", otherwise), (
-        f"Hartigan's dip test at the largest sizes gives p = {p_value:.2g}; the dip "
+        f"a single group would show the largest sizes' dip with a chance of {p_value:.2g}; the dip "
         f"{'deepens' if deepens.value else 'does not deepen'} with size; the two sides "
         f"{'stay' if stay_apart.value else 'do not stay'} apart; the span of the "
         f"widest distribution scales as size to the power {show(narrowing.interval)}"

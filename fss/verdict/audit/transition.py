@@ -4,18 +4,22 @@ A transition is `supported` only if every test holds, so its false-positive rate
 any one test whose claim is untrue. It is `rejected` only on evidence against, not for want of it.
 """
 
+from collections.abc import Sequence
+
 from fss.stats import fits
 from fss.stats.resampled import stack, where
-from fss.verdict.audit import checks, order, significant_crossings
-from fss.verdict.audit.significant_crossings import SignificantCrossings
+from fss.verdict.audit import checks, order, two_phases
+from fss.verdict.audit.checks import Check
+from fss.verdict.audit.two_phases import Phases
 from fss.verdict.conclusions import AuditVerdict, Link
 from fss.verdict.study import FEWEST_CONTROLS, FEWEST_SEEDS, Study
 
-FEWEST_SIZES = 4  # AICc needs two more points than a fit has parameters.
+FEWEST_SIZES = 4  # One more than the sigmoid has parameters.
 FEWEST_INDEPENDENT = 8
 
 
-def judge(study: Study) -> tuple[AuditVerdict, SignificantCrossings | None]:
+def judge(study: Study, more: Sequence[Check] = ()) -> tuple[AuditVerdict, Phases | None]:
+    """`more` are tests that need more than the samples, such as that of training time."""
     flags, lacks = _flags(study), study.shortfall(FEWEST_SIZES)
     if not lacks and (count := study.bootstrap.independent) < FEWEST_INDEPENDENT:
         unit = "independent blocks" if "correlated_samples" in flags else "seeds"
@@ -24,20 +28,24 @@ def judge(study: Study) -> tuple[AuditVerdict, SignificantCrossings | None]:
         )
     if lacks:
         reason = "; ".join(lacks.values())
-        return AuditVerdict("inconclusive", reason=reason, flags=flags, remedies=tuple(lacks)), None
+        needed = (
+            *lacks,
+            *(each for test in more if not test.holds.value for each in test.remedies),
+        )
+        return AuditVerdict("inconclusive", reason=reason, flags=flags, remedies=needed), None
 
     peaks = checks.Peaks.of(study)
     growth = fits.trend(study.sizes, peaks.log_heights)
     resolved, climbs_out = checks.is_resolved(study.largest), checks.climbs_out(study)
-    boundary, region = checks.common_boundary(study)
-    found = significant_crossings.find(study, region)
+    found = two_phases.find(study)
     tests = [
         checks.sharpening(study),
         checks.crossing(found),
-        boundary,
+        checks.common_boundary(study),
         checks.peak_inside(study),
         checks.growth(study, peaks),
         checks.null_models(study, peaks),
+        *more,
     ]
     supported = stack(test.holds for test in tests).all()
     # Nothing is refuted by a grid that the transition could lie beyond, or hide inside.
@@ -55,12 +63,9 @@ def judge(study: Study) -> tuple[AuditVerdict, SignificantCrossings | None]:
         remedies.insert(0, "finer grid")
         flags["coarse_grid"] = "at the largest size the mean jumps between neighbouring controls"
     if climbs_out.value:
-        flags["peak_at_edge"] = "the susceptibility is still rising at the edge of the grid"
+        flags["peak_at_edge"] = "the variance is still rising at the edge of the grid"
     if study.dimension is None and growth.value < 0:
-        flags["variance_falls"] = (
-            "the peak variance falls with size; if m is an average over the system, as a "
-            "magnetisation is, it does so even at a transition, and --dimension is needed"
-        )
+        flags["variance_falls"] = "the variance's peak falls with size"
     links = [Link.of(test.name, test.holds, test.evidence) for test in tests]
     verdict = AuditVerdict(
         transition=transition.value,
@@ -69,7 +74,7 @@ def judge(study: Study) -> tuple[AuditVerdict, SignificantCrossings | None]:
         transition_share=transition.recurrence,
         order_share=orders.recurrence,
         links=(*links, Link.of("Order", orders != "unresolved", about_order)),
-        f_c=significant_crossings.critical_point(found, study.largest),
+        f_c=two_phases.critical_point(study, found),
         gamma_over_nu=growth.interval,
         flags=flags,
         remedies=tuple(dict.fromkeys(remedies)) if transition.value == "inconclusive" else (),
@@ -81,7 +86,7 @@ def _flags(study: Study) -> dict[str, str]:
     flags = {}
     if any(curve.mean.value.min() < 0 < curve.mean.value.max() for curve in study.curves):
         flags["mean_through_zero"] = (
-            "the mean passes through zero, which by itself makes U₄ dip and its curves cross"
+            "the mean passes through zero, which alone makes the curves in the paper's test cross"
         )
     if (time := study.bootstrap.correlation_time) > 1:
         flags["correlated_samples"] = (

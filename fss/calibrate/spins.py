@@ -1,0 +1,87 @@
+"""Spin systems whose distributions are known exactly."""
+
+from functools import cache
+
+import numpy as np
+from scipy import special
+
+
+def _draw(random: np.random.Generator, law: tuple[np.ndarray, np.ndarray], n: int) -> np.ndarray:
+    values, cumulative = law
+    return values[np.searchsorted(cumulative, random.random(n) * cumulative[-1])]
+
+
+def _law(values: np.ndarray, log_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct values and their cumulative weights."""
+    distinct, index = np.unique(values, return_inverse=True)
+    return distinct, np.bincount(index, special.softmax(log_weights)).cumsum()
+
+
+@cache
+def _curie_weiss_law(n: int, temperature: float, field: float) -> tuple[np.ndarray, np.ndarray]:
+    up = np.arange(n + 1)
+    m = (2 * up - n) / n
+    entropy = -special.gammaln(up + 1) - special.gammaln(n - up + 1)
+    return _law(np.abs(m), entropy + n * (m * m / 2 + field * m) / temperature)
+
+
+def curie_weiss(
+    random: np.random.Generator, n: int, temperature: float, count: int, field: float = 0
+) -> np.ndarray:
+    """|m| of n fully connected Ising spins. Without a field, T_c = 1."""
+    return _draw(random, _curie_weiss_law(n, temperature, field), count)
+
+
+@cache
+def _potts_law(n: int, coupling: float) -> tuple[np.ndarray, np.ndarray]:
+    first, both = np.triu_indices(n + 1)
+    counts = np.array([first, both - first, n - both])
+    log_weights = coupling * (counts**2).sum(axis=0) / (2 * n)
+    log_weights -= special.gammaln(np.arange(n + 1) + 1)[counts].sum(axis=0)
+    return _law((3 * counts.max(axis=0) / n - 1) / 2, log_weights)
+
+
+def potts(random: np.random.Generator, n: int, coupling: float, count: int) -> np.ndarray:
+    """The majority's excess among n fully connected three-state spins. It jumps at 4 ln 2."""
+    return _draw(random, _potts_law(n, coupling), count)
+
+
+@cache
+def _chain_law(n: int, temperature: float) -> tuple[np.ndarray, np.ndarray]:
+    flip = special.expit(-2 / temperature)
+    # The chance of each count of up spins, for chains that end up and that end down.
+    up, down = np.eye(n + 1)[[1, 0]] / 2
+    for _ in range(n - 1):
+        up, down = np.roll(up * (1 - flip) + down * flip, 1), up * flip + down * (1 - flip)
+    return np.abs(2 * np.arange(n + 1) - n) / n, (up + down).cumsum()
+
+
+def ising_chain(random: np.random.Generator, n: int, temperature: float, count: int) -> np.ndarray:
+    """|m| of an open chain of n spins, which orders at no temperature above 0."""
+    return _draw(random, _chain_law(n, temperature), count)
+
+
+@cache
+def _spin_one_law(n: int, temperature: float, field: float) -> tuple[np.ndarray, np.ndarray]:
+    up, both = np.triu_indices(n + 1)
+    counts = np.array([up, both - up, n - both])
+    m = (2 * up - both) / n
+    entropy = -special.gammaln(np.arange(n + 1) + 1)[counts].sum(axis=0)
+    return _law(np.abs(m), entropy + n * (m * m / 2 + field * m) / temperature)
+
+
+def spin_one(
+    random: np.random.Generator, n: int, temperature: float, count: int, field: float = 0
+) -> np.ndarray:
+    """|m| of n fully connected spins of −1, 0 or 1. Without a field, T_c = 2/3."""
+    return _draw(random, _spin_one_law(n, temperature, field), count)
+
+
+def three_spin(
+    random: np.random.Generator, n: int, coupling: float, count: int, field: float = 0
+) -> np.ndarray:
+    """|m| of n Ising spins coupled in all triples. It jumps at 0.6721, unless in a strong field."""
+    up = np.arange(n + 1)
+    m = (2 * up - n) / n
+    entropy = -special.gammaln(up + 1) - special.gammaln(n - up + 1)
+    return _draw(random, _law(np.abs(m), entropy + n * (coupling * m**3 + field * m)), count)

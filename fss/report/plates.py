@@ -1,0 +1,107 @@
+"""A grid's figures, each with its caption. For the report, and for notebooks."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from matplotlib.figure import Figure
+
+from fss.report.figures import chain, collapse, threshold, training
+from fss.report.figures.canvas import Colours
+from fss.verdict.analysis import Analysis
+
+_BARS = "Bars are one standard error."
+_BAND = "The dotted line is the paper's f_c, and the grey band its 95% interval."
+
+
+@dataclass(frozen=True)
+class Plate:
+    draw: Callable[[], Figure]
+    caption: str
+
+
+def of_grid(analysis: Analysis, colours: Colours) -> dict[str, Plate]:
+    if not analysis.grid.has_values:
+        return {}
+    value = analysis.grid.labels.value
+    zoom = "(a) over the whole grid, and (b) where the largest size's samples vary most"
+    draw = partial(chain.order_parameter, analysis, colours)
+    plates = {"order-parameter": Plate(draw, f"The mean of {value}, {zoom}. {_BARS}")}
+    plates |= _of_threshold(analysis, colours) | _of_training(analysis, colours)
+    return plates | (_of_chain(analysis, colours) if analysis.main.evidence else {})
+
+
+def _of_threshold(analysis: Analysis, colours: Colours) -> dict[str, Plate]:
+    if not (analysis.threshold and analysis.threshold.outcomes.every_curve):
+        return {}
+    located, verdict = len(analysis.threshold.sigmoids), analysis.threshold.verdict
+    what = "seeds that generalise" if analysis.grid.training else "outcomes that are 1"
+    caption = f"The share of {what}, with the fitted curves."
+    if located > 1:
+        dashed = "" if verdict.location == "inconclusive" else "; the dashed line is the best law"
+        caption = (
+            f"(a) {caption} (b) Their midpoints{dashed}. (c) Their widths, which fall if the "
+            "threshold is sharp."
+        )
+    plates = {
+        "threshold": Plate(partial(threshold.threshold, analysis, colours), f"{caption} {_BARS}")
+    }
+    if "grok_step" in analysis.times:
+        caption = (
+            "The median step at which a seed generalises, with bars from the first quartile to the "
+            "third. A seed that never does counts as latest, and an open triangle marks the end of "
+            "training where most do not."
+        )
+        if located:
+            caption = f"(a) {caption} (b) The threshold, had training ended earlier. {_BARS}"
+        plates["time"] = Plate(partial(threshold.training_time, analysis, colours), caption)
+    return plates
+
+
+def _of_training(analysis: Analysis, colours: Colours) -> dict[str, Plate]:
+    plates, record = {}, analysis.grid.training
+    if record and len(record.single_seeds):
+        plates["training-curves"] = Plate(
+            partial(training.seeds_in_time, record.single_seeds),
+            "Accuracy and HTC during training, a line for each of the first seeds.",
+        )
+    if record and record.column("fourier") is not None:
+        in_time = " and, in colour, during it" if len(record.curves) else ""
+        plates["fourier"] = Plate(
+            partial(training.fourier, record, colours),
+            "The share of the token embedding's power that lies in its strongest frequencies, at "
+            f"the end of training{in_time}. {_BARS}",
+        )
+    return plates
+
+
+def _of_chain(analysis: Analysis, colours: Colours) -> dict[str, Plate]:
+    def plate(draw: Callable[[Analysis, Colours], Figure], caption: str) -> Plate:
+        return Plate(partial(draw, analysis, colours), f"{caption} {_BARS}")
+
+    phases = analysis.main.phases
+    audited = f" (c) The audit's ratio, with m measured from {phases.origin:.3g}." if phases else ""
+    plates = {
+        "binder": plate(
+            chain.binder,
+            f"(a) The paper's Binder cumulant. {_BAND} (b) Where pairs of sizes cross.{audited}",
+        ),
+        "susceptibility": plate(
+            chain.susceptibility, "(a) The susceptibility. (b) Its peak, with the paper's two fits."
+        ),
+    }
+    if analysis.cutoffs:
+        plates["cutoffs"] = plate(
+            chain.cutoffs,
+            f"The Binder cumulant for each cutoff and, below, its minimum. {_BAND} The dashed line "
+            "leads to infinite size.",
+        )
+    if analysis.screened:
+        plates["screening"] = plate(chain.screening, "The mean of each observable.")
+    if (found := analysis.exponents) and found.collapse:
+        parameters, labels = found.collapse.parameters.value, analysis.grid.labels
+        plates["collapse"] = Plate(
+            partial(collapse.collapse, found.points, parameters, labels, colours),
+            f"The means (a) as measured, and (b) rescaled to fall on one curve. {_BARS}",
+        )
+    return plates

@@ -1,0 +1,82 @@
+"""The threshold's verdict in plain sentences."""
+
+from fss.report.terms import Names
+from fss.stats import size_laws
+from fss.stats.resampled import Estimate
+from fss.verdict.conclusions import Threshold, listed, show, show_control
+
+_SHARP = {
+    "supported": "is sharp",
+    "rejected": "is not sharp",
+    "inconclusive": "may or may not be sharp",
+}
+_TIME = {
+    "converged": "It has settled in training time.",
+    "moving": "It was still moving when training ended, so it describes this length of training.",
+    "inconclusive": "",
+}
+_RIVAL_AIC = 4
+
+
+def answer(threshold: Threshold, names: Names) -> list[str]:
+    subject = "The threshold of generalisation" if names.of_networks else "The threshold"
+    if not (located := threshold.located):
+        return [f"{subject} is not inside the grid at any size."]
+    first, last = located[0], located[-1]
+    assert first.midpoint and last.midpoint
+    half = "half the seeds generalise" if names.of_networks else "half the outcomes are 1"
+    places = (
+        f"{half} at {names.control()} = {first.midpoint.value:.3g} for {names.size()} = "
+        f"{first.size:g}"
+    )
+    if last is not first:
+        places += f", and at {last.midpoint.value:.3g} for {last.size:g}"
+    location = {
+        "moving": "it falls" if last.midpoint.value < first.midpoint.value else "it rises",
+        "fixed": f"it settles at {show_control(threshold.limit)}",
+        "inconclusive": "it is unclear whether it settles",
+    }[threshold.location]
+    findings = f"{_SHARP[threshold.sharp]}, and {location} as size grows"
+    if threshold.width_exponent is None and threshold.midpoint_exponent is None:
+        findings = "is measured at too few sizes to judge"
+    time = _TIME[threshold.time or "inconclusive"]
+    return [f"{subject} {findings}: {places}.", *filter(None, [time])]
+
+
+def why(threshold: Threshold, names: Names) -> list[str]:
+    said, size = [], names.size() if threshold.located else ""
+    if threshold.width_exponent:
+        said.append(
+            f"Relative to its place, the threshold's width goes as {size} to the power "
+            f"{show(threshold.width_exponent)}. A clearly negative power is what “sharp” means."
+        )
+    if threshold.midpoint_exponent:
+        power = f"Its place goes as {size} to the power {show(threshold.midpoint_exponent)}."
+        said.append(f"{power} {_laws(threshold, size)}".strip())
+    if (shift := threshold.time_shift) and threshold.time != "moving":
+        percent = Estimate(100 * shift.value, 100 * shift.low, 100 * shift.high)
+        said.append(f"In the second half of training it moved by {show(percent, 2)} per cent.")
+    if threshold.located and (absent := [x for x in threshold.by_size if not x.midpoint]):
+        said.append(
+            f"It is not inside the grid at {size} = {listed(f'{x.size:g}' for x in absent)}."
+        )
+    return said
+
+
+def _laws(threshold: Threshold, size: str) -> str:
+    if threshold.law is None:
+        return ""
+    words = {
+        size_laws.POWER: f"a power of {size}",
+        size_laws.LOG_OVER_SIZE: f"ln {size} / {size}",
+        size_laws.LOG_POWER: f"a power of ln {size}",
+        size_laws.LIMIT: "a slow approach to a far limit",
+    }
+    best = threshold.laws[threshold.law]
+    rivals = [
+        words[k]
+        for k, aic in threshold.laws.items()
+        if k != threshold.law and aic < best + _RIVAL_AIC
+    ]
+    but = f", but {listed(rivals)} cannot be ruled out" if rivals else ""
+    return f"Of the laws without a limit, {words[threshold.law]} fits best{but}."

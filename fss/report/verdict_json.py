@@ -1,0 +1,22 @@
+"""The verdicts as `verdict.json`."""
+
+import dataclasses
+import json
+
+from fss.verdict.analysis import Analysis
+
+FORMAT = 1
+
+
+def as_json(analyses: list[Analysis]) -> str:
+    grids = []
+    for analysis in analyses:
+        grid, verdict = analysis.grid, dataclasses.asdict(analysis.verdict)
+        verdict["audit"]["flags"] = [
+            f"{k}: {text}" for k, text in verdict["audit"]["flags"].items()
+        ]
+        about = {"name": grid.name, "operation": grid.operation, "complete": grid.complete}
+        missing = grid.training.missing if grid.training else []
+        grids.append(about | {"missing": missing} | verdict)
+    document = {"format": FORMAT, "grids": grids}
+    return json.dumps(document, indent=1, allow_nan=False, ensure_ascii=False) + "\n"

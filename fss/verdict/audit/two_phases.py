@@ -1,0 +1,131 @@
+"""The Binder crossing, pooled: does the largest size's peak divide two phases?
+
+With m measured from its value in the disordered phase, the ratio ⟨m²⟩ / ⟨m⟩² falls with size in
+an ordered phase and rises in a disordered one. It is the lowest of Binder's ratios, and the least
+noisy. At a crossover the system stays ordered on both sides, if only weakly.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fss.stats import fits
+from fss.stats.curves import Curve
+from fss.stats.interpolation import Line, Zeros
+from fss.stats.resampled import Estimate, Resampled, stack, where
+from fss.verdict.study import Study
+
+_FLANK_TOP, _FLANK_FOOT = 0.7, 0.01
+"""A flank of the peak runs between these shares of its height."""
+
+
+class Flanks(NamedTuple):
+    """The largest size's controls on each side of its peak, from the peak outwards."""
+
+    ordered: np.ndarray
+    disordered: np.ndarray
+
+
+@dataclass(frozen=True)
+class Phases:
+    origin: float
+    flanks: Flanks
+    orders: Resampled
+    """Whether the ratio falls significantly with size on the ordered flank."""
+    disorders: Resampled
+    """Whether, on the other flank, the mean falls with size as in a disordered phase."""
+
+    @property
+    def holds(self) -> Resampled:
+        return self.orders & self.disorders
+
+
+def find(study: Study) -> Phases:
+    """Measure m from the least value in the study or, if that shows nothing, from the greatest.
+
+    For a magnetisation or a cluster's share the least value is nearly the usual origin, 0.
+    """
+    values = [cell.values for curve in study.curves for cell in curve.series.cells]
+    below, above = (about(study, end([end(v) for v in values])) for end in (np.min, np.max))
+    return max(below, above, key=lambda found: (found.holds.value, found.orders.value))
+
+
+def about(study: Study, origin: float) -> Phases:
+    flanks = _flanks(study, origin)
+    ratios = [Line(curve.controls, log_ratio(curve, origin)) for curve in study.curves]
+    means = [Line(curve.controls, np.log(_distance(curve, origin))) for curve in study.curves]
+    orders = _trend(*_on_flank(study, ratios, flanks.ordered)).z_score < -study.z_limit(tests=2)
+    # Disorder shows in two nearly independent ways, each too weak alone at 50 samples: the ratio
+    # rises, and the mean falls ever faster with size (Barber and Selke, 1982).
+    score = _trend(*_on_flank(study, ratios, flanks.disordered)).z_score
+    sizes, log_means = _on_flank(study, means, flanks.disordered)
+    vanishes = _trend(sizes, log_means) < 0
+    if len(sizes) > 2:
+        score = score - fits.curvature(sizes, log_means).z_score
+    return Phases(float(origin), flanks, orders, vanishes & (score > 0))
+
+
+def log_ratio(curve: Curve, origin: float) -> Resampled:
+    return np.log1p(curve.variance / _distance(curve, origin) ** 2)
+
+
+def critical_point(study: Study, phases: Phases) -> Estimate | None:
+    """Where the ratio stops falling with size. Its interval adds up noise, grid and drift."""
+    if not phases.holds.value:
+        return None
+    start, end = phases.flanks.ordered[0], phases.flanks.disordered[-1]
+    x = study.largest.controls
+    x = x[(x >= min(start, end)) & (x <= max(start, end))]
+    ratios = [Line(curve.controls, log_ratio(curve, phases.origin)) for curve in study.curves]
+
+    def crossing(sizes: slice) -> Resampled:
+        chosen = stack(line.inside(x) for line in ratios[sizes])
+        trends = fits.trend(study.sizes[sizes], chosen).map(np.nan_to_num)
+        found = Zeros.of(x, trends).nearest(trends[0].map(lambda rows: np.full_like(rows, start)))
+        return where(np.isfinite(found), found, end)
+
+    place, late = crossing(slice(None)), crossing(study.upper)
+    spacing = np.interp(place.value, x[1:], np.diff(x)) if len(x) > 1 else 0
+    margin = float(1.96 * place.error + spacing / 2 + 2 * abs(late.value - place.value))
+    return Estimate(place.value, place.value - margin, place.value + margin)
+
+
+def _distance(curve: Curve, origin: float) -> Resampled:
+    """Of the mean from the origin, and never quite 0."""
+    distance = abs(curve.mean - origin)
+    return distance.at_least(1e-6 * distance.value.max() or 1)
+
+
+def _flanks(study: Study, origin: float) -> Flanks:
+    largest = study.pooled[-1]
+    variance, places = largest.variance.value, np.arange(len(largest.controls))
+    peak = variance.argmax()
+
+    def flank(outwards: np.ndarray) -> np.ndarray:
+        heights = np.minimum.accumulate(variance[outwards])
+        first = min((heights > _FLANK_TOP * variance[peak]).sum(), len(outwards) - 1)
+        return outwards[first : max((heights >= _FLANK_FOOT * variance[peak]).sum(), first + 1)]
+
+    sides = (flank(places[peak::-1]), flank(places[peak:]))
+    near, far = sorted(sides, key=lambda side: abs(largest.mean.value[side].mean() - origin))
+    own = largest.curve.controls
+    return Flanks(*(_spanned(own, largest.controls[side]) for side in (far, near)))
+
+
+def _spanned(controls: np.ndarray, flank: np.ndarray) -> np.ndarray:
+    """All the controls between the flank's ends, in its order."""
+    inside = controls[(controls >= flank.min()) & (controls <= flank.max())]
+    return inside if flank[0] <= flank[-1] else inside[::-1]
+
+
+def _on_flank(study: Study, lines: list[Line], flank: np.ndarray) -> tuple[np.ndarray, Resampled]:
+    """The sizes that were sampled at the flank's start, and their means over what they share."""
+    covering = [i for i, line in enumerate(lines) if line.covers(flank[:1]).all()]
+    shared = flank[np.all([lines[i].covers(flank) for i in covering], axis=0)]
+    return study.sizes[covering], stack(lines[i].at(shared).mean() for i in covering)
+
+
+def _trend(sizes: np.ndarray, values: Resampled) -> Resampled:
+    """0 for a single size."""
+    return fits.trend(sizes, values).map(np.nan_to_num)

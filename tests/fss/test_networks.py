@@ -1,0 +1,138 @@
+"""What only trained networks can show: validity and training time. The seeds are synthetic."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fss
+from fss.data import ensembles, grid_sources
+from fss.report import narrative
+from fss.verdict.analysis import analyse
+
+QUICK = fss.Rules(resamples=60)
+STEPS = 4000
+PER_SEED = json.dumps({"training.max_steps": STEPS, "data.split": "per-seed"})
+
+
+@pytest.fixture(scope="module")
+def seeds():
+    """A transition in HTC at f = 0.4, where the seeds generalise, all early in training."""
+    axes = [[53, 79, 113, 149, 211], np.linspace(0.2, 0.6, 21), range(200)]
+    frame = pd.MultiIndex.from_product(axes, names=["p", "fraction", "seed"]).to_frame(index=False)
+    x, noise = (
+        (frame.fraction - 0.4) * frame.p / 10,
+        np.random.default_rng(0).normal(size=len(frame)),
+    )
+    htc = 3 + np.tanh(x) + noise * (0.01 + frame.p**0.5 / 60 * np.exp(-x * x))
+    groks = htc > 3
+    return frame.assign(
+        operation="add",
+        htc=htc,
+        htc_half=htc,
+        grok_step=np.where(groks, 1000, np.nan),
+        phase=np.where(groks, "grokking", "memorisation_only"),
+        settings=PER_SEED,
+    )
+
+
+def account_of(frame, value="htc"):
+    (grid,) = grid_sources.from_seed_table(frame, "mine", value)
+    return narrative.account(analyse(grid, QUICK, None), None)
+
+
+def test_a_sound_experiment_has_no_flag_and_a_shared_split_has_one(seeds):
+    verdict = fss.run_chain(seeds, rules=QUICK)
+    assert (verdict.audit.transition, verdict.audit.flags) == ("supported", {})
+    threshold = verdict.threshold
+    assert (threshold.sharp, threshold.location, threshold.time) == (
+        "supported",
+        "fixed",
+        "converged",
+    )
+    assert list(fss.run_chain(seeds.assign(settings="{}"), rules=QUICK).audit.flags) == [
+        "shared_split"
+    ]
+
+
+def test_networks_that_never_fit_are_the_headline_and_no_evidence(seeds):
+    """Only their variance grows with size."""
+    noise = np.random.default_rng(1).normal(size=len(seeds))
+    failed = (seeds.p >= 113) & (seeds.fraction > 0.45) & (seeds.seed > 5)
+    calm = 3 + (seeds.grok_step > 0) + noise / 10
+    frame = seeds.drop(columns="htc_half").assign(
+        htc=calm.mask(failed, noise * seeds.p / 20),
+        phase=seeds.phase.mask(failed, "no_memorisation"),
+        grok_step=seeds.grok_step.mask(failed),
+    )
+    verdict, blind = (fss.run_chain(x, rules=QUICK) for x in (frame, frame.assign(phase="")))
+    assert blind.audit.link("Susceptibility grows").holds
+    assert not verdict.audit.link("Susceptibility grows").holds
+    assert verdict.paper == blind.paper
+    assert next(iter(verdict.audit.flags)) == "not_fitted"
+    assert verdict.threshold.sharp == "supported"
+    account = account_of(frame)
+    assert account.answer[0].startswith(
+        "Most networks never fitted their training set in 24 of 105"
+    )
+    assert "larger sizes" not in str(account.lists)
+    assert account.lists["Next"][0].startswith("Make the networks fit")
+
+
+@pytest.mark.parametrize("boundary", [0.27, 2], ids=["elsewhere", "nowhere"])
+def test_a_value_that_changes_where_no_seed_groks_is_no_verdict(seeds, boundary):
+    frame = seeds.assign(grok_step=np.where(seeds.fraction > boundary, 1000, np.nan))
+    audit = fss.run_chain(frame, rules=QUICK).audit
+    assert (audit.transition, list(audit.flags)) == ("inconclusive", ["value_misses_grokking"])
+    assert audit.remedies == (("another observable",) if boundary < 1 else ("wider grid",))
+
+
+@pytest.mark.parametrize("late", ["htc", "threshold"])
+def test_the_test_of_training_time_is_the_same_under_any_name(seeds, late):
+    if late == "htc":
+        frame = seeds.assign(htc_half=seeds.groupby(["p", "seed"]).htc.shift(3).fillna(2))
+    else:
+        frame = seeds.assign(grok_step=seeds.grok_step * np.where(seeds.fraction < 0.45, 3, 1))
+    ours, renamed = (
+        fss.run_chain(frame.assign(mine=frame.htc), value=x, rules=QUICK) for x in ("htc", "mine")
+    )
+    assert ours == renamed
+    assert [link.name for link in ours.audit.links[:-1] if not link.holds] == [
+        "Settled in training"
+    ]
+    assert (ours.audit.transition, ours.audit.remedies) == ("inconclusive", ("longer training",))
+    assert ours.threshold.time == ("moving" if late == "threshold" else "converged")
+    if late == "threshold":
+        assert ours.threshold.time_shift.value == pytest.approx(0.05 / 0.4, abs=0.01)
+
+
+def test_a_seed_that_never_groks_is_censored_not_diverged(seeds):
+    verdict = fss.run_chain(seeds, value="grok_step", rules=QUICK)
+    assert verdict.audit.flags.keys() & {"censored_seeds", "diverged_seeds"} == {"censored_seeds"}
+    assert (verdict.curves["samples"] == 200).all()
+    assert verdict.curves["mean"].agg(["min", "max"]).tolist() == [1000, STEPS]
+    assert ensembles.censored_quantile(pd.Series([100, 300, 200, None, None])) == 300
+    assert ensembles.censored_quantile(pd.Series([100, None, None])) == np.inf
+
+
+def test_the_account_is_short_defines_its_terms_and_names_the_failed_tests(seeds):
+    account = account_of(seeds.assign(htc_half=2 * seeds.fraction))
+    assert len(account.answer) in (2, 3)
+    assert "head–tail contrast (HTC" in account.answer[0]
+    text = json.dumps(account.lists, ensure_ascii=False)
+    assert "commutative" in text
+    assert "--dimension" not in str(account_of(seeds.assign(htc=seeds.htc / seeds.p**2)).lists)
+    moved = account_of(seeds.assign(htc_half=seeds.groupby(["p", "seed"]).htc.shift(3).fillna(2)))
+    (difference,) = [line for line in moved.lists["Why"] if "They differ because" in line]
+    assert "in the audit “Settled in training” fails" in difference
+
+
+def test_a_verdict_hands_over_its_curves_and_figures(seeds):
+    verdict = fss.run_chain(seeds, rules=QUICK)
+    curves, cells = verdict.curves.set_index(["size", "control"]), seeds.groupby(["p", "fraction"])
+    np.testing.assert_allclose(curves["mean"], cells.htc.mean())
+    np.testing.assert_allclose(curves["susceptibility"], 200 * cells.htc.var())
+    np.testing.assert_allclose(curves["share"], cells.grok_step.count() / 200, atol=1e-12)
+    assert {"threshold", "time", "binder"} <= verdict.figures.keys()
+    assert all(x.get_label() and not x.get_suptitle() for x in verdict.figures.values())

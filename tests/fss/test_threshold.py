@@ -1,0 +1,139 @@
+"""The threshold of yes-or-no outcomes, on synthetic samples of known curves."""
+
+import json
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special
+
+import fss
+from fss.calibrate import error_rates, networks
+from fss.calibrate.systems import YES_OR_NO_SYSTEMS
+
+QUICK = fss.Rules(resamples=100)
+SIZES = (20, 40, 80, 160, 320)
+
+
+def outcomes(chance, controls, sizes=SIZES, seeds=50, shared=False, stream=0):
+    """With `shared`, a seed has one luck at all controls."""
+    random, frames = np.random.default_rng(stream), []
+    for size in sizes:
+        x = controls(size) if callable(controls) else controls
+        luck = random.random((1 if shared else len(x), seeds))
+        control, seed = np.meshgrid(x, range(seeds), indexing="ij")
+        columns = {"control": control, "seed": seed, "value": 1 * (luck < chance(size, control))}
+        frames.append(pd.DataFrame({k: v.ravel() for k, v in columns.items()}).assign(size=size))
+    return pd.concat(frames)
+
+
+def logistic(midpoint, width):
+    return lambda n, x: special.expit(math.log(9) * (x - midpoint(n)) / width(n))
+
+
+def threshold_of(*arguments, **options):
+    return fss.run_chain(outcomes(*arguments, **options), rules=QUICK).threshold
+
+
+@pytest.mark.parametrize(
+    ("chance", "midpoint", "width"),
+    [
+        (logistic(lambda n: 0.4, lambda n: 0.1), 0.4, 0.1),
+        (logistic(lambda n: 0.4, lambda n: -0.1), 0.4, 0.1),
+        (lambda n, x: -np.expm1(-((x / 0.4) ** 3)), 0.3540, 0.1819),
+    ],
+    ids=["rising", "falling", "skewed"],
+)
+def test_midpoint_and_width_are_the_curves_own(chance, midpoint, width):
+    (found,) = threshold_of(chance, np.linspace(0.1, 0.8, 15), sizes=[1], seeds=4000).by_size
+    assert found.midpoint.value == pytest.approx(midpoint, abs=0.004)
+    assert found.width.value == pytest.approx(width, rel=0.04)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_intervals_hold_the_truth_even_if_a_seed_is_lucky_at_every_control(shared):
+    chance = logistic(lambda n: 0.4, lambda n: 0.1)
+    found = threshold_of(chance, np.linspace(0.1, 0.7, 25), sizes=range(1, 41), shared=shared)
+    assert np.mean([x.midpoint.low < 0.4 < x.midpoint.high for x in found.by_size]) >= 0.85
+    assert np.mean([x.width.low < 0.1 < x.width.high for x in found.by_size]) >= 0.85
+
+
+@pytest.mark.parametrize(
+    ("midpoint", "sharpening", "sharp", "location", "law"),
+    [
+        (lambda n: 0.4, 0.5, "supported", "fixed", None),
+        (lambda n: 0.3 + 2 * n**-0.7, 0.5, "supported", "fixed", None),
+        (lambda n: n**-0.4, 0.5, "supported", "moving", "power"),
+        (lambda n: 3 * np.log(n) / n, 0.3, "supported", "moving", "ln n / n"),
+        (lambda n: n**0.5, 0.3, "supported", "moving", "power"),
+        (lambda n: 1 / n, 0, "rejected", "moving", "power"),
+    ],
+)
+def test_sharpness_and_the_law_of_the_midpoints(midpoint, sharpening, sharp, location, law):
+    def width(n):
+        return 0.2 * midpoint(n) * (n / 20) ** -sharpening
+
+    found = threshold_of(
+        logistic(midpoint, width),
+        lambda n: midpoint(n) + width(n) * np.linspace(-2, 2, 9),
+        seeds=1000,
+    )
+    assert (found.sharp, found.location, found.law, found.time) == (sharp, location, law, None)
+    assert found.width_exponent.value == pytest.approx(-sharpening, abs=0.04)
+    if location == "fixed":
+        assert found.limit.value == pytest.approx(midpoint(1e12), abs=0.01)
+
+
+def test_a_grid_that_steps_over_or_misses_the_threshold_decides_nothing():
+    chance = logistic(lambda n: 0.45 if n < 300 else 0.9, lambda n: 0.002)
+    found = threshold_of(chance, np.linspace(0.1, 0.7, 7))
+    *stepped_over, missed = found.by_size
+    assert all(
+        x.width.low == 0 and x.midpoint.low < 0.42 < 0.48 < x.midpoint.high for x in stepped_over
+    )
+    assert (missed.midpoint, missed.width, found.sharp) == (None, None, "inconclusive")
+    assert {"finer grid", "wider grid"} <= set(found.remedies)
+
+
+@pytest.mark.parametrize("failures", [lambda x: 0.1, lambda x: 0.3 * (x > 0.65)])
+def test_seeds_that_fail_far_beyond_the_threshold_do_not_widen_it(failures):
+    rise = logistic(lambda n: 0.3, lambda n: 0.03)
+    (found,) = threshold_of(
+        lambda n, x: rise(n, x) * (1 - failures(x)), np.linspace(0.2, 0.8, 31), sizes=[1], seeds=400
+    ).by_size
+    assert found.midpoint.value == pytest.approx(0.3, abs=0.004)
+    assert found.width.value == pytest.approx(0.03, rel=0.2)
+
+
+@pytest.mark.parametrize("system", YES_OR_NO_SYSTEMS, ids=lambda system: system.name)
+def test_quick_calibration(system):
+    verdicts = [error_rates.threshold_of(system, 50, 0, QUICK, n) for n in range(5)]
+    rates = error_rates.threshold_rates(system, 50, verdicts)
+    assert rates.supported >= 0.8 if system.is_sharp else rates.supported <= 0.2
+    assert rates.right_location >= 0.8
+
+
+@pytest.mark.parametrize(
+    ("sampler", "size", "chance"),
+    [
+        (networks.is_connected, 3, lambda p: p**3 + 3 * p * p * (1 - p)),
+        (networks.has_triangle, 3, lambda p: p**3),
+        (networks.spans, 2, lambda p: 1 - (1 - p * p) ** 2),
+        (networks.giant_component, 2, lambda degree: (1 + degree / 2) / 2),
+    ],
+)
+def test_the_samplers_match_small_cases_worked_by_hand(sampler, size, chance):
+    drawn = sampler(np.random.default_rng(0), size, 0.6, 50_000)
+    assert drawn.mean() == pytest.approx(chance(0.6), abs=0.007)
+
+
+def test_anyones_table_of_zeros_and_ones_leads_with_its_threshold(project):
+    frame = outcomes(logistic(lambda n: 0.4, lambda n: n**-0.5), np.linspace(0.05, 0.8, 16))
+    frame.to_csv(project.folder / "mine.csv")
+    output = project.run("fss.report", "--table", "mine.csv", "--rule", "resamples=50")
+    assert output.startswith("mine: The threshold is sharp, and it settles at 0.")
+    (grid,) = json.loads((project.root / "report" / "verdict.json").read_text())["grids"]
+    assert [each["size"] for each in grid["threshold"]["by_size"]] == list(SIZES)
+    assert grid["threshold"]["by_size"][0]["midpoint"].keys() == {"value", "low", "high"}
+    assert fss.run_chain(frame.assign(value=2 * frame.value), rules=QUICK).threshold is None
