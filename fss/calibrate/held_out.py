@@ -24,6 +24,14 @@ def _shares_a_birthday(
     return random.random(count) > np.prod(1 - np.arange(int(people)) / n)
 
 
+def _about_n_log_n(n: int) -> np.ndarray:
+    return np.linspace(0.6, 1.8, 11) * n * np.log(n)
+
+
+def _about_root_n(n: int) -> np.ndarray:
+    return np.round(np.linspace(0.3, 2.5, 12) * n**0.5)
+
+
 SYSTEMS = (
     System("Spin-1 magnet", spins.spin_one, _SPINS, _TEMPERATURES, 1, "continuous", 2 / 3),
     System(
@@ -79,7 +87,7 @@ YES_OR_NO_SYSTEMS = (
         "Collecting every coupon",
         _has_every_coupon,
         _KINDS,
-        lambda n: np.linspace(0.6, 1.8, 11) * n * np.log(n),
+        _about_n_log_n,
         True,
         "moving",
     ),
@@ -87,7 +95,7 @@ YES_OR_NO_SYSTEMS = (
         "A shared birthday",
         _shares_a_birthday,
         tuple(10 * n for n in _KINDS),
-        lambda n: np.round(np.linspace(0.3, 2.5, 12) * n**0.5),
+        _about_root_n,
         False,
         "moving",
     ),

@@ -14,6 +14,14 @@ def look_alike(
     return random.normal(np.tanh(x), noise(p) * (1 + np.exp(-x * x)), count)
 
 
+def power_noise(power: float, p: int) -> float:
+    return 0.15 * (p / 100) ** power
+
+
+def saturating_noise(p: int) -> float:
+    return 0.2 * (p**2 / (p**2 + 200**2)) ** 0.5
+
+
 def levelling(
     scale: float, random: np.random.Generator, p: int, f: float, count: int
 ) -> np.ndarray:

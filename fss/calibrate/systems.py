@@ -14,10 +14,10 @@ _TEMPERATURES = np.linspace(0.71, 1.31, 16)
 _PRIMES = (53, 59, 67, 79, 89, 97, 107, 113, 131, 149, 179, 211, 251)
 _FRACTIONS = np.linspace(0.15, 0.6, 10)
 _NOISES: dict[str, Callable[[int], float]] = {
-    "constant": lambda p: 0.15,
-    "shrinking": lambda p: 0.15 * (100 / p) ** 0.5,
-    "growing": lambda p: 0.15 * (p / 100) ** 0.5,
-    "saturating": lambda p: 0.2 * (p**2 / (p**2 + 200**2)) ** 0.5,
+    "constant": partial(steps.power_noise, 0),
+    "shrinking": partial(steps.power_noise, -0.5),
+    "growing": partial(steps.power_noise, 0.5),
+    "saturating": steps.saturating_noise,
 }
 _FINE = np.linspace(0.71, 1.31, 61)
 _UNEVEN = np.array(
@@ -30,6 +30,14 @@ _SQUARE_LATTICE = 0.592746
 
 def _scaled_temperatures(n: int) -> np.ndarray:
     return 1 + np.linspace(-3, 6, 16) / n**0.5
+
+
+def _about_log_n_over_n(n: int) -> np.ndarray:
+    return np.linspace(0.6, 1.8, 11) * np.log(n) / n
+
+
+def _about_one_over_n(n: int) -> np.ndarray:
+    return np.linspace(0.5, 3, 11) / n
 
 
 _in_weak_field = partial(curie_weiss, field=0.01)
@@ -105,7 +113,7 @@ YES_OR_NO_SYSTEMS = (
         "Connectivity of a random graph",
         networks.is_connected,
         _VERTICES,
-        lambda n: np.linspace(0.6, 1.8, 11) * np.log(n) / n,
+        _about_log_n_over_n,
         True,
         "moving",
     ),
@@ -121,7 +129,7 @@ YES_OR_NO_SYSTEMS = (
         "First triangle of a random graph",
         networks.has_triangle,
         _VERTICES,
-        lambda n: np.linspace(0.5, 3, 11) / n,
+        _about_one_over_n,
         False,
         "moving",
     ),

@@ -51,7 +51,10 @@ class Analysis:
         audit, threshold = self.verdict.audit, self.verdict.threshold
         if self.threshold and not self.networks:
             return list(self.threshold.verdict.remedies)
-        remedies = dict.fromkeys((*audit.remedies, *(threshold.remedies if threshold else ())))
+        first: list[Remedy] = ["networks that fit"] if "not_fitted" in audit.flags else []
+        remedies = dict.fromkeys(
+            (*first, *audit.remedies, *(threshold.remedies if threshold else ()))
+        )
         if audit.flags.keys() & {"not_fitted", "value_misses_grokking"}:
             remedies.pop("larger sizes", None)
         return list(remedies)

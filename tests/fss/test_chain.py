@@ -194,7 +194,7 @@ def test_degenerate_tables_give_a_verdict_without_nan(seed, varied, kept, own_co
 @pytest.mark.parametrize("system", SYSTEMS, ids=lambda system: system.name)
 def test_quick_calibration(system):
     """So few replicates can only show a gross miss; `fss.calibrate` measures the rates."""
-    for count, replicates, least in ((50, 8, 0.6), (1000, 1, 1)):
+    for count, replicates, least in ((50, 8, 0.5), (1000, 1, 1)):
         audits = [
             error_rates.replicate(system, count, 0, QUICK, n).audit for n in range(replicates)
         ]

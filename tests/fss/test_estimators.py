@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, signal, stats
 
+from fss.calibrate import spins
 from fss.stats import autocorrelation, fits, modality, pooling
 from fss.stats.bootstrap import Bootstrap
 from fss.stats.curves import Curve
@@ -132,7 +133,9 @@ def pooled_of(spread, x):
     return Study.of(samples_of(values, controls=x), Rules(resamples=50)).pooled[0]
 
 
-@pytest.mark.parametrize("x", [np.array([-0.5, 0, 0.5, 0.7, 1.0, 1.3, 1.6, 2, 2.5]), np.linspace(-1, 3, 400)], ids=len)
+@pytest.mark.parametrize(
+    "x", [np.array([-0.5, 0, 0.5, 0.7, 1.0, 1.3, 1.6, 2, 2.5]), np.linspace(-1, 3, 400)], ids=len
+)
 def test_a_gaussian_peak_is_recovered_on_an_uneven_or_a_fine_grid(x):
     peak = pooled_of(np.exp(-((x - 1.2) ** 2)), x).peak()
     assert peak.log_variance.value == pytest.approx(-0.05, abs=0.05)  # Pooling lowers it a little.
