@@ -6,11 +6,17 @@ from scipy.sparse import csgraph
 
 
 def _clusters(
-    random: np.random.Generator, shape: tuple[int, ...], p: float, count: int
+    random: np.random.Generator,
+    shape: tuple[int, ...],
+    p: float,
+    count: int,
+    triangular: bool = False,
 ) -> np.ndarray:
     """[sample, *shape]: a label for each cluster of occupied sites, and 0 at the empty ones."""
     neighbours = np.zeros([3] * (len(shape) + 1), bool)
     neighbours[1] = ndimage.generate_binary_structure(len(shape), 1)
+    if triangular:
+        neighbours[1, 0, 0] = neighbours[1, 2, 2] = True
     labels, _ = ndimage.label(random.random((count, *shape), np.float32) < p, neighbours)
     return labels
 
@@ -26,6 +32,18 @@ def largest_cluster(
 ) -> np.ndarray:
     """Its share of a lattice's sites. On the square lattice, it grows from p = 0.592746."""
     return _largest_share(_clusters(random, (side,) * dimension, p, count))
+
+
+def triangular_cluster(random: np.random.Generator, side: int, p: float, count: int) -> np.ndarray:
+    """The same on the triangular lattice, where it grows from p = 1/2."""
+    return _largest_share(_clusters(random, (side, side), p, count, triangular=True))
+
+
+def wetted(random: np.random.Generator, side: int, p: float, count: int) -> np.ndarray:
+    """The share of sites joined to a source. With one at every 50th, it has no transition."""
+    labels = _clusters(random, (side, side), p, count)
+    is_wet = np.isin(labels, labels[random.random(labels.shape) < 0.02]) & (labels > 0)
+    return is_wet.mean(axis=(1, 2))
 
 
 def strip_cluster(random: np.random.Generator, length: int, p: float, count: int) -> np.ndarray:

@@ -85,3 +85,22 @@ def three_spin(
     m = (2 * up - n) / n
     entropy = -special.gammaln(up + 1) - special.gammaln(n - up + 1)
     return _draw(random, _law(np.abs(m), entropy + n * (coupling * m**3 + field * m)), count)
+
+
+def four_spin(random: np.random.Generator, n: int, coupling: float, count: int) -> np.ndarray:
+    """The same for quadruples. It jumps at 0.6888."""
+    up = np.arange(n + 1)
+    m = (2 * up - n) / n
+    entropy = -special.gammaln(up + 1) - special.gammaln(n - up + 1)
+    return _draw(random, _law(np.abs(m), entropy + n * coupling * m**4), count)
+
+
+def rotors(random: np.random.Generator, n: int, temperature: float, count: int) -> np.ndarray:
+    """|m| of n fully connected planar rotors, with T_c = 1/2."""
+    fields = np.linspace(0, 2 / temperature, 4_000)[1:]
+    log_bessel = np.log(special.i0e(fields)) + fields
+    log_weights = np.log(fields) + n * (log_bessel - temperature * fields**2 / 2)
+    angles = random.vonmises(
+        0, _draw(random, _law(fields, log_weights), count)[:, None], (count, n)
+    )
+    return np.hypot(np.cos(angles).mean(axis=1), np.sin(angles).mean(axis=1))

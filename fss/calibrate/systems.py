@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from fss.calibrate import networks, steps
+from fss.calibrate import chances, networks, spins, steps
 from fss.calibrate.spins import curie_weiss, ising_chain, potts
 from fss.calibrate.system import System, YesOrNoSystem
 
@@ -25,6 +25,11 @@ _UNEVEN = np.array(
 )
 _SIDES = (8, 12, 16, 24, 32, 48)
 _VERTICES = (16, 32, 64, 128, 256, 512)
+_FEWER_SPINS = (50, 100, 200, 400, 800)
+_SPIN_ONE_TEMPERATURES = np.linspace(0.46, 0.91, 16)
+_CUBES = (6, 8, 11, 16, 22)
+_CUBIC_CONTROLS = np.linspace(0.22, 0.46, 17)
+_KINDS = (20, 50, 120, 300, 800)
 _SQUARE_LATTICE = 0.592746
 
 
@@ -38,6 +43,14 @@ def _about_log_n_over_n(n: int) -> np.ndarray:
 
 def _about_one_over_n(n: int) -> np.ndarray:
     return np.linspace(0.5, 3, 11) / n
+
+
+def _about_n_log_n(n: int) -> np.ndarray:
+    return np.linspace(0.6, 1.8, 11) * n * np.log(n)
+
+
+def _about_root_n(n: int) -> np.ndarray:
+    return np.round(np.linspace(0.3, 2.5, 12) * n**0.5)
 
 
 _in_weak_field = partial(curie_weiss, field=0.01)
@@ -106,6 +119,54 @@ SYSTEMS = (
     System(
         "Percolation on a strip", networks.strip_cluster, _VERTICES, np.linspace(0.5, 0.95, 16), 1
     ),
+    System(
+        "Spin-1 magnet",
+        spins.spin_one,
+        _FEWER_SPINS,
+        _SPIN_ONE_TEMPERATURES,
+        1,
+        "continuous",
+        2 / 3,
+    ),
+    System(
+        "Three-spin magnet",
+        spins.three_spin,
+        (20, 30, 45, 70, 100),
+        np.linspace(0.5, 0.8, 21),
+        1,
+        "first-order",
+        0.6721,
+    ),
+    System(
+        "Cubic-lattice percolation",
+        partial(networks.largest_cluster, dimension=3),
+        _CUBES,
+        _CUBIC_CONTROLS,
+        3,
+        "continuous",
+        0.311608,
+    ),
+    System(
+        "Spin-1 magnet, field 0.02",
+        partial(spins.spin_one, field=0.02),
+        _FEWER_SPINS,
+        _SPIN_ONE_TEMPERATURES,
+        1,
+    ),
+    System(
+        "Three-spin magnet, field 0.35",
+        partial(spins.three_spin, field=0.35),
+        _FEWER_SPINS,
+        np.linspace(0.1, 0.6, 21),
+        1,
+    ),
+    System(
+        "Percolation on a bar",
+        networks.bar_cluster,
+        (12, 24, 48, 96, 192),
+        np.linspace(0.3, 0.9, 16),
+        1,
+    ),
 )
 
 YES_OR_NO_SYSTEMS = (
@@ -136,5 +197,37 @@ YES_OR_NO_SYSTEMS = (
     YesOrNoSystem("Smooth step", steps.smooth_step, _PRIMES, _FRACTIONS, False, "fixed"),
     YesOrNoSystem(
         "Sliding step", steps.sliding_step, _PRIMES, np.linspace(0.15, 0.7, 12), False, "moving"
+    ),
+    YesOrNoSystem(
+        "Spanning of a cubic lattice",
+        partial(networks.spans, dimension=3),
+        _CUBES,
+        _CUBIC_CONTROLS,
+        True,
+        "fixed",
+    ),
+    YesOrNoSystem(
+        "A giant component",
+        networks.has_giant,
+        _FEWER_SPINS,
+        np.linspace(0.8, 2.2, 15),
+        True,
+        "fixed",
+    ),
+    YesOrNoSystem(
+        "Collecting every coupon",
+        chances.has_every_coupon,
+        _KINDS,
+        _about_n_log_n,
+        True,
+        "moving",
+    ),
+    YesOrNoSystem(
+        "A shared birthday",
+        chances.shares_a_birthday,
+        tuple(10 * n for n in _KINDS),
+        _about_root_n,
+        False,
+        "moving",
     ),
 )

@@ -219,5 +219,5 @@ def test_the_calibrate_command(project):
         ("Three-state Potts", "audit"),
         ("Smooth step", "threshold"),
     ]
-    assert "Right location" in project.run(*quick, "birthday", "--held-out")
+    assert "Right location" in project.run(*quick, "votes", "--held-out")
     assert "Smooth step" in project.run(*quick, "nonsense", fails=True)

@@ -16,8 +16,10 @@ from fss.stats.interpolation import Line, Zeros
 from fss.stats.resampled import Estimate, Resampled, stack, where
 from fss.verdict.study import Study
 
-_FLANK_TOP, _FLANK_FOOT = 0.7, 0.01
-"""A flank of the peak runs between these shares of its height."""
+_FOOT = 0.001
+"""A flank of the peak ends at this share of its height, or at the grid's edge."""
+_SHOULDER = 0.2
+"""It starts after this share of its fall, in logarithms: a peak can lie well inside one phase."""
 
 
 class Flanks(NamedTuple):
@@ -60,9 +62,9 @@ def about(study: Study, origin: float) -> Phases:
     # rises, and the mean falls ever faster with size (Barber and Selke, 1982).
     score = _trend(*_on_flank(study, ratios, flanks.disordered)).z_score
     sizes, log_means = _on_flank(study, means, flanks.disordered)
-    vanishes = _trend(sizes, log_means) < 0
     if len(sizes) > 2:
         score = score - fits.curvature(sizes, log_means).z_score
+    vanishes = _trend(sizes, log_means) < 0
     return Phases(float(origin), flanks, orders, vanishes & (score > 0))
 
 
@@ -103,9 +105,10 @@ def _flanks(study: Study, origin: float) -> Flanks:
     peak = variance.argmax()
 
     def flank(outwards: np.ndarray) -> np.ndarray:
-        heights = np.minimum.accumulate(variance[outwards])
-        first = min((heights > _FLANK_TOP * variance[peak]).sum(), len(outwards) - 1)
-        return outwards[first : max((heights >= _FLANK_FOOT * variance[peak]).sum(), first + 1)]
+        heights = np.minimum.accumulate(variance[outwards]) / (variance[peak] or 1)
+        top = max(heights[-1], _FOOT) ** _SHOULDER
+        first = min((heights > top).sum(), len(outwards) - 1)
+        return outwards[first : max((heights >= _FOOT).sum(), first + 1)]
 
     sides = (flank(places[peak::-1]), flank(places[peak:]))
     near, far = sorted(sides, key=lambda side: abs(largest.mean.value[side].mean() - origin))
