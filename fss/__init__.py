@@ -1,12 +1,19 @@
 """Finite-size scaling: from condition files, or any table of samples, to a verdict."""
 
 import importlib
+import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fss.api import Rules, Tables, Verdict, load_tables, load_trajectories, run_chain
 
 __all__ = ["Rules", "Tables", "Verdict", "load_tables", "load_trajectories", "run_chain"]
+
+# `python -m` looks in the working folder first, where a user's observables.py would hide ours.
+if sys.argv[:1] == ["-m"] and any(word.startswith("fss.") for word in sys.orig_argv):
+    _top, _here = str(Path(__file__).parents[1]), str(Path.cwd())
+    sys.path[:] = [folder for folder in sys.path if folder not in ("", _here) or _here == _top]
 
 
 def __getattr__(name: str) -> Any:

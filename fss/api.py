@@ -6,7 +6,7 @@ import pandas as pd
 
 from fss.data import grid_sources, sweep_tables
 from fss.data.columns import Columns
-from fss.data.sweep_tables import GRID_KEYS, Tables
+from fss.data.sweep_tables import Tables
 from fss.notebook import Verdict
 from fss.verdict import analysis
 from fss.verdict.rules import Rules
@@ -28,11 +28,12 @@ def load_trajectories(
     operation: str | None = None,
     weight_decay: float | None = None,
     variant: str | None = None,
+    scan: dict[str, float] | None = None,
     root: str | Path = layout.DEFAULT_ROOT,
 ) -> Trajectories:
-    """Every log of one condition. Name the operation, decay or variant if the sweep has several."""
+    """Every log of one condition. Name whatever else the sweep has several of."""
     root = Path(root)
-    entry = manifest.read(root, sweep).find(p, fraction, operation, weight_decay, variant)
+    entry = manifest.read(root, sweep).find(p, fraction, operation, weight_decay, variant, scan)
     path = condition_file.existing(root, entry.condition)
     return condition_file.read_trajectories(path, entry.condition)
 
@@ -49,16 +50,17 @@ def run_chain(
 ) -> Verdict:
     """Both verdicts on one grid: any table of samples, or rows of a seed table.
 
-    In a seed table the size is `p`, the control is `fraction`, and `value` may name any column,
-    one of your own included; it defaults to `htc`.
+    In a seed table the size is `p`, the control `fraction` and the value `htc`, unless they name
+    other columns. Your own columns will do.
     """
     columns, frame = Columns(size, control, seed, value), frame.reset_index(drop=True)
     if grid_sources.is_seed_table(frame, columns):
-        found = grid_sources.from_seed_table(frame, "", value)
+        found = grid_sources.from_seed_table(frame, "", columns)
     else:
         found = [grid_sources.from_samples(frame, "", columns)]
     if len(found) != 1:
         raise UserError(
-            f"these rows hold {len(found)} grids, not one; select one by {', '.join(GRID_KEYS)}"
+            f"these rows hold {len(found)} grids, not one; select one of "
+            + ", ".join(repr(grid.title) for grid in found[:8])
         )
     return Verdict.of(analysis.analyse(found[0], rules or Rules(), dimension))

@@ -12,7 +12,7 @@ def main() -> int:
     add = parser.add_argument
     add("sweeps", nargs="*", metavar="SWEEP", help="default: every sweep")
     add("--operations", nargs="+", metavar="OP")
-    add("--primes", "--p", nargs="+", type=int, metavar="P")
+    add("--primes", "--p", "--sizes", nargs="+", type=int, metavar="P")
     add("--fractions", nargs="+", type=float, metavar="F")
     add("--lines", type=int, default=20, metavar="N", help="from the end of each log (default: 20)")
     add("--report", action="store_true", help="show the closing job's log instead")

@@ -5,7 +5,7 @@ import argparse
 from hpc.config import run_flags
 from observables.support import command
 
-_AXES = ("operations", "primes", "fractions", "seeds")
+_AXES = ("operations", "primes", "sizes", "fractions", "seeds")
 
 
 def _parse() -> argparse.Namespace:
@@ -22,6 +22,7 @@ def _parse() -> argparse.Namespace:
     add = parser.add_argument_group("narrowing the sweep").add_argument
     add("--operations", nargs="+", metavar="OP")
     add("--primes", nargs="+", type=int, metavar="P")
+    add("--sizes", nargs="+", type=int, metavar="N", help="the same, for sizes that are no primes")
     add("--fractions", nargs="+", type=float, metavar="F")
     add("--seeds", type=int, metavar="N", help="train seeds 0 to N - 1")
     return parser.parse_args()

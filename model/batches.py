@@ -12,7 +12,7 @@ from torch import Tensor
 
 from model import task
 from model.device import upload
-from observables.settings import Condition
+from observables.condition import Condition
 
 
 class Batches:

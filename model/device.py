@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from model import driver
-from observables.settings import Condition, Precision
+from observables.condition import Condition
+from observables.settings import Precision
 from observables.support.errors import UserError
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # From glibc's malloc.h.

@@ -1,5 +1,6 @@
 """The weights and optimiser state of several seeds on a device, and stepping them together."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
@@ -10,11 +11,11 @@ from torch import Tensor
 from model import network, task
 from model.batches import Batches
 from model.device import upload
-from model.kernels import Kernels, adamw_rates, dynamic
+from model.kernels import Kernels, dynamic, rates_at, trained
 from model.network import Weights
-from model.reference import Reference, initial_network
+from model.reference import Network, initial_network, tensors_of
 from observables import fourier
-from observables.settings import Condition
+from observables.condition import Condition
 from observables.trajectory import WEIGHTS, Checkpoint
 
 _GROUPS = ("weights", "first_moment", "second_moment")
@@ -24,12 +25,14 @@ _STEPS_DRAWN_AT_ONCE = 25
 def initial_checkpoint(
     condition: Condition,
     seeds: Sequence[int],
-    draw: Callable[[Condition, int], Reference] = initial_network,
+    draw: Callable[[Condition, int], Network] = initial_network,
 ) -> Checkpoint:
-    weights = network.stack([draw(condition, seed).state_dict() for seed in seeds])
+    weights = network.stack(
+        [tensors_of(draw(condition, seed)) for seed in seeds], condition.model.is_transformer
+    )
     arrays = {"grad_norm": np.zeros(len(seeds), np.float32)}
-    for name, w in weights.items():
-        arrays[WEIGHTS + name] = w.numpy()
+    arrays |= {WEIGHTS + name: w.numpy() for name, w in weights.items()}
+    for name, w in trained(weights).items():
         arrays |= {f"{group}/{name}": np.zeros_like(w.numpy()) for group in _GROUPS[1:]}
     return Checkpoint(0, np.array(seeds), arrays)
 
@@ -42,8 +45,7 @@ class Ensemble:
         self.step = checkpoint.step
         self.seeds: list[int] = checkpoint.seeds.tolist()
         self.examples = torch.from_numpy(task.examples(condition)).to(device)
-        order = fourier.cyclic_order(condition.operation, condition.p)
-        self.cyclic_order = torch.tensor(order, device=device)
+        self.cyclic_order = torch.tensor(fourier.cyclic_order(condition), device=device)
         # Sorted, because the order of tensors is the order of sums, and must survive a resume.
         self._state = {
             name: torch.from_numpy(checkpoint.arrays[name]).to(device)
@@ -68,6 +70,7 @@ class Ensemble:
         if self.condition.data.split == "per-seed":
             orders = np.stack([task.own_order(self.condition, seed) for seed in carried])
             self.orders = upload(torch.from_numpy(orders), self.device)
+        self._full_batch: Tensor | None = None
         self.seeds = seeds
         self._state = {name: tensor[rows] for name, tensor in self._state.items()}
         self._groups = _grouped(self._state)
@@ -86,15 +89,28 @@ class Ensemble:
         """Train up to step `until`, yielding after each step. Nothing here waits for a GPU."""
         while self.step < until:
             stop = min(until, self.step + _STEPS_DRAWN_AT_ONCE)
+            numbers = range(self.step + 1, stop + 1)
+            rates = torch.tensor([rates_at(self.condition, number) for number in numbers])
+            for batch, rate in zip(
+                self._batches_until(stop), upload(rates, self.device), strict=True
+            ):
+                self.grad_norm.copy_(self._step(batch, rate.clone()))
+                self.step += 1
+                yield
+
+    def _batches_until(self, stop: int) -> Iterator[Tensor]:
+        """[seed, batch, 3] for each step. A full batch is the same tensor every time."""
+        if self.condition.training.sampling != "full":
             indices = self._batches.indices(self.step, stop)
             if self.orders is not None:
                 indices = self.orders.expand(len(indices), -1, -1).gather(2, indices)
-            numbers = range(self.step + 1, stop + 1)
-            rates = torch.tensor([adamw_rates(self.condition, number) for number in numbers])
-            for index, rate in zip(indices, upload(rates, self.device), strict=True):
-                self.grad_norm.copy_(self._step(dynamic(self.examples[index], 0), rate.clone()))
-                self.step += 1
-                yield
+            return (dynamic(self.examples[index], 0) for index in indices)
+        if self._full_batch is None:
+            size = self.condition.batch
+            shared = torch.arange(size, device=self.device).repeat(len(self.grad_norm), 1)
+            rows = shared if self.orders is None else self.orders[:, :size]
+            self._full_batch = dynamic(self.examples[rows], 0, 1)
+        return itertools.repeat(self._full_batch, stop - self.step)
 
     def _step(self, batch: Tensor, rates: Tensor) -> Tensor:
         if not self.kernels.replayed:

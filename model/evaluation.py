@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from model.ensemble import Ensemble
-from model.kernels import dynamic, norms
+from model.kernels import dynamic, norms, trained
 from observables import fourier, spectrum
-from observables.settings import Condition, ModelSettings
+from observables.condition import Condition
 
 # Chunks are padded to whole vectors, or the last seed's last pairs would round differently.
 _BLOCK = 32
@@ -60,13 +60,12 @@ def measure(
     """Queue the device's part of a log, a row per seed. None if interrupted on the way."""
     condition, w, kernels = ensemble.condition, ensemble.weights, ensemble.kernels
     train, probe, _ = condition.split_sizes
-    prepared, bias = kernels.prepare(w), w["decoder.bias"]
-    (seeds, classes), width, pairs = bias.shape, condition.model.width, len(ensemble.examples)
-    edges = _chunk_edges(condition.model, pairs, classes, kernels.chunk_numbers)
+    prepared, seeds, pairs = kernels.prepare(w), len(ensemble.grad_norm), len(ensemble.examples)
+    edges = _chunk_edges(condition, pairs, kernels.chunk_numbers)
     padded = ensemble.examples[torch.arange(edges[-1], device=ensemble.device) % pairs]
-    scores = bias.new_empty(2, seeds, edges[-1])
+    scores = ensemble.grad_norm.new_empty(2, seeds, edges[-1])
     orders = ensemble.orders
-    covariance = _Covariance(seeds, width, ensemble.device)
+    covariance = _Covariance(seeds, condition.features, ensemble.device)
     own_probes = None if orders is None else _OwnProbes(orders[:, train : train + probe], edges[-1])
     for start, stop in pairwise(edges):
         if interrupted():
@@ -89,11 +88,13 @@ def measure(
         "train_accuracy": on_train[1],
         "test_loss": on_test[0],
         "test_accuracy": on_test[1],
-        "weight_norm": norms(w),
+        "weight_norm": norms(trained(w)),
         "grad_norm": ensemble.grad_norm,
         "covariance": covariance.over(probe),
-        "power": _power(w["embedding.weight"][:, ensemble.cyclic_order]),
     }
+    if len(ensemble.cyclic_order):
+        embedding = w["embedding.weight" if condition.model.is_transformer else "first.weight"]
+        measured["power"] = _power(embedding[:, ensemble.cyclic_order])
     return {name: values[: len(ensemble.seeds)] for name, values in measured.items()}
 
 
@@ -102,14 +103,16 @@ def finish(condition: Condition, measured: dict[str, np.ndarray]) -> dict[str, n
     rules, log = condition.observables, dict(measured)
     log["spectrum"] = spectrum.normalised_spectrum(log.pop("covariance"), rules.ridge)
     log["htc"] = spectrum.head_tail_contrast(log["spectrum"], rules.head, rules.htc_eps)
-    order = len(fourier.cyclic_order(condition.operation, condition.p))
-    log["fourier"] = fourier.top_frequency_share(log.pop("power"), order, rules.fourier_modes)
+    if order := len(fourier.cyclic_order(condition)):
+        log["fourier"] = fourier.top_frequency_share(log.pop("power"), order, rules.fourier_modes)
     return log
 
 
-def _chunk_edges(model: ModelSettings, pairs: int, classes: int, numbers: int) -> list[int]:
+def _chunk_edges(condition: Condition, pairs: int, numbers: int) -> list[int]:
     blocks = -(-pairs // _BLOCK)
-    widest = max(2 * model.feedforward, 6 * model.width, classes)
+    model, widest = condition.model, max(condition.features, condition.classes)
+    if model.is_transformer:
+        widest = max(2 * model.feedforward, 6 * model.width, widest)
     chunks = -(-blocks // max(1, numbers // widest // _BLOCK))
     return [blocks * index // chunks * _BLOCK for index in range(chunks + 1)]
 

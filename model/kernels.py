@@ -10,7 +10,9 @@ import torch
 from torch import Tensor
 
 from model.network import Scores, Weights
-from observables.settings import Condition, Precision, TrainingSettings
+from model.reference import FIXED
+from observables.condition import Condition
+from observables.settings import Precision, TrainingSettings
 
 GPU_CHUNK_NUMBERS = 2**22
 """Enough to fill a card. See `Kernels.chunk_numbers`."""
@@ -22,7 +24,7 @@ class Kernels:
     precision: Precision
     """The one in force, which may not be the one asked for."""
     step: Callable[[Weights, Weights, Weights, Tensor, Tensor], Tensor]
-    """Takes the weights, Adam's two moments, a batch and `adamw_rates`. Updates the first three in
+    """Takes the weights, Adam's two moments, a batch and `rates_at`. Updates the first three in
     place, and returns the gradient norms."""
     prepare: Callable[[Weights], Any]
     """Works out, once for a log, whatever `evaluate` needs that depends on the weights alone."""
@@ -46,16 +48,38 @@ def by_autograd(total_loss: Callable[[Weights], Tensor], w: Weights) -> Weights:
     leaves = {name: weight.detach().requires_grad_() for name, weight in w.items()}
     # On one thread, the backward pass is captured into a CUDA graph like any other launch.
     with torch.enable_grad(), torch.autograd.set_multithreading_enabled(False):
-        found = torch.autograd.grad(total_loss(leaves), list(leaves.values()))
-    return dict(zip(leaves, found, strict=True))
+        found = torch.autograd.grad(total_loss(leaves), list(leaves.values()), allow_unused=True)
+    # As in torch's optimisers, a weight that the loss does not use is left alone.
+    return {name: x for name, x in zip(leaves, found, strict=True) if x is not None}
 
 
-def adamw_rates(condition: Condition, step: int) -> tuple[float, float, float]:
-    """What AdamW's update depends on at step number `step`, counted from 1."""
-    training = condition.training
+def rates_at(condition: Condition, step: int) -> tuple[float, float, float]:
+    """What an update depends on at step number `step`, counted from 1.
+
+    They are the decay (in AdamW, the factor that it leaves), the step's size, and the correction of
+    the second moment's bias.
+    """
+    training, decay = condition.training, condition.weight_decay
     rate = training.learning_rate * min(1, step / max(1, training.warmup_steps))
+    if training.optimiser == "sgd":
+        return decay, rate, 1
     beta1, beta2 = training.betas
-    return 1 - rate * condition.weight_decay, rate / (1 - beta1**step), (1 - beta2**step) ** -0.5
+    decay = 1 - rate * decay if training.optimiser == "adamw" else decay
+    return decay, rate / (1 - beta1**step), (1 - beta2**step) ** -0.5
+
+
+def trained(w: Weights) -> Weights:
+    return {name: x for name, x in w.items() if not name.startswith(FIXED)}
+
+
+def is_the_papers_kind(condition: Condition) -> bool:
+    """Whether its network, loss and optimiser are those that the fused kernels implement."""
+    training = condition.training
+    return (
+        condition.model.is_transformer
+        and training.optimiser == "adamw"
+        and training.loss != "mean_mse"
+    )
 
 
 def decays(training: TrainingSettings, weight: Tensor) -> bool:
@@ -69,5 +93,6 @@ def clip_scales(training: TrainingSettings, gradient_norms: Tensor) -> Tensor:
 
 def norms(w: Weights) -> Tensor:
     """Each seed's Euclidean norm over all its tensors."""
+    matrices = (x if x.ndim > 1 else x[:, None] for x in w.values())
     # Added one by one: a sum over a stack would round by a seed's place in the ensemble.
-    return reduce(torch.add, (x.square().flatten(1).sum(dim=1) for x in w.values())).sqrt()
+    return reduce(torch.add, (x.square().flatten(1).sum(dim=1) for x in matrices)).sqrt()

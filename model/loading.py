@@ -1,18 +1,19 @@
 """A trained network for a notebook. Of all of `model`, only this reads files."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import torch
 from torch import nn
 
-from model import network
+from model.own_observables import network_of
 from model.reference import initial_network
-from observables.files import condition_file, layout, manifest
+from observables.condition import Condition
+from observables.files import condition_file, layout, manifest, user_files
+from observables.files.manifest import Entry
 from observables.files.relatives import Relatives
-from observables.settings import Condition
 from observables.support.errors import UserError
-from observables.trajectory import SeedState, Trajectories
+from observables.trajectory import Checkpoint, SeedState, Trajectories
 
 
 def load(
@@ -25,21 +26,41 @@ def load(
     operation: str | None = None,
     weight_decay: float | None = None,
     variant: str | None = None,
+    scan: dict[str, float] | None = None,
+    trust_code: bool = False,
     root: str | Path = layout.DEFAULT_ROOT,
 ) -> nn.Module:
     """One seed's network on the CPU, mapping pairs [B, 2] to logits.
 
-    It has its final weights, or those at `step`: 0, or one of the sweep's `snapshots`. Name the
-    operation, decay or variant if the sweep has several.
+    It has its final weights, or those at `step`: 0, or one of the sweep's `snapshots`. Name
+    whatever else the sweep has several of. A user's own class is run only if you have submitted
+    that very file yourself, or with `trust_code`.
     """
     root = Path(root)
-    entry = manifest.read(root, sweep).find(p, fraction, operation, weight_decay, variant)
+    entry = manifest.read(root, sweep).find(p, fraction, operation, weight_decay, variant, scan)
     condition = entry.condition
     if seed not in range(entry.seeds):
         raise UserError(f"{entry.label} has the seeds 0 to {entry.seeds - 1}, and no seed {seed}")
-    net = initial_network(condition, seed).eval()
+    allow_own_class(root, condition, trust_code)
     if step == 0:
-        return net
+        return initial_network(condition, seed).eval()
+    return network_of(condition, kept_weights(root, entry, seed, step), seed)
+
+
+def allow_own_class(root: Path, condition: Condition, trust_code: bool) -> None:
+    if pointer := condition.model.own_class:
+        if not (trust_code or user_files.was_submitted_by_this_user(pointer.digest)):
+            raise UserError(
+                f"this network is built by code that you did not submit. Read it in "
+                f"{layout.user_file(root, pointer.digest)}, and to run it pass trust_code=True, or "
+                "--trust-code to a command"
+            )
+        user_files.load(root, condition)
+
+
+def kept_weights(root: Path, entry: Entry, seed: int, step: int | None = None) -> Checkpoint:
+    """One seed's, at a step or at its end."""
+    condition = entry.condition
     run = condition_file.read_scalars(condition_file.existing(root, condition), condition)
     run = run.grown(entry.seeds)
     is_finished = run.state[seed] != SeedState.UNFINISHED
@@ -58,9 +79,24 @@ def load(
     checkpoint, *_ = condition_file.read_checkpoints(
         layout.condition(root, holder), holder, lambda x: x.step == wanted and seed in x.seeds
     )
-    weights = {name: torch.from_numpy(w) for name, w in checkpoint.only([seed]).weights.items()}
-    net.load_state_dict(network.unstack(weights, 0))
-    return net
+    return checkpoint.only([seed])
+
+
+def final_weights(root: Path, entry: Entry) -> Iterator[Checkpoint]:
+    """Of all a finished condition's seeds. Its own file is read once."""
+    condition, left = entry.condition, set(range(entry.seeds))
+    path = condition_file.existing(root, condition)
+    ends = [
+        condition.training.step_of(int(n))
+        for n in condition_file.read_scalars(path, condition).logs
+    ]
+    for each in condition_file.read_checkpoints(path, condition, lambda x: x.step in ends):
+        if seeds := [
+            seed for seed in each.seeds.tolist() if seed in left and ends[seed] == each.step
+        ]:
+            left -= set(seeds)
+            yield each.only(seeds)
+    yield from (kept_weights(root, entry, seed) for seed in sorted(left))
 
 
 def _holders(root: Path, run: Trajectories, seed: int) -> dict[float, Condition]:

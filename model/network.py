@@ -59,15 +59,17 @@ def is_linear_map(name: str, stacked: Tensor) -> bool:
     return stacked.ndim == 3 and name not in ("embedding.weight", "position")
 
 
-def stack(networks: Sequence[Mapping[str, Tensor]]) -> Weights:
-    """Batch tensors named as in `Reference`. Linear maps become [S, in, out], the faster layout."""
+def stack(networks: Sequence[Mapping[str, Tensor]], is_transformer: bool = True) -> Weights:
+    """The transformer's linear maps become [S, in, out], the faster layout."""
     stacked = {name: torch.stack([w[name].detach() for w in networks]) for name in networks[0]}
-    return {name: w.mT.contiguous() if is_linear_map(name, w) else w for name, w in stacked.items()}
+    turned = {name for name, w in stacked.items() if is_transformer and is_linear_map(name, w)}
+    return {name: w.mT.contiguous() if name in turned else w for name, w in stacked.items()}
 
 
-def unstack(w: Weights, row: int) -> Weights:
-    """One seed's tensors, as `Reference` holds them."""
-    return {name: x[row].T if is_linear_map(name, x) else x[row] for name, x in w.items()}
+def unstack(w: Weights, row: int, is_transformer: bool = True) -> Weights:
+    """One seed's tensors, as its own module holds them."""
+    turned = {name for name, x in w.items() if is_transformer and is_linear_map(name, x)}
+    return {name: x[row].T if name in turned else x[row] for name, x in w.items()}
 
 
 def token_axes(name: str) -> tuple[int, ...]:

@@ -1,19 +1,26 @@
 """One seed's network and optimiser in stock PyTorch, which the fast path must match."""
 
 import copy
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from observables.settings import Condition, TrainingSettings
+from observables import user_code
+from observables.condition import Condition
+from observables.settings import TrainingSettings
+
+FIXED = "fixed:"
+Network = Any
+"""An `nn.Module` with `represent`."""
 
 
 class Reference(nn.Module):
     def __init__(self, condition: Condition) -> None:
         super().__init__()
         model = condition.model
-        self.embedding = nn.Embedding(condition.p, model.width)
+        self.embedding = nn.Embedding(condition.tokens, model.width)
         self.position = nn.Parameter(torch.randn(2, model.width) * model.position_std)
         layers = [
             nn.TransformerEncoderLayer(
@@ -31,7 +38,7 @@ class Reference(nn.Module):
             layers = [copy.deepcopy(layers[0]) for _ in layers]
         self.layers = nn.Sequential(*layers)
         self.norm = nn.LayerNorm(model.width) if model.final_norm else nn.Identity()
-        self.decoder = nn.Linear(model.width, condition.p)
+        self.decoder = nn.Linear(model.width, condition.classes)
 
     def represent(self, pairs: Tensor) -> Tensor:
         return self.norm(self.layers(self.embedding(pairs) + self.position)).mean(dim=1)
@@ -40,15 +47,59 @@ class Reference(nn.Module):
         return self.decoder(self.represent(pairs))
 
 
-def initial_network(condition: Condition, seed: int) -> Reference:
+class Quadratic(nn.Module):
+    """logits = W·(U[a] + V[b])², after Gromov (arXiv:2301.02679)."""
+
+    def __init__(self, tokens: int, classes: int, width: int) -> None:
+        super().__init__()
+        self.first = nn.Embedding(tokens, width)
+        self.second = nn.Embedding(tokens, width)
+        self.decoder = nn.Linear(width, classes, bias=False)
+        for weight in self.parameters():
+            nn.init.normal_(weight, std=0.5 / (2 * width) ** (1 / 3))
+
+    def represent(self, pairs: Tensor) -> Tensor:
+        return (self.first(pairs[:, 0]) + self.second(pairs[:, 1])).square()
+
+    def forward(self, pairs: Tensor) -> Tensor:
+        return self.decoder(self.represent(pairs))
+
+
+def _build(condition: Condition) -> Network:
+    if condition.model.is_transformer:
+        return Reference(condition)
+    sizes = (condition.tokens, condition.classes, condition.model.width)
+    if (pointer := condition.model.own_class) is None:
+        return Quadratic(*sizes)
+    with user_code.blamed(pointer, f"when built as {pointer.name}{sizes}"):
+        network = user_code.fetch(pointer)(*sizes)
+        if not (isinstance(network, nn.Module) and hasattr(network, "represent")):
+            raise TypeError("it must be an nn.Module with represent(pairs) and forward(pairs)")
+    return network
+
+
+def initial_network(condition: Condition, seed: int) -> Network:
     """The seed's network before training. It is drawn on the CPU, whatever will train it."""
     with torch.random.fork_rng(devices=[]), torch.no_grad():
+        if pointer := condition.model.own_class:  # The file may seed torch as it loads.
+            user_code.fetch(pointer)
         torch.default_generator.manual_seed(seed)
-        network = Reference(condition)
+        network = _build(condition)
         for weight in network.parameters():
             if weight.ndim == 2:
                 weight.mul_(condition.model.init_scale)
     return network
+
+
+def tensors_of(network: nn.Module) -> dict[str, Tensor]:
+    """All that tells one seed's network from another's. What is not trained is marked `FIXED`."""
+    named = [*network.named_parameters(), *network.named_buffers()]
+    return {name if x.requires_grad else FIXED + name: x.detach() for name, x in named}
+
+
+def put_tensors(network: nn.Module, tensors: dict[str, Tensor]) -> None:
+    for name, own in tensors_of(network).items():
+        own.copy_(tensors[name])
 
 
 def decay_of(weight: Tensor, condition: Condition) -> float:
@@ -56,13 +107,15 @@ def decay_of(weight: Tensor, condition: Condition) -> float:
     return condition.weight_decay if decays else 0.0
 
 
-def make_optimiser(network: Reference, condition: Condition) -> torch.optim.AdamW:
+def make_optimiser(network: Network, condition: Condition) -> torch.optim.Optimizer:
     training = condition.training
     decays: dict[float, list[Tensor]] = {}
     for weight in network.parameters():
         decays.setdefault(decay_of(weight, condition), []).append(weight)
     groups = [{"params": weights, "weight_decay": decay} for decay, weights in decays.items()]
-    return torch.optim.AdamW(
+    if training.optimiser == "sgd":
+        return torch.optim.SGD(groups, lr=training.learning_rate, momentum=training.momentum)
+    return (torch.optim.AdamW if training.optimiser == "adamw" else torch.optim.Adam)(
         groups,
         lr=training.learning_rate,
         betas=training.betas,
@@ -75,11 +128,13 @@ def reference_loss(logits: Tensor, labels: Tensor, training: TrainingSettings) -
     if training.loss == "cross_entropy":
         return functional.cross_entropy(logits, labels)
     targets = functional.one_hot(labels, logits.shape[-1]).to(logits.dtype)
+    if training.loss == "mean_mse":
+        return functional.mse_loss(logits, targets)
     return functional.mse_loss(logits, targets, reduction="sum") / len(labels)
 
 
 def reference_step(
-    network: Reference,
+    network: Network,
     optimiser: torch.optim.Optimizer,
     batch: Tensor,
     step: int,

@@ -1,4 +1,4 @@
-"""Modular arithmetic: the pairs, their split, and each seed's batches.
+"""A task's examples, their split, and each seed's batches.
 
 Randomness comes from Philox's raw output, which is addressed by position and, unlike the methods
 of numpy's `Generator`, is fixed across numpy releases.
@@ -6,22 +6,32 @@ of numpy's `Generator`, is fixed across numpy releases.
 
 import numpy as np
 
-from observables.settings import Condition
+from observables import user_code
+from observables.condition import Condition
 
 SPLIT, BATCHES, EPOCHS = range(3)
+STORED_TYPE = "<u2"
+"""Of a user's examples, as they are held and stored."""
 
 
 def examples(condition: Condition) -> np.ndarray:
-    """All p² rows (a, b, label), shuffled: the training set, then the probe, then evaluation."""
-    p = condition.p
-    a, b = np.divmod(_permutation(condition.data.seed, SPLIT, 0, p * p), p)
+    """All rows (a, b, label), shuffled: the training set, then the probe, then evaluation."""
+    order, p = _permutation(condition.data.seed, SPLIT, 0, condition.examples), condition.p
+    if condition.task:
+        stored = np.frombuffer(user_code.held(condition.task.examples), STORED_TYPE)
+        return stored.reshape(-1, 3)[order].astype(np.int64)
+    if condition.operation == "div":
+        a, b = np.divmod(order, p - 1)
+        inverses = np.array([pow(divisor, -1, p) for divisor in range(1, p)])
+        return np.stack([a, b + 1, a * inverses[b] % p], axis=1)
+    a, b = np.divmod(order, p)
     label = {"add": np.add, "sub": np.subtract, "mul": np.multiply}[condition.operation](a, b) % p
     return np.stack([a, b, label], axis=1)
 
 
 def own_order(condition: Condition, seed: int) -> np.ndarray:
     """The rows of `examples` in the order that splits them for this seed."""
-    count = sum(condition.split_sizes)
+    count = condition.examples
     if condition.data.split == "shared":
         return np.arange(count)
     return _permutation(condition.data.seed, SPLIT, (seed + 1) * count, count)
@@ -30,6 +40,8 @@ def own_order(condition: Condition, seed: int) -> np.ndarray:
 def batch_indices(condition: Condition, seed: int, start: int, stop: int) -> np.ndarray:
     """Rows of the training set, [step, batch], for steps `start` to `stop` - 1 of one seed."""
     size, pool = condition.training.batch_size, condition.split_sizes[0]
+    if condition.training.sampling == "full":
+        return np.tile(np.arange(pool), (stop - start, 1))
     first, count = start * size, (stop - start) * size
     if condition.training.sampling == "replacement":
         drawn = (draw(seed, BATCHES, first, count) % np.uint64(pool)).astype(np.int64)

@@ -14,12 +14,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from model import evaluation
+from model import evaluation, own_observables
 from model.device import download
 from model.ensemble import Ensemble
 from model.kernels import Kernels
-from observables.settings import Condition
+from observables.condition import Condition
 from observables.trajectory import Checkpoint
+from observables.user_code import UserCodeError
 
 Log = dict[str, np.ndarray]
 
@@ -34,7 +35,11 @@ class Solo(Ensemble):
         if (measured := evaluation.measure(self, stop)) is None:
             return None
         arrived = download(measured)
-        return lambda: evaluation.finish(self.condition, arrived())
+        own = {}
+        if functions := self.condition.observables.own_functions.values():
+            weights = self.hold_weights(copy=False)()
+            own = own_observables.measure(self.condition, weights, functions)
+        return lambda: evaluation.finish(self.condition, arrived()) | own
 
     def close(self) -> None:
         """It holds nothing but memory."""
@@ -130,6 +135,8 @@ class Team:
                     answers[pipe] = pipe.recv()
                 except (EOFError, ConnectionError):
                     raise self._loss_of(pipe) from None
+                if isinstance(answers[pipe], UserCodeError):
+                    raise answers[pipe]
             self._unanswered -= 1
         return list(answers.values())
 
@@ -168,5 +175,7 @@ def _help(
                 pipe.send(finish and finish())
             else:
                 pipe.send(solo.checkpoint().arrays)
+    except UserCodeError as error:
+        pipe.send(error)
     except (EOFError, ConnectionError):
         return

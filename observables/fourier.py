@@ -2,13 +2,20 @@
 
 import numpy as np
 
-from observables.settings import Operation
+from observables.condition import Condition
+from observables.settings import is_prime
 
 
-def cyclic_order(operation: Operation, p: int) -> list[int]:
-    """Tokens in the order of the task's cyclic group: by discrete logarithm for `mul`."""
-    if operation != "mul":
+def cyclic_order(condition: Condition) -> list[int]:
+    """Tokens in the order of the task's cyclic group. Empty where the probe means nothing."""
+    p = condition.p
+    if condition.task or condition.model.own_class:
+        return []
+    if condition.operation in ("add", "sub"):
         return list(range(p))
+    if not is_prime(p):
+        return []
+    # The non-zero tokens, by their discrete logarithm.
     orbits = ([pow(generator, k, p) for k in range(p - 1)] for generator in range(2, p))
     return next(orbit for orbit in orbits if len(set(orbit)) == p - 1)
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from observables.settings import Condition
+from observables.condition import Condition
 
 SCALARS = (
     "train_loss",
@@ -25,6 +25,32 @@ Keep = Literal["all", "weights", "logs"]
 """What a finished seed leaves: with "all", also the optimiser's state if it could go on."""
 
 
+def scalars_of(condition: Condition) -> tuple[str, ...]:
+    return (*SCALARS, *condition.observables.own_functions)
+
+
+def is_reserved(name: str) -> bool:
+    """Whether a user's observable of this name could be taken for one of our arrays or columns."""
+    ours = (
+        *(*SCALARS, "spectrum", "step", "steps", "seed", "logs", "state", "checkpoints", "power"),
+        *("sweep", "variant", "operation", "p", "fraction", "weight_decay", "phase", "complete"),
+        *(
+            "settings",
+            "key",
+            "size",
+            "control",
+            "value",
+            "grok_step",
+            "fit_step",
+            "generalise_step",
+        ),
+        *("spectral_entropy", "effective_rank", "participation_ratio", "top_mass"),
+    )
+    return (
+        name in ours or name.startswith("htc_") or name.endswith(("_half", "_quarter", "_previous"))
+    )
+
+
 class SeedState(IntEnum):
     UNFINISHED = 0
     COMPLETED = 1
@@ -36,8 +62,8 @@ class SeedState(IntEnum):
 class Trajectories:
     """The logs of one condition. Row k is seed k; entries past a seed's last log are NaN.
 
-    `values` maps each name in `SCALARS` to a [seed, log] array, and `spectrum` to
-    [seed, log, width].
+    `values` maps each name in `SCALARS`, and each of the user's own, to a [seed, log] array, and
+    `spectrum` to [seed, log, width].
     """
 
     condition: Condition
@@ -48,8 +74,8 @@ class Trajectories:
     @classmethod
     def empty(cls, condition: Condition, seeds: int) -> "Trajectories":
         shape = (seeds, condition.training.logs)
-        values = {name: np.full(shape, np.nan) for name in SCALARS}
-        values["spectrum"] = np.full((*shape, condition.model.width), np.nan, dtype=np.float32)
+        values = {name: np.full(shape, np.nan) for name in scalars_of(condition)}
+        values["spectrum"] = np.full((*shape, condition.features), np.nan, dtype=np.float32)
         return cls(condition, values, np.zeros(seeds, np.int64), np.zeros(seeds, np.int8))
 
     @property

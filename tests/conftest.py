@@ -1,7 +1,11 @@
 import os
+import tempfile
 
 # Before numpy loads: the tests run side by side, and workers use one thread.
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+
+# What the tests submit must not count as trusted by whoever runs them.
+os.environ["XDG_STATE_HOME"] = f"{tempfile.gettempdir()}/grokfss-tests-{os.getuid()}"
 
 import cluster
 import pytest

@@ -10,9 +10,10 @@ import h5py
 import numpy as np
 import pandas as pd
 
+from observables.condition import Condition
 from observables.files import condition_file, layout, manifest
 from observables.files.condition_file import Contents
-from observables.settings import Condition, ModelSettings, TrainingSettings
+from observables.settings import ModelSettings, TrainingSettings
 from observables.trajectory import SCALARS, SeedState, Trajectories
 
 CHECKOUT = Path(__file__).parent.parent

@@ -80,7 +80,7 @@ def spin_one(
 def three_spin(
     random: np.random.Generator, n: int, coupling: float, count: int, field: float = 0
 ) -> np.ndarray:
-    """|m| of n Ising spins coupled in all triples. It jumps at 0.6721, unless in a strong field."""
+    """|m| of n Ising spins coupled in all triples. Without a field, it jumps at 0.6721."""
     up = np.arange(n + 1)
     m = (2 * up - n) / n
     entropy = -special.gammaln(up + 1) - special.gammaln(n - up + 1)

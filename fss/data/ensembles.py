@@ -4,8 +4,14 @@ import numpy as np
 import pandas as pd
 
 from observables import grokking
+from observables.condition import NUMERIC_SETTINGS
 
 CONDITION_KEYS = ["sweep", "variant", "operation", "p", "fraction", "weight_decay"]
+
+
+def scanned_in(table: pd.DataFrame) -> list[str]:
+    """Its columns that are settings, as `model.width` is."""
+    return [name for name in table if name in NUMERIC_SETTINGS]
 
 
 def censored_quantile(steps: pd.Series, share: float = 0.5) -> float:
@@ -31,7 +37,7 @@ def by_condition(seeds: pd.DataFrame) -> pd.DataFrame:
     flags = seeds.assign(grokked=grokked, diverged=seeds["phase"] == grokking.DIVERGED)
     flags = flags.astype({"grok_step": float})
     return (
-        flags.groupby(CONDITION_KEYS, as_index=False)
+        flags.groupby([*CONDITION_KEYS, *scanned_in(seeds)], as_index=False)
         .agg(
             diverged=("diverged", "sum"),
             htc_mean=("htc", "mean"),

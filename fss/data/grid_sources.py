@@ -2,46 +2,62 @@
 
 import dataclasses
 import json
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from fss.data import summaries, table_reader
+from fss.data.axes import NAMES, Axes
 from fss.data.columns import Columns
+from fss.data.ensembles import scanned_in
 from fss.data.grids import AXES, Grid
-from fss.data.sweep_tables import GRID_KEYS, Tables
-from fss.data.time_cuts import CUTS
+from fss.data.sweep_tables import Tables
+from fss.data.time_cuts import CUTS, HALF
 from fss.data.training_record import TrainingRecord
 from observables import grokking
-from observables.settings import Condition
+from observables.condition import Condition
 from observables.support.errors import UserError
 
 _SEED_TABLE = ("operation", "p", "fraction", "seed", "htc")
+_SHORT = {"weight_decay": "wd", "fraction": "f"}
 _MEASURED = (*summaries.OBSERVABLES, *summaries.AT_HALF_TIME, *summaries.TIMES, "steps")
 
 
-def from_tables(tables: Tables, value: str = "htc") -> list[Grid]:
-    if (value := _observable(value)) not in _MEASURED:
-        raise UserError(f"no observable {value!r}; choose from {', '.join(_MEASURED)}")
+def from_tables(tables: Tables, columns: Columns) -> list[Grid]:
+    exact = {table_reader.plain(name): name for name in tables.seeds}
+    columns = Columns(*(exact.get(name, name) for name in vars(_plain(columns)).values()))
+    if columns.seed != Columns.seed:
+        raise UserError("a sweep's samples are its seeds, so --seed-column is only for --table")
+    numeric = list(tables.seeds.select_dtypes("number"))
+    if (value := _observable(columns.value)) not in numeric:
+        raise UserError(f"no observable {value!r}; choose from {', '.join(numeric)}")
+    axes = Axes.named(columns)
+    for axis in axes:
+        if axis not in numeric:
+            raise UserError(
+                f"there is no numeric column {axis!r}; choose from {', '.join(numeric)}"
+            )
+    keys = [*NAMES, *axes.fixed_in(tables.seeds)]
     seeds, curves, single_seeds = (
-        dict(list(table.groupby(GRID_KEYS)))
+        dict(list(table.groupby(keys)))
         for table in (tables.seeds, tables.curves, tables.single_seeds)
     )
-    several_decays = tables.conditions["weight_decay"].nunique() > 1
     return [
         _seed_grid(
-            keys,
-            seeds.get(keys, tables.seeds[:0]),
+            dict(zip(keys, point, strict=True)),
+            seeds.get(point, tables.seeds[:0]),
             value,
-            several_decays,
-            settings=json.loads(planned["settings"].iloc[0]),
+            tables.conditions,
+            axes=axes,
+            settings=_settings_of(planned["settings"], set(scanned_in(planned)) - set(keys)),
             complete=bool(planned["state"].eq("done").all()),
             planned=planned,
-            curves=curves.get(keys, tables.curves[:0]),
-            single_seeds=single_seeds.get(keys, tables.single_seeds[:0]),
+            curves=curves.get(point, tables.curves[:0]),
+            single_seeds=single_seeds.get(point, tables.single_seeds[:0]),
         )
-        for keys, planned in tables.conditions.groupby(GRID_KEYS, sort=False)
+        for point, planned in tables.conditions.groupby(keys, sort=False)
     ]
 
 
@@ -63,15 +79,14 @@ def from_text(text: pd.DataFrame, path: Path, columns: Columns) -> list[Grid]:
     name, plain = Path(path.name.removesuffix(".gz")).stem, _plain(columns)
     try:
         if is_seed_table(text, plain):
-            return from_seed_table(text, name, plain.value)
+            return from_seed_table(text, name, plain)
         return [dataclasses.replace(from_samples(text, name, plain), labels=columns)]
     except UserError as error:
         raise UserError(f"{path}: {error}") from error
 
 
 def is_seed_table(table: pd.DataFrame, columns: Columns) -> bool:
-    axes = [columns.size, columns.control, columns.seed]
-    return set(_SEED_TABLE) <= set(table) and axes in (AXES, ["p", "fraction", "seed"])
+    return set(_SEED_TABLE) <= set(table) and columns.seed == Columns.seed
 
 
 def from_samples(table: pd.DataFrame, name: str, columns: Columns) -> Grid:
@@ -83,37 +98,47 @@ def from_samples(table: pd.DataFrame, name: str, columns: Columns) -> Grid:
     return Grid(name, table_reader.without_duplicates(rows, AXES, ["value"]), columns)
 
 
-def from_seed_table(text: pd.DataFrame, name: str, value: str) -> list[Grid]:
-    value = _observable(value)
+def from_seed_table(text: pd.DataFrame, name: str, columns: Columns) -> list[Grid]:
+    value, axes = _observable(columns.value), Axes.named(columns)
     if value not in text:
         raise UserError(f"there is no column {value!r}")
-    own = (value, *(cut.column(value) for cut in CUTS))
-    optional = [c for c in dict.fromkeys((*own, *_MEASURED)) if c in text]
-    required = [c for c in ("p", "fraction", "seed", "weight_decay") if c in text]
-    table = table_reader.numbers(text, required + optional, optional)
-    table_reader.check_sizes(table["p"])
+    required = [
+        *axes,
+        "p",
+        "fraction",
+        "seed",
+        *(c for c in ("weight_decay",) if c in text),
+        *scanned_in(text),
+    ]
+    timed = [x for x in text if isinstance(x, str) and HALF.column(x) in text]
+    measured = (value, *_MEASURED, *timed, *(cut.column(x) for cut in CUTS for x in timed))
+    optional = [c for c in dict.fromkeys(measured) if c in text and c not in required]
+    table = table_reader.numbers(text, dict.fromkeys(required + optional), optional)
     defaults = {"sweep": name, "variant": "", "phase": "", "settings": "", "complete": "true"}
     for column, default in ({"operation": ""} | defaults).items():
         table[column] = (
             text[column].fillna("").astype(str).str.strip() if column in text else default
         )
-    for column in ("operation", "phase", "complete"):
-        table[column] = table[column].str.lower()
+    for column in ("operation", "phase", "complete"):  # A user's file keeps its letter case.
+        table[column] = table[column].where(
+            table[column].str.contains(":"), table[column].str.lower()
+        )
     table = table.assign(weight_decay=table.get("weight_decay", 1.0))
-    table = table_reader.without_duplicates(table, [*GRID_KEYS, "p", "fraction", "seed"], [value])
+    keys = [*NAMES, *axes.fixed_in(table)]
+    table = table_reader.without_duplicates(table, [*keys, *axes, "seed"], [value])
     if (empty := table.index[table["htc"].isna() & (table["phase"] != grokking.DIVERGED)]).size:
         raise UserError(f"row {empty[0]} has no htc, and its phase is not {grokking.DIVERGED}")
-    several_decays = table["weight_decay"].nunique() > 1
     return [
         _seed_grid(
-            keys,
+            dict(zip(keys, point, strict=True)),
             rows,
             value,
-            several_decays,
-            settings=_settings_of(rows["settings"]),
+            table,
+            axes=axes,
+            settings=_settings_of(rows["settings"], set(scanned_in(table)) - set(keys)),
             complete=bool(rows["complete"].eq("true").all()),
         )
-        for keys, rows in table.groupby(GRID_KEYS)
+        for point, rows in table.groupby(keys)
     ]
 
 
@@ -121,32 +146,56 @@ def _observable(value: str) -> str:
     return summaries.ORDER_PARAMETER if value == Columns.value else value
 
 
-def _settings_of(column: pd.Series) -> dict[str, Any] | None:
-    first = column.iloc[0]
-    if (other := column.index[column != first]).size:
+def _settings_of(column: pd.Series, varying: Collection[str]) -> dict[str, Any] | None:
+    """What a grid's rows share. They may differ only in the settings that are its axes."""
+    found = {}
+    for row, text in column.drop_duplicates().items():
+        try:
+            whole = (
+                Condition("add", 53, 0.5).with_settings(json.loads(text)).changed_settings
+                if text
+                else None
+            )
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise UserError(f"row {row}: the settings cannot be read ({error})") from error
+        found[row] = whole and {path: x for path, x in whole.items() if path not in varying}
+    (first, settings), *others = found.items()
+    if differing := [row for row, theirs in others if theirs != settings]:
         raise UserError(
-            f"rows {column.index[0]} and {other[0]} have different settings and cannot "
+            f"rows {first} and {differing[0]} have different settings and cannot "
             "be pooled; give them different sweep or variant names"
         )
-    try:
-        return (
-            Condition("add", 53, 0.5).with_settings(json.loads(first)).changed_settings
-            if first
-            else None
-        )
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise UserError(f"row {column.index[0]}: the settings cannot be read ({error})") from error
+    return settings
 
 
 def _seed_grid(
-    keys: Any, rows: pd.DataFrame, value: str, several_decays: bool, **known: Any
+    point: dict[str, Any], rows: pd.DataFrame, value: str, whole: pd.DataFrame, **known: Any
 ) -> Grid:
-    sweep, variant, operation, decay = keys
-    name = "/".join(filter(None, (sweep, variant, f"wd={decay:g}" if several_decays else "")))
+    """`point` is what the grid's rows share, and `whole` the table that it is part of."""
+    sweep, variant, operation = (point.pop(name) for name in NAMES)
+    marks = {k: f"{_SHORT.get(k, k)}={x:g}" for k, x in point.items() if whole[k].nunique() > 1}
+    scan = " ".join(mark for key, mark in marks.items() if key != "weight_decay")
     record = TrainingRecord(
-        sweep, variant, operation, float(decay), rows, value, "grok_step" in rows, **known
+        sweep,
+        variant,
+        operation,
+        point.get("weight_decay"),
+        scan,
+        rows,
+        value,
+        "grok_step" in rows,
+        **known,
     )
-    samples = rows[["p", "fraction", "seed"]].set_axis(AXES, axis=1)
-    samples = samples.assign(value=record.values(value))
-    labels = Columns("p", "f", "seed", "HTC" if record.judges_order_parameter else value)
-    return Grid(name, samples, labels, record)
+    size, control = record.axes
+    table_reader.check_sizes(rows[size])
+    samples = pd.DataFrame(
+        {
+            "size": rows[size],
+            "control": rows[control],
+            "seed": rows["seed"],
+            "value": record.values(value),
+        }
+    )
+    size, control = ("f" if axis == "fraction" else axis for axis in record.axes)
+    labels = Columns(size, control, "seed", "HTC" if record.judges_order_parameter else value)
+    return Grid("/".join(filter(None, (sweep, variant, *marks.values()))), samples, labels, record)

@@ -36,11 +36,12 @@ class Grid:
     @property
     def sizes(self) -> list[float]:
         """Those that were asked for, with or without samples."""
-        return sorted({*self.rows["size"], *(self.training.planned["p"] if self.training else ())})
+        planned = self.training.planned.get(self.training.axes.size, ()) if self.training else ()
+        return sorted({*self.rows["size"], *planned})
 
     @property
     def controls(self) -> list[float]:
-        planned = self.training.planned["fraction"] if self.training else ()
+        planned = self.training.planned.get(self.training.axes.control, ()) if self.training else ()
         return sorted({*self.rows["control"], *planned})
 
     @property

@@ -50,7 +50,7 @@ def examples(sweep: Manifest, results: Results) -> list[Entry]:
     grids, chosen = defaultdict(list), []
     for entry in sweep.entries:
         if (c := entry.condition).key in results.found:
-            grids[entry.variant, c.operation, c.weight_decay].append(entry)
+            grids[entry.suffix, c.operation, c.weight_decay].append(entry)
     for entries in grids.values():
         p = max(entry.condition.p for entry in entries)
         row = sorted((e for e in entries if e.condition.p == p), key=lambda e: e.condition.fraction)

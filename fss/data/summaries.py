@@ -8,10 +8,10 @@ import numpy as np
 
 from fss.data.time_cuts import CUTS, HALF
 from observables import grokking, spectrum
+from observables.condition import Condition
 from observables.files import condition_file
 from observables.files.manifest import Entry
-from observables.settings import Condition
-from observables.trajectory import SCALARS, SeedState, Trajectories
+from observables.trajectory import SCALARS, SeedState, Trajectories, scalars_of
 
 ORDER_PARAMETER = "htc"
 CUTOFFS = {f"htc_k{k}": k for k in (3, 5, 10)}
@@ -63,7 +63,8 @@ def _seed_row(trajectories: Trajectories, seed: int, spectra: np.ndarray) -> dic
     row: dict[str, Any] = {"seed": seed, "steps": int(trajectory["step"][-1])}
     if trajectories.state[seed] == SeedState.DIVERGED:
         return row | {"phase": grokking.DIVERGED}
-    row |= {name: grokking.tail_mean(trajectory[name], rules) for name in SCALARS}
+    scalars = scalars_of(trajectories.condition)
+    row |= {name: grokking.tail_mean(trajectory[name], rules) for name in scalars}
     derived = spectrum.spectral_summaries(spectra)
     for name, k in CUTOFFS.items():
         if k < spectra.shape[-1]:
@@ -84,7 +85,10 @@ def _earlier(trajectory: grokking.Trajectory, condition: Condition) -> dict[str,
     steps, htc, rules = trajectory["step"], trajectory["htc"], condition.observables
     last = condition.training.max_steps
     parts = {cut.column("htc"): htc[steps <= cut.share * last] for cut in CUTS}
-    parts |= {HALF.column(name): trajectory[name][steps <= HALF.share * last] for name in SCALARS}
+    parts |= {
+        HALF.column(name): trajectory[name][steps <= HALF.share * last]
+        for name in scalars_of(condition)
+    }
     parts["htc_previous"] = htc[: -rules.tail_logs]
     result = {name: grokking.tail_mean(part, rules) for name, part in parts.items() if len(part)}
     memorised, generalised = grokking.milestones(trajectory, rules)

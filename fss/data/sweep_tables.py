@@ -9,12 +9,12 @@ from typing import Any
 import pandas as pd
 
 from fss.data import results, summaries
-from fss.data.ensembles import CONDITION_KEYS, by_condition
+from fss.data.ensembles import CONDITION_KEYS, by_condition, scanned_in
 from fss.data.results import Results
-from observables.files import atomic, condition_file, layout
+from fss.data.time_cuts import HALF
+from observables.files import atomic, condition_file, layout, measured
 from observables.files.manifest import Manifest
 
-GRID_KEYS = ["sweep", "variant", "operation", "weight_decay"]
 SEED_COLUMNS = [
     *CONDITION_KEYS,
     "seed",
@@ -91,11 +91,12 @@ def _rows(keys: dict[str, Any], columns: dict[str, list[float]]) -> list[dict[st
 
 def _assemble(root: Path, sweep: Manifest, found: Results) -> Tables:
     planned, seeds, curves, provenance, single_seeds = [], [], [], [], []
-    examples = set(results.examples(sweep, found))
+    examples, later = set(results.examples(sweep, found)), measured.read(root, sweep.name)
+    has_own_code = any(entry.condition.own_files for entry in sweep.entries)
     for entry in sweep.entries:
         c, summary = entry.condition, found.found.get(entry.condition.key)
         point = (sweep.name, entry.variant, c.operation, c.p, c.fraction, c.weight_decay)
-        keys = dict(zip(CONDITION_KEYS, point, strict=True))
+        keys = dict(zip(CONDITION_KEYS, point, strict=True)) | entry.scan
         settings = json.dumps(c.changed_settings, separators=(",", ":"))
         state = "damaged" if found.file_states[c.key] == "damaged" else "unfinished"
         file = layout.condition(root, c).relative_to(root)
@@ -103,7 +104,13 @@ def _assemble(root: Path, sweep: Manifest, found: Results) -> Tables:
         planned.append(keys | about | {"settings": settings})
         if summary is None:
             continue
-        seeds += [keys | row | {"settings": settings} for row in summary["seeds"][: entry.seeds]]
+        # Without running a user's code, the key cannot be had from the other columns.
+        identity = {"settings": settings} | ({"key": c.key} if has_own_code else {})
+        rows = [row | keys | identity for row in summary["seeds"][: entry.seeds]]
+        for name, by_key in later.items():
+            for row, value in zip(rows, by_key.get(c.key, ()), strict=False):
+                row[name] = value
+        seeds += rows
         curves += _rows(keys, summary["curves"])
         if entry in examples:
             single_seeds += _rows(keys, summary.get("single_seeds", {}))
@@ -111,23 +118,29 @@ def _assemble(root: Path, sweep: Manifest, found: Results) -> Tables:
             trained_in = file.with_name(f"{attempt.get(condition_file.INHERITED, c.key)}.h5")
             provenance.append({"file": str(trained_in)} | attempt)
     conditions = pd.DataFrame(planned)
+    scanned = scanned_in(conditions)
+    of_grid = ["sweep", "variant", "operation", "weight_decay", *scanned]
     complete = (
-        conditions["state"].eq("done").groupby([conditions[k] for k in GRID_KEYS]).all().to_dict()
+        conditions["state"].eq("done").groupby([conditions[k] for k in of_grid]).all().to_dict()
     )
     for row in seeds:
-        row["complete"] = complete[tuple(row[key] for key in GRID_KEYS)]
-    kinds = dict.fromkeys((*summaries.OBSERVABLES, *summaries.AT_HALF_TIME), "float")
+        row["complete"] = complete[tuple(row[key] for key in of_grid)]
+    logged = dict.fromkeys(x for e in sweep.entries for x in e.condition.observables.own_functions)
+    own = [*logged, *map(HALF.column, logged), *(name for name in later if name not in logged)]
+    kinds = dict.fromkeys((*summaries.OBSERVABLES, *summaries.AT_HALF_TIME, *own), "float")
     kinds |= dict.fromkeys(summaries.TIMES, "Int64")
-    table = pd.DataFrame(seeds, columns=SEED_COLUMNS).astype(
-        kinds | dict(conditions.dtypes[CONDITION_KEYS])
+    of_condition = [*CONDITION_KEYS, *scanned]
+    table = pd.DataFrame(
+        seeds, columns=[*SEED_COLUMNS, *scanned, *own, *(["key"] if has_own_code else [])]
     )
-    conditions = conditions.merge(by_condition(table), on=CONDITION_KEYS, how="left")
+    table = table.astype(kinds | dict(conditions.dtypes[of_condition]))
+    conditions = conditions.merge(by_condition(table), on=of_condition, how="left")
     states = [found.file_states[entry.condition.key] for entry in sweep.entries]
     conditions.insert(conditions.columns.get_loc("phase") + 1, "file_state", states)
     return Tables(
         table,
         conditions,
-        pd.DataFrame(curves, columns=[*CONDITION_KEYS, "step", *summaries.CURVES]),
+        pd.DataFrame(curves, columns=[*of_condition, "step", *summaries.CURVES]),
         pd.DataFrame(provenance),
-        pd.DataFrame(single_seeds, columns=[*CONDITION_KEYS, *summaries.SINGLE_SEEDS]),
+        pd.DataFrame(single_seeds, columns=[*of_condition, *summaries.SINGLE_SEEDS]),
     )

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fss.data.axes import Axes
 from fss.data.summaries import ORDER_PARAMETER, TIMES
 from fss.data.time_cuts import HALF
 from observables import grokking
-from observables.settings import Condition
+from observables.condition import Condition
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,10 @@ class TrainingRecord:
     sweep: str
     variant: str
     operation: str
-    weight_decay: float
+    weight_decay: float | None
+    """None if it is an axis."""
+    scan: str
+    """What else tells the grid from its sweep's others, as in `model.width=16`."""
     seeds: pd.DataFrame
     """The grid's rows of the seed table."""
     observable: str
@@ -27,6 +31,7 @@ class TrainingRecord:
     settings: dict[str, Any] | None
     """Those that differ from the protocol's; None if they are not known."""
     complete: bool
+    axes: Axes = Axes()
     planned: pd.DataFrame = field(
         default_factory=lambda: pd.DataFrame(columns=["p", "fraction", "state", "file_state"])
     )
@@ -39,15 +44,25 @@ class TrainingRecord:
         return self.observable == ORDER_PARAMETER
 
     @property
+    def has_usual_axes(self) -> bool:
+        return self.axes == Axes()
+
+    @property
     def is_commutative(self) -> bool:
         return self.operation in ("add", "mul")
 
     @property
     def missing(self) -> list[str]:
+        others = [axis for axis in self.axes if axis not in Axes() and axis in self.planned]
         return [
-            f"p={row.p} f={row.fraction:g} ({row.state})"
-            for row in self.planned.itertuples()
-            if row.state != "done"
+            " ".join(
+                [
+                    f"p={row.p} f={row.fraction:g}",
+                    *(f"{k}={row[k]:g}" for k in others),
+                    f"({row.state})",
+                ]
+            )
+            for _, row in self.planned.query("state != 'done'").iterrows()
         ]
 
     @property
@@ -86,6 +101,8 @@ class TrainingRecord:
     @property
     def budget(self) -> float | None:
         """The steps that a seed had in which to generalise."""
+        if "training.max_steps" in self.axes:
+            return None
         if self.settings is not None:
             return float(self.setting("training.max_steps"))
         return None if (steps := self.column("steps")) is None else float(steps.max())

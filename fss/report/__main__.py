@@ -45,7 +45,7 @@ def main() -> int:
     else:
         sweeps = manifest.select(flags.root, flags.sweeps)
         made = [sweep_tables.load(flags.root, sweep) for sweep in sweeps]
-        found = [grid for each in made for grid in grid_sources.from_tables(each, names.value)]
+        found = [grid for each in made for grid in grid_sources.from_tables(each, names)]
         source = f"Sweeps: {', '.join(sweep.name for sweep in sweeps)}."
         attempts = sweep_tables.joint_provenance(made)
     analyses = [analysis.analyse(grid, rules, flags.dimension) for grid in found]

@@ -167,6 +167,11 @@ def _next(analysis: Analysis, follow_up: str | None) -> list[str]:
     said = [cure for remedy, cure in _CURES.items() if remedy in remedies]
     if others := [remedy for remedy in remedies if remedy not in _CURES]:
         said.append(f"What would help: {listed(others)}.")
+    record = analysis.grid.training
+    if record and record.scan and record.has_usual_axes and len(analysis.grid.sizes) == 1:
+        said.append(
+            "To judge along a scanned setting, name it with --size-column or --control-column."
+        )
     if follow_up:
         said.append(f"The sweep file {follow_up} is ready to submit.")
     return said

@@ -84,7 +84,12 @@ class Report:
         self._figure("order", Plate(partial(chain.order, with_evidence, self._colours), caption))
 
     def _is_mapped(self, grid: Grid) -> bool:
-        return grid.training is not None and _phase_map_title(grid.training) in self._phase_maps
+        record = grid.training
+        return (
+            record is not None
+            and record.has_usual_axes
+            and _phase_map_title(record) in self._phase_maps
+        )
 
     def _variants(self) -> None:
         named = [record for record in self._records if record.variant]
@@ -214,11 +219,11 @@ def _as_text(title: str, account: Account, width: int) -> list[str]:
 
 
 def _phase_map_title(record: TrainingRecord) -> str:
-    return " ".join(filter(None, (record.sweep, record.variant, record.operation)))
+    return " ".join(filter(None, (record.sweep, record.variant, record.scan, record.operation)))
 
 
 def _variants_title(record: TrainingRecord) -> str:
-    title = f"{record.sweep} {record.operation}"
+    title = " ".join(filter(None, (record.sweep, record.scan, record.operation)))
     return title if record.weight_decay == 1 else f"{title} wd={record.weight_decay:g}"
 
 
@@ -228,7 +233,7 @@ def _families(
     """The groups that share a title, and have several members and some seeds to compare."""
     groups: dict[str, list[TrainingRecord]] = {}
     for record in records:
-        if record.has_outcomes:
+        if record.has_outcomes and record.has_usual_axes:
             groups.setdefault(title_of(record), []).append(record)
     return {
         title: group

@@ -59,13 +59,16 @@ def _of_threshold(analysis: Analysis, colours: Colours) -> dict[str, Plate]:
 
 
 def _of_training(analysis: Analysis, colours: Colours) -> dict[str, Plate]:
-    plates, record = {}, analysis.grid.training
-    if record and len(record.single_seeds):
+    plates: dict[str, Plate] = {}
+    record = analysis.grid.training
+    if not (record and record.has_usual_axes):
+        return {}
+    if len(record.single_seeds):
         plates["training-curves"] = Plate(
             partial(training.seeds_in_time, record.single_seeds),
             "Accuracy and HTC during training, a line for each of the first seeds.",
         )
-    if record and record.column("fourier") is not None:
+    if record.column("fourier") is not None:
         in_time = " and, in colour, during it" if len(record.curves) else ""
         plates["fourier"] = Plate(
             partial(training.fourier, record, colours),

@@ -3,7 +3,8 @@
 import dataclasses
 
 from fss.data.grids import Grid
-from observables.settings import SECTIONS, Condition
+from observables.condition import Condition
+from observables.settings import SECTIONS
 
 GRIDS = {
     "coarse": (
@@ -53,7 +54,12 @@ ASSUMED = {
 def grid_of(grid: Grid) -> str | None:
     """Which of the paper's grids this is: its points, and no setting that the paper contradicts."""
     record = grid.training
-    if record is None or not record.judges_order_parameter or record.weight_decay != 1:
+    if (
+        record is None
+        or not record.judges_order_parameter
+        or record.weight_decay != 1
+        or not record.has_usual_axes
+    ):
         return None
     if not all(ASSUMED[name] for name in record.settings or {}):
         return None

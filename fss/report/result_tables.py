@@ -15,7 +15,7 @@ from fss.verdict.analysis import Analysis
 from fss.verdict.chain import Chain
 from fss.verdict.conclusions import RuleSetVerdict, Threshold, show, show_control
 from fss.verdict.rules import Rules
-from observables.settings import Condition
+from observables.condition import Condition
 
 
 def verdicts(analyses: list[Analysis]) -> Table:
@@ -158,13 +158,18 @@ def variants(name: str, records: list[TrainingRecord]) -> Table:
 
 
 def settings(records: list[TrainingRecord]) -> Table:
-    known = {f"{each.sweep} {each.variant}".strip(): each.settings or {} for each in records}
+    known = {
+        " ".join(filter(None, (x.sweep, x.variant, x.scan))): x.settings or {} for x in records
+    }
     rows = []
     for path, assumed in published.ASSUMED.items():
         section, key = path.split(".")
         default = getattr(getattr(Condition, section), key)
         values = [default, *(changed.get(path, default) for changed in known.values())]
-        rows.append([path, "assumed" if assumed else "stated", *map(json.dumps, values)])
+        texts = list(map(json.dumps, values))
+        if any(path in each.axes for each in records):
+            texts[1:] = ["an axis"] * len(known)
+        rows.append([path, "assumed" if assumed else "stated", *texts])
     return Table("settings", ["Setting", "In the paper", "Protocol", *known], rows)
 
 

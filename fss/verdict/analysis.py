@@ -19,6 +19,7 @@ from fss.verdict.order_details import OrderDetails
 from fss.verdict.rules import Rules
 from fss.verdict.study import Study
 from fss.verdict.threshold import ThresholdFit
+from observables.user_code import Pointer
 
 SCREENED = (
     "train_loss",
@@ -94,7 +95,9 @@ class Analysis:
 
     @cached_property
     def screened(self) -> dict[str, Chain]:
-        return self._chains(SCREENED)
+        record = self.grid.training
+        logged = record.setting("observables.custom") if record else ()
+        return self._chains([*SCREENED, *(Pointer.parse(each).name for each in logged)])
 
     @cached_property
     def order(self) -> list[OrderDetails]:

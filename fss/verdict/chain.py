@@ -68,7 +68,7 @@ class Networks:
         self.threshold: ThresholdFit | None = None
         self.shift: ThresholdShift | None = None
         if record.has_outcomes:
-            self.threshold = ThresholdFit.of(self._of_outcomes(record.grokked()))
+            self.threshold = ThresholdFit.of(self._of_outcomes(record.grokked()), grid.sizes)
             if self.threshold.sigmoids and record.budget is not None:
                 late = self._of_outcomes(record.grokked() - record.grokked(HALF.share))
                 self.shift = ThresholdShift.of(self.threshold, late)

@@ -8,7 +8,8 @@ from itertools import pairwise
 import numpy as np
 
 from fss.verdict.analysis import Analysis
-from observables.settings import MAX_PRIME, Condition, is_prime
+from observables.condition import Condition
+from observables.settings import MAX_PRIME, is_prime
 from observables.support.errors import UserError
 
 # Together these keep a follow-up of the paper's model inside the limits on a sweep.
@@ -22,6 +23,9 @@ def sweep_file(analysis: Analysis) -> str | None:
     # An unfinished sweep is decided by finishing it.
     remedies = [remedy for remedy in remedies if remedy != "another observable"]
     if not remedies or record is None or not record.complete or record.settings is None:
+        return None
+    # A user's files lie beside the sweep file, not beside the report.
+    if not record.has_usual_axes or ":" in record.operation or "@" in str(record.settings):
         return None
     fractions = grid.controls
     primes, settings = [int(size) for size in grid.sizes], dict(record.settings)
@@ -48,7 +52,7 @@ def sweep_file(analysis: Analysis) -> str | None:
     document = {
         "name": re.sub(r"[^A-Za-z0-9._]+", "-", grid.title).strip("-._")[:55] + "-next",
         "operations": [record.operation],
-        "primes": primes,
+        "primes" if all(map(is_prime, primes)) else "sizes": primes,
         "fractions": sorted(
             {f for x in fractions if _fits(primes[0], f := round(x, 10), settings)}
         ),

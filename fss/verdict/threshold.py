@@ -1,6 +1,7 @@
 """The threshold of a yes-or-no outcome: is it sharp, and does it stay put as size grows?"""
 
 import dataclasses
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,10 +25,11 @@ class ThresholdFit:
     verdict: Threshold
 
     @classmethod
-    def of(cls, outcomes: Study) -> "ThresholdFit":
+    def of(cls, outcomes: Study, asked: Iterable[float] = ()) -> "ThresholdFit":
+        """The sizes that were `asked` for are listed even if they have no outcomes."""
         sigmoids = binomial.fit(outcomes.every_curve)
         found = {each.curve.size: _at_size(each) for each in sigmoids}
-        sizes = [curve.size for curve in outcomes.every_curve]
+        sizes = sorted({*map(float, asked), *(curve.size for curve in outcomes.every_curve)})
         verdict = Threshold(tuple(found.get(x, SizeThreshold(x, None, None)) for x in sizes))
         sharp, exponent = _sharpness(outcomes, sigmoids)
         verdict = dataclasses.replace(verdict, sharp=sharp, width_exponent=exponent)

@@ -1,4 +1,4 @@
-"""Time the paper's model in a plain loop, a vmap ensemble and our trainer, logging included."""
+"""Time a network in a plain loop, a vmap ensemble and our trainer, logging included."""
 
 import argparse
 import json
@@ -10,6 +10,7 @@ from typing import Any
 from hpc.config import cost
 from hpc.worker import probe
 from observables.files import atomic, layout
+from observables.settings import KINDS
 from observables.support import command
 from observables.support.errors import UserError
 
@@ -32,7 +33,8 @@ def _parse() -> argparse.Namespace:
     parser = command.parser("hpc.bench", __doc__)
     add = parser.add_argument
     add("--check", action="store_true", help="only say if this node is fit to train, and how fast")
-    add("--primes", nargs="+", type=int, metavar="P", help="default: 53 113 397")
+    add("--model", choices=KINDS, default="transformer", help="the network to time")
+    add("--primes", nargs="+", type=int, metavar="P", help="default: 53 113 397, or 23 43 97")
     add(
         "--precisions",
         nargs="+",
@@ -78,18 +80,25 @@ def _compare(flags: argparse.Namespace) -> None:
     seeds = flags.seeds or (50 if cuda else 4)
     # Processes × threads. The product always runs one thread per process.
     layouts = [(1, 1)] if cuda or cores == 1 else [(cores, 1), (1, cores)]
-    ours = ["ours", "compiled"] if cuda else ["ours"]
+    ours, primes = ["ours", "compiled"] if cuda else ["ours"], [53, 113, 397]
+    usual = {"plain": 1, "vmap": seeds}
+    if flags.model == "quadratic":
+        ours, primes, usual = ["ours"], [23, 43, 97], {"plain": 1, "look-up": 1}
+        precisions = [each for each in precisions if each != "bf16"] or ["fp32"]
     plan = {
         p: [
-            *(Case("plain", "fp32", p, 1, device, *split) for split in layouts),
-            *(Case("vmap", "fp32", p, seeds, device, *split) for split in layouts),
             *(
-                Case(way, kind, p, seeds, device, *layouts[0])
+                Case(way, "fp32", p, count, device, *split, flags.model)
+                for way, count in usual.items()
+                for split in layouts
+            ),
+            *(
+                Case(way, kind, p, seeds, device, *layouts[0], flags.model)
                 for kind in precisions
                 for way in ours
             ),
         ]
-        for p in flags.primes or [53, 113, 397]
+        for p in flags.primes or primes
     }
     conditions = {p: cases[0].condition for p, cases in plan.items()}
     name = machine.name
@@ -116,9 +125,12 @@ def _compare(flags: argparse.Namespace) -> None:
             flops = timing.rate * cost.flops_per_seed_step(conditions[p])
             results.append(vars(case) | vars(timing) | {"flops": flops})
             _print(results[-1], plain_rate, peaks[case.precision])
-    path = layout.benchmark(flags.root, device)
+    # The dry run scales the transformer's speed, so another network's has a name of its own.
+    path = layout.benchmark(
+        flags.root, device if flags.model == "transformer" else f"{flags.model}-{device}"
+    )
     atomic.replace(path, json.dumps({"device": name, "peaks": peaks, "results": results}, indent=1))
-    print(f"Layout is processes x threads. Saved to {path}, for --dry-run's estimates.")
+    print(f"Layout is processes x threads. Saved to {path}.")
 
 
 def _cores() -> int:

@@ -9,9 +9,9 @@ from torch import Tensor, func, nn
 from torch.nn import functional
 
 from model import task
-from model.reference import Reference, initial_network, make_optimiser, reference_step
+from model.reference import Quadratic, Reference, initial_network, make_optimiser, reference_step
 from observables import fourier, spectrum
-from observables.settings import Condition
+from observables.condition import Condition
 
 Interval = Callable[[], None]
 """Takes every seed through `log_every` steps and one log."""
@@ -19,11 +19,24 @@ Interval = Callable[[], None]
 _CHUNK = {"cpu": 1_024, "cuda": 8_192}
 
 
-def plain_loop(condition: Condition, seeds: int, device: torch.device) -> Interval:
-    """What a researcher would write: `nn.TransformerEncoder`, one seed at a time, in fp32."""
+class _OneHot(Quadratic):
+    """The quadratic network as it is published: its first layer multiplies one-hot inputs."""
+
+    def represent(self, pairs: Tensor) -> Tensor:
+        a, b = functional.one_hot(pairs, self.first.num_embeddings).float().unbind(dim=1)
+        return (a @ self.first.weight + b @ self.second.weight).square()
+
+
+def plain_loop(
+    condition: Condition, seeds: int, device: torch.device, look_up: bool = False
+) -> Interval:
+    """What a researcher would write: stock modules, one seed at a time, in fp32."""
     examples = torch.from_numpy(task.examples(condition)).to(device)
     networks = [initial_network(condition, seed).to(device) for seed in range(seeds)]
-    for network in networks:
+    if not (condition.model.is_transformer or look_up):
+        sizes = (condition.tokens, condition.classes, condition.model.width)
+        networks = [_OneHot(*sizes).to(device) for _ in range(seeds)]
+    for network in networks if condition.model.is_transformer else ():
         encoder = nn.TransformerEncoder(
             cast(nn.TransformerEncoderLayer, network.layers[0]),
             len(network.layers),
@@ -37,7 +50,9 @@ def plain_loop(condition: Condition, seeds: int, device: torch.device) -> Interv
         for network, optimiser in zip(networks, optimisers, strict=True):
             network.train()
             for step in range(training.log_every):
-                batch = examples[torch.randint(train, (training.batch_size,), device=device)]
+                batch = examples[:train]
+                if training.sampling != "full":
+                    batch = examples[torch.randint(train, (training.batch_size,), device=device)]
                 reference_step(network, optimiser, batch, step + 1, training)
             network.eval()
             weights = {name: w[None] for name, w in network.state_dict().items()}
@@ -82,6 +97,8 @@ def vmap_ensemble(condition: Condition, seeds: int, device: torch.device) -> Int
 
 
 def _decode(weights: dict[str, Tensor], pooled: Tensor) -> Tensor:
+    if "decoder.bias" not in weights:
+        return pooled @ weights["decoder.weight"].mT
     return torch.baddbmm(weights["decoder.bias"][:, None], pooled, weights["decoder.weight"].mT)
 
 
@@ -114,7 +131,8 @@ def _log(
     pooled = torch.cat([represent(part[:, :2]) for part in probe.split(chunk)], dim=1).double()
     pooled -= pooled.mean(dim=1, keepdim=True)
     covariance = (pooled.mT @ pooled / (len(probe) - 1)).cpu().numpy()
-    power = torch.fft.rfft(weights["embedding.weight"], dim=1).abs().square().sum(-1).cpu().numpy()
+    embedding = weights["embedding.weight" if condition.model.is_transformer else "first.weight"]
+    power = torch.fft.rfft(embedding, dim=1).abs().square().sum(-1).cpu().numpy()
     return [
         *(values.cpu().numpy() for values in found),
         spectrum.normalised_spectrum(covariance, rules.ridge),

@@ -15,9 +15,10 @@ from model import device as devices
 from model import driver
 from model.backends import BACKENDS, TRITON, timing, triton
 from model.backends.choice import Chooser
+from observables.condition import Condition
 from observables.files import atomic, layout
 from observables.files.manifest import Entry
-from observables.settings import Condition, Precision, TrainingSettings
+from observables.settings import Precision, TrainingSettings
 from observables.support.errors import UserError, summary
 
 _PAPER_SEEDS = 50

@@ -1,5 +1,6 @@
 """Timing ways of training side by side, each in processes of its own."""
 
+import dataclasses
 import multiprocessing
 import resource
 import statistics
@@ -17,25 +18,39 @@ from hpc.bench import baselines
 from model import device as devices
 from model.backends.choice import Choice, Chooser
 from model.backends.timing import intervals, repeats_per_second
-from observables.settings import Condition, Precision, TrainingSettings
+from observables.condition import Condition
+from observables.settings import ModelSettings, Precision, TrainingSettings
 from observables.support.errors import UserError
 
 _MATMUL_SIDE = {"cpu": 1_024, "cuda": 8_192}
+_QUADRATIC = ModelSettings(kind="quadratic", width=256)
+_QUADRATIC_TRAINING = TrainingSettings(
+    learning_rate=0.01,
+    betas=(0.9, 0.98),
+    loss="mean_mse",
+    sampling="full",
+    log_every=100,
+    early_stop=False,
+)
 
 
 @dataclass(frozen=True)
 class Case:
     method: str
-    """plain, vmap, ours, compiled for ours held to torch's compiler, or matmul for the peak."""
+    """plain, look-up, vmap, ours, compiled (ours held to torch's compiler) or matmul (the peak)."""
     precision: Precision
     p: int
     seeds: int
     device: str
     processes: int = 1
     threads: int = 1
+    kind: str = "transformer"
 
     @property
     def condition(self) -> Condition:
+        if self.kind == "quadratic":
+            training = dataclasses.replace(_QUADRATIC_TRAINING, precision=self.precision)
+            return Condition("add", self.p, 0.4, model=_QUADRATIC, training=training)
         training = TrainingSettings(precision=self.precision, early_stop=False)
         return Condition("add", self.p, 0.4, training=training)
 
@@ -124,8 +139,8 @@ def _build(case: Case, device: torch.device) -> tuple[Callable[[], Any], float, 
         torch.mm(a, b, out=out)
         return _waiting(lambda: torch.mm(a, b, out=out)), 2 * side**3, None
     arguments, choice = (case.condition, case.seeds, device), None
-    if case.method == "plain":
-        work = baselines.plain_loop(*arguments)
+    if case.method in ("plain", "look-up"):
+        work = baselines.plain_loop(*arguments, look_up=case.method == "look-up")
     elif case.method == "vmap":
         work = baselines.vmap_ensemble(*arguments)
     else:

@@ -1,19 +1,22 @@
 """What a condition costs in arithmetic, memory and disk, if no seed stops early."""
 
+from observables.condition import Condition
 from observables.files.manifest import Entry
-from observables.settings import Condition
-from observables.trajectory import SCALARS, Keep
+from observables.trajectory import Keep, scalars_of
 
 
 def flops_per_seed_step(condition: Condition) -> float:
     """Matmul arithmetic of one step of one seed, with its share of the logging."""
-    model, training, p = condition.model, condition.training, condition.p
-    d = model.width
-    per_pair = 2 * model.layers * (d * d + 2 * d * model.feedforward) + d * p
-    per_pair += (model.layers - 1) * 5 * d * d  # Two queries, two values and one key gap.
-    table = 2 * p * 3 * d * d
-    step = 3 * (training.batch_size * per_pair + table)  # Backward is twice the forward pass.
-    log = p * p * per_pair + table + condition.split_sizes[1] * d * d
+    model, training, d = condition.model, condition.training, condition.features
+    per_pair, table = d * condition.classes, 0
+    if model.is_transformer:
+        per_pair += 2 * model.layers * (d * d + 2 * d * model.feedforward)
+        per_pair += (model.layers - 1) * 5 * d * d  # Two queries, two values and one key gap.
+        table = 2 * condition.tokens * 3 * d * d
+    elif model.own_class:  # A guess: each weight is used once.
+        per_pair = condition.parameters
+    step = 3 * (condition.batch * per_pair + table)  # Backward is twice the forward pass.
+    log = condition.examples * per_pair + table + condition.split_sizes[1] * d * d
     return 2 * (step + log / training.log_every)
 
 
@@ -23,7 +26,11 @@ def flops(entry: Entry) -> float:
 
 def log_bytes(entry: Entry) -> int:
     condition = entry.condition
-    return entry.seeds * condition.training.logs * (4 * condition.model.width + 8 * len(SCALARS))
+    return (
+        entry.seeds
+        * condition.training.logs
+        * (4 * condition.features + 8 * len(scalars_of(condition)))
+    )
 
 
 def weight_bytes(entry: Entry) -> int:
@@ -48,10 +55,12 @@ def finished_bytes(entry: Entry, keep: Keep) -> int:
 def activation_bytes(entry: Entry) -> int:
     """A rough estimate of a step's activations and of the per-pair scores of a log."""
     condition, model = entry.condition, entry.condition.model
-    per_pair = 2 * model.layers * (3 * model.feedforward + 12 * model.width) + 3 * condition.p
-    numbers = condition.training.batch_size * per_pair + 4 * condition.p**2
+    hidden = 6 * condition.features
+    if model.is_transformer:
+        hidden = 2 * model.layers * (3 * model.feedforward + 12 * model.width)
+    numbers = condition.batch * (hidden + 3 * condition.classes) + 4 * condition.examples
     if condition.data.split == "per-seed":  # Its order, and its probe's representations.
-        numbers += 6 * condition.p**2 + condition.split_sizes[1] * model.width
+        numbers += 6 * condition.examples + condition.split_sizes[1] * condition.features
     return 4 * entry.seeds * numbers
 
 

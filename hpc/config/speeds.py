@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from observables.condition import Condition
 from observables.files import layout
-from observables.settings import Condition
 
 # Guesses for when there is no benchmark: a fifth to a half of an A100's peak, and one CPU core.
 _ASSUMED_FLOPS = {"fp32": 10e12, "tf32": 30e12, "bf16": 60e12, "cpu": 50e9}

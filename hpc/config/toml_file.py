@@ -75,7 +75,8 @@ def _lower(value: Any) -> Any:
 
 
 def _explain(kind: Any, problem: Any) -> str:
-    key = ".".join(part for part in problem["loc"] if isinstance(part, str))
+    # A union's members, as in int | float, are part of the place too.
+    key = ".".join(x for x in problem["loc"] if isinstance(x, str) and x not in ("int", "float"))
     if problem["type"] == "unexpected_keyword_argument":
         valid = ", ".join(field.name for field in dataclasses.fields(kind))
         return f"unknown key {key!r} (the keys are: {valid})"

@@ -33,6 +33,7 @@ def record(sweep: str, standing: Standing) -> dict[str, Any]:
         "step": standing.progress.step,
         "host": standing.host,
         "reason": standing.reason,
+        **standing.entry.scan,
     }
 
 
@@ -44,7 +45,7 @@ def describe(sweep: str, found: Survey) -> str:
     grids: dict[str, list[Standing]] = {}
     for standing in standings:
         condition = standing.entry.condition
-        title = f"{standing.entry.variant} {condition.operation} wd={condition.weight_decay:g}"
+        title = f"{standing.entry.suffix} {condition.operation} wd={condition.weight_decay:g}"
         grids.setdefault(title.removesuffix(" wd=1").strip(), []).append(standing)
     for title, own in grids.items():
         lines += ["", title, *_map(own)]

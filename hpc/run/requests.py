@@ -7,7 +7,7 @@ from hpc.config import plan, sweep
 from hpc.config.plan import Remembered
 from hpc.run import dispatch
 from hpc.run.dispatch import Request
-from observables.files import layout, manifest
+from observables.files import layout, manifest, user_files
 from observables.files.manifest import Manifest
 
 
@@ -33,6 +33,7 @@ def submit(request: Request, is_narrowed: bool) -> bool:
                 f"{len(left)} conditions are no longer part of {whole.name}. Their files are kept, "
                 "and count again in any sweep that asks for them."
             )
+    user_files.store(request.root, [entry.condition for entry in request.entries])
     manifest.write(request.root, whole)
     return dispatch.dispatch(request)
 

@@ -25,6 +25,7 @@ from typing import NamedTuple
 from hpc.jobs.launch import Attempt, Launch
 from hpc.worker import training
 from observables.support.errors import summary
+from observables.user_code import UserCodeError
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGUSR2)
 # A person, Slurm or the kernel sends these. They say nothing of the backend.
@@ -143,7 +144,10 @@ class WorkerProcess:
         self._suspect = _Suspect()
         caches = dict.fromkeys(_CACHE_VARIABLES, self._empty_cache) if self._empty_cache else {}
         gpus = {} if self.slot.gpus is None else {"CUDA_VISIBLE_DEVICES": self.slot.gpus}
-        program = f"from {__name__} import serve; serve({theirs.fileno()})"
+        program = (
+            f"import sys; sys.path[:] = {sys.path!r}; "  # Not the working folder, as -c would have.
+            f"from {__name__} import serve; serve({theirs.fileno()})"
+        )
         # The worker inherits this mask, so signals wait until it can take them.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         try:
@@ -201,7 +205,7 @@ class _Supervisor:
         self._pipe.send(_Suspect(trial))
         try:
             yield
-        except (MemoryError, torch.OutOfMemoryError):  # A slower backend would need more.
+        except (MemoryError, torch.OutOfMemoryError, UserCodeError):  # No backend mends these.
             raise
         except Exception as error:  # A broken compiler or card can raise nearly anything.
             traceback.print_exc()

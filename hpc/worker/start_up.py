@@ -17,8 +17,8 @@ from hpc.worker import compile_cache, race
 from model import device as devices
 from model import driver
 from model.backends.choice import Choice, Chooser
+from observables.condition import Condition
 from observables.files.condition_file import Provenance
-from observables.settings import Condition
 
 if TYPE_CHECKING:
     from hpc.worker.training import Supervisor

@@ -18,7 +18,7 @@ from hpc.jobs import claims
 from hpc.jobs.amendments import Wishes
 from hpc.jobs.claims import Claim, Holder
 from hpc.jobs.launch import Attempt, Launch
-from observables.files import atomic, condition_file, layout
+from observables.files import atomic, condition_file, layout, user_files
 from observables.files.condition_file import Contents
 from observables.files.manifest import Entry
 from observables.files.relatives import Relatives
@@ -151,6 +151,7 @@ def train(duty: Duty, entry: Entry, options: Options, supervisor: Supervisor) ->
     from model.ensemble import initial_checkpoint
     from model.trainer import Trainer
 
+    user_files.load(launch.root, condition)
     started = start_up.start(launch, condition, options, stored.provenance, supervisor)
     kernels, provenance = started.choice.kernels, started.provenance
     for warning in provenance["warnings"]:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import torch
 
-from model.backends import cpp, toolchain, torch_kernels, triton
+from model.backends import any_module, cpp, quadratic, toolchain, torch_kernels, triton
 from model.kernels import Kernels
-from observables.settings import Condition
+from observables.condition import Condition
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,11 @@ class Backend:
     """What this machine is missing for it, with the cure. Empty if nothing is."""
     absence: str
     """Completes "running ..." in the warning that it is not used."""
+
+
+def _eager(condition: Condition, device: torch.device) -> Kernels:
+    builders = {"transformer": torch_kernels.eager, "quadratic": quadratic.build}
+    return builders.get(condition.model.kind, any_module.build)(condition, device)
 
 
 TRITON = Backend(
@@ -38,7 +43,7 @@ CPP = Backend(
 )
 COMPILED = Backend(
     "compiled",
-    lambda condition, device: True,
+    lambda condition, device: condition.model.is_transformer,
     torch_kernels.compiled,
     torch_kernels.compiler_lacks,
     absence="uncompiled",
@@ -46,7 +51,7 @@ COMPILED = Backend(
 EAGER = Backend(
     "eager",
     lambda condition, device: True,
-    torch_kernels.eager,
+    _eager,
     lambda device: "",
     absence="in fp32",
 )

@@ -15,7 +15,7 @@ import torch
 from model import device as devices
 from model.backends import BACKENDS, EAGER, TRITON, Backend, self_check, triton
 from model.kernels import Kernels
-from observables.settings import Condition
+from observables.condition import Condition
 from observables.support.errors import UserError
 
 

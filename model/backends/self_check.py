@@ -2,18 +2,21 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.optim.adamw import adamw
+from torch.optim.adam import adam
+from torch.optim.sgd import sgd
 
 from model import evaluation, network, task
 from model.backends import triton
 from model.ensemble import Ensemble, initial_checkpoint
-from model.kernels import Kernels
+from model.kernels import Kernels, trained
 from model.network import Weights
-from model.reference import Reference, decay_of, initial_network, reference_loss
-from observables.settings import Condition, ObservableSettings
+from model.reference import Network, decay_of, initial_network, reference_loss, tensors_of
+from observables.condition import Condition
+from observables.settings import ObservableSettings
 
 # Relative errors. Rounding stays well below them, and a halved gradient gives 0.5.
 TOLERANCE = {"fp32": 0.05, "tf32": 0.15, "bf16": 0.3}
@@ -42,6 +45,16 @@ def stand_in(condition: Condition) -> Condition:
         condition.training, learning_rate=1e-3, warmup_steps=0, max_steps=1, log_every=1
     )
     rules = ObservableSettings(head=1)
+    if model.own_class:  # It is never compiled, and may be written for its own task alone.
+        data = dataclasses.replace(condition.data, split="shared")
+        return dataclasses.replace(
+            condition,
+            weight_decay=1.0,
+            data=data,
+            model=model,
+            training=training,
+            observables=rules,
+        )
     return Condition("add", 53, 0.5, model=model, training=training, observables=rules)
 
 
@@ -69,12 +82,12 @@ def errors(
         yield from follower.compare_log()
 
 
-def uneven_network(condition: Condition, seed: int) -> Reference:
+def uneven_network(condition: Condition, seed: int) -> Network:
     """At first every gain is 1 and many biases are 0, which would hide a mistake in using them."""
     net, noise = initial_network(condition, seed), torch.Generator().manual_seed(seed)
     with torch.no_grad():
         for weight in net.parameters():
-            if weight.ndim == 1:
+            if weight.ndim == 1 and not condition.model.own_class:
                 weight.add_(0.3 * torch.randn(weight.shape, generator=noise))
     return net
 
@@ -89,38 +102,38 @@ def uneven_ensemble(
 class _Follower:
     """One seed's reference network, which follows the ensemble.
 
-    A step's gradient is read off the change in Adam's first moment. The reference is then updated
-    with that gradient, so that gradient and update are each checked alone.
+    A step's gradient is read off the change in the optimiser's first moment. The reference is then
+    updated with that gradient, so that gradient and update are each checked alone.
     """
 
     def __init__(self, ensemble: Ensemble, seed: int) -> None:
         self._ensemble, self._seed, self._condition = ensemble, seed, ensemble.condition
         self._net = uneven_network(self._condition, seed)
+        self._weights = trained(tensors_of(self._net))
         # Both moments, AMSGrad's maxima and the step.
         self._adam: dict[str, tuple[Tensors, Tensors, Tensors, Tensors]] = {
             name: ([torch.zeros_like(w)], [torch.zeros_like(w)], [], [torch.zeros(())])
-            for name, w in self._net.state_dict().items()
+            for name, w in self._weights.items()
         }
         self._moment = self._own(ensemble.first_moment)
         self._limit = TOLERANCE[ensemble.kernels.precision]
 
     def compare_step(self) -> Iterator[tuple[str, float, float]]:
-        ensemble, beta = self._ensemble, self._condition.training.betas[0]
-        earlier, self._moment = self._moment, self._own(ensemble.first_moment)
-        ours = {name: (x - beta * earlier[name]) / (1 - beta) for name, x in self._moment.items()}
-        true, true_norm = self._true_gradients()
+        ensemble, (true, true_norm) = self._ensemble, self._true_gradients()
+        ours = {name: x for name, x in self._our_gradients().items() if name in true}
         floor = _NEGLIGIBLE * float(nn.utils.get_total_norm(true.values()))
         for name, gradient in true.items():
             # Query, key and value are compared apart, or the value's gradient would hide the rest.
             parts = 3 if name.endswith("in_proj_weight") else 1
-            for part, true_part in zip(ours[name].chunk(parts), gradient.chunk(parts), strict=True):
+            pieces = (x.flatten().chunk(parts) for x in (ours[name], gradient))
+            for part, true_part in zip(*pieces, strict=True):
                 yield f"the gradient of {name}", _error(part, true_part, floor), self._limit
         yield "the gradient norm", _error(ensemble.grad_norm[self._seed], true_norm), self._limit
 
-        before = {name: w.clone() for name, w in self._net.state_dict().items()}
+        before = {name: w.clone() for name, w in self._weights.items()}
         self._update(ours)
         after = self._own(ensemble.weights)
-        for name, weight in self._net.state_dict().items():
+        for name, weight in self._weights.items():
             start, floor = before[name], _NEGLIGIBLE * float(weight.norm())
             error = _error(after[name] - start, weight - start, floor)
             yield f"the update of {name}", error, _UPDATE_TOLERANCE
@@ -131,7 +144,7 @@ class _Follower:
         # Only here: kernels first called without gradients would be compiled again for training.
         with torch.no_grad():
             pooled = self._net.represent(rows[:, :2])
-            logits = self._net.decoder(pooled)
+            logits = self._net(rows[:, :2])
         # An untrained network is hardly ever right, so the labels are chosen to suit it.
         best = logits.topk(2)
         right = best.values[:, 0] - best.values[:, 1] > _CLEAR_LEAD
@@ -149,39 +162,62 @@ class _Follower:
             error = _error(measured[name][self._seed], value, _NEGLIGIBLE)
             yield f"the log's {name}", error, self._limit
 
+    def _our_gradients(self) -> Weights:
+        training, found = self._condition.training, {}
+        earlier, self._moment = self._moment, self._own(self._ensemble.first_moment)
+        beta, _ = training.betas
+        kept, taken = (training.momentum, 1) if training.optimiser == "sgd" else (beta, 1 - beta)
+        for name, weight in self._weights.items():
+            found[name] = (self._moment[name] - kept * earlier[name]) / taken
+            if training.optimiser != "adamw":
+                found[name] -= decay_of(weight, self._condition) * weight
+        return found
+
     def _update(self, gradients: Weights) -> None:
-        """By torch's AdamW as a function: its class loads the compiler, which takes seconds."""
+        """By torch's optimisers as functions: their classes load the compiler, which is slow."""
         training = self._condition.training
         beta1, beta2 = training.betas
-        for name, weight in self._net.state_dict().items():
-            adamw(
-                [weight],
-                [gradients[name].contiguous()],
-                *self._adam[name],
-                foreach=False,
-                amsgrad=False,
-                maximize=False,
-                beta1=beta1,
-                beta2=beta2,
-                lr=training.learning_rate,
-                weight_decay=decay_of(weight, self._condition),
-                eps=training.eps,
-            )
+        for name, gradient in gradients.items():
+            weight, (first, second, maxima, steps) = self._weights[name], self._adam[name]
+            tensors = ([weight], [gradient.contiguous()], first)
+            decay = decay_of(weight, self._condition)
+            shared: dict[str, Any] = {
+                "lr": training.learning_rate,
+                "weight_decay": decay,
+                "foreach": False,
+                "maximize": False,
+            }
+            if training.optimiser == "sgd":
+                sgd(*tensors, momentum=training.momentum, dampening=0, nesterov=False, **shared)  # type: ignore[arg-type]
+            else:
+                adam(
+                    *tensors,
+                    second,
+                    maxima,
+                    steps,
+                    amsgrad=False,
+                    beta1=beta1,
+                    beta2=beta2,
+                    eps=training.eps,
+                    decoupled_weight_decay=training.optimiser == "adamw",
+                    **shared,
+                )
 
     def _true_gradients(self) -> tuple[Weights, Tensor]:
         """After clipping, and their norm before it."""
         training, step = self._condition.training, self._ensemble.step
         indices = task.batch_indices(self._condition, self._seed, step - 1, step)[0]
         batch = self._ensemble.examples.cpu()[indices]
-        weights = dict(self._net.named_parameters())
+        weights = {name: w for name, w in self._net.named_parameters() if w.requires_grad}
         loss = reference_loss(self._net(batch[:, :2]), batch[:, 2], training)
-        found = torch.autograd.grad(loss, list(weights.values()))
-        norm = nn.utils.get_total_norm(found)
+        gradients = torch.autograd.grad(loss, list(weights.values()), allow_unused=True)
+        found = {name: x for name, x in zip(weights, gradients, strict=True) if x is not None}
+        norm = nn.utils.get_total_norm(found.values())
         scale = min(1, training.clip_norm / (float(norm) + 1e-6)) if training.clip_norm else 1
-        return {name: scale * x for name, x in zip(weights, found, strict=True)}, norm
+        return {name: scale * x for name, x in found.items()}, norm
 
     def _own(self, stacked: Weights) -> Weights:
-        own = network.unstack(stacked, self._seed)
+        own = network.unstack(stacked, self._seed, self._condition.model.is_transformer)
         return {name: x.to("cpu", copy=True) for name, x in own.items()}
 
 

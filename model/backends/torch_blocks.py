@@ -45,13 +45,11 @@ class TorchBlocks:
         return self._after_projections(name, x, *_projections(self.w, name, x, self.dtype))
 
     def losses(self, x: Tensor, batch: Tensor) -> Tensor:
-        return self._losses(self.decode(self.pool(x)), batch[..., 2])
+        return losses_of(self.training, self.decode(self.pool(x)), batch[..., 2])
 
     def scores(self, x: Tensor, batch: Tensor) -> Scores:
         pooled = self.pool(x)
-        logits = self.decode(pooled)
-        correct = (logits >= logits.gather(-1, batch[..., 2:])).to(logits.dtype).sum(dim=-1) == 1
-        return Scores(self._losses(logits, batch[..., 2]), correct, pooled)
+        return scores_of(self.training, self.decode(pooled), pooled, batch)
 
     def pool(self, x: Tensor) -> Tensor:
         if self.model.final_norm:
@@ -73,11 +71,18 @@ class TorchBlocks:
         hidden = activation(_linear(w, name + "linear1.", _norm(w, name + "norm2.", x), dtype))
         return x + _linear(w, name + "linear2.", hidden, dtype)
 
-    def _losses(self, logits: Tensor, labels: Tensor) -> Tensor:
-        is_label = labels[..., None] == torch.arange(logits.shape[-1], device=logits.device)
-        if self.training.loss == "mse":
-            return (logits - is_label.to(logits.dtype)).square().sum(dim=-1)
+
+def losses_of(training: TrainingSettings, logits: Tensor, labels: Tensor) -> Tensor:
+    is_label = labels[..., None] == torch.arange(logits.shape[-1], device=logits.device)
+    if training.loss == "cross_entropy":
         return -torch.where(is_label, logits.log_softmax(dim=-1), 0).sum(dim=-1)
+    squares = (logits - is_label.to(logits.dtype)).square()
+    return squares.sum(dim=-1) if training.loss == "mse" else squares.mean(dim=-1)
+
+
+def scores_of(training: TrainingSettings, logits: Tensor, pooled: Tensor, batch: Tensor) -> Scores:
+    correct = (logits >= logits.gather(-1, batch[..., 2:])).to(logits.dtype).sum(dim=-1) == 1
+    return Scores(losses_of(training, logits, batch[..., 2]), correct, pooled)
 
 
 def _attend(q: Tensor, key_gap: Tensor, v: Tensor, heads: int) -> Tensor:

@@ -26,7 +26,8 @@ from model.kernels import (
     norms,
 )
 from model.network import Scores, Weights
-from observables.settings import Condition, ModelSettings, TrainingSettings
+from observables.condition import Condition
+from observables.settings import ModelSettings, TrainingSettings
 
 _CPU_CHUNK_NUMBERS = 2**18  # They fit in the cache.
 
@@ -44,8 +45,12 @@ def of_type(condition: Condition, dtype: torch.dtype, device: torch.device) -> K
         step=partial(_step, *arguments),
         prepare=partial(prepare_table, dtype),
         evaluate=partial(_evaluate, *arguments),
-        chunk_numbers=GPU_CHUNK_NUMBERS if device.type == "cuda" else _CPU_CHUNK_NUMBERS,
+        chunk_numbers=chunk_numbers(device),
     )
+
+
+def chunk_numbers(device: torch.device) -> int:
+    return GPU_CHUNK_NUMBERS if device.type == "cuda" else _CPU_CHUNK_NUMBERS
 
 
 def compiled(condition: Condition, device: torch.device) -> Kernels:
@@ -94,17 +99,33 @@ def _step(
     batch: Tensor,
     rates: Tensor,
 ) -> Tensor:
-    grads = gradients(model, training, dtype, w, batch)
+    return update(training, w, first, second, gradients(model, training, dtype, w, batch), rates)
+
+
+def update(
+    training: TrainingSettings,
+    w: Weights,
+    first: Weights,
+    second: Weights,
+    grads: Weights,
+    rates: Tensor,
+) -> Tensor:
+    """The optimiser's step, in place. Returns the gradient norms."""
     norm = norms(grads)
-    shrink, step_size, unbias = rates.unbind()
+    decay, step_size, unbias = rates.unbind()
     beta1, beta2 = training.betas
     for name, grad in grads.items():
         if training.clip_norm:
             grad = grad * clip_scales(training, norm).view(-1, *[1] * (grad.ndim - 1))
+        if training.optimiser != "adamw" and decays(training, w[name]):
+            grad = grad + decay * w[name]
+        if training.optimiser == "sgd":
+            w[name].sub_(step_size * first[name].mul_(training.momentum).add_(grad))
+            continue
         first[name].mul_(beta1).add_(grad, alpha=1 - beta1)
         second[name].mul_(beta2).add_(grad * grad, alpha=1 - beta2)
-        if decays(training, w[name]):
-            w[name].mul_(shrink)
+        if training.optimiser == "adamw" and decays(training, w[name]):
+            w[name].mul_(decay)
         w[name].sub_(step_size * first[name] / (second[name].sqrt() * unbias + training.eps))
     return norm
 

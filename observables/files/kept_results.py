@@ -7,9 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from observables.condition import Condition
 from observables.files import layout
 from observables.files.manifest import Entry
-from observables.settings import Condition
 
 Summary = dict[str, Any]
 """One finished condition's `seeds`, `curves` and `provenance`, and the `stamp` of its file."""
@@ -18,7 +18,9 @@ _ABOUT_THE_CONDITION = (
     *("sweep", "variant", "operation", "p", "fraction", "weight_decay"),
     *("complete", "settings"),
 )
-_KINDS = {"seed": int, "steps": int, "grok_step": int, "phase": str}
+_KINDS = {"phase": str} | dict.fromkeys(
+    ("seed", "steps", "grok_step", "fit_step", "generalise_step"), int
+)
 
 
 def read(root: Path, sweep: str) -> dict[str, Summary]:
@@ -50,11 +52,13 @@ def _from_seed_table(path: Path) -> dict[str, Summary]:
     with path.open(newline="") as file:
         for row in csv.DictReader(file):
             *_, operation, p, fraction, decay, _, settings = map(row.pop, _ABOUT_THE_CONDITION)
+            about = (row.pop("key", ""), operation, p, fraction, decay, settings)
             values = {name: _KINDS.get(name, float)(text) for name, text in row.items() if text}
-            seeds.setdefault((operation, p, fraction, decay, settings), {})[row["seed"]] = values
+            seeds.setdefault(about, {})[row["seed"]] = values
     summaries: dict[str, Summary] = {}
-    for (operation, p, fraction, decay, settings), rows in seeds.items():
-        point: tuple[Any, ...] = (operation, int(p), float(fraction), float(decay))
-        key = Condition(*point).with_settings(json.loads(settings)).key
+    for (key, operation, p, fraction, decay, settings), rows in seeds.items():
+        if not key:
+            condition = Condition(operation, int(p), float(fraction), float(decay))
+            key = condition.with_settings(json.loads(settings)).key
         summaries[key] = {"stamp": None, "seeds": [*rows.values()], "curves": {}, "provenance": []}
     return summaries

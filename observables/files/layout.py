@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from observables.settings import Condition
+from observables.condition import Condition
 
 DEFAULT_ROOT = "runs"
 _CONDITIONS, _REPORT, _LAUNCHES, _CLAIMS, _CODE = (
@@ -75,6 +75,14 @@ def code(root: Path, version: str) -> Path:
 
 def kernels(root: Path) -> Path:
     return root / "_kernels"
+
+
+def user_file(root: Path, digest: str) -> Path:
+    return root / "_user" / digest
+
+
+def measured(root: Path, name: str) -> Path:
+    return sweep(root, name) / "measured.json"
 
 
 def benchmark(root: Path, device: str) -> Path:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from observables.condition import Condition
 from observables.files import atomic, layout, records
-from observables.settings import Condition
 from observables.support.errors import UserError
 from observables.trajectory import Keep
 
@@ -23,17 +23,29 @@ class Entry:
     keep: Keep = "all"
     snapshots: tuple[int, ...] = ()
     """Steps at which weights are kept too."""
+    scanned: tuple[str, ...] = ()
+    """The settings that its sweep scans, as in `model.width`."""
+
+    @property
+    def scan(self) -> dict[str, float]:
+        return {path: self.condition.setting(path) for path in self.scanned}
+
+    @property
+    def suffix(self) -> str:
+        """What tells it from others at the same point."""
+        parts = (self.variant, *(f"{path}={value:g}" for path, value in self.scan.items()))
+        return " ".join(filter(None, parts))
 
     @property
     def label(self) -> str:
-        return f"{self.condition.label} {self.variant}".strip()
+        return f"{self.condition.label} {self.suffix}".strip()
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Entry":
         """The inverse of `dataclasses.asdict`, after a trip through JSON."""
         condition, snapshots = Condition.from_dict(values["condition"]), values.get("snapshots", ())
-        keep = values.get("keep", cls.keep)
-        return cls(condition, values["seeds"], values["variant"], keep, tuple(snapshots))
+        keep, scanned = values.get("keep", cls.keep), tuple(values.get("scanned", ()))
+        return cls(condition, values["seeds"], values["variant"], keep, tuple(snapshots), scanned)
 
 
 @dataclass(frozen=True)
@@ -48,6 +60,7 @@ class Manifest:
         operation: str | None,
         weight_decay: float | None,
         variant: str | None,
+        scan: dict[str, float] | None = None,
     ) -> Entry:
         """The one entry that matches. None matches anything."""
         matches = [
@@ -57,6 +70,7 @@ class Manifest:
             and operation in (None, entry.condition.operation)
             and weight_decay in (None, entry.condition.weight_decay)
             and variant in (None, entry.variant)
+            and (scan or {}).items() <= entry.scan.items()
         ]
         if len(matches) != 1:
             found = "; ".join(entry.label for entry in matches)

@@ -14,11 +14,11 @@ from pathlib import Path
 import numpy as np
 
 from observables import grokking, spectrum
+from observables.condition import Condition
 from observables.files import condition_file, layout
 from observables.files.condition_file import INHERITED, Contents, Listing
 from observables.files.hdf5 import DamagedFileError
 from observables.files.manifest import Entry
-from observables.settings import Condition
 from observables.trajectory import Checkpoint, SeedState, Trajectories
 
 

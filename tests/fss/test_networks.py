@@ -8,6 +8,7 @@ import pytest
 
 import fss
 from fss.data import ensembles, grid_sources
+from fss.data.columns import Columns
 from fss.report import narrative
 from fss.verdict.analysis import analyse
 
@@ -38,7 +39,7 @@ def seeds():
 
 
 def account_of(frame, value="htc"):
-    (grid,) = grid_sources.from_seed_table(frame, "mine", value)
+    (grid,) = grid_sources.from_seed_table(frame, "mine", Columns(value=value))
     return narrative.account(analyse(grid, QUICK, None), None)
 
 

@@ -15,6 +15,7 @@ from helpers import Project, frame_of, write_synthetic_sweep
 import fss
 from fss.calibrate.systems import SYSTEMS
 from fss.data import grid_sources
+from fss.data.columns import Columns
 from fss.report import published, result_tables
 from fss.report.formats import Table
 from fss.stats.resampled import Estimate
@@ -164,7 +165,7 @@ def test_the_follow_up_is_a_sweep_that_extends_the_grid(reported):
 def test_a_finer_follow_up_halves_the_steps_around_the_jump(tmp_path):
     frame = seed_table([11, 17, 23, 31], [0.2, 0.3, 0.4, 0.5, 0.6, 0.7], settings="{}")
     frame["htc"] = 3 + (frame.fraction > 0.45) + frame.htc / 100
-    (grid,) = grid_sources.from_seed_table(frame, "mine", "htc")
+    (grid,) = grid_sources.from_seed_table(frame, "mine", Columns(value="htc"))
     analysis = analyse(grid, fss.Rules(resamples=50), None)
     assert "finer grid" in analysis.verdict.audit.remedies
     (path := tmp_path / "next.toml").write_text(follow_up.sweep_file(analysis))
@@ -211,7 +212,7 @@ def seed_table(primes, fractions, seeds=10, **columns):
 @pytest.mark.parametrize(("settings", "shown"), [("{}", True), ('{"model.width":64}', False)])
 def test_published_values_stand_beside_the_papers_grids_only(settings, shown):
     frame = seed_table(*published.GRIDS["near-critical"], settings=settings)
-    (grid,) = grid_sources.from_seed_table(frame, "mine", "htc")
+    (grid,) = grid_sources.from_seed_table(frame, "mine", Columns(value="htc"))
     table = result_tables.verdicts([analyse(grid, fss.Rules(resamples=50), None)])
     assert ("mine add (published)" in table.header) == shown
     assert any("16.8" in row for row in table.rows) == shown

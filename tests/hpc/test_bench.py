@@ -2,7 +2,7 @@ import json
 import os
 
 from hpc.config import cost
-from observables.settings import Condition
+from observables.condition import Condition
 
 
 def test_the_benchmark_runs_every_method_and_the_dry_run_uses_it(project):

@@ -5,7 +5,8 @@ from helpers import TINY, dotted, tiny_condition, toml
 
 from fss.report import published
 from hpc.config import sweep
-from observables.settings import SECTIONS, Condition
+from observables.condition import Condition
+from observables.settings import SECTIONS
 from observables.support.errors import UserError
 
 
@@ -45,7 +46,14 @@ def test_the_papers_presets_are_the_protocol_on_the_published_grids(name):
         ({"fractions": [0.01]}, "0.01 at p = 7 leaves the training split empty"),
         ({"fractions": [0.99]}, "probe split"),
         ({"fractions": [40]}, "between 0 and 1"),
-        ({"operations": ["div"]}, "'add', 'sub' or 'mul'"),
+        ({"operations": ["pow"]}, "add, sub, mul, div or FILE.py:FUNCTION"),
+        ({"sizes": [8]}, "either primes or sizes"),
+        ({"model__kind": "mlp"}, "transformer, quadratic or FILE.py:CLASS"),
+        ({"training__momentum": 0.9}, "momentum is for"),
+        ({"scan__model__activation": [1]}, "no numeric setting"),
+        ({"scan__model__width": []}, "model.width is empty"),
+        ({"scan__model__width": ["wide"]}, "scan.model.width = 'wide'"),
+        ({"scan__model__heads": [1, 2], "model__kind": "quadratic"}, "has no effect"),
         ({"weight_decays": [-1]}, "weight_decays"),
         ({"seeds": 10**9}, "limits, 1 to 1000"),
         ({"seeds": True}, "seeds = True"),
@@ -110,7 +118,8 @@ def test_a_mistake_is_one_message_and_writes_nothing(project):
 def test_every_setting_is_part_of_the_key():
     base = Condition("add", 53, 0.5)
     others = {"gelu": "relu", "cross_entropy": "mse", "all": "matrices", "replacement": "epochs"}
-    others |= {"tf32": "bf16", (0.9, 0.999): (0.9, 0.98)}
+    others |= {"tf32": "bf16", (0.9, 0.999): (0.9, 0.98), "shared": "per-seed", "adamw": "sgd"}
+    others |= {"transformer": "quadratic", (): ("a.py:b",)}
     keys = [base.key, Condition("sub", 53, 0.5).key, Condition("add", 53, 0.5, 0.1).key]
     for section in SECTIONS:
         for name, value in dataclasses.asdict(getattr(base, section)).items():
@@ -118,7 +127,9 @@ def test_every_setting_is_part_of_the_key():
                 other = not value
             else:
                 other = others.get(value) or type(value)(value / 2) or 1
-            keys.append(base.with_settings({f"{section}.{name}": other}).key)
+            needs = {"training.optimiser": "sgd"} if name == "momentum" else {}
+            other = 0.5 if needs else other
+            keys.append(base.with_settings({f"{section}.{name}": other} | needs).key)
     assert len(set(keys)) == len(keys)
 
 
@@ -129,3 +140,29 @@ def test_narrowed_submissions_add_up_but_never_across_settings(project):
     assert [(entry.condition.p, entry.seeds) for entry in merged] == [(7, 3), (11, 2)]
     changed = sweep.load(str(project.sweep(model__layers=2)), {"primes": [11]})
     assert sweep.merge(first, changed) == changed
+
+
+def test_a_scan_sizes_and_fractions_of_each_size(tmp_path):
+    (path := tmp_path / "mine.toml").write_text(
+        '[fractions]\n9 = [0.5, 0.6]\n12 = [0.4]\n[scan]\n"model.width" = [16, 8]\n'
+        "training.learning_rate = [1e-3]\n"
+    )
+    assert [entry.label for entry in sweep.load(str(path)).entries] == [
+        f"add {point} model.width={width} training.learning_rate=0.001"
+        for width in (8, 16)
+        for point in ("p=9 f=0.5", "p=9 f=0.6", "p=12 f=0.4")
+    ]
+    assert len(sweep.load(str(path), {"sizes": [12]}).entries) == 2
+    assert len(sweep.load(str(path), {"fractions": [0.3]}).entries) == 4
+    with pytest.raises(UserError, match="no list for the size 7"):
+        sweep.load(str(path), {"primes": [7]})
+    with pytest.raises(UserError, match="div needs a prime"):
+        sweep.load(str(path), {"operations": ["div"]})
+
+
+def test_settings_that_change_nothing_make_no_new_condition(project):
+    def key(**changes):
+        path = project.sweep(model__kind="Quadratic", training__sampling="full", **changes)
+        return sweep.load(str(path)).entries[0].condition.key
+
+    assert key() == key(model__layers=3, training__batch_size=99) != key(model__width=10)

@@ -12,7 +12,7 @@ from model.backends import EAGER, choice, self_check, toolchain, torch_kernels, 
 from model.backends.choice import Chooser
 from model.backends.self_check import DisagreementError
 from model.reference import initial_network
-from observables.settings import Condition
+from observables.condition import Condition
 from observables.support.errors import UserError
 
 CPU = torch.device("cpu")

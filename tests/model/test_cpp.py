@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 import torch
 from cluster import wait_for
-from helpers import Project, assert_same_results, tiny_condition
+from helpers import DATA, Project, assert_same_results, tiny_condition
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from hpc.config import sweep
 from hpc.jobs import code
 from model import device, evaluation, network, task
 from model.backends import cpp, self_check
@@ -51,6 +52,13 @@ def on_any_cpu_with_avx512():
 
 def ensemble_of(condition, seeds=SEEDS):
     return uneven_ensemble(condition, seeds, cpp.build(condition, CPU), CPU)
+
+
+def test_a_users_task_with_more_tokens_than_classes(project):
+    shutil.copy(DATA / "own" / "model.py", project.folder)
+    path = project.sweep(operations=["model.py:halves"], primes=[37], **NARROW)
+    condition = sweep.load(str(path)).entries[0].condition
+    self_check.vet(condition, cpp.build(condition, CPU), CPU)
 
 
 def error(ours, true):

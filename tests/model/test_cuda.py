@@ -6,7 +6,7 @@ import torch
 
 from model.backends.choice import Chooser
 from model.trainer import Trainer
-from observables.settings import Condition
+from observables.condition import Condition
 from observables.trajectory import SeedState, Trajectories
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")

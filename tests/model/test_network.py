@@ -14,7 +14,7 @@ from model.backends.torch_blocks import TorchBlocks, token_table
 from model.device import download
 from model.ensemble import Ensemble, initial_checkpoint
 from model.reference import initial_network, make_optimiser, reference_loss, reference_step
-from observables.settings import Condition
+from observables.condition import Condition
 
 CPU = torch.device("cpu")
 SEEDS = [4, 0, 9]
@@ -31,6 +31,9 @@ OTHERS = [
     {"training__warmup_steps": 10, "training__clip_norm": 0.1},
     {"training__loss": "mse", "training__sampling": "epochs"},
     {"data__split": "per-seed"},
+    {"data__split": "per-seed", "training__sampling": "full", "training__loss": "mean_mse"},
+    {"training__optimiser": "adam", "training__decay": "matrices", "training__clip_norm": 0.1},
+    {"training__optimiser": "sgd", "training__momentum": 0.9, "training__warmup_steps": 5},
 ]
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from model import task
 from model.batches import Batches
-from observables.settings import Condition
+from observables.condition import Condition
 
 
 @pytest.mark.parametrize(
@@ -18,6 +18,12 @@ def test_every_pair_appears_once_with_its_label(operation, answer):
     rows = task.examples(Condition(operation, 11, 0.5)).tolist()
     assert sorted(rows) == [[a, b, answer(a, b) % 11] for a in range(11) for b in range(11)]
     assert rows != sorted(rows)
+
+
+def test_division_undoes_multiplication_and_leaves_out_zero():
+    a, b, label = task.examples(Condition("div", 11, 0.5)).T
+    assert sorted(zip(a, b, strict=True)) == [(x, y) for x in range(11) for y in range(1, 11)]
+    assert np.array_equal(label * b % 11, a)
 
 
 def test_only_the_data_seed_changes_the_shuffle():

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from observables import fourier, grokking, spectrum
+from observables.condition import Condition
 from observables.settings import ObservableSettings
 
 RULES = ObservableSettings()
@@ -48,7 +49,7 @@ def test_observables_of_a_flat_spectrum():
 
 @pytest.mark.parametrize("p", [3, 7, 53, 397])
 def test_multiplication_becomes_addition_in_the_cyclic_order(p):
-    order = fourier.cyclic_order("mul", p)
+    order = fourier.cyclic_order(Condition("mul", p, 0.4))
     assert sorted(order) == list(range(1, p))
     assert all(order[k] * order[1] % p == order[(k + 1) % (p - 1)] for k in range(p - 1))
 

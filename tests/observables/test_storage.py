@@ -16,11 +16,11 @@ from helpers import DATA, tiny_condition
 import fss
 import model
 from fss.data import summaries
+from observables.condition import Condition
 from observables.files import atomic, condition_file
 from observables.files.condition_file import Contents
 from observables.files.hdf5 import DamagedFileError
 from observables.files.manifest import Entry
-from observables.settings import Condition
 from observables.trajectory import Checkpoint, Trajectories
 
 CONDITION = tiny_condition()

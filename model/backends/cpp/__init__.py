@@ -18,9 +18,10 @@ from model.backends import toolchain
 from model.backends.cpp import gelu_spline
 from model.backends.torch_kernels import prepare_table
 from model.device import has_vector_bf16
-from model.kernels import Kernels, decays
+from model.kernels import Kernels, decays, is_the_papers_kind
 from model.network import Scores, Weights
-from observables.settings import Condition, ModelSettings
+from observables.condition import Condition
+from observables.settings import ModelSettings
 
 # Named rather than -march=native, so that every kind of node runs the same code.
 _INSTRUCTIONS = ("fma", "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512bf16")
@@ -44,7 +45,7 @@ class _Update(ctypes.Structure):
 
 class _Model(ctypes.Structure):
     _fields_ = (
-        *((name, c_long) for name in ("seeds", "p", "layers")),
+        *((name, c_long) for name in ("seeds", "tokens", "classes", "layers")),
         *((name, c_bool) for name in ("gelu", "final_norm", "mse")),
         ("tensors", POINTER(_Tensor)),
         ("tensor_count", c_long),
@@ -54,11 +55,11 @@ class _Model(ctypes.Structure):
 def serves(condition: Condition, device: torch.device) -> bool:
     """Rows must be whole tiles, and heads must be whole vectors or share one evenly."""
     model = condition.model
-    head = model.width // model.heads
+    head = max(1, model.width // model.heads)
     whole_tiles = model.width % 32 == 0 and model.feedforward % 32 == 0
     whole_heads = head % 16 == 0 or 16 % head == 0
     in_bf16 = condition.training.precision == "bf16" and has_vector_bf16(device)
-    return whole_tiles and whole_heads and in_bf16
+    return whole_tiles and whole_heads and in_bf16 and is_the_papers_kind(condition)
 
 
 def build(condition: Condition, device: torch.device) -> Kernels:
@@ -117,9 +118,11 @@ def _describe(condition: Condition, w: Weights, *moments: Weights) -> _Model:
         )
         for name, weight in w.items()
     ]
-    seeds, p = w["decoder.bias"].shape
+    (seeds, classes), (_, tokens, _) = w["decoder.bias"].shape, w["embedding.weight"].shape
     switches = (model.activation == "gelu", model.final_norm, training.loss == "mse")
-    return _Model(seeds, p, model.layers, *switches, (_Tensor * len(w))(*tensors), len(w))
+    return _Model(
+        seeds, tokens, classes, model.layers, *switches, (_Tensor * len(w))(*tensors), len(w)
+    )
 
 
 def _address(tensor: Tensor, dtype: torch.dtype = torch.float32) -> c_void_p:

@@ -8,7 +8,7 @@
 
 // These two structures are filled in by __init__.py.
 struct Model {
-  long seeds, p, layers;
+  long seeds, tokens, classes, layers;
   bool gelu, final_norm, mse;
   const Tensor* tensors;
   long tensor_count;
@@ -34,12 +34,12 @@ class Network {
  public:
   explicit Network(const Model& model)
       : parameters(model.tensors, model.tensor_count),
-        work(std::max({3 * kWidth, kHidden, padded(model.p)})),
+        work(std::max({3 * kWidth, kHidden, padded(model.classes)})),
         model_(model),
         decoder_(parameters["decoder.weight"], &parameters["decoder.bias"], kPairs, 0,
-                 padded(model.p)),
-        logits_(kPairs, padded(model.p)),
-        logit_errors_(kPairs, padded(model.p)) {
+                 padded(model.classes)),
+        logits_(kPairs, padded(model.classes)),
+        logit_errors_(kPairs, padded(model.classes)) {
     for (long index = 0; index < model.layers; index++) {
       const std::string name = "layers." + std::to_string(index) + ".";
       layers_.emplace_back(parameters, name, model.gelu);
@@ -75,7 +75,7 @@ class Network {
   bool is_correct(long pair, long label) const {
     const Vector own = all(*logits_.at(pair, label));
     long as_high = 0;
-    for (long column = 0; column < model_.p; column += kLanes)
+    for (long column = 0; column < model_.classes; column += kLanes)
       as_high += __builtin_popcount(
           _mm512_mask_cmp_ps_mask(classes(column), logits_(pair, column), own, _CMP_GE_OQ));
     return as_high == 1;
@@ -111,10 +111,10 @@ class Network {
   Stream pooled{kPairs};
 
  private:
-  __mmask16 classes(long column) const { return before(model_.p, column); }
+  __mmask16 classes(long column) const { return before(model_.classes, column); }
 
   long table_row(const Block& block, long row) const {
-    return row % 2 * model_.p + block[row / 2].tokens[row % 2];
+    return row % 2 * model_.tokens + block[row / 2].tokens[row % 2];
   }
 
   void look_up(const Block& block, const float* table) {
@@ -148,20 +148,20 @@ class Network {
     }
   }
 
-  // In both losses the padding past p, whose logits are zero, keeps a gradient of zero.
+  // In both losses the padding past the classes, whose logits are zero, keeps a gradient of zero.
   float cross_entropy(long pair, long label) {
     Vector tops = all(-INFINITY), sums = {};
-    for (long column = 0; column < model_.p; column += kLanes)
+    for (long column = 0; column < model_.classes; column += kLanes)
       tops = _mm512_mask_max_ps(tops, classes(column), tops, logits_(pair, column));
     const float top = _mm512_reduce_max_ps(tops), behind = top - *logits_.at(pair, label);
-    for (long column = 0; column < model_.p; column += kLanes) {
+    for (long column = 0; column < model_.classes; column += kLanes) {
       Vector weight =
           _mm512_maskz_mov_ps(classes(column), exponential(logits_(pair, column) - top));
       logits_.set(pair, column, weight);
       sums += weight;
     }
     const float sum = _mm512_reduce_add_ps(sums);
-    for (long column = 0; column < model_.p; column += kLanes)
+    for (long column = 0; column < model_.classes; column += kLanes)
       logits_.set(pair, column, logits_(pair, column) / sum);
     *logits_.at(pair, label) -= 1;
     return behind + std::log(sum);
@@ -170,7 +170,7 @@ class Network {
   float squared_error(long pair, long label) {
     Vector sums = {};
     *logits_.at(pair, label) -= 1;
-    for (long column = 0; column < model_.p; column += kLanes) {
+    for (long column = 0; column < model_.classes; column += kLanes) {
       sums += logits_(pair, column) * logits_(pair, column);
       logits_.set(pair, column, logits_(pair, column) * 2);
     }
@@ -195,7 +195,7 @@ class Network {
 EXPORTED void step(const Model& model, const Update& rule, const Example* batches, long size,
                    float* norms) {
   Network network(model);
-  TokenTable table(network.parameters, model.p);
+  TokenTable table(network.parameters, model.tokens);
   for (long seed = 0; seed < model.seeds; seed++) {
     network.select(seed);
     table.forward(network.work);
@@ -217,7 +217,7 @@ EXPORTED void evaluate(const Model& model, const float* tables, const Example* e
     network.select(seed);
     for (long first = 0; first < size; first += kPairs) {
       const Block block(examples, size, first);
-      network.forward<false>(block, tables + seed * 2 * model.p * TokenTable::kColumns);
+      network.forward<false>(block, tables + seed * 2 * model.tokens * TokenTable::kColumns);
       const long start = seed * size + first;
       std::copy_n(network.pooled.at(0, 0), block.count * kWidth, pooled + start * kWidth);
       for (long pair = 0; pair < block.count; pair++) {

@@ -12,8 +12,8 @@ import torch
 from model.backends import toolchain
 from model.backends.triton import tilings
 from model.device import architecture
-from model.kernels import Kernels
-from observables.settings import Condition
+from model.kernels import Kernels, is_the_papers_kind
+from observables.condition import Condition
 
 
 def is_interpreted() -> bool:
@@ -21,6 +21,8 @@ def is_interpreted() -> bool:
 
 
 def serves(condition: Condition, device: torch.device) -> bool:
+    if not is_the_papers_kind(condition):
+        return False
     if is_interpreted():
         return device.type == "cpu"
     if device.type != "cuda" or architecture(device) < tilings.AMPERE:

@@ -13,7 +13,8 @@ from model.backends.triton.launch import Launcher, Network
 from model.backends.triton.passes import sum_parts
 from model.kernels import GPU_CHUNK_NUMBERS, Kernels, by_autograd, clip_scales, decays
 from model.network import Scores, Weights
-from observables.settings import Condition, Precision, TrainingSettings
+from observables.condition import Condition
+from observables.settings import Precision, TrainingSettings
 
 
 def build(

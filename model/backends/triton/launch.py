@@ -9,7 +9,8 @@ import triton
 from torch import Tensor
 
 from model.backends.triton import tilings
-from observables.settings import Condition, Precision
+from observables.condition import Condition
+from observables.settings import Precision
 
 _SMALLEST_TILE = 16  # Of a product on a tensor core.
 

@@ -23,7 +23,7 @@ from hpc.config import sweep
 from model import evaluation
 from model.backends.triton import kernels
 from model.ensemble import Ensemble, initial_checkpoint
-from observables.settings import Condition
+from observables.condition import Condition
 
 META = torch.device("meta")
 

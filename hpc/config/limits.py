@@ -1,0 +1,40 @@
+"""The limits on a sweep, so that a slip of the keyboard is refused and not trained."""
+
+from hpc.config import cost
+from observables.files.manifest import Entry
+from observables.support.errors import UserError
+
+MAX_SEEDS = 1_000
+MAX_CONDITIONS = 10_000
+MAX_FILE_GB = 4
+MAX_SNAPSHOT_GB = 2  # Every save writes them again, and must fit between TERM and KILL.
+MAX_SNAPSHOTS = 200
+MAX_MEMORY_GB = 64
+
+
+def check_seeds(seeds: int) -> None:
+    if not 1 <= seeds <= MAX_SEEDS:
+        raise UserError(f"seeds = {seeds} is outside its limits, 1 to {MAX_SEEDS}")
+
+
+def check_count(count: int) -> None:
+    if count > MAX_CONDITIONS:
+        raise UserError(f"{count:,} conditions are over the limit of {MAX_CONDITIONS:,}; split it")
+
+
+def check_size(entry: Entry) -> None:
+    if (size := (cost.log_bytes(entry) + cost.checkpoint_bytes(entry)) / 1e9) > MAX_FILE_GB:
+        raise UserError(
+            f"{entry.label} would need a file of {size:.1f} GB, over the limit of "
+            f"{MAX_FILE_GB} GB; lower seeds, max_steps or the model's size, or raise log_every"
+        )
+    if (size := cost.snapshot_bytes(entry) / 1e9) > MAX_SNAPSHOT_GB:
+        raise UserError(
+            f"the snapshots of {entry.label} would take {size:.1f} GB, over the limit of "
+            f"{MAX_SNAPSHOT_GB} GB; ask for fewer snapshots or seeds"
+        )
+    if (size := cost.activation_bytes(entry) / 1e9) > MAX_MEMORY_GB:
+        raise UserError(
+            f"{entry.label} would need about {size:.0f} GB of memory, over the limit of "
+            f"{MAX_MEMORY_GB} GB; lower seeds, batch_size, the prime or the model's size"
+        )

@@ -1,0 +1,163 @@
+"""The keys of a sweep file, and the settings that its variants and its scan ask for."""
+
+import itertools
+import posixpath
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from hpc.config import toml_file
+from hpc.config.own_code import OwnCode
+from observables import user_code
+from observables.condition import NUMERIC_SETTINGS, Condition
+from observables.files import manifest
+from observables.settings import MAX_PRIME, ONLY_OF_THE_TRANSFORMER, SECTIONS, is_prime
+from observables.support.errors import UserError
+from observables.trajectory import Keep, is_reserved
+
+Table = dict[str, Any]
+
+_COARSE_PRIMES = (53, 59, 67, 79, 89, 97, 107, 113, 131, 149, 179, 211, 251)
+
+
+@dataclass(frozen=True)
+class SweepFile:
+    __pydantic_config__: ClassVar[dict[str, str]] = {"extra": "forbid"}
+
+    name: str
+    operations: tuple[str, ...] = ("add",)
+    primes: tuple[int, ...] | None = None
+    sizes: tuple[int, ...] | None = None
+    fractions: tuple[float, ...] = (0.15, 0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6)
+    weight_decays: tuple[float, ...] = (1.0,)
+    seeds: int = 50
+    keep: Keep = "all"
+    snapshots: tuple[int, ...] = ()
+    data: Table = field(default_factory=dict)
+    model: Table = field(default_factory=dict)
+    training: Table = field(default_factory=dict)
+    observables: Table = field(default_factory=dict)
+    variants: dict[str, dict[str, Table]] = field(default_factory=dict)
+    scan: dict[str, tuple[int | float, ...]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.primes is not None and self.sizes is not None:
+            raise UserError("give either primes or sizes, not both")
+        for p in self.primes or ():
+            if not 2 <= p <= MAX_PRIME:
+                raise UserError(f"primes: {p} is outside the limits, 3 to {MAX_PRIME}")
+            if not is_prime(p):
+                raise UserError(f"primes: {p} is composite, not prime; to use it, write sizes")
+        if unknown := [path for path in self.scan if path not in NUMERIC_SETTINGS]:
+            raise UserError(
+                f"[scan] {unknown[0]!r} is no numeric setting. Weight decays, fractions and sizes "
+                f"have lists of their own, and the settings are: {', '.join(NUMERIC_SETTINGS)}"
+            )
+        lists = {
+            name: getattr(self, name)
+            for name in ("operations", "primes", "sizes", "fractions", "weight_decays")
+        }
+        if empty := [name for name, values in (lists | self.scan).items() if values == ()]:
+            raise UserError(f"{empty[0]} is empty; give at least one value")
+
+    @property
+    def all_sizes(self) -> list[int]:
+        return sorted(set(self.primes or self.sizes or _COARSE_PRIMES))
+
+    @property
+    def all_operations(self) -> list[str]:
+        return sorted({_plain_or_pointer(each) for each in self.operations})
+
+    def settings(self, code: OwnCode) -> Iterator[tuple[str, Table]]:
+        """For each variant and each point of the scan: the variant's name, and its sections."""
+        for variant, overrides in (self.variants or {"": {}}).items():
+            if self.variants:
+                manifest.check_name(variant)
+            if unknown := sorted(set(overrides) - set(SECTIONS)):
+                raise UserError(
+                    f"unknown key {unknown[0]!r} in variant {variant}; a variant may hold the "
+                    "tables " + ", ".join(SECTIONS)
+                )
+            for point in itertools.product(*(sorted(set(each)) for each in self.scan.values())):
+                tables = {name: getattr(self, name) | overrides.get(name, {}) for name in SECTIONS}
+                for path, value in zip(self.scan, point, strict=True):
+                    section, key = path.split(".")
+                    tables[section][key] = value
+                yield (
+                    variant,
+                    self._sections(tables, f"variant {variant}, " if variant else "", code),
+                )
+
+    def _sections(self, tables: dict[str, Table], where: str, code: OwnCode) -> Table:
+        model, observables = tables["model"], tables["observables"]
+        if isinstance(kind := model.get("kind"), str):
+            model["kind"] = str(code.pin(kind)) if user_code.is_pointer(kind) else kind.lower()
+        # Settings that change nothing must not make a new condition.
+        idle = [
+            f"model.{key}"
+            for key in ONLY_OF_THE_TRANSFORMER
+            if model.get("kind", "transformer") != "transformer"
+        ]
+        if str(tables["training"].get("sampling")).lower() == "full":
+            idle.append("training.batch_size")
+        for path in idle:
+            if path in self.scan:
+                raise UserError(f"{where}[scan] {path} has no effect on this network or sampling")
+            section, key = path.split(".")
+            tables[section].pop(key, None)
+        if isinstance(custom := observables.get("custom"), list):
+            observables["custom"] = _own_observables(custom, code)
+        kinds = {name: type(getattr(Condition, name)) for name in SECTIONS}
+        return {
+            name: toml_file.validate(kinds[name], table, f"{where}[{name}] ")
+            for name, table in tables.items()
+        }
+
+
+def parse(document: Table, narrowing: Table) -> tuple[SweepFile, dict[int, tuple[float, ...]]]:
+    """The file with the flags' lists in place of its own, and each size's fractions."""
+    values, own_fractions = dict(document), {}
+    if isinstance(scan := values.get("scan"), dict):
+        values["scan"] = _dotted(scan)
+    if isinstance(values.get("fractions"), dict):
+        for size, fractions in values.pop("fractions").items():
+            if not size.isdecimal():
+                raise UserError(f"[fractions] has a list for each size, and {size!r} is no size")
+            own_fractions[int(size)] = toml_file.validate(
+                SweepFile, {"name": "", "fractions": fractions}
+            ).fractions
+        if not values.keys() & {"primes", "sizes"}:
+            values["sizes"] = list(own_fractions)
+    if narrowing.keys() & {"primes", "sizes"}:
+        values = {key: value for key, value in values.items() if key not in ("primes", "sizes")}
+    sweep = toml_file.validate(SweepFile, values | narrowing)
+    if not own_fractions or "fractions" in narrowing:
+        return sweep, dict.fromkeys(sweep.all_sizes, sweep.fractions)
+    if absent := [size for size in sweep.all_sizes if size not in own_fractions]:
+        raise UserError(f"[fractions] has no list for the size {absent[0]}")
+    return sweep, {size: own_fractions[size] for size in sweep.all_sizes}
+
+
+def _dotted(scan: Table) -> Table:
+    """TOML makes a table of a dotted key that has no quotation marks."""
+    flat: Table = {}
+    for key, value in scan.items():
+        flat |= (
+            {f"{key}.{k}": x for k, x in value.items()} if isinstance(value, dict) else {key: value}
+        )
+    return flat
+
+
+def _plain_or_pointer(operation: str) -> str:
+    if not user_code.is_pointer(operation):
+        return operation.lower()
+    pointer = user_code.Pointer.parse(operation)
+    return f"{posixpath.normpath(pointer.file)}:{pointer.name}"
+
+
+def _own_observables(texts: list[Any], code: OwnCode) -> list[str]:
+    pointers = sorted({code.pin(str(text)) for text in texts})
+    names = [pointer.name.lower() for pointer in pointers]
+    if taken := [name for name in names if is_reserved(name) or names.count(name) > 1]:
+        raise UserError(f"[observables] custom: the name {taken[0]} is taken; rename the function")
+    return list(map(str, pointers))

@@ -1,0 +1,43 @@
+"""A user's observables, worked out after training from the weights that were kept."""
+
+from pathlib import Path
+
+from hpc.config.own_code import OwnCode
+from model import loading, own_observables
+from observables.files import condition_file, layout, manifest, measured, user_files
+from observables.support.errors import UserError
+from observables.trajectory import is_reserved, scalars_of
+
+
+def measure(root: Path, sweep_name: str, functions: list[str], trust_code: bool) -> str:
+    """Returns what there is to say. After an error, nothing is stored."""
+    sweep, code = manifest.read(root, sweep_name), OwnCode(Path())
+    pointers = [code.pin(text) for text in functions]
+    logged = {name.lower() for entry in sweep.entries for name in scalars_of(entry.condition)}
+    names = [pointer.name.lower() for pointer in pointers]
+    if taken := [x for x in names if is_reserved(x) or x in logged or names.count(x) > 1]:
+        raise UserError(f"the name {taken[0]} is taken; rename the function")
+    columns: measured.Columns = {pointer.name: {} for pointer in pointers}
+    finished = [
+        entry
+        for entry in sweep.entries
+        if condition_file.read_progress(
+            layout.condition(root, entry.condition), entry.condition, entry.seeds
+        ).done
+    ]
+    if not finished:
+        raise UserError(f"no condition of {sweep.name} has a finished file")
+    for entry in finished:
+        condition = entry.condition
+        loading.allow_own_class(root, condition, trust_code)
+        user_files.load(root, condition)
+        for weights in loading.final_weights(root, entry):
+            for name, values in own_observables.measure(condition, weights, pointers).items():
+                by_seed = columns[name].setdefault(condition.key, [0.0] * entry.seeds)
+                for seed, value in zip(weights.seeds, values.tolist(), strict=True):
+                    by_seed[seed] = value
+    measured.add(root, sweep.name, columns)
+    return (
+        f"{', '.join(columns)}: measured in {len(finished)} of {len(sweep.entries)} conditions. "
+        f"To judge one: python -m fss.report {sweep.name} --value-column {pointers[0].name}"
+    )

@@ -1,0 +1,75 @@
+"""A step and an evaluation of any `nn.Module`, batched over seeds by `torch.func`."""
+
+from functools import partial
+
+import torch
+from torch import Tensor, func, nn
+
+from model import device as devices
+from model.backends.torch_blocks import losses_of, scores_of
+from model.backends.torch_kernels import chunk_numbers, update
+from model.kernels import Kernels, by_autograd, trained
+from model.network import Scores, Weights
+from model.reference import FIXED, Network, initial_network
+from observables.condition import Condition
+from observables.settings import TrainingSettings
+
+
+class _Both(nn.Module):
+    """`functional_call` runs only `forward`, so this offers `represent` through it."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, pairs: Tensor, represent: bool) -> Tensor:
+        return self.network.represent(pairs) if represent else self.network(pairs)
+
+
+def build(condition: Condition, device: torch.device) -> Kernels:
+    """They work in fp32, or on a card in tf32."""
+    devices.set_precision(condition.training.precision, device, condition)
+    module = _Both(initial_network(condition, 0)).to(device)
+    return Kernels(
+        backend="eager",
+        precision=devices.precision_in_force(torch.float32, device),
+        step=partial(_step, module, condition.training),
+        prepare=lambda w: None,
+        evaluate=partial(_evaluate, module, condition.training),
+        chunk_numbers=chunk_numbers(device),
+    )
+
+
+def _call(module: _Both, w: Weights, pairs: Tensor, represent: bool = False) -> Tensor:
+    def of_one_seed(own: Weights, pairs: Tensor) -> Tensor:
+        named = {f"network.{name.removeprefix(FIXED)}": x for name, x in own.items()}
+        return func.functional_call(module, named, (pairs, represent))
+
+    # The fused attention kernels have no batching rule on every device.
+    with nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH):
+        return func.vmap(of_one_seed)(w, pairs)
+
+
+def _step(
+    module: _Both,
+    training: TrainingSettings,
+    w: Weights,
+    first: Weights,
+    second: Weights,
+    batch: Tensor,
+    rates: Tensor,
+) -> Tensor:
+    def total_loss(leaves: Weights) -> Tensor:
+        logits = _call(module, w | leaves, batch[..., :2])
+        return losses_of(training, logits, batch[..., 2]).mean(dim=1).sum()
+
+    return update(training, w, first, second, by_autograd(total_loss, trained(w)), rates)
+
+
+@torch.no_grad()
+def _evaluate(
+    module: _Both, training: TrainingSettings, w: Weights, _: None, rows: Tensor
+) -> Scores:
+    batch = rows.expand(len(next(iter(w.values()))), -1, -1)
+    logits, pooled = (_call(module, w, batch[..., :2], represent) for represent in (False, True))
+    return scores_of(training, logits, pooled, batch)

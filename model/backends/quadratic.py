@@ -1,0 +1,119 @@
+"""A step and an evaluation of the quadratic network, with its gradient written out.
+
+The first layer is a sum of two rows, and its gradient a sum of rows for each token, so both are
+`embedding_bag`. On a CPU the seeds pass one by one, each while it is in the cache.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from model import device as devices
+from model.backends.torch_blocks import losses_of, scores_of
+from model.backends.torch_kernels import chunk_numbers, update
+from model.kernels import Kernels, by_autograd
+from model.network import Scores, Weights
+from observables.condition import Condition
+from observables.settings import TrainingSettings
+
+_NAMES = ("first.weight", "second.weight", "decoder.weight")
+
+
+def build(condition: Condition, device: torch.device) -> Kernels:
+    """They work in fp32, or on a card in tf32."""
+    devices.set_precision(condition.training.precision, device, condition)
+    training = condition.training
+    return Kernels(
+        backend="eager",
+        precision=devices.precision_in_force(torch.float32, device),
+        step=_CpuStep(training) if device.type == "cpu" else partial(batched_step, training),
+        prepare=lambda w: None,
+        evaluate=partial(_evaluate, training),
+        chunk_numbers=chunk_numbers(device),
+    )
+
+
+def batched_step(
+    training: TrainingSettings,
+    w: Weights,
+    first: Weights,
+    second: Weights,
+    batch: Tensor,
+    rates: Tensor,
+) -> Tensor:
+    """All seeds at once, as a card needs them."""
+
+    def total_loss(leaves: Weights) -> Tensor:
+        logits = _represent(leaves, batch) @ leaves["decoder.weight"].mT
+        return losses_of(training, logits, batch[..., 2]).mean(dim=1).sum()
+
+    return update(training, w, first, second, by_autograd(total_loss, w), rates)
+
+
+def _represent(w: Weights, batch: Tensor) -> Tensor:
+    seeds = torch.arange(len(batch), device=batch.device)[:, None]
+    return (
+        w["first.weight"][seeds, batch[..., 0]] + w["second.weight"][seeds, batch[..., 1]]
+    ).square()
+
+
+def _evaluate(training: TrainingSettings, w: Weights, _: None, rows: Tensor) -> Scores:
+    u, v, decoder = (w[name] for name in _NAMES)
+    pooled = u.index_select(1, rows[:, 0]).add_(v.index_select(1, rows[:, 1])).square_()
+    return scores_of(training, pooled @ decoder.mT, pooled, rows.expand(len(u), -1, -1))
+
+
+class _Bags(NamedTuple):
+    """Of a batch, with a row for each seed. The table's rows are U's and then V's."""
+
+    batch: Tensor
+    rows: Tensor
+    """The two of each pair."""
+    pairs: Tensor
+    """Those that use each row, in the rows' order."""
+    starts: Tensor
+    """Where each row's pairs begin."""
+
+    @classmethod
+    def of(cls, batch: Tensor, tokens: int) -> "_Bags":
+        rows = batch[..., :2] + torch.tensor([0, tokens])
+        ordered, places = rows.flatten(1).sort(dim=1, stable=True)
+        starts = torch.searchsorted(ordered, torch.arange(2 * tokens).repeat(len(rows), 1))
+        return cls(batch, rows, places // 2, starts)
+
+
+class _CpuStep:
+    def __init__(self, training: TrainingSettings) -> None:
+        self._training = training
+        self._bags: _Bags | None = None
+
+    def __call__(
+        self, w: Weights, first: Weights, second: Weights, batch: Tensor, rates: Tensor
+    ) -> Tensor:
+        u, v, decoders = (w[name] for name in _NAMES)
+        if self._bags is None or self._bags.batch is not batch:  # A full batch is sorted once.
+            self._bags = _Bags.of(batch, u.shape[1])
+        bags, tables = self._bags, torch.cat([u, v], dim=1)
+        of_tables, of_decoders = torch.empty_like(tables), torch.empty_like(decoders)
+        for seed, (table, decoder) in enumerate(zip(tables, decoders, strict=True)):
+            sums = functional.embedding_bag(bags.rows[seed], table, mode="sum")
+            squares = sums * sums
+            errors = self._errors(decoder @ squares.T, batch[seed, None, :, 2])
+            torch.mm(errors, squares, out=of_decoders[seed])
+            halves = torch.mm(errors.T, decoder, out=squares).mul_(sums)
+            by_row = functional.embedding_bag(
+                bags.pairs[seed], halves, bags.starts[seed], mode="sum"
+            )
+            torch.mul(by_row, 2, out=of_tables[seed])
+        grads = dict(zip(_NAMES, (*of_tables.chunk(2, dim=1), of_decoders), strict=True))
+        return update(self._training, w, first, second, grads, rates)
+
+    def _errors(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """The mean loss's gradient by the logits. Both are [class, pair], the faster layout."""
+        (classes, pairs), loss = logits.shape, self._training.loss
+        scale = {"cross_entropy": 1, "mse": 2, "mean_mse": 2 / classes}[loss] / pairs
+        outputs = logits.softmax(dim=0) if loss == "cross_entropy" else logits
+        return outputs.scatter_add_(0, labels, outputs.new_full((1, pairs), -1)).mul_(scale)

@@ -1,0 +1,59 @@
+"""A user's own observables: functions of one seed's network and its data."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from model import network, task
+from model.reference import Network, initial_network, put_tensors
+from observables import user_code
+from observables.condition import Condition
+from observables.trajectory import Checkpoint
+from observables.user_code import Pointer
+
+
+class Data(NamedTuple):
+    """Rows (a, b, label), as this seed splits them."""
+
+    train: Tensor
+    probe: Tensor
+    test: Tensor
+
+
+def network_of(condition: Condition, checkpoint: Checkpoint, seed: int) -> Network:
+    """On the CPU, with weights of its own."""
+    net, row = initial_network(condition, seed), checkpoint.seeds.tolist().index(seed)
+    weights = {name: torch.from_numpy(w) for name, w in checkpoint.weights.items()}
+    put_tensors(net, network.unstack(weights, row, condition.model.is_transformer))
+    return net.eval()
+
+
+def measure(
+    condition: Condition, checkpoint: Checkpoint, functions: Iterable[Pointer]
+) -> dict[str, np.ndarray]:
+    """By name, a value for each of the checkpoint's seeds. No function can disturb training."""
+    examples, found = task.examples(condition), {}
+    for pointer in functions:
+        function, values = user_code.fetch(pointer), []
+        for seed in checkpoint.seeds.tolist():
+            rows = torch.from_numpy(examples[task.own_order(condition, seed)])
+            arguments = (
+                network_of(condition, checkpoint, seed),
+                Data(*rows.split(list(condition.split_sizes))),
+            )
+            when = f"for seed {seed} at step {checkpoint.step}"
+            with user_code.blamed(pointer, when), torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(seed)
+                values.append(_as_number(function(*arguments)))
+        found[pointer.name] = np.array(values)
+    return found
+
+
+def _as_number(value: object) -> float:
+    plain = np.asarray(value.detach() if isinstance(value, Tensor) else value)
+    if plain.size != 1 or plain.dtype.kind not in "biuf":
+        raise TypeError("an observable must return one real number")
+    return float(plain.item())

@@ -1,0 +1,241 @@
+"""A condition, and the identity derived from it."""
+
+import dataclasses
+import hashlib
+import json
+import math
+from dataclasses import dataclass
+from decimal import Context, Decimal
+from functools import cached_property, lru_cache
+from typing import Any
+
+from observables.settings import (
+    MAX_PRIME,
+    OPERATIONS,
+    SECTIONS,
+    DataSettings,
+    ModelSettings,
+    ObservableSettings,
+    TrainingSettings,
+    is_prime,
+)
+from observables.support.errors import UserError
+from observables.user_code import Pointer
+
+_LEAST_WORK_PER_CORE = 1_000_000  # Weights × pairs in a step. Less is all overhead.
+_EXACT = Context(prec=40)  # Whatever precision a notebook has set.
+# These shape a log. The other settings of [observables] only read the logs.
+_LOGGED = ("observables.ridge", "observables.fourier_modes", "observables.custom")
+_ENDING = ("training.max_steps", "training.early_stop")
+
+
+@dataclass(frozen=True)
+class OwnTask:
+    """What a user's function gave at one size, so that nothing need run it again."""
+
+    file: str
+    """This and the next are digests."""
+    examples: str
+    count: int
+    tokens: int
+    classes: int
+
+
+@dataclass(frozen=True)
+class OwnNetwork:
+    """What a user's class turned out to be."""
+
+    parameters: int
+    features: int
+
+
+@dataclass(frozen=True)
+class Condition:
+    """One task at one set of settings. Seeds are not part of it: they can be added later."""
+
+    operation: str
+    p: int
+    """The size: for the paper's tasks, a prime."""
+    fraction: float
+    weight_decay: float = 1.0
+    data: DataSettings = DataSettings()
+    model: ModelSettings = ModelSettings()
+    training: TrainingSettings = TrainingSettings()
+    observables: ObservableSettings = ObservableSettings()
+    task: OwnTask | None = None
+    network: OwnNetwork | None = dataclasses.field(default=None, compare=False)
+
+    def __post_init__(self) -> None:
+        p = self.p
+        if self.task is None:
+            if self.operation not in OPERATIONS:
+                raise UserError(
+                    f"operations: {self.operation!r} is not {', '.join(OPERATIONS)} or "
+                    "FILE.py:FUNCTION"
+                )
+            if not 3 <= p <= MAX_PRIME:
+                raise UserError(f"the size {p} is outside the limits, 3 to {MAX_PRIME}")
+            if self.operation == "div" and not is_prime(p):
+                raise UserError(f"div needs a prime, and {p} is composite")
+        if not 0 < self.fraction < 1:
+            raise UserError(f"fractions: {self.fraction} must lie between 0 and 1, exclusive")
+        if not 0 <= self.weight_decay < math.inf:
+            raise UserError(f"weight_decays: {self.weight_decay} must be finite and at least 0")
+        splits = zip(("training", "probe", "evaluation"), self.split_sizes, (1, 2, 1), strict=True)
+        for name, size, least in splits:
+            if size < least:
+                raise UserError(
+                    f"fractions: {self.fraction} at p = {p} leaves the {name} split empty or too "
+                    f"small ({size} of {self.examples} pairs); change the fraction or the size"
+                )
+        if self.observables.head >= self.features:
+            raise UserError(
+                f"head = {self.observables.head} leaves no tail: it must be below "
+                f"the representation's width, {self.features}"
+            )
+
+    @property
+    def examples(self) -> int:
+        if self.task:
+            return self.task.count
+        return self.p * (self.p - 1 if self.operation == "div" else self.p)
+
+    @property
+    def tokens(self) -> int:
+        return self.task.tokens if self.task else self.p
+
+    @property
+    def classes(self) -> int:
+        return self.task.classes if self.task else self.p
+
+    @property
+    def features(self) -> int:
+        """The length of an example's representation."""
+        return self.network.features if self.network else self.model.width
+
+    @property
+    def batch(self) -> int:
+        """Pairs in one step."""
+        train, _, _ = self.split_sizes
+        return train if self.training.sampling == "full" else self.training.batch_size
+
+    @property
+    def own_files(self) -> list[str]:
+        """The digests of the user's files and examples that it needs."""
+        pointers = [self.model.own_class, *self.observables.own_functions.values()]
+        of_task = [self.task.file, self.task.examples] if self.task else []
+        return [*of_task, *(pointer.digest for pointer in pointers if pointer)]
+
+    @cached_property
+    def split_sizes(self) -> tuple[int, int, int]:
+        """Pairs in the training, probe and evaluation sets."""
+        train = _part(self.fraction, self.examples)
+        held_out = self.examples - train
+        probe = min(self.data.probe_max, _part(self.data.probe_share, held_out))
+        return train, probe, held_out - probe
+
+    @property
+    def parameters(self) -> int:
+        """Weights in one seed's network."""
+        d, hidden = self.model.width, self.model.feedforward
+        if self.network:
+            return self.network.parameters
+        if not self.model.is_transformer:
+            return (2 * self.tokens + self.classes) * d
+        layer = 4 * d * d + 2 * d * hidden + 9 * d + hidden
+        ends = self.tokens * d + self.classes * (d + 1) + 2 * d * (1 + self.model.final_norm)
+        return ends + self.model.layers * layer
+
+    def useful_cores(self, seeds: int) -> int:
+        """How many cores these seeds keep busy. Each needs two, and a step worth sharing out."""
+        work = seeds * self.parameters * self.batch
+        return max(1, min(math.ceil(seeds / 2), work // _LEAST_WORK_PER_CORE))
+
+    @property
+    def changed_settings(self) -> dict[str, Any]:
+        """The settings that differ from the protocol's, as `{"section.name": value}`."""
+        return {
+            f"{section}.{name}": value
+            for section in SECTIONS
+            for name, value in getattr(self, section).changed.items()
+        }
+
+    @cached_property
+    def key(self) -> str:
+        """A readable name that is equal exactly for equal conditions."""
+        identity = [self.operation, self.p, self.fraction, self.weight_decay, self.changed_settings]
+        if self.task:
+            identity += [self.task.file, self.task.examples]
+        # Read back with every number as a float, so that 1 and 1.0 are one setting.
+        canonical = json.dumps(json.loads(json.dumps(identity), parse_int=float), sort_keys=True)
+        digest = hashlib.sha256(canonical.encode()).hexdigest()[:16]
+        name = Pointer.parse(self.operation).name if self.task else self.operation
+        return f"{name}-p{self.p}-f{self.fraction:g}-{digest}"
+
+    @cached_property
+    def family(self) -> tuple[Any, ...]:
+        """Equal for conditions whose seeds take the same steps and logs, as long as they last."""
+        shaping = {
+            name: value
+            for name, value in self.changed_settings.items()
+            if name in _LOGGED or not (name in _ENDING or name.startswith("observables."))
+        }
+        return self.operation, self.p, self.fraction, self.weight_decay, self.task, shaping
+
+    @property
+    def label(self) -> str:
+        decay = "" if self.weight_decay == 1 else f" wd={self.weight_decay:g}"
+        return f"{self.operation} p={self.p} f={self.fraction:g}{decay}"
+
+    def setting(self, path: str) -> Any:
+        """The value of `section.name`."""
+        section, name = path.split(".")
+        return getattr(getattr(self, section), name)
+
+    def with_settings(self, changed: dict[str, Any]) -> "Condition":
+        """This condition with the values of `{"section.name": value}` put in."""
+        values = dataclasses.asdict(self)
+        for path, value in changed.items():
+            section, name = path.split(".")
+            values[section][name] = value
+        return Condition.from_dict(values)
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> "Condition":
+        """The inverse of `dataclasses.asdict`, after a trip through JSON."""
+        training = {**values["training"], "betas": tuple(values["training"]["betas"])}
+        observables = {
+            **values["observables"],
+            "custom": tuple(values["observables"].get("custom", ())),
+        }
+        return cls(
+            values["operation"],
+            values["p"],
+            values["fraction"],
+            values["weight_decay"],
+            _section(DataSettings, **values["data"]),
+            _section(ModelSettings, **values["model"]),
+            _section(TrainingSettings, **training),
+            _section(ObservableSettings, **observables),
+            OwnTask(**values["task"]) if values.get("task") else None,
+            OwnNetwork(**values["network"]) if values.get("network") else None,
+        )
+
+
+NUMERIC_SETTINGS = [
+    f"{section}.{name}"
+    for section in SECTIONS
+    for name, default in dataclasses.asdict(getattr(Condition, section)).items()
+    if type(default) in (int, float)
+]
+
+
+@lru_cache(typed=True)
+def _section(kind: type, /, **values: Any) -> Any:
+    """Checked once, for the thousands of conditions that may share it."""
+    return kind(**values)
+
+
+def _part(share: float, whole: int) -> int:
+    """Rounded down in decimal arithmetic: in binary, 0.6 * 25 could fall just short of 15."""
+    return int(_EXACT.multiply(Decimal(str(share)), whole))

@@ -1,0 +1,39 @@
+"""The copies of users' files and examples in a root. Reading one runs nothing."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from observables import user_code
+from observables.condition import Condition
+from observables.files import atomic, layout
+from observables.support.errors import UserError
+
+
+def store(root: Path, conditions: list[Condition]) -> None:
+    """Those that this process has read, for a sweep that this user submits."""
+    for digest in filter(user_code.is_held, {d for each in conditions for d in each.own_files}):
+        path, content = layout.user_file(root, digest), user_code.held(digest)
+        if not path.exists() or path.read_bytes() != content:
+            atomic.replace(path, content)
+        with suppress(OSError):
+            atomic.replace(_mark_of_trust(digest), "")
+
+
+def load(root: Path, condition: Condition) -> None:
+    for digest in condition.own_files:
+        path = layout.user_file(root, digest)
+        if not user_code.is_held(digest) and not (
+            path.exists() and user_code.hold(path.read_bytes()) == digest
+        ):
+            raise UserError(f"{path} is gone or was changed; submit the sweep's file again")
+
+
+def was_submitted_by_this_user(digest: str) -> bool:
+    return _mark_of_trust(digest).exists()
+
+
+def _mark_of_trust(digest: str) -> Path:
+    """Outside any root, so that no root can bring its own."""
+    state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state"
+    return Path(state, "grokfss", "submitted", digest)

@@ -1,0 +1,240 @@
+"""A user's task, network, observable and axes, through the commands."""
+
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from cluster import wait_for
+from helpers import DATA, Project, assert_same_results
+
+import fss
+import model
+from hpc.config import sweep
+from observables import UserError
+
+OWN = {
+    "operations": ["model.py:halves"],
+    "model__kind": "model.py:Net",
+    "observables__custom": ["model.py:held_out_right"],
+    "observables__tail_logs": 1,
+}
+PUBLISHED = """
+primes = [97]
+fractions = [0.5]
+weight_decays = [5]
+seeds = 2
+data.probe_max = 100
+model = { kind = "quadratic", width = 500 }
+
+[training]
+sampling = "full"
+loss = "mean_mse"
+learning_rate = 0.01
+betas = [0.9, 0.98]
+max_steps = 48
+log_every = 4
+"""
+POLYNOMIAL = """
+def cubic(p):
+    return [(x, y, (x**3 + x * y * y + y) % p) for x in range(p) for y in range(p)]
+"""
+
+
+@pytest.fixture(scope="module")
+def own(tmp_path_factory):
+    """Its file leaves a mark whenever it is run."""
+    project = Project(tmp_path_factory.mktemp("own"))
+    project.mark = project.folder / "mark"
+    source = (DATA / "own" / "model.py").read_text()
+    (project.folder / "model.py").write_text(
+        f"{source}\nopen({str(project.mark)!r}, 'w').close()\n"
+    )
+    (project.folder / "observables.py").write_text("raise SystemExit('the wrong one')")
+    project.train(project.sweep(**OWN))
+    return project
+
+
+def test_an_observable_is_logged_by_name_and_can_be_worked_out_later(own):
+    run = fss.load_trajectories("tiny", 7, 0.6, root=own.root)
+    np.testing.assert_allclose(run.values["held_out_right"], run.values["test_accuracy"], atol=1e-6)
+    assert run.values["spectrum"].shape == (3, 4, 16)
+    assert np.isnan(run.values["fourier"]).all()
+    assert "--value-column again" in own.run("hpc.measure", "tiny", "model.py:again")
+    seeds = fss.load_tables("tiny", root=own.root).seeds
+    assert seeds["again"].tolist() == seeds["held_out_right"].tolist()
+    assert "name held_out_right is taken" in own.run(
+        "hpc.measure", "tiny", "model.py:held_out_right", fails=True
+    )
+
+
+def test_reading_and_reporting_run_none_of_it(own, monkeypatch, tmp_path):
+    own.mark.unlink()
+    assert own.states() == ["done"]
+    assert "held_out_right" in own.run("fss.report", "--value-column", "held_out_right")
+    (own.root / "tiny" / "summaries.json").unlink()
+    shutil.copytree(own.root / "tiny", tmp_path / "tiny")
+    assert len(fss.load_tables("tiny", root=tmp_path).seeds) == 3
+    with monkeypatch.context() as somebody_else:
+        somebody_else.setenv("XDG_STATE_HOME", str(tmp_path))
+        with pytest.raises(UserError, match="did not submit"):
+            model.load("tiny", 7, 0.6, 1, root=own.root)
+    assert not own.mark.exists()
+    net = model.load("tiny", 7, 0.6, 1, root=own.root)
+    norm = torch.cat([w.flatten() for w in net.parameters() if w.requires_grad]).norm()
+    logged = fss.load_trajectories("tiny", 7, 0.6, root=own.root).values["weight_norm"][1, -1]
+    assert norm.item() == pytest.approx(logged, rel=1e-5)
+
+
+def test_an_edit_makes_new_conditions(project):
+    path, file = project.sweep(operations=["mine.py:cubic"]), project.folder / "mine.py"
+    file.write_text(POLYNOMIAL)
+    first = sweep.load(str(path))
+    assert first == sweep.load(str(path))
+    assert sweep.narrowed(first, {"fractions": [0.5]}).entries[0].condition.task.count == 49
+    with pytest.raises(UserError, match="submit the sweep's file"):
+        sweep.narrowed(first, {"primes": [11]})
+    file.write_text(POLYNOMIAL + "# A remark.")
+    second = sweep.load(str(path))
+    assert first.entries[0].condition.key != second.entries[0].condition.key
+    assert sweep.merge(first, second) == second
+
+
+NET = """import torch
+class Net(torch.nn.Module):
+    def __init__(self, tokens, classes, width):
+        super().__init__()
+        self.table, self.out = torch.nn.Embedding(tokens, width), torch.nn.Linear(width, classes)
+        self.extra = {}
+    def represent(self, pairs):
+        x = self.extra(self.table(pairs).sum(1))
+        return {}
+    def forward(self, pairs):
+        return self.out(self.represent(pairs))
+"""
+
+
+@pytest.mark.parametrize(
+    ("use", "source", "message"),
+    [
+        (
+            "task",
+            "def it(n):\n    return 1 / 0",
+            r"mine.py, line 2, at size 7: ZeroDiv.*\n    return 1 / 0",
+        ),
+        ("task", "def it(n:\n", "mine.py, line 1, on loading: SyntaxError"),
+        ("task", "import helper", "cannot import its neighbours"),
+        ("task", "def other(n): pass", "no function or class it; it has: other"),
+        ("task", "def it(n): return [(0.5, 1, 2)] * 9", "integer rows"),
+        ("task", "def it(n): return [(0, 1, k) for k in range(9)]", "8 pairs .* are repeats"),
+        ("task", "def it(n): return [(k, -k, k) for k in range(9)]", "between 0 and"),
+        (
+            "task",
+            "import random\ndef it(n): return [(k, 1, random.randrange(99)) for k in range(50)]",
+            "seed its random",
+        ),
+        ("net", NET.format("torch.nn.Dropout()", "x"), "line 8, where it cannot be batched"),
+        (
+            "net",
+            NET.format("abs", "x if x.sum() > 0 else -x"),
+            "line 9, where it cannot be batched",
+        ),
+        ("net", NET.format("torch.nn.BatchNorm1d(width)", "x"), "cannot be batched.*running_mean"),
+        ("net", NET.format("abs", "x[:, None]"), "forward gave the shape"),
+        ("observable", "def it(network, data): return data.train", "one real number"),
+    ],
+)
+def test_a_mistake_in_the_file_is_shown_before_anything_is_queued(project, use, source, message):
+    (project.folder / "mine.py").write_text(source)
+    changes = {
+        "task": {"operations": ["mine.py:it"]},
+        "net": {"model__kind": "mine.py:Net"},
+        "observable": {"observables__custom": ["mine.py:it"]},
+    }
+    with pytest.raises(UserError, match=message):
+        sweep.load(str(project.sweep(**changes[use])))
+
+
+def test_an_observable_that_fails_later_fails_the_task_with_its_line(project):
+    source = (
+        "calls = []\ndef it(network, data):\n    calls.append(1)\n    return 1 / (3 - len(calls))"
+    )
+    (project.folder / "mine.py").write_text(source)
+    output = project.train(project.sweep(observables__custom=["mine.py:it"]), fails=True)
+    assert "mine.py, line 4, for seed 2 at step 25" in output
+
+
+def test_the_published_curve_and_the_polynomial_that_does_not_generalise(project):
+    """Doshi passes 98% at step 40, and Power et al. found that this cubic never generalises."""
+    (project.folder / "mine.py").write_text(POLYNOMIAL)
+    (path := project.folder / "published.toml").write_text(
+        f'operations = ["add", "mine.py:cubic"]\n{PUBLISHED}'
+    )
+    project.train(path)
+    add, cubic = (
+        fss.load_trajectories("published", 97, 0.5, operation=name, root=project.root)
+        for name in ("add", "mine.py:cubic")
+    )
+    for accuracy in add.values["test_accuracy"]:
+        assert 36 <= add.steps[(accuracy > 0.98).argmax()] <= 44
+    assert cubic.values["train_accuracy"][:, -1].min() > 0.5
+    assert cubic.values["test_accuracy"].max() < 0.05
+
+
+def test_any_column_can_be_an_axis(project):
+    grid = {"weight_decays": [0.1, 1, 3], "scan__model__width": [8, 12, 16], "seeds": 4}
+    project.train(project.sweep(model__kind="quadratic", fractions=[0.5, 0.6], **grid))
+    assert {row["model.width"] for row in project.status()} == {8, 12, 16}
+    axes = (
+        "--size-column",
+        "model.width",
+        "--control-column",
+        "Weight_Decay",
+        "--rule",
+        "resamples=50",
+    )
+
+    def grids(*source):
+        project.run("fss.report", *source, *axes)
+        return json.loads((project.root / "report" / "verdict.json").read_text())["grids"]
+
+    found = grids()
+    assert [each["name"] for each in found] == ["tiny/f=0.5", "tiny/f=0.6"]
+    assert [x["size"] for x in found[0]["threshold"]["by_size"]] == [8, 12, 16]
+    assert found == grids("--table", project.root / "tiny" / "seeds.csv")
+    assert "no numeric column 'decay'" in project.run(
+        "fss.report", "--control-column", "decay", fails=True
+    )
+
+    seeds = pd.read_csv(project.root / "tiny" / "seeds.csv").query("fraction == 0.5")
+    seeds = seeds.assign(weights=21 * seeds["model.width"])
+    curves = fss.run_chain(seeds, size="weights", control="weight_decay").curves
+    means = seeds.groupby(["weights", "weight_decay"]).htc.mean()
+    np.testing.assert_allclose(curves["mean"], means)
+    with pytest.raises(UserError, match="differs between the seeds"):
+        fss.run_chain(seeds, control="weight_norm")
+    net = model.load("tiny", 7, 0.5, 0, weight_decay=1, scan={"model.width": 12}, root=project.root)
+    assert net.decoder.in_features == 12
+
+
+def test_through_slurm_with_an_interruption_and_an_edit_it_ends_the_same(
+    slurm, project, tmp_path_factory
+):
+    unbroken = Project(tmp_path_factory.mktemp("unbroken"))
+    long = OWN | {"training__max_steps": 3000, "training__log_every": 250}
+    for each in (project, unbroken):
+        shutil.copy(DATA / "own" / "model.py", each.folder)
+    local = unbroken.start("hpc.submit", unbroken.sweep(**long), "--local", "--device", "cpu")
+    flags = ("--partition", "a100", "--device", "cpu", "--checkpoint-seconds", 0.2)
+    project.run("hpc.submit", project.sweep(**long), *flags)
+    (project.folder / "model.py").write_text("raise SystemExit('edited')")
+    wait_for(lambda: project.saved_step() > 0)
+    project.run("hpc.cancel", "tiny")
+    assert 0 < project.saved_step() < 3000
+    project.run("hpc.resume", "--checkpoint-seconds", 60)
+    wait_for(lambda: not slurm.jobs(), 180)
+    local.communicate()
+    assert_same_results(project.files(), unbroken.files())
+    assert (project.root / "report" / "report.md").exists()
