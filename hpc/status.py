@@ -12,7 +12,7 @@ def main() -> int:
     parser.add_argument("sweeps", nargs="*", metavar="SWEEP", help="default: every sweep")
     parser.add_argument("--json", action="store_true", help="print a list of conditions")
     flags = parser.parse_args()
-    from hpc.jobs import overview, survey
+    from hpc.jobs import campaign_overview, overview, survey
 
     rows = []
     for sweep in manifest.select(flags.root, flags.sweeps):
@@ -22,7 +22,8 @@ def main() -> int:
         if flags.json:
             rows += [overview.record(sweep.name, standing) for standing in found.standings]
         else:
-            print(overview.describe(sweep.name, found), end="\n\n")
+            lines = campaign_overview.describe(flags.root, sweep.name, found)
+            print(overview.describe(sweep.name, found), *lines, sep="\n", end="\n\n")
     if flags.json:
         print(json.dumps(rows, indent=1))
     return 0

@@ -4,7 +4,9 @@ import argparse
 
 from hpc.config import run_flags
 from observables.support import command
+from observables.support.errors import UserError
 
+_MOST_HOURS = 10_000_000
 _AXES = ("operations", "primes", "sizes", "fractions", "seeds")
 
 
@@ -18,6 +20,15 @@ def _parse() -> argparse.Namespace:
         "name of a submitted sweep",
     )
     parser.add_argument("--dry-run", action="store_true", help="show the script and the cost")
+    add = parser.add_argument_group("a campaign: rounds that choose their own points").add_argument
+    add(
+        "--budget", type=float, metavar="HOURS", help="in all, on GPUs or CPU cores, for each sweep"
+    )
+    add(
+        "--question",
+        choices=("threshold", "transition"),
+        help="is the threshold sharp, fixed and settled (default), or that and the audit's verdict",
+    )
     run_flags.add_flags(parser)
     add = parser.add_argument_group("narrowing the sweep").add_argument
     add("--operations", nargs="+", metavar="OP")
@@ -30,16 +41,19 @@ def _parse() -> argparse.Namespace:
 
 def main() -> int:
     flags = _parse()
+    if flags.budget is not None and not 0 < flags.budget <= _MOST_HOURS:
+        raise UserError(f"--budget must be above 0, and at most {_MOST_HOURS:,} hours")
     from hpc.run import requests
 
     narrowing = {axis: value for axis in _AXES if (value := getattr(flags, axis)) is not None}
     asked = [requests.of_submission(flags, typed, narrowing) for typed in flags.sweeps]
+    pairs = [(request, requests.campaign_of(flags, request)) for request in asked]
     if flags.dry_run:
         from hpc.run import dry_run
 
-        print(dry_run.describe(asked))
+        print(dry_run.describe([requests.preview(*pair) for pair in pairs]))
         return 0
-    outcomes = [requests.submit(request, is_narrowed=bool(narrowing)) for request in asked]
+    outcomes = [requests.submit(*pair, is_narrowed=bool(narrowing)) for pair in pairs]
     return 0 if all(outcomes) else 1
 
 

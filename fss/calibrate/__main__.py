@@ -16,6 +16,7 @@ def main() -> int:
     add("--samples", type=int, nargs="+", default=[50, 1_000], metavar="N", help="per cell")
     add("--systems", nargs="+", metavar="TEXT", help="only those with one of these in their name")
     add("--held-out", action="store_true", help="the systems that played no part in the design")
+    add("--campaigns", action="store_true", help="run whole campaigns in place of fixed grids")
     add("--seed", type=int, default=0, metavar="N")
     add("--rule", action="append", default=[], metavar="NAME=VALUE", help="change a threshold")
     add("--json", action="store_true", help="print JSON")
@@ -26,7 +27,7 @@ def main() -> int:
             "--replicates must be at least 1, --seed at least 0, and --samples 8 to 10,000"
         )
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # The cores go to replicates.
-    from fss.calibrate import error_rates, held_out, systems
+    from fss.calibrate import campaigns, error_rates, held_out, systems
     from fss.verdict.rules import Rules
 
     source = held_out if flags.held_out else systems
@@ -35,14 +36,16 @@ def main() -> int:
     if not (chosen := [x for x in known if any(text in x.name.casefold() for text in wanted)]):
         raise UserError(f"no such system; there are: {'; '.join(each.name for each in known)}")
     rules = Rules.from_flags(flags.rule)
-    rates = list(error_rates.measure(chosen, flags.replicates, flags.samples, flags.seed, rules))
-    tables = [table for table in error_rates.as_tables(rates) if table.rows]
+    method = campaigns if flags.campaigns else error_rates
+    rates = list(method.measure(chosen, flags.replicates, flags.samples, flags.seed, rules))
+    tables = [table for table in method.as_tables(rates) if table.rows]
     for table in tables if flags.out else ():
         atomic.replace_all(flags.out, table.files())
     if flags.json:
         print(json.dumps([vars(each) for each in rates], indent=1))
     else:
-        print(f"{flags.replicates} replicates of synthetic data each. Pairs are paper / audit.")
+        pairs = "" if flags.campaigns else " Pairs are paper / audit."
+        print(f"{flags.replicates} replicates of synthetic data each.{pairs}")
         print(*(table.markdown() for table in tables), sep="\n\n")
     return 0
 

@@ -56,6 +56,8 @@ def from_tables(tables: Tables, columns: Columns) -> list[Grid]:
             planned=planned,
             curves=curves.get(point, tables.curves[:0]),
             single_seeds=single_seeds.get(point, tables.single_seeds[:0]),
+            entries=tuple(tables.entries[row] for row in planned.index if tables.entries),
+            attempts=tables.provenance,
         )
         for point, planned in tables.conditions.groupby(keys, sort=False)
     ]
@@ -114,12 +116,24 @@ def from_seed_table(text: pd.DataFrame, name: str, columns: Columns) -> list[Gri
     measured = (value, *_MEASURED, *timed, *(cut.column(x) for cut in CUTS for x in timed))
     optional = [c for c in dict.fromkeys(measured) if c in text and c not in required]
     table = table_reader.numbers(text, dict.fromkeys(required + optional), optional)
-    defaults = {"sweep": name, "variant": "", "phase": "", "settings": "", "complete": "true"}
+    defaults = {
+        "sweep": name,
+        "variant": "",
+        "phase": "",
+        "settings": "",
+        "complete": "true",
+        "campaign": "",
+    }
     for column, default in ({"operation": ""} | defaults).items():
         table[column] = (
             text[column].fillna("").astype(str).str.strip() if column in text else default
         )
-    for column in ("operation", "phase", "complete"):  # A user's file keeps its letter case.
+    for column in (
+        "operation",
+        "phase",
+        "complete",
+        "campaign",
+    ):  # A user's file keeps its letter case.
         table[column] = table[column].where(
             table[column].str.contains(":"), table[column].str.lower()
         )
@@ -198,4 +212,6 @@ def _seed_grid(
     )
     size, control = ("f" if axis == "fraction" else axis for axis in record.axes)
     labels = Columns(size, control, "seed", "HTC" if record.judges_order_parameter else value)
-    return Grid("/".join(filter(None, (sweep, variant, *marks.values()))), samples, labels, record)
+    name = "/".join(filter(None, (sweep, variant, *marks.values())))
+    is_campaign = "campaign" in rows and bool(rows["campaign"].isin((True, "true")).any())
+    return Grid(name, samples, labels, record, is_campaign)

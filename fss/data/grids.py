@@ -20,6 +20,8 @@ class Grid:
     """What the user calls those four."""
     training: TrainingRecord | None = None
     """What else is known, if the samples are trained networks."""
+    is_campaign: bool = False
+    """Whether its cells were chosen from its own data, which were judged again and again."""
 
     @property
     def operation(self) -> str | None:

@@ -49,8 +49,8 @@ def examples(sweep: Manifest, results: Results) -> list[Entry]:
     """In each grid, the largest finished prime's lowest, middle and highest fraction."""
     grids, chosen = defaultdict(list), []
     for entry in sweep.entries:
-        if (c := entry.condition).key in results.found:
-            grids[entry.suffix, c.operation, c.weight_decay].append(entry)
+        if entry.condition.key in results.found:
+            grids[entry.grid].append(entry)
     for entries in grids.values():
         p = max(entry.condition.p for entry in entries)
         row = sorted((e for e in entries if e.condition.p == p), key=lambda e: e.condition.fraction)

@@ -13,7 +13,7 @@ from fss.data.ensembles import CONDITION_KEYS, by_condition, scanned_in
 from fss.data.results import Results
 from fss.data.time_cuts import HALF
 from observables.files import atomic, condition_file, layout, measured
-from observables.files.manifest import Manifest
+from observables.files.manifest import Entry, Manifest
 
 SEED_COLUMNS = [
     *CONDITION_KEYS,
@@ -42,6 +42,8 @@ class Tables:
     """A row per attempt at training a finished condition."""
     single_seeds: pd.DataFrame = field(default_factory=pd.DataFrame)
     """The first seeds' own logs, at a few conditions of each grid."""
+    entries: tuple[Entry, ...] = field(default=(), repr=False)
+    """One for each row of `conditions`."""
 
 
 def aggregate(root: Path, sweep: Manifest) -> tuple[Tables, int]:
@@ -62,6 +64,11 @@ def load(root: Path, sweep: Manifest) -> Tables:
         if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
             raise
     return tables
+
+
+def read(root: Path, sweep: Manifest) -> Tables:
+    """The same, with nothing written."""
+    return _assemble(root, sweep, results.collect(root, sweep))
 
 
 def joint_provenance(sweeps: list[Tables]) -> pd.DataFrame:
@@ -116,7 +123,7 @@ def _assemble(root: Path, sweep: Manifest, found: Results) -> Tables:
             single_seeds += _rows(keys, summary.get("single_seeds", {}))
         for attempt in map(condition_file.with_kernels, summary["provenance"]):
             trained_in = file.with_name(f"{attempt.get(condition_file.INHERITED, c.key)}.h5")
-            provenance.append({"file": str(trained_in)} | attempt)
+            provenance.append({"file": str(trained_in)} | attempt | {"key": c.key})
     conditions = pd.DataFrame(planned)
     scanned = scanned_in(conditions)
     of_grid = ["sweep", "variant", "operation", "weight_decay", *scanned]
@@ -134,6 +141,8 @@ def _assemble(root: Path, sweep: Manifest, found: Results) -> Tables:
         seeds, columns=[*SEED_COLUMNS, *scanned, *own, *(["key"] if has_own_code else [])]
     )
     table = table.astype(kinds | dict(conditions.dtypes[of_condition]))
+    if sweep.is_campaign:
+        table["campaign"] = True
     conditions = conditions.merge(by_condition(table), on=of_condition, how="left")
     states = [found.file_states[entry.condition.key] for entry in sweep.entries]
     conditions.insert(conditions.columns.get_loc("phase") + 1, "file_state", states)
@@ -143,4 +152,5 @@ def _assemble(root: Path, sweep: Manifest, found: Results) -> Tables:
         pd.DataFrame(curves, columns=[*of_condition, "step", *summaries.CURVES]),
         pd.DataFrame(provenance),
         pd.DataFrame(single_seeds, columns=[*of_condition, *summaries.SINGLE_SEEDS]),
+        sweep.entries,
     )

@@ -11,6 +11,7 @@ from fss.data.summaries import ORDER_PARAMETER, TIMES
 from fss.data.time_cuts import HALF
 from observables import grokking
 from observables.condition import Condition
+from observables.files.manifest import Entry
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,9 @@ class TrainingRecord:
     """The sweep's conditions in this grid, finished or not. This and the rest need a sweep."""
     curves: pd.DataFrame = field(default_factory=pd.DataFrame)
     single_seeds: pd.DataFrame = field(default_factory=pd.DataFrame)
+    entries: tuple[Entry, ...] = ()
+    attempts: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """The whole sweep's provenance."""
 
     @property
     def judges_order_parameter(self) -> bool:

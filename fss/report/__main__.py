@@ -29,6 +29,7 @@ def main() -> int:
         raise UserError("give either sweeps or --table, not both")
     import pandas as pd
 
+    from fss.advice import next_step
     from fss.data import grid_sources, sweep_tables
     from fss.report import folder, page
     from fss.verdict import analysis
@@ -49,7 +50,7 @@ def main() -> int:
         source = f"Sweeps: {', '.join(sweep.name for sweep in sweeps)}."
         attempts = sweep_tables.joint_provenance(made)
     analyses = [analysis.analyse(grid, rules, flags.dimension) for grid in found]
-    report = page.Report(analyses)
+    report = page.Report(analyses, lambda each: next_step.advise(each, rules))
     width = min(100, shutil.get_terminal_size((100, 0)).columns)
     summary = report.compose(attempts, source, width)
     folder.publish(out, report.files)

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
+from fss.advice.next_step import Advice
 from fss.data.grids import Grid
-from fss.report import threshold_words
+from fss.report import advice_words, threshold_words
 from fss.report.terms import Names
 from fss.verdict.analysis import Analysis
 from fss.verdict.conclusions import Remedy, RuleSetVerdict, Verdict, listed, show_control
@@ -34,8 +35,10 @@ class Account:
     """Sentences under each heading that has any."""
 
 
-def account(analysis: Analysis, follow_up: str | None, name_all: bool = False) -> Account:
-    """`follow_up` is the name of the sweep file that would decide the verdict."""
+def account(
+    analysis: Analysis, advice: Advice | None, sweep_file: str | None, name_all: bool = False
+) -> Account:
+    """`sweep_file` is the name of the file that holds the advice's step."""
     grid, verdict, names = analysis.grid, analysis.verdict, Names(analysis.grid)
     flags, threshold = verdict.audit.flags, verdict.threshold
     headlines = [flags[name] for name in _HEADLINES if name in flags]
@@ -53,7 +56,7 @@ def account(analysis: Analysis, follow_up: str | None, name_all: bool = False) -
     lists = {
         "Why": why + _paper(verdict),
         "Beware": _missing(grid, name_all) + _cautions(analysis),
-        "Next": _next(analysis, follow_up),
+        "Next": _next(analysis, advice, sweep_file),
     }
     return Account(answer, {heading: items for heading, items in lists.items() if items})
 
@@ -160,18 +163,18 @@ def _cautions(analysis: Analysis) -> list[str]:
     return said
 
 
-def _next(analysis: Analysis, follow_up: str | None) -> list[str]:
+def _next(analysis: Analysis, advice: Advice | None, sweep_file: str | None) -> list[str]:
     if not analysis.grid.complete:
         return ["Resume the sweep to finish it."]
     remedies = analysis.remedies
     said = [cure for remedy, cure in _CURES.items() if remedy in remedies]
-    if others := [remedy for remedy in remedies if remedy not in _CURES]:
+    if advice:
+        said += advice_words.sentences(advice, analysis.grid, sweep_file)
+    elif others := [remedy for remedy in remedies if remedy not in _CURES]:
         said.append(f"What would help: {listed(others)}.")
     record = analysis.grid.training
     if record and record.scan and record.has_usual_axes and len(analysis.grid.sizes) == 1:
         said.append(
             "To judge along a scanned setting, name it with --size-column or --control-column."
         )
-    if follow_up:
-        said.append(f"The sweep file {follow_up} is ready to submit.")
     return said

@@ -8,21 +8,23 @@ from functools import partial
 import pandas as pd
 from matplotlib.figure import Figure
 
+from fss.advice.next_step import Advice
 from fss.data.grids import Grid
 from fss.data.training_record import TrainingRecord
-from fss.report import narrative, plates, terms, verdict_json
+from fss.report import advice_words, narrative, plates, terms, verdict_json
 from fss.report import result_tables as tables
 from fss.report.figures import canvas, chain, training
 from fss.report.folder import PAGE
 from fss.report.formats import Table, escape
 from fss.report.narrative import Account
 from fss.report.plates import Plate
-from fss.verdict import follow_up
 from fss.verdict.analysis import Analysis
 
 
 class Report:
-    def __init__(self, analyses: list[Analysis]) -> None:
+    def __init__(
+        self, analyses: list[Analysis], advise: Callable[[Analysis], Advice | None]
+    ) -> None:
         self.files: dict[str, bytes] = {}
         self._all = analyses
         self._grids = [analysis.grid for analysis in analyses]
@@ -31,6 +33,7 @@ class Report:
         # The weight decays of a phase map have one size each, and no verdict worth a column.
         judged = [a for a in analyses if len(a.grid.sizes) > 1 or not self._is_mapped(a.grid)]
         self._judged = judged or analyses
+        self._advice = {analysis: advise(analysis) for analysis in self._judged}
         self._colours = canvas.colours_of(size for grid in self._grids for size in grid.sizes)
         self._blocks: list[str] = []
         self._figures: dict[str, Callable[[], Figure]] = {}
@@ -47,7 +50,7 @@ class Report:
         for title, records in self._phase_maps.items():
             self._phase_map(title, records)
         self._settings(provenance, source)
-        self.files["verdict.json"] = verdict_json.as_json(self._all).encode()
+        self.files["verdict.json"] = verdict_json.as_json(self._all, self._advice).encode()
         self.files[PAGE] = ("\n\n".join(self._blocks) + "\n").encode()
         self.files |= canvas.render_all(self._figures)
         return summary
@@ -57,14 +60,15 @@ class Report:
         self._blocks.append("# Verdict" if complete else "# Verdict (incomplete)")
         table, said = tables.verdicts(self._judged), []
         for analysis in self._all:
-            title, name = analysis.grid.title, None
+            title, advice, name = analysis.grid.title, self._advice.get(analysis), None
             if analysis not in self._judged and analysis.grid.complete:
                 continue
-            if text := follow_up.sweep_file(analysis):
+            if advice and (text := advice_words.sweep_file(advice, analysis.grid)):
                 name = f"{self._slug(title)}-next.toml"
                 self.files[name] = text.encode()
-            self._blocks += _as_markdown(title, narrative.account(analysis, name, name_all=True))
-            said += _as_text(title, narrative.account(analysis, name), width)
+            account = partial(narrative.account, analysis, advice, name)
+            self._blocks += _as_markdown(title, account(name_all=True))
+            said += _as_text(title, account(), width)
         key = f"{terms.OF_NETWORKS} {terms.KEY}" if self._records else terms.KEY
         self._blocks.append(key)
         self._section(2, "Table 1: diagnostics", terms.TABLE_1, table)

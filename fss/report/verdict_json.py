@@ -3,12 +3,13 @@
 import dataclasses
 import json
 
+from fss.advice.next_step import Advice
 from fss.verdict.analysis import Analysis
 
 FORMAT = 1
 
 
-def as_json(analyses: list[Analysis]) -> str:
+def as_json(analyses: list[Analysis], advice: dict[Analysis, Advice | None]) -> str:
     grids = []
     for analysis in analyses:
         grid, verdict = analysis.grid, dataclasses.asdict(analysis.verdict)
@@ -17,6 +18,7 @@ def as_json(analyses: list[Analysis]) -> str:
         ]
         about = {"name": grid.name, "operation": grid.operation, "complete": grid.complete}
         missing = grid.training.missing if grid.training else []
-        grids.append(about | {"missing": missing} | verdict)
+        step = dataclasses.asdict(own) if (own := advice.get(analysis)) else None
+        grids.append(about | {"missing": missing} | verdict | {"next": step})
     document = {"format": FORMAT, "grids": grids}
     return json.dumps(document, indent=1, allow_nan=False, ensure_ascii=False) + "\n"

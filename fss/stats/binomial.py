@@ -193,12 +193,12 @@ class _Trial(NamedTuple):
         return bool(self.curve.controls.min() <= midpoint <= self.curve.controls.max())
 
 
-def fit(curves: list[Curve]) -> list[Sigmoid]:
+def fit(curves: list[Curve], shape: Shape | None = None) -> list[Sigmoid]:
     """Of the sizes whose share of yeses clearly passes a half inside the grid."""
     plain = [trial for curve in curves if (trial := _plain_trial(curve))]
     scales = (False, True) if all(each.curve.controls.min() > 0 for each in plain) else (False,)
-    shapes = itertools.starmap(Shape, itertools.product(range(len(_LINKS)), scales))
-    candidates = ([trial.reshaped(shape) for trial in plain] for shape in shapes)
+    every = itertools.starmap(Shape, itertools.product(range(len(_LINKS)), scales))
+    candidates = ([trial.reshaped(x) for trial in plain] for x in ([shape] if shape else every))
     best = max(candidates, key=lambda trials: sum(each.likelihood for each in trials))
     return [_with_errors(trial, number) for number, trial in enumerate(best)]
 

@@ -23,8 +23,8 @@ class Bootstrap:
         times = np.clip(shortest / _ENOUGH_BLOCKS / correlation_time, *_TIMES_PER_BLOCK)
         wanted = math.ceil(times * correlation_time) if correlation_time > 1 else 1
         self._block = max(1, min(wanted, shortest // _FEWEST_BLOCKS))
-        self.independent = shortest // wanted
-        """Independent samples, or blocks of them, in the poorest cell."""
+        self.independent = shortest // wanted if correlation_time > 1 else _typical_count(samples)
+        """Independent samples in a typical cell of the poorest size, or blocks in any cell."""
         groups = max(1, min(_MAX_GROUPS, -(-samples.seeds // self._block)))
         random = np.random.default_rng(0)
         self._half = random.permutation(groups) % 2
@@ -50,3 +50,9 @@ class Bootstrap:
 
     def _groups(self, cell: Cell) -> np.ndarray:
         return cell.seeds // self._block % len(self._half)
+
+
+def _typical_count(samples: Samples) -> int:
+    """Each size's median sample lies in a cell of at least this many, whatever its thin cells."""
+    counts = ([len(cell.values) for cell in series.cells] for series in samples.series)
+    return min((int(np.median(np.repeat(each, each))) for each in counts), default=1)

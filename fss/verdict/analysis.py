@@ -21,6 +21,12 @@ from fss.verdict.study import Study
 from fss.verdict.threshold import ThresholdFit
 from observables.user_code import Pointer
 
+CAMPAIGN_LOOKS = 5
+"""A campaign's tests share `alpha` among this many looks, as in Pocock's design (1977).
+
+Each look doubles the samples, so five span a factor of 16. Looks are correlated, which leaves room
+for a few more.
+"""
 SCREENED = (
     "train_loss",
     "test_loss",
@@ -117,9 +123,15 @@ class Analysis:
         return {name: chain for name, chain in found.items() if chain.evidence}
 
 
+def study_of(grid: Grid, rules: Rules, dimension: float | None) -> Study:
+    if grid.is_campaign:
+        rules = dataclasses.replace(rules, alpha=max(1e-6, rules.alpha / CAMPAIGN_LOOKS))
+    return Study.of(grid.samples(), rules, dimension, grid.is_campaign or bool(grid.training))
+
+
 def analyse(grid: Grid, rules: Rules, dimension: float | None) -> Analysis:
     record, networks = grid.training, None
-    study = Study.of(grid.samples(), rules, dimension, independent=record is not None)
+    study = study_of(grid, rules, dimension)
     if record:
         networks = Networks(grid, record, study)
         chain, fit = networks.chain(record.observable), networks.threshold
@@ -134,6 +146,11 @@ def analyse(grid: Grid, rules: Rules, dimension: float | None) -> Analysis:
         )
     if absent := int(grid.rows["value"].isna().sum()):
         flags["diverged_seeds"] = f"{absent} seeds diverged or have no value, and were left out"
+    if grid.is_campaign:
+        flags["campaign"] = (
+            "a campaign chose these points and judged them repeatedly, so each test is held to the "
+            f"stricter level of {study.rules.alpha:g}; the intervals are not widened for that"
+        )
     if not grid.complete:
         flags["incomplete"] = "some conditions are unfinished, so the verdict may change"
     audit = dataclasses.replace(chain.verdict.audit, flags=flags)

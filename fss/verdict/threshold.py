@@ -25,9 +25,11 @@ class ThresholdFit:
     verdict: Threshold
 
     @classmethod
-    def of(cls, outcomes: Study, asked: Iterable[float] = ()) -> "ThresholdFit":
+    def of(
+        cls, outcomes: Study, asked: Iterable[float] = (), shape: binomial.Shape | None = None
+    ) -> "ThresholdFit":
         """The sizes that were `asked` for are listed even if they have no outcomes."""
-        sigmoids = binomial.fit(outcomes.every_curve)
+        sigmoids = binomial.fit(outcomes.every_curve, shape)
         found = {each.curve.size: _at_size(each) for each in sigmoids}
         sizes = sorted({*map(float, asked), *(curve.size for curve in outcomes.every_curve)})
         verdict = Threshold(tuple(found.get(x, SizeThreshold(x, None, None)) for x in sizes))

@@ -7,8 +7,8 @@ import sys
 from itertools import groupby
 from typing import Any
 
-from hpc.config import cost
 from hpc.worker import probe
+from observables import cost
 from observables.files import atomic, layout
 from observables.settings import KINDS
 from observables.support import command

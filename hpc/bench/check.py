@@ -9,12 +9,13 @@ from typing import Any
 
 import torch
 
-from hpc.config import cost, speeds
+from hpc.config import speeds
 from hpc.worker import probe, race
 from model import device as devices
 from model import driver
 from model.backends import BACKENDS, TRITON, timing, triton
 from model.backends.choice import Chooser
+from observables import cost
 from observables.condition import Condition
 from observables.files import atomic, layout
 from observables.files.manifest import Entry

@@ -5,9 +5,10 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from hpc.config import cost, speeds
+from hpc.config import speeds
 from hpc.config.plan import Plan
 from hpc.config.site import Site
+from observables import cost
 from observables.files.manifest import Entry
 
 # For a profile that reserves whole nodes and does not say how large they are.

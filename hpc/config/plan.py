@@ -120,7 +120,7 @@ def remember(root: Path, sweep: str, earlier: Remembered, plan: Plan) -> None:
     atomic.replace(layout.plan(root, sweep), json.dumps(document))
 
 
-def read(root: Path, sweep: str, flags: argparse.Namespace) -> Remembered:
+def read(root: Path, sweep: str, flags: argparse.Namespace | None = None) -> Remembered:
     """A damaged plan does not matter if the flags say where to train."""
     try:
         cure = "say where to train, with --partition, --site or --local"
@@ -128,7 +128,7 @@ def read(root: Path, sweep: str, flags: argparse.Namespace) -> Remembered:
     except FileNotFoundError:
         return Remembered()
     except UserError:
-        if names_a_place(flags):
+        if flags and names_a_place(flags):
             return Remembered()
         raise
 

@@ -5,9 +5,10 @@ import itertools
 import math
 from pathlib import Path
 
-from hpc.config import limits, sweep_file, toml_file
+from hpc.config import sweep_file, toml_file
 from hpc.config.own_code import OwnCode
 from hpc.config.sweep_file import SweepFile, Table
+from observables import limits
 from observables.condition import Condition
 from observables.files import manifest
 from observables.files.manifest import Entry, Manifest
@@ -20,9 +21,9 @@ def load(name_or_path: str, narrowing: Table | None = None) -> Manifest:
     """Read and check a sweep. `narrowing` replaces top-level keys, as the command's flags do."""
     path, document = Path(name_or_path), toml_file.read(name_or_path, PRESETS, "sweep")
     try:
-        sweep, fractions = sweep_file.parse({"name": path.stem} | document, narrowing or {})
+        sweep, cells = sweep_file.parse({"name": path.stem} | document, narrowing or {})
         name = manifest.check_name(sweep.name)
-        return Manifest(name, tuple(_entries(sweep, fractions, OwnCode(path.parent))))
+        return Manifest(name, tuple(_entries(sweep, cells, OwnCode(path.parent))))
     except UserError as error:
         raise UserError(f"{name_or_path}: {error}") from error
 
@@ -93,11 +94,9 @@ def _known(submitted: Manifest, like: Condition, operation: str, p: int) -> Cond
     )
 
 
-def _entries(
-    sweep: SweepFile, fractions: dict[int, tuple[float, ...]], code: OwnCode
-) -> list[Entry]:
-    limits.check_seeds(sweep.seeds)
-    cells = [(p, fraction) for p, own in fractions.items() for fraction in sorted(set(own))]
+def _entries(sweep: SweepFile, cells: dict[tuple[int, float], int], code: OwnCode) -> list[Entry]:
+    for seeds in set(cells.values()):
+        limits.check_seeds(seeds)
     operations, decays = sweep.all_operations, sorted(set(sweep.weight_decays))
     counts = [
         len(operations),
@@ -117,9 +116,8 @@ def _entries(
             task = code.task(operation, p)
             condition = code.tried(Condition(operation, p, fraction, decay, **sections, task=task))
             own = tuple(step for step in snapshots if step <= condition.training.max_steps)
-            entries.append(
-                Entry(condition, sweep.seeds, variant, sweep.keep, own, tuple(sweep.scan))
-            )
+            seeds = cells[p, fraction]
+            entries.append(Entry(condition, seeds, variant, sweep.keep, own, tuple(sweep.scan)))
             limits.check_size(entries[-1])
     last = max(entry.condition.training.max_steps for entry in entries)
     if wrong := [step for step in snapshots if not 0 <= step <= last]:

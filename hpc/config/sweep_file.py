@@ -114,9 +114,10 @@ class SweepFile:
         }
 
 
-def parse(document: Table, narrowing: Table) -> tuple[SweepFile, dict[int, tuple[float, ...]]]:
-    """The file with the flags' lists in place of its own, and each size's fractions."""
+def parse(document: Table, narrowing: Table) -> tuple[SweepFile, dict[tuple[int, float], int]]:
+    """The file with the flags' lists in place of its own, and the seeds by size and fraction."""
     values, own_fractions = dict(document), {}
+    own_seeds = values.pop("seeds") if isinstance(values.get("seeds"), dict) else {}
     if isinstance(scan := values.get("scan"), dict):
         values["scan"] = _dotted(scan)
     if isinstance(values.get("fractions"), dict):
@@ -132,10 +133,30 @@ def parse(document: Table, narrowing: Table) -> tuple[SweepFile, dict[int, tuple
         values = {key: value for key, value in values.items() if key not in ("primes", "sizes")}
     sweep = toml_file.validate(SweepFile, values | narrowing)
     if not own_fractions or "fractions" in narrowing:
-        return sweep, dict.fromkeys(sweep.all_sizes, sweep.fractions)
+        own_fractions = dict.fromkeys(sweep.all_sizes, sweep.fractions)
     if absent := [size for size in sweep.all_sizes if size not in own_fractions]:
         raise UserError(f"[fractions] has no list for the size {absent[0]}")
-    return sweep, {size: own_fractions[size] for size in sweep.all_sizes}
+    if own_seeds and "fractions" in narrowing and "seeds" not in narrowing:
+        raise UserError(
+            "[seeds] is for the file's own fractions; with --fractions, give --seeds too"
+        )
+    cells: dict[tuple[int, float], int] = {}
+    for size in sweep.all_sizes:
+        fractions = own_fractions[size]
+        seeds = [sweep.seeds] * len(fractions)
+        if own_seeds and "seeds" not in narrowing:
+            seeds = _seeds_at(size, own_seeds.get(str(size)), len(fractions))
+        cells |= {(size, f): count for f, count in sorted(zip(fractions, seeds, strict=True))}
+    return sweep, cells
+
+
+def _seeds_at(size: int, given: Any, fractions: int) -> list[int]:
+    if not (isinstance(given, list) and [type(each) for each in given] == [int] * fractions):
+        raise UserError(
+            f"[seeds] needs a list for the size {size}, with a whole number for each of its "
+            f"{fractions} fractions"
+        )
+    return given
 
 
 def _dotted(scan: Table) -> Table:

@@ -4,9 +4,9 @@ from collections import Counter
 from datetime import timedelta
 from typing import Any
 
-from hpc.config import cost
 from hpc.jobs import causes
 from hpc.jobs.survey import Standing, Survey
+from observables import cost
 
 _MARKS = {
     "done": "#",
@@ -83,6 +83,9 @@ def _closing_job(found: Survey) -> list[str]:
 def _map(standings: list[Standing]) -> list[str]:
     marks = {(s.entry.condition.p, s.entry.condition.fraction): _MARKS[s.state] for s in standings}
     primes, fractions = (sorted(set(axis)) for axis in zip(*marks, strict=True))
+    if len(fractions) > 2 * max(Counter(p for p, _ in marks).values()):  # Each size has its own.
+        own = {p: [f"{f:g}{marks[p, f]}" for f in fractions if (p, f) in marks] for p in primes}
+        return [f"{p:>6} {' '.join(cells)}" for p, cells in own.items()]
     width = 1 + max(len(f"{f:g}") for f in fractions)
     rows = [["p \\ f", *(f"{f:g}" for f in fractions)]]
     rows += [[str(p), *(marks.get((p, f), "") for f in fractions)] for p in primes]

@@ -51,6 +51,10 @@ class Reconciliation:
             if self._tasks_of(each.launch).plan != plan
         ]
 
+    @property
+    def has_waiting_closing_job(self) -> bool:
+        return any(self._waits([job]) for job in self.found.closing_jobs)
+
     def closing_job_must_move(self, plan: Plan) -> bool:
         closing = self.found.closing_jobs.items()
         return any(self._waits([job]) and self._tasks_of(x).plan != plan for job, x in closing)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from hpc.config.options import Options
 from hpc.config.plan import Plan
-from hpc.jobs import amendments, claims, scheduler
+from hpc.jobs import amendments, campaign, claims, scheduler
 from hpc.jobs.launch import Launch
 from observables.files import manifest
 from observables.support.errors import UserError
@@ -21,6 +21,8 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 10.0
 
 def stop(root: Path, sweep: manifest.Manifest) -> list[str]:
     """Returns what there is to say."""
+    if campaign.is_going(root, sweep.name):
+        campaign.end(root, sweep.name, "cancelled")
     launches = Launch.of_sweep(root, sweep.name)
     copies = [launch for launch in launches if launch.is_a_copy()]
     local = [launch for launch in launches if launch.kind == "local" and launch not in copies]
@@ -28,6 +30,8 @@ def stop(root: Path, sweep: manifest.Manifest) -> list[str]:
     count = _stop_local_runs(local)
     if scheduler.is_installed():
         count += _cancel_jobs(on_slurm)
+        # A closing job may have queued a round just before it was stopped.
+        count += _cancel_jobs([x for x in Launch.of_sweep(root, sweep.name) if x not in launches])
     else:
         _release(root, sweep, on_slurm)
     amendments.write(root, sweep.name, {})

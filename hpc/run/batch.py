@@ -15,7 +15,7 @@ from hpc.jobs.causes import HOST_LINE
 from hpc.jobs.launch import Launch
 from hpc.run.task import SIGNAL_FILES
 from hpc.worker import training
-from observables.files import atomic
+from observables.files import atomic, layout
 
 _JOB_PREFIXES = ("SLURM_", "SLURMD_", "SRUN_", "SUBMITIT_", "PMI_", "PMIX_")
 _CLUSTER_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
@@ -135,8 +135,10 @@ def closing(launch: Launch, site: Site, after: Sequence[str]) -> Batch:
     if site.partition:
         options["partition"] = site.partition
     options |= {**site.report, "output": str(launch.job_log())}
-    command = [*_python(site), "-m", "fss.report", "--root", str(launch.root)]
-    return Batch(launch, site, options, command, after)
+    command = ["fss.report", "--root", str(launch.root)]
+    if layout.campaign(launch.root, launch.sweep).exists():
+        command = ["hpc.run.closing", str(launch.folder)]
+    return Batch(launch, site, options, [*_python(site), "-m", *command], after)
 
 
 def _expanding(path: str) -> str:

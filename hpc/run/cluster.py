@@ -9,7 +9,7 @@ from pathlib import Path
 from hpc.config import hours
 from hpc.config.plan import Plan
 from hpc.config.site import Site
-from hpc.jobs import code, scheduler
+from hpc.jobs import campaign, code, scheduler
 from hpc.jobs.launch import Kind, Launch
 from hpc.jobs.scheduler import Job, SchedulerError
 from hpc.jobs.survey import Standing
@@ -130,9 +130,8 @@ def queue_closing_job(
             file=sys.stderr,
         )
         return False
-    print(
-        f"Queued job {receipt['job_id']}: the report, in {layout.report(root)} when the rest end."
-    )
+    duty = "the next round, or else the report" if campaign.is_going(root, sweep) else "the report"
+    print(f"Queued job {receipt['job_id']}: {duty}, in {layout.report(root)} when the rest end.")
     return True
 
 

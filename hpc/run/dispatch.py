@@ -5,10 +5,11 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from hpc.config import plan as plans
 from hpc.config.plan import Plan, Remembered
-from hpc.jobs import amendments, scheduler
+from hpc.jobs import amendments, campaign, scheduler
 from hpc.jobs.reconcile import Reconciliation
 from hpc.jobs.survey import Standing
 from hpc.run import reuse
@@ -31,6 +32,11 @@ class Request:
     retrain: bool = False
 
 
+class Outcome(NamedTuple):
+    ok: bool
+    needs_watching: bool
+
+
 def check(plan: Plan) -> None:
     if plan.site and not scheduler.is_installed():
         raise UserError(
@@ -41,6 +47,22 @@ def check(plan: Plan) -> None:
 
 def dispatch(request: Request) -> bool:
     """True if every condition is now done or in good hands."""
+    outcome = carry_out(request)
+    say_what_is_next(request, outcome)
+    return outcome.ok
+
+
+def say_what_is_next(request: Request, outcome: Outcome) -> None:
+    root, sweep = request.root, request.sweep
+    is_usual = root == Path(layout.DEFAULT_ROOT).resolve()
+    where = "" if is_usual else f" --root {shlex.quote(str(root))}"
+    if outcome.needs_watching:
+        print(f"Next: python -m hpc.status {sweep}{where}")
+        print(f"If tasks stop: python -m hpc.resume{where}")
+    print(f"For the verdict: python -m fss.report {sweep}{where}")
+
+
+def carry_out(request: Request) -> Outcome:
     root, sweep, plan = request.root, request.sweep, request.plan
     if request.earlier == Remembered():  # Even if it is refused, a first plan displaces none.
         plans.remember(root, sweep, request.earlier, plan)
@@ -51,20 +73,19 @@ def dispatch(request: Request) -> bool:
     moving = state.to_move(plan) if may_move else []
     standings = state.found.standings
     is_sound = _describe(request, standings, len(todo), len(moving))
+    is_alive = any(each.is_alive for each in standings)
     if plan.site is None:
         ok = not todo or _train_here(request, todo)
     elif todo or moving:
         ok = _queue(request, todo + moving, standings)
     else:
-        ok = not (may_move and state.closing_job_must_move(plan)) or _queue_closing_job(request, [])
-    where = (
-        "" if root == Path(layout.DEFAULT_ROOT).resolve() else f" --root {shlex.quote(str(root))}"
-    )
-    if any(each.is_alive for each in standings) or (todo and plan.site) or not ok:
-        print(f"Next: python -m hpc.status {sweep}{where}")
-        print(f"If tasks stop: python -m hpc.resume{where}")
-    print(f"For the verdict: python -m fss.report {sweep}{where}")
-    return ok and is_sound
+        # A round that is in other sweeps' jobs still needs somebody to start the next.
+        lacks_one = (
+            is_alive and campaign.is_going(root, sweep) and not state.has_waiting_closing_job
+        )
+        must_move = may_move and state.closing_job_must_move(plan)
+        ok = not (lacks_one or must_move) or _queue_closing_job(request, [])
+    return Outcome(ok and is_sound, is_alive or bool(todo and plan.site) or not ok)
 
 
 def _reconcile(request: Request, entries: Sequence[Entry]) -> Reconciliation:

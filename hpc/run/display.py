@@ -6,10 +6,10 @@ from rich import progress as bars
 from rich.console import Console
 from rich.markup import escape
 
-from hpc.config import cost
 from hpc.jobs.launch import Attempt
 from hpc.jobs.survey import Standing
 from hpc.worker.pool import Listener
+from observables import cost
 
 
 class Display(bars.Progress, Listener):

@@ -5,12 +5,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import get_args
 
-from hpc.config import cost, hours
+from hpc.config import hours
 from hpc.config.hours import Estimate
 from hpc.config.site import Site
 from hpc.jobs.launch import Launch
 from hpc.run import batch, cluster, reuse
 from hpc.run.dispatch import Request
+from observables import cost
 from observables.files import condition_file, kept_results, layout
 from observables.files.hdf5 import DamagedFileError
 from observables.files.manifest import Entry

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from hpc.config import cost
 from hpc.config.plan import Plan
 from hpc.jobs.launch import Launch
 from hpc.jobs.survey import Standing
 from hpc.run.display import Display
 from hpc.worker import pool
+from observables import cost
 from observables.support.cores import usable_cores
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR2)
@@ -41,7 +41,7 @@ def run(
                     workers.signal(if_training=gently, if_starting=signal.SIGKILL)
 
             workers.run(slots, pass_on_signals)
-            if signals or workers.is_stopping:
+            if signals or (workers.is_stopping and not workers.meter.has_run_out):
                 display.say("Stopped. Continue with `python -m hpc.resume`.")
                 raise KeyboardInterrupt
     return all(attempt.state != "failed" for attempt in workers.outcomes.values())

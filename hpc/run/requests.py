@@ -1,14 +1,18 @@
 """From what the user typed to a request: which conditions, where, and with what resources."""
 
 import argparse
+import dataclasses
 from typing import Any
 
 from hpc.config import plan, sweep
 from hpc.config.plan import Remembered
+from hpc.jobs import campaign
+from hpc.jobs.campaign import Campaign
 from hpc.run import dispatch
 from hpc.run.dispatch import Request
 from observables.files import layout, manifest, user_files
 from observables.files.manifest import Manifest
+from observables.support.errors import UserError
 
 
 def of_submission(flags: argparse.Namespace, typed: str, narrowing: dict[str, Any]) -> Request:
@@ -18,10 +22,47 @@ def of_submission(flags: argparse.Namespace, typed: str, narrowing: dict[str, An
         asked = sweep.load(typed, narrowing)
         chosen = plan.from_flags(flags)
         return _request(flags, asked, chosen, plan.read(flags.root, asked.name, flags))
-    return _as_before(flags, sweep.narrowed(manifest.read(flags.root, name), narrowing))
+    going = campaign.read(flags.root, name)
+    submitted = Manifest(name, going.asked) if going else manifest.read(flags.root, name)
+    return _as_before(flags, sweep.narrowed(submitted, narrowing))
 
 
-def submit(request: Request, is_narrowed: bool) -> bool:
+def campaign_of(flags: argparse.Namespace, request: Request) -> Campaign | None:
+    """None for a plain sweep. A campaign keeps its budget and question unless they are given."""
+    earlier, asked = campaign.read(request.root, request.sweep), tuple(request.entries)
+    if earlier is None and flags.budget is None:
+        if flags.question:
+            raise UserError("--question is for a campaign; add --budget HOURS")
+        return None
+    if earlier is None:
+        return Campaign(flags.budget, flags.question or "threshold", asked)
+    if flags.budget is None and asked != earlier.asked:
+        raise UserError(
+            f"{request.sweep} is a campaign. To change it, add --budget. For a plain sweep, give "
+            "the file another name; it reuses all that is trained"
+        )
+    return Campaign(flags.budget or earlier.budget, flags.question or earlier.question, asked)
+
+
+def preview(request: Request, wanted: Campaign | None) -> Request:
+    """What a dry run describes: of a campaign, the round that would be trained now."""
+    if wanted is None:
+        return request
+    from hpc.run import campaigns
+
+    first = campaigns.first_round(request, wanted)
+    print(
+        f"{request.sweep} is a campaign of at most {wanted.budget:g} device-hours. Only its next "
+        "round is shown, since each later one depends on the results."
+    )
+    return dataclasses.replace(request, entries=first.entries)
+
+
+def submit(request: Request, wanted: Campaign | None, is_narrowed: bool) -> bool:
+    if wanted:
+        from hpc.run import campaigns  # It loads the analysis.
+
+        return campaigns.submit(request, wanted)
     dispatch.check(request.plan)
     whole = Manifest(request.sweep, tuple(request.entries))
     if request.sweep in layout.sweep_names(request.root):
@@ -41,6 +82,10 @@ def submit(request: Request, is_narrowed: bool) -> bool:
 def resume(flags: argparse.Namespace, submitted: Manifest) -> bool:
     request = _as_before(flags, submitted)
     dispatch.check(request.plan)
+    if layout.campaign(request.root, request.sweep).exists():
+        from hpc.run import campaigns
+
+        return campaigns.resume(request)
     return dispatch.dispatch(request)
 
 

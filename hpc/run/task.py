@@ -61,6 +61,9 @@ def main(folder: Path, signals: Signals) -> int:
         log(f"{len(tasks)} conditions, {len(slots)} workers; each condition has a log of its own")
     workers = Pool(launch, tasks, Listener())
     workers.run(slots, lambda: signals.pass_on(workers))
+    if workers.meter.has_run_out:
+        log("the campaign's budget is spent")
+        return 0
     states = {attempt.state for attempt in workers.outcomes.values()}
     for attempt in workers.outcomes.values():
         if attempt.state == "running":

@@ -3,6 +3,7 @@
 import math
 import os
 import platform
+import signal
 from collections import deque
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import wait
@@ -10,10 +11,11 @@ from typing import Any
 
 import psutil
 
-from hpc.config import cost
 from hpc.jobs.launch import Attempt, Launch
+from hpc.jobs.spending import Meter
 from hpc.worker import probe
 from hpc.worker.process import Death, Notice, Progress, Slot, WorkerProcess
+from observables import cost
 from observables.files.manifest import Entry
 
 _TORCH_BYTES = 1e9
@@ -55,6 +57,7 @@ class Pool:
         self.waiting = deque(tasks)
         self.outcomes: dict[int, Attempt] = {}
         self.is_stopping = False
+        self.meter = Meter(launch.root, launch.sweep)
         self._workers: list[Any] = []
         self._training: set[WorkerProcess] = set()
 
@@ -64,9 +67,17 @@ class Pool:
             self._spawn(slot)
         while self._workers:
             tick()
+            # A job holds its idle devices too.
+            held = [x.slot for x in self._workers] if self._launch.kind == "local" else slots
             for process in wait(self._workers, _TICK_SECONDS):
                 assert isinstance(process, WorkerProcess)
                 self._listen(process)
+            self.meter.count(sum(slot.devices for slot in held))
+            if self.meter.has_run_out and not self.is_stopping:
+                self.signal(if_training=signal.SIGTERM, if_starting=signal.SIGKILL)
+        self.meter.close()
+        if self.meter.has_run_out:
+            self._note_end_of_budget()
 
     def signal(self, if_training: int, if_starting: int) -> None:
         self.is_stopping = True
@@ -113,6 +124,11 @@ class Pool:
         self._end(process.task, failure)
         if self.waiting:
             self._spawn(process.slot)
+
+    def _note_end_of_budget(self) -> None:
+        stopped = Attempt(platform.node(), "interrupted", "the campaign's budget is spent")
+        for task in (*self.waiting, *(k for k, x in self.outcomes.items() if not x.is_final)):
+            self._launch.record(task, stopped)
 
     def _end(self, task: int, attempt: Attempt) -> None:
         self.outcomes[task] = attempt

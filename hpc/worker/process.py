@@ -40,6 +40,14 @@ class Slot(NamedTuple):
     """As in CUDA_VISIBLE_DEVICES. None for all that its parent has."""
     cores: int = 1
 
+    @property
+    def devices(self) -> int:
+        """Its one GPU, or else its cores."""
+        may_have_a_gpu = self.gpus is None and (
+            os.environ.get("CUDA_VISIBLE_DEVICES") or os.environ.get("SLURM_JOB_GPUS")
+        )
+        return 1 if self.gpus or may_have_a_gpu else self.cores
+
 
 class Progress(NamedTuple):
     share: float

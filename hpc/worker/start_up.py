@@ -68,6 +68,7 @@ def start(
         "cpp_kernels": kernels.backend == "cpp",
         "cuda_graphs": kernels.replayed,
         "warnings": warnings,
+        "devices": supervisor.cores if device.type == "cpu" else 1,
         "start_up_seconds": time.monotonic() - began,
     }
     return Started(device, choice, provenance)

@@ -53,6 +53,7 @@ def _from_seed_table(path: Path) -> dict[str, Summary]:
         for row in csv.DictReader(file):
             *_, operation, p, fraction, decay, _, settings = map(row.pop, _ABOUT_THE_CONDITION)
             about = (row.pop("key", ""), operation, p, fraction, decay, settings)
+            row.pop("campaign", None)
             values = {name: _KINDS.get(name, float)(text) for name, text in row.items() if text}
             seeds.setdefault(about, {})[row["seed"]] = values
     summaries: dict[str, Summary] = {}

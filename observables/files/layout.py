@@ -45,6 +45,22 @@ def amendments(root: Path, name: str) -> Path:
     return sweep(root, name) / "amendments.json"
 
 
+def campaign(root: Path, name: str) -> Path:
+    return sweep(root, name) / "campaign.json"
+
+
+def rounds(root: Path, name: str) -> Path:
+    return sweep(root, name) / "rounds"
+
+
+def ending(root: Path, name: str) -> Path:
+    return sweep(root, name) / "ending.json"
+
+
+def spent(root: Path, name: str) -> Path:
+    return sweep(root, name) / "spent"
+
+
 def table(root: Path, name: str, which: str) -> Path:
     return sweep(root, name) / f"{which}.csv"
 

@@ -37,6 +37,11 @@ class Entry:
         return " ".join(filter(None, parts))
 
     @property
+    def grid(self) -> tuple[str, str, float]:
+        """Equal for the entries of a sweep that differ only in size and fraction."""
+        return self.suffix, self.condition.operation, self.condition.weight_decay
+
+    @property
     def label(self) -> str:
         return f"{self.condition.label} {self.suffix}".strip()
 
@@ -52,6 +57,7 @@ class Entry:
 class Manifest:
     name: str
     entries: tuple[Entry, ...]
+    is_campaign: bool = False
 
     def find(
         self,
@@ -113,7 +119,8 @@ def read(root: Path, typed: str) -> Manifest:
     def build(document: dict[str, Any]) -> Manifest:
         if (version := document["format"]) > FORMAT:
             raise UserError(f"it has format {version}, which needs a newer grokfss")
-        return Manifest(name, tuple(map(Entry.from_dict, document["entries"])))
+        entries = tuple(map(Entry.from_dict, document["entries"]))
+        return Manifest(name, entries, document.get("is_campaign", False))
 
     cure = "if it is damaged, delete it and submit the sweep again, which keeps all training"
     return records.read(layout.manifest(root, name), build, cure)

@@ -1,7 +1,7 @@
 import json
 import os
 
-from hpc.config import cost
+from observables import cost
 from observables.condition import Condition
 
 

@@ -3,10 +3,10 @@ import torch
 from helpers import tiny_condition
 from torch.utils.flop_counter import FlopCounterMode
 
-from hpc.config import cost
 from model import evaluation
 from model.backends import EAGER
 from model.ensemble import Ensemble, initial_checkpoint
+from observables import cost
 
 CPU = torch.device("cpu")
 

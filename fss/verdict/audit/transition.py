@@ -24,7 +24,7 @@ def judge(study: Study, more: Sequence[Check] = ()) -> tuple[AuditVerdict, Phase
     if not lacks and (count := study.bootstrap.independent) < FEWEST_INDEPENDENT:
         unit = "independent blocks" if "correlated_samples" in flags else "seeds"
         lacks["more seeds"] = (
-            f"too few {unit} ({count} in one cell; the audit needs {FEWEST_INDEPENDENT})"
+            f"too few {unit} ({count} to a cell; the audit needs {FEWEST_INDEPENDENT})"
         )
     if lacks:
         reason = "; ".join(lacks.values())

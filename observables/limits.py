@@ -1,6 +1,6 @@
 """The limits on a sweep, so that a slip of the keyboard is refused and not trained."""
 
-from hpc.config import cost
+from observables import cost
 from observables.files.manifest import Entry
 from observables.support.errors import UserError
 

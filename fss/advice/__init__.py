@@ -1,0 +1,1 @@
+"""What to sample next: the report's advice, and the rounds of a campaign."""

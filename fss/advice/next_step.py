@@ -1,0 +1,156 @@
+"""The report's advice: one step, with what it reuses, what it costs and its chance of deciding."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Literal
+
+from fss.advice import forecast, moves, rounds
+from fss.advice.moves import Step
+from fss.advice.scope import Cell, Design, SampleScope, Scope, design_of
+from fss.advice.situation import Situation
+from fss.advice.training_scope import Rates, TrainingScope
+from fss.data.grids import Grid
+from fss.data.training_record import TrainingRecord
+from fss.verdict.analysis import Analysis
+from fss.verdict.conclusions import Remedy
+from fss.verdict.rules import Rules
+from fss.verdict.threshold import FEWEST_SIZES
+from observables.condition import Condition
+from observables.files.manifest import Entry
+from observables.support.errors import UserError
+
+AFFORDABLE = 10
+"""A step may cost this many times what the grid has cost so far."""
+_GOOD_CHANCE, _FAIR_CHANCE = 0.8, 0.5
+_MOST_ROWS = 100_000
+"""Past this, simulating would take far longer than the report."""
+
+Aim = Literal["threshold", "time", "transition"]
+
+
+@dataclass(frozen=True)
+class Advice:
+    aim: Aim
+    action: Literal["step", "nothing affordable"]
+    unit: str
+    cost_so_far: float
+    changes: tuple[Remedy, ...] = ()
+    """This and the rest are of the step, or of the best that was turned down."""
+    cost: float | None = None
+    chance: float | None = None
+    """None where the data hold nothing to simulate it from."""
+    reused_samples: int = 0
+    new_samples: int = 0
+    max_steps: int | None = None
+    cells: list[dict[str, float]] = field(default_factory=list)
+    """The whole grid after it."""
+
+
+def advise(analysis: Analysis, rules: Rules) -> Advice | None:
+    """None if all is decided, or if more of the same is not the cure."""
+    grid, study = analysis.grid, analysis.main.study
+    is_too_large = len(grid.rows) > _MOST_ROWS or study.bootstrap.correlation_time > 1
+    if not grid.complete or not grid.has_values or is_too_large:
+        return None
+    found = Situation(grid, scope_of(grid), rules, study.dimension)
+    found.analysis = analysis
+    if found.outcomes is not None and analysis.verdict.threshold:
+        found.threshold = analysis.verdict.threshold
+        if advice := _for_the_threshold(found):
+            return advice
+    if not rounds.is_transition_open(found) or (grid.is_yes_or_no and not grid.training):
+        return None
+    return _best(found, "transition", _audits(found))
+
+
+def scope_of(grid: Grid) -> Scope:
+    """A seed table names its settings, but not a user's code."""
+    record, design = grid.training, design_of(grid)
+    if record is None or not record.has_usual_axes or record.settings is None:
+        return SampleScope(design)
+    if record.entries:
+        return TrainingScope(record.entries, record, Rates.measured(record))
+    try:
+        entries = [Entry(_condition(cell, record), n) for cell, n in design.seeds.items()]
+    except UserError:
+        return SampleScope(design)
+    has_own_code = any(entry.condition.own_files for entry in entries)
+    return SampleScope(design) if has_own_code else TrainingScope(entries, record, None)
+
+
+def _condition(cell: Cell, record: TrainingRecord) -> Condition:
+    size, fraction = cell
+    plain = Condition(record.operation, int(size), fraction, record.weight_decay or 0)
+    return plain.with_settings(record.settings or {})
+
+
+_Option = tuple[Step, Callable[[], float | None]]
+"""With the simulation of its chance."""
+
+
+def _for_the_threshold(found: Situation) -> Advice | None:
+    """A threshold that still moves is measured as it is, if it cannot be made to settle."""
+    in_time = None
+    if rounds.needs_longer_training(found):
+        in_time = _best(found, "time", _longer(found))
+        if in_time.action == "step" or len(found.active) < FEWEST_SIZES:
+            return in_time
+    threshold = found.threshold
+    if found.active and "inconclusive" in (threshold.sharp, threshold.location, threshold.time):
+        return _best(found, "threshold", _measurements(found))
+    return in_time
+
+
+def _measurements(found: Situation) -> Iterator[_Option]:
+    for factor, more_sizes in ((2, 0), (5, 0), (5, 1), (15, 1)):
+        step = moves.measure(found, factor, moves.further_sizes(found, more_sizes))
+        yield step, partial(forecast.of_threshold, found, step.design)
+
+
+def _longer(found: Situation) -> Iterator[_Option]:
+    design: Design | None = found.design
+    for doublings in (1, 2, 3):
+        if design and (design := found.scope.longer(design)):
+            step = Step(design, ("longer training",))
+            yield step, partial(forecast.of_convergence, found, doublings)
+
+
+def _audits(found: Situation) -> Iterator[_Option]:
+    for factor, more_sizes in ((2, 0), (8, 0), (2, 1)):
+        step = moves.audit(found, factor, moves.further_sizes(found, more_sizes))
+        yield step, partial(forecast.of_transition, found, step.design)
+
+
+def _best(found: Situation, aim: Aim, options: Iterable[_Option]) -> Advice:
+    """The first with a good chance. Else the likeliest, or one whose chance cannot be simulated."""
+    before, scope = found.design, found.scope
+    so_far = scope.price(Design(steps=before.steps), before)
+    tried: list[tuple[Step, float, float | None]] = []
+    for step, simulate in options:
+        price = scope.price(before, step.design)
+        is_new = step.design not in (before, *(each.design for each, _, _ in tried))
+        if is_new and price <= AFFORDABLE * so_far:
+            tried.append((step, price, chance := simulate()))
+            if chance is not None and chance >= _GOOD_CHANCE:
+                break
+    if not tried:
+        return Advice(aim, "nothing affordable", scope.unit, so_far)
+    # An unknown chance ranks just under a fair one.
+    step, price, chance = max(tried, key=lambda x: _FAIR_CHANCE - 0.01 if x[2] is None else x[2])
+    return Advice(
+        aim,
+        "step" if chance is None or chance >= _FAIR_CHANCE else "nothing affordable",
+        scope.unit,
+        so_far,
+        step.changes,
+        price,
+        chance,
+        before.total,
+        step.design.total - before.total,
+        step.design.steps or None,
+        [
+            {"size": a, "control": b, "samples": n}
+            for (a, b), n in sorted(step.design.seeds.items())
+        ],
+    )

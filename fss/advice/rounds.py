@@ -1,0 +1,137 @@
+"""A campaign's policy: given the data so far and what may be spent, the next round or the end.
+
+The order matters. Longer training moves the threshold, which strands the seeds placed around it. So
+sizes and training time are settled with a few seeds, and the many come last.
+"""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from fss.advice import moves
+from fss.advice.moves import Step
+from fss.advice.scope import Design
+from fss.advice.situation import Situation
+from fss.verdict.audit.transition import FEWEST_SIZES
+from fss.verdict.threshold import FEWEST_SIZES as FEWEST_THRESHOLDS
+
+Question = Literal["threshold", "transition"]
+Ending = Literal["decided", "budget", "limits"]
+
+_RESERVE = 150
+"""A size or longer training is added only if this many seeds a size can still be paid for."""
+_FACTORS = (2, 1.6, 1.3)
+"""By which a round multiplies the evidence. A smaller gain is not worth another look."""
+_PLENTY = 100
+"""If this much evidence at every size has not decided, a larger size is worth more than seeds."""
+
+
+def next_round(found: Situation, question: Question, allowance: float) -> Step | Ending:
+    """`allowance` is in the scope's unit."""
+    has_outcomes, lacks_means = found.outcomes is not None, False
+    for step, reserve in _preparations(found) if has_outcomes else ():
+        if step.design != found.design:
+            if found.scope.price(found.design, step.design) + reserve <= allowance:
+                return step
+            lacks_means = True
+    threshold_is_open = has_outcomes and is_threshold_open(found)
+    if threshold_is_open:
+        steps = _measurements(found)
+    elif question == "transition" and is_transition_open(found):
+        steps = _audits(found)
+    elif has_outcomes and found.threshold.time == "moving":
+        return "budget" if lacks_means else "limits"
+    else:
+        return "decided"
+    for step in steps:
+        if step.design != found.design:
+            if found.scope.price(found.design, step.design) <= allowance:
+                return step
+            lacks_means = True
+    return "budget" if lacks_means else "limits"
+
+
+def is_threshold_open(found: Situation) -> bool:
+    """Whether more seeds at this length of training could still tell something."""
+    if len(found.active) < FEWEST_THRESHOLDS or _evidence(found) < moves.LEAST_EVIDENCE * 2 / 3:
+        return True
+    threshold = found.threshold
+    return "inconclusive" in (threshold.sharp, threshold.location, threshold.time)
+
+
+def is_transition_open(found: Situation) -> bool:
+    """More data do not help a value that does not see generalisation."""
+    audit = found.analysis.verdict.audit
+    return audit.transition == "inconclusive" and "value_misses_grokking" not in audit.flags
+
+
+def needs_longer_training(found: Situation) -> bool:
+    if not found.design.steps:
+        return False
+    if len(found.active) < FEWEST_THRESHOLDS:
+        # Unless every seed generalises already, time may be what the other sizes lack.
+        tallies = (found.beliefs[size].tally for size in found.unfit | found.beyond)
+        return any((2 * each.yeses < each.counts).any() for each in tallies)
+    threshold = found.threshold
+    if threshold.time != "inconclusive" or threshold.time_shift is None:
+        return threshold.time == "moving"
+    # No number of seeds tells on which side of the rule a shift lies that is right at it.
+    is_all_that_is_left = "inconclusive" not in (threshold.sharp, threshold.location)
+    return is_all_that_is_left and threshold.time_shift.value > 0.75 * found.rules.negligible_shift
+
+
+def _preparations(found: Situation) -> Iterator[tuple[Step, float]]:
+    """Best first, each with what must be left after it."""
+    waiting = [size for size in found.scope.asked.sizes if size not in found.design.sizes]
+    waiting = [*waiting, *moves.further_sizes(found)]
+    if not found.may_grow:
+        waiting = [size for size in waiting if size < found.design.sizes[-1]]
+    for new in (waiting[:2], waiting[:1]):
+        if new:
+            sizes = [*found.active, *new]
+            reserve = _reserve(found, sizes, found.design.steps) if len(sizes) > FEWEST_SIZES else 0
+            yield moves.locate(found, [*found.unlocated, *new]), reserve
+    for count in range(len(found.unlocated), 0, -1):
+        yield moves.locate(found, found.unlocated[:count]), 0
+    if needs_longer_training(found) and (step := moves.longer(found)):
+        yield step, _reserve(found, found.active, step.design.steps)
+
+
+def _measurements(found: Situation) -> Iterator[Step]:
+    if len(found.active) < FEWEST_THRESHOLDS:
+        return
+    if _evidence(found) > _PLENTY and "larger sizes" in found.threshold.remedies:
+        yield from _a_larger_size(found)
+    for factor in _FACTORS:
+        yield moves.measure(found, factor)
+
+
+def _a_larger_size(found: Situation) -> Iterator[Step]:
+    """Unless it costs far more than doubling the seeds would."""
+    if found.scope.asked.sizes[-1] in found.design.sizes and (
+        sizes := moves.further_sizes(found, 1)
+    ):
+        step, doubling = moves.measure(found, 1, sizes), moves.measure(found, 2)
+        price, other = (found.scope.price(found.design, x.design) for x in (step, doubling))
+        if price <= 2 * other:
+            yield step
+
+
+def _audits(found: Situation) -> Iterator[Step]:
+    wants_only_sizes = found.analysis.verdict.audit.remedies == ("larger sizes",)
+    if sizes := moves.further_sizes(found, int(wants_only_sizes)):
+        yield moves.audit(found, 1, sizes)
+    for factor in _FACTORS:
+        yield moves.audit(found, factor)
+
+
+def _evidence(found: Situation) -> float:
+    return min(found.beliefs[size].evidence for size in found.active)
+
+
+def _reserve(found: Situation, sizes: list[float], steps: int) -> float:
+    cells = {}
+    for size in sizes:
+        belief, (low, high) = found.beliefs.get(size), found.scope.limits(size)
+        midpoint = belief.midpoint if belief else found.expected_midpoint(size) or (low + high) / 2
+        cells[size, min(max(midpoint, low), high)] = _RESERVE
+    return found.scope.price(Design(steps=steps), Design(cells, steps))

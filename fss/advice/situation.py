@@ -1,0 +1,123 @@
+"""All that the choice of a next step rests on, for one grid."""
+
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from fss.advice.scope import Design, Scope, design_of
+from fss.data.grids import Grid
+from fss.stats.belief import Belief, Tally
+from fss.verdict import analysis
+from fss.verdict.analysis import Analysis
+from fss.verdict.chain import Networks
+from fss.verdict.conclusions import Threshold
+from fss.verdict.rules import Rules
+from fss.verdict.threshold import ThresholdFit
+from fss.verdict.validity import Fitting
+
+LOCATED = 6
+"""With this much `Belief.evidence`, a size's threshold has been found."""
+
+
+class Situation:
+    """The verdicts are worked out only if they are asked for."""
+
+    def __init__(
+        self, grid: Grid, scope: Scope, rules: Rules, dimension: float | None = None
+    ) -> None:
+        self.grid, self.scope, self.rules, self.dimension = grid, scope, rules, dimension
+        self.design: Design = design_of(grid)
+
+    @cached_property
+    def analysis(self) -> Analysis:
+        return analysis.analyse(self.grid, self.rules, self.dimension)
+
+    @cached_property
+    def threshold(self) -> Threshold:
+        """Without the cost of the audit."""
+        study, record = analysis.study_of(self.grid, self.rules, None), self.grid.training
+        if record is None:
+            return ThresholdFit.of(study).verdict
+        return Networks(self.grid, record, study).threshold_verdict or Threshold(())
+
+    @cached_property
+    def outcomes(self) -> pd.Series | None:
+        """1 or 0 for each row. A seed that diverged has not generalised."""
+        if record := self.grid.training:
+            return record.grokked().fillna(0) if record.has_outcomes else None
+        return self.grid.rows["value"] if self.grid.is_yes_or_no else None
+
+    @cached_property
+    def direction(self) -> int:
+        """1 if yeses grow with the control, as generalisation does with the fraction."""
+        record, rows = self.grid.training, self.grid.rows
+        if self.outcomes is None or (record and record.has_usual_axes):
+            return 1
+        along = rows["control"] - rows.groupby("size")["control"].transform("mean")
+        return -1 if (along * (self.outcomes - 0.5)).sum() < -1e-9 else 1
+
+    @cached_property
+    def beliefs(self) -> dict[float, Belief]:
+        if self.outcomes is None:
+            return {}
+        cells, found = self.outcomes.groupby(self.grid.cells).agg(["sum", "count"]), {}
+        for size in self.design.sizes:
+            own = cells.loc[size]
+            tally = Tally(own.index.to_numpy(), own["sum"].to_numpy(), own["count"].to_numpy())
+            found[size] = Belief.of(tally, self.scope.limits(size), self.direction)
+        return found
+
+    @cached_property
+    def unfit(self) -> set[float]:
+        """The sizes at which the networks just short of the threshold do not even memorise."""
+        if (record := self.grid.training) is None:
+            return set()
+        trained = (Fitting.of(self.grid, record).seeds & record.survived).groupby(self.grid.cells)
+        shares, found = trained.mean(), set()
+        for size, belief in self.beliefs.items():
+            controls, yeses, counts = belief.tally
+            failing = controls[2 * yeses < counts][:: self.direction]
+            if len(failing) and shares[size, failing[-1]] <= 0.5:
+                found.add(size)
+        return found
+
+    @cached_property
+    def beyond(self) -> set[float]:
+        """The sizes whose threshold lies past the control's limits."""
+        found = set()
+        for size, belief in self.beliefs.items():
+            controls, yeses, counts = belief.tally
+            hardest, easiest = self.scope.limits(size)[:: self.direction]
+            too_easy = np.any((controls == hardest) & (2 * yeses > counts))
+            if too_easy or (easiest in controls and np.all(2 * yeses < counts)):
+                found.add(size)
+        return found
+
+    @property
+    def active(self) -> list[float]:
+        """The sizes that are worth more samples."""
+        return [size for size in self.design.sizes if size not in self.unfit | self.beyond]
+
+    @property
+    def unlocated(self) -> list[float]:
+        return [size for size in self.active if self.beliefs[size].evidence < LOCATED]
+
+    @property
+    def may_grow(self) -> bool:
+        """Whether the largest size so far has networks that fit, some of which generalise."""
+        largest = self.design.sizes[-1]
+        return largest in self.active and bool(self.beliefs[largest].tally.yeses.any())
+
+    def expected_midpoint(self, size: float) -> float | None:
+        """At a new size, by the power law through the two nearest whose threshold is bracketed."""
+        known = [x for x in self.active if 0 < self._share(x) < 1 and self.beliefs[x].midpoint > 0]
+        if not (nearest := sorted(known, key=lambda each: abs(np.log(each / size)))[:2]):
+            return None
+        midpoints = np.log([self.beliefs[each].midpoint for each in nearest])
+        line = np.polyfit(np.log(nearest), midpoints, len(nearest) - 1)
+        return float(np.exp(np.polyval(line, np.log(size))))
+
+    def _share(self, size: float) -> float:
+        tally = self.beliefs[size].tally
+        return float(tally.yeses.sum() / tally.counts.sum())

@@ -1,0 +1,155 @@
+"""The conditions that could join a grid of trained networks, and what they would cost."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from fss.advice.scope import Cell, Design
+from fss.data.training_record import TrainingRecord
+from observables import cost, limits
+from observables.condition import Condition
+from observables.files.condition_file import INHERITED
+from observables.files.manifest import Entry
+from observables.settings import is_prime
+from observables.support.errors import UserError
+
+_FRACTIONS = (0.01, 0.95)
+_SIZE_RATIO = 1.3
+_MEMORY_BYTES = 4e9
+"""What any node is taken to have for a worker. The user's own grid may show that there is more."""
+
+
+@dataclass(frozen=True)
+class Rates:
+    """In device-hours."""
+
+    per_flop: dict[float, float]
+    """By size."""
+    start_up: float
+    """Of one condition."""
+
+    @classmethod
+    def measured(cls, record: TrainingRecord) -> "Rates | None":
+        if record.attempts.empty:
+            return None
+        attempts = record.attempts.reindex(
+            columns=["key", "seconds", "start_up_seconds", "devices", INHERITED]
+        )
+        attempts = attempts[attempts["key"].isin([entry.condition.key for entry in record.entries])]
+        devices = attempts["devices"].fillna(1) / 3600
+        hours = (attempts["seconds"] * devices).groupby(attempts["key"]).sum()
+        steps = record.seeds.groupby(["p", "fraction"])["steps"].sum()
+        rows = [
+            (c.p, hours[c.key], steps[c.p, c.fraction] * cost.flops_per_seed_step(c))
+            for c in (entry.condition for entry in record.entries)
+            if hours.get(c.key, 0) > 0
+        ]
+        if not rows:
+            return None
+        sums = pd.DataFrame(rows, columns=["p", "hours", "flops"]).groupby("p").sum()
+        start_up = (attempts["start_up_seconds"].fillna(0) * devices).mean()
+        return cls((sums["hours"] / sums["flops"]).to_dict(), float(start_up))
+
+    def hours(self, condition: Condition, seed_steps: float) -> float:
+        nearest = min(self.per_flop, key=lambda size: abs(math.log(size / condition.p)))
+        flops = seed_steps * cost.flops_per_seed_step(condition)
+        return self.start_up + self.per_flop[nearest] * flops
+
+
+class TrainingScope:
+    def __init__(
+        self, asked: Sequence[Entry], record: TrainingRecord | None, rates: Rates | None
+    ) -> None:
+        """`asked` are one grid's entries, and `record` is what has been trained of it."""
+        self._models = {float(entry.condition.p): entry for entry in asked}
+        self._largest = self._models[max(self._models)]
+        self.asked = Design(
+            {(float(e.condition.p), e.condition.fraction): e.seeds for e in asked},
+            self._largest.condition.training.max_steps,
+        )
+        self._memory = max(_MEMORY_BYTES, *map(cost.memory_bytes, asked))
+        self._rates, self.unit = rates, "device-hours" if rates else "seed-steps"
+        self._steps: dict[Cell, pd.Series] = {}
+        if record and record.column("steps") is not None:
+            self._steps = dict(list(record.seeds.groupby(["p", "fraction"])["steps"]))
+
+    def entry(self, cell: Cell, seeds: int, steps: int) -> Entry:
+        size, fraction = cell
+        like = self._models.get(size, self._largest)
+        training = dataclasses.replace(like.condition.training, max_steps=steps)
+        condition = dataclasses.replace(
+            like.condition, p=int(size), fraction=fraction, training=training
+        )
+        return dataclasses.replace(like, condition=condition, seeds=seeds)
+
+    def entries(self, design: Design) -> list[Entry]:
+        return [self.entry(cell, n, design.steps) for cell, n in sorted(design.seeds.items())]
+
+    def limits(self, size: float) -> tuple[float, float]:
+        """A small task must keep a few examples on each side of its split."""
+        examples = self._models[size].condition.examples if size in self._models else size * size
+        edge = math.ceil(1_000 * 4 / examples) / 1_000
+        own = self.asked.controls(size)
+        low, high = max(_FRACTIONS[0], edge), min(_FRACTIONS[1], round(1 - edge, 3))
+        return min([low, *own]), max([high, *own])
+
+    def size_after(self, size: float) -> float | None:
+        """What a user's own task or network is at a new size, only its code can say."""
+        if self._largest.condition.task or self._largest.condition.network:
+            return None
+        larger = itertools.count(math.ceil(_SIZE_RATIO * size))
+        only_primes = all(is_prime(int(each)) for each in self._models)
+        found = float(next(filter(is_prime, larger) if only_primes else larger))
+        return found if self.most_seeds((found, 0.5), self.asked.steps) else None
+
+    def most_seeds(self, cell: Cell, steps: int) -> int:
+        seeds = limits.MAX_SEEDS
+        while seeds and not self._allows(cell, seeds, steps):
+            seeds = 3 * seeds // 4
+        return seeds
+
+    def longer(self, design: Design) -> Design | None:
+        steps = 2 * design.steps
+        if "training.max_steps" in self._largest.scanned:
+            return None
+        fits = all(self._allows(cell, seeds, steps) for cell, seeds in design.seeds.items())
+        return Design(design.seeds, steps) if fits else None
+
+    def price(self, before: Design, after: Design) -> float:
+        total = 0.0
+        for cell, seeds in after.seeds.items():
+            had = before.seeds.get(cell, 0)
+            seed_steps = (seeds - had) * self._steps_of_a_seed(cell, after.steps)
+            if had and after.steps > before.steps:
+                seed_steps += self._steps_to_go_on(cell, had, before.steps, after.steps)
+            if seed_steps and self._rates:
+                total += self._rates.hours(self.entry(cell, 1, after.steps).condition, seed_steps)
+            else:
+                total += seed_steps
+        return total
+
+    def _allows(self, cell: Cell, seeds: int, steps: int) -> bool:
+        try:
+            limits.check_size(entry := self.entry(cell, seeds, steps))
+        except UserError:
+            return False
+        return cost.memory_bytes(entry) <= self._memory
+
+    def _steps_of_a_seed(self, cell: Cell, steps: int) -> float:
+        """As at the nearest fraction that is no easier, since some seeds stop early."""
+        size, fraction = cell
+        if not (harder := [x for x in self._steps if x[0] == size and x[1] <= fraction]):
+            return steps
+        taken, last = self._steps[max(harder)], max(each.max() for each in self._steps.values())
+        return float(taken.where(taken < last, steps).mean())
+
+    def _steps_to_go_on(self, cell: Cell, seeds: int, before: int, after: int) -> float:
+        if cell in self._steps:
+            seeds = int((self._steps[cell] >= before).sum())
+        training = self._largest.condition.training
+        has_state = self._largest.keep == "all" and before % training.log_every == 0
+        return seeds * (after - before if has_state else after)

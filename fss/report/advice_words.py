@@ -1,0 +1,85 @@
+"""The advice in plain sentences, and as a sweep file."""
+
+import json
+import re
+
+from fss.advice.next_step import AFFORDABLE, Advice, Aim
+from fss.data.grids import Grid
+from fss.verdict.conclusions import listed
+
+_AIMS: dict[Aim, str] = {
+    "threshold": "decide what is open about the threshold",
+    "time": "let the threshold settle in training time",
+    "transition": "decide whether there is a phase transition",
+}
+
+
+def sentences(advice: Advice, grid: Grid, sweep_file: str | None) -> list[str]:
+    aim, so_far = _AIMS[advice.aim], _amount(advice.cost_so_far, advice.unit)
+    chance = "" if advice.chance is None else f"about {advice.chance:.0%}"
+    if advice.action == "nothing affordable" or advice.cost is None:
+        best = f" The best step tried, {_step(advice)}, has a chance of {chance}." if chance else ""
+        return [
+            f"Nothing affordable is likely to {aim}: no step that costs up to {AFFORDABLE} times "
+            f"the {so_far} spent so far.{best}"
+        ]
+    samples = "seeds" if grid.training else "samples"
+    adds = f" and adds {advice.new_samples:,}" if advice.new_samples else ""
+    rates = " at the measured speeds" if advice.unit == "device-hours" else ""
+    said = [
+        f"To {aim}: {_step(advice)}. That reuses all {advice.reused_samples:,} {samples}{adds}. It "
+        f"costs about {_amount(advice.cost, advice.unit)}{rates}, against {so_far} so far. "
+        + (
+            f"Simulated from the data in hand, its chance is {chance}."
+            if chance
+            else "The data in hand are too few, or too far from it, to simulate its chance."
+        )
+    ]
+    if grid.training and grid.training.entries and grid.training.has_usual_axes:
+        file = f" The sweep file {sweep_file} holds this one step." if sweep_file else ""
+        question = " --question transition" if advice.aim == "transition" else ""
+        said.append(
+            f"To have such steps taken for you: python -m hpc.submit {grid.training.sweep} "
+            f"--budget HOURS{question}.{file}"
+        )
+    else:
+        said.append(f"Its points are in {sweep_file or 'verdict.json'}.")
+    return said
+
+
+def sweep_file(advice: Advice, grid: Grid) -> str | None:
+    """As TOML. A user's own files lie beside the sweep file, so they get none."""
+    record = grid.training
+    if advice.action != "step" or advice.unit == "samples" or not record or record.settings is None:
+        return None
+    if any(entry.condition.own_files for entry in record.entries):
+        return None
+    name = re.sub(r"[^A-Za-z0-9._]+", "-", grid.title).strip("-._")[:55]
+    document = {
+        "name": record.sweep if record.sweep.endswith("-next") else f"{name}-next",
+        "operations": [record.operation],
+        "weight_decays": [record.weight_decay],
+        **record.settings,
+        "training.max_steps": advice.max_steps,
+    }
+    lines = [f"# The next step: {_step(advice)}."]
+    lines += [f"{key} = {json.dumps(value)}" for key, value in document.items()]
+    for table, column in (("fractions", "control"), ("seeds", "samples")):
+        lines += ["", f"[{table}]"]
+        for size in dict.fromkeys(cell["size"] for cell in advice.cells):
+            lines.append(f"{size:g} = {[x[column] for x in advice.cells if x['size'] == size]}")
+    return "\n".join([*lines, ""])
+
+
+def _step(advice: Advice) -> str:
+    words = {
+        "longer training": f"training for {advice.max_steps or 0:,} steps",
+        "finer grid": "a finer grid",
+        "wider grid": "a wider grid",
+    }
+    return listed(words.get(change, change) for change in advice.changes)
+
+
+def _amount(number: float, unit: str) -> str:
+    rounded = float(f"{number:.2g}")
+    return f"{rounded:,.0f} {unit}" if rounded >= 10 else f"{rounded:g} {unit}"

@@ -1,0 +1,95 @@
+"""A campaign's records, in its sweep's folder.
+
+campaign.json   the question, the budget, and the grid that the user laid out
+rounds/N.json   all the conditions after round N. Only one process can create it
+ending.json     why it ended, if it has
+"""
+
+import dataclasses
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from observables.files import atomic, layout, records
+from observables.files.manifest import Entry
+from observables.support.errors import UserError
+
+FORMAT = 1
+_IF_DAMAGED = "delete it, and submit the sweep's file again with --budget, which keeps all training"
+
+Ending = Literal["decided", "budget", "limits", "cancelled"]
+
+
+@dataclass(frozen=True)
+class Campaign:
+    budget: float
+    """In device-hours."""
+    question: Literal["threshold", "transition"]
+    asked: tuple[Entry, ...]
+
+
+@dataclass(frozen=True)
+class Round:
+    entries: tuple[Entry, ...]
+    changes: tuple[str, ...] = ()
+    """What it adds. Nothing if it only takes over what the sweep had."""
+    estimate: float = 0
+    spent_before: float = 0
+
+
+def read(root: Path, sweep: str) -> Campaign | None:
+    def build(document: dict[str, Any]) -> Campaign:
+        if (version := document["format"]) > FORMAT:
+            raise UserError(f"it has format {version}, which needs a newer grokfss")
+        return Campaign(document["budget"], document["question"], _entries(document["asked"]))
+
+    with suppress(FileNotFoundError):
+        return records.read(layout.campaign(root, sweep), build, _IF_DAMAGED)
+    return None
+
+
+def write(root: Path, sweep: str, campaign: Campaign) -> None:
+    document = {"format": FORMAT, **dataclasses.asdict(campaign)}
+    atomic.replace(layout.campaign(root, sweep), json.dumps(document))
+
+
+def rounds(root: Path, sweep: str) -> dict[int, Round]:
+    """By number, oldest first."""
+
+    def build(document: dict[str, Any]) -> Round:
+        entries, changes = _entries(document["entries"]), tuple(document["changes"])
+        return Round(entries, changes, document["estimate"], document["spent_before"])
+
+    paths = {int(path.stem): path for path in layout.rounds(root, sweep).glob("[0-9]*.json")}
+    return {number: records.read(paths[number], build, _IF_DAMAGED) for number in sorted(paths)}
+
+
+def add_round(root: Path, sweep: str, earlier: dict[int, Round], new: Round) -> None:
+    """If another process has added one since `earlier` was read, that one stands."""
+    path = layout.rounds(root, sweep) / f"{max(earlier, default=0) + 1}.json"
+    with suppress(FileExistsError):
+        atomic.create(path, json.dumps(dataclasses.asdict(new)))
+
+
+def ending(root: Path, sweep: str) -> Ending | None:
+    with suppress(FileNotFoundError):
+        return records.read(layout.ending(root, sweep), lambda x: x["ending"], _IF_DAMAGED)
+    return None
+
+
+def end(root: Path, sweep: str, why: Ending) -> None:
+    atomic.replace(layout.ending(root, sweep), json.dumps({"ending": why}))
+
+
+def reopen(root: Path, sweep: str) -> None:
+    layout.ending(root, sweep).unlink(missing_ok=True)
+
+
+def is_going(root: Path, sweep: str) -> bool:
+    return layout.campaign(root, sweep).exists() and not layout.ending(root, sweep).exists()
+
+
+def _entries(documents: list[dict[str, Any]]) -> tuple[Entry, ...]:
+    return tuple(map(Entry.from_dict, documents))

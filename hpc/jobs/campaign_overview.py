@@ -1,0 +1,60 @@
+"""A campaign as text: its rounds, its spending, and why it ended."""
+
+from pathlib import Path
+
+from hpc.jobs import campaign
+from hpc.jobs.campaign import Ending, Round
+from hpc.jobs.spending import Ledger
+from hpc.jobs.survey import Survey
+
+_ENDINGS: dict[Ending, str] = {
+    "decided": "its question is decided",
+    "budget": (
+        "the next round would pass its budget, and its question is not wholly decided; submit it "
+        "with a larger --budget to go on"
+    ),
+    "limits": (
+        "its question is not wholly decided, and no further round could help; the report says why"
+    ),
+    "cancelled": "it was cancelled; `python -m hpc.resume` takes it up again",
+}
+
+
+def describe(root: Path, sweep: str, found: Survey) -> list[str]:
+    """Nothing for a plain sweep."""
+    if (wanted := campaign.read(root, sweep)) is None:
+        return []
+    history = [each for each in campaign.rounds(root, sweep).values() if each.changes]
+    spent, lines = Ledger(root, sweep).total(), [""]
+    ends = [*(each.spent_before for each in history[1:]), spent]
+    for number, (each, end) in enumerate(zip(history, ends, strict=False), start=1):
+        hours = end - each.spent_before
+        lines.append(f"Round {number}: {describe_round(each)}; {hours:.2g} device-hours")
+    if campaign.ending(root, sweep):
+        return [*lines, describe_ending(root, sweep)]
+    lines.append(
+        f"The campaign has spent {spent:.3g} of its budget of {wanted.budget:g} device-hours."
+    )
+    activity = found.activity
+    if not any(activity.jobs(x) or activity.is_presumed_alive(x) for x in found.own_launches):
+        lines.append("None of its jobs is alive. `python -m hpc.resume` goes on with it.")
+    return lines
+
+
+def describe_round(which: Round) -> str:
+    conditions = [entry.condition for entry in which.entries]
+    return (
+        f"{', '.join(which.changes)} (now {sum(entry.seeds for entry in which.entries):,} seeds, "
+        f"sizes to {max(each.p for each in conditions)}, "
+        f"{max(each.training.max_steps for each in conditions):,} steps)"
+    )
+
+
+def describe_ending(root: Path, sweep: str) -> str:
+    wanted, why = campaign.read(root, sweep), campaign.ending(root, sweep)
+    assert wanted and why
+    spent = Ledger(root, sweep).total()
+    return (
+        f"The campaign {sweep} has ended after {spent:.3g} of {wanted.budget:g} device-hours: "
+        f"{_ENDINGS[why]}."
+    )

@@ -1,0 +1,94 @@
+"""The device-hours of a campaign. Each run of a job, or local run, keeps a record of its own.
+
+A record is written ahead of the time that it covers. So a job that is killed is not undercounted,
+and jobs that run side by side see each other's share before the budget is gone.
+"""
+
+import json
+import secrets
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from hpc.jobs import campaign
+from observables.files import atomic, layout, records
+
+_READINGS = 500
+"""In the time that one device would take to spend the budget."""
+_INTERVALS = (0.2, 30)
+_SECONDS_TO_STOP = 1
+
+
+class Record(NamedTuple):
+    hours: float
+    is_final: bool
+    stopped_at: float
+    """The budget that stopped the job, or 0."""
+
+
+class Ledger:
+    def __init__(self, root: Path, sweep: str) -> None:
+        self.folder = layout.spent(root, sweep)
+        self._records: dict[Path, Record] = {}
+
+    def total(self) -> float:
+        return sum(record.hours for record in self._read())
+
+    def has_run_out(self, budget: float) -> bool:
+        return self.total() >= budget or any(each.stopped_at >= budget for each in self._read())
+
+    def _read(self) -> list[Record]:
+        for path in self.folder.glob("[!.]*.json"):
+            if path not in self._records or not self._records[path].is_final:
+                cure = "delete it, which forgets that job's hours"
+                self._records[path] = records.read(path, lambda x: Record(**x), cure)
+        return list(self._records.values())
+
+
+class Meter:
+    """One job's. It does nothing unless the job's sweep is a campaign that is going."""
+
+    def __init__(self, root: Path, sweep: str) -> None:
+        self._root, self._sweep, self._ledger = root, sweep, Ledger(root, sweep)
+        self._path = self._ledger.folder / f"{secrets.token_hex(8)}.json"
+        self._seconds = self._stopped_at = 0.0
+        self._counted = self._due = time.monotonic()
+        self._is_on = campaign.is_going(root, sweep)
+        self._budget, self._stamp = 0.0, 0
+
+    @property
+    def has_run_out(self) -> bool:
+        return self._stopped_at > 0
+
+    def count(self, devices: int) -> None:
+        """These were held since the last call."""
+        now = time.monotonic()
+        self._seconds += devices * (now - self._counted)
+        self._counted = now
+        if not self._is_on or now < self._due or self.has_run_out:
+            return
+        with suppress(OSError):  # The workers say what is wrong with the disk.
+            budget = self._current_budget()
+            interval = min(max(3600 * budget / _READINGS, _INTERVALS[0]), _INTERVALS[1])
+            self._due = now + interval
+            self._write(self._seconds + devices * (2 * interval + _SECONDS_TO_STOP), is_final=False)
+            if self._ledger.has_run_out(budget):
+                self._stopped_at = budget
+
+    def close(self) -> None:
+        if self._is_on:
+            with suppress(OSError):
+                self._write(self._seconds, is_final=True)
+
+    def _current_budget(self) -> float:
+        """The user may change it at any time."""
+        stamp = layout.campaign(self._root, self._sweep).stat().st_mtime_ns
+        if stamp != self._stamp and (found := campaign.read(self._root, self._sweep)):
+            self._budget, self._stamp = found.budget, stamp
+        return self._budget
+
+    def _write(self, seconds: float, is_final: bool) -> None:
+        if self._ledger.folder.parent.exists():  # A root that was moved is not made again.
+            record = Record(seconds / 3600, is_final, self._stopped_at)
+            atomic.replace(self._path, json.dumps(record._asdict()))

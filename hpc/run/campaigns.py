@@ -1,0 +1,156 @@
+"""Running a campaign: round after round, until it ends or Slurm has its tasks.
+
+Any process may do the next thing at any time: a submit, a resume or a closing job. What that is
+follows from the records alone.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from contextlib import nullcontext
+
+from fss.data import sweep_tables
+from hpc.jobs import campaign, campaign_overview, survey
+from hpc.jobs.campaign import Campaign, Ending, Round
+from hpc.jobs.launch import Launch
+from hpc.jobs.spending import Ledger
+from hpc.run import dispatch, planning
+from hpc.run.dispatch import Outcome, Request
+from observables.files import layout, manifest, user_files
+from observables.files.manifest import Entry, Manifest
+from observables.support.errors import UserError
+
+
+def submit(request: Request, wanted: Campaign) -> bool:
+    """Begin a campaign, or give one another budget, question or sweep file."""
+    root, name = request.root, request.sweep
+    dispatch.check(request.plan)
+    history = campaign.rounds(root, name)
+    if (start := _start(request, wanted)) is not None and not start.entries:
+        first_round(request, wanted)
+    user_files.store(root, [entry.condition for entry in wanted.asked])
+    if start is not None:
+        campaign.add_round(root, name, history, start)
+    campaign.write(root, name, wanted)
+    campaign.reopen(root, name)
+    return run(request)
+
+
+def resume(request: Request) -> bool:
+    """One that ended by itself stays ended."""
+    if campaign.ending(request.root, request.sweep) in (None, "cancelled"):
+        campaign.reopen(request.root, request.sweep)
+        return run(request)
+    print(campaign_overview.describe_ending(request.root, request.sweep))
+    return dispatch.dispatch(request)
+
+
+def first_round(request: Request, wanted: Campaign) -> Round:
+    """What a submit would train first. Nothing is written."""
+    root, name = request.root, request.sweep
+    start, history = _start(request, wanted), list(campaign.rounds(root, name).values())
+    history += [start] if start is not None else []
+    if not _is_finished(request, history[-1].entries):
+        return history[-1]
+    spent = Ledger(root, name).total()
+    choice = planning.next_round(root, name, wanted, history, spent, request.plan)
+    if isinstance(choice, Round):
+        return choice
+    if not history[-1].entries:
+        raise UserError(
+            f"a budget of {wanted.budget:g} device-hours, of which {spent:.3g} are spent, does not "
+            "pay for a few seeds at the smallest size; raise it, or lower max_steps"
+        )
+    return dataclasses.replace(history[-1], changes=())
+
+
+def run(request: Request) -> bool:
+    root, name, outcome = request.root, request.sweep, Outcome(ok=True, needs_watching=False)
+    # Between two local rounds, this is how a cancel finds the process.
+    driver = Launch.new(root, name, "local")
+    with nullcontext() if request.plan.site else driver.owned([], request.plan):
+        while entries := _entries_to_train(request):
+            manifest.write(root, Manifest(name, entries, is_campaign=True))
+            outcome = dispatch.carry_out(dataclasses.replace(request, entries=entries))
+            if not (_is_finished(request, entries) or _is_cut_short(request, entries)):
+                break
+    if campaign.ending(root, name):
+        print(campaign_overview.describe_ending(root, name))
+    dispatch.say_what_is_next(request, outcome)
+    return outcome.ok
+
+
+def advance(request: Request) -> bool:
+    """For a closing job. True if another round is queued. Unfinished work is for the user."""
+    if not campaign.is_going(request.root, request.sweep):
+        return False
+    *_, latest = campaign.rounds(request.root, request.sweep).values()
+    if not (_is_finished(request, latest.entries) or _is_cut_short(request, latest.entries)):
+        print("The round is unfinished; `python -m hpc.resume` continues the campaign.")
+        return False
+    return run(request) and campaign.is_going(request.root, request.sweep)
+
+
+def _start(request: Request, wanted: Campaign) -> Round | None:
+    """What is taken over from the sweep as it stands. None if the campaign simply goes on."""
+    root, name = request.root, request.sweep
+    earlier = campaign.read(root, name)
+    if earlier and earlier.asked == wanted.asked and campaign.rounds(root, name):
+        return None
+    if name not in layout.sweep_names(root):
+        return Round(())
+    before = manifest.read(root, name)
+    standings = survey.take(root, name, before.entries).standings
+    finished = [standing.entry for standing in standings if standing.state == "done"]
+    return Round(tuple(planning.taken_over(wanted.asked, finished, before.is_campaign)))
+
+
+def _entries_to_train(request: Request) -> tuple[Entry, ...]:
+    """The unfinished round's, or a new round's. Empty once the campaign has ended."""
+    root, name = request.root, request.sweep
+    while campaign.is_going(root, name) and (wanted := campaign.read(root, name)):
+        numbered = campaign.rounds(root, name)
+        history = list(numbered.values())
+        entries = history[-1].entries if history else ()
+        if not _is_finished(request, entries):
+            if not _is_cut_short(request, entries):
+                return entries
+            # Half a round would be a biased sample. Its checkpoints wait for a larger budget.
+            whole = (x.entries for x in reversed(history) if _is_finished(request, x.entries))
+            _end(request, "budget", next(whole, ()))
+            continue
+        if entries:  # From here on, the round's results outlive its files.
+            sweep_tables.aggregate(root, Manifest(name, entries, is_campaign=True))
+        spent = Ledger(root, name).total()
+        choice = planning.next_round(root, name, wanted, history, spent, request.plan)
+        if not isinstance(choice, Round):
+            _end(request, choice, entries)
+            continue
+        campaign.add_round(root, name, numbered, choice)
+        number = 1 + sum(bool(each.changes) for each in history)
+        print(
+            f"Round {number}: {campaign_overview.describe_round(choice)}, for about "
+            f"{choice.estimate:.2g} device-hours. {spent:.3g} of {wanted.budget:g} are spent.",
+            flush=True,
+        )
+    return ()
+
+
+def _end(request: Request, why: Ending, entries: tuple[Entry, ...]) -> None:
+    if entries:
+        manifest.write(request.root, Manifest(request.sweep, entries, is_campaign=True))
+    campaign.end(request.root, request.sweep, why)
+
+
+def _is_finished(request: Request, entries: Sequence[Entry]) -> bool:
+    standings = survey.take(request.root, request.sweep, entries).standings
+    return all(standing.state == "done" for standing in standings)
+
+
+def _is_cut_short(request: Request, entries: Sequence[Entry]) -> bool:
+    """Whether the budget is spent, and no task is left to notice."""
+    root, name = request.root, request.sweep
+    if not (
+        (wanted := campaign.read(root, name)) and Ledger(root, name).has_run_out(wanted.budget)
+    ):
+        return False
+    return not any(standing.is_alive for standing in survey.take(root, name, entries).standings)

@@ -1,0 +1,29 @@
+"""What a campaign's closing job runs: the next round or, failing that, the report."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from hpc.config import plan
+from hpc.jobs.launch import Launch
+from hpc.run import campaigns, dispatch
+from hpc.run.dispatch import Request
+from observables.support import command
+from observables.support.errors import UserError
+
+
+def main() -> int:
+    launch = Launch.read(Path(sys.argv[1]))
+    root, sweep = launch.root, launch.sweep
+    try:
+        request = Request(root, sweep, (), launch.tasks().plan, plan.read(root, sweep))
+        dispatch.check(request.plan)
+        if campaigns.advance(request):
+            return 0
+    except (UserError, OSError) as error:
+        print(f"error: {error}\n`python -m hpc.resume` on a login node continues the campaign.")
+    return subprocess.call([sys.executable, "-m", "fss.report", "--root", str(root)])
+
+
+if __name__ == "__main__":
+    command.run(main)

@@ -1,0 +1,128 @@
+"""A campaign's next round, over all the grids of its sweep. `fss.advice` chooses for each."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from fss.advice import moves, rounds
+from fss.advice.moves import Step
+from fss.advice.scope import Design
+from fss.advice.situation import Situation
+from fss.advice.training_scope import Rates, TrainingScope
+from fss.data import grid_sources, sweep_tables
+from fss.data.columns import Columns
+from fss.data.grids import Grid
+from fss.verdict.rules import Rules
+from hpc.config import hours
+from hpc.config.plan import Plan
+from hpc.jobs.campaign import Campaign, Ending, Round
+from observables import cost
+from observables.files.manifest import Entry, Manifest
+
+_MARGIN = 1.1
+_ASSUMED_START_UP_HOURS = 2 / 3600
+"""Too little if anything is compiled. The first round then shows it, and the meter guards it."""
+
+
+@dataclass(frozen=True)
+class _Part:
+    scope: TrainingScope
+    found: Situation | None
+    """None until it has results."""
+
+    @property
+    def design(self) -> Design:
+        return self.found.design if self.found else Design()
+
+    def choose(self, campaign: Campaign, allowance: float) -> Step | Ending:
+        if self.found:
+            return rounds.next_round(self.found, campaign.question, allowance)
+        step = moves.start(self.scope)
+        return step if self.price(step) <= allowance else "budget"
+
+    def price(self, step: Step) -> float:
+        return self.scope.price(self.design, step.design)
+
+
+def next_round(
+    root: Path, name: str, campaign: Campaign, history: list[Round], spent: float, plan: Plan
+) -> Round | Ending:
+    """`history` ends in a round that is finished, if it has any."""
+    grids = _grids(root, name, history[-1].entries if history else ())
+    asked = by_grid(campaign.asked)
+    parts = [_part(root, own, grids.get(key), plan) for key, own in asked.items()]
+    left = (campaign.budget - spent) / _overrun(history, spent)
+    wanting = [part for part in parts if isinstance(part.choose(campaign, math.inf), Step)]
+    choices = [part.choose(campaign, left / max(1, len(wanting))) for part in parts]
+    if not any(isinstance(choice, Step) for choice in choices):
+        # An even share is too little for any, so the first that can use it gets all.
+        for place, part in enumerate(parts):
+            if isinstance(step := part.choose(campaign, left), Step):
+                choices[place] = step
+                break
+        else:
+            return next((x for x in ("budget", "limits") if x in choices), "decided")
+    entries: list[Entry] = []
+    changes: list[str] = []
+    estimate = 0.0
+    for part, choice in zip(parts, choices, strict=True):
+        entries += part.scope.entries(choice.design if isinstance(choice, Step) else part.design)
+        if isinstance(choice, Step):
+            changes += choice.changes if part.found else ["a first look"]
+            estimate += part.price(choice)
+    return Round(tuple(entries), tuple(dict.fromkeys(changes)), estimate, spent)
+
+
+def taken_over(
+    asked: Iterable[Entry], finished: Iterable[Entry], may_be_longer: bool
+) -> list[Entry]:
+    """Those of a sweep's finished conditions that belong to the grids that are asked for now."""
+    scopes = {key: TrainingScope(own, None, None) for key, own in by_grid(asked).items()}
+    taken = []
+    for entry in finished:
+        condition = entry.condition
+        if (scope := scopes.get(entry.grid)) and condition.p in scope.asked.sizes:
+            steps = max(scope.asked.steps, condition.training.max_steps if may_be_longer else 0)
+            ours = scope.entry((condition.p, condition.fraction), entry.seeds, steps)
+            if ours.condition == condition:
+                taken.append(ours)
+    return taken
+
+
+def by_grid(entries: Iterable[Entry]) -> dict[tuple[str, str, float], list[Entry]]:
+    grids = defaultdict(list)
+    for entry in entries:
+        grids[entry.grid].append(entry)
+    return grids
+
+
+def _grids(root: Path, name: str, entries: tuple[Entry, ...]) -> dict[tuple[str, str, float], Grid]:
+    if not entries:
+        return {}
+    tables = sweep_tables.read(root, Manifest(name, entries, is_campaign=True))
+    grids = grid_sources.from_tables(tables, Columns())
+    return {grid.training.entries[0].grid: grid for grid in grids if grid.training}
+
+
+def _part(root: Path, asked: list[Entry], grid: Grid | None, plan: Plan) -> _Part:
+    record = grid.training if grid else None
+    rates = Rates.measured(record) if record else None
+    if rates is None:
+        assumed = hours.estimate(root, dict.fromkeys(asked, 1), plan).hours
+        per_flop = {float(e.condition.p): x / cost.flops(e) for e, x in assumed.items()}
+        rates = Rates(per_flop, _ASSUMED_START_UP_HOURS)
+    scope = TrainingScope(asked, record, rates)
+    return _Part(scope, Situation(grid, scope, Rules()) if grid else None)
+
+
+def _overrun(history: list[Round], spent: float) -> float:
+    """What rounds have cost over their estimates: in start-up, idle devices and lost work.
+
+    The first is left out, as its estimate was a guess.
+    """
+    measured = [each for each in history if each.changes][1:]
+    if not (estimate := sum(each.estimate for each in measured)):
+        return _MARGIN
+    return _MARGIN * max(1, (spent - measured[0].spent_before) / estimate)
