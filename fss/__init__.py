@@ -6,9 +6,27 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fss.api import Rules, Tables, Verdict, load_tables, load_trajectories, run_chain
+    from fss.api import (
+        Collapse,
+        Rules,
+        Tables,
+        Verdict,
+        fit_collapse,
+        load_tables,
+        load_trajectories,
+        run_chain,
+    )
 
-__all__ = ["Rules", "Tables", "Verdict", "load_tables", "load_trajectories", "run_chain"]
+__all__ = [
+    "Collapse",
+    "Rules",
+    "Tables",
+    "Verdict",
+    "fit_collapse",
+    "load_tables",
+    "load_trajectories",
+    "run_chain",
+]
 
 # `python -m` looks in the working folder first, where a user's observables.py would hide ours.
 if sys.argv[:1] == ["-m"] and any(word.startswith("fss.") for word in sys.orig_argv):

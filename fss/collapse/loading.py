@@ -1,73 +1,101 @@
-"""The points of a collapse and their resamples, from a table of samples or of means."""
+"""The points of a collapse, from a table of samples or of means."""
 
 import dataclasses
-from pathlib import Path
+from collections.abc import Sequence
 
-import numpy as np
 import pandas as pd
 
-from fss.data import grid_sources, table_reader
+from fss.data import grid_sources, table_numbers
 from fss.data.columns import Columns
 from fss.data.grids import Grid
+from fss.data.table_files import TableFiles
+from fss.scaling.points import Points
 from fss.stats.samples import MAX_SIZES
-from fss.stats.scaling import Points
 from fss.verdict import exponents
 from fss.verdict.rules import Rules
 from fss.verdict.study import Study
 from observables.support.errors import UserError
 
-RESAMPLES = 100
+RESAMPLES = 200
 MAX_POINTS = 5_000
+MEAN, ERROR = "mean", "err"
+
+Sizes = Sequence[float] | None
 
 
-def load(
-    path: Path, columns: Columns, sizes: list[float] | None, grid_name: str | None
-) -> tuple[Points, np.ndarray, Columns]:
-    means = [table_reader.plain(columns.size), table_reader.plain(columns.control), "mean", "err"]
-    text = table_reader.read(path, [means, *grid_sources.layouts(columns)])
-    if set(means) <= set(text):
-        table = table_reader.numbers(text, means).set_axis(
-            ["size", "control", "mean", "err"], axis=1
-        )
-        points, labels = _of_means(table, sizes), columns
-        resampled = np.random.default_rng(0).normal(
-            points.mean, points.error, (RESAMPLES, len(points.mean))
-        )
-    else:
-        grid = _choose(grid_sources.from_text(text, path, columns), grid_name)
-        samples = dataclasses.replace(grid, rows=_of_sizes(grid.rows, sizes)).samples()
-        study = Study.of(samples, Rules(resamples=RESAMPLES), independent=grid.training is not None)
-        if lacks := study.shortfall(2):
-            raise UserError(f"{path}: {'; '.join(lacks.values())}")
-        (points, resampled), labels = exponents.points_of(study.curves), grid.labels
-    if len(points.size) > MAX_POINTS or len(set(points.size)) > MAX_SIZES:
-        raise UserError(
-            f"{path} is over the limit of {MAX_POINTS:,} points and {MAX_SIZES} sizes; use --sizes"
-        )
-    return points, resampled, labels
+def from_files(
+    files: TableFiles, columns: Columns, sizes: Sizes, grid_name: str | None
+) -> tuple[Points, Columns]:
+    axes = [columns.size, columns.control]
+    of_means = [[*axes, MEAN, ERROR], [*axes, MEAN], [*axes, columns.value]]
+    text = files.read([*grid_sources.layouts(columns), *of_means], columns)
+    if holds_means(text, columns):
+        try:
+            return of_table_of_means(text, columns, sizes), columns
+        except UserError as error:
+            raise UserError(f"{files.label}: {error}") from error
+    grid = choose(grid_sources.from_text(text, files, columns), grid_name)
+    return of_samples(grid, sizes), grid.labels
 
 
-def _of_means(table: pd.DataFrame, sizes: list[float] | None) -> Points:
-    table_reader.check_sizes(table["size"])
-    table = table_reader.without_duplicates(
-        _of_sizes(table, sizes), ["size", "control"], ["mean", "err"]
-    )
-    if (wrong := table.index[table["err"] <= 0]).size:
-        raise UserError(f"row {wrong[0]}: err must be above 0, since it weighs the point")
-    return Points(*table.sort_values(["size", "control"]).to_numpy().T)
+def holds_means(table: pd.DataFrame, columns: Columns) -> bool:
+    """Values without seeds are means if they have errors, or if no point has two."""
+    axes = [columns.size, columns.control]
+    if not set(axes) <= set(table):
+        return False
+    if MEAN in table and (ERROR in table or columns.seed not in table):
+        return True
+    if columns.value not in table or columns.seed in table:
+        return False
+    return ERROR in table or not table.duplicated(axes).any()
 
 
-def _of_sizes(table: pd.DataFrame, sizes: list[float] | None) -> pd.DataFrame:
-    present = sorted(set(table["size"]))
-    if absent := [size for size in sizes or [] if size not in present]:
-        raise UserError(
-            f"no size {absent[0]:g}; the table has {', '.join(f'{s:g}' for s in present)}"
-        )
-    return table[table["size"].isin(sizes or present)]
+def of_table_of_means(text: pd.DataFrame, columns: Columns, sizes: Sizes) -> Points:
+    is_named = columns.value in text and (columns.value != Columns.value or MEAN not in text)
+    names = {"size": columns.size, "control": columns.control}
+    names |= {MEAN: columns.value if is_named else MEAN} | ({ERROR: ERROR} if ERROR in text else {})
+    if len(set(names.values())) < len(names):
+        raise UserError("the size, control and mean must be three different columns")
+    table = table_numbers.numbers(text, names.values()).set_axis(list(names), axis=1)
+    table = table.assign(err=table.get(ERROR, 0.0))
+    table_numbers.check_sizes(table["size"])
+    axes = ["size", "control"]
+    table = table_numbers.without_duplicates(_of_sizes(table, sizes), axes, [MEAN, ERROR])
+    if (wrong := table.index[table[ERROR] < 0]).size:
+        raise UserError(f"row {wrong[0]}: {ERROR} is below 0")
+    size, control, mean, error = table.sort_values(axes).to_numpy().T
+    return _within_limits(Points(size, control, mean, error))
 
 
-def _choose(found: list[Grid], name: str | None) -> Grid:
+def of_samples(grid: Grid, sizes: Sizes) -> Points:
+    samples = dataclasses.replace(grid, rows=_of_sizes(grid.rows, sizes)).samples()
+    study = Study.of(samples, Rules(resamples=RESAMPLES), independent=grid.training is not None)
+    if lacks := study.shortfall(2):
+        raise UserError("; ".join(lacks.values()))
+    return _within_limits(exponents.points_of(study.curves))
+
+
+def choose(found: list[Grid], name: str | None) -> Grid:
     chosen = [grid for grid in found if name in (None, grid.title)]
     if len(chosen) != 1:
         raise UserError(f"choose one grid with --grid: {', '.join(repr(g.title) for g in found)}")
     return chosen[0]
+
+
+def _within_limits(points: Points) -> Points:
+    if len(points) > MAX_POINTS or len(points.sizes) > MAX_SIZES:
+        raise UserError(
+            f"the table is over the limit of {MAX_POINTS:,} points and {MAX_SIZES} sizes; thin it, "
+            "or use --sizes"
+        )
+    return points
+
+
+def _of_sizes(table: pd.DataFrame, sizes: Sizes) -> pd.DataFrame:
+    present = sorted(set(table["size"]))
+    wanted = present if sizes is None else list(sizes)
+    if absent := [size for size in wanted if size not in present]:
+        raise UserError(
+            f"no size {absent[0]:g}; the table has {', '.join(f'{s:g}' for s in present)}"
+        )
+    return table[table["size"].isin(wanted)]

@@ -19,6 +19,16 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("the names of a table's columns")
     for field in dataclasses.fields(Columns):
         group.add_argument(f"--{field.name}-column", default=field.default, metavar="NAME")
+    group.add_argument(
+        "--columns",
+        nargs="+",
+        default=(),
+        metavar="NAME",
+        help="all of them, if there is no header",
+    )
+    group.add_argument(
+        "--pattern", metavar="TEXT", help="of the files' names, as in 'm_L{size}_T{control}.dat'"
+    )
 
 
 def from_flags(flags: argparse.Namespace) -> Columns:

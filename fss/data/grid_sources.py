@@ -1,19 +1,18 @@
 """Making grids: from a sweep's tables, a seed table, or anyone's table of samples."""
 
-import dataclasses
 import json
 from collections.abc import Collection
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from fss.data import summaries, table_reader
+from fss.data import summaries, table_numbers, table_reader
 from fss.data.axes import NAMES, Axes
 from fss.data.columns import Columns
 from fss.data.ensembles import scanned_in
 from fss.data.grids import AXES, Grid
 from fss.data.sweep_tables import Tables
+from fss.data.table_files import TableFiles
 from fss.data.time_cuts import CUTS, HALF
 from fss.data.training_record import TrainingRecord
 from observables import grokking
@@ -65,39 +64,49 @@ def from_tables(tables: Tables, columns: Columns) -> list[Grid]:
 
 def layouts(columns: Columns) -> list[list[str]]:
     """The headers that a table of samples may have."""
-    return [list(vars(_plain(columns)).values()), list(_SEED_TABLE)]
+    return [list(vars(columns).values()), list(_SEED_TABLE)]
 
 
 def _plain(columns: Columns) -> Columns:
     return Columns(*map(table_reader.plain, vars(columns).values()))
 
 
-def from_file(path: Path, columns: Columns) -> list[Grid]:
-    return from_text(table_reader.read(path, layouts(columns)), path, columns)
+def from_files(files: TableFiles, columns: Columns) -> list[Grid]:
+    accepted = layouts(columns)
+    if files.pattern or files.columns:  # A series of samples is often kept without their numbers.
+        accepted.append([columns.size, columns.control, columns.value])
+    return from_text(files.read(accepted, columns), files, columns)
 
 
-def from_text(text: pd.DataFrame, path: Path, columns: Columns) -> list[Grid]:
-    """`text` is what `table_file.read` made of the file at `path`."""
-    name, plain = Path(path.name.removesuffix(".gz")).stem, _plain(columns)
+def from_text(text: pd.DataFrame, files: TableFiles, columns: Columns) -> list[Grid]:
+    """`text` is what `files.read` gave."""
     try:
-        if is_seed_table(text, plain):
-            return from_seed_table(text, name, plain)
-        return [dataclasses.replace(from_samples(text, name, plain), labels=columns)]
+        if is_seed_table(plain := text.rename(columns=table_reader.plain), _plain(columns)):
+            return from_seed_table(plain, files.name, _plain(columns))
+        return [from_samples(text, files.name, columns, may_lack_seeds=True)]
     except UserError as error:
-        raise UserError(f"{path}: {error}") from error
+        raise UserError(f"{files.label}: {error}") from error
 
 
 def is_seed_table(table: pd.DataFrame, columns: Columns) -> bool:
     return set(_SEED_TABLE) <= set(table) and columns.seed == Columns.seed
 
 
-def from_samples(table: pd.DataFrame, name: str, columns: Columns) -> Grid:
-    names = list(vars(columns).values())
-    if len(set(names)) < len(names):
+def from_samples(
+    table: pd.DataFrame, name: str, columns: Columns, may_lack_seeds: bool = False
+) -> Grid:
+    if len(set(vars(columns).values())) < len(vars(columns)):
         raise UserError("the size, control, seed and value must be four different columns")
-    rows = table_reader.numbers(table, names).set_axis([*AXES, "value"], axis=1)
-    table_reader.check_sizes(rows["size"])
-    return Grid(name, table_reader.without_duplicates(rows, AXES, ["value"]), columns)
+    rows = table_numbers.numbers(table, [columns.size, columns.control, columns.value])
+    rows = rows.set_axis(["size", "control", "value"], axis=1)
+    table_numbers.check_sizes(rows["size"])
+    if columns.seed in table:
+        rows.insert(2, "seed", table_numbers.seeds(table[columns.seed]))
+    elif may_lack_seeds:
+        rows.insert(2, "seed", rows.groupby(["size", "control"]).cumcount())
+    else:
+        raise UserError(f"there is no column {columns.seed!r}")
+    return Grid(name, table_numbers.without_duplicates(rows, AXES, ["value"]), columns)
 
 
 def from_seed_table(text: pd.DataFrame, name: str, columns: Columns) -> list[Grid]:
@@ -115,7 +124,7 @@ def from_seed_table(text: pd.DataFrame, name: str, columns: Columns) -> list[Gri
     timed = [x for x in text if isinstance(x, str) and HALF.column(x) in text]
     measured = (value, *_MEASURED, *timed, *(cut.column(x) for cut in CUTS for x in timed))
     optional = [c for c in dict.fromkeys(measured) if c in text and c not in required]
-    table = table_reader.numbers(text, dict.fromkeys(required + optional), optional)
+    table = table_numbers.numbers(text, dict.fromkeys(required + optional), optional)
     defaults = {
         "sweep": name,
         "variant": "",
@@ -139,7 +148,7 @@ def from_seed_table(text: pd.DataFrame, name: str, columns: Columns) -> list[Gri
         )
     table = table.assign(weight_decay=table.get("weight_decay", 1.0))
     keys = [*NAMES, *axes.fixed_in(table)]
-    table = table_reader.without_duplicates(table, [*keys, *axes, "seed"], [value])
+    table = table_numbers.without_duplicates(table, [*keys, *axes, "seed"], [value])
     if (empty := table.index[table["htc"].isna() & (table["phase"] != grokking.DIVERGED)]).size:
         raise UserError(f"row {empty[0]} has no htc, and its phase is not {grokking.DIVERGED}")
     return [
@@ -201,7 +210,7 @@ def _seed_grid(
         **known,
     )
     size, control = record.axes
-    table_reader.check_sizes(rows[size])
+    table_numbers.check_sizes(rows[size])
     samples = pd.DataFrame(
         {
             "size": rows[size],

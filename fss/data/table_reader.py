@@ -1,162 +1,229 @@
-"""Reading a table as people save it, into checked numbers."""
+"""Reading a table as people save it: which line is the header, and which are rows."""
 
 import csv
 import gzip
+import io
+import re
 import warnings
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
+from fss.data.table_numbers import NUMBER
 from observables.support.errors import UserError
 
 MAX_ROWS = 2_000_000
-MAX_MAGNITUDE = 1e60  # The fourth power must still be a number.
+MAX_LINE = 100_000
 
 _SEPARATORS = (",", "\t", ";", "|", " ")
 _LINES_ABOVE_HEADER = 100
-_LONGEST_LINE = 100_000
+_PADDING = ' \t,;|"\n'
+_REMARK = re.compile(r'\s+#[^"]*$')
+"""After a row. One inside quotation marks is text."""
+
+
+@dataclass(frozen=True)
+class Wanted:
+    layouts: Sequence[Sequence[str]]
+    """The table has all the columns of one of these."""
+    given: Sequence[str] = ()
+    """Names for the columns of a file that has no header."""
+    known: Sequence[str] = ()
+    """Columns that come from elsewhere, such as the file's name."""
+
+    def is_met_by(self, header: Sequence[str]) -> bool:
+        present = {plain(name) for name in (*header, *self.known)}
+        return any({*map(plain, layout)} <= present for layout in self.layouts)
+
+    def names_of(self, header: Sequence[str], path: Path) -> list[str]:
+        """Each as it is asked for, or else plain. Of `T` and `t`, an exact match wins."""
+        written, names = [_stripped(name) for name in header], [*map(plain, header)]
+        asked = dict.fromkeys(name for layout in self.layouts for name in layout)
+        for place, name in enumerate(written):
+            alike = [each for each in asked if plain(each) == plain(name)]
+            rivals = [each for each in written if plain(each) == plain(name)]
+            if name in asked:
+                names[place] = name
+            elif len(alike) == 1 and len(rivals) == 1:
+                names[place] = alike[0]
+            elif len(rivals) > 1 and any(each in rivals for each in alike):
+                names[place] = name
+            elif len(rivals) > 1 and alike:
+                raise UserError(f"{path} has two columns named {alike[0]}; rename one")
+        if twice := [name for name in asked if names.count(name) > 1]:
+            raise UserError(f"{path} has two columns named {twice[0]}; rename one")
+        return names
 
 
 def plain(name: str) -> str:
     """A column's name without regard to letter case, spacing or a leading #."""
-    return "_".join(name.strip("# \t\"'").casefold().replace("-", " ").split())
+    return "_".join(_stripped(name).casefold().replace("-", " ").split())
 
 
-def read(path: Path, layouts: Sequence[Sequence[str]]) -> pd.DataFrame:
-    """The table as text, indexed by line number. Its header has the columns of a layout."""
+def read(path: Path, wanted: Wanted) -> pd.DataFrame:
+    """The table as text, indexed by line number."""
+    lines = _lines(path)
+    above, separator, header = (_headerless if wanted.given else _headed)(path, lines, wanted)
+    # Joined files repeat their header.
+    heading = lines.get(above, "").strip(_PADDING)
+    rows = {
+        number: _REMARK.sub("", line) if "#" in line else line
+        for number, line in lines.items()
+        if number > above and not _is_comment(line) and line.strip(_PADDING) != heading
+    }
+    if not rows:
+        raise UserError(f"{path} has a header but no rows")
+    text = _parsed(path, rows, separator, len(header)).set_axis(
+        wanted.names_of(header, path), axis=1
+    )
+    return text.loc[:, ~text.columns.duplicated()]
+
+
+def _lines(path: Path) -> dict[int, str]:
+    """Those that are not blank, by number."""
     opener = gzip.open if path.suffix.lower() == ".gz" else open
+    lines = {}
     try:
         with opener(path, "rt", encoding="utf-8-sig") as file:
-            top = list(islice(iter(lambda: file.readline(_LONGEST_LINE), ""), _LINES_ABOVE_HEADER))
-            above, separator, header = _find_header(path, top, layouts)
-            file.seek(0)
-            for _ in range(above):
-                file.readline()
-            with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
-                # One spare column takes a trailing separator, or shows a row that is too long.
-                text = pd.read_csv(
-                    file,
-                    sep=r"\s+" if separator == " " else separator,
-                    names=range(len(header) + 1),
-                    index_col=False,
-                    dtype=object,
-                    na_filter=False,
-                    skip_blank_lines=False,
-                    skipinitialspace=True,
-                    nrows=MAX_ROWS + 2,
-                )
+            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE), ""), start=1):
+                if len(line) == MAX_LINE:
+                    raise UserError(f"{path}: line {number} is over {MAX_LINE:,} characters long")
+                if line.strip(_PADDING):
+                    lines[number] = line.rstrip("\n")
+                if len(lines) > MAX_ROWS + _LINES_ABOVE_HEADER or number > 10 * MAX_ROWS + 1_000:
+                    raise UserError(f"{path} is over the limit of {MAX_ROWS:,} rows; thin it")
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not UTF-8 text; save it as CSV in UTF-8") from error
-    except (pd.errors.ParserError, pd.errors.ParserWarning, csv.Error) as error:
-        raise UserError(f"{path}, counting the header as line 1: {str(error).strip()}") from error
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise UserError(f"{path} is damaged or not gzip: {error}") from error
-    if len(text) > MAX_ROWS + 1:
-        raise UserError(f"{path} is over the limit of {MAX_ROWS:,} rows; thin the samples")
-    text.index += above + 1
-    return _body(path, text, header)
+    return lines
 
 
-def numbers(
-    text: pd.DataFrame, columns: Iterable[str], optional: Iterable[str] = ()
-) -> pd.DataFrame:
-    """These columns as floats. Only `optional` ones may hold empty or NaN entries."""
-    result, optional = {}, set(optional)
-    marks: dict[str, str] = {}
-    for name in columns:
-        if name not in text:
-            raise UserError(f"there is no column {name!r}")
-        column = text[name]
-        if pd.api.types.is_numeric_dtype(column):
-            values, blank = column.astype(float), column.isna()
-        else:
-            values, blank = _parse(column := column.fillna("").astype(str).str.strip(), marks)
-        wrong = ~(values.abs() <= MAX_MAGNITUDE) & ~(blank & (name in optional))
-        if wrong.any():
-            listed = "; ".join(
-                f"row {row}: {str(x)[:40]!r}" for row, x in column[wrong].iloc[:5].items()
-            )
-            raise UserError(
-                f"{name} is not a finite number (at most {MAX_MAGNITUDE:g}) in {wrong.sum()} rows: "
-                f"{listed}. Mend or delete them"
-            )
-        result[name] = values
-    if len(marks) > 1:
-        raise UserError(
-            f"numbers have both commas ({marks[',']}) and points ({marks['.']}), so one may "
-            "separate thousands; save them with one decimal mark and no grouping"
-        )
-    return pd.DataFrame(result, index=text.index)
-
-
-def _parse(column: pd.Series, marks: dict[str, str]) -> tuple[pd.Series, pd.Series]:
-    """The numbers, NaN where there is none, and which entries are blank. Notes decimal marks."""
-    for mark in ",.":
-        if (marked := column[column.str.contains(mark, regex=False)]).size:
-            marks.setdefault(mark, f"{marked.iloc[0]!r} in row {marked.index[0]}")
-    cleaned = column.str.replace(",", ".").str.replace("−", "-")
-    is_number = cleaned.str.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
-    # Python's conversion is exact, which pandas' own is not.
-    values = cleaned.where(is_number, "nan").to_numpy(object).astype(float)
-    return pd.Series(values, column.index), column.str.lower().isin(("", "nan", "na"))
-
-
-def without_duplicates(table: pd.DataFrame, keys: list[str], values: list[str]) -> pd.DataFrame:
-    """Drop rows that repeat another. Rows with equal keys and different values are an error."""
-    table = table[~table.duplicated(keys + values)]
-    if (conflicts := table[table.duplicated(keys, keep=False)]).size:
-        first = conflicts.iloc[0][keys]
-        rows = conflicts.index[(conflicts[keys] == first).all(axis=1)]
-        where = ", ".join(f"{key} {value}" for key, value in first.items())
-        raise UserError(
-            f"rows {rows[0]} and {rows[1]} are conflicting duplicates: both are {where}, with "
-            f"different values ({len(conflicts)} such rows). Keep one, or give each its own seed"
-        )
-    return table
-
-
-def check_sizes(sizes: pd.Series) -> None:
-    if (wrong := sizes[~(sizes > 0)]).size:
-        raise UserError(f"row {wrong.index[0]}: the size {wrong.iloc[0]:g} must be above 0")
-
-
-def _find_header(
-    path: Path, lines: list[str], layouts: Sequence[Sequence[str]]
-) -> tuple[int, str, list[str]]:
-    for above, line in enumerate(lines):
+def _headed(path: Path, lines: dict[int, str], wanted: Wanted) -> tuple[int, str, list[str]]:
+    """The header is the last line before the numbers that names the columns."""
+    found = None
+    for number, line in islice(lines.items(), _LINES_ABOVE_HEADER):
+        if found and not _is_comment(line) and _has_numbers(_fields(line, found[1])):
+            break
         for separator in _SEPARATORS:
-            fields = (
-                line.split() if separator == " " else next(csv.reader([line], delimiter=separator))
-            )
-            header = [plain(name) for name in fields if name != "#" or separator != " "]
-            if any(set(wanted) <= set(header) for wanted in layouts):
-                return above, separator, header
-    seen = next((line.strip()[:80] for line in lines if line.strip()), "")
+            header = _fields(_REMARK.sub("", line.lstrip().lstrip("#")), separator)
+            # A comment is the header only for want of a real one.
+            outranked = found and _is_comment(line) and not _is_comment(lines[found[0]])
+            if wanted.is_met_by(header) and not outranked:
+                _check_one_order(path, lines, found, header, line)
+                found = (number, separator, header)
+                break
+    if found:
+        return found
+    seen = next(iter(lines.values()), "").strip()[:80]
+    layouts = " or ".join(", ".join(layout) for layout in wanted.layouts)
     raise UserError(
-        f"{path} has no header with the columns {' or '.join(', '.join(w) for w in layouts)} "
-        f"(it begins {seen!r}); rename them, or name yours with the --…-column options"
+        f"{path} has no header with the columns {layouts} (it begins {seen!r}). Name yours with "
+        "the --…-column options or, if it has no header, list its columns with --columns"
     )
 
 
-def _body(path: Path, text: pd.DataFrame, header: list[str]) -> pd.DataFrame:
-    if twice := [name for name in header if name and header.count(name) > 1]:
-        raise UserError(f"{path} has two columns named {twice[0]}; rename one")
-    heading, text = text.iloc[0], text.iloc[1:]
-    if (long := text.index[text[len(header)].str.strip() != ""]).size:
+def _check_one_order(
+    path: Path,
+    lines: dict[int, str],
+    earlier: tuple[int, str, list[str]] | None,
+    header: list[str],
+    line: str,
+) -> None:
+    if earlier is None or not _is_comment(line):
+        return
+    number, _, theirs = earlier
+    if len(theirs) == len(header) and [*map(plain, theirs)] != [*map(plain, header)]:
         raise UserError(
-            f"{path}: row {long[0]} has more fields than the header; with decimal commas, "
-            "separate the fields by semicolons or tabs"
+            f"{path}: both {lines[number]!r} and {line!r} could be the header; delete one, or list "
+            "the columns with --columns"
         )
-    # Joined files repeat their header, and programs add lines of comment.
-    first = text[0].str.strip()
-    candidates = text[(first == "") | (first == heading[0].strip())]
-    empty = np.all([candidates[column].str.strip() == "" for column in candidates], axis=0)
-    skipped = candidates.index[empty | (candidates == heading).all(axis=1)]
-    text = text[~first.str.startswith("#")].drop(skipped, errors="ignore")
-    if text.empty:
-        raise UserError(f"{path} has a header but no rows")
-    return text.drop(columns=len(header)).set_axis(header, axis=1)
+
+
+def _headerless(path: Path, lines: dict[int, str], wanted: Wanted) -> tuple[int, str, list[str]]:
+    """The rows begin with the first line that is mostly numbers. Any header is passed over."""
+    names = list(wanted.given)
+    if not wanted.is_met_by(names):
+        layouts = " or ".join(", ".join(layout) for layout in wanted.layouts)
+        raise UserError(f"--columns must name {layouts}; give any other name to the rest")
+    above = 0
+    for number, line in islice(lines.items(), _LINES_ABOVE_HEADER):
+        if not _is_comment(line):
+            split = {x: _fields(_REMARK.sub("", line), x) for x in _SEPARATORS}
+            numeric = {x: own for x, own in split.items() if _has_numbers(own)}
+            if fitting := [x for x, own in numeric.items() if len(own) == len(names)]:
+                return above, max(fitting, key=lambda x: _count_numbers(split[x])), names
+            if whole := [own for own in numeric.values() if _count_numbers(own) == len(own)]:
+                raise UserError(
+                    f"{path}: row {number} has {max(map(len, whole))} fields, and --columns names "
+                    f"{len(names)}; name every one, with any name for those that are not used"
+                )
+            above = number
+    raise UserError(f"{path} has no row of {len(names)} numbers near its top")
+
+
+def _parsed(path: Path, rows: dict[int, str], separator: str, count: int) -> pd.DataFrame:
+    if len(rows) > MAX_ROWS:
+        raise UserError(f"{path} is over the limit of {MAX_ROWS:,} rows; thin it")
+    # Left open, a quotation mark would swallow the rows below it.
+    if unclosed := [number for number, line in rows.items() if line.count('"') % 2]:
+        raise UserError(f"{path}: row {unclosed[0]} has a quotation mark that is not closed")
+    try:
+        with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
+            # One spare column takes a trailing separator, or shows a row that is too long.
+            text = pd.read_csv(
+                io.StringIO("\n".join(rows.values())),
+                sep=r"\s+" if separator == " " else separator,
+                names=range(count + 1),
+                index_col=False,
+                dtype=object,
+                na_filter=False,
+                skip_blank_lines=False,
+                skipinitialspace=True,
+            )
+        numbers = list(rows)
+        long = text.index[text[count].str.strip() != ""]
+    except (pd.errors.ParserError, pd.errors.ParserWarning):
+        numbers = [n for n, line in rows.items() if len(_fields(line, separator)) > count]
+        text, long = pd.DataFrame(), pd.Index([0] if numbers else [])
+    if len(long):
+        raise UserError(
+            f"{path}: row {numbers[long[0]]} has more fields than there are columns; with decimal "
+            "commas, separate the fields by semicolons or tabs"
+        )
+    if len(text) != len(rows):
+        raise UserError(f"{path} has quotation marks inside its fields; remove them")
+    text.index = pd.Index(numbers)
+    # Spaces cannot show which field is missing, or which name has two words.
+    if separator == " " and len(short := text.index[text[count - 1] == ""]):
+        raise UserError(
+            f"{path}: the header has {count} words, and row {short[0]} has fewer fields. Write "
+            "each name as one word, as in time_s, or list the columns with --columns"
+        )
+    return text.drop(columns=count)
+
+
+def _fields(line: str, separator: str) -> list[str]:
+    line = " ".join(line.split()) if separator == " " else line
+    fields = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    return fields[:-1] if fields and not fields[-1].strip() else fields
+
+
+def _count_numbers(fields: list[str]) -> int:
+    return sum(bool(re.fullmatch(NUMBER, each.strip())) for each in fields)
+
+
+def _has_numbers(fields: list[str]) -> bool:
+    return 2 * _count_numbers(fields) > len(fields)
+
+
+def _is_comment(line: str) -> bool:
+    return line.lstrip(' \t"').startswith("#")
+
+
+def _stripped(name: str) -> str:
+    return name.strip("# \t\"'")

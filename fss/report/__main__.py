@@ -16,21 +16,32 @@ def _parse() -> argparse.Namespace:
     add = parser.add_argument
     add("sweeps", nargs="*", metavar="SWEEP", help="default: every sweep")
     add("--out", type=Path, metavar="DIR", help="default: ROOT/report")
-    add("--table", type=Path, metavar="FILE", help="a seeds.csv, or any table of samples")
+    add(
+        "--table", type=Path, nargs="+", metavar="FILE", help="a seeds.csv, or any table of samples"
+    )
     add("--dimension", type=float, metavar="D", help="use χ = size^D × variance")
     add("--rule", action="append", default=[], metavar="NAME=VALUE", help="change a threshold")
     columns.add_flags(parser)
     return parser.parse_args()
 
 
+def _source(path: Path) -> str:
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    return f"From the table {path.name}, SHA-256 {digest}."
+
+
 def main() -> int:
     flags = _parse()
     if flags.table and flags.sweeps:
         raise UserError("give either sweeps or --table, not both")
+    if not flags.table and (flags.columns or flags.pattern):
+        raise UserError("--columns and --pattern are for --table")
     import pandas as pd
 
     from fss.advice import next_step
     from fss.data import grid_sources, sweep_tables
+    from fss.data.table_files import TableFiles
     from fss.report import folder, page
     from fss.verdict import analysis
     from fss.verdict.rules import Rules
@@ -39,10 +50,10 @@ def main() -> int:
     out = flags.out or layout.report(flags.root)
     folder.check(out)
     if flags.table:
-        found = grid_sources.from_file(flags.table, names)
-        with flags.table.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
-        source = f"From the table {flags.table.name}, SHA-256 {digest}."
+        found = grid_sources.from_files(
+            TableFiles(flags.table, flags.columns, flags.pattern), names
+        )
+        source = " ".join(map(_source, flags.table))
     else:
         sweeps = manifest.select(flags.root, flags.sweeps)
         made = [sweep_tables.load(flags.root, sweep) for sweep in sweeps]

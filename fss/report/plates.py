@@ -102,9 +102,8 @@ def _of_chain(analysis: Analysis, colours: Colours) -> dict[str, Plate]:
     if analysis.screened:
         plates["screening"] = plate(chain.screening, "The mean of each observable.")
     if (found := analysis.exponents) and found.collapse:
-        parameters, labels = found.collapse.parameters.value, analysis.grid.labels
         plates["collapse"] = Plate(
-            partial(collapse.collapse, found.points, parameters, labels, colours),
+            partial(collapse.collapse, found.points, found.collapse, analysis.grid.labels, colours),
             f"The means (a) as measured, and (b) rescaled to fall on one curve. {_BARS}",
         )
     return plates

@@ -8,16 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fss.stats import fits, scaling
+from fss.scaling import search
+from fss.scaling.points import Points
+from fss.scaling.search import Collapse
+from fss.stats import fits
 from fss.stats.curves import Curve
 from fss.stats.interpolation import Line
 from fss.stats.resampled import Estimate, Resampled, join, stack
-from fss.stats.scaling import Collapse, Points
 from fss.verdict.paper.links import Evidence
 from fss.verdict.study import Study
 from observables.support.errors import UserError
 
-_COLLAPSE_RESAMPLES = 40
 _COLLAPSE_POINTS = 400
 _OMEGAS = np.geomspace(0.1, 5, 40)
 
@@ -35,21 +36,19 @@ class Exponents:
     quantities: list[Quantity]
 
 
-def points_of(curves: list[Curve], every: int = 1) -> tuple[Points, np.ndarray]:
-    """The curves' means with their bootstrap errors, and the resampled means."""
+def points_of(curves: list[Curve], every: int = 1) -> Points:
+    """The curves' means, with their bootstrap errors and resamples."""
     means = join(curve.mean[::every] for curve in curves)
     controls = [curve.controls[::every] for curve in curves]
     sizes = np.repeat([curve.size for curve in curves], list(map(len, controls)))
-    # A cell whose samples are all equal would otherwise get infinite weight.
-    errors = np.maximum(means.error, 1e-6 * (np.ptp(means.value) or 1))
-    return Points(sizes, np.concatenate(controls), means.value, errors), means.draws
+    return Points(sizes, np.concatenate(controls), means.value, means.error, means.draws.T)
 
 
 def explore(study: Study, evidence: Evidence) -> Exponents:
     cells = sum(len(curve.controls) for curve in study.curves)
-    points, resampled = points_of(study.curves, math.ceil(cells / _COLLAPSE_POINTS))
+    points = points_of(study.curves, math.ceil(cells / _COLLAPSE_POINTS))
     try:
-        found = scaling.collapse(points, resampled[:_COLLAPSE_RESAMPLES], None, {})
+        found = search.collapse(points, {})
         of_collapse = _of_collapse(found)
     except UserError as error:
         found, of_collapse = None, [Quantity("Collapse", None, str(error))]
@@ -58,11 +57,13 @@ def explore(study: Study, evidence: Evidence) -> Exponents:
 
 
 def _of_collapse(found: Collapse) -> list[Quantity]:
-    remark = f"quality {found.quality:.3g}, where 1 is a collapse within noise"
-    if found.at_limit:
-        remark += "; the search ended at a bound, so disregard it"
-    named = zip(("f_c", "1/ν", "β/ν"), found.parameters, strict=True)
-    return [Quantity(f"Collapse: {name}", values.interval, remark) for name, values in named]
+    if not found.reliable:
+        return [Quantity("Collapse", None, f"not reliable: {'; '.join(found.doubts)}")]
+    remark = (
+        f"from {found.kept.sum()} of {len(found.kept)} points, at sizes from {found.sizes[0]:g}"
+    )
+    named = zip(("f_c", "1/ν", "β/ν"), found.estimates.values(), strict=True)
+    return [Quantity(f"Collapse: {name}", estimate, remark) for name, estimate in named]
 
 
 def _at_f_c(study: Study, evidence: Evidence) -> list[Quantity]:

@@ -5,13 +5,18 @@ import pandas as pd
 import pytest
 from helpers import CHECKOUT, frame_of
 
+import fss
+from fss.calibrate import collapses
 from fss.calibrate.systems import SYSTEMS
 from fss.verdict import exponents
 from fss.verdict.paper import links
 from fss.verdict.rules import Rules
 from fss.verdict.study import Study
 
-PERCOLATION = CHECKOUT.parent / "shared" / "data" / "percolation2d" / "tidy.csv"
+SHARED = CHECKOUT.parent / "shared" / "data"
+PERCOLATION = SHARED / "percolation2d" / "tidy.csv"
+ISING = np.log(1 + 2**0.5) / 2
+SIMULATED = {system.name: system for system in collapses.SYSTEMS}
 
 
 def collapse(project, *arguments):
@@ -21,10 +26,100 @@ def collapse(project, *arguments):
 @pytest.mark.skipif(not PERCOLATION.exists(), reason="needs ../shared/data/percolation2d")
 def test_percolation_exponents(project):
     found = collapse(project, PERCOLATION, "--sizes", 128, 256, 512, "--window", -1.5, 1)
+    assert (found["reliable"], found["sizes"], found["window"]) == (
+        True,
+        [128, 256, 512],
+        [-1.5, 1],
+    )
     assert found["critical"] == pytest.approx(0.592746, abs=0.0003)
     assert found["inv_nu"] == pytest.approx(0.75, abs=0.02)
     assert found["beta_over_nu"] == pytest.approx(0.10417, abs=0.005)
     assert (project.root / "report" / "collapse.pdf").exists()
+
+
+def holds(found, *truths):
+    estimates = (found.critical, found.inv_nu, found.beta_over_nu)
+    return [x.low <= truth <= x.high for x, truth in zip(estimates, truths, strict=False)]
+
+
+def simulated(name, count=200):
+    points = SIMULATED[name].points(np.random.default_rng(0), count)
+    columns = {"size": points.size, "control": points.control, "mean": points.mean}
+    return pd.DataFrame(columns).assign(err=points.error)
+
+
+@pytest.mark.skipif(not SHARED.exists(), reason="needs ../shared/data")
+@pytest.mark.parametrize(
+    ("name", "truths", "most_errors"),
+    [
+        # Twice the errors of Harada's own program.
+        ("ising2d/ising-square-B.dat", (ISING, 1, 0), (13e-6, 0.0042)),
+        ("ising2d/ising-square-M.dat", (ISING, 1, 0.125), (1e-4, 0.02)),
+        ("ising2d/ising-square-X.dat", (ISING, 1, -1.75), (1e-3, 0.1)),
+        ("bond-percolation/percolation.txt", (0.5, 0.75), (2e-3, 0.1)),
+    ],
+)
+def test_public_data_with_no_guess_and_no_tuning(name, truths, most_errors):
+    table = pd.DataFrame(np.loadtxt(SHARED / name), columns=["size", "control", "mean", "err"])
+    found = fss.fit_collapse(table)
+    assert found.reliable
+    assert all(holds(found, *truths))
+    errors = found.as_dict()["errors"]
+    assert np.all(np.array([errors["critical"], errors["inv_nu"]]) < most_errors)
+
+
+def test_a_correction_is_fitted_and_the_index_may_hold_the_axes():
+    table = simulated("A step, ω = 1").rename(columns={"size": "L"})
+    found = fss.fit_collapse(table.set_index(["L", "control"]), size="L")
+    assert found.reliable
+    assert all(holds(found, 2, 1.1, 0.3))
+    assert "A correction to scaling is fitted" in str(found)
+    points = found.points
+    assert points["x"][points["kept"]].between(*found.window).all()
+    assert "left out" in found.figure().axes[0].get_title("right")
+
+
+def test_small_sizes_that_do_not_scale_are_dropped():
+    table = simulated("A peak, ω = 1.5")
+    table.loc[table["size"] == 8, "mean"] *= 1 + 0.2 * np.sin(40 * table["control"])
+    found = fss.fit_collapse(table)
+    assert found.reliable
+    assert found.sizes[0] > 8
+    assert all(holds(found, 2, 1.1, 0.3))
+
+
+@pytest.mark.parametrize("name", ["Curie–Weiss, field 0.05", "A step that stops sharpening"])
+def test_a_crossover_is_not_reliable_and_says_so_first(name):
+    found = fss.fit_collapse(simulated(name))
+    assert not found.reliable
+    assert str(found).startswith("NOT RELIABLE")
+
+
+def test_sizes_that_do_not_overlap_are_not_reliable():
+    table = simulated("A step, ω = 1")
+    place = np.searchsorted(np.unique(table["size"]), table["size"])
+    apart = table[table.groupby("size").cumcount() // 6 == place]
+    assert not fss.fit_collapse(apart, critical=2, inv_nu=1.1).reliable
+
+
+def test_what_is_assumed_of_missing_errors_is_said():
+    table = simulated("A majority of votes")
+    assert (table["err"] == 0).any()
+    for given, note in ((table, "errors of zero"), (table.drop(columns="err"), "no errors")):
+        found = fss.fit_collapse(given)
+        assert note in str(found)
+        assert all(holds(found, 0.5, 0.5))
+    assert "lies outside the data" in str(fss.fit_collapse(table, critical=0.9))
+
+
+def test_a_headerless_file_for_each_size_gives_the_tables_result(project):
+    table = simulated("A peak, ω = 1.5").query("size > 12")
+    for size, own in table.groupby("size"):
+        np.savetxt(project.folder / f"chi_L{size:g}.dat", own[["control", "mean", "err"]])
+    files = sorted(project.folder.glob("*.dat"))
+    flags = ("--pattern", "chi_L{size}.dat", "--columns", "control", "mean", "err")
+    found = collapse(project, *files, *flags)
+    assert found["inv_nu"] == pytest.approx(fss.fit_collapse(table).inv_nu.value, rel=1e-6)
 
 
 def test_means_on_a_grid_per_size_with_a_parameter_held(project):

@@ -2,9 +2,12 @@ import gzip
 import re
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from fss.data import grid_sources, table_reader
 from fss.data.columns import Columns
+from fss.data.table_files import TableFiles
 from observables.support.errors import UserError
 
 ROWS = [(8, 0.5, 0, 0.1 + 0.2), (8, 0.5, 1, -1e-05), (16, 0.25, 0, 3.0), (16, 0.25, 1, 2.5)]
@@ -12,9 +15,9 @@ LINES = ["size,control,seed,value", *(",".join(map(str, row)) for row in ROWS)]
 CLEAN = "\n".join(LINES) + "\n"
 
 
-def load(tmp_path, content, name="table.csv", columns=None):
+def load(tmp_path, content, name="table.csv", columns=None, names=()):
     (path := tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    (grid,) = grid_sources.from_file(path, columns or Columns())
+    (grid,) = grid_sources.from_files(TableFiles([path], names), columns or Columns())
     return sorted(
         grid.rows[["size", "control", "seed", "value"]].itertuples(index=False, name=None)
     )
@@ -34,6 +37,11 @@ FORMS = {
     "other columns": re.sub(r"(?m)^(?=.)", "note,", CLEAN),
     "trailing separator": CLEAN.replace("\n", ",\n"),
     "joined twice": CLEAN + "# again\n" + CLEAN,
+    "quotation marks in comments": CLEAN.replace("\n8,0.5,1", '\n# 5" disk\n8,0.5,1') + '# 3"\n',
+    "a long comment among the rows": CLEAN.replace(",", " ").replace("\n16", "\n# a b c d e f\n16"),
+    "a comment that names the columns": "# the value by size and control for each seed\n" + CLEAN,
+    "remarks after rows": CLEAN.replace("5\n", "5  # checked, twice\n"),
+    "fortran": CLEAN.replace("e-05", "D-05").replace("0.25", "2.5000d-01"),
 }
 
 
@@ -58,10 +66,13 @@ def test_gzip_and_named_columns(tmp_path):
         (CLEAN + "8,0.5,2,inf\n", "row 6: 'inf'"),
         (CLEAN + "0,0.5,2,1\n", "row 6: the size 0"),
         (CLEAN + "8,0,5,2,1\n", "row 6 has more fields"),
-        (CLEAN + "8,0,5,2,1,5\n", "line 6"),
+        (CLEAN + "8,0,5,2,1,5\n", "row 6 has more fields"),
         ("size;control;seed;value\n1.024;0,5;0;1\n", "both commas.*row 2"),
-        ("size,control,seed,value,Value\n1,1,1,1,2\n", "two columns named value"),
+        ("size,control,seed,VALUE,Value\n1,1,1,1,2\n", "two columns named value"),
         ("L,T,run,m\n1,1,1,1\n", "no header with the columns size, control, seed, value"),
+        ("size control seed time (s) value energy\n8 0.5 0 12.5 0.2 -1.7\n", "header has 7 words"),
+        (CLEAN.partition("\n")[2], "list its columns with --columns"),
+        (CLEAN + '8,0.5,2,"1\n8,0.5,3,1\n', "row 6 has a quotation mark"),
         (LINES[0], "no rows"),
         ("", "no header"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
@@ -86,3 +97,82 @@ def test_seeds_of_different_settings_are_never_pooled(tmp_path):
     ]
     with pytest.raises(UserError, match="rows 2 and 3 have different settings"):
         load(tmp_path, "\n".join(rows))
+
+
+def test_of_two_names_that_differ_in_case_the_exact_one_wins(tmp_path):
+    content = "L,t,T,seed,value\n" + "\n".join(f"{a},-9,{b},{c},{d}" for a, b, c, d in ROWS)
+    assert load(tmp_path, content, columns=Columns("L", "T")) == ROWS
+
+
+def test_seeds_of_64_bits_stay_apart_and_in_order(tmp_path):
+    rows = [f"{a},{b},{17 * 10**17 + c},{d}" for a, b, c, d in ROWS]
+    found = load(tmp_path, "\n".join([LINES[0], *rows]))
+    assert found == [(a, b, c + 1, d) for a, b, c, d in ROWS]
+
+
+def test_a_file_without_a_header_takes_its_columns_names(tmp_path):
+    content = "Run 3\n" + "\n".join(f"{b} 7 {a} {c} {d}" for a, b, c, d in ROWS)
+    assert load(tmp_path, content, names=["control", "other", "size", "seed", "value"]) == ROWS
+    with pytest.raises(UserError, match="row 2 has 5 fields, and --columns names 4"):
+        load(tmp_path, content, names=["control", "size", "seed", "value"])
+
+
+def test_sizes_and_controls_come_from_the_files_names(tmp_path):
+    for size, control, _, value in ROWS:
+        (path := tmp_path / f"L{size}" / f"m_T{control}_run1.dat").parent.mkdir(exist_ok=True)
+        with path.open("a") as file:
+            print(value, file=file)
+    paths = sorted(tmp_path.glob("*/*"))
+
+    def read(pattern):
+        (grid,) = grid_sources.from_files(TableFiles(paths, ["value"], pattern), Columns())
+        return sorted(map(tuple, grid.rows[["size", "control", "seed", "value"]].to_numpy()))
+
+    assert read("L{size}/m_T{control}_*.dat") == ROWS
+    with pytest.raises(UserError, match="does not end as --pattern"):
+        read("m_L{size}_T{control}.dat")
+    with pytest.raises(UserError, match=r"not \{seed\}"):
+        read("L{size}/m_T{control}_run{seed}.dat")
+
+
+_REMARKS = ['# a 5" disk', "# size, control, seed and value", "#", "", "  ", "# 1 2 3 4"]
+_TITLES = ["Run 3", "value by size", 'The "final" run; 2026', "# seed value size control"]
+
+
+@st.composite
+def rewritings(draw):
+    """The text, and whether its form is one that can have only one meaning."""
+    separator = draw(st.sampled_from([",", ";", "\t", "|", " ", "   ", " , "]))
+    mark, style = (
+        draw(st.sampled_from(".,")),
+        draw(st.sampled_from(["{!r}", "{:.17e}", "{:+.17E}"])),
+    )
+    exponent, quote = draw(st.sampled_from("ED")), draw(st.sampled_from(["", '"']))
+    order, extra = draw(st.permutations(range(5))), draw(st.sampled_from(["time", "time (s)"]))
+
+    def line(fields):
+        return separator.join(f"{quote}{fields[place]}{quote}" for place in order)
+
+    def number(x):
+        text = style.format(x) if isinstance(x, float) else str(x)
+        return text.replace(".", mark).replace("E", exponent)
+
+    lines = [line([*map(number, row), 12]) for row in draw(st.permutations(ROWS))]
+    for remark in draw(st.lists(st.sampled_from(_REMARKS), max_size=3)):
+        lines.insert(draw(st.integers(1, len(lines))), remark)
+    case = draw(st.sampled_from([str.lower, str.upper, str.title]))
+    header = draw(st.sampled_from(["", "# "])) + line([*map(case, LINES[0].split(",")), extra])
+    titles = draw(st.lists(st.sampled_from(_TITLES), max_size=2))
+    is_plain = quote or not (mark in separator or (separator.isspace() and " " in extra))
+    text = draw(st.sampled_from(["\n", "\r\n"])).join([*titles, header, *lines])
+    return text, is_plain and not any(title.startswith("#") for title in titles)
+
+
+@settings(max_examples=300)
+@given(rewritings())
+def test_a_rewritten_table_reads_the_same_or_is_refused(tmp_path_factory, rewriting):
+    text, has_one_meaning = rewriting
+    try:
+        assert load(tmp_path_factory.getbasetemp(), text) == ROWS
+    except UserError:
+        assert not has_one_meaning

@@ -1,0 +1,86 @@
+"""From a table's text to checked numbers."""
+
+from collections.abc import Iterable
+
+import pandas as pd
+
+from observables.support.errors import UserError
+
+MAX_MAGNITUDE = 1e60  # The fourth power must still be a number.
+NUMBER = r"[-+−]?(\d+[.,]?\d*|[.,]\d+)([eEdD][-+−]?\d+)?"
+"""With Fortran's D for an exponent too."""
+_AS_PYTHON = str.maketrans(",−dD", ".-ee")
+
+
+def numbers(
+    text: pd.DataFrame, columns: Iterable[str], optional: Iterable[str] = ()
+) -> pd.DataFrame:
+    """These columns as floats. Only `optional` ones may hold empty or NaN entries."""
+    result, optional = {}, set(optional)
+    marks: dict[str, str] = {}
+    for name in columns:
+        if name not in text:
+            raise UserError(f"there is no column {name!r}")
+        column = text[name]
+        if pd.api.types.is_numeric_dtype(column):
+            values, blank = column.astype(float), column.isna()
+        else:
+            values, blank = _parse(column := column.fillna("").astype(str).str.strip(), marks)
+        wrong = ~(values.abs() <= MAX_MAGNITUDE) & ~(blank & (name in optional))
+        if wrong.any():
+            listed = "; ".join(
+                f"row {row}: {str(x)[:40]!r}" for row, x in column[wrong].iloc[:5].items()
+            )
+            raise UserError(
+                f"{name} is not a finite number (at most {MAX_MAGNITUDE:g}) in {wrong.sum()} rows: "
+                f"{listed}. Mend or delete them"
+            )
+        result[name] = values
+    if len(marks) > 1:
+        raise UserError(
+            f"numbers have both commas ({marks[',']}) and points ({marks['.']}), so one may "
+            "separate thousands; save them with one decimal mark and no grouping"
+        )
+    return pd.DataFrame(result, index=text.index)
+
+
+def _parse(column: pd.Series, marks: dict[str, str]) -> tuple[pd.Series, pd.Series]:
+    """The numbers, NaN where there is none, and which entries are blank. Notes decimal marks."""
+    for mark in ",.":
+        if (marked := column[column.str.contains(mark, regex=False)]).size:
+            marks.setdefault(mark, f"{marked.iloc[0]!r} in row {marked.index[0]}")
+    cleaned, is_number = column.str.translate(_AS_PYTHON), column.str.fullmatch(NUMBER)
+    # Python's conversion is exact, which pandas' own is not.
+    values = cleaned.where(is_number, "nan").to_numpy(object).astype(float)
+    return pd.Series(values, column.index), column.str.lower().isin(("", "nan", "na"))
+
+
+def without_duplicates(table: pd.DataFrame, keys: list[str], values: list[str]) -> pd.DataFrame:
+    """Drop rows that repeat another. Rows with equal keys and different values are an error."""
+    table = table[~table.duplicated(keys + values)]
+    if (conflicts := table[table.duplicated(keys, keep=False)]).size:
+        first = conflicts.iloc[0][keys]
+        rows = conflicts.index[(conflicts[keys] == first).all(axis=1)]
+        where = ", ".join(f"{key} {value}" for key, value in first.items())
+        raise UserError(
+            f"rows {rows[0]} and {rows[1]} are conflicting duplicates: both are {where}, with "
+            f"different values ({len(conflicts)} such rows). Keep one, or give each its own seed"
+        )
+    return table
+
+
+def check_sizes(sizes: pd.Series) -> None:
+    if (wrong := sizes[~(sizes > 0)]).size:
+        raise UserError(f"row {wrong.index[0]}: the size {wrong.iloc[0]:g} must be above 0")
+
+
+def seeds(column: pd.Series) -> pd.Series:
+    """Seeds only tell samples apart and put them in order. A float would merge 64-bit ones."""
+    values = numbers(column.to_frame(), [column.name])[column.name]
+    if values.abs().max() < 2**53:
+        return values
+    whole = column.astype(str).str.strip()
+    exact = [
+        int(x) if x.lstrip("+-").isdecimal() else y for x, y in zip(whole, values, strict=True)
+    ]
+    return pd.Series(exact, column.index, object).rank(method="dense")

@@ -1,0 +1,252 @@
+"""The scaling form with its corrections, fitted to one choice of points.
+
+    mean = size^(−β/ν) · exp(A) · F(x + S),   x = (control − critical) · size^(1/ν)
+
+F is a spline. A and S are small, smooth corrections to its height and its argument. Some are
+analytic in the control, and the rest fade as size^(−ω). As in Harada's analysis (2011, 2015) they
+are random functions. Neither their strength nor ω is known, so both are integrated over: data that
+show no correction bound its strength, and data that cannot tell get a wider interval.
+"""
+
+import itertools
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy import interpolate, optimize, special
+
+from fss.scaling.points import Points
+
+PARAMETERS = ("critical", "inv_nu", "beta_over_nu")
+
+_DEGREE = 4
+_TERMS = (5, 6, 8, 10, 13, 17, 22, 28)
+"""Of the spline."""
+_OMEGAS = (0.4, 0.8, 1.6)
+_STRENGTHS = np.geomspace(1e-4, 0.5, 12)
+"""Of the fading corrections at the smallest size, as shares of F's height and width."""
+_NEGLIGIBLE_STRENGTH = 0.001
+_USUAL_OMEGA, _USUAL_STRENGTH = 0.8, 0.1
+_ANALYTIC_STRENGTHS = (0.4, 2.0)
+"""Per unit of the reduced control."""
+
+
+class Frame(NamedTuple):
+    """What all the fits to one table share."""
+
+    size: float
+    """x is reckoned at this size, which keeps the parameters from being correlated."""
+    width: float
+    """Of F, in x."""
+    control: float
+    """The unit of the reduced control."""
+    free: np.ndarray
+    bounds: np.ndarray
+    """[parameter, 2]."""
+
+    def x(self, points: Points, parameters: np.ndarray) -> np.ndarray:
+        critical, inv_nu, _ = parameters
+        return (points.control - critical) * (points.size / self.size) ** inv_nu
+
+
+@dataclass(frozen=True)
+class Fit:
+    parameters: np.ndarray
+    variances: np.ndarray
+    squares: float
+    freedom: float
+    strength: float
+    """The median of the corrections' posterior."""
+    has_correction: bool
+    """Whether the data clearly ask for one."""
+
+    @property
+    def quality(self) -> float:
+        return self.squares / max(self.freedom, 1)
+
+
+class _Linearised(NamedTuple):
+    """In standard errors."""
+
+    residuals: np.ndarray
+    by_argument: np.ndarray
+    by_height: np.ndarray
+    basis: np.ndarray
+    """Orthonormal: what the spline can absorb."""
+
+    def beyond_spline(self, columns: np.ndarray) -> np.ndarray:
+        return columns - self.basis @ (self.basis.T @ columns)
+
+
+class Form:
+    def __init__(self, points: Points, frame: Frame, start: np.ndarray, corrected: bool) -> None:
+        self._points, self._frame, self._start = points, frame, start
+        self._log_size = np.log(points.size / frame.size)
+        self._shifts, self._heights, analytic = self._corrections(_USUAL_OMEGA)
+        self._is_analytic = np.arange(self._shifts.shape[1]) < analytic
+        if not corrected:
+            self._shifts, self._heights = self._shifts[:, :0], self._heights[:, :0]
+            self._is_analytic = self._is_analytic[:0]
+        self._values = np.r_[start, np.zeros(len(self._is_analytic))]
+        self._free = np.r_[frame.free, np.ones(len(self._is_analytic), bool)]
+        self.terms = _TERMS[0]
+
+    @property
+    def parameters(self) -> np.ndarray:
+        return self._values[: len(PARAMETERS)]
+
+    @property
+    def squares(self) -> float:
+        return float(np.sum(self._linearise(self._values).residuals ** 2))
+
+    @property
+    def width(self) -> float:
+        """The range of F over its steepest slope, where most points lie."""
+        found, scale = (
+            self._linearise(self._values),
+            self._stretch(self._values) * self._points.error,
+        )
+        steepest = np.quantile(np.abs(found.by_argument * scale), 0.95)
+        return float(np.ptp(found.by_height * scale) / steepest) if steepest > 0 else 1
+
+    def choose_terms(self) -> None:
+        """By Akaike's criterion, in units of the scatter if that is above the errors."""
+        count, squares = len(self._points), {}
+        for self.terms in [each for each in _TERMS if each <= max(_TERMS[0], count / 3)]:
+            squares[self.terms] = self.squares
+        scatter = max(1, min(x / max(1, count - terms) for terms, x in squares.items()))
+        self.terms = min(squares, key=lambda terms: squares[terms] / scatter + 2 * terms)
+
+    def descend(self) -> None:
+        """To the likeliest parameters, with corrections of the usual kind."""
+        if not (free := self._free).any():
+            return
+        prior = np.diag(self._prior_precisions(max(_ANALYTIC_STRENGTHS), _USUAL_STRENGTH) ** 0.5)[
+            :, free
+        ]
+
+        @lru_cache(maxsize=1)
+        def at(chosen: tuple[float, ...]) -> tuple[np.ndarray, _Linearised]:
+            values = self._values.copy()
+            values[free] = chosen
+            return values, self._linearise(values)
+
+        def residuals(chosen: np.ndarray) -> np.ndarray:
+            return np.r_[at(tuple(chosen))[1].residuals, -prior @ chosen]
+
+        def jacobian(chosen: np.ndarray) -> np.ndarray:
+            columns = self._columns(*at(tuple(chosen)), self._shifts, self._heights)
+            return -np.vstack([columns[:, free], prior])
+
+        bounds = np.r_[self._frame.bounds, np.tile([-20.0, 20.0], (len(self._is_analytic), 1))][
+            free
+        ]
+        start = self._values[free].clip(*bounds.T)
+        self._values[free] = optimize.least_squares(
+            residuals, start, jacobian, bounds.T, x_scale="jac", ftol=1e-4, max_nfev=30
+        ).x
+
+    def posterior(self) -> Fit:
+        """Near the likeliest parameters all is linear, so each ω and strength gives a Gaussian."""
+        values, free, count = self._values, self._free, self._frame.free.sum()
+        found = self._linearise(values)
+        usual = self._columns(values, found, self._shifts, self._heights)
+        target = found.residuals + usual[:, len(PARAMETERS) :] @ values[len(PARAMETERS) :]
+        rows = []
+        for omega in _OMEGAS:
+            shifts, heights, _ = self._corrections(omega)
+            columns = self._columns(values, found, shifts, heights)[:, free]
+            for strengths in itertools.product(_ANALYTIC_STRENGTHS, _STRENGTHS):
+                precisions = self._prior_precisions(*strengths)[free]
+                rows.append(self._gaussian(columns, precisions, target, count))
+        evidence, steps, variances, squares, used = map(np.array, zip(*rows, strict=True))
+        weights = special.softmax(evidence)
+        step = weights @ steps
+        parameters, spread = self.parameters.copy(), np.zeros(len(PARAMETERS))
+        parameters[self._frame.free] += step
+        spread[self._frame.free] = weights @ (variances + (steps - step) ** 2)
+        below = weights.reshape(-1, len(_STRENGTHS)).sum(axis=0).cumsum()
+        return Fit(
+            np.where(self._frame.free, parameters.clip(*self._frame.bounds.T), parameters),
+            spread,
+            float(weights @ squares),
+            len(self._points) - found.basis.shape[1] - float(weights @ used),
+            float(np.exp(np.interp(0.5, below, np.log(_STRENGTHS)))),
+            bool(np.interp(_NEGLIGIBLE_STRENGTH, _STRENGTHS, below) < 0.01),
+        )
+
+    def _gaussian(
+        self, columns: np.ndarray, precisions: np.ndarray, target: np.ndarray, count: int
+    ) -> tuple[float, np.ndarray, np.ndarray, float, float]:
+        """The log evidence, the parameters' step and variances, χ² and the freedom used up."""
+        information = columns.T @ columns
+        # The bounds keep a parameter that the data say nothing of from being infinitely unsure.
+        flat = np.ptp(self._frame.bounds, axis=1)[self._frame.free] ** -2.0
+        whole = information + np.diag(np.r_[flat, precisions[count:]])
+        units = np.outer(*[np.diag(whole) ** -0.5] * 2)
+        scaled = whole * units + 1e-12 * np.eye(len(whole))
+        covariance = np.linalg.inv(scaled) * units
+        gain = covariance @ columns.T
+        step, variances = gain @ target, np.diag(covariance)[:count]
+        if (draws := self._points.draws) is not None:
+            resampled = (gain[:count] @ (draws / self._points.error[:, None])).var(axis=1)
+            variances = variances + (resampled - (gain[:count] ** 2).sum(axis=1)).clip(min=0)
+        squares = float(np.sum((target - columns @ step) ** 2))
+        volume = np.linalg.slogdet(scaled).logabsdet + np.log(np.diag(whole)).sum()
+        penalty = precisions[count:] @ step[count:] ** 2 - np.log(precisions[count:]).sum()
+        used = float(np.sum(covariance * information))
+        return -(squares + penalty + volume) / 2, step[:count], variances, squares, used
+
+    def _prior_precisions(self, analytic: float, fading: float) -> np.ndarray:
+        deviations = np.where(self._is_analytic, analytic, fading)
+        return np.r_[np.zeros(len(PARAMETERS)), deviations**-2.0]
+
+    def _corrections(self, omega: float) -> tuple[np.ndarray, np.ndarray, int]:
+        """[point, term] of S and of A, and how many of the terms are analytic."""
+        points, frame = self._points, self._frame
+        x, t = frame.x(points, self._start), (points.control - self._start[0]) / frame.control
+        z, fading = np.tanh(x / frame.width), (points.size / points.size.min()) ** -omega
+        none = np.zeros_like(x)
+        analytic = [(x * t, none), (x * t**2, none), (none, t), (none, t**2)]
+        shifts = [(fading * each, none) for each in (frame.width / 2, x, x * z / 2)]
+        heights = [(none, fading * each) for each in (1, z, z**2 - 0.5, z**3 / 4)]
+        in_argument, in_height = np.transpose(analytic + shifts + heights, (1, 2, 0))
+        return in_argument, in_height, len(analytic)
+
+    def _stretch(self, values: np.ndarray) -> np.ndarray:
+        _, _, beta_over_nu, *corrections = values
+        return np.exp((beta_over_nu * self._log_size - self._heights @ corrections).clip(-50, 50))
+
+    def _linearise(self, values: np.ndarray) -> _Linearised:
+        points = self._points
+        x = (
+            self._frame.x(points, values[: len(PARAMETERS)])
+            + self._shifts @ values[len(PARAMETERS) :]
+        )
+        inner = np.unique(np.quantile(x, np.linspace(0, 1, self.terms - _DEGREE + 1)))
+        if len(inner) < 2:
+            inner = inner + np.array([-1.0, 1.0])
+        knots = np.pad(inner, _DEGREE, mode="edge")
+        splines = interpolate.BSpline(knots, np.eye(len(knots) - _DEGREE - 1), _DEGREE)
+        weights = 1 / (self._stretch(values) * points.error)
+        design, target = splines(x) * weights[:, None], points.mean / points.error
+        norms = np.linalg.norm(design, axis=0).clip(min=1e-300)
+        basis, singular, right = np.linalg.svd(design / norms, full_matrices=False)
+        kept = singular > 1e-7 * singular.max()
+        basis = basis[:, kept]
+        coefficients = right[kept].T @ (basis.T @ target / singular[kept]) / norms
+        fitted = design @ coefficients
+        return _Linearised(target - fitted, splines(x, 1) @ coefficients * weights, fitted, basis)
+
+    def _columns(
+        self, values: np.ndarray, found: _Linearised, shifts: np.ndarray, heights: np.ndarray
+    ) -> np.ndarray:
+        """How the fitted means change with each value, beyond what the spline would undo."""
+        critical, inv_nu, *_ = values
+        growth, none = np.exp(inv_nu * self._log_size), np.zeros(len(self._points))
+        x = (self._points.control - critical) * growth
+        in_argument = np.column_stack([-growth, x * self._log_size, none, shifts])
+        in_height = np.column_stack([none, none, -self._log_size, heights])
+        change = found.by_argument[:, None] * in_argument + found.by_height[:, None] * in_height
+        return found.beyond_spline(change)

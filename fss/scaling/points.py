@@ -1,0 +1,96 @@
+"""The means that are collapsed, and how far their errors can be believed."""
+
+import dataclasses
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage, stats
+
+_STENCIL = 5
+_NEIGHBOURHOOD = 7
+
+
+@dataclass(frozen=True)
+class Points:
+    """Sorted by size and then control."""
+
+    size: np.ndarray
+    control: np.ndarray
+    mean: np.ndarray
+    error: np.ndarray
+    """0 where none is known."""
+    draws: np.ndarray | None = None
+    """[point, resample]: the means in a bootstrap, which knows how they vary together."""
+
+    def __len__(self) -> int:
+        return len(self.size)
+
+    def __getitem__(self, chosen: np.ndarray) -> "Points":
+        draws = None if self.draws is None else self.draws[chosen]
+        columns = (self.size, self.control, self.mean, self.error)
+        size, control, mean, error = (column[chosen] for column in columns)
+        return Points(size, control, mean, error, draws)
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.unique(self.size)
+
+    @property
+    def by_size(self) -> list["Points"]:
+        return [self[self.size == size] for size in self.sizes]
+
+    def with_errors(self, errors: np.ndarray) -> "Points":
+        return dataclasses.replace(self, error=errors)
+
+    def scaled(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        critical, inv_nu, beta_over_nu = parameters
+        stretch = self.size**beta_over_nu
+        x = (self.control - critical) * self.size**inv_nu
+        return x, self.mean * stretch, self.error * stretch
+
+
+def with_usable_errors(points: Points) -> tuple[Points, list[str]]:
+    """Every error above zero, and what was assumed to get there."""
+    least = 1e-9 * (np.abs(points.mean).max() or 1)
+    missing = points.error <= least
+    if missing.all():
+        guessed = np.concatenate([_from_scatter(curve) for curve in points.by_size])
+        note = "no errors were given, so each is taken from the scatter of its neighbouring points"
+        return points.with_errors(np.maximum(guessed, 1e3 * least)), [note]
+    errors = []
+    for curve in points.by_size:
+        known = curve.error[curve.error > least]
+        own = np.maximum(curve.error, known.min() if len(known) else points.error[~missing].min())
+        # An error that is small by chance would rule the fit.
+        errors.append(np.maximum(own, 0.7 * ndimage.median_filter(own, _STENCIL, mode="nearest")))
+    note = f"{missing.sum()} errors of zero are taken to be the least other error of their size"
+    return points.with_errors(np.concatenate(errors)), [note] if missing.any() else []
+
+
+def scatter_ratio(points: Points) -> float:
+    """The scatter along each size's own curve, over what the errors lead one to expect.
+
+    It takes a low quantile, since sharp bends of a curve also pass for scatter.
+    """
+    scores = np.concatenate([_roughness(curve, curve.error) for curve in points.by_size])
+    return float(np.quantile(scores, 0.3) / stats.halfnorm.ppf(0.3)) if len(scores) > 9 else 1
+
+
+def _roughness(curve: Points, errors: np.ndarray) -> np.ndarray:
+    """Fourth divided differences, in standard errors. A cubic has none."""
+    if len(curve) < _STENCIL:
+        return np.array([])
+    x, y, error = (
+        np.lib.stride_tricks.sliding_window_view(each, _STENCIL)
+        for each in (curve.control / np.ptp(curve.control), curve.mean, errors)
+    )
+    weights = 1 / (x[:, :, None] - x[:, None, :] + np.eye(_STENCIL)).prod(axis=-1)
+    return np.abs((weights * y).sum(axis=1)) / np.linalg.norm(weights * error, axis=1)
+
+
+def _from_scatter(curve: Points) -> np.ndarray:
+    if not len(rough := _roughness(curve, np.ones(len(curve)))):
+        return np.full(len(curve), 0.01 * np.ptp(curve.mean))
+    squares = np.pad(rough**2, _STENCIL // 2, mode="edge")
+    local = ndimage.convolve1d(squares, np.full(_NEIGHBOURHOOD, 1 / _NEIGHBOURHOOD)) ** 0.5
+    return np.maximum(local, np.median(rough))

@@ -1,0 +1,231 @@
+"""Choosing the window and the sizes of a collapse, and judging whether it can be believed."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+
+from fss.scaling import start
+from fss.scaling.form import PARAMETERS, Fit, Form, Frame
+from fss.scaling.points import Points, scatter_ratio, with_usable_errors
+from fss.stats.resampled import Estimate
+from observables.support.errors import UserError
+
+Window = tuple[float, float]
+
+FEWEST_SIZES = 3
+"""Any two curves can nearly be made to meet, so it takes a third to test a collapse."""
+_FEWEST_PER_SIZE, _FEWEST_POINTS, _LEAST_FREEDOM = 3, 15, 5
+_NARROWING, _MOST_WINDOWS, _MOST_CUTS = 0.7, 12, 5
+_LEAST_CHANCE, _FAIR_QUALITY = 0.02, 1.3
+"""Points collapse if noise has this chance of scattering them so, or if their quality is fair."""
+_MOST_STRENGTH = 0.25
+_MOST_DOUBT = 0.27
+"""The standard error of 1/ν, as a share of it."""
+_TOO_SMOOTH = 0.25
+
+
+@dataclass(frozen=True)
+class Collapse:
+    parameters: np.ndarray
+    """This and the next are in the order of `PARAMETERS`."""
+    errors: np.ndarray
+    quality: float
+    """χ² per degree of freedom."""
+    kept: np.ndarray
+    """A truth value for each point."""
+    window: Window
+    sizes: list[float]
+    correction: float | None
+    """Its strength at the smallest size that was kept, if the data ask for one."""
+    at_limit: bool
+    """Whether the search ended against one of its bounds, which makes the result meaningless."""
+    doubts: list[str]
+    """Why it is not reliable."""
+    notes: list[str]
+
+    @property
+    def reliable(self) -> bool:
+        return not self.doubts
+
+    @property
+    def estimates(self) -> dict[str, Estimate]:
+        rows = zip(PARAMETERS, self.parameters.tolist(), self.errors.tolist(), strict=True)
+        return {name: Estimate(x, x - 1.96 * error, x + 1.96 * error) for name, x, error in rows}
+
+
+@dataclass(frozen=True)
+class _Trial:
+    cut: int
+    """How many times sizes were dropped, and the next how many times the window was narrowed."""
+    narrowed: int
+    kept: np.ndarray
+    fit: Fit
+    overlaps: bool
+
+    @property
+    def is_within_noise(self) -> bool:
+        fit = self.fit
+        if fit.freedom < _LEAST_FREEDOM:
+            return False
+        chance = stats.chi2.sf(fit.squares, fit.freedom)
+        return fit.quality < _FAIR_QUALITY or chance > _LEAST_CHANCE
+
+    @property
+    def collapses(self) -> bool:
+        return self.is_within_noise and self.overlaps and self.fit.strength < _MOST_STRENGTH
+
+
+def collapse(
+    given: Points, fixed: dict[str, float], window: Window | None = None, all_sizes: bool = False
+) -> Collapse:
+    """With a `window`, or `all_sizes`, that choice is not searched."""
+    if len(given.sizes) < 2:
+        raise UserError("a collapse needs at least two sizes")
+    if window and not window[0] < window[1]:
+        raise UserError("the window's first end must be below its second")
+    points, notes = with_usable_errors(given)
+    frame, guess = start.guess(points, fixed)
+    trials = list(_trials(points, frame, guess, window, all_sizes))
+    if not any(each.collapses for each in trials) and (ratio := scatter_ratio(points)) > 1.2:
+        notes.append(
+            f"each size's points scatter {ratio:.2g} times as much as their errors say, so the "
+            "errors were raised by that factor"
+        )
+        points = points.with_errors(ratio * points.error)
+        trials = list(_trials(points, frame, guess, window, all_sizes))
+    if good := [each for each in trials if each.collapses]:
+        best = max(good, key=lambda each: each.kept.sum())
+    else:
+        best = min(
+            trials, key=lambda x: (not x.overlaps, x.fit.quality * len(points) / x.kept.sum())
+        )
+    variances = best.fit.variances * max(1, best.fit.quality)
+    if best.fit.quality < _TOO_SMOOTH and given.draws is None and given.error.any():
+        notes.append(
+            "the points are far smoother than their errors, as after reweighting, so each size is "
+            "counted as only four independent points"
+        )
+        variances = variances * max(1, best.kept.sum() / len(points[best.kept].sizes) / 4)
+    errors = np.sqrt(variances + _dependence_on_choices(best, trials))
+    return _concluded(points, frame, best, errors, window, notes)
+
+
+def _trials(
+    points: Points, frame: Frame, guess: np.ndarray, window: Window | None, all_sizes: bool
+) -> Iterator[_Trial]:
+    droppable = 0 if all_sizes else max(0, len(points.sizes) - FEWEST_SIZES)
+    firsts = np.unique(np.linspace(0, droppable, _MOST_CUTS).round().astype(int))
+    for cut, smallest in enumerate(points.sizes[firsts]):
+        large, parameters = points.size >= smallest, guess
+        for narrowed in range(1 if window else _MOST_WINDOWS):
+            inside = large & _inside(points, large, frame, parameters, window, narrowed)
+            if inside.sum() < _FEWEST_POINTS and (cut or narrowed):
+                break
+            kept = large  # If next to nothing is inside, the user still gets a picture.
+            for _ in range(4 if window else 2):  # The window moves with the parameters.
+                moved = large & _inside(points, large, frame, parameters, window, narrowed)
+                if moved.sum() > len(PARAMETERS) and len(points[moved].sizes) > 1:
+                    kept = moved
+                fit = _fit(points[kept], frame, parameters)
+                parameters = fit.parameters
+            overlaps = kept is moved and _overlap(points, kept, frame, parameters)
+            yield _Trial(cut, narrowed, kept, fit, overlaps)
+
+
+def _fit(points: Points, frame: Frame, start: np.ndarray) -> Fit:
+    form = Form(points, frame, start, corrected=True)
+    form.choose_terms()
+    form.descend()
+    form.choose_terms()
+    return form.posterior()
+
+
+def _inside(
+    points: Points,
+    large: np.ndarray,
+    frame: Frame,
+    parameters: np.ndarray,
+    window: Window | None,
+    narrowed: int,
+) -> np.ndarray:
+    if window:
+        x, _, _ = points.scaled(parameters)
+        return (x >= window[0]) & (x <= window[1])
+    x = frame.x(points, parameters)
+    own = [x[points.size == size] for size in points[large].sizes]
+    # Where one size is alone, there is nothing to compare it with.
+    low, high = np.sort([each.min() for each in own])[1], np.sort([each.max() for each in own])[-2]
+    reach = max(abs(low), abs(high)) * _NARROWING**narrowed
+    return (x >= max(low, -reach)) & (x <= min(high, reach))
+
+
+def _overlap(points: Points, kept: np.ndarray, frame: Frame, parameters: np.ndarray) -> bool:
+    """Whether enough sizes have some points amid the others', one of the two largest among them."""
+    x, counts = frame.x(points, parameters), []
+    for size in points.sizes:
+        own, others = x[kept & (points.size == size)], x[kept & (points.size != size)]
+        counts.append(
+            np.sum((own >= others.min(initial=np.inf)) & (own <= others.max(initial=-np.inf)))
+        )
+    enough = np.array(counts) >= _FEWEST_PER_SIZE
+    return bool(enough.sum() >= min(FEWEST_SIZES, len(enough)) and enough[-2:].any())
+
+
+def _dependence_on_choices(best: _Trial, trials: list[_Trial]) -> np.ndarray:
+    """The largest squared move to a nearby choice, beyond what its fewer points explain."""
+    excess = [np.zeros(len(PARAMETERS))]
+    for other in trials:
+        is_near = other.cut - best.cut in (0, 1) and -1 <= other.narrowed - best.narrowed <= 3
+        is_as_good = other.overlaps and other.fit.quality < 1.25 * best.fit.quality
+        if is_near and (other.collapses or is_as_good):
+            noise = (other.fit.variances - best.fit.variances).clip(min=0)
+            excess.append((other.fit.parameters - best.fit.parameters) ** 2 - noise)
+    return np.max(excess, axis=0)
+
+
+def _concluded(
+    points: Points,
+    frame: Frame,
+    best: _Trial,
+    errors: np.ndarray,
+    window: Window | None,
+    notes: list[str],
+) -> Collapse:
+    fit, used = best.fit, points[best.kept]
+    critical, inv_nu, _ = fit.parameters
+    near_bounds = np.abs(fit.parameters[:, None] - frame.bounds).min(axis=1)
+    at_limit = bool(np.any((near_bounds < 1e-4 * np.ptp(frame.bounds, axis=1))[frame.free]))
+    margin = min(critical - points.control.min(), points.control.max() - critical)
+    if margin < 0:
+        notes.append(f"the fixed critical point, {critical:g}, lies outside the data")
+    doubts = {
+        "the sizes' curves barely overlap, so little is compared": not best.overlaps,
+        f"there are fewer than {FEWEST_SIZES} sizes": len(used.sizes) < FEWEST_SIZES,
+        "there are too few points to test the fit": fit.freedom < _LEAST_FREEDOM,
+        f"the points do not collapse within their errors (the quality is {fit.quality:.3g})": (
+            fit.freedom >= _LEAST_FREEDOM and not best.is_within_noise
+        ),
+        "the corrections are too large to be corrections, as at a crossover": (
+            fit.strength >= _MOST_STRENGTH
+        ),
+        "the critical point may lie outside the data": frame.free[0] and margin < 2 * errors[0],
+        "the search ended at one of its bounds": at_limit,
+        "the curves do not clearly sharpen with size, as 1/ν is not well away from 0": (
+            errors[1] > _MOST_DOUBT * inv_nu
+        ),
+    }
+    x, _, _ = used.scaled(fit.parameters)
+    return Collapse(
+        fit.parameters,
+        errors,
+        fit.quality,
+        best.kept,
+        window or (float(x.min()), float(x.max())),
+        used.sizes.tolist(),
+        fit.strength if fit.has_correction else None,
+        at_limit,
+        [text for text, holds in doubts.items() if holds],
+        notes,
+    )
