@@ -41,6 +41,22 @@ SYSTEMS = (
         "continuous",
         0.5,
     ),
+    System(
+        "Percolation in four dimensions",
+        partial(networks.largest_cluster, dimension=4),
+        (4, 5, 6, 8, 10),
+        np.linspace(0.12, 0.36, 16),
+        4,
+        "continuous",
+        0.196889,
+    ),
+    System(
+        "Percolation on a wider strip",
+        partial(networks.strip_cluster, width=7),
+        (14, 28, 56, 112, 224),
+        np.linspace(0.45, 0.9, 16),
+        1,
+    ),
     System("Percolation from sources", networks.wetted, _SIDES, np.linspace(0.35, 0.8, 16), 2),
     System(
         "Curie–Weiss, field 0.02",

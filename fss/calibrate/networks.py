@@ -46,9 +46,11 @@ def wetted(random: np.random.Generator, side: int, p: float, count: int) -> np.n
     return is_wet.mean(axis=(1, 2))
 
 
-def strip_cluster(random: np.random.Generator, length: int, p: float, count: int) -> np.ndarray:
-    """The same on a strip four sites wide, which percolates at no p below 1."""
-    return _largest_share(_clusters(random, (4, length), p, count))
+def strip_cluster(
+    random: np.random.Generator, length: int, p: float, count: int, width: int = 4
+) -> np.ndarray:
+    """The same on a narrow strip, which percolates at no p below 1."""
+    return _largest_share(_clusters(random, (width, length), p, count))
 
 
 def bar_cluster(random: np.random.Generator, length: int, p: float, count: int) -> np.ndarray:

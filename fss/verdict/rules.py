@@ -22,10 +22,11 @@ class Rules(Section):
     peak_region: float = assumed(0.25, 0.01, 1)
     # Both.
     resamples: int = assumed(500, 50, 5_000)
-    # The experiment's validity, and the threshold.
+    # The experiment's validity, the threshold, and the audit again. New rules go last.
     negligible_contrast: float = assumed(0.5, 0, 10)
     limit_reach: float = assumed(0.25, 0.01, 0.9)
     negligible_shift: float = assumed(0.02, 0, 1)
+    peak_drift: float = assumed(1.2, 1, 1e6)
 
     @classmethod
     def from_flags(cls, assignments: list[str]) -> "Rules":

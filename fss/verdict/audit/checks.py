@@ -84,13 +84,31 @@ def common_boundary(study: Study) -> Check:
         starts.append(high.argmax().look_up(x))
         ends.append(high[::-1].argmax().look_up(x[::-1]))
     start, end = stack(starts).max(), stack(ends).min()
-    holds = start < end
-    evidence = (
-        f"the variance's peak covers {start.value:.4g} to {end.value:.4g} at every size"
-        if holds.value
-        else "the variance's peak moves with size by more than its own width"
-    )
-    return Check("Common boundary", holds, ~holds, evidence, ("larger sizes",))
+    overlap, runs_away = start < end, outruns_its_narrowing(study)
+    evidence = f"the variance's peak covers {start.value:.4g} to {end.value:.4g} at every size"
+    if not overlap.value:
+        evidence = "the variance's peak moves with size by more than its own width"
+    elif runs_away.value:
+        evidence = "the variance's peak moves with size faster than it narrows"
+    return Check("Common boundary", overlap & ~runs_away, ~overlap, evidence, ("larger sizes",))
+
+
+def outruns_its_narrowing(study: Study) -> Resampled:
+    """A peak that closes in on f_c stays within about a width of it, so it moves as it narrows.
+
+    In a long, thin system it creeps on as ln size, slowly enough for all the peaks to overlap.
+    """
+    places, widths = [], []
+    for each in study.pooled:
+        shape = each.variance / each.variance.max().at_least(1e-300)
+        weights = shape**2 * np.gradient(each.controls)
+        widths.append(width := weights.sum().at_least(1e-300))
+        places.append(weights.dot(each.controls) / width)
+    drift = abs(fits.trend(study.sizes, stack(places)))
+    narrowing = -fits.trend(study.sizes, stack(widths))
+    # It only withholds support, so one standard error is enough.
+    is_clear = (drift - narrowing).z_score > 1
+    return is_clear & (drift > study.rules.peak_drift * narrowing)
 
 
 def peak_inside(study: Study) -> Check:
