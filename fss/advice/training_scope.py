@@ -51,7 +51,7 @@ class Rates:
         if not rows:
             return None
         sums = pd.DataFrame(rows, columns=["p", "hours", "flops"]).groupby("p").sum()
-        start_up = (attempts["start_up_seconds"].fillna(0) * devices).mean()
+        start_up = (attempts["start_up_seconds"].fillna(0) * devices).median()
         return cls((sums["hours"] / sums["flops"]).to_dict(), float(start_up))
 
     def hours(self, condition: Condition, seed_steps: float) -> float:

@@ -2,7 +2,9 @@
 
 import json
 import os
+from collections.abc import Sequence
 from pathlib import Path
+from types import ModuleType
 
 from observables.files import atomic
 from observables.support import command
@@ -16,27 +18,35 @@ def main() -> int:
     add("--samples", type=int, nargs="+", default=[50, 1_000], metavar="N", help="per cell")
     add("--systems", nargs="+", metavar="TEXT", help="only those with one of these in their name")
     add("--held-out", action="store_true", help="the systems that played no part in the design")
-    add("--campaigns", action="store_true", help="run whole campaigns in place of fixed grids")
     add("--seed", type=int, default=0, metavar="N")
     add("--rule", action="append", default=[], metavar="NAME=VALUE", help="change a threshold")
     add("--json", action="store_true", help="print JSON")
     add("--out", type=Path, metavar="DIR", help="also write the tables there, as CSV and LaTeX")
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--campaigns", action="store_true", help="run whole campaigns in place of fixed grids")
+    add("--precision", action="store_true", help="compare their midpoints with a fixed grid's")
+    add("--collapses", action="store_true", help="test fss.collapse on known exponents")
     flags = parser.parse_args()
     if flags.replicates < 1 or flags.seed < 0 or not all(8 <= n <= 10_000 for n in flags.samples):
         raise UserError(
             "--replicates must be at least 1, --seed at least 0, and --samples 8 to 10,000"
         )
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # The cores go to replicates.
-    from fss.calibrate import campaigns, error_rates, held_out, systems
+    from fss.calibrate import campaigns, collapses, error_rates, held_out, precision, systems
+    from fss.calibrate.system import Sampled
     from fss.verdict.rules import Rules
 
     source = held_out if flags.held_out else systems
-    known = [*source.SYSTEMS, *source.YES_OR_NO_SYSTEMS]
+    known: Sequence[Sampled] = [*source.SYSTEMS, *source.YES_OR_NO_SYSTEMS]
+    method: ModuleType = campaigns if flags.campaigns else error_rates
+    if flags.precision:
+        known, method = source.YES_OR_NO_SYSTEMS, precision
+    elif flags.collapses:
+        known, method = collapses.SYSTEMS, collapses
     wanted = [text.casefold() for text in flags.systems or [""]]
     if not (chosen := [x for x in known if any(text in x.name.casefold() for text in wanted)]):
         raise UserError(f"no such system; there are: {'; '.join(each.name for each in known)}")
     rules = Rules.from_flags(flags.rule)
-    method = campaigns if flags.campaigns else error_rates
     rates = list(method.measure(chosen, flags.replicates, flags.samples, flags.seed, rules))
     tables = [table for table in method.as_tables(rates) if table.rows]
     for table in tables if flags.out else ():
@@ -44,7 +54,7 @@ def main() -> int:
     if flags.json:
         print(json.dumps([vars(each) for each in rates], indent=1))
     else:
-        pairs = "" if flags.campaigns else " Pairs are paper / audit."
+        pairs = " Pairs are paper / audit." if method is error_rates else ""
         print(f"{flags.replicates} replicates of synthetic data each.{pairs}")
         print(*(table.markdown() for table in tables), sep="\n\n")
     return 0

@@ -1,0 +1,134 @@
+"""Whole campaigns, here and on a real Slurm."""
+
+import json
+import shutil
+
+import psutil
+import pytest
+from cluster import wait_for
+from helpers import LOCALLY
+
+import fss
+from hpc.jobs import campaign
+from hpc.jobs.spending import Ledger
+
+QUADRATIC = {
+    "primes": [11, 13, 17],
+    "fractions": [0.3, 0.55, 0.8],
+    "model__kind": "quadratic",
+    "model__width": 64,
+    "training__sampling": "full",
+    "training__loss": "mean_mse",
+    "training__learning_rate": 0.02,
+    "training__max_steps": 200,
+    "observables__grok_logs": 1,
+    "data__split": "per-seed",
+}
+# No network fits, and a scanned length of training cannot be raised.
+HOPELESS = QUADRATIC | {"training__learning_rate": 1e-9, "scan__training__max_steps": [25]}
+ON_SLURM = ("--device", "cpu", "--no-compile", "--budget", 5)
+
+
+def rounds(project):
+    return [each for each in campaign.rounds(project.root, "tiny").values() if each.changes]
+
+
+def ending(project):
+    return campaign.ending(project.root, "tiny")
+
+
+def spent(project):
+    return Ledger(project.root, "tiny").total()
+
+
+def test_it_survives_a_kill_and_a_cancel_and_stops_within_its_budget(project):
+    process = project.start("hpc.submit", project.sweep(**QUADRATIC), *LOCALLY, "--budget", 5)
+    wait_for(lambda: len(rounds(project)) == 2 and spent(project) > rounds(project)[1].spent_before)
+    for each in [psutil.Process(process.pid), *psutil.Process(process.pid).children(True)]:
+        each.kill()
+    process.wait()
+    before, second = spent(project), rounds(project)[1]
+    assert "`python -m hpc.resume` goes on with it" in project.run("hpc.status")
+
+    process = project.start("hpc.resume")
+    wait_for(lambda: len(rounds(project)) == 3)
+    project.run("hpc.cancel", "tiny")
+    process.communicate(timeout=60)
+    assert (ending(project), rounds(project)[1]) == ("cancelled", second)
+    assert spent(project) > before
+
+    budget = spent(project) + 0.005
+    output = project.run("hpc.submit", "tiny", "--budget", budget)
+    assert "the next round would pass its budget" in output
+    assert spent(project) <= budget
+    assert "Round 2: larger sizes" in project.run("hpc.status")
+    assert set(project.states()) == {"done"}
+    seeds = fss.load_tables("tiny", root=project.root).seeds
+    assert set(seeds["p"]) >= {11, 13, 17}
+    assert set(seeds["fraction"]) - set(QUADRATIC["fractions"])
+    assert "stricter level of 0.01" in fss.run_chain(seeds).audit.flags["campaign"]
+
+    count = len(rounds(project))
+    assert "has ended" in project.run("hpc.resume")
+    assert len(rounds(project)) == count
+    changed = project.train(project.sweep(**QUADRATIC | {"primes": [11]}), fails=True)
+    assert "tiny is a campaign" in changed
+
+
+def test_it_takes_over_a_sweep_and_adds_no_sizes_where_nothing_fits(project):
+    project.train(project.sweep(**HOPELESS, seeds=4), "--primes", 11)
+    files = {path: path.stat().st_mtime_ns for path in project.files()}
+    assert "no further round could help" in project.train(project.sweep(**HOPELESS), "--budget", 1)
+    assert (ending(project), rounds(project), spent(project)) == ("limits", [], 0)
+    assert {path: path.stat().st_mtime_ns for path in project.files()} == files
+
+
+def test_a_round_that_is_far_dearer_than_thought_is_stopped_and_a_larger_budget_ends_it(project):
+    slow = project.folder / "slow"
+    slow.touch()
+    (project.folder / "mine.py").write_text(
+        "import os, time\ndef nap(network, data):\n"
+        f"    time.sleep(0.05 * os.path.exists({str(slow)!r}))\n    return 0"
+    )
+    changes = {"scan__training__max_steps": [150], "training__log_every": 1}
+    sweep = project.sweep(**HOPELESS | changes, observables__custom=["mine.py:nap"])
+    project.start("hpc.submit", sweep, *LOCALLY, "--budget", 0.004).communicate(timeout=120)
+    assert ending(project) == "budget"
+    assert "done" not in project.states()
+    slow.unlink()
+    project.run("hpc.submit", "tiny", "--budget", 1)
+    assert (ending(project), len(rounds(project))) == ("limits", 1)
+
+
+def test_a_dry_run_and_refusals_write_nothing(project):
+    sweep = project.sweep(**QUADRATIC)
+    assert "Only its next round" in project.train(sweep, "--budget", 1, "--dry-run")
+    assert "does not pay for a few seeds" in project.train(sweep, "--budget", 1e-6, fails=True)
+    assert "add --budget" in project.train(sweep, "--question", "transition", fails=True)
+    assert not project.root.exists()
+
+
+@pytest.mark.parametrize("pack", [False, True])
+def test_the_closing_job_starts_the_next_round_and_resume_does_where_it_may_not(
+    slurm, project, pack
+):
+    forbidden = project.folder / "forbidden"
+    refusal = "echo 'sbatch: error: Access denied from compute nodes' >&2; exit 1"
+    project.stand_in(
+        "sbatch", f'[ ! -e {forbidden} ] || {{ {refusal}; }}\n{shutil.which("sbatch")} "$@"'
+    )
+    sweep = project.sweep(**QUADRATIC | {"primes": [11, 13]})
+    project.run("hpc.submit", sweep, "--site", project.site(pack=pack), *ON_SLURM)
+    if pack:
+        forbidden.touch()
+        wait_for(lambda: not slurm.jobs(), 300)
+        assert "`python -m hpc.resume` goes on with it" in project.run("hpc.status")
+        assert json.loads((project.root / "report" / "verdict.json").read_text())["grids"]
+        forbidden.unlink()
+        project.run("hpc.resume")
+    wait_for(
+        lambda: {"queued", "running"} & set(project.states()) and len(rounds(project)) > 1, 300
+    )
+    assert spent(project) > 0
+    project.run("hpc.cancel", "tiny")
+    assert (ending(project), slurm.jobs()) == ("cancelled", [])
