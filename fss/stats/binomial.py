@@ -196,11 +196,15 @@ class _Trial(NamedTuple):
 def fit(curves: list[Curve], shape: Shape | None = None) -> list[Sigmoid]:
     """Of the sizes whose share of yeses clearly passes a half inside the grid."""
     plain = [trial for curve in curves if (trial := _plain_trial(curve))]
-    scales = (False, True) if all(each.curve.controls.min() > 0 for each in plain) else (False,)
-    every = itertools.starmap(Shape, itertools.product(range(len(_LINKS)), scales))
-    candidates = ([trial.reshaped(x) for trial in plain] for x in ([shape] if shape else every))
+    shapes = [shape] if shape else _shapes([trial.curve for trial in plain])
+    candidates = ([trial.reshaped(each) for trial in plain] for each in shapes)
     best = max(candidates, key=lambda trials: sum(each.likelihood for each in trials))
     return [_with_errors(trial, number) for number, trial in enumerate(best)]
+
+
+def _shapes(curves: list[Curve]) -> list[Shape]:
+    scales = (False, True) if all(curve.controls.min() > 0 for curve in curves) else (False,)
+    return [Shape(link, scale) for link in range(len(_LINKS)) for scale in scales]
 
 
 def _likelihood(shares: np.ndarray, counts: np.ndarray, chances: np.ndarray | float) -> float:
@@ -219,7 +223,9 @@ def _plain_trial(curve: Curve) -> _Trial | None:
     narrow = Place(np.array([x[cut : cut + 2].mean()]), np.log(np.diff(x[cut : cut + 2])))
     trial = _Trial.of(curve, model, Place(narrow.centre, np.log([np.ptp(x) / 4])))
     lapsing, likelihood = _with_lapses(_Trial.of(curve, _near(model, cut), narrow))
-    if likelihood > trial.likelihood + _CLEAR_GAIN:
+    # A skewed curve's long tail must not pass for lapses.
+    rivals = (trial.reshaped(shape) for shape in _shapes([curve]) if trial.is_inside())
+    if all(likelihood > each.likelihood + _CLEAR_GAIN for each in itertools.chain([trial], rivals)):
         trial = lapsing
     counts = trial.model.counts
     flat = _likelihood(shares, counts, _pooled(shares, counts))
