@@ -21,6 +21,8 @@ _NARROWING, _MOST_WINDOWS, _MOST_CUTS = 0.7, 12, 5
 _LEAST_CHANCE, _FAIR_QUALITY = 0.02, 1.3
 """Points collapse if noise has this chance of scattering them so, or if their quality is fair."""
 _MOST_STRENGTH = 0.25
+_MOST_STRENGTH_PER_INV_NU = 0.5
+"""Past this, the corrections change with size about as fast as the scaling does."""
 _MOST_DOUBT = 0.27
 """The standard error of 1/ν, as a share of it."""
 _TOO_SMOOTH = 0.25
@@ -208,7 +210,7 @@ def _concluded(
             fit.freedom >= _LEAST_FREEDOM and not best.is_within_noise
         ),
         "the corrections are too large to be corrections, as at a crossover": (
-            fit.strength >= _MOST_STRENGTH
+            fit.strength >= min(_MOST_STRENGTH, _MOST_STRENGTH_PER_INV_NU * inv_nu)
         ),
         "the critical point may lie outside the data": frame.free[0] and margin < 2 * errors[0],
         "the search ended at one of its bounds": at_limit,
