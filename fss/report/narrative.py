@@ -43,9 +43,13 @@ def account(
     flags, threshold = verdict.audit.flags, verdict.threshold
     headlines = [flags[name] for name in _HEADLINES if name in flags]
     answer = [_headline(", and ".join(headlines), names)] if headlines else []
-    why = []
+    why, after = [], []
     if threshold and grid.is_yes_or_no and not grid.training:
         answer += threshold_words.answer(threshold, names)
+    elif threshold and not headlines and _only_the_threshold_is_decided(verdict):
+        answer += [*threshold_words.answer(threshold, names), _transition(verdict, names)]
+        failures = _failures(verdict.audit)
+        after = [f"Of the audit's tests, {failures}."] if failures else _why(verdict, False)
     else:
         if "value_misses_grokking" not in flags:
             answer.append(_transition(verdict, names))
@@ -54,11 +58,19 @@ def account(
         why = _why(verdict, bool(headlines))
     why += threshold_words.why(threshold, names) if threshold else []
     lists = {
-        "Why": why + _paper(verdict),
+        "Why": why + after + _paper(verdict),
         "Beware": _missing(grid, name_all) + _cautions(analysis),
         "Next": _next(analysis, advice, sweep_file),
     }
     return Account(answer, {heading: items for heading, items in lists.items() if items})
+
+
+def _only_the_threshold_is_decided(verdict: Verdict) -> bool:
+    """Then it leads, and the audit's tests are left to the report's table of them."""
+    threshold = verdict.threshold
+    if threshold is None or verdict.audit.transition != "inconclusive":
+        return False
+    return {threshold.sharp, threshold.location} != {"inconclusive"}
 
 
 def _sentence(clause: str) -> str:

@@ -212,9 +212,18 @@ def _by_grid(
     return Table(name, ["", *titles], rows)
 
 
+def _shape(grid: Grid) -> str:
+    """Each size may have its own controls."""
+    counts = grid.rows.groupby("size")["control"].nunique()
+    if not grid.complete or counts.empty:
+        return f"{len(grid.sizes)} × {len(grid.controls)}"
+    fewest, most = counts.min(), counts.max()
+    return f"{len(counts)} × {most}" if fewest == most else f"{len(counts)} × {fewest} to {most}"
+
+
 def _verdict_column(analysis: Analysis) -> dict[str, str]:
     grid, paper, audit = analysis.grid, analysis.verdict.paper, analysis.verdict.audit
-    unknown, shape = show(None), f"{len(grid.sizes)} × {len(grid.controls)}"
+    unknown, shape = show(None), _shape(grid)
     drift = null = unknown
     if paper.drift:
         drift = "not significant" if paper.drift.low <= 0 <= paper.drift.high else "significant"

@@ -40,7 +40,7 @@ def seeds():
 
 def account_of(frame, value="htc"):
     (grid,) = grid_sources.from_seed_table(frame, "mine", Columns(value=value))
-    return narrative.account(analyse(grid, QUICK, None), None)
+    return narrative.account(analyse(grid, QUICK, None), None, None)
 
 
 def test_a_sound_experiment_has_no_flag_and_a_shared_split_has_one(seeds):
@@ -55,6 +55,12 @@ def test_a_sound_experiment_has_no_flag_and_a_shared_split_has_one(seeds):
     assert list(fss.run_chain(seeds.assign(settings="{}"), rules=QUICK).audit.flags) == [
         "shared_split"
     ]
+
+
+def test_a_decided_threshold_leads_if_the_audit_cannot_tell(seeds):
+    account = account_of(seeds[seeds.p < 149])
+    assert account.answer[0].startswith("The threshold of generalisation is sharp")
+    assert account.answer[-1].startswith("The data cannot tell")
 
 
 def test_networks_that_never_fit_are_the_headline_and_no_evidence(seeds):

@@ -19,7 +19,6 @@ from fss.data.columns import Columns
 from fss.report import published, result_tables
 from fss.report.formats import Table
 from fss.stats.resampled import Estimate
-from fss.verdict import follow_up
 from fss.verdict.analysis import analyse
 from fss.verdict.conclusions import show
 from hpc.config import sweep
@@ -141,7 +140,16 @@ def test_a_seed_table_and_the_api_give_the_sweeps_verdict(reported, tmp_path):
     reported.run(
         "fss.report", "--table", reported.root / "made" / "seeds.csv", "--out", tmp_path, *QUICK
     )
-    assert verdicts(tmp_path)["grids"] == [verdicts(reported.root / "report")["grids"][2]]
+    (of_table,), of_sweep = (
+        verdicts(tmp_path)["grids"],
+        verdicts(reported.root / "report")["grids"][2],
+    )
+    # Only the sweep knows how fast it trained.
+    assert (of_table.pop("next")["unit"], of_sweep.pop("next")["unit"]) == (
+        "seed-steps",
+        "device-hours",
+    )
+    assert of_table == of_sweep
     for name in ("made-add-binder.png", "made-add-binder.pdf", "made-add-links.csv"):
         assert (tmp_path / name).read_bytes() == (reported.root / "report" / name).read_bytes()
     seeds = fss.load_tables("made", root=reported.root).seeds
@@ -153,25 +161,15 @@ def test_a_seed_table_and_the_api_give_the_sweeps_verdict(reported, tmp_path):
         fss.run_chain(fss.load_tables("map", root=reported.root).seeds)
 
 
-def test_the_follow_up_is_a_sweep_that_extends_the_grid(reported):
+def test_the_next_step_is_priced_and_is_a_sweep_that_keeps_the_grid(reported):
+    advice = verdicts(reported.root / "report")["grids"][2]["next"]
+    assert (advice["unit"], advice["reused_samples"]) == ("device-hours", 288)
+    assert advice["cost_so_far"] == pytest.approx(24 / 3600, rel=0.2)  # A second for each file.
     old = sweep.load(str(reported.folder / "both.toml")).entries
-    longer = {"training.max_steps": 8000}  # The synthetic boundary moves with time.
     new = sweep.load(str(reported.root / "report" / "both-a-add-next.toml")).entries
-    kept = {entry.condition.with_settings(longer) for entry in old if entry.variant == "a"}
-    assert kept < {e.condition for e in new}
-    assert sorted({entry.condition.p for entry in new}) == [11, 17, 23, 37]
-
-
-def test_a_finer_follow_up_halves_the_steps_around_the_jump(tmp_path):
-    frame = seed_table([11, 17, 23, 31], [0.2, 0.3, 0.4, 0.5, 0.6, 0.7], settings="{}")
-    frame["htc"] = 3 + (frame.fraction > 0.45) + frame.htc / 100
-    (grid,) = grid_sources.from_seed_table(frame, "mine", Columns(value="htc"))
-    analysis = analyse(grid, fss.Rules(resamples=50), None)
-    assert "finer grid" in analysis.verdict.audit.remedies
-    (path := tmp_path / "next.toml").write_text(follow_up.sweep_file(analysis))
-    fractions = {entry.condition.fraction for entry in sweep.load(str(path)).entries}
-    inside = sorted(f for f in fractions if 0.2 <= f <= 0.7)
-    assert inside == [0.2, 0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6, 0.7]
+    length = {"training.max_steps": new[0].condition.training.max_steps}
+    kept = {entry.condition.with_settings(length) for entry in old if entry.variant == "a"}
+    assert kept <= {e.condition for e in new}
 
 
 def test_aggregating_rereads_only_what_changed_and_names_what_is_missing(project):

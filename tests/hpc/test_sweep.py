@@ -18,7 +18,7 @@ from observables.support.errors import UserError
         "phase-map": 80,
         "sensitivity": 48,
         "small": 54,
-        "demo": 16,
+        "demo": 25,
     }.items(),
 )
 def test_presets(name, count):

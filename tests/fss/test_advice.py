@@ -1,0 +1,123 @@
+"""The next step and a campaign's policy, on synthetic samples of known curves."""
+
+import dataclasses
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special
+
+import fss
+from fss.advice import next_step, rounds
+from fss.advice.scope import Design
+from fss.calibrate import campaigns
+from fss.calibrate.system import YesOrNoSystem
+from fss.calibrate.systems import YES_OR_NO_SYSTEMS
+from fss.data import grid_sources
+from fss.data.columns import Columns
+from fss.report import advice_words
+from fss.verdict.analysis import analyse
+from hpc.config import sweep
+
+QUICK = fss.Rules(resamples=60)
+SIZES, CONTROLS = (20, 40, 80, 160), np.linspace(0.1, 0.9, 9)
+
+
+def step_system(sharpening):
+    def sampler(random, size, control, count):
+        scale = 0.06 * (size / 20) ** -sharpening
+        return random.random(count) < special.expit((control - 0.4 - 1 / size) / scale)
+
+    return YesOrNoSystem("A step", sampler, SIZES, CONTROLS, sharpening > 0, "fixed")
+
+
+def drawn(system, cells, random):
+    """`cells` gives the seeds to draw at each size and control."""
+    return pd.concat(
+        [
+            pd.DataFrame(
+                {"seed": seeds, "value": 1 * system.sampler(random, n, x, len(seeds))}
+            ).assign(size=n, control=x)
+            for (n, x), seeds in cells.items()
+        ],
+        ignore_index=True,
+    )
+
+
+def analysed(frame):
+    return analyse(grid_sources.from_samples(frame, "", Columns()), QUICK, None)
+
+
+def first_look(system, seeds, random):
+    return drawn(system, {(n, x): range(seeds) for n in SIZES for x in CONTROLS}, random)
+
+
+def test_a_step_keeps_every_sample_and_decides_about_as_often_as_it_says():
+    system, random = step_system(0.5), np.random.default_rng(1)
+    frame = first_look(system, 12, random)
+    advice = next_step.advise(analysed(frame), QUICK)
+    assert (advice.aim, advice.action, advice.reused_samples) == ("threshold", "step", len(frame))
+    had = frame.groupby(["size", "control"]).size().to_dict()
+    after = {(x["size"], x["control"]): x["samples"] for x in advice.cells}
+    assert all(after[cell] >= count for cell, count in had.items())
+    assert advice.cost == advice.new_samples == sum(after.values()) - len(frame)
+    new = {cell: range(had.get(cell, 0), count) for cell, count in after.items()}
+    verdicts = [
+        analysed(
+            pd.concat([frame, drawn(system, new, random)], ignore_index=True)
+        ).verdict.threshold
+        for _ in range(10)
+    ]
+    decided = np.mean(["inconclusive" not in (x.sharp, x.location) for x in verdicts])
+    assert decided == pytest.approx(advice.chance, abs=0.35)
+
+
+def test_nothing_is_advised_once_decided_or_if_nothing_affordable_would_decide():
+    random = np.random.default_rng(0)
+    assert next_step.advise(analysed(first_look(step_system(0.5), 2000, random)), QUICK) is None
+    # Right at the rule, no number of samples can tell.
+    borderline = step_system(0.1)
+    advice = next_step.advise(analysed(first_look(borderline, 10, random)), QUICK)
+    assert advice.action == "nothing affordable"
+
+
+def test_a_jump_between_two_fractions_gets_a_finer_grid_as_a_sweep_file(tmp_path):
+    axes = {"p": [11, 17, 23, 31], "fraction": [0.2, 0.3, 0.4, 0.5, 0.6, 0.7], "seed": range(10)}
+    frame = pd.MultiIndex.from_product(axes.values(), names=axes).to_frame(index=False)
+    noise = np.random.default_rng(0).normal(size=len(frame)) / 100
+    frame = frame.assign(operation="add", settings="{}", htc=3 + (frame.fraction > 0.45) + noise)
+    (grid,) = grid_sources.from_seed_table(frame, "mine", Columns(value="htc"))
+    advice = next_step.advise(analyse(grid, QUICK, None), QUICK)
+    assert "finer grid" in advice.changes
+    # At its limits the advice may be to stop, but it still names the best step.
+    text = advice_words.sweep_file(dataclasses.replace(advice, action="step"), grid)
+    (path := tmp_path / "next.toml").write_text(text)
+    entries = sweep.load(str(path)).entries
+    assert {(e.condition.p, e.condition.fraction): e.seeds for e in entries} == {
+        (x["size"], x["control"]): x["samples"] for x in advice.cells
+    }
+    inside = sorted({e.condition.fraction for e in entries if 0.2 <= e.condition.fraction <= 0.7})
+    assert inside == [0.2, 0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6, 0.7]
+
+
+@pytest.mark.parametrize("budget", [100, 400, 1500])
+def test_a_campaign_never_passes_its_budget_and_samples_where_the_outcome_is_in_doubt(budget):
+    asked = Design({(float(n), float(x)): 50 for n in SIZES for x in CONTROLS})
+
+    def choose(found):
+        return rounds.next_round(found, "threshold", budget - found.design.total)
+
+    found, _ = campaigns.run(step_system(0.5), asked, np.random.default_rng(0), QUICK, choose)
+    assert found.design.total <= budget
+    if budget > 1000:
+        rows = found.grid.rows
+        doubt = (rows["control"] - 0.4 - 1 / rows["size"]).abs()
+        assert (doubt < 3 * 0.06 * (rows["size"] / 20) ** -0.5).mean() > 0.7
+
+
+@pytest.mark.parametrize("name", ["Collecting every coupon", "A shared birthday"])
+def test_quick_calibration_of_whole_campaigns(name):
+    (system,) = (each for each in YES_OR_NO_SYSTEMS if each.name == name)
+    for number in range(3):
+        found = campaigns.replicate(system, 50, 0, QUICK, number)
+        assert (found.answer == "supported", found.location) == (system.is_sharp, "moving")
