@@ -21,6 +21,8 @@ _RESERVE = 150
 """A size or longer training is added only if this many seeds a size can still be paid for."""
 _FACTORS = (2, 1.6, 1.3)
 """By which a round multiplies the evidence. A smaller gain is not worth another look."""
+_FIRM_SHARE = 0.8
+"""Of the resamples. Support for a transition ends a campaign only if it recurs this often."""
 _PLENTY = 100
 """If this much evidence at every size has not decided, a larger size is worth more than seeds."""
 
@@ -36,7 +38,7 @@ def next_round(found: Situation, question: Question, allowance: float) -> Step |
     threshold_is_open = has_outcomes and is_threshold_open(found)
     if threshold_is_open:
         steps = _measurements(found)
-    elif question == "transition" and is_transition_open(found):
+    elif question == "transition" and (is_transition_open(found) or _is_shaky(found)):
         steps = _audits(found)
     elif has_outcomes and found.threshold.time == "moving":
         return "budget" if lacks_means else "limits"
@@ -62,6 +64,12 @@ def is_transition_open(found: Situation) -> bool:
     """More data do not help a value that does not see generalisation."""
     audit = found.analysis.verdict.audit
     return audit.transition == "inconclusive" and "value_misses_grokking" not in audit.flags
+
+
+def _is_shaky(found: Situation) -> bool:
+    """Not every part of the audit has a level, so looking often would find support by luck."""
+    audit = found.analysis.verdict.audit
+    return audit.transition == "supported" and (audit.transition_share or 0) < _FIRM_SHARE
 
 
 def needs_longer_training(found: Situation) -> bool:
