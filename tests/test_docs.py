@@ -13,6 +13,7 @@ from fss.report import published
 
 DOCS = CHECKOUT / "docs"
 COMMANDS = [f"hpc.{name}" for name in ("submit", "resume", "status", "logs", "cancel", "bench")]
+COMMANDS += ["hpc.measure"]
 COMMANDS += [f"fss.{name}" for name in ("aggregate", "report", "collapse", "calibrate")]
 
 
