@@ -165,7 +165,10 @@ class Report:
             self._blocks.append(f"Each condition's median steps are in `{slug}-steps.csv`.")
         if analysis.cuts and analysis.main.evidence:
             chains = {f"a {cut.name}": each for cut, each in analysis.cuts.items()}
-            self._blocks.append("The verdicts, had training ended earlier:")
+            self._blocks.append(
+                "The verdicts, had training ended earlier. The midpoint here is where the judged "
+                "value is halfway up, and is not the threshold's."
+            )
             self._table(tables.chains(f"{slug}-time", "Steps", chains | {"all": analysis.main}))
 
     def _settings(self, provenance: pd.DataFrame, source: str) -> None:
