@@ -134,15 +134,9 @@ def from_seed_table(text: pd.DataFrame, name: str, columns: Columns) -> list[Gri
         "campaign": "",
     }
     for column, default in ({"operation": ""} | defaults).items():
-        table[column] = (
-            text[column].fillna("").astype(str).str.strip() if column in text else default
-        )
-    for column in (
-        "operation",
-        "phase",
-        "complete",
-        "campaign",
-    ):  # A user's file keeps its letter case.
+        table[column] = table_numbers.as_text(text[column]) if column in text else default
+    # A user's file keeps its letter case.
+    for column in ("operation", "phase", "complete", "campaign"):
         table[column] = table[column].where(
             table[column].str.contains(":"), table[column].str.lower()
         )

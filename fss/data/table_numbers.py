@@ -12,6 +12,11 @@ NUMBER = r"[-+−]?(\d+[.,]?\d*|[.,]\d+)([eEdD][-+−]?\d+)?"
 _AS_PYTHON = str.maketrans(",−dD", ".-ee")
 
 
+def as_text(column: pd.Series) -> pd.Series:
+    """Whatever its type, with empty text for what is missing."""
+    return column.astype("string").fillna("").astype(str).str.strip()
+
+
 def numbers(
     text: pd.DataFrame, columns: Iterable[str], optional: Iterable[str] = ()
 ) -> pd.DataFrame:
@@ -25,7 +30,7 @@ def numbers(
         if pd.api.types.is_numeric_dtype(column):
             values, blank = column.astype(float), column.isna()
         else:
-            values, blank = _parse(column := column.fillna("").astype(str).str.strip(), marks)
+            values, blank = _parse(column := as_text(column), marks)
         wrong = ~(values.abs() <= MAX_MAGNITUDE) & ~(blank & (name in optional))
         if wrong.any():
             listed = "; ".join(
