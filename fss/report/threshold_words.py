@@ -45,10 +45,16 @@ def answer(threshold: Threshold, names: Names) -> list[str]:
 
 def why(threshold: Threshold, names: Names) -> list[str]:
     said, size = [], names.size() if threshold.located else ""
-    if threshold.width_exponent:
+    if exponent := threshold.width_exponent:
+        meaning = "A clearly negative power is what “sharp” means."
+        if exponent.high < 0 and threshold.sharp != "supported":
+            meaning = (
+                "So it narrows, but too little for “sharp”, or not over the upper half of the "
+                "sizes."
+            )
         said.append(
             f"Relative to its place, the threshold's width goes as {size} to the power "
-            f"{show(threshold.width_exponent)}. A clearly negative power is what “sharp” means."
+            f"{show(exponent)}. {meaning}"
         )
     if threshold.midpoint_exponent:
         power = f"Its place goes as {size} to the power {show(threshold.midpoint_exponent)}."
