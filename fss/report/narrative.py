@@ -54,7 +54,7 @@ def account(
         if "value_misses_grokking" not in flags:
             answer.append(_transition(verdict, names))
         if threshold:
-            answer += threshold_words.answer(threshold, names)[: 3 - len(answer)]
+            answer += threshold_words.answer(threshold, names, room=3 - len(answer))
         why = _why(verdict, bool(headlines))
     why += threshold_words.why(threshold, names) if threshold else []
     lists = {

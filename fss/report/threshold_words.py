@@ -18,7 +18,8 @@ _TIME = {
 _RIVAL_AIC = 4
 
 
-def answer(threshold: Threshold, names: Names) -> list[str]:
+def answer(threshold: Threshold, names: Names, room: int = 2) -> list[str]:
+    """In at most `room` sentences, which never omit that it was still moving."""
     subject = "The threshold of generalisation" if names.of_networks else "The threshold"
     if not (located := threshold.located):
         return [f"{subject} is not inside the grid at any size."]
@@ -40,7 +41,9 @@ def answer(threshold: Threshold, names: Names) -> list[str]:
     if threshold.width_exponent is None and threshold.midpoint_exponent is None:
         findings = "is measured at too few sizes to judge"
     time = _TIME[threshold.time or "inconclusive"]
-    return [f"{subject} {findings}: {places}.", *filter(None, [time])]
+    if room == 1 and threshold.time == "moving":
+        subject += " was still moving when training ended; at this length of training it"
+    return [f"{subject} {findings}: {places}.", *filter(None, [time])][:room]
 
 
 def why(threshold: Threshold, names: Names) -> list[str]:

@@ -23,13 +23,16 @@ class Bootstrap:
         times = np.clip(shortest / _ENOUGH_BLOCKS / correlation_time, *_TIMES_PER_BLOCK)
         wanted = math.ceil(times * correlation_time) if correlation_time > 1 else 1
         self._block = max(1, min(wanted, shortest // _FEWEST_BLOCKS))
-        self.independent = shortest // wanted if correlation_time > 1 else _typical_count(samples)
-        """Independent samples in a typical cell of the poorest size, or blocks in any cell."""
+        self._independent_blocks = shortest // wanted
         groups = max(1, min(_MAX_GROUPS, -(-samples.seeds // self._block)))
         random = np.random.default_rng(0)
         self._half = random.permutation(groups) % 2
         drawn = random.multinomial(groups, np.full(groups, 1 / groups), size=resamples)
         self._weights = np.vstack([np.ones(groups), drawn])
+
+    def independent(self, samples: Samples) -> int:
+        """Independent samples in a typical cell of the poorest size, or blocks in any cell."""
+        return self._independent_blocks if self.correlation_time > 1 else _typical_count(samples)
 
     def half(self, cell: Cell) -> np.ndarray:
         """0 or 1 for each sample: a split of the seeds that is the same in every cell."""

@@ -87,9 +87,14 @@ class Study:
     def left_out(self) -> int:
         return len(list(self.samples.cells)) - sum(len(curve.controls) for curve in self.curves)
 
+    @cached_property
+    def independent(self) -> int:
+        """As `Bootstrap.independent`. A size that is left out of the chain does not lower it."""
+        return self.bootstrap.independent(self.samples.having(FEWEST_SEEDS, FEWEST_CONTROLS))
+
     def z_limit(self, tests: int = 1) -> float:
         """The one-sided Student limit for a z-score, with Bonferroni's correction."""
-        return _student_limit(self.rules.alpha / tests, max(1, self.bootstrap.independent - 1))
+        return _student_limit(self.rules.alpha / tests, max(1, self.independent - 1))
 
     def shortfall(self, sizes: int = FEWEST_SIZES) -> dict[Remedy, str]:
         """What there is too little of, by remedy. Empty if the chain can run."""

@@ -87,6 +87,28 @@ def test_networks_that_never_fit_are_the_headline_and_no_evidence(seeds):
     assert account.lists["Next"][0].startswith("Make the networks fit")
 
 
+def with_a_probe(seeds):
+    """Four seeds at three fractions of one more size. At the first, they never fit."""
+    fractions = seeds.fraction.unique()[[0, 10, 20]]
+    probe = seeds[(seeds.p == 211) & (seeds.seed < 4) & seeds.fraction.isin(fractions)]
+    phase = probe.phase.mask(probe.fraction == fractions[0], "no_memorisation")
+    return pd.concat([seeds, probe.assign(p=307, phase=phase)])
+
+
+def test_a_size_that_is_left_out_takes_no_power_from_the_others(seeds):
+    alone, probed = (fss.run_chain(x, rules=QUICK) for x in (seeds, with_a_probe(seeds)))
+    assert "not_fitted" in probed.audit.flags
+    assert probed.audit.links == alone.audit.links
+    assert probed.audit.transition == "supported"
+
+
+def test_a_full_answer_still_says_that_the_threshold_was_moving(seeds):
+    late = seeds.grok_step.mask(seeds.grok_step.notna() & (seeds.fraction < 0.49), 3000)
+    answer = account_of(with_a_probe(seeds.assign(grok_step=late))).answer
+    assert len(answer) == 3
+    assert "was still moving when training ended" in answer[-1]
+
+
 @pytest.mark.parametrize("boundary", [0.27, 2], ids=["elsewhere", "nowhere"])
 def test_a_value_that_changes_where_no_seed_groks_is_no_verdict(seeds, boundary):
     frame = seeds.assign(grok_step=np.where(seeds.fraction > boundary, 1000, np.nan))

@@ -21,7 +21,7 @@ FEWEST_INDEPENDENT = 8
 def judge(study: Study, more: Sequence[Check] = ()) -> tuple[AuditVerdict, Phases | None]:
     """`more` are tests that need more than the samples, such as that of training time."""
     flags, lacks = _flags(study), study.shortfall(FEWEST_SIZES)
-    if not lacks and (count := study.bootstrap.independent) < FEWEST_INDEPENDENT:
+    if not lacks and (count := study.independent) < FEWEST_INDEPENDENT:
         unit = "independent blocks" if "correlated_samples" in flags else "seeds"
         lacks["more seeds"] = (
             f"too few {unit} ({count} to a cell; the audit needs {FEWEST_INDEPENDENT})"
