@@ -9,7 +9,7 @@ from cluster import wait_for
 from helpers import Project, assert_same_results, tiny_condition
 
 from model import evaluation, network, task
-from model.backends import TRITON, self_check
+from model.backends import EAGER, TRITON, self_check
 from model.backends.self_check import uneven_ensemble, uneven_network
 from model.backends.triton import kernels
 from model.reference import make_optimiser, reference_loss, reference_step
@@ -123,6 +123,18 @@ def test_a_seed_does_not_depend_on_its_neighbours_even_one_that_diverges():
     assert ours["train_loss"][1].isnan()
     for name, values in ours.items():
         assert torch.equal(values[2], theirs[name][0]), name
+
+
+@pytest.mark.parametrize("sampling", ["full", "replacement"])
+def test_with_a_split_for_each_seed_they_match_torchs_kernels(sampling):
+    condition = tiny_condition(data__split="per-seed", training__sampling=sampling)
+    ours = ensemble_of(condition, "fp32")
+    theirs = uneven_ensemble(condition, SEEDS, EAGER.build(condition, CPU), CPU)
+    for ensemble in (ours, theirs):
+        assert len(list(ensemble.steps(2))) == 2
+    log, true = evaluation.measure(ours), evaluation.measure(theirs)
+    for name in ("train_loss", "test_loss", "covariance"):
+        assert error(log[name], true[name]) < LIMITS["fp32"], name
 
 
 def test_tokens_classes_and_examples_are_separate_sizes_and_a_tie_is_not_correct():
