@@ -13,10 +13,11 @@ import pytest
 from helpers import Project, frame_of, write_synthetic_sweep
 
 import fss
+from fss.advice.next_step import Advice
 from fss.calibrate.systems import SYSTEMS
 from fss.data import grid_sources
 from fss.data.columns import Columns
-from fss.report import published, result_tables
+from fss.report import advice_words, published, result_tables
 from fss.report.formats import Table
 from fss.stats.resampled import Estimate
 from fss.verdict.analysis import analyse
@@ -161,12 +162,19 @@ def test_a_seed_table_and_the_api_give_the_sweeps_verdict(reported, tmp_path):
         fss.run_chain(fss.load_tables("map", root=reported.root).seeds)
 
 
-def test_the_next_step_is_priced_and_is_a_sweep_that_keeps_the_grid(reported):
+def test_the_next_step_is_priced_and_is_a_sweep_that_keeps_the_grid(reported, tmp_path):
     advice = verdicts(reported.root / "report")["grids"][2]["next"]
     assert (advice["unit"], advice["reused_samples"]) == ("device-hours", 288)
     assert advice["cost_so_far"] == pytest.approx(24 / 3600, rel=0.2)  # A second for each file.
-    old = sweep.load(str(reported.folder / "both.toml")).entries
-    new = sweep.load(str(reported.root / "report" / "both-a-add-next.toml")).entries
+    assert advice["action"] == "nothing affordable"
+    assert not list((reported.root / "report").glob("*-next.toml"))
+
+    # Had the step been worth its price, its file would keep the variant's settings.
+    seeds = fss.load_tables("both", root=reported.root).seeds
+    (grid,) = grid_sources.from_seed_table(seeds[seeds.variant == "a"], "", Columns(value="htc"))
+    step = verdicts(reported.root / "report")["grids"][0]["next"] | {"action": "step"}
+    (path := tmp_path / "next.toml").write_text(advice_words.sweep_file(Advice(**step), grid))
+    old, new = (sweep.load(str(each)).entries for each in (reported.folder / "both.toml", path))
     length = {"training.max_steps": new[0].condition.training.max_steps}
     kept = {entry.condition.with_settings(length) for entry in old if entry.variant == "a"}
     assert kept <= {e.condition for e in new}

@@ -11,6 +11,10 @@ from scipy import special
 import fss
 from fss.calibrate import error_rates, networks
 from fss.calibrate.systems import YES_OR_NO_SYSTEMS
+from fss.data.columns import Columns
+from fss.data.grids import Grid
+from fss.report import threshold_words
+from fss.report.terms import Names
 
 QUICK = fss.Rules(resamples=100)
 SIZES = (20, 40, 80, 160, 320)
@@ -152,13 +156,11 @@ def test_anyones_table_of_zeros_and_ones_leads_with_its_threshold(project):
     assert fss.run_chain(frame.assign(value=2 * frame.value), rules=QUICK).threshold is None
 
 
-def test_a_width_that_stops_shrinking_is_not_called_sharp_and_the_report_says_why(project):
+def test_a_width_that_stops_shrinking_is_not_called_sharp_and_the_report_says_why():
     widths = dict(zip(SIZES, (0.2, 0.1, 0.05, 0.055, 0.06), strict=True))
     frame = outcomes(logistic(lambda n: 0.4, widths.get), np.linspace(0.05, 0.8, 31))
-    frame.to_csv(project.folder / "mine.csv")
-    project.run("fss.report", "--table", "mine.csv", "--rule", "resamples=100")
-    (grid,) = json.loads((project.root / "report" / "verdict.json").read_text())["grids"]
-    assert grid["threshold"]["width_exponent"]["high"] < 0
-    assert grid["threshold"]["sharp"] != "supported"
-    page = (project.root / "report" / "report.md").read_text()
-    assert "or not over the upper half of the sizes" in page
+    threshold = fss.run_chain(frame, rules=QUICK).threshold
+    assert threshold.width_exponent.high < 0
+    assert threshold.sharp != "supported"
+    said = threshold_words.why(threshold, Names(Grid("", frame, Columns())))
+    assert "or not over the upper half of the sizes" in said[0]

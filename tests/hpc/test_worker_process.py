@@ -24,7 +24,7 @@ from observables.files import condition_file
 # In workers, "compiled" becomes the eager kernels, which run FAULT before each step.
 PRETEND = """
 import dataclasses, itertools, os, pathlib, sys
-if sys.orig_argv[-1].startswith("from hpc.worker.process"):
+if "from hpc.worker.process import" in sys.orig_argv[-1]:
     from model.backends import torch_kernels, COMPILED
     def build(condition, device):
         good, calls = torch_kernels.eager(condition, device), itertools.count()

@@ -143,7 +143,7 @@ def test_the_small_model_memorises_and_then_groks():
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize(("cores", "period"), [(2, 10**6), (3, 17)])
 def test_a_team_of_cores_gives_the_same_logs_and_weights(together, cores, period, monkeypatch):
-    monkeypatch.setattr("observables.settings._LEAST_WORK_PER_CORE", 1)
+    monkeypatch.setattr("observables.condition._LEAST_WORK_PER_CORE", 1)
     cpu, calls = torch.device("cpu"), itertools.count(1)
 
     def run(cores):
