@@ -32,18 +32,30 @@ def answer(threshold: Threshold, names: Names, room: int = 2) -> list[str]:
     )
     if last is not first:
         places += f", and at {last.midpoint.value:.3g} for {last.size:g}"
-    location = {
-        "moving": "it falls" if last.midpoint.value < first.midpoint.value else "it rises",
-        "fixed": f"it settles at {show_control(threshold.limit)}",
-        "inconclusive": "it is unclear whether it settles",
-    }[threshold.location]
-    findings = f"{_SHARP[threshold.sharp]}, and {location} as size grows"
-    if threshold.width_exponent is None and threshold.midpoint_exponent is None:
-        findings = "is measured at too few sizes to judge"
+    findings = _findings(threshold, falls=last.midpoint.value < first.midpoint.value)
     time = _TIME[threshold.time or "inconclusive"]
     if room == 1 and threshold.time == "moving":
         subject += " was still moving when training ended; at this length of training it"
     return [f"{subject} {findings}: {places}.", *filter(None, [time])][:room]
+
+
+def _findings(threshold: Threshold, falls: bool) -> str:
+    """What is known comes first. A clear drift is known even if its end is not."""
+    exponent, sharp = threshold.midpoint_exponent, _SHARP[threshold.sharp]
+    if threshold.width_exponent is None and exponent is None:
+        return "is measured at too few sizes to judge"
+    drift = f"{'falls' if falls else 'rises'} as size grows"
+    if threshold.location == "fixed":
+        place = f"settles at {show_control(threshold.limit)} as size grows"
+    elif threshold.location == "moving":
+        place = drift
+    elif exponent and (exponent.high < 0 if falls else exponent.low > 0):
+        place = f"{drift}, perhaps towards a limit"
+    else:
+        return f"{sharp}, and it is unclear whether it settles as size grows"
+    if threshold.sharp == "inconclusive":
+        return f"{place}, and it {sharp}"
+    return f"{sharp}, and it {place}"
 
 
 def why(threshold: Threshold, names: Names) -> list[str]:

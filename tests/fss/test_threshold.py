@@ -15,6 +15,8 @@ from fss.data.columns import Columns
 from fss.data.grids import Grid
 from fss.report import threshold_words
 from fss.report.terms import Names
+from fss.stats.resampled import Estimate
+from fss.verdict.conclusions import SizeThreshold, Threshold
 
 QUICK = fss.Rules(resamples=100)
 SIZES = (20, 40, 80, 160, 320)
@@ -164,3 +166,19 @@ def test_a_width_that_stops_shrinking_is_not_called_sharp_and_the_report_says_wh
     assert threshold.sharp != "supported"
     said = threshold_words.why(threshold, Names(Grid("", frame, Columns())))
     assert "or not over the upper half of the sizes" in said[0]
+
+
+@pytest.mark.parametrize(
+    ("sharp", "highest_exponent", "findings"),
+    [
+        ("inconclusive", -0.4, "falls as size grows, perhaps towards a limit, and it may or may"),
+        ("supported", -0.4, "is sharp, and it falls as size grows, perhaps towards a limit:"),
+        ("supported", 0.1, "is sharp, and it is unclear whether it settles as size grows:"),
+    ],
+)
+def test_a_clear_drift_is_told_even_if_its_end_is_unknown(sharp, highest_exponent, findings):
+    sizes = [SizeThreshold(n, Estimate(x, x, x), None) for n, x in ((10, 0.6), (40, 0.3))]
+    exponent = Estimate(-0.5, -1.1, highest_exponent)
+    threshold = Threshold(tuple(sizes), sharp, midpoint_exponent=exponent)
+    names = Names(Grid("", outcomes(lambda n, x: x, [0.5]), Columns()))
+    assert threshold_words.answer(threshold, names)[0].startswith(f"The threshold {findings}")
