@@ -4,6 +4,9 @@ import tempfile
 # Before numpy loads: the tests run side by side, and workers use one thread.
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
 
+# They start hundreds of processes, which should not each compile the source again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 # What the tests submit must not count as trusted by whoever runs them.
 os.environ["XDG_STATE_HOME"] = f"{tempfile.gettempdir()}/grokfss-tests-{os.getuid()}"
 

@@ -149,6 +149,8 @@ class Project:
 
 
 LOCALLY = ("--local", "--device", "cpu", "--no-compile")
+# A sweep remembers that it saved at every step, and a save takes far longer than a tiny step.
+SAVING_RARELY = ("--checkpoint-seconds", 60)
 
 
 def arrays_of(path):

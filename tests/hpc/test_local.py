@@ -11,7 +11,7 @@ import subprocess
 import psutil
 import pytest
 from cluster import wait_for
-from helpers import LOCALLY, Project, arrays_of, assert_same_results, snapshot
+from helpers import LOCALLY, SAVING_RARELY, Project, arrays_of, assert_same_results, snapshot
 
 from hpc.config.options import Options
 from hpc.config.plan import Plan
@@ -20,7 +20,7 @@ from hpc.jobs.launch import Launch
 from observables.files import condition_file
 from observables.support.cores import usable_cores
 
-LONG = {"training__max_steps": 700}
+LONG = {"training__max_steps": 400}
 
 
 @pytest.fixture(scope="module")
@@ -48,22 +48,22 @@ def test_a_finished_sweep_trains_nothing_again(unbroken):
     assert snapshot(unbroken.root / "conditions") == before
     (row,) = unbroken.status()
     expected = {"sweep": "tiny", "operation": "add", "p": 7, "fraction": 0.6, "state": "done"}
-    assert (expected | {"step": 700}).items() <= row.items()
+    assert (expected | {"step": 400}).items() <= row.items()
     (attempt,) = condition_file.read_provenance(unbroken.files()[0])
-    assert (attempt["precision"], attempt["compiled"], attempt["last_step"]) == ("fp32", False, 700)
+    assert (attempt["precision"], attempt["compiled"], attempt["last_step"]) == ("fp32", False, 400)
     log = unbroken.run("hpc.logs", "tiny/", "--primes", 7)
-    assert "saved step 700" in log
+    assert "saved step 400" in log
     assert re.search(
-        r"step 700 of 700: mean accuracy [\d.]+ in training .* [\d,]+ seed-steps/s", log
+        r"step 400 of 400: mean accuracy [\d.]+ in training .* [\d,]+ seed-steps/s", log
     )
 
 
 def test_ctrl_c_kill_and_cancel_each_resume_to_the_same_bits(project, unbroken):
     process = start(project, "--checkpoint-seconds", 0)
-    for stop in (
-        lambda launcher, _: os.killpg(launcher.pid, signal.SIGINT),
-        lambda launcher, _: os.killpg(launcher.pid, signal.SIGKILL),
-        lambda _, worker: worker.kill(),
+    for stop, flags in (
+        (lambda launcher, _: os.killpg(launcher.pid, signal.SIGINT), ()),
+        (lambda launcher, _: os.killpg(launcher.pid, signal.SIGKILL), ()),
+        (lambda _, worker: worker.kill(), SAVING_RARELY),
     ):
         step = project.saved_step()
         wait_for(lambda: project.saved_step() > step)  # noqa: B023
@@ -72,7 +72,7 @@ def test_ctrl_c_kill_and_cancel_each_resume_to_the_same_bits(project, unbroken):
         assert process.wait(60) != 0
         wait_for(lambda: not worker.is_running() or worker.status() == "zombie")  # noqa: B023
         assert project.states() in (["interrupted"], ["failed"])
-        process = project.start("hpc.resume", process_group=0)
+        process = project.start("hpc.resume", *flags, process_group=0)
     assert process.wait(300) == 0
     assert_same_results(project.files(), unbroken.files())
     assert len(condition_file.read_provenance(project.files()[0])) == 4
@@ -107,7 +107,7 @@ def test_growing_trains_only_what_is_new_and_equals_training_it_at_once(project,
     wait_for(project.files)
     process.terminate()
     process.wait(60)
-    project.train(project.sweep(**LONG), "--checkpoint-seconds", 60)
+    project.train(project.sweep(**LONG), *SAVING_RARELY)
     assert_same_results(project.files(), unbroken.files())
 
     before = project.files()[0].stat().st_mtime_ns
@@ -144,7 +144,7 @@ def test_a_full_disk_keeps_the_earlier_checkpoint(project, unbroken):
     assert process.returncode == 1
     assert project.states() == ["failed"]
     assert list(project.root.glob("conditions/*")) == project.files()
-    project.run("hpc.resume", "--checkpoint-seconds", 60)
+    project.run("hpc.resume", *SAVING_RARELY)
     assert_same_results(project.files(), unbroken.files())
 
 
@@ -168,7 +168,7 @@ def test_spare_cores_share_a_conditions_seeds_and_end_with_their_worker(project,
     assert len(helpers) == 2
     process.kill()
     wait_for(lambda: all(not h.is_running() or h.status() == "zombie" for h in helpers))
-    project.run("hpc.resume")
+    project.run("hpc.resume", *SAVING_RARELY)
     alone = Project(tmp_path / "alone", {"LOKY_MAX_CPU_COUNT": "1"})
     alone.train(alone.sweep(**wide))
     assert_same_results(project.files(), alone.files())

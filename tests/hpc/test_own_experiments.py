@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import torch
 from cluster import wait_for
-from helpers import DATA, Project, assert_same_results
+from helpers import DATA, SAVING_RARELY, Project, assert_same_results
 
 import fss
 import model
@@ -233,7 +233,7 @@ def test_through_slurm_with_an_interruption_and_an_edit_it_ends_the_same(
     wait_for(lambda: project.saved_step() > 0)
     project.run("hpc.cancel", "tiny")
     assert 0 < project.saved_step() < 3000
-    project.run("hpc.resume", "--checkpoint-seconds", 60)
+    project.run("hpc.resume", *SAVING_RARELY)
     wait_for(lambda: not slurm.jobs(), 180)
     local.communicate()
     assert_same_results(project.files(), unbroken.files())

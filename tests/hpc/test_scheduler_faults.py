@@ -7,7 +7,7 @@ import signal
 import time
 
 import pytest
-from helpers import Project, assert_same_results, snapshot
+from helpers import SAVING_RARELY, Project, assert_same_results, snapshot
 
 from hpc.config import sweep
 from hpc.config.options import Options
@@ -141,7 +141,7 @@ class TestChainOfAttempts:
         for number in [signal.SIGUSR2, signal.SIGTERM] * 3:
             assert attempt(number, after="saved step") == 1
         assert (project.folder / "requeues").read_text() == "requeue 5_0\n" * 6
-        project.run("hpc.resume", "--local", "--no-compile")
+        project.run("hpc.resume", "--local", "--no-compile", *SAVING_RARELY)
         unbroken = Project(tmp_path / "unbroken")
         unbroken.train(project.folder / "tiny.toml")
         assert_same_results(project.files(), unbroken.files())

@@ -11,11 +11,11 @@ from contextlib import suppress
 import psutil
 import pytest
 from cluster import MAX_ARRAY_SIZE, wait_for
-from helpers import CHECKOUT, Project, assert_same_results
+from helpers import CHECKOUT, SAVING_RARELY, Project, assert_same_results
 
 from observables.files import condition_file
 
-LONG = {"training__max_steps": 1200}
+LONG = {"training__max_steps": 1000}
 WIDE = {"primes": [7, 11], "fractions": [0.5, 0.6]}
 QUICKLY = ("--device", "cpu", "--no-compile")
 
@@ -117,7 +117,7 @@ def test_cancel_is_final_until_resume_which_takes_new_resources(slurm, project, 
     task_of(project).kill()
     wait_until_empty(slurm)
     assert project.states() == ["interrupted"]
-    project.run("hpc.resume", "--checkpoint-seconds", 60)
+    project.run("hpc.resume", *SAVING_RARELY)
     wait_until_empty(slurm)
     assert_same_results(project.files(), unbroken["long"])
 

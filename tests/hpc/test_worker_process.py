@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 from cluster import wait_for
-from helpers import LOCALLY, Project, assert_same_results, tiny_condition
+from helpers import LOCALLY, SAVING_RARELY, Project, assert_same_results, tiny_condition
 
 from hpc.config import sweep
 from hpc.config.options import Options
@@ -194,7 +194,7 @@ def test_compiled_training_compiles_once_and_resumes_to_the_same_bits(project, t
     wait_for(project.files, 400)
     process.kill()
     process.wait()
-    project.train(sweep, "--compile")
+    project.train(sweep, "--compile", *SAVING_RARELY)
     assert_same_results(project.files(), whole.files())
     assert all(
         a["compiled"] for path in project.files() for a in condition_file.read_provenance(path)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 from cluster import wait_for
-from helpers import DATA, Project, assert_same_results, tiny_condition
+from helpers import DATA, SAVING_RARELY, Project, assert_same_results, tiny_condition
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
@@ -282,7 +282,7 @@ def test_a_killed_run_resumes_to_the_same_bits_and_groks(project, tmp_path):
     wait_for(project.files, 200)
     process.kill()
     process.wait()
-    project.train(sweep, "--compile")
+    project.train(sweep, "--compile", *SAVING_RARELY)
     assert_same_results(project.files(), whole.files())
     attempts = condition_file.read_provenance(project.files()[0])
     assert [(a["cpp_kernels"], a["warnings"]) for a in attempts] == [(True, [])] * 2

@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 import pytest
 import torch
-from helpers import DATA, tiny_condition
+from helpers import DATA, SAVING_RARELY, tiny_condition
 
 import fss
 import model
@@ -95,7 +95,7 @@ def test_a_root_of_format_1_opens_whole_and_resumes(project):
     assert finished.values["spectrum"].shape == (2, 4, 8)
     assert finished.values["htc"][1, -1] == pytest.approx(5.82248854)
     before = fss.load_trajectories("unfinished", 7, 0.6, root=project.root)
-    project.run("hpc.resume")
+    project.run("hpc.resume", *SAVING_RARELY)
     after = fss.load_trajectories("unfinished", 7, 0.6, root=project.root)
     assert project.states() == ["done", "done"]
     assert 0 < before.logs[0] < after.logs[0]
@@ -115,7 +115,7 @@ def test_a_root_of_format_2_opens_whole_and_resumes(project):
         logits = net(torch.tensor([[2, 3]]))[0].tolist()
         assert logits == pytest.approx(expected[f"logits at {step}"], abs=1e-4)
     before = fss.load_trajectories("unfinished", 7, 0.6, root=project.root)
-    project.run("hpc.resume")
+    project.run("hpc.resume", *SAVING_RARELY)
     after = fss.load_trajectories("unfinished", 7, 0.6, root=project.root)
     assert 0 < before.logs[0] < after.logs[0]
     assert np.array_equal(before.of_seed(0)["htc"], after.of_seed(0)["htc"][: before.logs[0]])
