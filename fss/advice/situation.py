@@ -65,8 +65,20 @@ class Situation:
         for size in self.design.sizes:
             own = cells.loc[size]
             tally = Tally(own.index.to_numpy(), own["sum"].to_numpy(), own["count"].to_numpy())
-            found[size] = Belief.of(tally, self.scope.limits(size), self.direction)
+            found[size] = Belief.of(tally, self._search_range(size, tally), self.direction)
         return found
+
+    def _search_range(self, size: float, tally: Tally) -> tuple[float, float]:
+        """If even the least fraction tried generalises, the search goes down by half at a time.
+
+        A leap to the least fraction would train on a handful of examples, which tells nothing of
+        the threshold and gives outlying values of every observable.
+        """
+        low, high = self.scope.limits(size)
+        record = self.grid.training
+        if record and record.has_usual_axes and 2 * tally.yeses[0] > tally.counts[0]:
+            low = max(low, tally.controls[0] / 2)
+        return low, high
 
     @cached_property
     def unfit(self) -> set[float]:

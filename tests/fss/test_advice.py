@@ -8,8 +8,9 @@ import pytest
 from scipy import special
 
 import fss
-from fss.advice import next_step, rounds
+from fss.advice import moves, next_step, rounds
 from fss.advice.scope import Design
+from fss.advice.situation import Situation
 from fss.calibrate import campaigns
 from fss.calibrate.system import YesOrNoSystem
 from fss.calibrate.systems import YES_OR_NO_SYSTEMS
@@ -98,6 +99,21 @@ def test_a_jump_between_two_fractions_gets_a_finer_grid_as_a_sweep_file(tmp_path
     }
     inside = sorted({e.condition.fraction for e in entries if 0.2 <= e.condition.fraction <= 0.7})
     assert inside == [0.2, 0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6, 0.7]
+
+
+@pytest.mark.parametrize("threshold", [0.41, 0.06])
+def test_the_search_for_a_threshold_below_the_grid_does_not_leap_far_past_it(threshold):
+    cells = {(37, fraction): 4 for fraction in (0.5, 0.6, 0.7)}
+    for _ in range(6):
+        rows = [(p, f, seed) for (p, f), count in cells.items() for seed in range(count)]
+        frame = pd.DataFrame(rows, columns=["p", "fraction", "seed"])
+        steps = np.where(frame.fraction > threshold, 1000, np.nan)
+        frame = frame.assign(operation="add", settings="{}", htc=0, grok_step=steps)
+        (grid,) = grid_sources.from_seed_table(frame, "mine", Columns(value="htc"))
+        found = Situation(grid, next_step.scope_of(grid), QUICK)
+        cells = moves.locate(found, [37]).design.seeds
+    assert found.beliefs[37].midpoint == pytest.approx(threshold, rel=0.1)
+    assert frame.fraction.min() > threshold / 2.5
 
 
 @pytest.mark.parametrize("budget", [100, 400, 1500])
