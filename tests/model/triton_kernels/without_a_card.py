@@ -1,8 +1,8 @@
 """What can be learnt of the Triton kernels without a GPU: how they build, and what they move.
 
 Run with a precision and an architecture, as in `bf16 80`, it prints both. It needs a process
-without Triton's interpreter.
- The product's own step and log run on tensors that have a shape and no data.
+without Triton's interpreter. The product's own step and log run on tensors that have a shape and
+no data.
 """
 
 import json
