@@ -69,15 +69,18 @@ class Situation:
         return found
 
     def _search_range(self, size: float, tally: Tally) -> tuple[float, float]:
-        """If even the least fraction tried generalises, the search goes down by half at a time.
+        """Beyond the fractions tried, the search for a threshold goes by factors of two.
 
-        A leap to the least fraction would train on a handful of examples, which tells nothing of
-        the threshold and gives outlying values of every observable.
+        A leap to a limit would leave a handful of examples on one side of the split, which tells
+        little of the threshold and gives outlying values of every observable.
         """
         low, high = self.scope.limits(size)
-        record = self.grid.training
-        if record and record.has_usual_axes and 2 * tally.yeses[0] > tally.counts[0]:
-            low = max(low, tally.controls[0] / 2)
+        if (record := self.grid.training) and record.has_usual_axes:
+            generalises = 2 * tally.yeses > tally.counts
+            if generalises[0]:
+                low = max(low, tally.controls[0] / 2)
+            if not generalises[-1]:
+                high = min(high, tally.controls[-1] * 2)
         return low, high
 
     @cached_property

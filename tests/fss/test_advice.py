@@ -101,9 +101,12 @@ def test_a_jump_between_two_fractions_gets_a_finer_grid_as_a_sweep_file(tmp_path
     assert inside == [0.2, 0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6, 0.7]
 
 
-@pytest.mark.parametrize("threshold", [0.41, 0.06])
-def test_the_search_for_a_threshold_below_the_grid_does_not_leap_far_past_it(threshold):
-    cells = {(37, fraction): 4 for fraction in (0.5, 0.6, 0.7)}
+@pytest.mark.parametrize(
+    ("first", "threshold"),
+    [((0.5, 0.7), 0.41), ((0.5, 0.7), 0.06), ((0.1, 0.2), 0.27), ((0.1, 0.2), 0.83)],
+)
+def test_the_search_for_a_threshold_beyond_the_grid_does_not_leap_far_past_it(first, threshold):
+    cells = {(37, fraction): 4 for fraction in first}
     for _ in range(6):
         rows = [(p, f, seed) for (p, f), count in cells.items() for seed in range(count)]
         frame = pd.DataFrame(rows, columns=["p", "fraction", "seed"])
@@ -113,7 +116,7 @@ def test_the_search_for_a_threshold_below_the_grid_does_not_leap_far_past_it(thr
         found = Situation(grid, next_step.scope_of(grid), QUICK)
         cells = moves.locate(found, [37]).design.seeds
     assert found.beliefs[37].midpoint == pytest.approx(threshold, rel=0.1)
-    assert frame.fraction.min() > threshold / 2.5
+    assert frame.fraction.between(min(*first, threshold / 2.5), max(*first, threshold * 2.5)).all()
 
 
 @pytest.mark.parametrize("budget", [100, 400, 1500])
