@@ -78,7 +78,7 @@ def needs_longer_training(found: Situation) -> bool:
     if len(found.active) < FEWEST_THRESHOLDS:
         # Unless every seed generalises already, time may be what the other sizes lack.
         tallies = (found.beliefs[size].tally for size in found.unfit | found.beyond)
-        return any((2 * each.yeses < each.counts).any() for each in tallies)
+        return any(each.mostly_no.any() for each in tallies)
     threshold = found.threshold
     if threshold.time != "inconclusive" or threshold.time_shift is None:
         return threshold.time == "moving"

@@ -76,10 +76,9 @@ class Situation:
         """
         low, high = self.scope.limits(size)
         if (record := self.grid.training) and record.has_usual_axes:
-            generalises = 2 * tally.yeses > tally.counts
-            if generalises[0]:
+            if tally.mostly_yes[0]:
                 low = max(low, tally.controls[0] / 2)
-            if not generalises[-1]:
+            if not tally.mostly_yes[-1]:
                 high = min(high, tally.controls[-1] * 2)
         return low, high
 
@@ -91,8 +90,7 @@ class Situation:
         trained = (Fitting.of(self.grid, record).seeds & record.survived).groupby(self.grid.cells)
         shares, found = trained.mean(), set()
         for size, belief in self.beliefs.items():
-            controls, yeses, counts = belief.tally
-            failing = controls[2 * yeses < counts][:: self.direction]
+            failing = belief.tally.controls[belief.tally.mostly_no][:: self.direction]
             if len(failing) and shares[size, failing[-1]] <= 0.5:
                 found.add(size)
         return found
@@ -102,10 +100,10 @@ class Situation:
         """The sizes whose threshold lies past the control's limits."""
         found = set()
         for size, belief in self.beliefs.items():
-            controls, yeses, counts = belief.tally
+            tally = belief.tally
             hardest, easiest = self.scope.limits(size)[:: self.direction]
-            too_easy = np.any((controls == hardest) & (2 * yeses > counts))
-            if too_easy or (easiest in controls and np.all(2 * yeses < counts)):
+            too_easy = hardest in tally.controls[tally.mostly_yes]
+            if too_easy or (easiest in tally.controls and tally.mostly_no.all()):
                 found.add(size)
         return found
 

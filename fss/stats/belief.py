@@ -24,6 +24,15 @@ class Tally(NamedTuple):
     yeses: np.ndarray
     counts: np.ndarray
 
+    @property
+    def mostly_yes(self) -> np.ndarray:
+        """At each control. A tie is neither this nor `mostly_no`."""
+        return 2 * self.yeses > self.counts
+
+    @property
+    def mostly_no(self) -> np.ndarray:
+        return 2 * self.yeses < self.counts
+
 
 class Logistic(NamedTuple):
     """Along the control's logarithm, or along the control. A falling curve's scale is negative."""
