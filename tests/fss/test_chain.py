@@ -221,3 +221,10 @@ def test_the_calibrate_command(project):
     ]
     assert "Right location" in project.run(*quick, "votes", "--held-out")
     assert "Smooth step" in project.run(*quick, "nonsense", fails=True)
+
+
+def test_the_binder_figure_says_when_it_has_no_crossing_to_show(magnet):
+    apart = step(noise=lambda p: 0).assign(value=lambda t: 3 + (t.seed % 2) * t["size"] / 200)
+    for table, texts in ((apart, ["no crossing found"]), (magnet, [])):
+        panel = fss.run_chain(table, rules=QUICK).figures["binder"].axes[1]
+        assert [text.get_text() for text in panel.texts] == texts

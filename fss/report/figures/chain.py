@@ -146,6 +146,9 @@ def _crossings(axes: Axes, chain: Chain, labels: Columns) -> None:
         elinewidth=0.5,
     )
     axes.locator_params(axis="x", nbins=4)
+    if not kept.any():
+        axes.set(xticks=[], yticks=[])
+        axes.text(0.5, 0.5, "no crossing found", ha="center", transform=axes.transAxes)
     canvas.label(
         axes,
         f"1 / mean {symbol(labels.size)} of the pair",
