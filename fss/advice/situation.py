@@ -124,13 +124,10 @@ class Situation:
 
     def expected_midpoint(self, size: float) -> float | None:
         """At a new size, by the power law through the two nearest whose threshold is bracketed."""
-        known = [x for x in self.active if 0 < self._share(x) < 1 and self.beliefs[x].midpoint > 0]
+        bracketed = (x for x in self.active if self.beliefs[x].tally.brackets_the_midpoint)
+        known = [x for x in bracketed if self.beliefs[x].midpoint > 0]
         if not (nearest := sorted(known, key=lambda each: abs(np.log(each / size)))[:2]):
             return None
         midpoints = np.log([self.beliefs[each].midpoint for each in nearest])
         line = np.polyfit(np.log(nearest), midpoints, len(nearest) - 1)
         return float(np.exp(np.polyval(line, np.log(size))))
-
-    def _share(self, size: float) -> float:
-        tally = self.beliefs[size].tally
-        return float(tally.yeses.sum() / tally.counts.sum())

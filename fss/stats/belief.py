@@ -33,6 +33,11 @@ class Tally(NamedTuple):
     def mostly_no(self) -> np.ndarray:
         return 2 * self.yeses < self.counts
 
+    @property
+    def brackets_the_midpoint(self) -> bool:
+        """One stray outcome does not: the midpoint may then lie anywhere beyond the controls."""
+        return not (self.mostly_yes.all() or self.mostly_no.all())
+
 
 class Logistic(NamedTuple):
     """Along the control's logarithm, or along the control. A falling curve's scale is negative."""

@@ -119,6 +119,20 @@ def test_the_search_for_a_threshold_beyond_the_grid_does_not_leap_far_past_it(fi
     assert frame.fraction.between(min(*first, threshold / 2.5), max(*first, threshold * 2.5)).all()
 
 
+@pytest.mark.parametrize("yeses", [(3, 4, 4), (0, 0, 1), (4, 4, 4)])
+def test_a_size_whose_threshold_is_not_bracketed_does_not_move_the_guess_for_a_new_one(yeses):
+    rows = [
+        (size, control, seed, int(seed < count))
+        for size, counts in {13: (0, 2, 4), 17: yeses}.items()
+        for control, count in zip((0.5, 0.6, 0.7), counts, strict=True)
+        for seed in range(4)
+    ]
+    frame = pd.DataFrame(rows, columns=["size", "control", "seed", "value"])
+    grid = grid_sources.from_samples(frame, "", Columns())
+    found = Situation(grid, next_step.scope_of(grid), QUICK)
+    assert found.expected_midpoint(37) == pytest.approx(0.6, rel=0.03)
+
+
 @pytest.mark.parametrize("budget", [100, 400, 1500])
 def test_a_campaign_never_passes_its_budget_and_samples_where_the_outcome_is_in_doubt(budget):
     asked = Design({(float(n), float(x)): 50 for n in SIZES for x in CONTROLS})
