@@ -43,8 +43,9 @@ class Fitting:
             )
             sizes = listed(f"{size:g}" for size in sorted(set(failed["size"])))
             flags["not_fitted"] = (
-                f"most networks never fitted their training set in {count} of {total} conditions "
-                f"(at size {sizes}), so those are no evidence for or against a transition"
+                f"half or more of the networks never fitted their training set in {count} of "
+                f"{total} conditions (at size {sizes}), so those are no evidence for or against a "
+                "transition"
             )
         if count := int((self.cells & ~self.seeds).sum()):
             flags["unfitted_seeds"] = (

@@ -81,7 +81,7 @@ def test_networks_that_never_fit_are_the_headline_and_no_evidence(seeds):
     assert verdict.threshold.sharp == "supported"
     account = account_of(frame)
     assert account.answer[0].startswith(
-        "Most networks never fitted their training set in 24 of 105"
+        "Half or more of the networks never fitted their training set in 24 of 105"
     )
     assert "larger sizes" not in str(account.lists)
     assert account.lists["Next"][0].startswith("Make the networks fit")
@@ -100,6 +100,13 @@ def test_a_size_that_is_left_out_takes_no_power_from_the_others(seeds):
     assert "not_fitted" in probed.audit.flags
     assert probed.audit.links == alone.audit.links
     assert probed.audit.transition == "supported"
+
+
+def test_a_condition_in_which_just_half_fit_is_left_out_and_said_to_be(seeds):
+    failed = (seeds.p == 211) & (seeds.fraction == 0.2) & (seeds.seed < 100)
+    frame = seeds.assign(phase=seeds.phase.mask(failed, "no_memorisation"))
+    said = fss.run_chain(frame, rules=QUICK).audit.flags["not_fitted"]
+    assert said.startswith("half or more of the networks never fitted their training set in 1 of")
 
 
 def test_a_full_answer_still_says_that_the_threshold_was_moving(seeds):
