@@ -1,7 +1,9 @@
 """The weights and optimiser state of several seeds on a device, and stepping them together."""
 
+import gc
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -131,7 +133,10 @@ class Ensemble:
         side.synchronize()
         graph = torch.cuda.CUDAGraph()
         # Other threads go on waiting for earlier logs meanwhile, which the default mode forbids.
-        with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
+        with (
+            _no_collection(),
+            torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"),
+        ):
             norm = self.kernels.step(*self._groups, batch_slot, rates_slot)
 
         def replay(batch: Tensor, rates: Tensor) -> Tensor:
@@ -141,6 +146,18 @@ class Ensemble:
             return norm
 
         return replay
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Hold off the garbage collector, which would break a capture by freeing an earlier graph."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _to_host(step: int, seeds: list[int], state: dict[str, Tensor]) -> Checkpoint:
