@@ -74,8 +74,8 @@ def head_forward(
     for position in range(2):
         x = load(encoded, row_of(pair, position), features, height, net.width)
         if gain is not None:
-            x = norm(x, gain, shift, net)
-        mean += x / 2
+            x = norm(x, gain, shift, features, net)
+        mean += x * 0.5
     store(pooled, pair, features, pairs, net.width, mean)
 
     operand = rounded(mean, net)
@@ -107,7 +107,7 @@ def head_forward(
     store_vector(correct, pair, pairs, tl.where(of_label > rival, 1.0, 0.0))
 
 
-@triton.jit(do_not_specialize=["seed_stride", "classes"])
+@triton.jit(do_not_specialize=["seed_stride", "pairs", "classes"])
 def decoder_backward(
     pooled: tl.tensor,
     tops: tl.tensor,
@@ -115,7 +115,7 @@ def decoder_backward(
     d_losses: tl.tensor,
     examples: tl.tensor,
     seed_stride: tl.tensor,
-    pairs: tl.constexpr,
+    pairs: tl.tensor,
     classes: tl.tensor,
     padded_classes: tl.tensor,
     decoder_t: tl.tensor,
@@ -153,11 +153,11 @@ def decoder_backward(
     store(d_pooled, pair, features, pairs, net.width, d_mean)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["pairs"])
 def pooling_backward(
     encoded: tl.tensor,
     d_pooled: tl.tensor,
-    pairs: tl.constexpr,
+    pairs: tl.tensor,
     gain: tl.tensor,
     d_gain_parts: tl.tensor,
     d_shift_parts: tl.tensor,
@@ -167,7 +167,7 @@ def pooling_backward(
 ) -> None:
     pair, _ = pair_and_position(own_rows(ROWS))
     features = tl.arange(0, net.width_tile)
-    d_x = load(d_pooled, pair, features, pairs, net.width) / 2
+    d_x = load(d_pooled, pair, features, pairs, net.width) * 0.5
     if gain is not None:
         x = load_own(encoded, features, net.width, ROWS)
         d_x = norm_backward(x, gain, d_x, d_gain_parts, d_shift_parts, net)

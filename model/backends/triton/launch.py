@@ -29,11 +29,16 @@ class Network:
     feedforward: int
     activation: str
     loss: str
+    whole_tiles: bool
+    """Whether every tile of a layer lies inside its tensor, as in the paper's model."""
 
     @classmethod
     def of(cls, condition: Condition, precision: Precision) -> "Network":
         model = condition.model
         head_width = model.width // model.heads
+        sizes = (model.width, model.feedforward)
+        tiles_divide = not any(size % tilings.MOST_UNITS for size in sizes)
+        is_padded = any(_tile_for(size) > size for size in (model.width, head_width))
         return cls(
             precision,
             width=model.width,
@@ -45,6 +50,7 @@ class Network:
             feedforward=model.feedforward,
             activation=model.activation,
             loss=condition.training.loss,
+            whole_tiles=tiles_divide and not is_padded,
         )
 
 
@@ -77,9 +83,10 @@ class Launcher:
             "HEAD_STAGES": tiling.head_stages,
         }
         arguments |= {name: value for name, value in known.items() if name in kernel.arg_names}
+        options = {"num_warps": tiling.warps, "num_stages": tiling.stages}
         # The interpreter computes with numpy, which warns of what a GPU lets pass.
         with np.errstate(all="ignore"):
-            kernel[grid](**arguments, num_warps=tiling.warps, num_stages=tiling.stages)
+            kernel[grid](**arguments, **options, maxnreg=tiling.registers)
 
 
 def _tile_for(size: int) -> int:

@@ -37,9 +37,9 @@ class Pass(ABC):
         """The forward pass, known to autograd."""
         return _Function.apply(self, *self.inputs.values())
 
-    def _start(self, kernel: Any, tiles: int, more_tiles: int = 1, **others: Any) -> None:
+    def _start(self, kernel: Any, tiles: int, **others: Any) -> None:
         known = {name: self.named[name] for name in kernel.arg_names if name in self.named}
-        self.launcher.start(kernel, (tiles, more_tiles, self.seeds), **known | others)
+        self.launcher.start(kernel, (tiles, 1, self.seeds), **known | others)
 
     def _start_on_stream(self, kernel: Any, summed: tuple[str, ...] = (), **others: Any) -> None:
         """Run a program per tile of the stream. Each stores a part of the gradients `summed`."""
@@ -53,13 +53,14 @@ class Pass(ABC):
     def _make_gradients(self, *names: str) -> None:
         self.named |= {f"d_{name}": self.launcher.empty(*self.inputs[name].shape) for name in names}
 
-    def _linear_gradients(self, matrix: str, bias: str, x: Tensor, d_y: Tensor) -> None:
+    def _linear_gradients(
+        self, matrix: str, bias: str, x: Tensor, d_y: Tensor, unrounded: str = ""
+    ) -> None:
         launcher, kernel = self.launcher, weight_kernels.linear_gradients
-        _, inputs, outputs = self.inputs[matrix].shape
+        outputs = self.inputs[matrix].shape[-1]
         self._make_gradients(matrix, bias)
         self._start(
             kernel,
-            launcher.unit_tiles(kernel, inputs),
             launcher.unit_tiles(kernel, outputs),
             x=x,
             d_y=d_y,
@@ -68,6 +69,8 @@ class Pass(ABC):
             padded_outputs=d_y.shape[-1],
             d_matrix=self.named[f"d_{matrix}"],
             d_bias=self.named[f"d_{bias}"],
+            unrounded=unrounded,
+            whole=launcher.net.whole_tiles and matrix != "decoder",
         )
 
 
@@ -110,7 +113,7 @@ class LayerPass(Pass):
             "d_projected": launcher.empty_operand(self.seeds, self.height, 3 * launcher.net.width),
         }
         self._start_on_stream(layer_kernels.attention_backward)
-        self._linear_gradients("out", "out_bias", named["attended"], named["d_middle"])
+        self._linear_gradients("out", "out_bias", named["attended"], named["d_middle"], "d_y")
         self._linear_gradients("qkv", "qkv_bias", named["normed"], named["d_projected"])
         d_input, summed = launcher.empty(*self.stream_shape), ("d_gain1", "d_shift1")
         self._start_on_stream(layer_kernels.projection_backward, summed, d_input=d_input)
@@ -137,7 +140,7 @@ class HeadPass(Pass):
         }
         tiles = launcher.row_tiles(kernel, self.pairs)
         self._start(kernel, tiles, d_losses=d_output, padded_classes=padded)
-        self._linear_gradients("decoder", "bias", named["pooled"], named["d_logits"])
+        self._linear_gradients("decoder", "bias", named["pooled"], named["d_logits"], "x")
         self._make_gradients("encoded")
         if named["gain"] is None:
             kernel = head_kernels.pooling_backward

@@ -1,7 +1,8 @@
-"""What the kernels share: moving tiles, products in each precision, LayerNorm and the activation.
+"""What the kernels share: moving tiles, products in each precision, and LayerNorm.
 
 A tile's sides are powers of two. Whatever lies past a tensor's edge is read as zero and never
-written, so any size is served. `net` is always a `launch.Network`.
+written, so any size is served. A caller that knows its tile to lie inside the tensor says so with
+`whole`, which saves the comparisons. `net` is always a `launch.Network`.
 """
 
 from collections.abc import Callable
@@ -26,22 +27,37 @@ def own_seed() -> tl.tensor:
 
 
 @inlined
+def _read(addresses: tl.tensor, inside: tl.tensor, whole: tl.constexpr) -> tl.tensor:
+    return tl.load(addresses) if whole else tl.load(addresses, inside, other=0.0)
+
+
+@inlined
 def load(
-    matrix: tl.tensor, rows: tl.tensor, columns: tl.tensor, height: tl.tensor, width: tl.tensor
+    matrix: tl.tensor,
+    rows: tl.tensor,
+    columns: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+    whole: tl.constexpr = False,
 ) -> tl.tensor:
     """A tile of this seed's part of `matrix`, which is [S, height, width]."""
     inside = (rows < height)[:, None] & (columns < width)[None, :]
     start = matrix + own_seed() * height * width
-    return tl.load(start + (rows[:, None] * width + columns[None, :]), inside, other=0.0)
+    return _read(start + (rows[:, None] * width + columns[None, :]), inside, whole)
 
 
 @inlined
 def load_transposed(
-    matrix: tl.tensor, rows: tl.tensor, columns: tl.tensor, height: tl.tensor, width: tl.tensor
+    matrix: tl.tensor,
+    rows: tl.tensor,
+    columns: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+    whole: tl.constexpr = False,
 ) -> tl.tensor:
     inside = (rows < height)[None, :] & (columns < width)[:, None]
     start = matrix + own_seed() * height * width
-    return tl.load(start + (rows[None, :] * width + columns[:, None]), inside, other=0.0)
+    return _read(start + (rows[None, :] * width + columns[:, None]), inside, whole)
 
 
 @inlined
@@ -59,8 +75,10 @@ def store(
 
 
 @inlined
-def load_vector(vector: tl.tensor, places: tl.tensor, length: tl.tensor) -> tl.tensor:
-    return tl.load(vector + own_seed() * length + places, places < length, other=0.0)
+def load_vector(
+    vector: tl.tensor, places: tl.tensor, length: tl.tensor, whole: tl.constexpr = False
+) -> tl.tensor:
+    return _read(vector + own_seed() * length + places, places < length, whole)
 
 
 @inlined
@@ -76,9 +94,8 @@ def rounded(x: tl.tensor, net: tl.constexpr) -> tl.tensor:
     if x.dtype == tl.bfloat16 or net.precision == "fp32":
         operand = x
     elif net.precision == "tf32":
-        bits = x.to(tl.uint32, bitcast=True)
-        nearest = ((bits + 0x1000) >> 13 << 13).to(tl.float32, bitcast=True)
-        operand = tl.where(x == x, nearest, x)  # The carry would turn a NaN into zero.
+        # Veltkamp's splitting: the first sum rounds away the 13 lowest bits of x. NaN stays NaN.
+        operand = tl.fma(x, -8192.0, tl.fma(x, 8192.0, x))
     elif INTERPRETED:
         bits = x.to(tl.uint32, bitcast=True)
         nearest_even = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
@@ -86,6 +103,46 @@ def rounded(x: tl.tensor, net: tl.constexpr) -> tl.tensor:
     else:
         operand = x.to(tl.bfloat16)
     return operand
+
+
+@inlined
+def in_operand_order(places: tl.tensor, net: tl.constexpr) -> tl.tensor:
+    """Shuffle the columns of a product whose result goes through `as_operand`, which undoes it.
+
+    Of 8 columns, a tensor core leaves 2t and 2t + 1 with thread t, but in tf32 it wants an
+    operand's t and t + 4 from that thread. In this order, no number has to change threads.
+    """
+    if net.precision == "tf32":
+        within = tl.arange(0, places.shape[0])
+        places += within % 8 // 2 + within % 2 * 4 - within % 8
+    return places
+
+
+@inlined
+def _swap_columns(x: tl.tensor, outer: tl.constexpr, net: tl.constexpr) -> tl.tensor:
+    """In tf32, read each 8 columns as a table of `outer` rows, and transpose that table."""
+    if net.precision == "tf32":
+        table = tl.reshape(x, (x.shape[0], x.shape[1] // 8, outer, 8 // outer))
+        x = tl.reshape(tl.permute(table, (0, 1, 3, 2)), x.shape)
+    return x
+
+
+@inlined
+def shuffled(x: tl.tensor, net: tl.constexpr) -> tl.tensor:
+    """Put a tile's columns `in_operand_order`."""
+    return _swap_columns(x, 2, net)
+
+
+@inlined
+def unshuffled(x: tl.tensor, net: tl.constexpr) -> tl.tensor:
+    """Put columns that are `in_operand_order` back in their natural order."""
+    return _swap_columns(x, 4, net)
+
+
+@inlined
+def as_operand(x: tl.tensor, net: tl.constexpr) -> tl.tensor:
+    """Make a product's result, whose columns are `in_operand_order`, the next one's operand."""
+    return unshuffled(rounded(x, net), net)
 
 
 @inlined
@@ -111,18 +168,22 @@ def product(a: tl.tensor, b: tl.tensor, total: tl.tensor, net: tl.constexpr) -> 
 
 
 @inlined
-def standardised(x: tl.tensor, net: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+def standardised(
+    x: tl.tensor, features: tl.tensor, net: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
     """Rows with mean 0 and variance 1, and the factor that each was scaled by."""
-    inside = (tl.arange(0, net.width_tile) < net.width)[None, :]
-    centred = tl.where(inside, x - tl.sum(x, 1)[:, None] / net.width, 0.0)
-    scale = tl.rsqrt(tl.sum(centred * centred, 1) / net.width + 1e-5)[:, None]
+    inside = (features < net.width)[None, :]
+    centred = tl.where(inside, x - tl.sum(x, 1)[:, None] * (1 / net.width), 0.0)
+    scale = tl.rsqrt(tl.sum(centred * centred, 1) * (1 / net.width) + 1e-5)[:, None]
     return centred * scale, scale
 
 
 @inlined
-def norm(x: tl.tensor, gain: tl.tensor, shift: tl.tensor, net: tl.constexpr) -> tl.tensor:
-    features = tl.arange(0, net.width_tile)
-    unit, _ = standardised(x, net)
+def norm(
+    x: tl.tensor, gain: tl.tensor, shift: tl.tensor, features: tl.tensor, net: tl.constexpr
+) -> tl.tensor:
+    """Apply LayerNorm to a tile whose columns are these `features`."""
+    unit, _ = standardised(x, features, net)
     scaled = unit * load_vector(gain, features, net.width)[None, :]
     return scaled + load_vector(shift, features, net.width)[None, :]
 
@@ -146,30 +207,10 @@ def norm_backward(
 ) -> tl.tensor:
     """The gradient of `x`. It stores this tile's parts of the gain's and the shift's."""
     features = tl.arange(0, net.width_tile)
-    unit, scale = standardised(x, net)
+    unit, scale = standardised(x, features, net)
     store_part(d_gain_parts, d_normed * unit, net)
     store_part(d_shift_parts, d_normed, net)
     d_unit = d_normed * load_vector(gain, features, net.width)[None, :]
-    along_mean = tl.sum(d_unit, 1)[:, None] / net.width
-    along_unit = tl.sum(d_unit * unit, 1)[:, None] / net.width
+    along_mean = tl.sum(d_unit, 1)[:, None] * (1 / net.width)
+    along_unit = tl.sum(d_unit * unit, 1)[:, None] * (1 / net.width)
     return (d_unit - along_mean - unit * along_unit) * scale
-
-
-@inlined
-def activation(x: tl.tensor, net: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
-    """The value and the slope.
-
-    GELU takes the normal distribution's tail from formula 26.2.17 of Abramowitz and Stegun, which
-    is within 1e-7. It is shorter than `erf`, and the slope needs the same exponential.
-    """
-    if net.activation == "gelu":
-        t = 1 / (1 + 0.2316419 * tl.abs(x))
-        series = 1.781477937 + t * (-1.821255978 + t * 1.330274429)
-        series = t * (0.319381530 + t * (-0.356563782 + t * series))
-        density = 0.3989422804 * tl.exp2(-0.7213475204 * x * x)
-        below = tl.where(x < 0, density * series, 1 - density * series)
-        slope = below + x * density
-    else:
-        below = tl.where(x > 0, 1.0, 0.0)
-        slope = below
-    return x * below, slope

@@ -12,6 +12,8 @@ from observables.settings import ModelSettings, Precision
 AMPERE, HOPPER = 80, 90
 MOST_ROWS = 128
 """Every tiling's rows divide this."""
+MOST_UNITS = 128
+"""The units of every tiling for a product divide this."""
 _WIDEST, _WIDEST_NARROW, _WIDEST_HEAD = 128, 32, 32
 
 
@@ -24,6 +26,8 @@ class Tiling(NamedTuple):
     """How many turns of a loop have their loads in flight."""
     head_stages: int = 1
     """The same for the loop over heads."""
+    registers: int | None = None
+    """A cap on each thread's registers, so that more blocks fit on a multiprocessor."""
 
 
 _COMMON = {
@@ -49,12 +53,14 @@ _WIDE = {
         "feedforward_backward": Tiling(128, 64, 8, 2),
         "feedforward_weight_gradients": Tiling(32, 128, 8, 3),
         "attention_backward": Tiling(128, 0, 8, 2),
+        "linear_gradients": Tiling(64, 64, 4, 1),
     },
     ("tf32", AMPERE): {
         "layer_forward": Tiling(128, 16, 8, 3),
         "feedforward_backward": Tiling(128, 16, 8, 2),
         "feedforward_weight_gradients": Tiling(32, 64, 4, 2),
         "attention_backward": Tiling(64, 0, 4, 2),
+        "projection_backward": Tiling(64, 32, 4, 3),
     },
     ("tf32", HOPPER): {
         "layer_forward": Tiling(128, 32, 8, 3),

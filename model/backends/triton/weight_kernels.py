@@ -40,43 +40,50 @@ def round_matrix(
     store(operand_t, columns, rows, outputs, inputs, tl.trans(tile))
 
 
-@triton.jit(do_not_specialize=["outputs"])
+@triton.jit(do_not_specialize=["height", "outputs"])
 def linear_gradients(
     x: tl.tensor,
     d_y: tl.tensor,
-    height: tl.constexpr,
+    height: tl.tensor,
     outputs: tl.tensor,
     padded_outputs: tl.tensor,
     d_matrix: tl.tensor,
     d_bias: tl.tensor,
+    unrounded: tl.constexpr,
+    whole: tl.constexpr,
     net: tl.constexpr,
     ROWS: tl.constexpr,
     UNITS: tl.constexpr,
 ) -> None:
-    """Of y = x M + b, where x is as wide as the network."""
-    features = tl.program_id(0) * UNITS + tl.arange(0, UNITS)
-    columns = tl.program_id(1) * UNITS + tl.arange(0, UNITS)
-    total = tl.full((UNITS, UNITS), 0.0, tl.float32)
+    """Compute the gradients of M and b in y = x M + b, where x is as wide as the network.
+
+    A program owns some of the outputs. `unrounded` names the tensor, "x" or "d_y", that no earlier
+    kernel has rounded, if there is one.
+    """
+    features = tl.arange(0, net.width_tile)
+    columns = tl.program_id(0) * UNITS + tl.arange(0, UNITS)
+    total = tl.full((net.width_tile, UNITS), 0.0, tl.float32)
     bias_total = tl.full((ROWS, UNITS), 0.0, tl.float32)
     for start in range(0, height, ROWS):
         rows = start + tl.arange(0, ROWS)
-        d_tile = load(d_y, rows, columns, height, padded_outputs)
-        x_tile = rounded(load(x, rows, features, height, net.width), net)
-        total = product(tl.trans(x_tile), rounded(d_tile, net), total, net)
+        d_tile = load(d_y, rows, columns, height, padded_outputs, whole)
+        x_tile = load(x, rows, features, height, net.width, whole)
         bias_total += widened(d_tile)
+        x_operand = rounded(x_tile, net) if unrounded == "x" else x_tile
+        d_operand = rounded(d_tile, net) if unrounded == "d_y" else d_tile
+        total = product(tl.trans(x_operand), d_operand, total, net)
     store(d_matrix, features, columns, net.width, outputs, total)
-    if tl.program_id(0) == 0:
-        store_vector(d_bias, columns, outputs, tl.sum(bias_total, 0))
+    store_vector(d_bias, columns, outputs, tl.sum(bias_total, 0))
 
 
-@triton.jit(do_not_specialize=["seed_stride", "tokens"])
+@triton.jit(do_not_specialize=["seed_stride", "tokens", "pairs"])
 def embedding_gradients(
     d_stream: tl.tensor,
-    height: tl.constexpr,
+    height: tl.tensor,
     examples: tl.tensor,
     seed_stride: tl.tensor,
     tokens: tl.tensor,
-    pairs: tl.constexpr,
+    pairs: tl.tensor,
     d_embedding: tl.tensor,
     d_positions: tl.tensor,
     net: tl.constexpr,
@@ -92,7 +99,7 @@ def embedding_gradients(
         pair, position = pair_and_position(rows)
         token = load_examples(examples, seed_stride, pairs, pair, position)
         used = (slots[:, None] == position[None, :]) | (slots[:, None] == 2 + token[None, :])
-        d_x = rounded(load(d_stream, rows, features, height, net.width), net)
+        d_x = rounded(load(d_stream, rows, features, height, net.width, net.whole_tiles), net)
         total = product(rounded(tl.where(used, 1.0, 0.0), net), d_x, total, net)
     store(d_positions, slots, features, 2, net.width, total)
     store(d_embedding, tl.where(slots < 2, tokens, slots - 2), features, tokens, net.width, total)
