@@ -34,6 +34,8 @@ class Kernels:
     """A log is taken in chunks, with this many numbers per seed in the widest activation."""
     replayed: bool = False
     """Whether steps are replayed as a CUDA graph."""
+    repeatable: bool = False
+    """Whether a seed's steps promise the same bits in every run, even on a card."""
 
 
 def dynamic(tensor: Tensor, *axes: int) -> Tensor:
