@@ -19,13 +19,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from triton.backends.compiler import GPUTarget
 
-from hpc.config import sweep
 from model import evaluation
 from model.backends.triton import kernels
 from model.ensemble import Ensemble, initial_checkpoint
 from observables.condition import Condition
 
 META = torch.device("meta")
+SHARED_BYTES = {80: 166_912, 90: 232_448}
+"""The most that a block may take, on an A100 and on an H100."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,9 @@ class Build:
     products_on_tensor_cores: int
     tensor_core_instructions: int
     atomics: int
+    leaves_products_in_flight: bool
+    """Whether a loop goes on to its next turn while one of Hopper's products is still running."""
+    blocks_per_multiprocessor: int
 
 
 class _Card:
@@ -113,7 +117,17 @@ def describe(compiled):
         products_on_tensor_cores=sum(layout.startswith("#mma") for layout in products),
         tensor_core_instructions=len(re.findall(r"\b(?:mma\.sync|wgmma\.mma_async)\.", ptx)),
         atomics=len(re.findall(r"(?m)^\s*(?:@\S+\s+)?(?:atom|red)\.", ptx)),
+        leaves_products_in_flight=bool(re.search(r"pendings = [1-9]", compiled.asm["ttgir"])),
+        blocks_per_multiprocessor=_resident_blocks(compiled, int(usage["REG"])),
     )
+
+
+def _resident_blocks(compiled, registers):
+    """Registers are given out in eights, and the driver takes 1 KB of shared memory per block."""
+    warps = compiled.metadata.num_warps
+    by_registers = 65_536 // (-(-registers // 8) * 8 * 32 * warps)
+    shared = SHARED_BYTES[compiled.metadata.target.arch] + 1_024
+    return min(by_registers, shared // (compiled.metadata.shared + 1_024), 64 // warps)
 
 
 class _TorchTraffic(TorchDispatchMode):
@@ -150,6 +164,8 @@ def gigabytes(p, precision):
 
 
 def main(precision, architecture):
+    from hpc.config import sweep  # It needs pydantic, which a stock GPU image lacks.
+
     variants = {entry.variant: entry.condition for entry in sweep.load("sensitivity").entries}
     paper = [*variants.values(), Condition("add", 397, 0.4)]
     small = sweep.load("small").entries[-1].condition
