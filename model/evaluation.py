@@ -61,7 +61,7 @@ def measure(
     condition, w, kernels = ensemble.condition, ensemble.weights, ensemble.kernels
     train, probe, _ = condition.split_sizes
     prepared, seeds, pairs = kernels.prepare(w), len(ensemble.grad_norm), len(ensemble.examples)
-    edges = _chunk_edges(condition, pairs, kernels.chunk_numbers)
+    edges = chunk_edges(condition, pairs, kernels.chunk_numbers)
     padded = ensemble.examples[torch.arange(edges[-1], device=ensemble.device) % pairs]
     scores = ensemble.grad_norm.new_empty(2, seeds, edges[-1])
     orders = ensemble.orders
@@ -108,7 +108,8 @@ def finish(condition: Condition, measured: dict[str, np.ndarray]) -> dict[str, n
     return log
 
 
-def _chunk_edges(condition: Condition, pairs: int, numbers: int) -> list[int]:
+def chunk_edges(condition: Condition, pairs: int, numbers: int) -> list[int]:
+    """Cut a log's pairs into nearly equal chunks. See `Kernels.chunk_numbers` for `numbers`."""
     blocks = -(-pairs // _BLOCK)
     model, widest = condition.model, max(condition.features, condition.classes)
     if model.is_transformer:

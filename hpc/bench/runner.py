@@ -145,7 +145,7 @@ def _build(case: Case, device: torch.device) -> tuple[Callable[[], Any], float, 
         work = baselines.vmap_ensemble(*arguments)
     else:
         preferred = "compiled" if case.method == "compiled" else ""
-        choice = Chooser(case.condition, device).choose(preferred)
+        choice = Chooser(case.condition, device, seeds=case.seeds).choose(preferred)
         work = intervals(*arguments, choice.kernels)
     if device.type == "cuda":
         work()  # Graph capture and cuBLAS set-up. On a CPU the first interval is like the rest.

@@ -34,6 +34,7 @@ class Started:
 def start(
     launch: Launch,
     condition: Condition,
+    seeds: int,
     options: Options,
     history: Provenance,
     supervisor: "Supervisor",
@@ -43,7 +44,9 @@ def start(
     warnings = compile_cache.replace_if_unfit()
     device = devices.open_device(options.device)
     name = devices.device_name(device)
-    chooser = Chooser(condition, device, options.compile, supervisor.failures, supervisor.watch)
+    chooser = Chooser(
+        condition, device, options.compile, supervisor.failures, supervisor.watch, seeds
+    )
     # A local run's cache outlives it.
     shares = launch.kind != "local" and options.compile and not supervisor.is_second_try
     with compile_cache.shared(launch.root, name) if shares else nullcontext():

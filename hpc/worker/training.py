@@ -152,7 +152,8 @@ def train(duty: Duty, entry: Entry, options: Options, supervisor: Supervisor) ->
     from model.trainer import Trainer
 
     user_files.load(launch.root, condition)
-    started = start_up.start(launch, condition, options, stored.provenance, supervisor)
+    seeds = len(_unfinished(trajectories, entry))
+    started = start_up.start(launch, condition, seeds, options, stored.provenance, supervisor)
     kernels, provenance = started.choice.kernels, started.provenance
     for warning in provenance["warnings"]:
         log(f"warning: {warning}")

@@ -8,7 +8,6 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import cache
 
 import torch
 
@@ -17,6 +16,9 @@ from model.backends import BACKENDS, EAGER, TRITON, Backend, self_check, triton
 from model.kernels import Kernels
 from observables.condition import Condition
 from observables.support.errors import UserError
+
+_VETTED: dict[tuple[Backend, Condition, torch.device, bool], Kernels] = {}
+"""The kernels that have passed in this process, which later conditions need not check again."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class Chooser:
     """The trials that failed in earlier processes, each with its reason."""
     watch: Callable[[str], AbstractContextManager[object]] = nullcontext
     """Takes a trial's name, and surrounds whatever may fail in it."""
+    seeds: int = 50
+    """How many seeds the task trains at once. Checks and timings use no more."""
 
     def candidates(self) -> list[Backend]:
         allowed = list(BACKENDS) if self.compile else [EAGER]
@@ -84,9 +88,23 @@ class Chooser:
     def _try(self, backend: Backend, replayed: bool) -> Choice:
         trial = self._trial(backend, replayed)
         with self.watch(trial):
-            kernels = _vetted(backend, self_check.stand_in(self.condition), self.device, replayed)
+            kernels = self._vetted(backend, replayed)
         devices.set_precision(self.condition.training.precision, self.device, self.condition)
         return Choice(kernels, trial, ())
+
+    def _vetted(self, backend: Backend, replayed: bool) -> Kernels:
+        stand_in = self_check.stand_in(self.condition)
+        key = (backend, stand_in, self.device, replayed)
+        if key not in _VETTED:
+            devices.set_precision(stand_in.training.precision, self.device, stand_in)
+            if replayed:
+                kernels = dataclasses.replace(self._vetted(backend, False), replayed=True)
+            else:
+                kernels = backend.build(stand_in, self.device)
+            seeds = self_check.affordable_seeds(self.condition, self.seeds, self.device)
+            self_check.vet(stand_in, kernels, self.device, seeds)
+            _VETTED[key] = kernels
+        return _VETTED[key]
 
     def _trial(self, backend: Backend, replayed: bool = False) -> str:
         """Conditions that run the same kernels share their trials."""
@@ -95,14 +113,3 @@ class Chooser:
 
     def _failure(self, trial: str) -> str:
         return self.failures.get(trial, "")
-
-
-@cache
-def _vetted(backend: Backend, stand_in: Condition, device: torch.device, replayed: bool) -> Kernels:
-    devices.set_precision(stand_in.training.precision, device, stand_in)
-    if replayed:
-        kernels = dataclasses.replace(_vetted(backend, stand_in, device, False), replayed=True)
-    else:
-        kernels = backend.build(stand_in, device)
-    self_check.vet(stand_in, kernels, device)
-    return kernels

@@ -21,9 +21,9 @@ TWO_LAYERS = tiny_condition(model__layers=2)
 
 @pytest.fixture(autouse=True)
 def forget_earlier_checks():
-    choice._vetted.cache_clear()
+    choice._VETTED.clear()
     yield
-    choice._vetted.cache_clear()
+    choice._VETTED.clear()
 
 
 def choose_past_failures(condition, preferred="", **options):
@@ -124,10 +124,10 @@ def test_tf32_forced_by_the_environment_is_found_and_recorded(monkeypatch):
 def test_on_a_card_even_the_eager_kernels_are_replayed_unless_graphs_have_failed(monkeypatch):
     kernels = dataclasses.replace(EAGER.build(tiny_condition(), CPU), precision="tf32")
 
-    def vetted(backend, stand_in, device, replayed):
+    def vetted(chooser, backend, replayed):
         return dataclasses.replace(kernels, replayed=replayed)
 
-    monkeypatch.setattr(choice, "_vetted", vetted)
+    monkeypatch.setattr(Chooser, "_vetted", vetted)
     monkeypatch.setattr(device, "set_precision", lambda *_: None)
     chooser = Chooser(tiny_condition(), torch.device("cuda"), compile=False)
     first = chooser.choose()

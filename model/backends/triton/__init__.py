@@ -15,6 +15,12 @@ from model.device import architecture
 from model.kernels import Kernels, is_the_papers_kind
 from observables.condition import Condition
 
+COMPILER_ADVICE = (
+    ". The ptxas that Triton bundles may have miscompiled a kernel; to try another, set "
+    "TRITON_PTXAS_PATH to the ptxas of a newer CUDA toolkit"
+)
+"""Ends the self-check's failure message."""
+
 
 def is_interpreted() -> bool:
     return os.environ.get("TRITON_INTERPRET") == "1"

@@ -1,0 +1,151 @@
+"""A reference network that follows one seed of an ensemble, and measures how far the two differ."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim.adam import adam
+from torch.optim.sgd import sgd
+
+from model import evaluation, network, task
+from model.ensemble import Ensemble
+from model.kernels import trained
+from model.network import Weights
+from model.reference import Network, decay_of, reference_loss, tensors_of
+
+_UPDATE_LIMIT = 0.05  # The optimiser works in fp32 in every precision.
+_NEGLIGIBLE = 1e-4
+"""A gradient below this share of the whole one is rounding noise, as in a network of width 2."""
+_CLEAR_LEAD = 0.1
+"""Rounding does not change which class is ahead by this much."""
+
+Tensors = list[Tensor]
+Comparison = tuple[str, float, float]
+"""What was compared, its relative error, and the limit for that error."""
+
+
+class Follower:
+    """One seed's reference network, which follows the ensemble.
+
+    A step's gradient is read off the change in the optimiser's first moment. The reference is then
+    updated with that gradient, so that gradient and update are each checked alone.
+    """
+
+    def __init__(self, ensemble: Ensemble, seed: int, net: Network, limit: float) -> None:
+        """`net` holds the seed's present weights. `limit` applies to gradients and to the log."""
+        self._ensemble, self._seed, self._condition = ensemble, seed, ensemble.condition
+        self._net, self._limit = net, limit
+        self._weights = trained(tensors_of(self._net))
+        # Both moments, AMSGrad's maxima and the step.
+        self._adam: dict[str, tuple[Tensors, Tensors, Tensors, Tensors]] = {
+            name: ([torch.zeros_like(w)], [torch.zeros_like(w)], [], [torch.zeros(())])
+            for name, w in self._weights.items()
+        }
+        self._moment = self._own(ensemble.first_moment)
+
+    def compare_step(self) -> Iterator[Comparison]:
+        ensemble, (true, true_norm) = self._ensemble, self._true_gradients()
+        ours = {name: x for name, x in self._our_gradients().items() if name in true}
+        floor = _NEGLIGIBLE * float(nn.utils.get_total_norm(true.values()))
+        for name, gradient in true.items():
+            # Query, key and value are compared apart, or the value's gradient would hide the rest.
+            parts = 3 if name.endswith("in_proj_weight") else 1
+            pieces = (x.flatten().chunk(parts) for x in (ours[name], gradient))
+            for part, true_part in zip(*pieces, strict=True):
+                yield f"the gradient of {name}", _error(part, true_part, floor), self._limit
+        yield "the gradient norm", _error(ensemble.grad_norm[self._seed], true_norm), self._limit
+
+        before = {name: w.clone() for name, w in self._weights.items()}
+        self._update(ours)
+        after = self._own(ensemble.weights)
+        for name, weight in self._weights.items():
+            start, floor = before[name], _NEGLIGIBLE * float(weight.norm())
+            error = _error(after[name] - start, weight - start, floor)
+            yield f"the update of {name}", error, _UPDATE_LIMIT
+
+    def compare_log(self) -> Iterator[Comparison]:
+        ensemble, training = self._ensemble, self._condition.training
+        rows = ensemble.examples.cpu()
+        train, probe, test = torch.arange(len(rows)).split(list(self._condition.split_sizes))
+        # Only here: kernels first called without gradients would be compiled again for training.
+        with torch.no_grad():
+            pooled = self._net.represent(rows[probe, :2])
+            logits = self._net(rows[:, :2])
+        # An untrained network is hardly ever right, so the labels are chosen to suit it.
+        best = logits.topk(2)
+        right = best.values[:, 0] - best.values[:, 1] > _CLEAR_LEAD
+        labels = torch.where(right, best.indices[:, 0], logits.argmin(dim=1))
+        ensemble.examples[:, 2] = labels.to(ensemble.device)
+
+        true = {"covariance": pooled.T.cov()}
+        for name, chosen in (("train", train), ("test", test)):
+            true[f"{name}_loss"] = reference_loss(logits[chosen], labels[chosen], training)
+            true[f"{name}_accuracy"] = right[chosen].float().mean()
+        measured = evaluation.measure(ensemble)
+        assert measured is not None
+        for name, value in true.items():
+            error = _error(measured[name][self._seed], value, _NEGLIGIBLE)
+            yield f"the log's {name}", error, self._limit
+
+    def _our_gradients(self) -> Weights:
+        training, found = self._condition.training, {}
+        earlier, self._moment = self._moment, self._own(self._ensemble.first_moment)
+        beta, _ = training.betas
+        kept, taken = (training.momentum, 1) if training.optimiser == "sgd" else (beta, 1 - beta)
+        for name, weight in self._weights.items():
+            found[name] = (self._moment[name] - kept * earlier[name]) / taken
+            if training.optimiser != "adamw":
+                found[name] -= decay_of(weight, self._condition) * weight
+        return found
+
+    def _update(self, gradients: Weights) -> None:
+        """By torch's optimisers as functions: their classes load the compiler, which is slow."""
+        training = self._condition.training
+        beta1, beta2 = training.betas
+        for name, gradient in gradients.items():
+            weight, (first, second, maxima, steps) = self._weights[name], self._adam[name]
+            tensors = ([weight], [gradient.contiguous()], first)
+            decay = decay_of(weight, self._condition)
+            shared: dict[str, Any] = {
+                "lr": training.learning_rate,
+                "weight_decay": decay,
+                "foreach": False,
+                "maximize": False,
+            }
+            if training.optimiser == "sgd":
+                sgd(*tensors, momentum=training.momentum, dampening=0, nesterov=False, **shared)  # type: ignore[arg-type]
+            else:
+                adam(
+                    *tensors,
+                    second,
+                    maxima,
+                    steps,
+                    amsgrad=False,
+                    beta1=beta1,
+                    beta2=beta2,
+                    eps=training.eps,
+                    decoupled_weight_decay=training.optimiser == "adamw",
+                    **shared,
+                )
+
+    def _true_gradients(self) -> tuple[Weights, Tensor]:
+        """After clipping, and their norm before it."""
+        training, step = self._condition.training, self._ensemble.step
+        indices = task.batch_indices(self._condition, self._seed, step - 1, step)[0]
+        batch = self._ensemble.examples.cpu()[indices]
+        weights = {name: w for name, w in self._net.named_parameters() if w.requires_grad}
+        loss = reference_loss(self._net(batch[:, :2]), batch[:, 2], training)
+        gradients = torch.autograd.grad(loss, list(weights.values()), allow_unused=True)
+        found = {name: x for name, x in zip(weights, gradients, strict=True) if x is not None}
+        norm = nn.utils.get_total_norm(found.values())
+        scale = min(1, training.clip_norm / (float(norm) + 1e-6)) if training.clip_norm else 1
+        return {name: scale * x for name, x in found.items()}, norm
+
+    def _own(self, stacked: Weights) -> Weights:
+        own = network.unstack(stacked, self._seed, self._condition.model.is_transformer)
+        return {name: x.to("cpu", copy=True) for name, x in own.items()}
+
+
+def _error(ours: Tensor, true: Tensor, floor: float = 0) -> float:
+    return float((ours.cpu() - true).norm() / true.norm().clamp(min=floor + 1e-30))
