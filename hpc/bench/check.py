@@ -47,7 +47,7 @@ def check(
     rows = []
     for precision in precisions:
         condition = Condition("add", 113, 0.4, training=TrainingSettings(precision=precision))
-        chooser = Chooser(condition, torch.device(machine.device))
+        chooser = Chooser(condition, torch.device(machine.device), seeds=seeds)
         print(f"Backends, for the paper's model in {precision}:", flush=True)
         timed: list[_Trial] = []
         for name in probe.in_a_child(_names, chooser):
@@ -112,10 +112,10 @@ def _vet_and_time(chooser: Chooser, name: str, primes: list[int], seeds: int) ->
 def _what_tasks_choose(root: Path, chooser: Chooser, timed: list[_Trial]) -> _Trial:
     """More than one backend is timed only where they race, and tasks then need not."""
     p = min(timed[0].rates, key=lambda p: abs(p - timing.TYPICAL_PRIME))
+    rates = {trial.backend: trial.rates[p] for trial in timed}
     if len(timed) > 1:
-        rates = {trial.backend: trial.rates[p] for trial in timed}
         probe.in_a_child(race.remember, root, chooser, rates)
-    return max(timed, key=lambda trial: trial.rates[p])
+    return next(trial for trial in timed if trial.backend == race.faster(rates))
 
 
 def _describe_cost(condition: Condition, chosen: _Trial, on_a_card: bool) -> list[dict[str, Any]]:

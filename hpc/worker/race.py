@@ -1,18 +1,24 @@
 """Whether the Triton kernels beat compiled torch: timed once per kind of card, kept in the root."""
 
 import json
+import math
 import time
 from contextlib import suppress
 from pathlib import Path
 
+import torch
+
 from hpc.worker import compile_cache
 from model import device as devices
-from model.backends import COMPILED, TRITON, timing, triton
+from model.backends import COMPILED, TRITON, Backend, timing, triton
 from model.backends.choice import Chooser
 from observables.files import atomic, layout
 
 CONTENDERS = (TRITON, COMPILED)
 _PATIENCE_SECONDS = 1_800
+_SMALLEST_PRIME = 7
+_CLEAR_MARGIN = 1.25
+"""How many times faster a backend must be to replace Triton's, which alone repeats its bits."""
 
 
 def winner(root: Path, chooser: Chooser) -> str:
@@ -23,19 +29,30 @@ def winner(root: Path, chooser: Chooser) -> str:
     if not path.exists():
         if any(map(chooser.obstacle, CONTENDERS)) or not _claim(path):
             return ""
-        rates = {}
-        for backend in CONTENDERS:
-            choice = chooser.take(backend)
-            with chooser.watch(choice.trial):
-                rates[backend.name] = timing.rate(chooser.condition, choice.kernels, chooser.device)
-        remember(root, chooser, rates)
-    rates = json.loads(path.read_bytes())["seed_steps_per_second"]
-    return max(rates, key=rates.get)
+        remember(root, chooser, {backend.name: _rate(chooser, backend) for backend in CONTENDERS})
+    return faster(json.loads(path.read_bytes())["seed_steps_per_second"])
+
+
+def faster(rates: dict[str, float]) -> str:
+    """Return the backend that tasks should use, given each one's seed-steps per second."""
+    return max(rates, key=lambda name: rates[name] * (_CLEAR_MARGIN if name == TRITON.name else 1))
 
 
 def remember(root: Path, chooser: Chooser, rates: dict[str, float]) -> None:
     record = {"device": devices.device_name(chooser.device), "seed_steps_per_second": rates}
     atomic.replace(_record(root, chooser), json.dumps(record))
+
+
+def _rate(chooser: Chooser, backend: Backend) -> float:
+    """Time the task's seeds, at a size no larger than the task's. Zero if they do not fit."""
+    condition = chooser.condition
+    p = min(timing.TYPICAL_PRIME, max(_SMALLEST_PRIME, math.isqrt(condition.examples)))
+    try:
+        choice = chooser.take(backend)
+        with chooser.watch(choice.trial):
+            return timing.rate(condition, choice.kernels, chooser.device, p, chooser.seeds)
+    except torch.OutOfMemoryError:
+        return 0
 
 
 def _record(root: Path, chooser: Chooser) -> Path:
