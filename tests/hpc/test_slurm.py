@@ -145,6 +145,18 @@ def test_cuda_on_a_node_without_a_working_gpu_fails_at_once(slurm, project):
     assert not project.files()
 
 
+def test_the_whole_node_profile_gets_every_gpu_and_never_trains_without_one(slurm, project):
+    show = f'echo "the step sees GPUs $CUDA_VISIBLE_DEVICES"; exec {sys.executable} "$@"'
+    profile = (CHECKOUT / "slurm_templates" / "whole-node.toml").read_text()
+    site = project.folder / "site.toml"
+    site.write_text(f'python = "{project.stand_in("wrapper", show)}"\n{profile}')
+    project.run("hpc.submit", project.sweep(), "--site", site, "--partition", "a100")
+    wait_for(lambda: "failed: CUDA does not work" in project.logs())  # The GPUs are pretend ones.
+    slurm.drain()
+    assert "the step sees GPUs 0,1,2,3" in project.logs()
+    assert (project.states(), project.files()) == (["failed"], [])
+
+
 def test_waiting_jobs_run_the_code_as_submitted_and_inherit_no_job(slurm, project):
     checkout = project.folder / "checkout"
     for package in ("fss", "hpc", "model", "observables", "slurm_templates"):
