@@ -1,4 +1,4 @@
-"""Time a network in a plain loop, a vmap ensemble and our trainer, logging included."""
+"""Time a network in a plain loop, vmap and JAX ensembles, and our trainer, logging included."""
 
 import argparse
 import json
@@ -70,7 +70,7 @@ def main() -> int:
 
 
 def _compare(flags: argparse.Namespace) -> None:
-    from hpc.bench.runner import Case, compare
+    from hpc.bench.runner import Case, compare, has_jax
 
     machine = probe.machine(flags.device)
     device, cores = machine.device, _cores()
@@ -85,11 +85,18 @@ def _compare(flags: argparse.Namespace) -> None:
     if flags.model == "quadratic":
         ours, primes, usual = ["ours"], [23, 43, 97], {"plain": 1, "look-up": 1}
         precisions = [each for each in precisions if each != "bf16"] or ["fp32"]
+    in_jax = flags.model == "transformer" and probe.in_a_child(has_jax, device)
+    jax_precisions: list[Any] = (precisions if cuda else ["fp32"]) if in_jax else []
     plan = {
         p: [
             *(
                 Case(way, "fp32", p, count, device, *split, flags.model)
                 for way, count in usual.items()
+                for split in layouts
+            ),
+            *(
+                Case("jax", kind, p, seeds, device, *split)
+                for kind in jax_precisions
                 for split in layouts
             ),
             *(

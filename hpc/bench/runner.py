@@ -2,6 +2,7 @@
 
 import dataclasses
 import multiprocessing
+import os
 import resource
 import statistics
 import sys
@@ -9,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib.util import find_spec
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -37,7 +39,7 @@ _QUADRATIC_TRAINING = TrainingSettings(
 @dataclass(frozen=True)
 class Case:
     method: str
-    """plain, look-up, vmap, ours, compiled (ours held to torch's compiler) or matmul (the peak)."""
+    """plain, look-up, vmap, jax, ours, compiled (ours on torch's compiler) or matmul (the peak)."""
     precision: Precision
     p: int
     seeds: int
@@ -89,6 +91,11 @@ def compare(cases: list[Case], rounds: int, seconds: float) -> list[Timing]:
     ]
 
 
+def has_jax(device: str) -> bool:
+    """Whether JAX is installed and can use this device. Asking may open the device."""
+    return find_spec("jax") is not None and _jax().runs_on(device)
+
+
 @contextmanager
 def _started(cases: list[Case]) -> Iterator[tuple[list[list[Connection]], list[Any]]]:
     context = multiprocessing.get_context("spawn")
@@ -127,7 +134,7 @@ def _serve(case: Case, pipe: Connection) -> None:
     pipe.send((time.perf_counter() - began, *found))
     while True:
         rate = units * repeats_per_second(work, device, pipe.recv())
-        pipe.send((rate, _peak_bytes(device)))
+        pipe.send((rate, _peak_bytes(case)))
 
 
 def _build(case: Case, device: torch.device) -> tuple[Callable[[], Any], float, Choice | None]:
@@ -143,6 +150,9 @@ def _build(case: Case, device: torch.device) -> tuple[Callable[[], Any], float, 
         work = baselines.plain_loop(*arguments, look_up=case.method == "look-up")
     elif case.method == "vmap":
         work = baselines.vmap_ensemble(*arguments)
+    elif case.method == "jax":
+        work = _jax(case.threads).ensemble(case.condition, case.seeds, case.device)
+        work()  # It compiles.
     else:
         preferred = "compiled" if case.method == "compiled" else ""
         choice = Chooser(case.condition, device, seeds=case.seeds).choose(preferred)
@@ -157,8 +167,16 @@ def _waiting(product: Callable[[], torch.Tensor]) -> Callable[[], float]:
     return lambda: product()[0, 0].item()
 
 
-def _peak_bytes(device: torch.device) -> int:
-    if device.type == "cuda":
-        return torch.cuda.max_memory_reserved()
+def _jax(threads: int = 1) -> Any:
+    """Import the JAX ensemble. XLA reads its number of threads, and how to take memory, once."""
+    os.environ.update(NPROC=str(threads), XLA_PYTHON_CLIENT_PREALLOCATE="false")
+    from hpc.bench import jax_ensemble
+
+    return jax_ensemble
+
+
+def _peak_bytes(case: Case) -> int:
+    if case.device == "cuda":
+        return _jax().peak_bytes() if case.method == "jax" else torch.cuda.max_memory_reserved()
     unit = 1 if sys.platform == "darwin" else 1_024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit

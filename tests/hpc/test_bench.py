@@ -1,5 +1,7 @@
 import json
 import os
+import subprocess
+import sys
 
 from observables import cost
 from observables.condition import Condition
@@ -15,7 +17,7 @@ def test_the_benchmark_runs_every_method_and_the_dry_run_uses_it(project):
     )
     assert "running uncompiled" in output
     rows = json.loads((project.root / "bench-cpu.json").read_text())["results"]
-    assert [row["method"] for row in rows] == ["plain", "vmap", "ours"]
+    assert [row["method"] for row in rows] == ["plain", "vmap", "jax", "ours"]
     flops = cost.flops_per_seed_step(Condition("add", 7, 0.4))
     assert all(row["flops"] == row["rate"] * flops > 0 for row in rows)
     assert "speed measured on" in project.run("hpc.submit", "demo", "--local", "--dry-run")
@@ -38,3 +40,32 @@ def test_the_check_names_each_cure_and_the_dry_run_uses_its_rate(project):
     narrow = ("--operations", "add", "--primes", 7, "--fractions", 0.4)
     estimate = project.run("hpc.submit", "coarse", "--local", "--dry-run", *narrow)
     assert f"{hours:.3g} core-hours" in estimate
+
+
+JAX_AGAINST_TORCH = """
+import jax, numpy as np, torch
+from hpc.bench import jax_ensemble
+from model import reference, task
+from model.kernels import rates_at
+from observables.condition import Condition
+
+condition = Condition("add", 11, 0.5).with_settings({"training.precision": "fp32"})
+batch, network = task.examples(condition), reference.initial_network(condition, 0)
+state = jax.tree.map(lambda x: x[0], jax_ensemble.initial_state(condition, 1))
+step = jax.jit(jax_ensemble.step, static_argnums=0)
+weights, _, _ = step(condition, state, batch, np.array(rates_at(condition, 1)))
+optimiser = reference.make_optimiser(network, condition)
+reference.reference_step(network, optimiser, torch.from_numpy(batch), 1, condition.training)
+for name, true in reference.tensors_of(network).items():
+    if not name.endswith("in_proj_bias"):  # Adam moves the key's bias by rounding errors alone.
+        move = np.linalg.norm(true.numpy() - state[0][name])
+        print(np.linalg.norm(weights[name] - true.numpy()) / move)
+"""
+
+
+def test_the_jax_ensemble_takes_the_reference_networks_step(project):
+    # JAX has a process to itself, because its threads would make later forks unsafe.
+    command = [sys.executable, "-c", JAX_AGAINST_TORCH]
+    errors = subprocess.check_output(command, env=project.env, text=True).split()
+    assert len(errors) == 28
+    assert max(map(float, errors)) < 0.02
