@@ -4,6 +4,10 @@ from observables.condition import Condition
 from observables.files.manifest import Entry
 from observables.trajectory import Keep, scalars_of
 
+SEEDS_TO_FILL_A_CARD = 16
+"""A step has 8 blocks of work for each seed, and a card has 108 to 132 multiprocessors. Fewer seeds
+take about as long as this many."""
+
 
 def flops_per_seed_step(condition: Condition) -> float:
     """Matmul arithmetic of one step of one seed, with its share of the logging."""

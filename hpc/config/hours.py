@@ -13,6 +13,9 @@ from observables.files.manifest import Entry
 
 # For a profile that reserves whole nodes and does not say how large they are.
 _ASSUMED_NODE = {"cuda": 4, "cpu": 64}
+# Assumed seconds until a worker trains: it loads torch, builds its kernels and checks them.
+_START_UP_SECONDS = {"cuda": 40, "cpu": 25}
+_UNCOMPILED_START_UP_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,10 @@ class Estimate:
     """On one GPU or core."""
     device: str
     basis: str
+    doubt: float
+    """The hours may be higher or lower by this factor. It is 1 if the speed was measured."""
+    start_up: float
+    """The hours that each worker takes before its first condition trains."""
 
     @property
     def unit(self) -> str:
@@ -34,6 +41,13 @@ class Estimate:
 
     def text(self, hours: float | None = None) -> str:
         return f"{self.total if hours is None else hours:.3g} {self.unit}-hours"
+
+    def range(self, hours: float, start_up: float = 0) -> str:
+        """Put the doubt in words, for hours that include this much start-up. Empty if none."""
+        if self.doubt == 1 or not hours:
+            return ""
+        low, high = (start_up + (hours - start_up) * x for x in (1 / self.doubt, self.doubt))
+        return f" (between {low:.3g} and {high:.3g})"
 
     def reserved(self, site: Site) -> int:
         """The GPUs or cores of one task."""
@@ -53,10 +67,17 @@ class Estimate:
         return self._spread(list(self.hours), max(1, count))
 
     def billed(self, site: Site) -> float:
-        """A task's whole reservation counts until its last worker ends."""
+        """A task's whole reservation counts, from its start-up until its last worker ends."""
         devices = self.reserved(site)
+        training = devices * sum(self._duration(task, devices) for task in self._tasks(site))
+        return training + self.billed_start_up(site)
+
+    def billed_start_up(self, site: Site) -> float:
+        return self.reserved(site) * len(self._tasks(site)) * self.start_up
+
+    def _tasks(self, site: Site) -> list[list[Entry]]:
         tasks = self.packs(site) if site.pack else [[entry] for entry in self.hours]
-        return devices * sum(self._duration(task, devices) for task in tasks if task)
+        return [task for task in tasks if task]
 
     def _duration(self, task: list[Entry], devices: int) -> float:
         workers = self._spread(task, min(devices, len(task)))
@@ -85,6 +106,9 @@ def estimate(root: Path, shares: dict[Entry, float], plan: Plan) -> Estimate:
     for entry, share in shares.items():
         if (kind := (entry.condition.p, entry.condition.training.precision)) not in rates:
             rates[kind] = speeds.of_task(root, entry.condition, device, card)
-        hours[entry] = share * cost.flops(entry) / rates[kind].flops / 3600
+        unfilled = 1 if on_cpu else max(1, cost.SEEDS_TO_FILL_A_CARD / entry.seeds)
+        hours[entry] = share * unfilled * cost.flops(entry) / rates[kind].flops / 3600
     basis = " and ".join(sorted({speed.basis for speed in rates.values()})) or "no cost"
-    return Estimate(hours, device, basis)
+    doubt = max((speed.doubt for speed in rates.values()), default=1)
+    seconds = _START_UP_SECONDS[device] if plan.options.compile else _UNCOMPILED_START_UP_SECONDS
+    return Estimate(hours, device, basis, doubt, seconds / 3600)

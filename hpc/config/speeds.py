@@ -12,12 +12,15 @@ from observables.files import layout
 _ASSUMED_FLOPS = {"fp32": 10e12, "tf32": 30e12, "bf16": 60e12, "cpu": 50e9}
 # Memory bandwidth in GB/s, from the data sheets. It is what limits a step, so guesses scale by it.
 _BANDWIDTH = {"A100": 1_555, "H100": 3_350, "H200": 4_800, "V100": 900, "L40": 864, "A40": 696}
+_DOUBT = 1.5
 
 
 class Speed(NamedTuple):
     flops: float
     """Matmul arithmetic per second, of one task."""
     basis: str
+    doubt: float = 1
+    """The true speed may be higher or lower by this factor. It is 1 for a measured speed."""
 
 
 def precision_on(device: str, precision: str) -> str:
@@ -55,4 +58,4 @@ def of_task(root: Path, condition: Condition, device: str, card: str = "") -> Sp
         flops = _ASSUMED_FLOPS[precision] * _BANDWIDTH[card] / _BANDWIDTH["A100"]
         where = f"one {card} in {precision}"
     cure = "`python -m hpc.bench --check` measures it"
-    return Speed(flops, f"an assumed {flops / 1e12:.3g} TFLOP/s for {where} ({cure})")
+    return Speed(flops, f"an assumed {flops / 1e12:.3g} TFLOP/s for {where} ({cure})", _DOUBT)

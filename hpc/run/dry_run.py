@@ -24,6 +24,7 @@ def describe(requests: list[Request]) -> str:
     """A condition that several sweeps share is counted in the first."""
     counted: dict[str, int] = {}
     totals: dict[str, float] = {}
+    doubt = 1.0
     parts = []
     for request in requests:
         left, reused = _left(request, counted)
@@ -32,8 +33,11 @@ def describe(requests: list[Request]) -> str:
         parts.append("\n".join(_describe(request, estimate, reused)))
         billed = estimate.billed(site) if site else estimate.total
         totals[estimate.unit] = totals.get(estimate.unit, 0.0) + billed
+        doubt = max(doubt, estimate.doubt)
     if len(requests) > 1:
         total = " and ".join(f"{billed:.3g} {unit}-hours" for unit, billed in totals.items())
+        if doubt > 1:
+            total += f", to within a factor of {doubt:g}"
         parts.append(f"In all: {len(counted)} conditions to train, and an estimated {total}.")
     return "\n\n".join(parts)
 
@@ -65,10 +69,10 @@ def _describe(request: Request, estimate: Estimate, reused: list[str]) -> list[s
         f"{request.sweep}: {len(entries)} conditions of {max(e.seeds for e in entries)} seeds, "
         f"{len(left)} of them unfinished.",
         *reused,
-        f"Estimated time: {estimate.text()} if no seed stops early, plus a minute or two of "
-        f"start-up per task. Basis: the matmul arithmetic of training and logging, at "
-        f"{estimate.basis}.",
-        *(_billing(estimate, site) if site and left else []),
+        f"Estimated time: {estimate.text()}{estimate.range(estimate.total)} if no seed stops "
+        f"early, plus an assumed {estimate.start_up * 3600:.0f} s of start-up per task. Basis: the "
+        f"matmul arithmetic of training and logging, at {estimate.basis}.",
+        *(_billing(estimate, site) + _start_up_advice(estimate, site) if site and left else []),
         *_disk(entries, left, running),
         *(_script(request, estimate, site) if site and left else []),
     ]
@@ -79,15 +83,32 @@ def _billing(estimate: Estimate, site: Site) -> list[str]:
     held = f"{reserved} {unit}s" if reserved > 1 else f"one {unit}"
     if not site.devices_reserved(estimate.device):
         held = f"a whole node, assumed to have {held} (set devices_per_node)"
-    lines = [f"Billed: {estimate.text(billed)}, since each task reserves {held}."]
+    start_up = estimate.billed_start_up(site)
+    lines = [
+        f"Billed: {estimate.text(billed)}{estimate.range(billed, start_up)}, since each task "
+        f"reserves {held}. Start-up is {start_up / billed:.0%} of that."
+    ]
     used = min(estimate.used(entry, reserved) for entry in estimate.hours)
     if not site.pack and used < reserved:
         lines.append(f"warning: a task uses only {used} of them. Add --pack, or reserve fewer.")
-    elif site.pack and billed > _WASTEFUL * estimate.total:
+    elif site.pack and billed - start_up > _WASTEFUL * estimate.total:
         lines.append("warning: so few conditions leave much of that idle. Reserve fewer.")
     if estimate.device == "cpu" and any(key.startswith(("gres", "gpu")) for key in site.sbatch):
         lines.append("warning: the profile reserves a GPU, which --device cpu does not use.")
     return lines
+
+
+def _start_up_advice(estimate: Estimate, site: Site) -> list[str]:
+    """Warn if the tasks would spend longer starting than training."""
+    if estimate.billed_start_up(site) <= estimate.billed(site) / 2:
+        return []
+    cures = []
+    if not site.pack and len(estimate.hours) > 1:
+        cures.append("add --pack, so that one start-up serves many conditions")
+    if estimate.device == "cuda":
+        cures.append("train on CPUs, with --site cpu")
+    warning = f"warning: start-up would outweigh training. To spend less, {', or '.join(cures)}."
+    return [warning] if cures else []
 
 
 def _script(request: Request, estimate: Estimate, site: Site) -> list[str]:

@@ -1,6 +1,7 @@
 """Site profiles, the batch script and the dry run. None of this needs Slurm."""
 
 import json
+import math
 import re
 import subprocess
 import sys
@@ -47,8 +48,8 @@ def test_narrowing_and_the_benchmark_shape_the_estimate(project):
     narrow = ["--operations", "add", "--primes", 113, "--fractions", 0.3, 0.4, "--seeds", 9]
     output = project.run("hpc.submit", "coarse", "--site", "a100", "--dry-run", *narrow)
     assert "2 conditions of 9 seeds" in output
-    # 720,000 seed-steps of about 2.8 GFLOP each.
-    assert re.search(r"0\.5\d+ GPU-hours.*measured on X9", output)
+    # Nine seeds cost a card as much as 16: 1,280,000 seed-steps of about 2.9 GFLOP each.
+    assert re.search(r"1\.0\d+ GPU-hours.*measured on X9", output)
 
 
 def test_the_dry_run_prices_the_card_that_the_profile_names(project):
@@ -165,14 +166,44 @@ def test_the_dry_run_counts_what_is_billed_and_each_shared_condition_once(projec
 
     four = project.site(sbatch__gres="gpu:4")
     used, billed, output = hours("coarse", "--site", four)
-    assert billed == pytest.approx(4 * used, rel=0.01)
+    start_up = int(re.search(r"assumed (\d+) s of start-up", output)[1]) / 3600
+    assert billed == pytest.approx(4 * (used + 390 * start_up), rel=0.01)
     assert "warning: a task uses only 1 of them. Add --pack" in output
     used, billed, output = hours("coarse", "phase-map", "--site", "whole-node")
-    assert used <= billed < 1.05 * used
-    assert "Packed tasks: 3" in output  # 23 GPU-hours, at 4 GPUs × 2 hours each.
+    assert used < billed < 1.05 * used
+    assert f"Packed tasks: {math.ceil(used / 8)}" in output  # Each has 4 GPUs for 2 hours.
     assert "In all: 460 conditions" in output
     assert not re.search("warning|--array|--gres", output)
     assert "#SBATCH --mem=0" in output
+    assert "#SBATCH --gpus-per-node=4" in output
+
+
+def test_the_price_is_a_range_until_the_card_is_measured(project):
+    def estimate():
+        return project.run("hpc.submit", "near-critical", "--partition", "a100", "--dry-run")
+
+    ranges = re.findall(r"(\S+) GPU-hours \(between (\S+) and (\S+)\)", estimate())
+    assert len(ranges) == 2
+    assert all(float(low) < float(likely) < float(high) for likely, low, high in ranges)
+    row = {"method": "ours", "precision": "tf32", "p": 113, "flops": 4e13, "processes": 1}
+    project.root.mkdir()
+    measurement = json.dumps({"device": "NVIDIA A100", "results": [row]})
+    (project.root / "bench-cuda.json").write_text(measurement)
+    assert "between" not in estimate()
+
+
+@pytest.mark.parametrize(
+    ("flags", "cures"),
+    [
+        (["--partition", "a100"], ["--pack", "--site cpu"]),
+        (["--partition", "a100", "--pack"], ["--site cpu"]),
+        (["--site", "cpu"], ["--pack"]),
+    ],
+)
+def test_where_start_up_outweighs_training_the_cures_are_named(project, flags, cures):
+    output = project.run("hpc.submit", project.sweep(primes=[7, 11]), *flags, "--dry-run")
+    (advice,) = re.findall("start-up would outweigh training.*", output)
+    assert re.findall("--pack|--site cpu", advice) == cures
 
 
 def test_a_root_that_slurm_would_misread_is_refused(project):
