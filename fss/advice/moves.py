@@ -45,6 +45,8 @@ class Draft:
 
     def raise_to(self, size: float, control: float, seeds: int) -> None:
         cell = (size, control)
+        if seeds > self._at(cell):
+            seeds = max(seeds, self._at(cell) + self._scope.fewest_new_seeds)
         if (allowed := min(seeds, self._scope.most_seeds(cell, self._steps))) > self._at(cell):
             self._seeds[cell] = allowed
 

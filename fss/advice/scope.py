@@ -31,6 +31,8 @@ class Scope(Protocol):
     asked: Design
     """The grid that the user laid out."""
     unit: str
+    fewest_new_seeds: int
+    """A cell gains this many seeds at a time or more, because fewer would cost as much."""
 
     def limits(self, size: float) -> tuple[float, float]:
         """Of the control."""
@@ -56,6 +58,7 @@ class SampleScope:
     """For any table. Every sample costs the same, and nothing is known of other sizes."""
 
     unit = "samples"
+    fewest_new_seeds = 1
 
     def __init__(self, asked: Design) -> None:
         self.asked = asked

@@ -31,13 +31,14 @@ class Rates:
     """By size."""
     start_up: float
     """Of one condition."""
+    on_a_card: bool = False
 
     @classmethod
     def measured(cls, record: TrainingRecord) -> "Rates | None":
         if record.attempts.empty:
             return None
         attempts = record.attempts.reindex(
-            columns=["key", "seconds", "start_up_seconds", "devices", INHERITED]
+            columns=["key", "seconds", "start_up_seconds", "devices", "cuda_graphs", INHERITED]
         )
         attempts = attempts[attempts["key"].isin([entry.condition.key for entry in record.entries])]
         devices = attempts["devices"].fillna(1) / 3600
@@ -52,7 +53,8 @@ class Rates:
             return None
         sums = pd.DataFrame(rows, columns=["p", "hours", "flops"]).groupby("p").sum()
         start_up = (attempts["start_up_seconds"].fillna(0) * devices).median()
-        return cls((sums["hours"] / sums["flops"]).to_dict(), float(start_up))
+        on_a_card = bool(attempts["cuda_graphs"].eq(True).any())
+        return cls((sums["hours"] / sums["flops"]).to_dict(), float(start_up), on_a_card)
 
     def hours(self, condition: Condition, seed_steps: float) -> float:
         nearest = min(self.per_flop, key=lambda size: abs(math.log(size / condition.p)))
@@ -73,6 +75,7 @@ class TrainingScope:
         )
         self._memory = max(_MEMORY_BYTES, *map(cost.memory_bytes, asked))
         self._rates, self.unit = rates, "device-hours" if rates else "seed-steps"
+        self.fewest_new_seeds = cost.SEEDS_TO_FILL_A_CARD if rates and rates.on_a_card else 1
         self._steps: dict[Cell, pd.Series] = {}
         if record and record.column("steps") is not None:
             self._steps = dict(list(record.seeds.groupby(["p", "fraction"])["steps"]))

@@ -1,5 +1,6 @@
 """A campaign's next round, over all the grids of its sweep. `fss.advice` chooses for each."""
 
+import dataclasses
 import math
 from collections import defaultdict
 from collections.abc import Iterable
@@ -22,8 +23,8 @@ from observables import cost
 from observables.files.manifest import Entry, Manifest
 
 _MARGIN = 1.1
-_ASSUMED_START_UP_HOURS = 2 / 3600
-"""Too little if anything is compiled. The first round then shows it, and the meter guards it."""
+_ASSUMED_SET_UP_HOURS = 2 / 3600
+"""For a condition in a worker that has already started, as in a local run or a pack."""
 
 
 @dataclass(frozen=True)
@@ -108,13 +109,19 @@ def _grids(root: Path, name: str, entries: tuple[Entry, ...]) -> dict[tuple[str,
 
 def _part(root: Path, asked: list[Entry], grid: Grid | None, plan: Plan) -> _Part:
     record = grid.training if grid else None
-    rates = Rates.measured(record) if record else None
-    if rates is None:
-        assumed = hours.estimate(root, dict.fromkeys(asked, 1), plan).hours
-        per_flop = {float(e.condition.p): x / cost.flops(e) for e, x in assumed.items()}
-        rates = Rates(per_flop, _ASSUMED_START_UP_HOURS)
+    rates = (Rates.measured(record) if record else None) or _assumed_rates(root, asked, plan)
     scope = TrainingScope(asked, record, rates)
     return _Part(scope, Situation(grid, scope, Rules()) if grid else None)
+
+
+def _assumed_rates(root: Path, asked: list[Entry], plan: Plan) -> Rates:
+    """Price the first round as the dry run would. The sweep's own count of seeds has no say."""
+    filled = [dataclasses.replace(entry, seeds=cost.SEEDS_TO_FILL_A_CARD) for entry in asked]
+    estimate = hours.estimate(root, dict.fromkeys(filled, 1), plan)
+    per_flop = {float(e.condition.p): x / cost.flops(e) for e, x in estimate.hours.items()}
+    starts_each_condition = plan.site is not None and not plan.site.pack
+    start_up = estimate.start_up if starts_each_condition else _ASSUMED_SET_UP_HOURS
+    return Rates(per_flop, start_up, on_a_card=estimate.device == "cuda")
 
 
 def _overrun(history: list[Round], spent: float) -> float:

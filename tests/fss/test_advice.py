@@ -11,6 +11,7 @@ import fss
 from fss.advice import moves, next_step, rounds
 from fss.advice.scope import Design
 from fss.advice.situation import Situation
+from fss.advice.training_scope import Rates, TrainingScope
 from fss.calibrate import campaigns
 from fss.calibrate.system import YesOrNoSystem
 from fss.calibrate.systems import YES_OR_NO_SYSTEMS
@@ -154,3 +155,16 @@ def test_quick_calibration_of_whole_campaigns(name):
     for number in range(3):
         found = campaigns.replicate(system, 50, 0, QUICK, number)
         assert (found.answer == "supported", found.location) == (system.is_sharp, "moving")
+
+
+@pytest.mark.parametrize(("on_a_card", "first", "then"), [(False, 4, 5), (True, 16, 32)])
+def test_on_a_card_a_cell_gains_enough_seeds_to_fill_it(on_a_card, first, then):
+    rates = Rates({17.0: 1e-15}, start_up=0, on_a_card=on_a_card)
+    scope = TrainingScope(sweep.load("small").entries, None, rates)
+    design = moves.start(scope).design
+    assert set(design.seeds.values()) == {first}
+    draft, cell = moves.Draft(design, scope), next(iter(design.seeds))
+    draft.raise_to(*cell, first)
+    assert draft.design == design
+    draft.raise_to(*cell, first + 1)
+    assert draft.design.seeds[cell] == then
