@@ -133,13 +133,14 @@ def test_a_job_with_an_empty_cache_starts_from_what_an_earlier_one_compiled(tmp_
 
 def test_the_race_is_run_once_for_a_kind_of_card(tmp_path, monkeypatch):
     cpu, timed = torch.device("cpu"), []
-    chooser = Chooser(tiny_condition(), cpu)
+    chooser = Chooser(tiny_condition(), cpu, seeds=3)
     kernels = EAGER.build(chooser.condition, cpu)
 
     def take(_, backend):
         return Choice(dataclasses.replace(kernels, backend=backend.name), "", ())
 
-    def rate(condition, kernels, device):
+    def rate(condition, kernels, device, p, seeds):
+        assert (p, seeds) == (7, 3)  # No more than the task itself needs.
         timed.append(kernels.backend)
         assert race.winner(tmp_path, chooser) == ""  # Other tasks do not wait, nor race too.
         return {"triton": 1.0, "compiled": 2.0}[kernels.backend]
@@ -155,6 +156,11 @@ def test_the_race_is_run_once_for_a_kind_of_card(tmp_path, monkeypatch):
     assert timed == ["triton", "compiled"]
     (record,) = tmp_path.glob("*/*.json")
     assert json.loads(record.read_text())["seed_steps_per_second"] == {"triton": 1, "compiled": 2}
+
+
+@pytest.mark.parametrize(("compiled", "winner"), [(1.2, "triton"), (1.3, "compiled")])
+def test_only_a_clear_margin_replaces_the_triton_kernels(compiled, winner):
+    assert race.faster({"triton": 1, "compiled": compiled}) == winner
 
 
 def test_without_a_compiler_it_runs_uncompiled_and_says_so(project, unbroken):

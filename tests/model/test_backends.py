@@ -1,6 +1,7 @@
 """Choosing a backend, and the self-check that vets it."""
 
 import dataclasses
+import itertools
 from contextlib import contextmanager
 
 import pytest
@@ -214,6 +215,57 @@ def test_a_step_that_keeps_its_first_batch_is_caught():
 
     with pytest.raises(DisagreementError, match="the gradient of"):
         self_check.vet(condition, dataclasses.replace(good, step=step), CPU)
+
+
+@pytest.mark.parametrize("precision", ["tf32", "bf16"])
+def test_gradients_that_lack_one_warps_rows_are_caught(precision, monkeypatch):
+    """A warp has 8 of a batch's 512 pairs."""
+    small = {"model.width": 32, "model.feedforward": 64, "training.precision": "fp32"}
+    condition = self_check.stand_in(Condition("add", 53, 0.5).with_settings(small))
+    kernels = dataclasses.replace(EAGER.build(condition, CPU), precision=precision)
+    self_check.vet(condition, kernels, CPU)
+    gradients = torch_kernels.gradients
+
+    def faulty(*arguments):
+        rest = gradients(*arguments[:-1], arguments[-1][:, 8:])
+        return {name: x * 504 / 512 for name, x in rest.items()}
+
+    monkeypatch.setattr(torch_kernels, "gradients", faulty)
+    with pytest.raises(DisagreementError, match="the gradient of"):
+        self_check.vet(condition, kernels, CPU)
+
+
+@pytest.mark.parametrize("fault", ["one bit, once", "a place that the reference does not follow"])
+def test_a_run_that_does_not_repeat_is_caught_and_another_compiler_is_advised(fault):
+    condition, calls = self_check.stand_in(tiny_condition()), itertools.count()
+    good = dataclasses.replace(EAGER.build(condition, CPU), backend="triton", repeatable=True)
+    self_check.vet(condition, good, CPU, seeds=4)
+
+    def step(w, *others):
+        norms, position = good.step(w, *others), w["position"]
+        if fault != "one bit, once":
+            position[1] *= 2
+        elif next(calls) == 5:
+            position[2, 0, 0] = position[2, 0, 0].nextafter(torch.tensor(9.0))
+        return norms
+
+    with pytest.raises(DisagreementError, match=r"two runs .* differ .* TRITON_PTXAS_PATH"):
+        self_check.vet(condition, dataclasses.replace(good, step=step), CPU, seeds=4)
+
+
+@pytest.mark.parametrize(
+    ("p", "changes", "seeds", "checked"),
+    [
+        (397, {}, 50, 25),
+        (397, {}, 6, 3),
+        (397, {}, 1, 2),
+        (23, {}, 50, 3),  # Its whole log is a sixth of one of the check's chunks.
+        (23, {"training.sampling": "full"}, 1_000, 79),
+    ],
+)
+def test_on_a_card_the_check_takes_fewer_seeds_than_the_task(p, changes, seeds, checked):
+    condition = Condition("add", p, 0.4).with_settings(changes)
+    assert self_check.affordable_seeds(condition, seeds, torch.device("cuda")) == checked
 
 
 def test_what_triton_needs_is_named_with_its_cure(monkeypatch, tmp_path):
