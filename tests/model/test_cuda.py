@@ -1,9 +1,15 @@
 """`pytest --noconftest tests/model/test_cuda.py` needs only torch, numpy, scipy, h5py, pytest."""
 
+import dataclasses
+import gc
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 
+from model import device as devices
+from model.backends import COMPILED, EAGER, TRITON, self_check
 from model.backends.choice import Chooser
 from model.trainer import Trainer
 from observables.condition import Condition
@@ -73,6 +79,88 @@ def test_resuming_and_dropping_a_seed_leave_the_others_alone(backend, precision,
     resumed = finish(trainer_of(first.trajectories, checkpoint, backend))
     assert resumed.state[1] == SeedState.DIVERGED
     assert_close(resumed, unbroken, max(tolerance, 1e-12), [0, 2])
+
+
+@pytest.mark.parametrize("precision", ["tf32", "bf16"])
+def test_fifty_seeds_that_fall_to_five_keep_their_bits(precision):
+    """torch's reductions order their sums by the number of seeds, so a log's last digits vary."""
+    condition, kept = paper(53, precision), [3, 10, 11, 30, 49]
+    trainers = [trainer_of(Trajectories.empty(condition, 50)) for _ in range(2)]
+    for trainer in trainers:
+        trainer.advance(lambda trainer=trainer: trainer.step == 10)
+    trainers[1] = trainer_of(trainers[1].trajectories, trainers[1].checkpoint().only(kept))
+    for trainer in trainers:
+        trainer.advance()
+    fifty, five = (trainer.checkpoint().only(kept) for trainer in trainers)
+    for name, array in fifty.arrays.items():
+        np.testing.assert_array_equal(array, five.arrays[name], err_msg=name)
+    assert_close(*(trainer.trajectories for trainer in trainers), 1e-6, kept)
+
+
+SMALL = {"model.width": 32, "model.layers": 1, "model.feedforward": 128}
+
+
+@pytest.mark.parametrize("precision", ["tf32", "bf16"])
+@pytest.mark.parametrize(
+    ("backend", "changes"),
+    [
+        (TRITON, {}),
+        (TRITON, {"training.sampling": "full"}),
+        (TRITON, {"model.final_norm": False}),
+        (TRITON, SMALL),
+        (TRITON, SMALL | {"model.activation": "relu", "training.loss": "mse"}),
+        (COMPILED, {}),
+        (EAGER, {}),
+        (EAGER, {"model.kind": "quadratic", "training.sampling": "full"}),
+    ],
+    ids=lambda each: getattr(each, "name", None) or ",".join(each),
+)
+def test_a_healthy_backend_is_far_inside_the_self_checks_limits(backend, changes, precision):
+    condition = self_check.stand_in(paper(53, precision).with_settings(changes))
+    devices.set_precision(precision, CUDA)
+    kernels = backend.build(condition, CUDA)
+    share = max(error / limit for _, error, limit in self_check.errors(condition, kernels, CUDA, 4))
+    print(f"The worst error is {share:.0%} of its limit.")
+    assert share < 0.5
+    self_check.vet(condition, dataclasses.replace(kernels, replayed=True), CUDA, 20)
+
+
+@pytest.mark.parametrize("precision", ["tf32", "bf16"])
+@pytest.mark.parametrize("fault", ["a warp's rows", "the last class", "sums in any order"])
+def test_the_self_check_catches_a_planted_fault(fault, precision):
+    condition = self_check.stand_in(paper(53, precision))
+    good = TRITON.build(condition, CUDA)
+
+    def step(w, first, second, batch, rates):
+        batch = batch.clone()
+        if fault == "a warp's rows":
+            batch[:, :8] = batch[:, 8:16]
+        elif fault == "the last class":  # It lies in the last turn of the loop over classes.
+            batch[..., 2].clamp_(max=127)
+        else:
+            batch = batch[:, torch.randperm(batch.shape[1])].contiguous()
+        return good.step(w, first, second, batch, rates)
+
+    message = "two runs" if fault == "sums in any order" else "the gradient of"
+    with pytest.raises(self_check.DisagreementError, match=message):
+        self_check.vet(condition, dataclasses.replace(good, step=step), CUDA, 20)
+
+
+@pytest.mark.parametrize(("p", "seeds"), [(23, 50), (53, 50), (113, 8), (397, 50)])
+def test_the_self_check_needs_no_more_memory_than_the_task(p, seeds):
+    def peak_bytes(work):
+        gc.collect()
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        work()
+        return torch.cuda.max_memory_allocated() - before
+
+    condition = paper(p, "tf32")
+    kernels, stand_in = Chooser(condition, CUDA).choose().kernels, self_check.stand_in(condition)
+    checked = self_check.affordable_seeds(condition, seeds, CUDA)
+    training = peak_bytes(lambda: finish(trainer_of(Trajectories.empty(condition, seeds))))
+    for each in (kernels, dataclasses.replace(kernels, replayed=False)):
+        assert peak_bytes(partial(self_check.vet, stand_in, each, CUDA, checked)) <= training
 
 
 @pytest.mark.parametrize("sampling", ["replacement", "epochs"])

@@ -56,7 +56,7 @@ _WIDE = {
         "linear_gradients": Tiling(64, 64, 4, 1),
     },
     ("tf32", AMPERE): {
-        "layer_forward": Tiling(128, 16, 8, 3),
+        "layer_forward": Tiling(128, 16, 8, 4),
         "feedforward_backward": Tiling(128, 16, 8, 2),
         "feedforward_weight_gradients": Tiling(32, 64, 4, 2),
         "attention_backward": Tiling(64, 0, 4, 2),
@@ -90,7 +90,11 @@ def fit_a_card(model: ModelSettings, precision: Precision) -> bool:
 
 def choose(width: int, precision: Precision, architecture: int) -> dict[str, Tiling]:
     """Cards other than Hopper's, and the interpreter, take the A100's tilings."""
-    if width <= _WIDEST_NARROW:
-        return _COMMON | _NARROW
     card = HOPPER if architecture == HOPPER else AMPERE
-    return _COMMON | _WIDE["bf16" if precision == "fp32" else precision, card]
+    wide = _WIDE["bf16" if precision == "fp32" else precision, card]
+    chosen = _COMMON | (_NARROW if width <= _WIDEST_NARROW else wide)
+    if card == HOPPER:
+        # One tile feeds both this kernel's product and its bias's sum. With more stages, Triton
+        # refills that tile while an asynchronous product may still be reading it.
+        chosen["linear_gradients"] = chosen["linear_gradients"]._replace(stages=1)
+    return chosen

@@ -9,7 +9,9 @@ from pathlib import Path
 import pytest
 from helpers import CHECKOUT
 
-A100_SHARED_BYTES = 166_912
+# A product that is still running at the end of a loop's turn may race with the next turn's loads,
+# if its tile is also read in another way. The simulator finds no race in these kernels.
+MAY_LEAVE_PRODUCTS_IN_FLIGHT = set()
 # Gigabytes that torch's compiled kernels move in a step and a log, counted from their source.
 COMPILED_STEP = {"tf32": {"113": 6.8, "397": 7.9}, "bf16": {"113": 4.5, "397": 5.5}}
 COMPILED_LOG_AT_397 = {"tf32": 574, "bf16": 347}
@@ -26,7 +28,9 @@ def test_they_fit_the_card_use_its_tensor_cores_and_move_less(precision, archite
         assert len({build["kernel"] for build in found["builds"][model]}) == 13
         for build in found["builds"][model]:
             assert (build["spilled_bytes"], build["atomics"]) == (0, 0), build
-            assert build["shared_bytes"] <= A100_SHARED_BYTES, build
+            assert build["blocks_per_multiprocessor"] >= 1, build
+            if build["leaves_products_in_flight"]:
+                assert build["kernel"] in MAY_LEAVE_PRODUCTS_IN_FLIGHT, build
             assert build["products_on_tensor_cores"] == build["products"], build
             assert bool(build["tensor_core_instructions"]) == bool(build["products"]), build
     for p, gigabytes in COMPILED_STEP[precision].items():
