@@ -11,7 +11,6 @@ from model.backends.triton import tilings, weight_kernels
 from model.backends.triton.blocks import FusedBlocks, Operands, round_matrices
 from model.backends.triton.launch import Launcher, Network
 from model.backends.triton.passes import sum_parts
-from model.backends.triton.streams import step_in_groups
 from model.kernels import GPU_CHUNK_NUMBERS, Kernels, by_autograd, clip_scales, decays
 from model.network import Scores, Weights
 from observables.condition import Condition
@@ -28,7 +27,7 @@ def build(
     return Kernels(
         backend="triton",
         precision=precision,
-        step=partial(step_in_groups, partial(_step, launcher, condition)),
+        step=partial(_step, launcher, condition),
         prepare=partial(round_matrices, launcher),
         evaluate=partial(_evaluate, launcher, condition),
         chunk_numbers=GPU_CHUNK_NUMBERS,
