@@ -8,9 +8,10 @@ from typing import NamedTuple
 from observables.condition import Condition
 from observables.files import layout
 
-# Guesses for when there is no benchmark: a fifth to a half of an A100's peak, and one CPU core.
-_ASSUMED_FLOPS = {"fp32": 10e12, "tf32": 30e12, "bf16": 60e12, "cpu": 50e9}
-# Memory bandwidth in GB/s, from the data sheets. It is what limits a step, so guesses scale by it.
+# Guesses for when there is no benchmark: for an A100, from the kernels' counts of instructions and
+# bytes at the data sheet's rates, and for one CPU core.
+_ASSUMED_FLOPS = {"fp32": 10e12, "tf32": 30e12, "bf16": 45e12, "cpu": 50e9}
+# Memory bandwidth in GB/s, from the data sheets. The guesses for other cards scale by it.
 _BANDWIDTH = {"A100": 1_555, "H100": 3_350, "H200": 4_800, "V100": 900, "L40": 864, "A40": 696}
 _DOUBT = 1.5
 

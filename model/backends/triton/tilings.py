@@ -45,8 +45,9 @@ _WIDE = {
     ("bf16", AMPERE): {
         "layer_forward": Tiling(128, 64, 8, 3, head_stages=2),
         "feedforward_backward": Tiling(128, 32, 8, 3),
-        "feedforward_weight_gradients": Tiling(32, 128, 8, 3),
+        "feedforward_weight_gradients": Tiling(16, 128, 8, 3),
         "attention_backward": Tiling(128, 0, 8, 2),
+        "projection_backward": Tiling(64, 32, 8, 3, registers=128),
     },
     ("bf16", HOPPER): {
         "layer_forward": Tiling(128, 64, 8, 3, head_stages=2),

@@ -11,7 +11,7 @@ from helpers import CHECKOUT
 
 # A product that is still running at the end of a loop's turn may race with the next turn's loads,
 # if its tile is also read in another way. The simulator finds no race in these kernels.
-MAY_LEAVE_PRODUCTS_IN_FLIGHT = set()
+MAY_LEAVE_PRODUCTS_IN_FLIGHT = {"projection_backward"}
 # Gigabytes that torch's compiled kernels move in a step and a log, counted from their source.
 COMPILED_STEP = {"tf32": {"113": 6.8, "397": 7.9}, "bf16": {"113": 4.5, "397": 5.5}}
 COMPILED_LOG_AT_397 = {"tf32": 574, "bf16": 347}
