@@ -1,8 +1,9 @@
 """How each kernel's work is cut up, by precision and kind of card.
 
-They are fixed and not tuned at start-up, since a tiling decides the order of sums. Each is among
-the largest that builds without spilling registers, for the paper's model or, if narrow, for the
-`small` one. None has been timed.
+They are fixed and not tuned at start-up, since a tiling decides the order of sums. Each builds
+without spilling registers, for the paper's model or, if narrow, for the `small` one. They were
+chosen by their counts of instructions and bytes, and none has been timed. On a card,
+`tests/model/triton_kernels/time_tilings.py` times the alternatives.
 """
 
 from typing import NamedTuple
@@ -66,7 +67,7 @@ _WIDE = {
     ("tf32", HOPPER): {
         "layer_forward": Tiling(128, 32, 8, 3),
         "feedforward_backward": Tiling(64, 32, 4, 2),
-        "feedforward_weight_gradients": Tiling(16, 64, 4, 3),
+        "feedforward_weight_gradients": Tiling(32, 64, 4, 2),
         "attention_backward": Tiling(128, 0, 8, 1),
     },
 }
