@@ -47,8 +47,10 @@ class Follower:
     def compare_step(self) -> Iterator[Comparison]:
         ensemble, (true, true_norm) = self._ensemble, self._true_gradients()
         ours = {name: x for name, x in self._our_gradients().items() if name in true}
-        floor = _NEGLIGIBLE * float(nn.utils.get_total_norm(true.values()))
+        total = nn.utils.get_total_norm(true.values())
         for name, gradient in true.items():
+            # A gradient that is read off a sum with the decay has that sum's rounding error.
+            floor = _NEGLIGIBLE * float(total + 2 * self._decay_in_gradient(name).norm())
             # Query, key and value are compared apart, or the value's gradient would hide the rest.
             parts = 3 if name.endswith("in_proj_weight") else 1
             pieces = (x.flatten().chunk(parts) for x in (ours[name], gradient))
@@ -93,11 +95,15 @@ class Follower:
         earlier, self._moment = self._moment, self._own(self._ensemble.first_moment)
         beta, _ = training.betas
         kept, taken = (training.momentum, 1) if training.optimiser == "sgd" else (beta, 1 - beta)
-        for name, weight in self._weights.items():
+        for name in self._weights:
             found[name] = (self._moment[name] - kept * earlier[name]) / taken
-            if training.optimiser != "adamw":
-                found[name] -= decay_of(weight, self._condition) * weight
+            found[name] -= self._decay_in_gradient(name)
         return found
+
+    def _decay_in_gradient(self, name: str) -> Tensor:
+        """Return what the optimiser adds to this weight's gradient. AdamW adds nothing."""
+        weight, is_coupled = self._weights[name], self._condition.training.optimiser != "adamw"
+        return is_coupled * decay_of(weight, self._condition) * weight
 
     def _update(self, gradients: Weights) -> None:
         """By torch's optimisers as functions: their classes load the compiler, which is slow."""

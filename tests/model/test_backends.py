@@ -235,6 +235,14 @@ def test_gradients_that_lack_one_warps_rows_are_caught(precision, monkeypatch):
         self_check.vet(condition, kernels, CPU)
 
 
+@pytest.mark.parametrize("optimiser", ["adam", "sgd"])
+def test_a_sound_gradient_passes_although_the_decay_dwarfs_it(optimiser):
+    changes = {"training.optimiser": optimiser, "training.clip_norm": 1e-3, "model.width": 32}
+    condition = self_check.stand_in(Condition("add", 53, 0.5).with_settings(changes))
+    compared = self_check.errors(condition, EAGER.build(condition, CPU), CPU)
+    assert max(error / limit for _, error, limit in compared) < 0.5
+
+
 @pytest.mark.parametrize("fault", ["one bit, once", "a place that the reference does not follow"])
 def test_a_run_that_does_not_repeat_is_caught_and_another_compiler_is_advised(fault):
     condition, calls = self_check.stand_in(tiny_condition()), itertools.count()
