@@ -8,8 +8,8 @@ import pandas as pd
 from fss.advice.scope import Design
 from fss.advice.situation import Situation
 from fss.data.time_cuts import HALF, QUARTER
-from fss.stats.belief import Logistic
 from fss.stats.binomial import Shape
+from fss.stats.posterior import Logistic
 from fss.stats.resampled import Estimate
 from fss.verdict import analysis
 from fss.verdict.audit import transition
@@ -90,16 +90,16 @@ def of_transition(found: Situation, design: Design) -> float | None:
 def _a_possible_truth(
     found: Situation, design: Design, random: np.random.Generator
 ) -> dict[float, Logistic]:
-    """Each size's midpoint is drawn from its belief, and the widths follow a power of size."""
-    beliefs = [found.beliefs[size] for size in found.active]
-    centres, scales = np.transpose([belief.draw(random) for belief in beliefs])
-    x, weights = np.log(found.active), [1 / belief.doubt_of_scale for belief in beliefs]
+    """Each size's midpoint is drawn from its posterior, and the widths follow a power of size."""
+    posteriors = [found.posteriors[size] for size in found.active]
+    centres, scales = np.transpose([posterior.draw(random) for posterior in posteriors])
+    x, weights = np.log(found.active), [1 / posterior.doubt_of_scale for posterior in posteriors]
     width_line = np.polyfit(x, np.log(np.abs(scales)), min(1, len(x) - 1), w=weights)
     centre_line = np.polyfit(x[-3:], centres[-3:], min(1, len(x) - 1))
     own = dict(zip(found.active, centres, strict=True))
     return {
         size: Logistic(
-            beliefs[-1].curves.in_logarithm,
+            posteriors[-1].curves.in_logarithm,
             np.array([own.get(size, np.polyval(centre_line, np.log(size)))]),
             found.direction * np.exp(np.polyval(width_line, np.log([size]))),
         )

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Literal
 
-from fss.advice import forecast, moves, rounds
-from fss.advice.moves import Step
+from fss.advice import forecast, proposals, rounds
+from fss.advice.proposals import Proposal
 from fss.advice.scope import Cell, Design, SampleScope, Scope, design_of
 from fss.advice.situation import Situation
-from fss.advice.training_scope import Rates, TrainingScope
+from fss.advice.training_scope import TrainingScope, TrainingSpeed
 from fss.data.grids import Grid
 from fss.data.training_record import TrainingRecord
 from fss.verdict.analysis import Analysis
@@ -70,7 +70,7 @@ def scope_of(grid: Grid) -> Scope:
     if record is None or not record.has_usual_axes or record.settings is None:
         return SampleScope(design)
     if record.entries:
-        return TrainingScope(record.entries, record, Rates.measured(record))
+        return TrainingScope(record.entries, record, TrainingSpeed.measured(record))
     try:
         entries = [Entry(_condition(cell, record), n) for cell, n in design.seeds.items()]
     except UserError:
@@ -85,7 +85,7 @@ def _condition(cell: Cell, record: TrainingRecord) -> Condition:
     return plain.with_settings(record.settings or {})
 
 
-_Option = tuple[Step, Callable[[], float | None]]
+_Option = tuple[Proposal, Callable[[], float | None]]
 """With the simulation of its chance."""
 
 
@@ -104,7 +104,7 @@ def _for_the_threshold(found: Situation) -> Advice | None:
 
 def _measurements(found: Situation) -> Iterator[_Option]:
     for factor, more_sizes in ((2, 0), (5, 0), (5, 1), (15, 1)):
-        step = moves.measure(found, factor, moves.further_sizes(found, more_sizes))
+        step = proposals.measure(found, factor, proposals.further_sizes(found, more_sizes))
         yield step, partial(forecast.of_threshold, found, step.design)
 
 
@@ -112,13 +112,13 @@ def _longer(found: Situation) -> Iterator[_Option]:
     design: Design | None = found.design
     for doublings in (1, 2, 3):
         if design and (design := found.scope.longer(design)):
-            step = Step(design, ("longer training",))
+            step = Proposal(design, ("longer training",))
             yield step, partial(forecast.of_convergence, found, doublings)
 
 
 def _audits(found: Situation) -> Iterator[_Option]:
     for factor, more_sizes in ((2, 0), (8, 0), (2, 1)):
-        step = moves.audit(found, factor, moves.further_sizes(found, more_sizes))
+        step = proposals.audit(found, factor, proposals.further_sizes(found, more_sizes))
         yield step, partial(forecast.of_transition, found, step.design)
 
 
@@ -126,7 +126,7 @@ def _best(found: Situation, aim: Aim, options: Iterable[_Option]) -> Advice:
     """The first with a good chance. Else the likeliest, or one whose chance cannot be simulated."""
     before, scope = found.design, found.scope
     so_far = scope.price(Design(steps=before.steps), before)
-    tried: list[tuple[Step, float, float | None]] = []
+    tried: list[tuple[Proposal, float, float | None]] = []
     for step, simulate in options:
         price = scope.price(before, step.design)
         is_new = step.design not in (before, *(each.design for each, _, _ in tried))

@@ -7,8 +7,8 @@ sizes and training time are settled with a few seeds, and the many come last.
 from collections.abc import Iterator
 from typing import Literal
 
-from fss.advice import moves
-from fss.advice.moves import Step
+from fss.advice import proposals
+from fss.advice.proposals import Proposal
 from fss.advice.scope import Design
 from fss.advice.situation import Situation
 from fss.verdict.audit.transition import FEWEST_SIZES
@@ -27,7 +27,7 @@ _PLENTY = 100
 """If this much evidence at every size has not decided, a larger size is worth more than seeds."""
 
 
-def next_round(found: Situation, question: Question, allowance: float) -> Step | Ending:
+def next_round(found: Situation, question: Question, allowance: float) -> Proposal | Ending:
     """`allowance` is in the scope's unit."""
     has_outcomes, lacks_means = found.outcomes is not None, False
     for step, reserve in _preparations(found) if has_outcomes else ():
@@ -54,7 +54,10 @@ def next_round(found: Situation, question: Question, allowance: float) -> Step |
 
 def is_threshold_open(found: Situation) -> bool:
     """Whether more seeds at this length of training could still tell something."""
-    if len(found.active) < FEWEST_THRESHOLDS or _evidence(found) < moves.LEAST_EVIDENCE * 2 / 3:
+    if (
+        len(found.active) < FEWEST_THRESHOLDS
+        or _least_information(found) < proposals.LEAST_INFORMATION * 2 / 3
+    ):
         return True
     threshold = found.threshold
     return "inconclusive" in (threshold.sharp, threshold.location, threshold.time)
@@ -77,7 +80,7 @@ def needs_longer_training(found: Situation) -> bool:
         return False
     if len(found.active) < FEWEST_THRESHOLDS:
         # Unless every seed generalises already, time may be what the other sizes lack.
-        tallies = (found.beliefs[size].tally for size in found.unfit | found.beyond)
+        tallies = (found.posteriors[size].tally for size in found.unfit | found.beyond)
         return any(each.mostly_no.any() for each in tallies)
     threshold = found.threshold
     if threshold.time != "inconclusive" or threshold.time_shift is None:
@@ -87,59 +90,61 @@ def needs_longer_training(found: Situation) -> bool:
     return is_all_that_is_left and threshold.time_shift.value > 0.75 * found.rules.negligible_shift
 
 
-def _preparations(found: Situation) -> Iterator[tuple[Step, float]]:
+def _preparations(found: Situation) -> Iterator[tuple[Proposal, float]]:
     """Best first, each with what must be left after it."""
     waiting = [size for size in found.scope.asked.sizes if size not in found.design.sizes]
-    waiting = [*waiting, *moves.further_sizes(found)]
+    waiting = [*waiting, *proposals.further_sizes(found)]
     if not found.may_grow:
         waiting = [size for size in waiting if size < found.design.sizes[-1]]
     for new in (waiting[:2], waiting[:1]):
         if new:
             sizes = [*found.active, *new]
             reserve = _reserve(found, sizes, found.design.steps) if len(sizes) > FEWEST_SIZES else 0
-            yield moves.locate(found, [*found.unlocated, *new]), reserve
+            yield proposals.locate(found, [*found.unlocated, *new]), reserve
     for count in range(len(found.unlocated), 0, -1):
-        yield moves.locate(found, found.unlocated[:count]), 0
-    if needs_longer_training(found) and (step := moves.longer(found)):
+        yield proposals.locate(found, found.unlocated[:count]), 0
+    if needs_longer_training(found) and (step := proposals.longer(found)):
         yield step, _reserve(found, found.active, step.design.steps)
 
 
-def _measurements(found: Situation) -> Iterator[Step]:
+def _measurements(found: Situation) -> Iterator[Proposal]:
     if len(found.active) < FEWEST_THRESHOLDS:
         return
-    if _evidence(found) > _PLENTY and "larger sizes" in found.threshold.remedies:
+    if _least_information(found) > _PLENTY and "larger sizes" in found.threshold.remedies:
         yield from _a_larger_size(found)
     for factor in _FACTORS:
-        yield moves.measure(found, factor)
+        yield proposals.measure(found, factor)
 
 
-def _a_larger_size(found: Situation) -> Iterator[Step]:
+def _a_larger_size(found: Situation) -> Iterator[Proposal]:
     """Unless it costs far more than doubling the seeds would."""
     if found.scope.asked.sizes[-1] in found.design.sizes and (
-        sizes := moves.further_sizes(found, 1)
+        sizes := proposals.further_sizes(found, 1)
     ):
-        step, doubling = moves.measure(found, 1, sizes), moves.measure(found, 2)
+        step, doubling = proposals.measure(found, 1, sizes), proposals.measure(found, 2)
         price, other = (found.scope.price(found.design, x.design) for x in (step, doubling))
         if price <= 2 * other:
             yield step
 
 
-def _audits(found: Situation) -> Iterator[Step]:
+def _audits(found: Situation) -> Iterator[Proposal]:
     wants_only_sizes = found.analysis.verdict.audit.remedies == ("larger sizes",)
-    if sizes := moves.further_sizes(found, int(wants_only_sizes)):
-        yield moves.audit(found, 1, sizes)
+    if sizes := proposals.further_sizes(found, int(wants_only_sizes)):
+        yield proposals.audit(found, 1, sizes)
     for factor in _FACTORS:
-        yield moves.audit(found, factor)
+        yield proposals.audit(found, factor)
 
 
-def _evidence(found: Situation) -> float:
-    return min(found.beliefs[size].evidence for size in found.active)
+def _least_information(found: Situation) -> float:
+    return min(found.posteriors[size].information for size in found.active)
 
 
 def _reserve(found: Situation, sizes: list[float], steps: int) -> float:
     cells = {}
     for size in sizes:
-        belief, (low, high) = found.beliefs.get(size), found.scope.limits(size)
-        midpoint = belief.midpoint if belief else found.expected_midpoint(size) or (low + high) / 2
+        posterior, (low, high) = found.posteriors.get(size), found.scope.limits(size)
+        midpoint = (
+            posterior.midpoint if posterior else found.expected_midpoint(size) or (low + high) / 2
+        )
         cells[size, min(max(midpoint, low), high)] = _RESERVE
     return found.scope.price(Design(steps=steps), Design(cells, steps))

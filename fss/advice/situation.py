@@ -7,7 +7,7 @@ import pandas as pd
 
 from fss.advice.scope import Design, Scope, design_of
 from fss.data.grids import Grid
-from fss.stats.belief import Belief, Tally
+from fss.stats.posterior import Posterior, Tally
 from fss.verdict import analysis
 from fss.verdict.analysis import Analysis
 from fss.verdict.chain import Networks
@@ -17,7 +17,7 @@ from fss.verdict.threshold import ThresholdFit
 from fss.verdict.validity import Fitting
 
 LOCATED = 6
-"""With this much `Belief.evidence`, a size's threshold has been found."""
+"""With this much `Posterior.information`, a size's threshold has been found."""
 
 
 class Situation:
@@ -58,14 +58,14 @@ class Situation:
         return -1 if (along * (self.outcomes - 0.5)).sum() < -1e-9 else 1
 
     @cached_property
-    def beliefs(self) -> dict[float, Belief]:
+    def posteriors(self) -> dict[float, Posterior]:
         if self.outcomes is None:
             return {}
         cells, found = self.outcomes.groupby(self.grid.cells).agg(["sum", "count"]), {}
         for size in self.design.sizes:
             own = cells.loc[size]
             tally = Tally(own.index.to_numpy(), own["sum"].to_numpy(), own["count"].to_numpy())
-            found[size] = Belief.of(tally, self._search_range(size, tally), self.direction)
+            found[size] = Posterior.of(tally, self._search_range(size, tally), self.direction)
         return found
 
     def _search_range(self, size: float, tally: Tally) -> tuple[float, float]:
@@ -89,8 +89,8 @@ class Situation:
             return set()
         trained = (Fitting.of(self.grid, record).seeds & record.survived).groupby(self.grid.cells)
         shares, found = trained.mean(), set()
-        for size, belief in self.beliefs.items():
-            failing = belief.tally.controls[belief.tally.mostly_no][:: self.direction]
+        for size, posterior in self.posteriors.items():
+            failing = posterior.tally.controls[posterior.tally.mostly_no][:: self.direction]
             if len(failing) and shares[size, failing[-1]] <= 0.5:
                 found.add(size)
         return found
@@ -99,8 +99,8 @@ class Situation:
     def beyond(self) -> set[float]:
         """The sizes whose threshold lies past the control's limits."""
         found = set()
-        for size, belief in self.beliefs.items():
-            tally = belief.tally
+        for size, posterior in self.posteriors.items():
+            tally = posterior.tally
             hardest, easiest = self.scope.limits(size)[:: self.direction]
             too_easy = hardest in tally.controls[tally.mostly_yes]
             if too_easy or (easiest in tally.controls and tally.mostly_no.all()):
@@ -114,20 +114,20 @@ class Situation:
 
     @property
     def unlocated(self) -> list[float]:
-        return [size for size in self.active if self.beliefs[size].evidence < LOCATED]
+        return [size for size in self.active if self.posteriors[size].information < LOCATED]
 
     @property
     def may_grow(self) -> bool:
         """Whether the largest size so far has networks that fit, some of which generalise."""
         largest = self.design.sizes[-1]
-        return largest in self.active and bool(self.beliefs[largest].tally.yeses.any())
+        return largest in self.active and bool(self.posteriors[largest].tally.yeses.any())
 
     def expected_midpoint(self, size: float) -> float | None:
         """At a new size, by the power law through the two nearest whose threshold is bracketed."""
-        bracketed = (x for x in self.active if self.beliefs[x].tally.brackets_the_midpoint)
-        known = [x for x in bracketed if self.beliefs[x].midpoint > 0]
+        bracketed = (x for x in self.active if self.posteriors[x].tally.brackets_the_midpoint)
+        known = [x for x in bracketed if self.posteriors[x].midpoint > 0]
         if not (nearest := sorted(known, key=lambda each: abs(np.log(each / size)))[:2]):
             return None
-        midpoints = np.log([self.beliefs[each].midpoint for each in nearest])
+        midpoints = np.log([self.posteriors[each].midpoint for each in nearest])
         line = np.polyfit(np.log(nearest), midpoints, len(nearest) - 1)
         return float(np.exp(np.polyval(line, np.log(size))))

@@ -24,7 +24,7 @@ _MEMORY_BYTES = 4e9
 
 
 @dataclass(frozen=True)
-class Rates:
+class TrainingSpeed:
     """In device-hours."""
 
     per_flop: dict[float, float]
@@ -34,7 +34,7 @@ class Rates:
     on_a_card: bool = False
 
     @classmethod
-    def measured(cls, record: TrainingRecord) -> "Rates | None":
+    def measured(cls, record: TrainingRecord) -> "TrainingSpeed | None":
         if record.attempts.empty:
             return None
         attempts = record.attempts.reindex(
@@ -64,7 +64,7 @@ class Rates:
 
 class TrainingScope:
     def __init__(
-        self, asked: Sequence[Entry], record: TrainingRecord | None, rates: Rates | None
+        self, asked: Sequence[Entry], record: TrainingRecord | None, rates: TrainingSpeed | None
     ) -> None:
         """`asked` are one grid's entries, and `record` is what has been trained of it."""
         self._models = {float(entry.condition.p): entry for entry in asked}

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from fss.advice import moves, rounds
-from fss.advice.moves import Step
+from fss.advice import proposals, rounds
+from fss.advice.proposals import Proposal
 from fss.advice.scope import Design, SampleScope
 from fss.advice.situation import Situation
 from fss.calibrate.error_rates import stream
@@ -49,13 +49,13 @@ def run(
     asked: Design,
     random: np.random.Generator,
     rules: Rules,
-    choose: Callable[[Situation], Step | rounds.Ending],
+    choose: Callable[[Situation], Proposal | rounds.Ending],
 ) -> tuple[Situation, int]:
     """The campaign as it ends, and its number of rounds."""
     scope, dimension = SampleScope(asked), system.dimension if isinstance(system, System) else None
-    step: Step | rounds.Ending = moves.start(scope)
+    step: Proposal | rounds.Ending = proposals.start(scope)
     design, parts, number = Design(), [], 0
-    while isinstance(step, Step):
+    while isinstance(step, Proposal):
         for (size, control), seeds in step.design.seeds.items():
             if len(new := np.arange(design.seeds.get((size, control), 0), seeds)):
                 values = system.sampler(random, int(size), control, len(new))
@@ -74,7 +74,7 @@ def replicate(system: Sampled, count: int, seed: int, rules: Rules, number: int)
     asked = Design(dict.fromkeys(cells, count))
     question: rounds.Question = "transition" if isinstance(system, System) else "threshold"
 
-    def choose(found: Situation) -> Step | rounds.Ending:
+    def choose(found: Situation) -> Proposal | rounds.Ending:
         return rounds.next_round(found, question, BUDGET * asked.total - found.design.total)
 
     found, taken = run(system, asked, stream(system, seed, count, number), rules, choose)

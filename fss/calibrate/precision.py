@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fss.advice import moves, rounds
-from fss.advice.moves import Step
+from fss.advice import proposals, rounds
+from fss.advice.proposals import Proposal
 from fss.advice.scope import Design
 from fss.advice.situation import Situation
 from fss.calibrate import campaigns
@@ -62,10 +62,10 @@ def replicate(system: Sampled, count: int, seed: int, rules: Rules, number: int)
     controls, random = _one_list_of_controls(system), stream(system, seed, count, number)
     asked = Design({(float(size), float(x)): count for size in system.sizes for x in controls})
 
-    def choose(found: Situation) -> Step | rounds.Ending:
+    def choose(found: Situation) -> Proposal | rounds.Ending:
         if found.unlocated or len(found.design.sizes) < len(system.sizes):
             return rounds.next_round(found, "threshold", np.inf)
-        steps = (moves.measure(found, factor) for factor in (2, 1.6, 1.3, 1.1))
+        steps = (proposals.measure(found, factor) for factor in (2, 1.6, 1.3, 1.1))
         fitting = (x for x in steps if found.design.total < x.design.total <= SHARE * asked.total)
         return next(fitting, "budget")
 

@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from fss.advice import moves, rounds
-from fss.advice.moves import Step
+from fss.advice import proposals, rounds
+from fss.advice.proposals import Proposal
 from fss.advice.scope import Design
 from fss.advice.situation import Situation
-from fss.advice.training_scope import Rates, TrainingScope
+from fss.advice.training_scope import TrainingScope, TrainingSpeed
 from fss.data import grid_sources, sweep_tables
 from fss.data.columns import Columns
 from fss.data.grids import Grid
@@ -37,13 +37,13 @@ class _Part:
     def design(self) -> Design:
         return self.found.design if self.found else Design()
 
-    def choose(self, campaign: Campaign, allowance: float) -> Step | Ending:
+    def choose(self, campaign: Campaign, allowance: float) -> Proposal | Ending:
         if self.found:
             return rounds.next_round(self.found, campaign.question, allowance)
-        step = moves.start(self.scope)
+        step = proposals.start(self.scope)
         return step if self.price(step) <= allowance else "budget"
 
-    def price(self, step: Step) -> float:
+    def price(self, step: Proposal) -> float:
         return self.scope.price(self.design, step.design)
 
 
@@ -55,12 +55,12 @@ def next_round(
     asked = by_grid(campaign.asked)
     parts = [_part(root, own, grids.get(key), plan) for key, own in asked.items()]
     left = (campaign.budget - spent) / _overrun(history, spent)
-    wanting = [part for part in parts if isinstance(part.choose(campaign, math.inf), Step)]
+    wanting = [part for part in parts if isinstance(part.choose(campaign, math.inf), Proposal)]
     choices = [part.choose(campaign, left / max(1, len(wanting))) for part in parts]
-    if not any(isinstance(choice, Step) for choice in choices):
+    if not any(isinstance(choice, Proposal) for choice in choices):
         # An even share is too little for any, so the first that can use it gets all.
         for place, part in enumerate(parts):
-            if isinstance(step := part.choose(campaign, left), Step):
+            if isinstance(step := part.choose(campaign, left), Proposal):
                 choices[place] = step
                 break
         else:
@@ -69,8 +69,10 @@ def next_round(
     changes: list[str] = []
     estimate = 0.0
     for part, choice in zip(parts, choices, strict=True):
-        entries += part.scope.entries(choice.design if isinstance(choice, Step) else part.design)
-        if isinstance(choice, Step):
+        entries += part.scope.entries(
+            choice.design if isinstance(choice, Proposal) else part.design
+        )
+        if isinstance(choice, Proposal):
             changes += choice.changes if part.found else ["a first look"]
             estimate += part.price(choice)
     return Round(tuple(entries), tuple(dict.fromkeys(changes)), estimate, spent)
@@ -109,19 +111,21 @@ def _grids(root: Path, name: str, entries: tuple[Entry, ...]) -> dict[tuple[str,
 
 def _part(root: Path, asked: list[Entry], grid: Grid | None, plan: Plan) -> _Part:
     record = grid.training if grid else None
-    rates = (Rates.measured(record) if record else None) or _assumed_rates(root, asked, plan)
+    rates = (TrainingSpeed.measured(record) if record else None) or _assumed_rates(
+        root, asked, plan
+    )
     scope = TrainingScope(asked, record, rates)
     return _Part(scope, Situation(grid, scope, Rules()) if grid else None)
 
 
-def _assumed_rates(root: Path, asked: list[Entry], plan: Plan) -> Rates:
+def _assumed_rates(root: Path, asked: list[Entry], plan: Plan) -> TrainingSpeed:
     """Price the first round as the dry run would. The sweep's own count of seeds has no say."""
     filled = [dataclasses.replace(entry, seeds=cost.SEEDS_TO_FILL_A_CARD) for entry in asked]
     estimate = hours.estimate(root, dict.fromkeys(filled, 1), plan)
     per_flop = {float(e.condition.p): x / cost.flops(e) for e, x in estimate.hours.items()}
     starts_each_condition = plan.site is not None and not plan.site.pack
     start_up = estimate.start_up if starts_each_condition else _ASSUMED_SET_UP_HOURS
-    return Rates(per_flop, start_up, on_a_card=estimate.device == "cuda")
+    return TrainingSpeed(per_flop, start_up, on_a_card=estimate.device == "cuda")
 
 
 def _overrun(history: list[Round], spent: float) -> float:

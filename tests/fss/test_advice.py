@@ -8,10 +8,10 @@ import pytest
 from scipy import special
 
 import fss
-from fss.advice import moves, next_step, rounds
+from fss.advice import next_step, proposals, rounds
 from fss.advice.scope import Design
 from fss.advice.situation import Situation
-from fss.advice.training_scope import Rates, TrainingScope
+from fss.advice.training_scope import TrainingScope, TrainingSpeed
 from fss.calibrate import campaigns
 from fss.calibrate.system import YesOrNoSystem
 from fss.calibrate.systems import YES_OR_NO_SYSTEMS
@@ -115,8 +115,8 @@ def test_the_search_for_a_threshold_beyond_the_grid_does_not_leap_far_past_it(fi
         frame = frame.assign(operation="add", settings="{}", htc=0, grok_step=steps)
         (grid,) = grid_sources.from_seed_table(frame, "mine", Columns(value="htc"))
         found = Situation(grid, next_step.scope_of(grid), QUICK)
-        cells = moves.locate(found, [37]).design.seeds
-    assert found.beliefs[37].midpoint == pytest.approx(threshold, rel=0.1)
+        cells = proposals.locate(found, [37]).design.seeds
+    assert found.posteriors[37].midpoint == pytest.approx(threshold, rel=0.1)
     assert frame.fraction.between(min(*first, threshold / 2.5), max(*first, threshold * 2.5)).all()
 
 
@@ -159,11 +159,11 @@ def test_quick_calibration_of_whole_campaigns(name):
 
 @pytest.mark.parametrize(("on_a_card", "first", "then"), [(False, 4, 5), (True, 16, 32)])
 def test_on_a_card_a_cell_gains_enough_seeds_to_fill_it(on_a_card, first, then):
-    rates = Rates({17.0: 1e-15}, start_up=0, on_a_card=on_a_card)
+    rates = TrainingSpeed({17.0: 1e-15}, start_up=0, on_a_card=on_a_card)
     scope = TrainingScope(sweep.load("small").entries, None, rates)
-    design = moves.start(scope).design
+    design = proposals.start(scope).design
     assert set(design.seeds.values()) == {first}
-    draft, cell = moves.Draft(design, scope), next(iter(design.seeds))
+    draft, cell = proposals.DesignBuilder(design, scope), next(iter(design.seeds))
     draft.raise_to(*cell, first)
     assert draft.design == design
     draft.raise_to(*cell, first + 1)

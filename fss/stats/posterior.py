@@ -56,13 +56,13 @@ class Logistic(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Belief:
+class Posterior:
     tally: Tally
     curves: Logistic
     weights: np.ndarray
 
     @classmethod
-    def of(cls, tally: Tally, limits: tuple[float, float], direction: int) -> "Belief":
+    def of(cls, tally: Tally, limits: tuple[float, float], direction: int) -> "Posterior":
         in_logarithm = min(limits[0], tally.controls.min()) > 0
         low, high = np.log(limits) if in_logarithm else limits
         scales = direction * _SCALES * (1 if in_logarithm else high - low)
@@ -82,7 +82,7 @@ class Belief:
         return cls(tally, curves, weights)
 
     @property
-    def evidence(self) -> float:
+    def information(self) -> float:
         """The outcomes so far, each counted by its variance: 1 at the midpoint, 0 far from it."""
         chances = self.curves.chance(self.tally.controls)
         return float(self.tally.counts @ (4 * chances * (1 - chances)) @ self.weights)

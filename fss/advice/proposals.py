@@ -14,26 +14,26 @@ from fss.verdict.conclusions import Remedy
 
 FEW = 4
 """Seeds for a first look at a cell."""
-LEAST_EVIDENCE = 24
-"""A size is brought to this much `Belief.evidence` before its threshold is judged."""
+LEAST_INFORMATION = 24
+"""A size is brought to this much `Posterior.information` before its threshold is judged."""
 
 # A logistic curve's midpoint and width together are best measured at 18% and 82% (Abdelbasit and
 # Plackett, 1983). The middle tells its shape, and the ends the seeds that generalise late.
 _CHANCES = np.array([0.03, 0.18, 0.5, 0.82, 0.97])
 _PORTIONS = np.array([0.05, 0.27, 0.36, 0.27, 0.05])
-_EVIDENCE_PER_SEED = _PORTIONS @ (4 * _CHANCES * (1 - _CHANCES))
+_INFORMATION_PER_SEED = _PORTIONS @ (4 * _CHANCES * (1 - _CHANCES))
 _MOST_FAVOUR = 3
 """A cheap size gets up to this many times the evidence of the dearest."""
 _GUESS = np.array([0.85, 1, 1.18])
 
 
 @dataclass(frozen=True)
-class Step:
+class Proposal:
     design: Design
     changes: tuple[Remedy, ...]
 
 
-class Draft:
+class DesignBuilder:
     """A design in the making."""
 
     def __init__(self, design: Design, scope: Scope) -> None:
@@ -72,20 +72,20 @@ class Draft:
         return self._seeds.get(cell, 0)
 
 
-def start(scope: Scope) -> Step:
+def start(scope: Scope) -> Proposal:
     """A few seeds at the smallest size, which also measure the speed of training."""
-    draft, size = Draft(Design(steps=scope.asked.steps), scope), scope.asked.sizes[0]
+    draft, size = DesignBuilder(Design(steps=scope.asked.steps), scope), scope.asked.sizes[0]
     for control in _ends_and_middle(scope.asked.controls(size)):
         draft.raise_to(size, control, FEW)
-    return Step(draft.design, ("wider grid",))
+    return Proposal(draft.design, ("wider grid",))
 
 
-def locate(found: Situation, sizes: list[float]) -> Step:
+def locate(found: Situation, sizes: list[float]) -> Proposal:
     """A few seeds at three controls that cut each of these sizes' doubt into even parts."""
-    draft = Draft(found.design, found.scope)
+    draft = DesignBuilder(found.design, found.scope)
     for size in sizes:
-        if belief := found.beliefs.get(size):
-            draft.add(size, belief.controls_at(_CHANCES[1:-1]), [FEW] * 3)
+        if posterior := found.posteriors.get(size):
+            draft.add(size, posterior.controls_at(_CHANCES[1:-1]), [FEW] * 3)
         elif midpoint := found.expected_midpoint(size):
             draft.add(size, midpoint * _GUESS, [FEW] * 3)
         else:
@@ -97,34 +97,34 @@ def locate(found: Situation, sizes: list[float]) -> Step:
     return _step(found, draft)
 
 
-def measure(found: Situation, factor: float, new_sizes: Iterable[float] = ()) -> Step:
+def measure(found: Situation, factor: float, new_sizes: Iterable[float] = ()) -> Proposal:
     """Across each size's threshold, until it has `factor` times the evidence of the poorest."""
-    draft, favours = Draft(found.design, found.scope), _favours(found)
-    poorest = min(found.beliefs[size].evidence / favour for size, favour in favours.items())
-    level = factor * max(poorest, LEAST_EVIDENCE / 2)
+    draft, favours = DesignBuilder(found.design, found.scope), _favours(found)
+    poorest = min(found.posteriors[size].information / favour for size, favour in favours.items())
+    level = factor * max(poorest, LEAST_INFORMATION / 2)
     for size, favour in favours.items():
-        belief = found.beliefs[size]
-        if (lack := level * favour - belief.evidence) > 0:
+        posterior = found.posteriors[size]
+        if (lack := level * favour - posterior.information) > 0:
             # Samples that are spread over a doubtful place tell less.
-            waste = 2 if belief.evidence < LOCATED else 1
-            seeds = waste * lack / _EVIDENCE_PER_SEED * _PORTIONS
-            draft.add(size, belief.controls_at(_CHANCES), seeds)
-    last = found.beliefs[found.active[-1]]
+            waste = 2 if posterior.information < LOCATED else 1
+            seeds = waste * lack / _INFORMATION_PER_SEED * _PORTIONS
+            draft.add(size, posterior.controls_at(_CHANCES), seeds)
+    last = found.posteriors[found.active[-1]]
     for size in new_sizes:
         if midpoint := found.expected_midpoint(size):
             targets = last.controls_at(_CHANCES) * midpoint / last.midpoint
-            draft.add(size, targets, level / _EVIDENCE_PER_SEED * _PORTIONS)
+            draft.add(size, targets, level / _INFORMATION_PER_SEED * _PORTIONS)
     return _step(found, draft)
 
 
-def longer(found: Situation) -> Step | None:
+def longer(found: Situation) -> Proposal | None:
     design = found.scope.longer(found.design)
-    return Step(design, ("longer training",)) if design else None
+    return Proposal(design, ("longer training",)) if design else None
 
 
-def audit(found: Situation, factor: float, new_sizes: Iterable[float] = ()) -> Step:
+def audit(found: Situation, factor: float, new_sizes: Iterable[float] = ()) -> Proposal:
     """The audit needs both phases, so this fills the user's whole grid, and mends it if need be."""
-    draft, asked = Draft(found.design, found.scope), found.scope.asked
+    draft, asked = DesignBuilder(found.design, found.scope), found.scope.asked
     verdict, sizes = found.analysis.verdict.audit, [x for x in asked.sizes if x not in found.unfit]
     sizes = sorted({*sizes, *found.active, *new_sizes})
     have = [found.design.seeds.get(cell, 0) for cell in asked.seeds if cell[0] in sizes]
@@ -152,13 +152,13 @@ def further_sizes(found: Situation, at_least: int = 0) -> list[float]:
     sizes: list[float] = []
     largest = max(found.design.sizes[-1], found.scope.asked.sizes[-1])
     have = len({*found.active, *found.scope.asked.sizes} - found.unfit - found.beyond)
-    wanted = max(at_least, FEWEST_SIZES - have) if not found.beliefs or found.may_grow else 0
+    wanted = max(at_least, FEWEST_SIZES - have) if not found.posteriors or found.may_grow else 0
     while len(sizes) < wanted and (size := found.scope.size_after(max([largest, *sizes]))):
         sizes.append(size)
     return sizes
 
 
-def _step(found: Situation, draft: Draft) -> Step:
+def _step(found: Situation, draft: DesignBuilder) -> Proposal:
     before, after = found.design, draft.design
     new = [cell for cell in after.seeds.keys() - before.seeds.keys() if cell[0] in before.sizes]
     inside = [min(before.controls(size)) < x < max(before.controls(size)) for size, x in new]
@@ -168,7 +168,7 @@ def _step(found: Situation, draft: Draft) -> Step:
         "finer grid": any(inside),
         "more seeds": any(after.seeds[cell] > seeds for cell, seeds in before.seeds.items()),
     }
-    return Step(after, tuple(name for name, is_made in changes.items() if is_made))
+    return Proposal(after, tuple(name for name, is_made in changes.items() if is_made))
 
 
 def _ends_and_middle(controls: list[float]) -> list[float]:
@@ -179,7 +179,7 @@ def _favours(found: Situation) -> dict[float, float]:
     """Evidence is cheapest overall if each size's goes as one over the root of its price."""
     nothing, prices = Design(steps=found.design.steps), {}
     for size in found.active:
-        cell = (size, float(np.clip(found.beliefs[size].midpoint, *found.scope.limits(size))))
+        cell = (size, float(np.clip(found.posteriors[size].midpoint, *found.scope.limits(size))))
         prices[size] = found.scope.price(nothing, Design({cell: 50}, nothing.steps))
     return {
         size: min(_MOST_FAVOUR, (max(prices.values()) / x) ** 0.5) for size, x in prices.items()
