@@ -15,7 +15,7 @@ from fss.data.training_record import TrainingRecord
 from fss.verdict.analysis import Analysis
 from fss.verdict.conclusions import Remedy
 from fss.verdict.rules import Rules
-from fss.verdict.threshold import FEWEST_SIZES
+from fss.verdict.threshold import FEWEST_THRESHOLD_SIZES
 from observables.condition import Condition
 from observables.files.manifest import Entry
 from observables.support.errors import UserError
@@ -94,7 +94,7 @@ def _for_the_threshold(found: Situation) -> Advice | None:
     in_time = None
     if rounds.needs_longer_training(found):
         in_time = _best(found, "time", _longer(found))
-        if in_time.action == "step" or len(found.active) < FEWEST_SIZES:
+        if in_time.action == "step" or len(found.active) < FEWEST_THRESHOLD_SIZES:
             return in_time
     threshold = found.threshold
     if found.active and "inconclusive" in (threshold.sharp, threshold.location, threshold.time):

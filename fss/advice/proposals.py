@@ -9,7 +9,7 @@ import numpy as np
 
 from fss.advice.scope import Design, Scope
 from fss.advice.situation import LOCATED, Situation
-from fss.verdict.audit.transition import FEWEST_INDEPENDENT, FEWEST_SIZES
+from fss.verdict.audit.transition import FEWEST_AUDIT_SIZES, FEWEST_INDEPENDENT
 from fss.verdict.conclusions import Remedy
 
 FEW = 4
@@ -152,7 +152,9 @@ def further_sizes(found: Situation, at_least: int = 0) -> list[float]:
     sizes: list[float] = []
     largest = max(found.design.sizes[-1], found.scope.asked.sizes[-1])
     have = len({*found.active, *found.scope.asked.sizes} - found.unfit - found.beyond)
-    wanted = max(at_least, FEWEST_SIZES - have) if not found.posteriors or found.may_grow else 0
+    wanted = (
+        max(at_least, FEWEST_AUDIT_SIZES - have) if not found.posteriors or found.may_grow else 0
+    )
     while len(sizes) < wanted and (size := found.scope.size_after(max([largest, *sizes]))):
         sizes.append(size)
     return sizes

@@ -11,8 +11,8 @@ from fss.advice import proposals
 from fss.advice.proposals import Proposal
 from fss.advice.scope import Design
 from fss.advice.situation import Situation
-from fss.verdict.audit.transition import FEWEST_SIZES
-from fss.verdict.threshold import FEWEST_SIZES as FEWEST_THRESHOLDS
+from fss.verdict.audit.transition import FEWEST_AUDIT_SIZES
+from fss.verdict.threshold import FEWEST_THRESHOLD_SIZES
 
 Question = Literal["threshold", "transition"]
 Ending = Literal["decided", "budget", "limits"]
@@ -55,7 +55,7 @@ def next_round(found: Situation, question: Question, allowance: float) -> Propos
 def is_threshold_open(found: Situation) -> bool:
     """Whether more seeds at this length of training could still tell something."""
     if (
-        len(found.active) < FEWEST_THRESHOLDS
+        len(found.active) < FEWEST_THRESHOLD_SIZES
         or _least_information(found) < proposals.LEAST_INFORMATION * 2 / 3
     ):
         return True
@@ -78,7 +78,7 @@ def _is_shaky(found: Situation) -> bool:
 def needs_longer_training(found: Situation) -> bool:
     if not found.design.steps:
         return False
-    if len(found.active) < FEWEST_THRESHOLDS:
+    if len(found.active) < FEWEST_THRESHOLD_SIZES:
         # Unless every seed generalises already, time may be what the other sizes lack.
         tallies = (found.posteriors[size].tally for size in found.unfit | found.beyond)
         return any(each.mostly_no.any() for each in tallies)
@@ -99,7 +99,9 @@ def _preparations(found: Situation) -> Iterator[tuple[Proposal, float]]:
     for new in (waiting[:2], waiting[:1]):
         if new:
             sizes = [*found.active, *new]
-            reserve = _reserve(found, sizes, found.design.steps) if len(sizes) > FEWEST_SIZES else 0
+            reserve = (
+                _reserve(found, sizes, found.design.steps) if len(sizes) > FEWEST_AUDIT_SIZES else 0
+            )
             yield proposals.locate(found, [*found.unlocated, *new]), reserve
     for count in range(len(found.unlocated), 0, -1):
         yield proposals.locate(found, found.unlocated[:count]), 0
@@ -108,7 +110,7 @@ def _preparations(found: Situation) -> Iterator[tuple[Proposal, float]]:
 
 
 def _measurements(found: Situation) -> Iterator[Proposal]:
-    if len(found.active) < FEWEST_THRESHOLDS:
+    if len(found.active) < FEWEST_THRESHOLD_SIZES:
         return
     if _least_information(found) > _PLENTY and "larger sizes" in found.threshold.remedies:
         yield from _a_larger_size(found)

@@ -129,7 +129,7 @@ def measure(
             yield CollapseRates(system.name, count, len(found) / replicates, covers)
 
 
-def replicate(system: Scaling, count: int, seed: int, number: int) -> search.Collapse:
+def replicate(system: Scaling, count: int, seed: int, number: int) -> search.CollapseFit:
     return search.collapse(system.points(stream(system, seed, count, number), count), {})
 
 

@@ -19,7 +19,7 @@ THRESHOLD = "threshold"
 
 
 @dataclass(frozen=True)
-class Rates:
+class ErrorRates:
     """Shares of all replicates, or None where the system has no such truth."""
 
     system: str
@@ -38,7 +38,7 @@ class Rates:
 
 def measure(
     systems: Sequence[Sampled], replicates: int, counts: list[int], seed: int, rules: Rules
-) -> Iterator[Rates]:
+) -> Iterator[ErrorRates]:
     for system in systems:
         for count in counts:
             arguments = [(system, count, seed, rules, number) for number in range(replicates)]
@@ -65,7 +65,7 @@ def threshold_of(system: Sampled, count: int, seed: int, rules: Rules, number: i
     return ThresholdFit.of(Study.of(samples, rules)).verdict
 
 
-def rates_of(system: System, count: int, rules: str, verdicts: list[RuleSetVerdict]) -> Rates:
+def rates_of(system: System, count: int, rules: str, verdicts: list[RuleSetVerdict]) -> ErrorRates:
     transitions, orders = [v.transition for v in verdicts], [v.order for v in verdicts]
     right, wrong, covers = None, None, None
     if system.order and system.critical is not None:
@@ -73,14 +73,14 @@ def rates_of(system: System, count: int, rules: str, verdicts: list[RuleSetVerdi
         intervals = [verdict.f_c for verdict in verdicts if verdict.f_c]
         covers = sum(bool(x.low <= system.critical <= x.high) for x in intervals) / len(verdicts)
     supported, rejected = _share(transitions, "supported"), _share(transitions, "rejected")
-    return Rates(
+    return ErrorRates(
         system.name, system.order or "none", count, rules, supported, rejected, right, wrong, covers
     )
 
 
-def threshold_rates(system: YesOrNoSystem, count: int, verdicts: list[Threshold]) -> Rates:
+def threshold_rates(system: YesOrNoSystem, count: int, verdicts: list[Threshold]) -> ErrorRates:
     sharp, locations = [v.sharp for v in verdicts], [v.location for v in verdicts]
-    return Rates(
+    return ErrorRates(
         system.name,
         f"{'sharp' if system.is_sharp else 'coarse'}, {system.location}",
         count,
@@ -92,7 +92,7 @@ def threshold_rates(system: YesOrNoSystem, count: int, verdicts: list[Threshold]
     )
 
 
-def as_tables(rates: list[Rates]) -> list[Table]:
+def as_tables(rates: list[ErrorRates]) -> list[Table]:
     """Of transitions, and of thresholds."""
     paper, audit, thresholds = (
         [x for x in rates if x.rules == k] for k in ("paper", "audit", THRESHOLD)
@@ -105,7 +105,7 @@ def as_tables(rates: list[Rates]) -> list[Table]:
     ]
 
 
-def _table(name: str, groups: Sequence[tuple[Rates, ...]], more: dict[str, str]) -> Table:
+def _table(name: str, groups: Sequence[tuple[ErrorRates, ...]], more: dict[str, str]) -> Table:
     columns, rows = {"supported": "Supported", "rejected": "Rejected"} | more, []
     for group in groups:
         shares = ([getattr(each, key) for each in group] for key in columns)

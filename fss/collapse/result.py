@@ -29,7 +29,7 @@ class Collapse:
     window: Window
     """Of the scaled control."""
     sizes: list[float]
-    _found: search.Collapse = field(repr=False, compare=False)
+    _found: search.CollapseFit = field(repr=False, compare=False)
     _points: Points = field(repr=False, compare=False)
     _labels: Columns = field(repr=False)
     _fixed: list[str] = field(repr=False)

@@ -44,7 +44,7 @@ class Report:
         summary = self._verdict(width)
         for analysis in self._judged:
             self._details(analysis)
-        if any(analysis.main.evidence for analysis in self._judged):
+        if any(analysis.main.statistics for analysis in self._judged):
             self._across_grids()
         self._variants()
         for title, records in self._phase_maps.items():
@@ -75,7 +75,7 @@ class Report:
         return "\n\n".join([*said, table.terminal(), textwrap.fill(key, width)])
 
     def _across_grids(self) -> None:
-        with_evidence = [analysis for analysis in self._judged if analysis.main.evidence]
+        with_evidence = [analysis for analysis in self._judged if analysis.main.statistics]
         if any(analysis.grid.training for analysis in with_evidence):
             remark = "The mean and spread of all crossings, not only of those where most lie."
             self._section(2, "Table 2: by operation", remark, tables.operations(with_evidence))
@@ -135,7 +135,7 @@ class Report:
         figures("time", "training-curves", "fourier")
         self._section(3, "The tests")
         figures("order-parameter")
-        if analysis.main.evidence is None:
+        if analysis.main.statistics is None:
             return
         self._table(tables.links(f"{slug}-links", analysis))
         figures("binder", "susceptibility")
@@ -163,7 +163,7 @@ class Report:
         if "grok_step" in analysis.times:
             self.files |= tables.times(f"{slug}-steps", analysis).files()
             self._blocks.append(f"Each condition's median steps are in `{slug}-steps.csv`.")
-        if analysis.cuts and analysis.main.evidence:
+        if analysis.cuts and analysis.main.statistics:
             chains = {f"a {cut.name}": each for cut, each in analysis.cuts.items()}
             self._blocks.append(
                 "The verdicts, had training ended earlier. The midpoint here is where the judged "

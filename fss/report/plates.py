@@ -28,7 +28,7 @@ def of_grid(analysis: Analysis, colours: Colours) -> dict[str, Plate]:
     draw = partial(chain.order_parameter, analysis, colours)
     plates = {"order-parameter": Plate(draw, f"The mean of {value}, {zoom}. {_BARS}")}
     plates |= _of_threshold(analysis, colours) | _of_training(analysis, colours)
-    return plates | (_of_chain(analysis, colours) if analysis.main.evidence else {})
+    return plates | (_of_chain(analysis, colours) if analysis.main.statistics else {})
 
 
 def _of_threshold(analysis: Analysis, colours: Colours) -> dict[str, Plate]:

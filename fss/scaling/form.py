@@ -51,7 +51,7 @@ class Frame(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Fit:
+class FormFit:
     parameters: np.ndarray
     variances: np.ndarray
     squares: float
@@ -147,7 +147,7 @@ class Form:
             residuals, start, jacobian, bounds.T, x_scale="jac", ftol=1e-4, max_nfev=30
         ).x
 
-    def posterior(self) -> Fit:
+    def posterior(self) -> FormFit:
         """Near the likeliest parameters all is linear, so each ω and strength gives a Gaussian."""
         values, free, count = self._values, self._free, self._frame.free.sum()
         found = self._linearise(values)
@@ -167,7 +167,7 @@ class Form:
         parameters[self._frame.free] += step
         spread[self._frame.free] = weights @ (variances + (steps - step) ** 2)
         below = weights.reshape(-1, len(_STRENGTHS)).sum(axis=0).cumsum()
-        return Fit(
+        return FormFit(
             np.where(self._frame.free, parameters.clip(*self._frame.bounds.T), parameters),
             spread,
             float(weights @ squares),

@@ -7,14 +7,14 @@ import numpy as np
 from scipy import stats
 
 from fss.scaling import start
-from fss.scaling.form import PARAMETERS, Fit, Form, Frame
+from fss.scaling.form import PARAMETERS, Form, FormFit, Frame
 from fss.scaling.points import Points, scatter_ratio, with_usable_errors
 from fss.stats.resampled import Estimate
 from observables.support.errors import UserError
 
 Window = tuple[float, float]
 
-FEWEST_SIZES = 3
+FEWEST_COLLAPSE_SIZES = 3
 """Any two curves can nearly be made to meet, so it takes a third to test a collapse."""
 _FEWEST_PER_SIZE, _FEWEST_POINTS, _LEAST_FREEDOM = 3, 15, 5
 _NARROWING, _MOST_WINDOWS, _MOST_CUTS = 0.7, 12, 5
@@ -29,7 +29,7 @@ _TOO_SMOOTH = 0.25
 
 
 @dataclass(frozen=True)
-class Collapse:
+class CollapseFit:
     parameters: np.ndarray
     """This and the next are in the order of `PARAMETERS`."""
     errors: np.ndarray
@@ -63,7 +63,7 @@ class _Trial:
     """How many times sizes were dropped, and the next how many times the window was narrowed."""
     narrowed: int
     kept: np.ndarray
-    fit: Fit
+    fit: FormFit
     overlaps: bool
 
     @property
@@ -81,7 +81,7 @@ class _Trial:
 
 def collapse(
     given: Points, fixed: dict[str, float], window: Window | None = None, all_sizes: bool = False
-) -> Collapse:
+) -> CollapseFit:
     """With a `window`, or `all_sizes`, that choice is not searched."""
     if len(given.sizes) < 2:
         raise UserError("a collapse needs at least two sizes")
@@ -117,7 +117,7 @@ def collapse(
 def _trials(
     points: Points, frame: Frame, guess: np.ndarray, window: Window | None, all_sizes: bool
 ) -> Iterator[_Trial]:
-    droppable = 0 if all_sizes else max(0, len(points.sizes) - FEWEST_SIZES)
+    droppable = 0 if all_sizes else max(0, len(points.sizes) - FEWEST_COLLAPSE_SIZES)
     firsts = np.unique(np.linspace(0, droppable, _MOST_CUTS).round().astype(int))
     for cut, smallest in enumerate(points.sizes[firsts]):
         large, parameters = points.size >= smallest, guess
@@ -136,7 +136,7 @@ def _trials(
             yield _Trial(cut, narrowed, kept, fit, overlaps)
 
 
-def _fit(points: Points, frame: Frame, start: np.ndarray) -> Fit:
+def _fit(points: Points, frame: Frame, start: np.ndarray) -> FormFit:
     form = Form(points, frame, start, corrected=True)
     form.choose_terms()
     form.descend()
@@ -172,7 +172,7 @@ def _overlap(points: Points, kept: np.ndarray, frame: Frame, parameters: np.ndar
             np.sum((own >= others.min(initial=np.inf)) & (own <= others.max(initial=-np.inf)))
         )
     enough = np.array(counts) >= _FEWEST_PER_SIZE
-    return bool(enough.sum() >= min(FEWEST_SIZES, len(enough)) and enough[-2:].any())
+    return bool(enough.sum() >= min(FEWEST_COLLAPSE_SIZES, len(enough)) and enough[-2:].any())
 
 
 def _dependence_on_choices(best: _Trial, trials: list[_Trial]) -> np.ndarray:
@@ -194,7 +194,7 @@ def _concluded(
     errors: np.ndarray,
     window: Window | None,
     notes: list[str],
-) -> Collapse:
+) -> CollapseFit:
     fit, used = best.fit, points[best.kept]
     critical, inv_nu, _ = fit.parameters
     near_bounds = np.abs(fit.parameters[:, None] - frame.bounds).min(axis=1)
@@ -204,7 +204,8 @@ def _concluded(
         notes.append(f"the fixed critical point, {critical:g}, lies outside the data")
     doubts = {
         "the sizes' curves barely overlap, so little is compared": not best.overlaps,
-        f"there are fewer than {FEWEST_SIZES} sizes": len(used.sizes) < FEWEST_SIZES,
+        f"there are fewer than {FEWEST_COLLAPSE_SIZES} sizes": len(used.sizes)
+        < FEWEST_COLLAPSE_SIZES,
         "there are too few points to test the fit": fit.freedom < _LEAST_FREEDOM,
         f"the points do not collapse within their errors (the quality is {fit.quality:.3g})": (
             fit.freedom >= _LEAST_FREEDOM and not best.is_within_noise
@@ -219,7 +220,7 @@ def _concluded(
         ),
     }
     x, _, _ = used.scaled(fit.parameters)
-    return Collapse(
+    return CollapseFit(
         fit.parameters,
         errors,
         fit.quality,

@@ -26,7 +26,7 @@ _CLEAR_GAIN = 5
 _LEAST_LAPSE, _MOST_LAPSE = 0.02, 0.3
 
 
-class Link(NamedTuple):
+class LinkFunction(NamedTuple):
     name: str
     share: Callable[[np.ndarray], np.ndarray]
     density: Callable[[np.ndarray], np.ndarray]
@@ -35,7 +35,7 @@ class Link(NamedTuple):
 
 _QUARTERS = np.array([0.25, 0.5, 0.75])
 _GUMBEL = -np.log(-np.log(_QUARTERS))
-_LOGISTIC = Link(
+_LOGISTIC = LinkFunction(
     "logistic",
     special.expit,
     lambda z: special.expit(z) * special.expit(-z),
@@ -43,14 +43,16 @@ _LOGISTIC = Link(
 )
 _LINKS = (
     _LOGISTIC,
-    Link(
+    LinkFunction(
         "normal",
         special.ndtr,
         lambda z: np.exp(-z * z / 2) / np.sqrt(2 * np.pi),
         special.ndtri(_QUARTERS),
     ),
-    Link("Gumbel", lambda z: np.exp(-np.exp(-z)), lambda z: np.exp(-z - np.exp(-z)), _GUMBEL),
-    Link(
+    LinkFunction(
+        "Gumbel", lambda z: np.exp(-np.exp(-z)), lambda z: np.exp(-z - np.exp(-z)), _GUMBEL
+    ),
+    LinkFunction(
         "Gompertz", lambda z: -np.expm1(-np.exp(z)), lambda z: np.exp(z - np.exp(z)), -_GUMBEL[::-1]
     ),
 )

@@ -112,15 +112,17 @@ class Analysis:
     @cached_property
     def exponents(self) -> Exponents | None:
         return (
-            exponents.explore(self.main.study, self.main.evidence) if self.main.evidence else None
+            exponents.explore(self.main.study, self.main.statistics)
+            if self.main.statistics
+            else None
         )
 
     def _chains(self, columns: Iterable[str]) -> dict[str, Chain]:
         """On those of these columns of the seed table that have enough values."""
-        if not (self.networks and self.main.evidence and (record := self.grid.training)):
+        if not (self.networks and self.main.statistics and (record := self.grid.training)):
             return {}
         found = {x: self.networks.chain(x) for x in columns if record.column(x) is not None}
-        return {name: chain for name, chain in found.items() if chain.evidence}
+        return {name: chain for name, chain in found.items() if chain.statistics}
 
 
 def study_of(grid: Grid, rules: Rules, dimension: float | None) -> Study:

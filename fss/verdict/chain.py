@@ -18,7 +18,7 @@ from fss.verdict.audit.checks import Check
 from fss.verdict.audit.two_phases import Phases
 from fss.verdict.conclusions import Threshold, Verdict
 from fss.verdict.paper import links
-from fss.verdict.paper.links import Evidence
+from fss.verdict.paper.links import PaperStatistics
 from fss.verdict.study import Study
 from fss.verdict.threshold import ThresholdFit
 from fss.verdict.training_time import ThresholdShift, TimeTest
@@ -30,7 +30,7 @@ class Chain:
     study: Study
     audited: Study
     """Without the samples that are no evidence. The paper's rules take them all."""
-    evidence: Evidence | None
+    statistics: PaperStatistics | None
     phases: Phases | None
     verdict: Verdict
 
@@ -101,7 +101,7 @@ class Networks:
 
         flags = self._fitting.flags(grid)
         if self.threshold:
-            evidence = values.where(self._fitting.evidence)
+            evidence = values.where(self._fitting.usable)
             if reason := validity.miss(grid, evidence, record.grokked(), self.threshold):
                 flags["value_misses_grokking"] = reason
         audit = chain.verdict.audit
@@ -113,7 +113,7 @@ class Networks:
 
     def plain_chain(self, column: str, more: Sequence[Check] = ()) -> Chain:
         values = self._record.values(column)
-        audited = None if self._fitting.evidence.all() else self._of_evidence(values)
+        audited = None if self._fitting.usable.all() else self._of_usable(values)
         return Chain.run(self._study.of_other(self._grid.samples(values)), audited, more)
 
     def _in_time(self, column: str | None) -> dict[TimeCut | None, Study]:
@@ -121,12 +121,10 @@ class Networks:
             return {}
         names: dict[TimeCut | None, str] = {None: column, **{c: c.column(column) for c in CUTS}}
         found = {cut: self._record.column(name) for cut, name in names.items()}
-        return {
-            cut: self._of_evidence(values) for cut, values in found.items() if values is not None
-        }
+        return {cut: self._of_usable(values) for cut, values in found.items() if values is not None}
 
-    def _of_evidence(self, values: pd.Series) -> Study:
-        return self._study.of_other(self._grid.samples(values.where(self._fitting.evidence)))
+    def _of_usable(self, values: pd.Series) -> Study:
+        return self._study.of_other(self._grid.samples(values.where(self._fitting.usable)))
 
     def _of_outcomes(self, outcomes: pd.Series) -> Study:
         """Where most seeds fit, one that does not has simply failed to generalise."""

@@ -10,12 +10,12 @@ import numpy as np
 
 from fss.scaling import search
 from fss.scaling.points import Points
-from fss.scaling.search import Collapse
+from fss.scaling.search import CollapseFit
 from fss.stats import fits
 from fss.stats.curves import Curve
 from fss.stats.interpolation import Line
 from fss.stats.resampled import Estimate, Resampled, join, stack
-from fss.verdict.paper.links import Evidence
+from fss.verdict.paper.links import PaperStatistics
 from fss.verdict.study import Study
 from observables.support.errors import UserError
 
@@ -32,7 +32,7 @@ class Quantity(NamedTuple):
 @dataclass(frozen=True)
 class Exponents:
     points: Points
-    collapse: Collapse | None
+    collapse: CollapseFit | None
     quantities: list[Quantity]
 
 
@@ -44,7 +44,7 @@ def points_of(curves: list[Curve], every: int = 1) -> Points:
     return Points(sizes, np.concatenate(controls), means.value, means.error, means.draws.T)
 
 
-def explore(study: Study, evidence: Evidence) -> Exponents:
+def explore(study: Study, evidence: PaperStatistics) -> Exponents:
     cells = sum(len(curve.controls) for curve in study.curves)
     points = points_of(study.curves, math.ceil(cells / _COLLAPSE_POINTS))
     try:
@@ -56,7 +56,7 @@ def explore(study: Study, evidence: Evidence) -> Exponents:
     return Exponents(points, found, [*of_collapse, *_at_f_c(study, evidence), correction])
 
 
-def _of_collapse(found: Collapse) -> list[Quantity]:
+def _of_collapse(found: CollapseFit) -> list[Quantity]:
     if not found.reliable:
         return [Quantity("Collapse", None, f"not reliable: {'; '.join(found.doubts)}")]
     remark = (
@@ -66,7 +66,7 @@ def _of_collapse(found: Collapse) -> list[Quantity]:
     return [Quantity(f"Collapse: {name}", estimate, remark) for name, estimate in named]
 
 
-def _at_f_c(study: Study, evidence: Evidence) -> list[Quantity]:
+def _at_f_c(study: Study, evidence: PaperStatistics) -> list[Quantity]:
     f_c, sizes = evidence.crossings.dominant.mean.filled(), study.sizes
     if not math.isfinite(f_c.value):
         return [Quantity("Estimates at f_c", None, "the Binder curves do not cross")]

@@ -18,7 +18,7 @@ from observables.support.errors import UserError
 MAX_DIMENSION = 10
 FEWEST_SEEDS = 4
 FEWEST_CONTROLS = 3
-FEWEST_SIZES = 3
+FEWEST_PAPER_SIZES = 3
 # Resamples × sizes × cells. Past this, resamples are given up to bound time and memory.
 _WORK_LIMIT = 1e8
 _FEWEST_RESAMPLES = 100
@@ -96,7 +96,7 @@ class Study:
         """The one-sided Student limit for a z-score, with Bonferroni's correction."""
         return _student_limit(self.rules.alpha / tests, max(1, self.independent - 1))
 
-    def shortfall(self, sizes: int = FEWEST_SIZES) -> dict[Remedy, str]:
+    def shortfall(self, sizes: int = FEWEST_PAPER_SIZES) -> dict[Remedy, str]:
         """What there is too little of, by remedy. Empty if the chain can run."""
         if len(self.curves) >= sizes:
             return {}

@@ -13,7 +13,7 @@ from fss.stats.size_laws import SizeLaws
 from fss.verdict.conclusions import Location, Remedy, SizeThreshold, Threshold, Transition
 from fss.verdict.study import Study
 
-FEWEST_SIZES = 3
+FEWEST_THRESHOLD_SIZES = 3
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class ThresholdFit:
         sharp, exponent = _sharpness(outcomes, sigmoids)
         verdict = dataclasses.replace(verdict, sharp=sharp, width_exponent=exponent)
         laws = None
-        if len(sigmoids) >= FEWEST_SIZES and is_positive(sigmoids):
+        if len(sigmoids) >= FEWEST_THRESHOLD_SIZES and is_positive(sigmoids):
             laws = SizeLaws.of(sizes_of(sigmoids), midpoints_of(sigmoids))
             verdict = _with_location(verdict, outcomes, sigmoids, laws)
         remedies = _remedies(verdict, sigmoids)
@@ -73,7 +73,7 @@ def _sharpness(study: Study, sigmoids: list[Sigmoid]) -> tuple[Transition, Estim
     # An upper bound on a width can only hide sharpening if it is at the largest sizes.
     resolved = [each.curve.size for each in sigmoids if each.is_resolved]
     used = [x for x in sigmoids if x.is_resolved or x.curve.size > max(resolved, default=np.inf)]
-    if len(used) < FEWEST_SIZES:
+    if len(used) < FEWEST_THRESHOLD_SIZES:
         return "inconclusive", None
     sizes, widths = sizes_of(used), fits.log(relative_widths(used))
     upper = slice((len(used) - 1) // 2, None)
@@ -133,7 +133,7 @@ def _remedies(verdict: Threshold, sigmoids: list[Sigmoid]) -> tuple[Remedy, ...]
     needs: dict[Remedy, bool] = {
         "wider grid": len(sigmoids) < len(verdict.by_size),
         "finer grid": not all(each.is_resolved for each in sigmoids),
-        "more seeds": len(sigmoids) >= FEWEST_SIZES,
+        "more seeds": len(sigmoids) >= FEWEST_THRESHOLD_SIZES,
         "larger sizes": len(sigmoids) == len(verdict.by_size),
     }
     return tuple(remedy for remedy, is_needed in needs.items() if is_needed)

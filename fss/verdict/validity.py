@@ -32,7 +32,7 @@ class Fitting:
         return cls(seeds, ~(shares <= 0.5))
 
     @property
-    def evidence(self) -> pd.Series:
+    def usable(self) -> pd.Series:
         return self.seeds & self.cells
 
     def flags(self, grid: Grid) -> dict[str, str]:

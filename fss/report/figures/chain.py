@@ -51,7 +51,7 @@ def binder(analysis: Analysis, colours: Colours) -> Figure:
 
 
 def susceptibility(analysis: Analysis, colours: Colours) -> Figure:
-    chain, labels, evidence = analysis.main, analysis.grid.labels, analysis.main.evidence
+    chain, labels, evidence = analysis.main, analysis.grid.labels, analysis.main.statistics
     assert evidence is not None
     study = chain.study
     figure, (curves, peaks) = _panels(analysis, 2, colours)
@@ -132,8 +132,8 @@ def _mark_critical(axes: Axes, chain: Chain) -> None:
 
 
 def _crossings(axes: Axes, chain: Chain, labels: Columns) -> None:
-    assert chain.evidence is not None
-    found = chain.evidence.crossings
+    assert chain.statistics is not None
+    found = chain.statistics.crossings
     kept = np.isfinite(found.branch.value)
     places = found.branch[kept]
     axes.errorbar(
@@ -157,7 +157,7 @@ def _crossings(axes: Axes, chain: Chain, labels: Columns) -> None:
 
 
 def _minima(axes: Axes, chain: Chain, labels: Columns, colours: Colours, note: str) -> None:
-    evidence, sizes = chain.evidence, chain.study.sizes
+    evidence, sizes = chain.statistics, chain.study.sizes
     assert evidence is not None
     canvas.size_bars(axes, 1 / sizes, evidence.minima, [colours[size] for size in sizes])
     x, (slope, limit) = np.array([0, 1 / sizes.min()]), evidence.minima_line

@@ -7,10 +7,10 @@ from fss.data.columns import Columns
 from fss.report.figures import canvas
 from fss.report.figures.canvas import Colours, symbol
 from fss.scaling.points import Points
-from fss.scaling.search import Collapse
+from fss.scaling.search import CollapseFit
 
 
-def collapse(points: Points, found: Collapse, labels: Columns, colours: Colours) -> Figure:
+def collapse(points: Points, found: CollapseFit, labels: Columns, colours: Colours) -> Figure:
     f_c, inv_nu, beta_over_nu = found.parameters
     figure, (before, after) = canvas.panels(2)
     x, y, error = points.scaled(found.parameters)

@@ -14,13 +14,13 @@ from fss.verdict.audit.two_phases import Phases
 from fss.verdict.conclusions import AuditVerdict, Link
 from fss.verdict.study import FEWEST_CONTROLS, FEWEST_SEEDS, Study
 
-FEWEST_SIZES = 4  # One more than the sigmoid has parameters.
+FEWEST_AUDIT_SIZES = 4  # One more than the sigmoid has parameters.
 FEWEST_INDEPENDENT = 8
 
 
 def judge(study: Study, more: Sequence[Check] = ()) -> tuple[AuditVerdict, Phases | None]:
     """`more` are tests that need more than the samples, such as that of training time."""
-    flags, lacks = _flags(study), study.shortfall(FEWEST_SIZES)
+    flags, lacks = _flags(study), study.shortfall(FEWEST_AUDIT_SIZES)
     if not lacks and (count := study.independent) < FEWEST_INDEPENDENT:
         unit = "independent blocks" if "correlated_samples" in flags else "seeds"
         lacks["more seeds"] = (

@@ -15,7 +15,7 @@ from fss.verdict.study import Study
 
 
 @dataclass(frozen=True)
-class Evidence:
+class PaperStatistics:
     sharpening: Resampled
     crossings: Crossings
     peaks: Resampled
@@ -29,14 +29,14 @@ class Evidence:
     """Against inverse size, so its intercept is their limit."""
 
 
-def gather(study: Study) -> Evidence | None:
+def gather(study: Study) -> PaperStatistics | None:
     if study.shortfall():
         return None
     curves, sizes = study.curves, study.sizes
     peaks = stack(curve.susceptibility(study.dimension).max() for curve in curves)
     minima = stack(curve.binder().min() for curve in curves)
     power, saturating = fits.power_law(sizes, peaks), fits.saturating(sizes, peaks)
-    return Evidence(
+    return PaperStatistics(
         fits.line(sizes, stack(curve.steepest_slope() for curve in curves)).slope,
         crossings.find(curves, study.rules.branch_steps),
         peaks,
@@ -48,7 +48,7 @@ def gather(study: Study) -> Evidence | None:
     )
 
 
-def judge(study: Study, evidence: Evidence | None) -> PaperVerdict:
+def judge(study: Study, evidence: PaperStatistics | None) -> PaperVerdict:
     if evidence is None:
         return PaperVerdict("inconclusive", reason="; ".join(study.shortfall().values()))
     found, delta_aic, sharpening = evidence.crossings, evidence.delta_aic, evidence.sharpening
