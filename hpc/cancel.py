@@ -12,8 +12,8 @@ def main() -> int:
 
     for sweep in manifest.select(flags.root, flags.sweeps):
         print(*stopping.stop(flags.root, sweep), sep="\n")
-        standings = survey.take(flags.root, sweep.name, sweep.entries).standings
-        if shared := sum(standing.is_alive for standing in standings):
+        statuses = survey.take(flags.root, sweep.name, sweep.entries).statuses
+        if shared := sum(status.is_alive for status in statuses):
             print(f"{shared} of its conditions go on, in another sweep's jobs or on another host.")
     return 0
 

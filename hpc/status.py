@@ -17,10 +17,10 @@ def main() -> int:
     rows = []
     for sweep in manifest.select(flags.root, flags.sweeps):
         found = survey.take(flags.root, sweep.name, sweep.entries)
-        if error := found.activity.error:
+        if error := found.liveness.error:
             print(f"warning: {error}; its tasks count as alive", file=sys.stderr)
         if flags.json:
-            rows += [overview.record(sweep.name, standing) for standing in found.standings]
+            rows += [overview.record(sweep.name, status) for status in found.statuses]
         else:
             lines = campaign_overview.describe(flags.root, sweep.name, found)
             print(overview.describe(sweep.name, found), *lines, sep="\n", end="\n\n")

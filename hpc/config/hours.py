@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hpc.config import speeds
-from hpc.config.plan import Plan
+from hpc.config.resources import Resources
 from hpc.config.site import Site
 from observables import cost
 from observables.files.manifest import Entry
@@ -19,7 +19,7 @@ _UNCOMPILED_START_UP_SECONDS = 5
 
 
 @dataclass(frozen=True)
-class Estimate:
+class Price:
     """If no seed stops early."""
 
     hours: dict[Entry, float]
@@ -95,9 +95,9 @@ class Estimate:
         return groups
 
 
-def estimate(root: Path, shares: dict[Entry, float], plan: Plan) -> Estimate:
+def estimate(root: Path, shares: dict[Entry, float], resources: Resources) -> Price:
     """For these shares of these conditions' training."""
-    site, asked = plan.site, plan.options.device
+    site, asked = resources.site, resources.options.device
     on_cpu = asked == "cpu" or (asked == "auto" and site is None)
     device = "cpu" if on_cpu else "cuda"
     card = speeds.card_named_in(site.hardware) if site and not on_cpu else ""
@@ -110,5 +110,7 @@ def estimate(root: Path, shares: dict[Entry, float], plan: Plan) -> Estimate:
         hours[entry] = share * unfilled * cost.flops(entry) / rates[kind].flops / 3600
     basis = " and ".join(sorted({speed.basis for speed in rates.values()})) or "no cost"
     doubt = max((speed.doubt for speed in rates.values()), default=1)
-    seconds = _START_UP_SECONDS[device] if plan.options.compile else _UNCOMPILED_START_UP_SECONDS
-    return Estimate(hours, device, basis, doubt, seconds / 3600)
+    seconds = (
+        _START_UP_SECONDS[device] if resources.options.compile else _UNCOMPILED_START_UP_SECONDS
+    )
+    return Price(hours, device, basis, doubt, seconds / 3600)

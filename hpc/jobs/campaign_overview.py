@@ -35,8 +35,8 @@ def describe(root: Path, sweep: str, found: Survey) -> list[str]:
     lines.append(
         f"The campaign has spent {spent:.3g} of its budget of {wanted.budget:g} device-hours."
     )
-    activity = found.activity
-    if not any(activity.jobs(x) or activity.is_presumed_alive(x) for x in found.own_launches):
+    liveness = found.liveness
+    if not any(liveness.jobs(x) or liveness.is_presumed_alive(x) for x in found.own_launches):
         lines.append("None of its jobs is alive. `python -m hpc.resume` goes on with it.")
     return lines
 

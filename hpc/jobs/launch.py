@@ -25,7 +25,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import psutil
 
 from hpc.config.options import Options
-from hpc.config.plan import Plan
+from hpc.config.resources import Resources
 from hpc.jobs import scheduler
 from hpc.jobs.scheduler import Address
 from observables.files import atomic, layout, records
@@ -59,7 +59,7 @@ class Attempt:
 
 class Tasks(NamedTuple):
     entries: list[Entry]
-    plan: Plan
+    resources: Resources
 
 
 @dataclass(frozen=True)
@@ -147,9 +147,9 @@ class Launch:
             )
 
     @contextmanager
-    def owned(self, entries: Sequence[Entry], plan: Plan) -> Iterator[dict[str, str]]:
+    def owned(self, entries: Sequence[Entry], resources: Resources) -> Iterator[dict[str, str]]:
         """Write the launch, and keep it alive until the block ends. Yields the receipt to fill."""
-        tasks = {**dataclasses.asdict(plan), "entries": list(map(dataclasses.asdict, entries))}
+        tasks = {**dataclasses.asdict(resources), "entries": list(map(dataclasses.asdict, entries))}
         atomic.replace(self.folder / "tasks.json", json.dumps(tasks))
         record = {"format": FORMAT, **dataclasses.asdict(self), "inode": self.folder.stat().st_ino}
         del record["folder"]
@@ -183,7 +183,7 @@ class Launch:
 
     def tasks(self) -> Tasks:
         return self._of_tasks(
-            lambda x: Tasks([*map(Entry.from_dict, x["entries"])], Plan.from_dict(x))
+            lambda x: Tasks([*map(Entry.from_dict, x["entries"])], Resources.from_dict(x))
         )
 
     def entry(self, task: int) -> Entry:

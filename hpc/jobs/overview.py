@@ -1,11 +1,11 @@
-"""A sweep's standings as text: a map of primes × fractions, progress, and what went wrong."""
+"""A sweep's statuses as text: a map of primes × fractions, progress, and what went wrong."""
 
 from collections import Counter
 from datetime import timedelta
 from typing import Any
 
 from hpc.jobs import causes
-from hpc.jobs.survey import Standing, Survey
+from hpc.jobs.survey import Status, Survey
 from observables import cost
 
 _MARKS = {
@@ -20,47 +20,47 @@ _FAILURES_SHOWN = 5
 _LOG_LINES = 5
 
 
-def record(sweep: str, standing: Standing) -> dict[str, Any]:
-    condition = standing.entry.condition
+def record(sweep: str, status: Status) -> dict[str, Any]:
+    condition = status.entry.condition
     return {
         "sweep": sweep,
-        "variant": standing.entry.variant,
+        "variant": status.entry.variant,
         "operation": condition.operation,
         "p": condition.p,
         "fraction": condition.fraction,
         "weight_decay": condition.weight_decay,
-        "state": standing.state,
-        "step": standing.progress.step,
-        "host": standing.host,
-        "reason": standing.reason,
-        **standing.entry.scan,
+        "state": status.state,
+        "step": status.progress.step,
+        "host": status.host,
+        "reason": status.reason,
+        **status.entry.scan,
     }
 
 
 def describe(sweep: str, found: Survey) -> str:
-    standings = found.standings
-    counts = Counter(standing.state for standing in standings)
+    statuses = found.statuses
+    counts = Counter(status.state for status in statuses)
     tally = ", ".join(f"{n} {state} ({_MARKS[state]})" for state, n in counts.most_common())
-    lines = [f"{sweep}: {tally}", _progress(standings, counts["running"])]
-    grids: dict[str, list[Standing]] = {}
-    for standing in standings:
-        condition = standing.entry.condition
-        title = f"{standing.entry.suffix} {condition.operation} wd={condition.weight_decay:g}"
-        grids.setdefault(title.removesuffix(" wd=1").strip(), []).append(standing)
+    lines = [f"{sweep}: {tally}", _progress(statuses, counts["running"])]
+    grids: dict[str, list[Status]] = {}
+    for status in statuses:
+        condition = status.entry.condition
+        title = f"{status.entry.suffix} {condition.operation} wd={condition.weight_decay:g}"
+        grids.setdefault(title.removesuffix(" wd=1").strip(), []).append(status)
     for title, own in grids.items():
         lines += ["", title, *_map(own)]
-    failed = [standing for standing in standings if standing.state == "failed"]
-    for standing in failed[:_FAILURES_SHOWN]:
-        where = f" on {standing.host}" if standing.host else ""
-        lines += ["", f"{standing.entry.label} failed{where}: {standing.reason}"]
-        lines += [f"  | {line}" for line in causes.log_tail(standing.log, _LOG_LINES)]
+    failed = [status for status in statuses if status.state == "failed"]
+    for status in failed[:_FAILURES_SHOWN]:
+        where = f" on {status.host}" if status.host else ""
+        lines += ["", f"{status.entry.label} failed{where}: {status.reason}"]
+        lines += [f"  | {line}" for line in causes.log_tail(status.log, _LOG_LINES)]
     if others := failed[_FAILURES_SHOWN:]:
-        hosts = ", ".join(sorted({standing.host for standing in others} - {""})) or "no known host"
+        hosts = ", ".join(sorted({status.host for status in others} - {""})) or "no known host"
         lines += ["", f"{len(others)} more failed, on {hosts}; --json lists the reasons."]
-    reasons = Counter((s.state, s.reason) for s in standings if s.reason and s.state != "failed")
+    reasons = Counter((s.state, s.reason) for s in statuses if s.reason and s.state != "failed")
     lines += [f"{count} {state}: {reason}" for (state, reason), count in reasons.items()]
     lines += _closing_job(found)
-    if any(standing.needs_launch for standing in standings):
+    if any(status.needs_launch for status in statuses):
         lines += ["", "`python -m hpc.resume` continues whatever is neither done nor alive."]
     return "\n".join(lines)
 
@@ -72,7 +72,7 @@ def _closing_job(found: Survey) -> list[str]:
         cause = causes.of_waiting(job) if job.reason != "Dependency" else "it waits for the tasks"
         lines.append(": ".join(filter(None, (f"The closing job {job.id} {state}", cause))))
     closing = [launch for launch in found.own_launches if launch.kind == "report"]
-    if closing and not lines and not found.activity.error:
+    if closing and not lines and not found.liveness.error:
         said = causes.log_tail(closing[-1].job_log(), _LOG_LINES)
         if not any(line.startswith("The full report") for line in said):
             lines.append("The closing job wrote no report; `python -m fss.report` writes it.")
@@ -80,8 +80,8 @@ def _closing_job(found: Survey) -> list[str]:
     return lines
 
 
-def _map(standings: list[Standing]) -> list[str]:
-    marks = {(s.entry.condition.p, s.entry.condition.fraction): _MARKS[s.state] for s in standings}
+def _map(statuses: list[Status]) -> list[str]:
+    marks = {(s.entry.condition.p, s.entry.condition.fraction): _MARKS[s.state] for s in statuses}
     primes, fractions = (sorted(set(axis)) for axis in zip(*marks, strict=True))
     if len(fractions) > 2 * max(Counter(p for p, _ in marks).values()):  # Each size has its own.
         own = {p: [f"{f:g}{marks[p, f]}" for f in fractions if (p, f) in marks] for p in primes}
@@ -92,13 +92,13 @@ def _map(standings: list[Standing]) -> list[str]:
     return [f"{first:>6}" + "".join(f"{cell:>{width}}" for cell in rest) for first, *rest in rows]
 
 
-def _progress(standings: list[Standing], running: int) -> str:
+def _progress(statuses: list[Status], running: int) -> str:
     """Weighted by arithmetic, and extrapolated from the speed of what has been saved so far."""
-    work = [(cost.flops(standing.entry), standing.progress.share) for standing in standings]
+    work = [(cost.flops(status.entry), status.progress.share) for status in statuses]
     total, behind = sum(flops for flops, _ in work), sum(flops * share for flops, share in work)
-    spent = sum(standing.progress.seconds for standing in standings)
+    spent = sum(status.progress.seconds for status in statuses)
     text = f"{behind / total:.0%} trained and saved, in {spent / 3600:.2f} task-hours"
-    if all(standing.state == "done" for standing in standings):
+    if all(status.state == "done" for status in statuses):
         return text
     if not behind:
         return f"{text}; time left is unknown until the first save"

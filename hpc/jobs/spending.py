@@ -46,7 +46,7 @@ class Ledger:
         return list(self._records.values())
 
 
-class Meter:
+class UsageHeartbeat:
     """One job's. It does nothing unless the job's sweep is a campaign that is going."""
 
     def __init__(self, root: Path, sweep: str) -> None:

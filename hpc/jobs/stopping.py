@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from hpc.config.options import Options
-from hpc.config.plan import Plan
-from hpc.jobs import amendments, campaign, claims, scheduler
+from hpc.config.resources import Resources
+from hpc.jobs import campaign, claims, overrides, scheduler
 from hpc.jobs.launch import Launch
 from observables.files import manifest
 from observables.support.errors import UserError
@@ -34,7 +34,7 @@ def stop(root: Path, sweep: manifest.Manifest) -> list[str]:
         count += _cancel_jobs([x for x in Launch.of_sweep(root, sweep.name) if x not in launches])
     else:
         _release(root, sweep, on_slurm)
-    amendments.write(root, sweep.name, {})
+    overrides.write(root, sweep.name, {})
     said = [f"{sweep.name}: stopped {count} jobs. Checkpoints are kept; `hpc.resume` continues."]
     for original in sorted({launch.root_then for launch in copies}):
         said.append(f"This root is a copy of {original}. Any jobs of that one were left alone.")
@@ -86,7 +86,7 @@ def _release(root: Path, sweep: manifest.Manifest, launches: list[Launch]) -> No
             taken.append(claim)
     if taken:
         nobody = Launch.new(root, sweep.name, "local")
-        with nobody.owned([], Plan(None, Options())):
+        with nobody.owned([], Resources(None, Options())):
             for claim in taken:
                 claim.pass_to(nobody, 0)
 

@@ -23,7 +23,7 @@ State = Literal["waiting", "queued", "running", "interrupted", "failed", "done"]
 
 
 @dataclass(frozen=True)
-class Standing:
+class Status:
     entry: Entry
     claim: Claim
     state: State
@@ -49,7 +49,7 @@ class Standing:
         return not (self.state == "done" or self.is_alive or self.blocked)
 
 
-class Activity:
+class Liveness:
     """What Slurm and the process table say of some launches, asked once."""
 
     def __init__(self, launches: Iterable[Launch]) -> None:
@@ -83,88 +83,88 @@ class Activity:
 
 @dataclass(frozen=True)
 class Survey:
-    standings: list[Standing]
-    activity: Activity
+    statuses: list[Status]
+    liveness: Liveness
     own_launches: list[Launch]
 
     @property
     def closing_jobs(self) -> dict[Job, Launch]:
         closing = (launch for launch in self.own_launches if launch.kind == "report")
-        return {job: launch for launch in closing for job in self.activity.jobs(launch)}
+        return {job: launch for launch in closing for job in self.liveness.jobs(launch)}
 
 
 def take(root: Path, sweep: str, entries: Sequence[Entry]) -> Survey:
     # Each source is read after the one that hands over to it: a submitter hands its tasks to
     # Slurm, and a task leaves the queue after its last save. So nothing alive slips between two.
     held = claims.latest(root, [entry.condition.key for entry in entries])
-    standings = [_from_file(entry, held[entry.condition.key]) for entry in entries]
-    holders = [s.claim.holder() if s.needs_launch else None for s in standings]
+    statuses = [_from_file(entry, held[entry.condition.key]) for entry in entries]
+    holders = [s.claim.holder() if s.needs_launch else None for s in statuses]
     own = Launch.of_sweep(root, sweep)
     launches = {launch.folder: launch for launch in own}
     others = {holder.launch_folder for holder in holders if holder} - launches.keys()
     launches |= {folder: Launch.read(folder) for folder in others}
-    activity = Activity(launches.values())
+    liveness = Liveness(launches.values())
     for position, holder in enumerate(holders):
         if holder:
             launch = launches[holder.launch_folder]
-            standings[position] = _from_task(standings[position], launch, holder.task, activity)
-    return Survey(_with_kept_results(root, standings), activity, own)
+            statuses[position] = _from_task(statuses[position], launch, holder.task, liveness)
+    return Survey(_with_kept_results(root, statuses), liveness, own)
 
 
-def _from_file(entry: Entry, claim: Claim) -> Standing:
+def _from_file(entry: Entry, claim: Claim) -> Status:
     path = layout.condition(claim.root, entry.condition)
     try:
         progress = condition_file.read_progress(path, entry.condition, entry.seeds)
     except DamagedFileError as error:
-        return Standing(entry, claim, "failed", Progress(), str(error), blocked=True)
+        return Status(entry, claim, "failed", Progress(), str(error), blocked=True)
     except UnreadableFileError as error:
-        return Standing(entry, claim, "waiting", Progress(), str(error), blocked=True)
+        return Status(entry, claim, "waiting", Progress(), str(error), blocked=True)
     state: State = "done" if progress.done else "interrupted" if progress.step else "waiting"
-    return Standing(entry, claim, state, progress)
+    return Status(entry, claim, state, progress)
 
 
-def _from_task(standing: Standing, launch: Launch, task: int, activity: Activity) -> Standing:
-    attempt, jobs = launch.attempt(task), tuple(activity.jobs(launch, task))
+def _from_task(status: Status, launch: Launch, task: int, liveness: Liveness) -> Status:
+    attempt, jobs = launch.attempt(task), tuple(liveness.jobs(launch, task))
     may_go_on = attempt is None or not attempt.is_final
-    if may_go_on and (jobs or activity.is_presumed_alive(launch)):
+    if may_go_on and (jobs or liveness.is_presumed_alive(launch)):
         waiting = [job for job in jobs if job.state not in ("RUNNING", "COMPLETING")]
         # An array's task is its whole job. Elsewhere a condition waits for a free worker.
         has_begun = (attempt and attempt.state == "running") or (jobs and launch.kind == "array")
         return dataclasses.replace(
-            standing,
+            status,
             state="running" if has_begun and not waiting else "queued",
             reason=launch.trouble or next(map(causes.of_waiting, waiting), ""),
             launch=launch,
             task=task,
             jobs=jobs,
         )
-    standing = _from_file(standing.entry, standing.claim)
-    if not standing.needs_launch or (attempt is None and launch.has_started()):
-        return standing
+    status = _from_file(status.entry, status.claim)
+    if not status.needs_launch or (attempt is None and launch.has_started()):
+        return status
     if may_go_on:
         attempt = causes.of_ending(launch.job_log(task), attempt)
     if attempt is None or attempt.state not in ("failed", "interrupted"):
-        return standing
+        return status
     log = launch.log_path(task) if launch.log_path(task).exists() else launch.job_log(task)
     state: State = "failed" if attempt.state == "failed" else "interrupted"
     return dataclasses.replace(
-        standing, state=state, reason=attempt.reason, host=attempt.host, log=log
+        status, state=state, reason=attempt.reason, host=attempt.host, log=log
     )
 
 
-def _with_kept_results(root: Path, standings: list[Standing]) -> list[Standing]:
-    unlaunched = (standing.entry for standing in standings if standing.needs_launch)
+def _with_kept_results(root: Path, statuses: list[Status]) -> list[Status]:
+    unlaunched = (status.entry for status in statuses if status.needs_launch)
     absent = [entry for entry in unlaunched if not layout.condition(root, entry.condition).exists()]
     kept = kept_results.find(root, absent)
-    for position, standing in enumerate(standings):
-        if summary := kept.get(standing.entry.condition.key):
+    for position, status in enumerate(statuses):
+        if summary := kept.get(status.entry.condition.key):
             step = max(row["steps"] for row in summary["seeds"])
             seconds = sum(attempt["seconds"] for attempt in summary["provenance"])
-            standings[position] = dataclasses.replace(
-                standing,
+            statuses[position] = dataclasses.replace(
+                status,
                 state="done",
                 progress=Progress(True, step, 1, seconds),
                 reason="its file is gone, and its results are kept",
                 outlived_file=True,
             )
-    return standings
+    return statuses

@@ -13,7 +13,7 @@ from hpc.jobs import campaign, campaign_overview, survey
 from hpc.jobs.campaign import Campaign, Ending, Round
 from hpc.jobs.launch import Launch
 from hpc.jobs.spending import Ledger
-from hpc.run import dispatch, planning
+from hpc.run import dispatch, next_round
 from hpc.run.dispatch import Outcome, Request
 from observables.files import layout, manifest, user_files
 from observables.files.manifest import Entry, Manifest
@@ -23,7 +23,7 @@ from observables.support.errors import UserError
 def submit(request: Request, wanted: Campaign) -> bool:
     """Begin a campaign, or give one another budget, question or sweep file."""
     root, name = request.root, request.sweep
-    dispatch.check(request.plan)
+    dispatch.check(request.resources)
     history = campaign.rounds(root, name)
     if (start := _start(request, wanted)) is not None and not start.entries:
         first_round(request, wanted)
@@ -52,7 +52,7 @@ def first_round(request: Request, wanted: Campaign) -> Round:
     if not _is_finished(request, history[-1].entries):
         return history[-1]
     spent = Ledger(root, name).total()
-    choice = planning.next_round(root, name, wanted, history, spent, request.plan)
+    choice = next_round.choose(root, name, wanted, history, spent, request.resources)
     if isinstance(choice, Round):
         return choice
     if not history[-1].entries:
@@ -67,7 +67,7 @@ def run(request: Request) -> bool:
     root, name, outcome = request.root, request.sweep, Outcome(ok=True, needs_watching=False)
     # Between two local rounds, this is how a cancel finds the process.
     driver = Launch.new(root, name, "local")
-    with nullcontext() if request.plan.site else driver.owned([], request.plan):
+    with nullcontext() if request.resources.site else driver.owned([], request.resources):
         while entries := _entries_to_train(request):
             manifest.write(root, Manifest(name, entries, is_campaign=True))
             outcome = dispatch.carry_out(dataclasses.replace(request, entries=entries))
@@ -99,9 +99,9 @@ def _start(request: Request, wanted: Campaign) -> Round | None:
     if name not in layout.sweep_names(root):
         return Round(())
     before = manifest.read(root, name)
-    standings = survey.take(root, name, before.entries).standings
-    finished = [standing.entry for standing in standings if standing.state == "done"]
-    return Round(tuple(planning.taken_over(wanted.asked, finished, before.is_campaign)))
+    statuses = survey.take(root, name, before.entries).statuses
+    finished = [status.entry for status in statuses if status.state == "done"]
+    return Round(tuple(next_round.taken_over(wanted.asked, finished, before.is_campaign)))
 
 
 def _entries_to_train(request: Request) -> tuple[Entry, ...]:
@@ -121,7 +121,7 @@ def _entries_to_train(request: Request) -> tuple[Entry, ...]:
         if entries:  # From here on, the round's results outlive its files.
             sweep_tables.aggregate(root, Manifest(name, entries, is_campaign=True))
         spent = Ledger(root, name).total()
-        choice = planning.next_round(root, name, wanted, history, spent, request.plan)
+        choice = next_round.choose(root, name, wanted, history, spent, request.resources)
         if not isinstance(choice, Round):
             _end(request, choice, entries)
             continue
@@ -142,8 +142,8 @@ def _end(request: Request, why: Ending, entries: tuple[Entry, ...]) -> None:
 
 
 def _is_finished(request: Request, entries: Sequence[Entry]) -> bool:
-    standings = survey.take(request.root, request.sweep, entries).standings
-    return all(standing.state == "done" for standing in standings)
+    statuses = survey.take(request.root, request.sweep, entries).statuses
+    return all(status.state == "done" for status in statuses)
 
 
 def _is_cut_short(request: Request, entries: Sequence[Entry]) -> bool:
@@ -153,4 +153,4 @@ def _is_cut_short(request: Request, entries: Sequence[Entry]) -> bool:
         (wanted := campaign.read(root, name)) and Ledger(root, name).has_run_out(wanted.budget)
     ):
         return False
-    return not any(standing.is_alive for standing in survey.take(root, name, entries).standings)
+    return not any(status.is_alive for status in survey.take(root, name, entries).statuses)

@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from hpc.config import plan
+from hpc.config import resources
 from hpc.jobs.launch import Launch
 from hpc.run import campaigns, dispatch
 from hpc.run.dispatch import Request
@@ -16,8 +16,8 @@ def main() -> int:
     launch = Launch.read(Path(sys.argv[1]))
     root, sweep = launch.root, launch.sweep
     try:
-        request = Request(root, sweep, (), launch.tasks().plan, plan.read(root, sweep))
-        dispatch.check(request.plan)
+        request = Request(root, sweep, (), launch.tasks().resources, resources.read(root, sweep))
+        dispatch.check(request.resources)
         if campaigns.advance(request):
             return 0
     except (UserError, OSError) as error:

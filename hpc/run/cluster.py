@@ -7,12 +7,12 @@ import sys
 from pathlib import Path
 
 from hpc.config import hours
-from hpc.config.plan import Plan
+from hpc.config.resources import Resources
 from hpc.config.site import Site
 from hpc.jobs import campaign, code, scheduler
 from hpc.jobs.launch import Kind, Launch
 from hpc.jobs.scheduler import Job, SchedulerError
-from hpc.jobs.survey import Standing
+from hpc.jobs.survey import Status
 from hpc.run import batch
 from observables.files import layout
 from observables.files.manifest import Entry
@@ -36,11 +36,11 @@ def throttles(conditions: int, size: int, max_running: int) -> list[int]:
 
 
 def queue_tasks(
-    root: Path, sweep: str, standings: list[Standing], plan: Plan, room: int
+    root: Path, sweep: str, statuses: list[Status], resources: Resources, room: int
 ) -> tuple[list[str], bool]:
     """At most `room` run at once. Returns the jobs' ids, and whether they hold every condition."""
     code.write_snapshot(root)
-    submission = _Submission(root, sweep, standings, plan)
+    submission = _Submission(root, sweep, statuses, resources)
     try:
         if submission.site.pack:
             submission.queue_packs(room)
@@ -54,11 +54,13 @@ def queue_tasks(
 
 
 class _Submission:
-    def __init__(self, root: Path, sweep: str, standings: list[Standing], plan: Plan) -> None:
-        assert plan.site is not None
-        self._root, self._sweep, self._plan, self.site = root, sweep, plan, plan.site
-        self._claims = {standing.entry: standing.claim for standing in standings}
-        self.waiting = {standing.entry: standing for standing in standings}
+    def __init__(
+        self, root: Path, sweep: str, statuses: list[Status], resources: Resources
+    ) -> None:
+        assert resources.site is not None
+        self._root, self._sweep, self._resources, self.site = root, sweep, resources, resources.site
+        self._claims = {status.entry: status.claim for status in statuses}
+        self.waiting = {status.entry: status for status in statuses}
         self.ids: list[str] = []
 
     def queue_arrays(self, room: int) -> None:
@@ -77,7 +79,7 @@ class _Submission:
 
     def queue_packs(self, room: int) -> None:
         shares = {entry: 1 - each.progress.share for entry, each in self.waiting.items()}
-        estimate = hours.estimate(self._root, shares, self._plan)
+        estimate = hours.estimate(self._root, shares, self._resources)
         for pack in estimate.packs(dataclasses.replace(self.site, max_running=room)):
             while entries := [entry for entry in pack if entry in self.waiting]:
                 launch = self._new_launch("pack")
@@ -86,16 +88,16 @@ class _Submission:
 
     def hand_back(self) -> None:
         """A condition that could not be moved stays with the task that was waiting for it."""
-        for entry, standing in self.waiting.items():
-            if standing.launch and self._claims[entry] != standing.claim:
-                self._claims[entry].pass_to(standing.launch, standing.task)
+        for entry, status in self.waiting.items():
+            if status.launch and self._claims[entry] != status.claim:
+                self._claims[entry].pass_to(status.launch, status.task)
 
     def _new_launch(self, kind: Kind) -> Launch:
         return Launch.new(self._root, self._sweep, kind, self.site.cluster)
 
     def _queue(self, job: batch.Batch, launch: Launch, entries: list[Entry], what: str) -> None:
         """If another submit takes some of the entries, nothing is queued, and the rest wait on."""
-        with launch.owned(entries, self._plan) as receipt:
+        with launch.owned(entries, self._resources) as receipt:
             lost = []
             for task, entry in enumerate(entries):
                 if self._claims[entry].pass_to(launch, task):
@@ -113,16 +115,16 @@ class _Submission:
 
 
 def queue_closing_job(
-    root: Path, sweep: str, plan: Plan, after: list[str], replaced: list[Job]
+    root: Path, sweep: str, resources: Resources, after: list[str], replaced: list[Job]
 ) -> bool:
     """Queue the report behind the jobs `after`, in place of closing jobs that are still waiting."""
-    assert plan.site is not None
+    assert resources.site is not None
     code.write_snapshot(root)
-    launch = Launch.new(root, sweep, "report", plan.site.cluster)
+    launch = Launch.new(root, sweep, "report", resources.site.cluster)
     try:
         scheduler.cancel(replaced)
-        with launch.owned([], plan) as receipt:
-            receipt["job_id"] = _submit(batch.closing(launch, plan.site, after), launch)
+        with launch.owned([], resources) as receipt:
+            receipt["job_id"] = _submit(batch.closing(launch, resources.site, after), launch)
     except SchedulerError as error:
         print(
             f"error: the closing job was not queued: {error}\nTraining is not affected. Run "
@@ -130,8 +132,10 @@ def queue_closing_job(
             file=sys.stderr,
         )
         return False
-    duty = "the next round, or else the report" if campaign.is_going(root, sweep) else "the report"
-    print(f"Queued job {receipt['job_id']}: {duty}, in {layout.report(root)} when the rest end.")
+    purpose = (
+        "the next round, or else the report" if campaign.is_going(root, sweep) else "the report"
+    )
+    print(f"Queued job {receipt['job_id']}: {purpose}, in {layout.report(root)} when the rest end.")
     return True
 
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from hpc.config import plan as plans
-from hpc.config.plan import Plan, Remembered
-from hpc.jobs import amendments, campaign, scheduler
+from hpc.config import resources as saved_resources
+from hpc.config.resources import Resources, SavedResources
+from hpc.jobs import campaign, overrides, scheduler
 from hpc.jobs.reconcile import Reconciliation
-from hpc.jobs.survey import Standing
+from hpc.jobs.survey import Status
 from hpc.run import reuse
 from observables.files import layout, manifest
 from observables.files.manifest import Entry
@@ -25,8 +25,8 @@ class Request:
     root: Path
     sweep: str
     entries: Sequence[Entry]
-    plan: Plan
-    earlier: Remembered
+    resources: Resources
+    earlier: SavedResources
     new_resources: bool = False
     """Whether the user has just asked for these, so that waiting tasks should have them too."""
     retrain: bool = False
@@ -37,8 +37,8 @@ class Outcome(NamedTuple):
     needs_watching: bool
 
 
-def check(plan: Plan) -> None:
-    if plan.site and not scheduler.is_installed():
+def check(resources: Resources) -> None:
+    if resources.site and not scheduler.is_installed():
         raise UserError(
             "sbatch was not found, so there is no Slurm here; submit from a login node, or use "
             "--local or --dry-run"
@@ -63,36 +63,36 @@ def say_what_is_next(request: Request, outcome: Outcome) -> None:
 
 
 def carry_out(request: Request) -> Outcome:
-    root, sweep, plan = request.root, request.sweep, request.plan
-    if request.earlier == Remembered():  # Even if it is refused, a first plan displaces none.
-        plans.remember(root, sweep, request.earlier, plan)
+    root, sweep, resources = request.root, request.sweep, request.resources
+    if request.earlier == SavedResources():  # Even if it is refused, a first plan displaces none.
+        saved_resources.remember(root, sweep, request.earlier, resources)
     state = _amended(request)
     _cancel_strays(state)
     todo = _after_reuse(request, state.to_launch(request.retrain))
-    may_move = request.new_resources and plan.site is not None
-    moving = state.to_move(plan) if may_move else []
-    standings = state.found.standings
-    is_sound = _describe(request, standings, len(todo), len(moving))
-    is_alive = any(each.is_alive for each in standings)
-    if plan.site is None:
+    may_move = request.new_resources and resources.site is not None
+    moving = state.to_move(resources) if may_move else []
+    statuses = state.found.statuses
+    is_sound = _describe(request, statuses, len(todo), len(moving))
+    is_alive = any(each.is_alive for each in statuses)
+    if resources.site is None:
         ok = not todo or _train_here(request, todo)
     elif todo or moving:
-        ok = _queue(request, todo + moving, standings)
+        ok = _queue(request, todo + moving, statuses)
     else:
         # A round that is in other sweeps' jobs still needs somebody to start the next.
         lacks_one = (
             is_alive and campaign.is_going(root, sweep) and not state.has_waiting_closing_job
         )
-        must_move = may_move and state.closing_job_must_move(plan)
+        must_move = may_move and state.closing_job_must_move(resources)
         ok = not (lacks_one or must_move) or _queue_closing_job(request, [])
-    return Outcome(ok and is_sound, is_alive or bool(todo and plan.site) or not ok)
+    return Outcome(ok and is_sound, is_alive or bool(todo and resources.site) or not ok)
 
 
 def _reconcile(request: Request, entries: Sequence[Entry]) -> Reconciliation:
     # Two variants may turn out to be one condition.
     unique = {entry.condition.key: entry for entry in sorted(entries, key=lambda each: each.seeds)}
     state = Reconciliation(request.root, request.sweep, list(unique.values()))
-    if error := state.found.activity.error:
+    if error := state.found.liveness.error:
         raise UserError(
             f"{error}\nNothing more was launched, because jobs of {request.sweep} may be alive. "
             "Try again when Slurm answers. Away from the cluster, work in a copy of the root, "
@@ -103,9 +103,9 @@ def _reconcile(request: Request, entries: Sequence[Entry]) -> Reconciliation:
 
 def _amended(request: Request) -> Reconciliation:
     state = _reconcile(request, request.entries)
-    if (wanted := state.amendments()) == amendments.read(request.root, request.sweep):
+    if (wanted := state.overrides()) == overrides.read(request.root, request.sweep):
         return state
-    amendments.write(request.root, request.sweep, wanted)
+    overrides.write(request.root, request.sweep, wanted)
     # A task that ended just too early to see them has said so by now.
     return _reconcile(request, request.entries)
 
@@ -121,56 +121,56 @@ def _cancel_strays(state: Reconciliation) -> None:
     scheduler.cancel(strays.jobs, whole_arrays=False)
 
 
-def _after_reuse(request: Request, todo: list[Standing]) -> list[Standing]:
+def _after_reuse(request: Request, todo: list[Status]) -> list[Status]:
     """Finish what needs no training. Returns the rest."""
-    found = reuse.assess(request.root, [standing.entry for standing in todo])
-    for line in reuse.describe(request.root, found, request.plan):
+    found = reuse.assess(request.root, [status.entry for status in todo])
+    for line in reuse.describe(request.root, found, request.resources):
         print(line, flush=True)
-    whole = [standing for standing, each in zip(todo, found, strict=True) if each.is_whole]
+    whole = [status for status, each in zip(todo, found, strict=True) if each.is_whole]
     done = reuse.take_over(request.root, request.sweep, whole) if whole else set()
-    return [standing for standing in todo if standing.entry not in done]
+    return [status for status in todo if status.entry not in done]
 
 
-def _describe(request: Request, standings: list[Standing], todo: int, moving: int) -> bool:
+def _describe(request: Request, statuses: list[Status], todo: int, moving: int) -> bool:
     """False if a file stands in the way."""
-    alive = sum(standing.is_alive for standing in standings)
-    blocked = [standing for standing in standings if standing.blocked]
-    done = len(standings) - todo - alive - len(blocked)
+    alive = sum(status.is_alive for status in statuses)
+    blocked = [status for status in statuses if status.blocked]
+    done = len(statuses) - todo - alive - len(blocked)
     print(f"{request.sweep}: {done} conditions done, {alive} queued or running, {todo} to train.")
     if moving:
         print(f"{moving} of them have not started, and are queued again with the new resources.")
     elif request.new_resources and alive:
         print("Those that are alive keep their resources; to change them, cancel and resume.")
-    if not request.retrain and (gone := sum(standing.outlived_file for standing in standings)):
+    if not request.retrain and (gone := sum(status.outlived_file for status in statuses)):
         print(f"The files of {gone} are gone; their results are kept. --retrain trains them again.")
-    finished = [standing.entry for standing in standings if standing.state == "done"]
+    finished = [status.entry for status in statuses if status.state == "done"]
     if lacking := reuse.count_lacking_snapshots(request.root, finished):
         print(f"{lacking} were trained without these snapshots; to get them, use another --root.")
-    for standing in blocked:
-        print(f"error: {standing.entry.label}: {standing.reason}", file=sys.stderr)
+    for status in blocked:
+        print(f"error: {status.entry.label}: {status.reason}", file=sys.stderr)
     return not blocked
 
 
-def _train_here(request: Request, todo: list[Standing]) -> bool:
+def _train_here(request: Request, todo: list[Status]) -> bool:
     from hpc.run import local
 
     def remember() -> None:
-        plans.remember(request.root, request.sweep, request.earlier, request.plan)
+        saved_resources.remember(request.root, request.sweep, request.earlier, request.resources)
 
-    return local.run(request.root, request.sweep, todo, request.plan, remember)
+    return local.run(request.root, request.sweep, todo, request.resources, remember)
 
 
-def _queue(request: Request, todo: list[Standing], standings: list[Standing]) -> bool:
+def _queue(request: Request, todo: list[Status], statuses: list[Status]) -> bool:
     from hpc.run import cluster
 
-    site, keys = request.plan.site, {standing.claim.key for standing in todo}
+    site, keys = request.resources.site, {status.claim.key for status in todo}
     assert site is not None
     if site.lead_seconds < site.warning_seconds:
         print(f"The time limit is short, so tasks are warned {site.lead_seconds} s before it.")
     # Earlier jobs keep their own throttle, so the new ones get what is left of it.
-    staying = {job for each in standings if each.claim.key not in keys for job in each.jobs}
+    staying = {job for each in statuses if each.claim.key not in keys for job in each.jobs}
     room = max(1, site.max_running - len(staying))
-    ids, all_in = cluster.queue_tasks(request.root, request.sweep, todo, request.plan, room)
+    ids, all_in = cluster.queue_tasks(request.root, request.sweep, todo, request.resources, room)
     return (not ids or _queue_closing_job(request, ids)) and all_in
 
 
@@ -178,13 +178,15 @@ def _queue_closing_job(request: Request, new_jobs: list[str]) -> bool:
     """The last step of every launch on Slurm."""
     from hpc.run import cluster
 
-    root, sweep, plan = request.root, request.sweep, request.plan
+    root, sweep, resources = request.root, request.sweep, request.resources
     if new_jobs:
-        plans.remember(root, sweep, request.earlier, plan)
+        saved_resources.remember(root, sweep, request.earlier, resources)
     state = _reconcile(request, manifest.read(root, sweep).entries)
     _cancel_strays(state)  # The tasks whose conditions have just been moved.
     # The report also waits for earlier jobs, and for other sweeps' that share conditions.
-    jobs = {job for standing in state.found.standings for job in standing.jobs}
-    after = {job.array_id for job in jobs if plan.site and job.cluster == plan.site.cluster}
+    jobs = {job for status in state.found.statuses for job in status.jobs}
+    after = {
+        job.array_id for job in jobs if resources.site and job.cluster == resources.site.cluster
+    }
     replaced = [job for job in state.found.closing_jobs if job.state == "PENDING"]
-    return cluster.queue_closing_job(root, sweep, plan, sorted({*after, *new_jobs}), replaced)
+    return cluster.queue_closing_job(root, sweep, resources, sorted({*after, *new_jobs}), replaced)

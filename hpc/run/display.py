@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.markup import escape
 
 from hpc.jobs.launch import Attempt
-from hpc.jobs.survey import Standing
+from hpc.jobs.survey import Status
 from hpc.worker.pool import Listener
 from observables import cost
 
@@ -15,13 +15,13 @@ from observables import cost
 class Display(bars.Progress, Listener):
     """A bar for the sweep, weighted by arithmetic, and one for each condition in training."""
 
-    def __init__(self, sweep: str, standings: dict[int, Standing]) -> None:
+    def __init__(self, sweep: str, statuses: dict[int, Status]) -> None:
         columns = (*bars.Progress.get_default_columns(), bars.TextColumn("left"))
         console = Console(highlight=False, soft_wrap=not sys.stdout.isatty())
         super().__init__(*columns, console=console, speed_estimate_period=600)
-        self._standings, self._ended = standings, 0
-        self._shares = {task: standing.progress.share for task, standing in standings.items()}
-        left = sum(cost.flops(s.entry) * (1 - s.progress.share) for s in standings.values())
+        self._standings, self._ended = statuses, 0
+        self._shares = {task: status.progress.share for task, status in statuses.items()}
+        left = sum(cost.flops(s.entry) * (1 - s.progress.share) for s in statuses.values())
         self._total = self.add_task(sweep, total=left)
         self._bars: dict[int, bars.TaskID] = {}
         self._said: set[str] = set()

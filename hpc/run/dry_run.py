@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import get_args
 
 from hpc.config import hours
-from hpc.config.hours import Estimate
+from hpc.config.hours import Price
 from hpc.config.site import Site
 from hpc.jobs.launch import Launch
 from hpc.run import batch, cluster, reuse
@@ -29,7 +29,10 @@ def describe(requests: list[Request]) -> str:
     for request in requests:
         left, reused = _left(request, counted)
         counted |= {entry.condition.key: entry.seeds for entry in left}
-        estimate, site = hours.estimate(request.root, left, request.plan), request.plan.site
+        estimate, site = (
+            hours.estimate(request.root, left, request.resources),
+            request.resources.site,
+        )
         parts.append("\n".join(_describe(request, estimate, reused)))
         billed = estimate.billed(site) if site else estimate.total
         totals[estimate.unit] = totals.get(estimate.unit, 0.0) + billed
@@ -55,15 +58,15 @@ def _left(request: Request, counted: dict[str, int]) -> tuple[dict[Entry, float]
         left = {entry: left[entry] for entry in left if entry.condition.key not in outlived}
     reused = reuse.assess(root, list(left))
     left = {x.entry: min(left[x.entry], 1 - x.share_spared) for x in reused if not x.is_whole}
-    return left, reuse.describe(root, reused, request.plan)
+    return left, reuse.describe(root, reused, request.resources)
 
 
 def _distinct(request: Request) -> list[Entry]:
     return list({entry.condition.key: entry for entry in request.entries}.values())
 
 
-def _describe(request: Request, estimate: Estimate, reused: list[str]) -> list[str]:
-    entries, left, site = _distinct(request), list(estimate.hours), request.plan.site
+def _describe(request: Request, estimate: Price, reused: list[str]) -> list[str]:
+    entries, left, site = _distinct(request), list(estimate.hours), request.resources.site
     running = site.max_running * (estimate.reserved(site) if site.pack else 1) if site else 1
     return [
         f"{request.sweep}: {len(entries)} conditions of {max(e.seeds for e in entries)} seeds, "
@@ -78,7 +81,7 @@ def _describe(request: Request, estimate: Estimate, reused: list[str]) -> list[s
     ]
 
 
-def _billing(estimate: Estimate, site: Site) -> list[str]:
+def _billing(estimate: Price, site: Site) -> list[str]:
     reserved, billed, unit = estimate.reserved(site), estimate.billed(site), estimate.unit
     held = f"{reserved} {unit}s" if reserved > 1 else f"one {unit}"
     if not site.devices_reserved(estimate.device):
@@ -98,7 +101,7 @@ def _billing(estimate: Estimate, site: Site) -> list[str]:
     return lines
 
 
-def _start_up_advice(estimate: Estimate, site: Site) -> list[str]:
+def _start_up_advice(estimate: Price, site: Site) -> list[str]:
     """Warn if the tasks would spend longer starting than training."""
     if estimate.billed_start_up(site) <= estimate.billed(site) / 2:
         return []
@@ -111,7 +114,7 @@ def _start_up_advice(estimate: Estimate, site: Site) -> list[str]:
     return [warning] if cures else []
 
 
-def _script(request: Request, estimate: Estimate, site: Site) -> list[str]:
+def _script(request: Request, estimate: Price, site: Site) -> list[str]:
     if site.pack:
         job = batch.pack(Launch.new(request.root, request.sweep, "pack"), site)
         jobs = f"Packed tasks: {len(estimate.packs(site))}"

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from hpc.config.plan import Plan
+from hpc.config.resources import Resources
 from hpc.jobs.launch import Launch
-from hpc.jobs.survey import Standing
+from hpc.jobs.survey import Status
 from hpc.run.display import Display
 from hpc.worker import pool
 from observables import cost
@@ -17,18 +17,22 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR2)
 
 
 def run(
-    root: Path, sweep: str, standings: list[Standing], plan: Plan, on_launch: Callable[[], None]
+    root: Path,
+    sweep: str,
+    statuses: list[Status],
+    resources: Resources,
+    on_launch: Callable[[], None],
 ) -> bool:
     """Train these conditions and wait. False if one failed; KeyboardInterrupt if told to stop."""
     # Longest first, so that no core is left with a long condition at the end.
-    standings = sorted(standings, key=lambda s: -cost.flops(s.entry) * (1 - s.progress.share))
-    entries = [standing.entry for standing in standings]
-    slots = pool.slots(plan.options.device, entries, usable_cores())
+    statuses = sorted(statuses, key=lambda s: -cost.flops(s.entry) * (1 - s.progress.share))
+    entries = [status.entry for status in statuses]
+    slots = pool.slots(resources.options.device, entries, usable_cores())
     launch = Launch.new(root, sweep, "local")
-    with launch.owned(entries, plan):
-        won = {i: s for i, s in enumerate(standings) if s.claim.pass_to(launch, i)}
-        if len(won) < len(standings):
-            print(f"{len(standings) - len(won)} conditions were just taken by another submit.")
+    with launch.owned(entries, resources):
+        won = {i: s for i, s in enumerate(statuses) if s.claim.pass_to(launch, i)}
+        if len(won) < len(statuses):
+            print(f"{len(statuses) - len(won)} conditions were just taken by another submit.")
         if won:
             on_launch()
         with Display(sweep, won) as display, _noted_signals() as signals:
@@ -41,7 +45,7 @@ def run(
                     workers.signal(if_training=gently, if_starting=signal.SIGKILL)
 
             workers.run(slots, pass_on_signals)
-            if signals or (workers.is_stopping and not workers.meter.has_run_out):
+            if signals or (workers.is_stopping and not workers.usage.has_run_out):
                 display.say("Stopped. Continue with `python -m hpc.resume`.")
                 raise KeyboardInterrupt
     return all(attempt.state != "failed" for attempt in workers.outcomes.values())

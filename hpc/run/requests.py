@@ -4,8 +4,8 @@ import argparse
 import dataclasses
 from typing import Any
 
-from hpc.config import plan, sweep
-from hpc.config.plan import Remembered
+from hpc.config import resources, sweep
+from hpc.config.resources import SavedResources
 from hpc.jobs import campaign
 from hpc.jobs.campaign import Campaign
 from hpc.run import dispatch
@@ -20,8 +20,8 @@ def of_submission(flags: argparse.Namespace, typed: str, narrowing: dict[str, An
     name = manifest.name_of(flags.root, typed)
     if sweep.is_file_or_preset(typed) or name not in layout.sweep_names(flags.root):
         asked = sweep.load(typed, narrowing)
-        chosen = plan.from_flags(flags)
-        return _request(flags, asked, chosen, plan.read(flags.root, asked.name, flags))
+        chosen = resources.from_flags(flags)
+        return _request(flags, asked, chosen, resources.read(flags.root, asked.name, flags))
     going = campaign.read(flags.root, name)
     submitted = Manifest(name, going.asked) if going else manifest.read(flags.root, name)
     return _as_before(flags, sweep.narrowed(submitted, narrowing))
@@ -63,7 +63,7 @@ def submit(request: Request, wanted: Campaign | None, is_narrowed: bool) -> bool
         from hpc.run import campaigns  # It loads the analysis.
 
         return campaigns.submit(request, wanted)
-    dispatch.check(request.plan)
+    dispatch.check(request.resources)
     whole = Manifest(request.sweep, tuple(request.entries))
     if request.sweep in layout.sweep_names(request.root):
         earlier = manifest.read(request.root, request.sweep)
@@ -81,7 +81,7 @@ def submit(request: Request, wanted: Campaign | None, is_narrowed: bool) -> bool
 
 def resume(flags: argparse.Namespace, submitted: Manifest) -> bool:
     request = _as_before(flags, submitted)
-    dispatch.check(request.plan)
+    dispatch.check(request.resources)
     if layout.campaign(request.root, request.sweep).exists():
         from hpc.run import campaigns
 
@@ -90,14 +90,14 @@ def resume(flags: argparse.Namespace, submitted: Manifest) -> bool:
 
 
 def _as_before(flags: argparse.Namespace, asked: Manifest) -> Request:
-    earlier = plan.read(flags.root, asked.name, flags)
-    return _request(flags, asked, plan.from_flags(flags, earlier), earlier)
+    earlier = resources.read(flags.root, asked.name, flags)
+    return _request(flags, asked, resources.from_flags(flags, earlier), earlier)
 
 
 def _request(
-    flags: argparse.Namespace, asked: Manifest, chosen: plan.Plan, earlier: Remembered
+    flags: argparse.Namespace, asked: Manifest, chosen: resources.Resources, earlier: SavedResources
 ) -> Request:
-    new_resources = plan.asks_for_resources(flags)
+    new_resources = resources.asks_for_resources(flags)
     return Request(
         flags.root, asked.name, asked.entries, chosen, earlier, new_resources, flags.retrain
     )

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from hpc.config import hours
 from hpc.config.options import Options
-from hpc.config.plan import Plan
+from hpc.config.resources import Resources
 from hpc.jobs.launch import Launch
-from hpc.jobs.survey import Standing
+from hpc.jobs.survey import Status
 from observables.files import condition_file, layout
 from observables.files.manifest import Entry
 from observables.files.relatives import Offer, Relatives
@@ -43,14 +43,14 @@ def assess(root: Path, entries: list[Entry]) -> list[Reuse]:
     return [Reuse(entry, relatives.offers(entry)) for entry in entries]
 
 
-def describe(root: Path, found: list[Reuse], plan: Plan) -> list[str]:
+def describe(root: Path, found: list[Reuse], resources: Resources) -> list[str]:
     lines = []
     if whole := sum(each.is_whole for each in found):
         lines.append(f"{whole} conditions are had from stored logs, with no training.")
     if partly := sum(each.share_spared > 0 and not each.is_whole for each in found):
         lines.append(f"{partly} conditions go on from stored runs, and train only what is new.")
     if repeated := {each.entry: each.share_repeated for each in found if each.share_repeated}:
-        estimate = hours.estimate(root, repeated, plan)
+        estimate = hours.estimate(root, repeated, resources)
         lines.append(
             f"In {len(repeated)} conditions, seeds start again from step 0: their stored runs have "
             "no optimiser state to go on from (format 1, `keep`, an early stop, or a max_steps "
@@ -59,16 +59,16 @@ def describe(root: Path, found: list[Reuse], plan: Plan) -> list[str]:
     return lines
 
 
-def take_over(root: Path, sweep: str, standings: list[Standing]) -> set[Entry]:
+def take_over(root: Path, sweep: str, statuses: list[Status]) -> set[Entry]:
     """Write the files of conditions that need no training. Returns those that are now done."""
     relatives, launch, done = Relatives(root), Launch.new(root, sweep, "local"), set()
-    with launch.owned([standing.entry for standing in standings], Plan(None, Options())):
-        for index, standing in enumerate(standings):
-            entry = standing.entry
+    with launch.owned([status.entry for status in statuses], Resources(None, Options())):
+        for index, status in enumerate(statuses):
+            entry = status.entry
             # The weights stay where they are, and `model.load` finds them there.
             contents = relatives.gather(entry, with_weights=False)
             is_whole = SeedState.UNFINISHED not in contents.trajectories.state[: entry.seeds]
-            if is_whole and standing.claim.pass_to(launch, index):
+            if is_whole and status.claim.pass_to(launch, index):
                 condition_file.write(layout.condition(root, entry.condition), contents)
                 done.add(entry)
     return done

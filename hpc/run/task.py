@@ -61,7 +61,7 @@ def main(folder: Path, signals: Signals) -> int:
         log(f"{len(tasks)} conditions, {len(slots)} workers; each condition has a log of its own")
     workers = Pool(launch, tasks, Listener())
     workers.run(slots, lambda: signals.pass_on(workers))
-    if workers.meter.has_run_out:
+    if workers.usage.has_run_out:
         log("the campaign's budget is spent")
         return 0
     states = {attempt.state for attempt in workers.outcomes.values()}
@@ -95,7 +95,7 @@ def _slots(launch: "Launch", tasks: list[int]) -> list["Slot"]:
         return [Slot("" if launch.options().device == "cpu" else None, cores)]
     memory = float(os.environ.get("SLURM_MEM_PER_NODE", 0)) * 2**20 or math.inf
     own = launch.tasks()
-    return pool.slots(own.plan.options.device, [own.entries[t] for t in tasks], cores, memory)
+    return pool.slots(own.resources.options.device, [own.entries[t] for t in tasks], cores, memory)
 
 
 def _conclude(launch: "Launch", workers: "Pool") -> None:

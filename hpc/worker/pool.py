@@ -12,9 +12,9 @@ from typing import Any
 import psutil
 
 from hpc.jobs.launch import Attempt, Launch
-from hpc.jobs.spending import Meter
+from hpc.jobs.spending import UsageHeartbeat
 from hpc.worker import probe
-from hpc.worker.process import Death, Notice, Progress, Slot, WorkerProcess
+from hpc.worker.process import Death, Notice, ShareDone, Slot, WorkerProcess
 from observables import cost
 from observables.files.manifest import Entry
 
@@ -57,7 +57,7 @@ class Pool:
         self.waiting = deque(tasks)
         self.outcomes: dict[int, Attempt] = {}
         self.is_stopping = False
-        self.meter = Meter(launch.root, launch.sweep)
+        self.usage = UsageHeartbeat(launch.root, launch.sweep)
         self._workers: list[Any] = []
         self._training: set[WorkerProcess] = set()
 
@@ -72,11 +72,11 @@ class Pool:
             for process in wait(self._workers, _TICK_SECONDS):
                 assert isinstance(process, WorkerProcess)
                 self._listen(process)
-            self.meter.count(sum(slot.devices for slot in held))
-            if self.meter.has_run_out and not self.is_stopping:
+            self.usage.count(sum(slot.devices for slot in held))
+            if self.usage.has_run_out and not self.is_stopping:
                 self.signal(if_training=signal.SIGTERM, if_starting=signal.SIGKILL)
-        self.meter.close()
-        if self.meter.has_run_out:
+        self.usage.close()
+        if self.usage.has_run_out:
             self._note_end_of_budget()
 
     def signal(self, if_training: int, if_starting: int) -> None:
@@ -106,7 +106,7 @@ class Pool:
                 self._assign(process)
             case Notice(text):
                 self._listener.warn(text)
-            case Progress(share):
+            case ShareDone(share):
                 self._training.add(process)
                 self._listener.reach(process.task, share)
             case Death() as death:

@@ -49,7 +49,7 @@ class Slot(NamedTuple):
         return 1 if self.gpus or may_have_a_gpu else self.cores
 
 
-class Progress(NamedTuple):
+class ShareDone(NamedTuple):
     share: float
 
 
@@ -110,7 +110,7 @@ class WorkerProcess:
         with suppress(BrokenPipeError):  # Its death shows at the next read.
             self._pipe.send(order)
 
-    def receive(self) -> Attempt | Progress | Notice | Death | None:
+    def receive(self) -> Attempt | ShareDone | Notice | Death | None:
         """Wait for the worker's next message. None stands for one that is dealt with here."""
         try:
             message = self._pipe.recv()
@@ -201,7 +201,7 @@ class _Supervisor:
 
     def progress(self, share: float) -> None:
         self._training = True
-        self._pipe.send(Progress(share))
+        self._pipe.send(ShareDone(share))
 
     def warn(self, message: str) -> None:
         self._pipe.send(Notice(message))

@@ -15,9 +15,9 @@ import numpy as np
 
 from hpc.config.options import Options
 from hpc.jobs import claims
-from hpc.jobs.amendments import Wishes
 from hpc.jobs.claims import Claim, Holder
 from hpc.jobs.launch import Attempt, Launch
+from hpc.jobs.overrides import AllOverrides
 from observables.files import atomic, condition_file, layout, user_files
 from observables.files.condition_file import Contents
 from observables.files.manifest import Entry
@@ -63,7 +63,7 @@ class Result(NamedTuple):
 
 
 @dataclasses.dataclass
-class Duty:
+class Assignment:
     """One task's hold on its condition."""
 
     launch: Launch
@@ -72,7 +72,7 @@ class Duty:
     claim: Claim
 
     def wanted(self) -> Entry:
-        if not (seeds := Wishes(self.launch.root).seeds(self.launch, self.launched)):
+        if not (seeds := AllOverrides(self.launch.root).seeds(self.launch, self.launched)):
             raise _DismissedError("withdrawn")
         return dataclasses.replace(self.launched, seeds=seeds)
 
@@ -95,7 +95,7 @@ def attempt(launch: Launch, task: int, supervisor: Supervisor) -> Attempt:
     running = Attempt(host, "running", stalls=earlier.stalls if earlier else 0)
     launch.record(task, running)
     try:
-        outcome = _do_duty(launch, task, running, supervisor)
+        outcome = _train_until_settled(launch, task, running, supervisor)
     except _DismissedError as dismissal:
         outcome = Attempt(host, dismissal.state, _DISMISSALS[dismissal.state])
     except (UserError, OSError, MemoryError) as error:
@@ -112,30 +112,32 @@ def log(message: str) -> None:
     print(f"[{datetime.now():%Y-%m-%d %H:%M:%S}] {message}", file=sys.stderr, flush=True)
 
 
-def _do_duty(launch: Launch, task: int, running: Attempt, supervisor: Supervisor) -> Attempt:
+def _train_until_settled(
+    launch: Launch, task: int, running: Attempt, supervisor: Supervisor
+) -> Attempt:
     launch.check_in_place()
     launched, options = launch.entry(task), launch.options()
     key = launched.condition.key
-    duty = Duty(launch, task, launched, claims.latest(launch.root, [key])[key])
-    if duty.claim.holder() != Holder(launch.folder, task):
+    assignment = Assignment(launch, task, launched, claims.latest(launch.root, [key])[key])
+    if assignment.claim.holder() != Holder(launch.folder, task):
         raise _DismissedError("superseded")
     while True:
-        entry = duty.wanted()
+        entry = assignment.wanted()
         log(f"{entry.label}, {entry.seeds} seeds, on {running.host} (process {os.getpid()})")
-        result = train(duty, entry, options, supervisor)
+        result = train(assignment, entry, options, supervisor)
         if not result.is_done:
             stalls = 0 if result.has_gained else running.stalls + 1
             return Attempt(running.host, "interrupted", stalls=stalls)
         # Said before looking, so that a sweep which asks for more seeds either is seen or sees it.
         launch.record(task, done := Attempt(running.host, "done"))
-        if Wishes(launch.root).seeds(launch, launched) <= entry.seeds:
+        if AllOverrides(launch.root).seeds(launch, launched) <= entry.seeds:
             return done
         launch.record(task, running)
-        duty.renew()
+        assignment.renew()
 
 
-def train(duty: Duty, entry: Entry, options: Options, supervisor: Supervisor) -> Result:
-    launch, condition = duty.launch, entry.condition
+def train(assignment: Assignment, entry: Entry, options: Options, supervisor: Supervisor) -> Result:
+    launch, condition = assignment.launch, entry.condition
     path = layout.condition(launch.root, condition)
     atomic.remove_leftovers(path)
     if condition_file.read_progress(path, condition, entry.seeds).done:
@@ -143,7 +145,7 @@ def train(duty: Duty, entry: Entry, options: Options, supervisor: Supervisor) ->
     stored = Relatives(launch.root).gather(entry, with_weights=True)
     trajectories = stored.trajectories
     if not _unfinished(trajectories, entry):  # A relative has finished since the launch.
-        duty.save(stored)
+        assignment.save(stored)
         return Result(is_done=True, has_gained=False)
 
     # Imported late: a task must be able to take a signal before torch has loaded.
@@ -202,13 +204,13 @@ def train(duty: Duty, entry: Entry, options: Options, supervisor: Supervisor) ->
                 stored.checkpoints += trainer.take_kept()
             provenance |= {"last_step": trainer.step, "seconds": saving - began}
             checkpoints = stored.checkpoints + ([checkpoint] if checkpoint else [])
-            duty.save(dataclasses.replace(stored, checkpoints=checkpoints))
+            assignment.save(dataclasses.replace(stored, checkpoints=checkpoints))
             saved = time.monotonic()
             log(f"saved step {trainer.step} in {saved - saving:.2f} s")
             is_done = not _unfinished(trajectories, entry)
             if is_done or stopping:
                 return Result(is_done, has_gained=trainer.step != provenance["first_step"])
-            duty.wanted()  # It may have been withdrawn.
+            assignment.wanted()  # It may have been withdrawn.
             if trainer.finished:
                 trainer.close()
                 trainer = next_cohort()

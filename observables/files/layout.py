@@ -41,7 +41,7 @@ def plan(root: Path, name: str) -> Path:
     return sweep(root, name) / "plan.json"
 
 
-def amendments(root: Path, name: str) -> Path:
+def overrides(root: Path, name: str) -> Path:
     return sweep(root, name) / "amendments.json"
 
 

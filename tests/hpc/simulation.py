@@ -125,21 +125,21 @@ class Simulation:
         if job.pauses.get(timeout=60) == "ended":
             del self.jobs[job.id]
 
-    def train(self, duty, entry, options, job):
+    def train(self, assignment, entry, options, job):
         """In place of the real training."""
-        if seeds_done(duty.launch.root, entry.condition) >= entry.seeds:
+        if seeds_done(assignment.launch.root, entry.condition) >= entry.seeds:
             return training.Result(is_done=True, has_gained=False)
         self.trainers[entry.condition.key] += 1
         try:
-            self._on_training(entry, job.partition, duty.launch)
+            self._on_training(entry, job.partition, assignment.launch)
             while (order := job.next_order()) == "save":
-                duty.wanted()
+                assignment.wanted()
             if order == "kill":
                 raise Killed
             if order == "finish":
                 run = Trajectories.empty(entry.condition, entry.seeds)
                 run.logs[:], run.state[:] = entry.condition.training.logs, SeedState.COMPLETED
-                duty.save(Contents(run, [], []))
+                assignment.save(Contents(run, [], []))
             return training.Result(is_done=order == "finish", has_gained=True)
         finally:
             self.trainers[entry.condition.key] -= 1

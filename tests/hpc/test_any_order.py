@@ -145,7 +145,7 @@ class AnyOrder(RuleBasedStateMachine):
                 assert seeds_done(self.root, condition) >= seeds
             for name in layout.sweep_names(self.root):
                 found = survey.take(self.root, name, manifest.read(self.root, name).entries)
-                assert {standing.state for standing in found.standings} == {"done"}
+                assert {status.state for status in found.statuses} == {"done"}
 
 
 TestAnyOrder = AnyOrder.TestCase

@@ -14,7 +14,7 @@ from cluster import wait_for
 from helpers import LOCALLY, SAVING_RARELY, Project, arrays_of, assert_same_results, snapshot
 
 from hpc.config.options import Options
-from hpc.config.plan import Plan
+from hpc.config.resources import Resources
 from hpc.jobs import claims
 from hpc.jobs.launch import Launch
 from observables.files import condition_file
@@ -95,7 +95,7 @@ def test_a_task_wrongly_taken_for_dead_saves_nothing_more(project):
     wait_for(project.files)
     key = project.files()[0].stem
     other = Launch.new(project.root, "tiny", "local")
-    with other.owned([], Plan(None, Options())):
+    with other.owned([], Resources(None, Options())):
         assert claims.latest(project.root, [key])[key].pass_to(other, 0)
         assert "another task has taken" in process.communicate(timeout=60)[0]
     (first,) = (each for each in Launch.of_sweep(project.root, "tiny") if each.name != other.name)

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import fss
 import model
 from hpc.config.options import Options
-from hpc.config.plan import Plan
+from hpc.config.resources import Resources
 from hpc.jobs import claims
 from hpc.jobs.launch import Launch
 from hpc.worker import training
@@ -52,7 +52,7 @@ def train(root, changes, seeds=SEEDS, **keeping):
     entry = Entry(tiny_condition(**STOPPING | changes), seeds, **keeping)
     manifest.write(root, Manifest("tiny", (entry,)))
     launch, key = Launch.new(root, "tiny", "local"), entry.condition.key
-    with launch.owned([entry], Plan(None, Options("cpu", compile=False))):
+    with launch.owned([entry], Resources(None, Options("cpu", compile=False))):
         claims.latest(root, [key])[key].pass_to(launch, 0)
         assert training.attempt(launch, 0, Unsupervised()).state == "done"
     return layout.condition(root, entry.condition)

@@ -11,7 +11,7 @@ from helpers import SAVING_RARELY, Project, assert_same_results, snapshot
 
 from hpc.config import sweep
 from hpc.config.options import Options
-from hpc.config.plan import Plan
+from hpc.config.resources import Resources
 from hpc.jobs import claims
 from hpc.jobs.launch import Launch
 from observables.files import manifest
@@ -105,7 +105,7 @@ def test_without_slurm_the_root_itself_is_left_alone_and_a_copy_goes_on(slurm, p
 
 def test_an_owner_on_another_host_lives_by_its_heartbeat(tmp_path):
     launch = Launch(tmp_path / "launches" / "a", "a", "local", "elsewhere", 1, 0)
-    with launch.owned([], Plan(None, Options())):
+    with launch.owned([], Resources(None, Options())):
         assert launch.owner_is_alive()
         os.utime(launch.folder / "launch.json", (0, time.time() - 600))
         assert not launch.owner_is_alive()
@@ -120,7 +120,7 @@ class TestChainOfAttempts:
         manifest.write(project.root, loaded)
         launch, key = Launch.new(project.root, "tiny", "array"), loaded.entries[0].condition.key
         with launch.owned(
-            loaded.entries, Plan(None, Options("cpu", 0, compile=False, requeue=True))
+            loaded.entries, Resources(None, Options("cpu", 0, compile=False, requeue=True))
         ):
             claims.latest(project.root, [key])[key].pass_to(launch, 0)
         project.stand_in("squeue", '[[ "$*" != *" -j 5_0 "* ]] || echo "5_0|RUNNING|name|None"')

@@ -13,7 +13,7 @@ from helpers import LOCALLY, SAVING_RARELY, Project, assert_same_results, tiny_c
 
 from hpc.config import sweep
 from hpc.config.options import Options
-from hpc.config.plan import Plan
+from hpc.config.resources import Resources
 from hpc.jobs import survey
 from hpc.run import local
 from hpc.worker import compile_cache, probe, race
@@ -91,11 +91,11 @@ def test_each_gpu_gets_a_worker_and_the_parents_environment_is_left_alone(projec
     project.at_start_up("import os", "os.mkdir(os.environ['CUDA_VISIBLE_DEVICES'])")
     monkeypatch.setenv("PYTHONPATH", project.env["PYTHONPATH"])
     monkeypatch.chdir(project.folder)
-    standings = survey.take(
+    statuses = survey.take(
         project.root, "tiny", sweep.load(str(project.sweep(primes=[7, 11]))).entries
     )
     assert local.run(
-        project.root, "tiny", standings.standings, Plan(None, Options(compile=False)), dict
+        project.root, "tiny", statuses.statuses, Resources(None, Options(compile=False)), dict
     )
     assert Path("2").is_dir()
     assert Path("5").is_dir()

@@ -17,7 +17,7 @@ from fss.data.columns import Columns
 from fss.data.grids import Grid
 from fss.verdict.rules import Rules
 from hpc.config import hours
-from hpc.config.plan import Plan
+from hpc.config.resources import Resources
 from hpc.jobs.campaign import Campaign, Ending, Round
 from observables import cost
 from observables.files.manifest import Entry, Manifest
@@ -47,13 +47,18 @@ class _Part:
         return self.scope.price(self.design, step.design)
 
 
-def next_round(
-    root: Path, name: str, campaign: Campaign, history: list[Round], spent: float, plan: Plan
+def choose(
+    root: Path,
+    name: str,
+    campaign: Campaign,
+    history: list[Round],
+    spent: float,
+    resources: Resources,
 ) -> Round | Ending:
     """`history` ends in a round that is finished, if it has any."""
     grids = _grids(root, name, history[-1].entries if history else ())
     asked = by_grid(campaign.asked)
-    parts = [_part(root, own, grids.get(key), plan) for key, own in asked.items()]
+    parts = [_part(root, own, grids.get(key), resources) for key, own in asked.items()]
     left = (campaign.budget - spent) / _overrun(history, spent)
     wanting = [part for part in parts if isinstance(part.choose(campaign, math.inf), Proposal)]
     choices = [part.choose(campaign, left / max(1, len(wanting))) for part in parts]
@@ -109,21 +114,21 @@ def _grids(root: Path, name: str, entries: tuple[Entry, ...]) -> dict[tuple[str,
     return {grid.training.entries[0].grid: grid for grid in grids if grid.training}
 
 
-def _part(root: Path, asked: list[Entry], grid: Grid | None, plan: Plan) -> _Part:
+def _part(root: Path, asked: list[Entry], grid: Grid | None, resources: Resources) -> _Part:
     record = grid.training if grid else None
     rates = (TrainingSpeed.measured(record) if record else None) or _assumed_rates(
-        root, asked, plan
+        root, asked, resources
     )
     scope = TrainingScope(asked, record, rates)
     return _Part(scope, Situation(grid, scope, Rules()) if grid else None)
 
 
-def _assumed_rates(root: Path, asked: list[Entry], plan: Plan) -> TrainingSpeed:
+def _assumed_rates(root: Path, asked: list[Entry], resources: Resources) -> TrainingSpeed:
     """Price the first round as the dry run would. The sweep's own count of seeds has no say."""
     filled = [dataclasses.replace(entry, seeds=cost.SEEDS_TO_FILL_A_CARD) for entry in asked]
-    estimate = hours.estimate(root, dict.fromkeys(filled, 1), plan)
+    estimate = hours.estimate(root, dict.fromkeys(filled, 1), resources)
     per_flop = {float(e.condition.p): x / cost.flops(e) for e, x in estimate.hours.items()}
-    starts_each_condition = plan.site is not None and not plan.site.pack
+    starts_each_condition = resources.site is not None and not resources.site.pack
     start_up = estimate.start_up if starts_each_condition else _ASSUMED_SET_UP_HOURS
     return TrainingSpeed(per_flop, start_up, on_a_card=estimate.device == "cuda")
 

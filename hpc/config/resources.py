@@ -21,23 +21,23 @@ _FLAGS = ("partition", "site", "time", "pack", "device", "checkpoint_seconds", "
 
 
 @dataclass(frozen=True)
-class Plan:
+class Resources:
     site: Site | None
     """None for a local run."""
     options: Options
 
     @classmethod
-    def from_dict(cls, values: dict[str, Any]) -> "Plan":
+    def from_dict(cls, values: dict[str, Any]) -> "Resources":
         site = sites.from_dict(values["site"]) if values.get("site") else None
         return cls(site, Options(**values["options"]))
 
 
 @dataclass(frozen=True)
-class Remembered:
+class SavedResources:
     """A sweep's latest launch of each kind."""
 
-    on_slurm: Plan | None = None
-    locally: Plan | None = None
+    on_slurm: Resources | None = None
+    locally: Resources | None = None
     host: str = ""
     """Of the local run."""
 
@@ -50,9 +50,9 @@ def names_a_place(flags: argparse.Namespace) -> bool:
     return bool(flags.local or flags.partition or flags.site)
 
 
-def from_flags(flags: argparse.Namespace, earlier: Remembered | None = None) -> Plan:
+def from_flags(flags: argparse.Namespace, earlier: SavedResources | None = None) -> Resources:
     """The flags' choices, laid over the site profile or over how the sweep was last launched."""
-    earlier = earlier or Remembered()
+    earlier = earlier or SavedResources()
     for_slurm = flags.time is not None or flags.pack is not None
     if flags.local and (flags.partition or flags.site or for_slurm):
         raise UserError(
@@ -66,26 +66,26 @@ def from_flags(flags: argparse.Namespace, earlier: Remembered | None = None) -> 
     if base.site is None:
         if for_slurm:
             raise UserError("--time and --pack are for Slurm; add --partition, or leave them out")
-        return Plan(None, options)
+        return Resources(None, options)
     given = {"partition": flags.partition, "time_minutes": flags.time, "pack": flags.pack}
     given["cluster"] = base.site.cluster or _cluster_of_environment()
     site = dataclasses.replace(base.site, **_that_were_given(given))
     # In a log's name % is a pattern, and a colon would split PYTHONPATH.
     sites.check_text("choose another --root: the path", str(flags.root), also_forbidden="%:")
     options = dataclasses.replace(options, requeue=site.requeue, warning_seconds=site.lead_seconds)
-    return Plan(site, options)
+    return Resources(site, options)
 
 
-def _base(flags: argparse.Namespace, earlier: Remembered) -> Plan:
-    latest = earlier.on_slurm or earlier.locally or Plan(None, Options())
+def _base(flags: argparse.Namespace, earlier: SavedResources) -> Resources:
+    latest = earlier.on_slurm or earlier.locally or Resources(None, Options())
     if flags.local:
-        return earlier.locally or Plan(None, latest.options)
+        return earlier.locally or Resources(None, latest.options)
     if flags.site or (flags.partition and latest.site is None):
         site = sites.load(flags.site or sites.DEFAULT)
         # A profile that names no partition keeps the one in use.
         partition = site.partition or (latest.site.partition if latest.site else "")
         options = Options(site.device, site.checkpoint_seconds, latest.options.compile)
-        return Plan(dataclasses.replace(site, partition=partition), options)
+        return Resources(dataclasses.replace(site, partition=partition), options)
     # Where there is Slurm and no job, this may be a login node. Nothing trains there unasked.
     has_slurm = shutil.which("sbatch") is not None
     if earlier.on_slurm and (has_slurm or flags.partition or not earlier.locally):
@@ -108,34 +108,34 @@ def _cluster_of_environment() -> str:
     return os.environ.get("SBATCH_CLUSTERS") or os.environ.get("SLURM_CLUSTERS", "")
 
 
-def remember(root: Path, sweep: str, earlier: Remembered, plan: Plan) -> None:
+def remember(root: Path, sweep: str, earlier: SavedResources, resources: Resources) -> None:
     """A local run leaves the site profile in place."""
-    if plan.site:
-        now = dataclasses.replace(earlier, on_slurm=plan)
+    if resources.site:
+        now = dataclasses.replace(earlier, on_slurm=resources)
     else:
-        now = dataclasses.replace(earlier, locally=plan, host=platform.node())
-    document = {"format": FORMAT, **dataclasses.asdict(now.on_slurm or plan)}
+        now = dataclasses.replace(earlier, locally=resources, host=platform.node())
+    document = {"format": FORMAT, **dataclasses.asdict(now.on_slurm or resources)}
     if now.locally:
         document["local"] = {"options": dataclasses.asdict(now.locally.options), "host": now.host}
     atomic.replace(layout.plan(root, sweep), json.dumps(document))
 
 
-def read(root: Path, sweep: str, flags: argparse.Namespace | None = None) -> Remembered:
+def read(root: Path, sweep: str, flags: argparse.Namespace | None = None) -> SavedResources:
     """A damaged plan does not matter if the flags say where to train."""
     try:
         cure = "say where to train, with --partition, --site or --local"
         return records.read(layout.plan(root, sweep), _remembered, cure)
     except FileNotFoundError:
-        return Remembered()
+        return SavedResources()
     except UserError:
         if flags and names_a_place(flags):
-            return Remembered()
+            return SavedResources()
         raise
 
 
-def _remembered(document: dict[str, Any]) -> Remembered:
-    main = Plan.from_dict(document)
+def _remembered(document: dict[str, Any]) -> SavedResources:
+    main = Resources.from_dict(document)
     on_slurm, locally = (main, None) if main.site else (None, main)
     if local := document.get("local"):
-        return Remembered(on_slurm, Plan.from_dict(local), local["host"])
-    return Remembered(on_slurm, locally)
+        return SavedResources(on_slurm, Resources.from_dict(local), local["host"])
+    return SavedResources(on_slurm, locally)

@@ -11,7 +11,7 @@ from hpc.jobs.launch import Launch
 from observables.files import atomic, layout, records
 from observables.files.manifest import Entry
 
-Amendments = dict[str, dict[str, int]]
+Overrides = dict[str, dict[str, int]]
 
 SLURM = "slurm"
 
@@ -21,22 +21,22 @@ def place_of(launch: Launch) -> str:
     return launch.name if launch.kind == "local" else SLURM
 
 
-def read(root: Path, sweep: str) -> Amendments:
+def read(root: Path, sweep: str) -> Overrides:
     try:
-        return records.read(layout.amendments(root, sweep), dict, "delete it, and resume the sweep")
+        return records.read(layout.overrides(root, sweep), dict, "delete it, and resume the sweep")
     except FileNotFoundError:
         return {}
 
 
-def write(root: Path, sweep: str, amendments: Amendments) -> None:
-    if amendments:
-        atomic.replace(layout.amendments(root, sweep), json.dumps(amendments))
+def write(root: Path, sweep: str, overrides: Overrides) -> None:
+    if overrides:
+        atomic.replace(layout.overrides(root, sweep), json.dumps(overrides))
     else:
-        layout.amendments(root, sweep).unlink(missing_ok=True)
+        layout.overrides(root, sweep).unlink(missing_ok=True)
 
 
-class Wishes:
-    """Every sweep's amendments, as they are now."""
+class AllOverrides:
+    """Every sweep's overrides, as they are now."""
 
     def __init__(self, root: Path) -> None:
         self._by_sweep = {sweep: read(root, sweep) for sweep in layout.sweep_names(root)}
@@ -44,7 +44,7 @@ class Wishes:
     def seeds(self, launch: Launch, entry: Entry) -> int:
         """A launch's own sweep may lower the number, and any sweep may raise it."""
         wanted = {launch.sweep: entry.seeds}
-        for sweep, amendments in self._by_sweep.items():
-            if (seeds := amendments.get(place_of(launch), {}).get(entry.condition.key)) is not None:
+        for sweep, overrides in self._by_sweep.items():
+            if (seeds := overrides.get(place_of(launch), {}).get(entry.condition.key)) is not None:
                 wanted[sweep] = seeds
         return max(wanted.values())
