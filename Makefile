@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Another build of torch than PyPI's, as in TORCH_BUILD=cu126 for a driver older than 580.
 TORCH_BUILD ?=
 
-.PHONY: install demo test test-triton lint
+.PHONY: install demo test test-slow test-triton lint
 
 install: .venv/installed
 ifneq ($(TORCH_BUILD),)
@@ -25,7 +25,11 @@ demo: install
 
 # Tests that share a costly fixture stand in one file, so each file stays on one worker.
 test: install
-	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m "not slow"
+
+# Many of these tests only wait for Slurm, so there are more workers than cores.
+test-slow: install
+	$(BIN)/python -m pytest --numprocesses 4 --dist worksteal -m slow
 
 test-triton: install
 	TRITON_INTERPRET=1 $(BIN)/python -m pytest --numprocesses 2 tests/model/triton_kernels

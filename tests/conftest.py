@@ -29,6 +29,14 @@ settings.load_profile("quick")
 collect_ignore = [] if os.environ.get("TRITON_INTERPRET") == "1" else ["model/triton_kernels"]
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Mark the tests of the real Slurm and of the C++ kernels as slow, before `-m` selects any."""
+    for item in items:
+        if "running_cluster" in item.fixturenames or item.path.name == "test_cpp.py":
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture
 def project(tmp_path):
     made = Project(tmp_path)

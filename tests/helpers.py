@@ -9,6 +9,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pandas as pd
+import warm
 
 from observables.condition import Condition
 from observables.files import condition_file, layout, manifest
@@ -91,7 +92,7 @@ class Project:
     def start(self, module, *arguments, **options):
         command = [sys.executable, "-m", module, *map(str, arguments)]
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True} | options
-        process = subprocess.Popen(command, cwd=self.folder, env=self.env, **options)
+        process = warm.popen(command, cwd=self.folder, env=self.env, **options)
         self._started.append(process)
         return process
 

@@ -150,6 +150,7 @@ def test_a_campaign_never_passes_its_budget_and_samples_where_the_outcome_is_in_
 
 
 @pytest.mark.parametrize("name", ["Collecting every coupon", "A shared birthday"])
+@pytest.mark.slow
 def test_quick_calibration_of_whole_campaigns(name):
     (system,) = (each for each in YES_OR_NO_SYSTEMS if each.name == name)
     for number in range(3):

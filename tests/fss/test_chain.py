@@ -192,6 +192,7 @@ def test_degenerate_tables_give_a_verdict_without_nan(seed, varied, kept, own_co
 
 
 @pytest.mark.parametrize("system", SYSTEMS, ids=lambda system: system.name)
+@pytest.mark.slow
 def test_quick_calibration(system):
     """So few replicates can only show a gross miss; `fss.calibrate` measures the rates."""
     for count, replicates, least in ((50, 8, 0.5), (1000, 1, 1)):
@@ -211,6 +212,7 @@ def test_the_stated_limit_a_crossover_that_levels_off_late_passes():
     assert fss.run_chain(draw(weak_field), dimension=1, rules=QUICK).audit.transition == "supported"
 
 
+@pytest.mark.slow
 def test_the_calibrate_command(project):
     quick = ("fss.calibrate", "--replicates", 1, "--samples", 20, "--systems")
     rows = json.loads(project.run(*quick, "potts", "smooth", "--json"))

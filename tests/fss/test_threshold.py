@@ -125,6 +125,7 @@ def test_a_long_tail_is_not_taken_for_seeds_that_fail():
 
 
 @pytest.mark.parametrize("system", YES_OR_NO_SYSTEMS, ids=lambda system: system.name)
+@pytest.mark.slow
 def test_quick_calibration(system):
     verdicts = [error_rates.threshold_of(system, 50, 0, QUICK, n) for n in range(5)]
     rates = error_rates.threshold_rates(system, 50, verdicts)

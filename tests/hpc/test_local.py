@@ -149,6 +149,7 @@ def test_a_full_disk_keeps_the_earlier_checkpoint(project, unbroken):
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+@pytest.mark.slow
 def test_everything_works_where_flock_fails(project):
     source = b"#include <errno.h>\nint flock(int f, int o) { errno = ENOLCK; return -1; }\n"
     library = project.folder / "no_flock.so"

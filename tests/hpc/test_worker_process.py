@@ -173,6 +173,7 @@ def test_without_a_compiler_it_runs_uncompiled_and_says_so(project, unbroken):
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")
+@pytest.mark.slow
 def test_compiled_training_compiles_once_and_resumes_to_the_same_bits(project, tmp_path):
     """One worker meets two primes and a dwindling ensemble; the other run is killed and grown."""
     changes = {
