@@ -12,13 +12,13 @@ def main() -> int:
     parser.add_argument("sweeps", nargs="*", metavar="SWEEP", help="default: every sweep")
     run_flags.add_flags(parser)
     flags = parser.parse_args()
-    from hpc.run import requests
+    from hpc.run import submission
     from observables.files import manifest
 
     ok = True
     for sweep in manifest.select(flags.root, flags.sweeps):
         try:
-            ok &= requests.resume(flags, sweep)
+            ok &= submission.resume(flags, sweep)
         except UserError as error:  # One sweep's trouble does not hold up the others.
             print(f"error: {sweep.name}: {error}", file=sys.stderr)
             ok = False

@@ -43,17 +43,17 @@ def main() -> int:
     flags = _parse()
     if flags.budget is not None and not 0 < flags.budget <= _MOST_HOURS:
         raise UserError(f"--budget must be above 0, and at most {_MOST_HOURS:,} hours")
-    from hpc.run import requests
+    from hpc.run import submission
 
     narrowing = {axis: value for axis in _AXES if (value := getattr(flags, axis)) is not None}
-    asked = [requests.of_submission(flags, typed, narrowing) for typed in flags.sweeps]
-    pairs = [(request, requests.campaign_of(flags, request)) for request in asked]
+    asked = [submission.of_submission(flags, typed, narrowing) for typed in flags.sweeps]
+    pairs = [(request, submission.campaign_of(flags, request)) for request in asked]
     if flags.dry_run:
         from hpc.run import dry_run
 
-        print(dry_run.describe([requests.preview(*pair) for pair in pairs]))
+        print(dry_run.describe([submission.preview(*pair, bool(narrowing)) for pair in pairs]))
         return 0
-    outcomes = [requests.submit(*pair, is_narrowed=bool(narrowing)) for pair in pairs]
+    outcomes = [submission.submit(*pair, is_narrowed=bool(narrowing)) for pair in pairs]
     return 0 if all(outcomes) else 1
 
 

@@ -35,8 +35,7 @@ def describe(root: Path, sweep: str, found: Survey) -> list[str]:
     lines.append(
         f"The campaign has spent {spent:.3g} of its budget of {wanted.budget:g} device-hours."
     )
-    liveness = found.liveness
-    if not any(liveness.jobs(x) or liveness.is_presumed_alive(x) for x in found.own_launches):
+    if not any(map(found.liveness.is_alive, found.own_launches)):
         lines.append("None of its jobs is alive. `python -m hpc.resume` goes on with it.")
     return lines
 

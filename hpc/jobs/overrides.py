@@ -1,7 +1,7 @@
-"""What a sweep now wants of tasks that were launched earlier: more seeds, fewer, or none.
+"""Overrides: the numbers of seeds that a sweep now wants of tasks that were launched earlier.
 
-Each sweep has one file, {place: {key: seeds}}. A task reads them all when it starts, at each save
-and when it ends.
+An override may ask for more seeds than the launch did, for fewer, or for none. Each sweep keeps its
+own in one file. A task reads every sweep's when it starts, at each save, and when it ends.
 """
 
 import json
@@ -12,20 +12,23 @@ from observables.files import atomic, layout, records
 from observables.files.manifest import Entry
 
 Overrides = dict[str, dict[str, int]]
+"""One sweep's numbers of seeds: by `scope_of` a launch, and then by a condition's key."""
 
 SLURM = "slurm"
 
 
-def place_of(launch: Launch) -> str:
-    """A wish follows its condition from job to job, but never onto somebody's own machine."""
+def scope_of(launch: Launch) -> str:
+    """Return the name under which the overrides for this launch are stored.
+
+    All Slurm launches share one, so an override survives a new submission. Each local run has its
+    own, so that work meant for the cluster never lands on somebody's own machine.
+    """
     return launch.name if launch.kind == "local" else SLURM
 
 
-def read(root: Path, sweep: str) -> Overrides:
-    try:
-        return records.read(layout.overrides(root, sweep), dict, "delete it, and resume the sweep")
-    except FileNotFoundError:
-        return {}
+def read_all(root: Path) -> dict[str, Overrides]:
+    """Return every sweep's overrides, by the sweep's name."""
+    return {sweep: _read(root, sweep) for sweep in layout.sweep_names(root)}
 
 
 def write(root: Path, sweep: str, overrides: Overrides) -> None:
@@ -35,16 +38,20 @@ def write(root: Path, sweep: str, overrides: Overrides) -> None:
         layout.overrides(root, sweep).unlink(missing_ok=True)
 
 
-class AllOverrides:
-    """Every sweep's overrides, as they are now."""
+def seeds_wanted(by_sweep: dict[str, Overrides], launch: Launch, entry: Entry) -> int:
+    """Return how many seeds a task that was launched for `entry` should train now.
 
-    def __init__(self, root: Path) -> None:
-        self._by_sweep = {sweep: read(root, sweep) for sweep in layout.sweep_names(root)}
+    The launch's own sweep may lower the number, and any sweep may raise it.
+    """
+    wanted = {launch.sweep: entry.seeds}
+    for sweep, overrides in by_sweep.items():
+        if (seeds := overrides.get(scope_of(launch), {}).get(entry.condition.key)) is not None:
+            wanted[sweep] = seeds
+    return max(wanted.values())
 
-    def seeds(self, launch: Launch, entry: Entry) -> int:
-        """A launch's own sweep may lower the number, and any sweep may raise it."""
-        wanted = {launch.sweep: entry.seeds}
-        for sweep, overrides in self._by_sweep.items():
-            if (seeds := overrides.get(place_of(launch), {}).get(entry.condition.key)) is not None:
-                wanted[sweep] = seeds
-        return max(wanted.values())
+
+def _read(root: Path, sweep: str) -> Overrides:
+    try:
+        return records.read(layout.overrides(root, sweep), dict, "delete it, and resume the sweep")
+    except FileNotFoundError:
+        return {}

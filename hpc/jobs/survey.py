@@ -48,6 +48,10 @@ class Status:
     def needs_launch(self) -> bool:
         return not (self.state == "done" or self.is_alive or self.blocked)
 
+    def is_due(self, retrain: bool) -> bool:
+        """Whether to launch it. With `retrain`, kept results do not stand in for a lost file."""
+        return self.needs_launch or (retrain and self.outlived_file)
+
 
 class Liveness:
     """What Slurm and the process table say of some launches, asked once."""
@@ -75,7 +79,11 @@ class Liveness:
             return [job for jobs in own.values() for job in jobs]
         return [*own.get(task, ()), *own.get(None, ())]
 
-    def is_presumed_alive(self, launch: Launch) -> bool:
+    def is_alive(self, launch: Launch, task: int | None = None) -> bool:
+        """Whether this task or, by default, any of the launch's has a job or a process."""
+        return bool(self.jobs(launch, task)) or self._is_presumed_alive(launch)
+
+    def _is_presumed_alive(self, launch: Launch) -> bool:
         """Its owner is at work, or Slurm cannot be asked."""
         unknown = bool(self.error) and launch.kind != "local" and launch.name in self._names
         return unknown or launch.name in self._owned
@@ -126,7 +134,7 @@ def _from_file(entry: Entry, claim: Claim) -> Status:
 def _from_task(status: Status, launch: Launch, task: int, liveness: Liveness) -> Status:
     attempt, jobs = launch.attempt(task), tuple(liveness.jobs(launch, task))
     may_go_on = attempt is None or not attempt.is_final
-    if may_go_on and (jobs or liveness.is_presumed_alive(launch)):
+    if may_go_on and liveness.is_alive(launch, task):
         waiting = [job for job in jobs if job.state not in ("RUNNING", "COMPLETING")]
         # An array's task is its whole job. Elsewhere a condition waits for a free worker.
         has_begun = (attempt and attempt.state == "running") or (jobs and launch.kind == "array")

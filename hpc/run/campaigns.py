@@ -7,6 +7,7 @@ follows from the records alone.
 import dataclasses
 from collections.abc import Sequence
 from contextlib import nullcontext
+from typing import Literal
 
 from fss.data import sweep_tables
 from hpc.jobs import campaign, campaign_overview, survey
@@ -14,16 +15,19 @@ from hpc.jobs.campaign import Campaign, Ending, Round
 from hpc.jobs.launch import Launch
 from hpc.jobs.spending import Ledger
 from hpc.run import dispatch, next_round
-from hpc.run.dispatch import Outcome, Request
+from hpc.run.dispatch import Outcome
+from hpc.run.request import Request
 from observables.files import layout, manifest, user_files
 from observables.files.manifest import Entry, Manifest
 from observables.support.errors import UserError
+
+_Progress = Literal["finished", "cut short", "unfinished"]
 
 
 def submit(request: Request, wanted: Campaign) -> bool:
     """Begin a campaign, or give one another budget, question or sweep file."""
     root, name = request.root, request.sweep
-    dispatch.check(request.resources)
+    dispatch.check_for_slurm(request.resources)
     history = campaign.rounds(root, name)
     if (start := _start(request, wanted)) is not None and not start.entries:
         first_round(request, wanted)
@@ -49,7 +53,7 @@ def first_round(request: Request, wanted: Campaign) -> Round:
     root, name = request.root, request.sweep
     start, history = _start(request, wanted), list(campaign.rounds(root, name).values())
     history += [start] if start is not None else []
-    if not _is_finished(request, history[-1].entries):
+    if _progress(request, history[-1].entries) != "finished":
         return history[-1]
     spent = Ledger(root, name).total()
     choice = next_round.choose(root, name, wanted, history, spent, request.resources)
@@ -71,7 +75,7 @@ def run(request: Request) -> bool:
         while entries := _entries_to_train(request):
             manifest.write(root, Manifest(name, entries, is_campaign=True))
             outcome = dispatch.carry_out(dataclasses.replace(request, entries=entries))
-            if not (_is_finished(request, entries) or _is_cut_short(request, entries)):
+            if _progress(request, entries) == "unfinished":
                 break
     if campaign.ending(root, name):
         print(campaign_overview.describe_ending(root, name))
@@ -84,7 +88,7 @@ def advance(request: Request) -> bool:
     if not campaign.is_going(request.root, request.sweep):
         return False
     *_, latest = campaign.rounds(request.root, request.sweep).values()
-    if not (_is_finished(request, latest.entries) or _is_cut_short(request, latest.entries)):
+    if _progress(request, latest.entries) == "unfinished":
         print("The round is unfinished; `python -m hpc.resume` continues the campaign.")
         return False
     return run(request) and campaign.is_going(request.root, request.sweep)
@@ -111,11 +115,12 @@ def _entries_to_train(request: Request) -> tuple[Entry, ...]:
         numbered = campaign.rounds(root, name)
         history = list(numbered.values())
         entries = history[-1].entries if history else ()
-        if not _is_finished(request, entries):
-            if not _is_cut_short(request, entries):
-                return entries
+        if (progress := _progress(request, entries)) == "unfinished":
+            return entries
+        if progress == "cut short":
             # Half a round would be a biased sample. Its checkpoints wait for a larger budget.
-            whole = (x.entries for x in reversed(history) if _is_finished(request, x.entries))
+            earlier = (each.entries for each in reversed(history))
+            whole = (each for each in earlier if _progress(request, each) == "finished")
             _end(request, "budget", next(whole, ()))
             continue
         if entries:  # From here on, the round's results outlive its files.
@@ -141,16 +146,12 @@ def _end(request: Request, why: Ending, entries: tuple[Entry, ...]) -> None:
     campaign.end(request.root, request.sweep, why)
 
 
-def _is_finished(request: Request, entries: Sequence[Entry]) -> bool:
-    statuses = survey.take(request.root, request.sweep, entries).statuses
-    return all(status.state == "done" for status in statuses)
-
-
-def _is_cut_short(request: Request, entries: Sequence[Entry]) -> bool:
-    """Whether the budget is spent, and no task is left to notice."""
+def _progress(request: Request, entries: Sequence[Entry]) -> _Progress:
+    """Survey a round. It is cut short if the budget is spent and none of its tasks is alive."""
     root, name = request.root, request.sweep
-    if not (
-        (wanted := campaign.read(root, name)) and Ledger(root, name).has_run_out(wanted.budget)
-    ):
-        return False
-    return not any(status.is_alive for status in survey.take(root, name, entries).statuses)
+    statuses = survey.take(root, name, entries).statuses
+    if all(status.state == "done" for status in statuses):
+        return "finished"
+    wanted = campaign.read(root, name)
+    is_spent = wanted is not None and Ledger(root, name).has_run_out(wanted.budget)
+    return "cut short" if is_spent and not any(x.is_alive for x in statuses) else "unfinished"

@@ -7,7 +7,7 @@ from pathlib import Path
 from hpc.config import resources
 from hpc.jobs.launch import Launch
 from hpc.run import campaigns, dispatch
-from hpc.run.dispatch import Request
+from hpc.run.request import Request
 from observables.support import command
 from observables.support.errors import UserError
 
@@ -17,7 +17,7 @@ def main() -> int:
     root, sweep = launch.root, launch.sweep
     try:
         request = Request(root, sweep, (), launch.tasks().resources, resources.read(root, sweep))
-        dispatch.check(request.resources)
+        dispatch.check_for_slurm(request.resources)
         if campaigns.advance(request):
             return 0
     except (UserError, OSError) as error:

@@ -35,17 +35,30 @@ def throttles(conditions: int, size: int, max_running: int) -> list[int]:
     return [(max_running + lane) // lanes for lane in reversed(range(lanes))]
 
 
+def packs(
+    root: Path, statuses: list[Status], resources: Resources, max_running: int
+) -> list[list[Entry]]:
+    """Deal these conditions out to at most `max_running` jobs, by the hours that each has left."""
+    assert resources.site is not None
+    shares = {status.entry: 1 - status.progress.share for status in statuses}
+    site = dataclasses.replace(resources.site, max_running=max_running)
+    return hours.estimate(root, shares, resources).packs(site)
+
+
 def queue_tasks(
-    root: Path, sweep: str, statuses: list[Status], resources: Resources, room: int
+    root: Path, sweep: str, statuses: list[Status], resources: Resources, max_running: int
 ) -> tuple[list[str], bool]:
-    """At most `room` run at once. Returns the jobs' ids, and whether they hold every condition."""
+    """Queue these conditions, so that at most `max_running` jobs run at once.
+
+    Returns the jobs' ids, and whether they hold every condition. A refusal is printed, not raised.
+    """
     code.write_snapshot(root)
     submission = _Submission(root, sweep, statuses, resources)
     try:
         if submission.site.pack:
-            submission.queue_packs(room)
+            submission.queue_packs(max_running)
         else:
-            submission.queue_arrays(room)
+            submission.queue_arrays(max_running)
     except SchedulerError as error:
         _report_refusal([entry.label for entry in submission.waiting], error)
     finally:
@@ -63,9 +76,9 @@ class _Submission:
         self.waiting = {status.entry: status for status in statuses}
         self.ids: list[str] = []
 
-    def queue_arrays(self, room: int) -> None:
+    def queue_arrays(self, max_running: int) -> None:
         size = array_size(self.site)
-        lanes = throttles(len(self.waiting), size, room)
+        lanes = throttles(len(self.waiting), size, max_running)
         while entries := list(self.waiting)[:size]:
             launch, number = self._new_launch("array"), len(self.ids)
             after = [self.ids[-len(lanes)]] if number >= len(lanes) else []
@@ -77,10 +90,9 @@ class _Submission:
                     raise
                 size = len(entries) // 2
 
-    def queue_packs(self, room: int) -> None:
-        shares = {entry: 1 - each.progress.share for entry, each in self.waiting.items()}
-        estimate = hours.estimate(self._root, shares, self._resources)
-        for pack in estimate.packs(dataclasses.replace(self.site, max_running=room)):
+    def queue_packs(self, max_running: int) -> None:
+        statuses = list(self.waiting.values())
+        for pack in packs(self._root, statuses, self._resources, max_running):
             while entries := [entry for entry in pack if entry in self.waiting]:
                 launch = self._new_launch("pack")
                 job = batch.pack(launch, self.site)

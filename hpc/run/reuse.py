@@ -59,7 +59,7 @@ def describe(root: Path, found: list[Reuse], resources: Resources) -> list[str]:
     return lines
 
 
-def take_over(root: Path, sweep: str, statuses: list[Status]) -> set[Entry]:
+def finish(root: Path, sweep: str, statuses: list[Status]) -> set[str]:
     """Write the files of conditions that need no training. Returns those that are now done."""
     relatives, launch, done = Relatives(root), Launch.new(root, sweep, "local"), set()
     with launch.owned([status.entry for status in statuses], Resources(None, Options())):
@@ -70,7 +70,7 @@ def take_over(root: Path, sweep: str, statuses: list[Status]) -> set[Entry]:
             is_whole = SeedState.UNFINISHED not in contents.trajectories.state[: entry.seeds]
             if is_whole and status.claim.pass_to(launch, index):
                 condition_file.write(layout.condition(root, entry.condition), contents)
-                done.add(entry)
+                done.add(entry.condition.key)
     return done
 
 

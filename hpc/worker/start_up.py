@@ -6,7 +6,7 @@ import time
 from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
@@ -14,14 +14,12 @@ from hpc.config.options import Options
 from hpc.jobs import code
 from hpc.jobs.launch import Launch
 from hpc.worker import compile_cache, race
+from hpc.worker.supervisor import Supervisor
 from model import device as devices
 from model import driver
 from model.backends.choice import Choice, Chooser
 from observables.condition import Condition
 from observables.files.condition_file import Provenance
-
-if TYPE_CHECKING:
-    from hpc.worker.training import Supervisor
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,7 @@ def start(
     seeds: int,
     options: Options,
     history: Provenance,
-    supervisor: "Supervisor",
+    supervisor: Supervisor,
 ) -> Started:
     began = time.monotonic()
     devices.prepare_process()

@@ -7,17 +7,16 @@ import platform
 import sys
 import time
 import traceback
-from contextlib import AbstractContextManager
 from datetime import datetime
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from hpc.config.options import Options
-from hpc.jobs import claims
+from hpc.jobs import claims, overrides
 from hpc.jobs.claims import Claim, Holder
 from hpc.jobs.launch import Attempt, Launch
-from hpc.jobs.overrides import AllOverrides
+from hpc.worker.supervisor import Supervisor
 from observables.files import atomic, condition_file, layout, user_files
 from observables.files.condition_file import Contents
 from observables.files.manifest import Entry
@@ -32,24 +31,6 @@ _DISMISSALS = {
     "superseded": "another task has taken this condition over",
     "withdrawn": "no sweep asks for this condition any more",
 }
-
-
-class Supervisor(Protocol):
-    cores: int
-    failures: dict[str, str]
-    """The trials of backends that are given up, each with its reason."""
-    is_second_try: bool
-    """Whether this process tries again what brought down the last, in an empty compile cache."""
-
-    def watch(self, trial: str) -> AbstractContextManager[None]:
-        """If the block fails, or the process dies in it, the attempt starts again in a new one."""
-
-    def should_stop(self, warning_seconds: float) -> bool: ...
-
-    def progress(self, share: float) -> None:
-        """Called when training begins, and after every log."""
-
-    def warn(self, message: str) -> None: ...
 
 
 class _DismissedError(Exception):
@@ -71,8 +52,12 @@ class Assignment:
     launched: Entry
     claim: Claim
 
+    def seeds_wanted(self) -> int:
+        by_sweep = overrides.read_all(self.launch.root)
+        return overrides.seeds_wanted(by_sweep, self.launch, self.launched)
+
     def wanted(self) -> Entry:
-        if not (seeds := AllOverrides(self.launch.root).seeds(self.launch, self.launched)):
+        if not (seeds := self.seeds_wanted()):
             raise _DismissedError("withdrawn")
         return dataclasses.replace(self.launched, seeds=seeds)
 
@@ -130,7 +115,7 @@ def _train_until_settled(
             return Attempt(running.host, "interrupted", stalls=stalls)
         # Said before looking, so that a sweep which asks for more seeds either is seen or sees it.
         launch.record(task, done := Attempt(running.host, "done"))
-        if AllOverrides(launch.root).seeds(launch, launched) <= entry.seeds:
+        if assignment.seeds_wanted() <= entry.seeds:
             return done
         launch.record(task, running)
         assignment.renew()

@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 from hpc.config import resources, sweep
@@ -9,9 +10,9 @@ from hpc.config.resources import SavedResources
 from hpc.jobs import campaign
 from hpc.jobs.campaign import Campaign
 from hpc.run import dispatch
-from hpc.run.dispatch import Request
+from hpc.run.request import Request
 from observables.files import layout, manifest, user_files
-from observables.files.manifest import Manifest
+from observables.files.manifest import Entry, Manifest
 from observables.support.errors import UserError
 
 
@@ -44,10 +45,15 @@ def campaign_of(flags: argparse.Namespace, request: Request) -> Campaign | None:
     return Campaign(flags.budget or earlier.budget, flags.question or earlier.question, asked)
 
 
-def preview(request: Request, wanted: Campaign | None) -> Request:
-    """What a dry run describes: of a campaign, the round that would be trained now."""
+def preview(
+    request: Request, wanted: Campaign | None, is_narrowed: bool
+) -> tuple[Request, Sequence[Entry]]:
+    """Return what a dry run describes, and the entries that the sweep's manifest would hold.
+
+    For a campaign, both are those of the round that would be trained now.
+    """
     if wanted is None:
-        return request
+        return request, _new_manifest(request, is_narrowed).entries
     from hpc.run import campaigns
 
     first = campaigns.first_round(request, wanted)
@@ -55,20 +61,19 @@ def preview(request: Request, wanted: Campaign | None) -> Request:
         f"{request.sweep} is a campaign of at most {wanted.budget:g} device-hours. Only its next "
         "round is shown, since each later one depends on the results."
     )
-    return dataclasses.replace(request, entries=first.entries)
+    return dataclasses.replace(request, entries=first.entries), first.entries
 
 
 def submit(request: Request, wanted: Campaign | None, is_narrowed: bool) -> bool:
+    """Store what is asked for, and launch it. Returns whether all is done or in a task's hands."""
     if wanted:
         from hpc.run import campaigns  # It loads the analysis.
 
         return campaigns.submit(request, wanted)
-    dispatch.check(request.resources)
-    whole = Manifest(request.sweep, tuple(request.entries))
+    dispatch.check_for_slurm(request.resources)
+    whole = _new_manifest(request, is_narrowed)
     if request.sweep in layout.sweep_names(request.root):
         earlier = manifest.read(request.root, request.sweep)
-        if is_narrowed:
-            whole = sweep.merge(earlier, whole)
         if left := {e.condition for e in earlier.entries} - {e.condition for e in whole.entries}:
             print(
                 f"{len(left)} conditions are no longer part of {whole.name}. Their files are kept, "
@@ -81,12 +86,20 @@ def submit(request: Request, wanted: Campaign | None, is_narrowed: bool) -> bool
 
 def resume(flags: argparse.Namespace, submitted: Manifest) -> bool:
     request = _as_before(flags, submitted)
-    dispatch.check(request.resources)
+    dispatch.check_for_slurm(request.resources)
     if layout.campaign(request.root, request.sweep).exists():
         from hpc.run import campaigns
 
         return campaigns.resume(request)
     return dispatch.dispatch(request)
+
+
+def _new_manifest(request: Request, is_narrowed: bool) -> Manifest:
+    """A narrowed submission adds to the stored sweep. Any other replaces it."""
+    requested = Manifest(request.sweep, tuple(request.entries))
+    if is_narrowed and request.sweep in layout.sweep_names(request.root):
+        return sweep.merge(manifest.read(request.root, request.sweep), requested)
+    return requested
 
 
 def _as_before(flags: argparse.Namespace, asked: Manifest) -> Request:

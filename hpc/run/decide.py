@@ -1,0 +1,129 @@
+"""Deciding what a submit or resume does. Everything here is a pure function of a `SweepState`."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from hpc.jobs import overrides
+from hpc.jobs.overrides import Overrides
+from hpc.jobs.scheduler import Job
+from hpc.jobs.survey import Status
+from hpc.run.actions import (
+    Action,
+    CancelJobs,
+    FinishFromRelatives,
+    QueueClosingJob,
+    QueueTasks,
+    SaveOverrides,
+    TrainLocally,
+)
+from hpc.run.request import Request
+from hpc.run.sweep_state import LiveLaunch, SweepState
+
+
+def decide(request: Request, state: SweepState) -> list[Action]:
+    """Return the actions that bring the sweep's tasks into line with the request, in order."""
+    actions: list[Action] = []
+    if (wanted := _overrides(request.sweep, state)) != state.overrides.get(request.sweep, {}):
+        actions.append(SaveOverrides(wanted))
+    whole = {each.entry for each in state.reuse if each.is_whole}
+    due = [status for status in state.statuses if status.is_due(request.retrain)]
+    if inheriting := [status for status in due if status.entry in whole]:
+        actions.append(FinishFromRelatives(inheriting))
+    if cancellation := cancellation_for(request.sweep, state):
+        actions.append(cancellation)
+    return actions + _launches(request, state, [x for x in due if x.entry not in whole])
+
+
+def cancellation_for(sweep: str, state: SweepState) -> CancelJobs | None:
+    """Find the sweep's tasks that nobody wants, and its jobs that have no wanted task left."""
+    by_sweep = state.overrides | {sweep: _overrides(sweep, state)}
+    unwanted, idle_jobs = [], []
+    for live in _training_launches(state, sweep):
+        needed = {
+            task
+            for task in live.holding
+            if overrides.seeds_wanted(by_sweep, live.launch, live.entries[task])
+        }
+        unwanted += [live.entries[task] for task in sorted(live.unsettled - needed)]
+        for job in live.jobs:
+            has_work = bool(needed) if job.task is None else job.task in needed
+            if not has_work and job.state != "COMPLETING":
+                idle_jobs.append(job)
+    return CancelJobs(idle_jobs, unwanted) if idle_jobs or unwanted else None
+
+
+def waiting_closing_jobs(sweep: str, state: SweepState) -> dict[Job, LiveLaunch]:
+    """Return the sweep's closing jobs that have not started, each with its launch."""
+    return {
+        job: live
+        for live in state.launches.values()
+        if live.launch.kind == "report" and live.launch.sweep == sweep
+        for job in live.jobs
+        if _are_waiting([job])
+    }
+
+
+def _launches(request: Request, state: SweepState, to_train: list[Status]) -> list[Action]:
+    if (site := request.resources.site) is None:
+        return [TrainLocally(to_train)] if to_train else []
+    moved = [status for status in state.statuses if _must_move(request, state, status)]
+    if not (to_train or moved):
+        return [QueueClosingJob()] if _needs_closing_job(request, state) else []
+    # Earlier jobs keep their own throttle, so the new ones get what is left of it.
+    leaving = {status.claim.key for status in to_train + moved}
+    staying = {job for x in state.statuses if x.claim.key not in leaving for job in x.jobs}
+    return [QueueTasks(to_train, moved, max(1, site.max_running - len(staying))), QueueClosingJob()]
+
+
+def _must_move(request: Request, state: SweepState, status: Status) -> bool:
+    """Whether this is a task of the sweep that still waits, for other resources than the new."""
+    if not (request.new_resources and status.launch and status.launch.sweep == request.sweep):
+        return False
+    resources = state.launches[status.launch.name].resources
+    return _are_waiting(status.jobs) and resources != request.resources
+
+
+def _needs_closing_job(request: Request, state: SweepState) -> bool:
+    """Whether a closing job must be queued although no task is."""
+    waiting = waiting_closing_jobs(request.sweep, state).values()
+    if request.new_resources and any(live.resources != request.resources for live in waiting):
+        return True
+    # A campaign's round may be wholly in other sweeps' jobs, and somebody must start the next.
+    return state.is_going_campaign and not waiting and any(x.is_alive for x in state.statuses)
+
+
+def _overrides(sweep: str, state: SweepState) -> Overrides:
+    """Return an override wherever a live task would train other seeds than the sweep asks for."""
+    wanted: Overrides = defaultdict(dict)
+    # Earlier overrides stay in force, as far as the sweep still asks for their seeds.
+    scopes = {overrides.SLURM, *(overrides.scope_of(x.launch) for x in _training_launches(state))}
+    settled = {status.claim.key for status in state.statuses if not status.is_alive}
+    for scope, earlier in state.overrides.get(sweep, {}).items():
+        for key, seeds in earlier.items():
+            kept = min(seeds, state.asked.get(key, 0))
+            if kept and scope in scopes and key not in settled:
+                wanted[scope][key] = kept
+    # The sweep's own tasks are lowered to what it asks for now.
+    for live in _training_launches(state, sweep):
+        for entry in live.entries:
+            if (seeds := state.asked.get(entry.condition.key, 0)) < entry.seeds:
+                wanted[overrides.scope_of(live.launch)][entry.condition.key] = seeds
+    # Whichever task holds a requested condition is raised to the request.
+    for status in state.statuses:
+        if launch := status.launch:
+            by_key, key = wanted[overrides.scope_of(launch)], status.claim.key
+            launched = state.launches[launch.name].entries[status.task].seeds
+            # Another sweep may later lower its own task, so that task is always given an override.
+            if launch.sweep != sweep or status.entry.seeds > by_key.get(key, launched):
+                by_key[key] = max(status.entry.seeds, by_key.get(key, 0))
+    return {scope: by_key for scope, by_key in wanted.items() if by_key}
+
+
+def _training_launches(state: SweepState, sweep: str | None = None) -> list[LiveLaunch]:
+    """Return the live launches other than closing jobs: one sweep's or, by default, all."""
+    training = (live for live in state.launches.values() if live.launch.kind != "report")
+    return [live for live in training if sweep in (None, live.launch.sweep)]
+
+
+def _are_waiting(jobs: Sequence[Job]) -> bool:
+    return bool(jobs) and all(job.state == "PENDING" for job in jobs)

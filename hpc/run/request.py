@@ -1,0 +1,31 @@
+"""A request: what one submit or resume asks for, for one sweep."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from hpc.config.resources import Resources, SavedResources
+from observables.files.manifest import Entry
+
+
+@dataclass(frozen=True)
+class Request:
+    """The entries that should be trained now, and the resources to train them with."""
+
+    root: Path
+    sweep: str
+    entries: Sequence[Entry]
+    """The whole sweep, or the part of it that the flags narrow it to."""
+    resources: Resources
+    earlier: SavedResources
+    """The resources of the sweep's latest launches."""
+    new_resources: bool = False
+    """Whether the user has just named resources, so that waiting tasks should get them too."""
+    retrain: bool = False
+    """Whether to train conditions again whose files are gone, although their results are kept."""
+
+    @property
+    def distinct_entries(self) -> list[Entry]:
+        """Return one entry for each condition. Two variants may turn out to be the same one."""
+        by_seeds = sorted(self.entries, key=lambda entry: entry.seeds)
+        return list({entry.condition.key: entry for entry in by_seeds}.values())

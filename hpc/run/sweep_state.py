@@ -1,0 +1,106 @@
+"""Reading everything that a submit or resume needs to know, before it decides anything.
+
+There are three sources: what is asked for (the manifest and the overrides), what was launched
+(launches, claims and conditions' files), and what Slurm says. Reading changes none of them.
+"""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from hpc.config.resources import Resources
+from hpc.jobs import campaign, claims, overrides, survey
+from hpc.jobs.claims import Holder
+from hpc.jobs.launch import Launch
+from hpc.jobs.overrides import Overrides
+from hpc.jobs.scheduler import Job
+from hpc.jobs.survey import Liveness, State, Status
+from hpc.run import reuse
+from hpc.run.request import Request
+from hpc.run.reuse import Reuse
+from observables.files.manifest import Entry
+
+
+@dataclass(frozen=True)
+class LiveLaunch:
+    """A launch that Slurm still lists, or whose process is still at work."""
+
+    launch: Launch
+    entries: list[Entry]
+    """What each of its tasks was launched to train, by the task's number."""
+    resources: Resources
+    jobs: list[Job]
+    holding: frozenset[int] = frozenset()
+    """The tasks that still hold their condition's claim. Read only for the sweep's own launches."""
+    unsettled: frozenset[int] = frozenset()
+    """Those of `holding` that have a job or a process, and have not ended for good."""
+
+
+@dataclass(frozen=True)
+class SweepState:
+    """A survey of the requested entries, with the records that a decision about them rests on."""
+
+    statuses: list[Status]
+    asked: dict[str, int]
+    """By key, the seeds that the whole sweep asks for, and not only its requested part."""
+    launches: dict[str, LiveLaunch]
+    """By name, the sweep's own live launches, and other sweeps' that train its conditions."""
+    overrides: dict[str, Overrides]
+    """Every sweep's stored overrides, by the sweep's name."""
+    reuse: list[Reuse]
+    """What relatives offer to each entry that needs a launch."""
+    is_going_campaign: bool = False
+    slurm_error: str = ""
+    """Why Slurm could not be asked, if it could not. Its tasks then count as alive."""
+
+    def assuming(self, keys: Collection[str], state: State) -> "SweepState":
+        """Return this state as it is once these conditions are done, or queued, by other means."""
+        statuses = [
+            dataclasses.replace(status, state=state, outlived_file=False)
+            if status.claim.key in keys
+            else status
+            for status in self.statuses
+        ]
+        offers = [each for each in self.reuse if each.entry.condition.key not in keys]
+        return dataclasses.replace(self, statuses=statuses, reuse=offers)
+
+
+def read(request: Request, whole_sweep: Sequence[Entry]) -> SweepState:
+    """Survey the requested entries. `whole_sweep` is what the sweep's manifest holds, or would."""
+    root, sweep = request.root, request.sweep
+    surveyed = survey.take(root, sweep, request.distinct_entries)
+    asked: dict[str, int] = defaultdict(int)
+    for entry in whole_sweep:
+        asked[entry.condition.key] = max(entry.seeds, asked[entry.condition.key])
+    to_launch = [status.entry for status in surveyed.statuses if status.is_due(request.retrain)]
+    return SweepState(
+        surveyed.statuses,
+        dict(asked),
+        _live_launches(request, surveyed.liveness),
+        overrides.read_all(root),
+        reuse.assess(root, to_launch),
+        campaign.is_going(root, sweep),
+        surveyed.liveness.error,
+    )
+
+
+def _live_launches(request: Request, liveness: Liveness) -> dict[str, LiveLaunch]:
+    tasks = {launch: launch.tasks() for launch in liveness.launches if liveness.is_alive(launch)}
+    keys = [entry.condition.key for launched in tasks.values() for entry in launched.entries]
+    latest, live = claims.latest(request.root, keys), {}
+    for launch, (entries, resources) in tasks.items():
+        holding = frozenset(
+            task
+            for task, entry in enumerate(entries if launch.sweep == request.sweep else ())
+            if latest[entry.condition.key].holder() == Holder(launch.folder, task)
+        )
+        unsettled = frozenset(
+            task
+            for task in holding
+            if liveness.is_alive(launch, task)
+            if not ((attempt := launch.attempt(task)) and attempt.is_final)
+        )
+        jobs = liveness.jobs(launch)
+        live[launch.name] = LiveLaunch(launch, entries, resources, jobs, holding, unsettled)
+    return live
