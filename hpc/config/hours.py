@@ -1,4 +1,7 @@
-"""The device-hours that some work would take and be billed, where a plan would run it."""
+"""Pricing some work: the device-hours that it would take, and those that Slurm would bill.
+
+A device is one GPU or one CPU core.
+"""
 
 import heapq
 import math
@@ -20,12 +23,13 @@ _UNCOMPILED_START_UP_SECONDS = 5
 
 @dataclass(frozen=True)
 class Price:
-    """If no seed stops early."""
+    """The estimated cost of training some entries, if no seed stops early."""
 
     hours: dict[Entry, float]
-    """On one GPU or core."""
+    """The hours that each entry takes on one device, without start-up."""
     device: str
     basis: str
+    """Where the speed comes from, in words."""
     doubt: float
     """The hours may be higher or lower by this factor. It is 1 if the speed was measured."""
     start_up: float
@@ -40,6 +44,7 @@ class Price:
         return sum(self.hours.values())
 
     def text(self, hours: float | None = None) -> str:
+        """Put these hours, or by default the total, in words."""
         return f"{self.total if hours is None else hours:.3g} {self.unit}-hours"
 
     def range(self, hours: float, start_up: float = 0) -> str:
@@ -50,16 +55,19 @@ class Price:
         return f" (between {low:.3g} and {high:.3g})"
 
     def reserved(self, site: Site) -> int:
-        """The GPUs or cores of one task."""
+        """Return how many devices one job of this site holds."""
         return site.devices_reserved(self.device) or _ASSUMED_NODE[self.device]
 
     def used(self, entry: Entry, devices: int) -> int:
-        """How many of them one condition can keep busy."""
+        """Return how many of these `devices` one condition can keep busy."""
         cores = entry.condition.useful_cores(entry.seeds) if self.device == "cpu" else 1
         return min(devices, cores)
 
     def packs(self, site: Site) -> list[list[Entry]]:
-        """As few tasks as can finish in one time limit, with even loads and the longest first."""
+        """Deal the entries out to as few packed jobs as can finish within one time limit.
+
+        The jobs get even loads, and each lists its longest entry first.
+        """
         devices = self.reserved(site)
         busy = sum(self.used(entry, devices) for entry in self.hours)
         needed = self.total / devices / (site.time_minutes / 60)
@@ -67,7 +75,10 @@ class Price:
         return self._spread(list(self.hours), max(1, count))
 
     def billed(self, site: Site) -> float:
-        """A task's whole reservation counts, from its start-up until its last worker ends."""
+        """Return the device-hours that Slurm would bill.
+
+        A job's whole reservation counts, from its start-up until its last worker ends.
+        """
         devices = self.reserved(site)
         training = devices * sum(self._duration(task, devices) for task in self._tasks(site))
         return training + self.billed_start_up(site)
@@ -80,12 +91,13 @@ class Price:
         return [task for task in tasks if task]
 
     def _duration(self, task: list[Entry], devices: int) -> float:
+        """Return the hours until the last worker of a job with these entries ends."""
         workers = self._spread(task, min(devices, len(task)))
         share = devices // len(workers)
         return max(sum(self.hours[e] / self.used(e, share) for e in own) for own in workers)
 
     def _spread(self, entries: list[Entry], count: int) -> list[list[Entry]]:
-        """Each entry, longest first, goes to whichever of `count` groups has the least so far."""
+        """Split the entries into `count` even groups: each, longest first, joins the lightest."""
         groups: list[list[Entry]] = [[] for _ in range(count)]
         loads = [(0.0, index) for index in range(count)]
         for entry in sorted(entries, key=lambda entry: -self.hours[entry]):
@@ -96,7 +108,7 @@ class Price:
 
 
 def estimate(root: Path, shares: dict[Entry, float], resources: Resources) -> Price:
-    """For these shares of these conditions' training."""
+    """Price the given share of each entry's training, on the kind of device in `resources`."""
     site, asked = resources.site, resources.options.device
     on_cpu = asked == "cpu" or (asked == "auto" and site is None)
     device = "cpu" if on_cpu else "cuda"

@@ -1,4 +1,7 @@
-"""Reading and trying the user's files that a sweep file names. Only a submission comes here."""
+"""Reading the user's Python files that a sweep file names, and trying them before any launch.
+
+Only a submission runs this. Tasks and reports use the copies that it stores in the root.
+"""
 
 import dataclasses
 import posixpath
@@ -18,7 +21,7 @@ MAX_EXAMPLES = MAX_PRIME**2
 
 
 class OwnCode:
-    """Of one sweep file. Each file is read once, and each trial is made once."""
+    """The user's code for one sweep file. It reads each file once, and makes each trial once."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -28,7 +31,7 @@ class OwnCode:
         self._tried: set[tuple[object, ...]] = set()
 
     def pin(self, text: str) -> Pointer:
-        """FILE.py:NAME, with the digest of the file as it is now."""
+        """Read the file of FILE.py:NAME, and return a pointer that holds the file's digest."""
         pointer = Pointer.parse(text)
         if (file := posixpath.normpath(pointer.file)) not in self._digests:
             if not (path := self._folder / file).is_file():
@@ -39,6 +42,7 @@ class OwnCode:
         return Pointer(file, pointer.name, self._digests[file])
 
     def task(self, operation: str, size: int) -> OwnTask | None:
+        """Run the user's function for a learning task at one size. None for a built-in one."""
         if not user_code.is_pointer(operation):
             return None
         if (operation, size) not in self._tasks:
@@ -46,7 +50,11 @@ class OwnCode:
         return self._tasks[operation, size]
 
     def tried(self, condition: Condition) -> Condition:
-        """With what its network turns out to be."""
+        """Try the condition's own network and observables on a CPU.
+
+        Returns the condition with the network's measured sizes. Raises `UserError` if the code
+        fails.
+        """
         pointer, functions = condition.model.own_class, condition.observables.custom
         if not (pointer or functions):
             return condition
@@ -80,6 +88,7 @@ def _task(pointer: Pointer, size: int) -> OwnTask:
 
 
 def _checked(rows: np.ndarray) -> np.ndarray:
+    """Return the rows that a user's function gave, or raise if they are no valid examples."""
     if rows.ndim != 2 or rows.shape[1] != 3 or rows.dtype.kind not in "iu":
         raise TypeError(
             f"it must return integer rows (a, b, label), not {rows.dtype} of shape {rows.shape}"

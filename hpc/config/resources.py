@@ -1,4 +1,8 @@
-"""Where and how a sweep trains. What was last launched is kept, so that resume can do the same."""
+"""A sweep's resources: where and how it trains.
+
+They come from the command's flags, laid over a site profile or over the sweep's latest launch. They
+are saved in the sweep's `plan.json`, so that a resume needs no flags.
+"""
 
 import argparse
 import dataclasses
@@ -22,8 +26,10 @@ _FLAGS = ("partition", "site", "time", "pack", "device", "checkpoint_seconds", "
 
 @dataclass(frozen=True)
 class Resources:
+    """A place to train, with the options for its workers."""
+
     site: Site | None
-    """None for a local run."""
+    """The Slurm site profile, or None to train on this machine."""
     options: Options
 
     @classmethod
@@ -34,15 +40,16 @@ class Resources:
 
 @dataclass(frozen=True)
 class SavedResources:
-    """A sweep's latest launch of each kind."""
+    """The resources of a sweep's latest launch on Slurm, and of its latest local one."""
 
     on_slurm: Resources | None = None
     locally: Resources | None = None
     host: str = ""
-    """Of the local run."""
+    """The machine of the latest local run."""
 
 
 def asks_for_resources(flags: argparse.Namespace) -> bool:
+    """Whether the user gave any flag that changes the resources."""
     return any(getattr(flags, name) is not None for name in _FLAGS)
 
 
@@ -51,7 +58,7 @@ def names_a_place(flags: argparse.Namespace) -> bool:
 
 
 def from_flags(flags: argparse.Namespace, earlier: SavedResources | None = None) -> Resources:
-    """The flags' choices, laid over the site profile or over how the sweep was last launched."""
+    """Return the resources that the flags ask for, given those that the sweep had `earlier`."""
     earlier = earlier or SavedResources()
     for_slurm = flags.time is not None or flags.pack is not None
     if flags.local and (flags.partition or flags.site or for_slurm):
@@ -77,6 +84,7 @@ def from_flags(flags: argparse.Namespace, earlier: SavedResources | None = None)
 
 
 def _base(flags: argparse.Namespace, earlier: SavedResources) -> Resources:
+    """Choose the resources that the remaining flags then modify."""
     latest = earlier.on_slurm or earlier.locally or Resources(None, Options())
     if flags.local:
         return earlier.locally or Resources(None, latest.options)
@@ -109,7 +117,7 @@ def _cluster_of_environment() -> str:
 
 
 def remember(root: Path, sweep: str, earlier: SavedResources, resources: Resources) -> None:
-    """A local run leaves the site profile in place."""
+    """Save these resources as the sweep's latest. A local run leaves the site profile in place."""
     if resources.site:
         now = dataclasses.replace(earlier, on_slurm=resources)
     else:
@@ -121,7 +129,9 @@ def remember(root: Path, sweep: str, earlier: SavedResources, resources: Resourc
 
 
 def read(root: Path, sweep: str, flags: argparse.Namespace | None = None) -> SavedResources:
-    """A damaged plan does not matter if the flags say where to train."""
+    """Return the sweep's saved resources. A damaged file is ignored if the flags say where to
+    train.
+    """
     try:
         cure = "say where to train, with --partition, --site or --local"
         return records.read(layout.plan(root, sweep), _remembered, cure)

@@ -1,4 +1,4 @@
-"""A site profile: what a cluster needs to be told. `slurm_templates` holds the packaged ones."""
+"""Site profiles, which describe a Slurm cluster. `slurm_templates` holds the packaged ones."""
 
 import re
 from dataclasses import dataclass, field
@@ -27,6 +27,8 @@ Directives = dict[str, str | int | bool]
 
 @dataclass(frozen=True)
 class Site:
+    """One site profile. `slurm_templates/a100.toml` explains every key."""
+
     __pydantic_config__: ClassVar[dict[str, str]] = {"extra": "forbid"}
 
     cluster: str = ""
@@ -78,7 +80,7 @@ class Site:
 
     @property
     def hardware(self) -> list[str]:
-        """The values that may name a kind of card, the most telling first."""
+        """Return the values that may name a kind of card, the most telling first."""
         wanted = (str(v) for k, v in self.sbatch.items() if k.startswith(("gres", "gpu", "constr")))
         return [*wanted, self.constraint, self.partition]
 
@@ -87,7 +89,7 @@ class Site:
         return self.sbatch.get("exclusive") is True or self.devices_per_node > 0
 
     def devices_reserved(self, device: str) -> int:
-        """The GPUs or cores that a task is billed for. 0 for a whole node of unknown size."""
+        """Return how many GPUs or cores a job is billed for, or 0 for a node of unknown size."""
         if self.devices_per_node:
             return self.devices_per_node
         if device == "cpu":
@@ -101,11 +103,12 @@ class Site:
 
     @property
     def lead_seconds(self) -> int:
-        """How long before the limit a task is warned: at most half of its time."""
+        """Return how long before the limit a task is warned, which is at most half of its time."""
         return min(self.warning_seconds, self.time_minutes * 30)
 
 
 def load(name_or_path: str) -> Site:
+    """Read a packaged profile by its name, or a user's by its path."""
     return from_dict(toml_file.read(name_or_path, TEMPLATES, "site"), f"{name_or_path}: ")
 
 
@@ -114,7 +117,10 @@ def from_dict(values: dict[str, Any], where: str = "") -> Site:
 
 
 def check_text(what: str, text: str, also_forbidden: str = "") -> None:
-    """Quoting keeps any other character in its place, for bash and for sbatch's own parser."""
+    """Raise `UserError` if the text has a character that cannot go into a batch script.
+
+    Quoting keeps every other character in its place, both for bash and for sbatch's own parser.
+    """
     for character in text:
         if character in "\\" + also_forbidden or not character.isprintable():
             raise UserError(f"{what} {text!r} holds {character!r}, which Slurm would misread")

@@ -1,4 +1,4 @@
-"""How fast a task is taken to be: as `hpc.bench` measured it in this root, or else as assumed."""
+"""The speed at which a device trains: as `hpc.bench` measured it in this root, or else assumed."""
 
 import json
 import re
@@ -17,25 +17,31 @@ _DOUBT = 1.5
 
 
 class Speed(NamedTuple):
+    """One device's speed, and how well it is known."""
+
     flops: float
-    """Matmul arithmetic per second, of one task."""
+    """Floating-point operations of matrix products per second."""
     basis: str
     doubt: float = 1
     """The true speed may be higher or lower by this factor. It is 1 for a measured speed."""
 
 
 def precision_on(device: str, precision: str) -> str:
+    """Return the precision that this device really uses. A CPU runs tf32 as fp32."""
     return "fp32" if (device, precision) == ("cpu", "tf32") else precision
 
 
 def card_named_in(texts: list[str]) -> str:
-    """The first known kind of card that these name, or ""."""
-    found = re.search(f"({'|'.join(_BANDWIDTH)})(?![0-9])", " ".join(texts).upper())
-    return found[1] if found else ""
+    """Return the first known kind of card that these texts name, or an empty string."""
+    match = re.search(f"({'|'.join(_BANDWIDTH)})(?![0-9])", " ".join(texts).upper())
+    return match[1] if match else ""
 
 
 def of_task(root: Path, condition: Condition, device: str, card: str = "") -> Speed:
-    """The newest measurement counts, unless it is of another kind of card than `card`."""
+    """Return the speed for this condition on `cpu` or `cuda`.
+
+    The newest measurement in the root counts, unless it is of another kind of card than `card`.
+    """
     precision = precision_on(device, condition.training.precision)
     files = sorted(
         layout.speed_measurements(root, device), key=lambda path: -path.stat().st_mtime_ns

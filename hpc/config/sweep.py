@@ -1,4 +1,4 @@
-"""From a preset or sweep file to the conditions it asks for."""
+"""Turning a preset or a sweep file into a manifest, the list of entries that it asks for."""
 
 import dataclasses
 import itertools
@@ -33,7 +33,7 @@ def is_file_or_preset(name_or_path: str) -> bool:
 
 
 def narrowed(submitted: Manifest, narrowing: Table) -> Manifest:
-    """A submitted sweep with its lists replaced, as `load` does for a file."""
+    """Return a submitted sweep with its lists replaced by the flags', as `load` does for a file."""
     given, _ = sweep_file.parse({"name": submitted.name}, narrowing)
     limits.check_seeds(given.seeds)
     entries = {}
@@ -76,7 +76,11 @@ def _settings_of(entry: Entry) -> tuple[object, ...]:
 
 
 def _known(submitted: Manifest, like: Condition, operation: str, p: int) -> Condition:
-    """What a user's code gives at a size is known only where the sweep has been before."""
+    """Return a condition with the settings of `like`, which can be moved to this operation and
+    size.
+
+    What a user's code gives at a size is known only where the sweep has been before.
+    """
     if not (like.task or like.network) or (like.operation, like.p) == (operation, p):
         return like
     for other in (entry.condition for entry in submitted.entries):
@@ -95,6 +99,7 @@ def _known(submitted: Manifest, like: Condition, operation: str, p: int) -> Cond
 
 
 def _entries(sweep: SweepFile, cells: dict[tuple[int, float], int], code: OwnCode) -> list[Entry]:
+    """List the sweep's entries. `cells` gives the seeds at each size and fraction."""
     for seeds in set(cells.values()):
         limits.check_seeds(seeds)
     operations, decays = sweep.all_operations, sorted(set(sweep.weight_decays))

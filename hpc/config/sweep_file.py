@@ -22,6 +22,8 @@ _COARSE_PRIMES = (53, 59, 67, 79, 89, 97, 107, 113, 131, 149, 179, 211, 251)
 
 @dataclass(frozen=True)
 class SweepFile:
+    """The top-level keys of a sweep file, which docs/sweeps.md explains."""
+
     __pydantic_config__: ClassVar[dict[str, str]] = {"extra": "forbid"}
 
     name: str
@@ -69,7 +71,7 @@ class SweepFile:
         return sorted({_plain_or_pointer(each) for each in self.operations})
 
     def settings(self, code: OwnCode) -> Iterator[tuple[str, Table]]:
-        """For each variant and each point of the scan: the variant's name, and its sections."""
+        """Yield the variant's name and its checked settings, for each variant and scanned point."""
         for variant, overrides in (self.variants or {"": {}}).items():
             if self.variants:
                 manifest.check_name(variant)
@@ -115,7 +117,10 @@ class SweepFile:
 
 
 def parse(document: Table, narrowing: Table) -> tuple[SweepFile, dict[tuple[int, float], int]]:
-    """The file with the flags' lists in place of its own, and the seeds by size and fraction."""
+    """Check a sweep file's document, with the lists in `narrowing` in place of its own.
+
+    Returns the file's keys, and the number of seeds at each size and fraction.
+    """
     values, own_fractions = dict(document), {}
     own_seeds = values.pop("seeds") if isinstance(values.get("seeds"), dict) else {}
     if isinstance(scan := values.get("scan"), dict):
@@ -160,7 +165,7 @@ def _seeds_at(size: int, given: Any, fractions: int) -> list[int]:
 
 
 def _dotted(scan: Table) -> Table:
-    """TOML makes a table of a dotted key that has no quotation marks."""
+    """Flatten `[scan]`. TOML reads a dotted key that has no quotation marks as a nested table."""
     flat: Table = {}
     for key, value in scan.items():
         flat |= (
@@ -170,6 +175,7 @@ def _dotted(scan: Table) -> Table:
 
 
 def _plain_or_pointer(operation: str) -> str:
+    """Normalise an operation: a built-in one to lower case, and a user's to a clean path."""
     if not user_code.is_pointer(operation):
         return operation.lower()
     pointer = user_code.Pointer.parse(operation)

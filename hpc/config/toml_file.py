@@ -22,7 +22,7 @@ def packaged_names(package: str) -> list[str]:
 
 
 def read(name_or_path: str, package: str, noun: str) -> dict[str, Any]:
-    """The document that `package` holds under this name, or else the one at this path."""
+    """Read the file that `package` holds under this name, or else the one at this path."""
     names = packaged_names(package)
     if name_or_path.lower() in names:
         file = resources.files(package) / f"{name_or_path.lower()}.toml"
@@ -42,7 +42,7 @@ def read(name_or_path: str, package: str, noun: str) -> dict[str, Any]:
 
 
 def _with_lower_keys(table: dict[str, Any], source: str, parent: str = "") -> dict[str, Any]:
-    """The keys under `variants` are the user's own names, and stay as typed."""
+    """Put all keys in lower case, except the user's own names under `variants`."""
     lowered = {}
     for key, value in table.items():
         if (name := key if parent == "variants" else key.lower()) in lowered:
@@ -75,6 +75,7 @@ def _lower(value: Any) -> Any:
 
 
 def _explain(kind: Any, problem: Any) -> str:
+    """Put one of pydantic's validation errors in a user's words."""
     # A union's members, as in int | float, are part of the place too.
     key = ".".join(x for x in problem["loc"] if isinstance(x, str) and x not in ("int", "float"))
     if problem["type"] == "unexpected_keyword_argument":
