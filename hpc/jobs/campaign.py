@@ -24,22 +24,31 @@ Ending = Literal["decided", "budget", "limits", "cancelled"]
 
 @dataclass(frozen=True)
 class Campaign:
+    """What the user asked of a campaign."""
+
     budget: float
     """In device-hours."""
     question: Literal["threshold", "transition"]
     asked: tuple[Entry, ...]
+    """The entries of the user's sweep file, which give the settings and the first points to try."""
 
 
 @dataclass(frozen=True)
 class Round:
+    """One round of a campaign, as it was chosen."""
+
     entries: tuple[Entry, ...]
+    """All the campaign's entries once this round is done, the earlier rounds' included."""
     changes: tuple[str, ...] = ()
-    """What it adds. Nothing if it only takes over what the sweep had."""
+    """What the round adds. It is empty if the round only takes over what the sweep had trained."""
     estimate: float = 0
+    """The device-hours that the round was expected to take."""
     spent_before: float = 0
 
 
 def read(root: Path, sweep: str) -> Campaign | None:
+    """Return the sweep's campaign, or None for a plain sweep."""
+
     def build(document: dict[str, Any]) -> Campaign:
         if (version := document["format"]) > FORMAT:
             raise UserError(f"it has format {version}, which needs a newer grokfss")
@@ -56,7 +65,7 @@ def write(root: Path, sweep: str, campaign: Campaign) -> None:
 
 
 def rounds(root: Path, sweep: str) -> dict[int, Round]:
-    """By number, oldest first."""
+    """Return the campaign's rounds by their numbers, oldest first."""
 
     def build(document: dict[str, Any]) -> Round:
         entries, changes = _entries(document["entries"]), tuple(document["changes"])
@@ -67,13 +76,14 @@ def rounds(root: Path, sweep: str) -> dict[int, Round]:
 
 
 def add_round(root: Path, sweep: str, earlier: dict[int, Round], new: Round) -> None:
-    """If another process has added one since `earlier` was read, that one stands."""
+    """Store the round that follows `earlier`, unless another process has just stored one."""
     path = layout.rounds(root, sweep) / f"{max(earlier, default=0) + 1}.json"
     with suppress(FileExistsError):
         atomic.create(path, json.dumps(dataclasses.asdict(new)))
 
 
 def ending(root: Path, sweep: str) -> Ending | None:
+    """Return why the campaign has ended, or None if it has not."""
     with suppress(FileNotFoundError):
         return records.read(layout.ending(root, sweep), lambda x: x["ending"], _IF_DAMAGED)
     return None
@@ -88,6 +98,7 @@ def reopen(root: Path, sweep: str) -> None:
 
 
 def is_going(root: Path, sweep: str) -> bool:
+    """Whether the sweep is a campaign that has not ended."""
     return layout.campaign(root, sweep).exists() and not layout.ending(root, sweep).exists()
 
 

@@ -20,8 +20,8 @@ _ENDINGS: dict[Ending, str] = {
 }
 
 
-def describe(root: Path, sweep: str, found: Survey) -> list[str]:
-    """Nothing for a plain sweep."""
+def describe(root: Path, sweep: str, surveyed: Survey) -> list[str]:
+    """Return the lines that `hpc.status` shows for a campaign. A plain sweep has none."""
     if (wanted := campaign.read(root, sweep)) is None:
         return []
     history = [each for each in campaign.rounds(root, sweep).values() if each.changes]
@@ -35,7 +35,7 @@ def describe(root: Path, sweep: str, found: Survey) -> list[str]:
     lines.append(
         f"The campaign has spent {spent:.3g} of its budget of {wanted.budget:g} device-hours."
     )
-    if not any(map(found.liveness.is_alive, found.own_launches)):
+    if not any(map(surveyed.liveness.is_alive, surveyed.own_launches)):
         lines.append("None of its jobs is alive. `python -m hpc.resume` goes on with it.")
     return lines
 

@@ -1,4 +1,4 @@
-"""Why Slurm does not start a job, or has ended one, and what to do about it."""
+"""Explaining why Slurm does not start a job, or why it ended one, with the cure for each cause."""
 
 import re
 from pathlib import Path
@@ -7,6 +7,7 @@ from hpc.jobs.launch import Attempt
 from hpc.jobs.scheduler import Job
 
 HOST_LINE = "grokfss job on "
+"""Each attempt's batch script prints this first, followed by its host."""
 
 _RESUME = "`python -m hpc.resume`"
 # Slurm's reason codes that waiting does not mend. The first that matches counts.
@@ -34,6 +35,7 @@ _OUT_OF_MEMORY = re.compile(r"oom.kill|: out of memory|exceeded .*memory limit",
 
 
 def of_waiting(job: Job) -> str:
+    """Return Slurm's reason for not starting this job, with its cure if waiting is none."""
     if job.reason in ("", "None"):
         return ""
     cures = (cure for pattern, cure in _CURES.items() if re.search(pattern, job.reason))
@@ -47,7 +49,10 @@ def log_tail(path: Path | None, lines: int) -> list[str]:
 
 
 def of_ending(job_log: Path, recorded: Attempt | None) -> Attempt | None:
-    """The outcome of a task that was stopped, or could record none. Only its log can tell more."""
+    """Work out from its log how a task ended that was stopped, or that recorded no outcome.
+
+    `recorded` is the task's own last record. Returns None if the task never started.
+    """
     if recorded is None and not job_log.exists():
         return None
     lines = log_tail(job_log, 1_000)

@@ -15,12 +15,16 @@ from observables.support.errors import UserError
 
 
 class Holder(NamedTuple):
+    """The task that a claim names."""
+
     launch_folder: Path
     task: int
 
 
 @dataclass(frozen=True)
 class Claim:
+    """The Nth claim on one condition."""
+
     root: Path
     key: str
     number: int
@@ -35,7 +39,7 @@ class Claim:
         return Claim(self.root, self.key, self.number + 1)
 
     def holder(self) -> Holder | None:
-        """None if nobody has claimed the condition, or that launch was deleted."""
+        """Return the task that it names. None if the number is 0, or that launch was deleted."""
         if self.number == 0:
             return None
         name, _, index = self.path.read_text(errors="replace").strip().partition(" ")
@@ -56,10 +60,12 @@ class Claim:
         return True
 
     def is_superseded(self) -> bool:
+        """Whether a later claim has taken the condition over."""
         return self.successor.path.exists()
 
 
 def latest(root: Path, keys: list[str]) -> dict[str, Claim]:
+    """Return the highest claim on each of these conditions, by key."""
     numbers = dict.fromkeys(keys, 0)
     for path in layout.claims(root).glob("*"):
         key, _, number = path.name.rpartition(".")

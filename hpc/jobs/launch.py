@@ -1,7 +1,7 @@
 """A launch: one local run or one Slurm job, as a folder of small records in `ROOT/launches`.
 
 launch.json    who started it and where, written first; its owner touches it as a heartbeat
-tasks.json     its conditions, by index, and the plan for training them
+tasks.json     its conditions, by index, and the resources for training them
 receipt.json   written when the owner is through: Slurm's job id, if there is one
 N.json, N.log  the latest attempt at task N, and its log
 job.sh         what `sbatch` was given
@@ -36,7 +36,9 @@ T = TypeVar("T")
 
 FORMAT = 1
 HEARTBEAT_SECONDS = 10
+"""A launch's owner touches `launch.json` this often."""
 SILENCE_SECONDS = 120
+"""An owner on another host counts as dead after this long without a heartbeat."""
 
 _IF_DAMAGED = "delete that file once `squeue` shows no job of this sweep, and resume"
 
@@ -45,25 +47,34 @@ Kind = Literal["local", "array", "pack", "report"]
 
 @dataclass(frozen=True)
 class Attempt:
+    """What a task has recorded about its latest run."""
+
     host: str
     state: Literal["running", "interrupted", "failed", "done", "superseded", "withdrawn"]
     reason: str = ""
     stalls: int = 0
-    """Attempts in a row that gained no step."""
+    """How many attempts in a row have gained no step."""
 
     @property
     def is_final(self) -> bool:
-        """Whether this task is through with its condition, even if its job lives on."""
+        """Whether the task has ended for good, even if its job lives on."""
         return self.state not in ("running", "interrupted")
 
 
 class Tasks(NamedTuple):
+    """What a launch was started for: an entry for each task, by number, and the resources."""
+
     entries: list[Entry]
     resources: Resources
 
 
 @dataclass(frozen=True)
 class Launch:
+    """One local run or one Slurm job. It reads and writes the records in its folder.
+
+    Its owner is the process that created it, which `host`, `pid` and `process_started` identify.
+    """
+
     folder: Path
     sweep: str
     kind: Kind
@@ -73,12 +84,13 @@ class Launch:
     cluster: str = ""
     uid: int | None = None
     root_then: str = ""
-    """This and the folder's inode are as at the launch. Those of format 1 have neither."""
+    """Where the root was at the launch. It is empty in format 1."""
     inode: int = 0
+    """The inode that the launch's folder had then. It is 0 in format 1."""
 
     @classmethod
     def new(cls, root: Path, sweep: str, kind: Kind, cluster: str = "") -> "Launch":
-        """A launch owned by this process. Nothing is written yet."""
+        """Name a new launch that this process owns. Nothing is written until `owned`."""
         name = f"{sweep}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
         owner = (platform.node(), os.getpid(), psutil.Process().create_time())
         return cls(
@@ -99,10 +111,10 @@ class Launch:
 
     @classmethod
     def of_sweep(cls, root: Path, sweep: str) -> list["Launch"]:
-        """Oldest first."""
+        """Return the sweep's launches, oldest first."""
         folders = layout.launches(root).glob(f"{sweep}-{'[0-9]' * 8}-*")
-        found = (cls.read(folder) for folder in sorted(folders) if cls.exists(folder))
-        return [launch for launch in found if launch.sweep == sweep]
+        launches = (cls.read(folder) for folder in sorted(folders) if cls.exists(folder))
+        return [launch for launch in launches if launch.sweep == sweep]
 
     @property
     def name(self) -> str:
@@ -121,10 +133,11 @@ class Launch:
         return Address(self.job_name, self.cluster, self.uid)
 
     def is_a_copy(self) -> bool:
-        """Whether this is a copy of the root that was launched, which alone owns the jobs.
+        """Whether this root is a copy of the one that was launched. Only the original owns jobs.
 
-        Renaming keeps a folder's inode. Since some file systems change inodes by themselves, a root
-        in the same place counts as a copy only where there is no Slurm to ask.
+        Renaming keeps a folder's inode, and copying does not. Some file systems change inodes by
+        themselves, so a root in the same place counts as a copy only where there is no Slurm to
+        ask.
         """
         if not self.inode or self.folder.stat().st_ino == self.inode:
             return False
@@ -133,13 +146,13 @@ class Launch:
 
     @cached_property
     def trouble(self) -> str:
-        """Why its living jobs cannot succeed, if so."""
+        """Return why the launch's live jobs cannot succeed, or an empty string."""
         if not self.root_then or Path(self.root_then).exists():
             return ""
         return f"its job needs the root at {self.root_then}; move it back, or cancel and resume"
 
     def check_in_place(self) -> None:
-        """Saving would otherwise make the old root again."""
+        """Raise `UserError` if the root has gone, because a save would make it again."""
         if not self.folder.exists():
             raise UserError(
                 f"the root {self.root} was moved or deleted during training, so this stops; "
@@ -148,7 +161,10 @@ class Launch:
 
     @contextmanager
     def owned(self, entries: Sequence[Entry], resources: Resources) -> Iterator[dict[str, str]]:
-        """Write the launch, and keep it alive until the block ends. Yields the receipt to fill."""
+        """Write the launch's records, and keep its heartbeat going until the block ends.
+
+        Yields the receipt, in which the caller puts Slurm's `job_id`. It is written at the end.
+        """
         tasks = {**dataclasses.asdict(resources), "entries": list(map(dataclasses.asdict, entries))}
         atomic.replace(self.folder / "tasks.json", json.dumps(tasks))
         record = {"format": FORMAT, **dataclasses.asdict(self), "inode": self.folder.stat().st_ino}
@@ -200,17 +216,18 @@ class Launch:
         return self.folder / f"{task}.log"
 
     def job_log(self, task: int = 0) -> Path:
-        """Where Slurm writes."""
+        """Return the file to which Slurm writes the output of this task's job."""
         return self.folder / "job.log" if self.kind == "pack" else self.log_path(task)
 
     def note_start(self) -> None:
+        """Record that a packed job has got as far as starting its workers."""
         self._write("started", True)
 
     def has_started(self) -> bool:
         return self.kind == "pack" and (self.folder / "started").exists()
 
     def attempt(self, task: int) -> Attempt | None:
-        """None too if the record is damaged: the task's log then stands in for it."""
+        """Return the task's latest record. None if it has none, or if the record is damaged."""
         with suppress(FileNotFoundError, ValueError, TypeError):
             return Attempt(**json.loads((self.folder / f"{task}.json").read_bytes()))
         return None

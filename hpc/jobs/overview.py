@@ -1,4 +1,4 @@
-"""A sweep's statuses as text: a map of primes × fractions, progress, and what went wrong."""
+"""What `hpc.status` prints for a sweep: a map of its conditions, its progress, and its failures."""
 
 from collections import Counter
 from datetime import timedelta
@@ -21,6 +21,7 @@ _LOG_LINES = 5
 
 
 def record(sweep: str, status: Status) -> dict[str, Any]:
+    """Return one entry's row of `hpc.status --json`."""
     condition = status.entry.condition
     return {
         "sweep": sweep,
@@ -37,8 +38,8 @@ def record(sweep: str, status: Status) -> dict[str, Any]:
     }
 
 
-def describe(sweep: str, found: Survey) -> str:
-    statuses = found.statuses
+def describe(sweep: str, surveyed: Survey) -> str:
+    statuses = surveyed.statuses
     counts = Counter(status.state for status in statuses)
     tally = ", ".join(f"{n} {state} ({_MARKS[state]})" for state, n in counts.most_common())
     lines = [f"{sweep}: {tally}", _progress(statuses, counts["running"])]
@@ -59,20 +60,20 @@ def describe(sweep: str, found: Survey) -> str:
         lines += ["", f"{len(others)} more failed, on {hosts}; --json lists the reasons."]
     reasons = Counter((s.state, s.reason) for s in statuses if s.reason and s.state != "failed")
     lines += [f"{count} {state}: {reason}" for (state, reason), count in reasons.items()]
-    lines += _closing_job(found)
+    lines += _closing_job(surveyed)
     if any(status.needs_launch for status in statuses):
         lines += ["", "`python -m hpc.resume` continues whatever is neither done nor alive."]
     return "\n".join(lines)
 
 
-def _closing_job(found: Survey) -> list[str]:
+def _closing_job(surveyed: Survey) -> list[str]:
     lines = []
-    for job in found.closing_jobs:
+    for job in surveyed.closing_jobs:
         state = "is running" if job.state == "RUNNING" else "is queued"
         cause = causes.of_waiting(job) if job.reason != "Dependency" else "it waits for the tasks"
         lines.append(": ".join(filter(None, (f"The closing job {job.id} {state}", cause))))
-    closing = [launch for launch in found.own_launches if launch.kind == "report"]
-    if closing and not lines and not found.liveness.error:
+    closing = [launch for launch in surveyed.own_launches if launch.kind == "report"]
+    if closing and not lines and not surveyed.liveness.error:
         said = causes.log_tail(closing[-1].job_log(), _LOG_LINES)
         if not any(line.startswith("The full report") for line in said):
             lines.append("The closing job wrote no report; `python -m fss.report` writes it.")
@@ -81,6 +82,7 @@ def _closing_job(found: Survey) -> list[str]:
 
 
 def _map(statuses: list[Status]) -> list[str]:
+    """Draw one grid, with a row for each size and a mark for each condition's state."""
     marks = {(s.entry.condition.p, s.entry.condition.fraction): _MARKS[s.state] for s in statuses}
     primes, fractions = (sorted(set(axis)) for axis in zip(*marks, strict=True))
     if len(fractions) > 2 * max(Counter(p for p, _ in marks).values()):  # Each size has its own.
@@ -93,7 +95,7 @@ def _map(statuses: list[Status]) -> list[str]:
 
 
 def _progress(statuses: list[Status], running: int) -> str:
-    """Weighted by arithmetic, and extrapolated from the speed of what has been saved so far."""
+    """Say how much is trained, weighted by arithmetic, and how long the rest will take."""
     work = [(cost.flops(status.entry), status.progress.share) for status in statuses]
     total, behind = sum(flops for flops, _ in work), sum(flops * share for flops, share in work)
     spent = sum(status.progress.seconds for status in statuses)

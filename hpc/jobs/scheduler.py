@@ -1,4 +1,4 @@
-"""Questions and orders to Slurm. Nothing here needs accounting."""
+"""Running Slurm's commands, and reading their answers. None of them needs Slurm's accounting."""
 
 import os
 import re
@@ -21,11 +21,16 @@ _MOST_NAMES, _MOST_IDS = 100, 1_000  # In one command line.
 
 
 class SchedulerError(UserError):
+    """A Slurm command failed, timed out, or gave an answer that cannot be read."""
+
     pass
 
 
 class Address(NamedTuple):
-    """How to find a launch's jobs. The name is known even if `sbatch` never told us an id."""
+    """What identifies a launch's jobs in the queue.
+
+    It uses the jobs' name, which is known even if `sbatch` never answered with an id.
+    """
 
     name: str
     cluster: str = ""
@@ -34,7 +39,7 @@ class Address(NamedTuple):
 
 @dataclass(frozen=True)
 class Job:
-    """A line of `squeue`. Whatever it lists counts as alive, in any state."""
+    """One line of `squeue`: a job, or one task of an array. In any state, it counts as alive."""
 
     id: str
     state: str
@@ -49,7 +54,7 @@ class Job:
 
     @property
     def task(self) -> int | None:
-        """None for a job that is not plainly one task of an array, such as `56_[1-9%2]`."""
+        """Return its index in its array. None for a plain job, or a range like `56_[1-9%2]`."""
         _, _, task = self.id.partition("_")
         return int(task) if task.isdigit() else None
 
@@ -59,7 +64,7 @@ def is_installed() -> bool:
 
 
 def live_jobs(addresses: Iterable[Address]) -> list[Job]:
-    """One question to each cluster, about these jobs' owners only."""
+    """Return the queued and running jobs at these addresses, with one `squeue` for each cluster."""
     by_cluster, jobs = defaultdict(list), []
     for address in addresses:
         by_cluster[address.cluster].append(address)
@@ -77,7 +82,7 @@ def is_running(job_id: str, cluster: str) -> bool:
 
 
 def submit(script: Path, environment: Mapping[str, str]) -> str:
-    """Returns the job's id. The script names its cluster."""
+    """Run `sbatch` on a script, which names its own cluster, and return the job's id."""
     waiting = "sbatch is slow, as when Slurm's queue is full. Ctrl-C is safe; resume later."
     notice = threading.Timer(_SLOW_SECONDS, print, [waiting], {"file": sys.stderr})
     notice.start()
@@ -85,9 +90,9 @@ def submit(script: Path, environment: Mapping[str, str]) -> str:
         answer = _run("", "sbatch", str(script), environment=environment)
     finally:
         notice.cancel()
-    if not (found := re.search(r"Submitted batch job (\d+)", answer)):
+    if not (match := re.search(r"Submitted batch job (\d+)", answer)):
         raise SchedulerError(f"sbatch named no job: {' '.join(answer.split())}")
-    return found[1]
+    return match[1]
 
 
 def requeue(job_id: str, cluster: str) -> None:
@@ -95,6 +100,7 @@ def requeue(job_id: str, cluster: str) -> None:
 
 
 def cancel(jobs: Collection[Job], whole_arrays: bool = True) -> None:
+    """Cancel these jobs and, with `whole_arrays`, the other tasks of their arrays too."""
     for cluster in {job.cluster for job in jobs}:
         own = (job for job in jobs if job.cluster == cluster)
         ids = sorted({job.array_id if whole_arrays else job.id for job in own})
@@ -103,7 +109,7 @@ def cancel(jobs: Collection[Job], whole_arrays: bool = True) -> None:
 
 
 def max_array_size(cluster: str) -> int:
-    """The most tasks in one array, or Slurm's default where the site does not tell."""
+    """Return the most tasks that an array may have, or Slurm's default if the site hides it."""
     try:
         config = _run(cluster, "scontrol", "show", "config")
     except SchedulerError:
@@ -124,6 +130,7 @@ def _queue(cluster: str, *filters: str) -> list[Job]:
 def _run(
     cluster: str, program: str, *arguments: str, environment: Mapping[str, str] = os.environ
 ) -> str:
+    """Run one Slurm command and return its output. Raises `SchedulerError` if it fails."""
     # A user's SQUEUE_STATES or SLURM_CLUSTERS would hide living jobs.
     hiding = ("SQUEUE_", "SCANCEL_", "SCONTROL_", "SLURM_CLUSTERS")
     env = {name: value for name, value in environment.items() if not name.startswith(hiding)}

@@ -1,7 +1,8 @@
-"""The device-hours of a campaign. Each run of a job, or local run, keeps a record of its own.
+"""Counting the device-hours that a campaign spends.
 
-A record is written ahead of the time that it covers. So a job that is killed is not undercounted,
-and jobs that run side by side see each other's share before the budget is gone.
+Each run of a job, and each local run, rewrites a record of its own as a heartbeat. A record is
+written ahead of the time that it covers. So a job that is killed is not undercounted, and jobs that
+run side by side see each other's hours before the budget is gone.
 """
 
 import json
@@ -15,19 +16,24 @@ from hpc.jobs import campaign
 from observables.files import atomic, layout, records
 
 _READINGS = 500
-"""In the time that one device would take to spend the budget."""
+"""The number of heartbeats in the time that one device would take to spend the whole budget."""
 _INTERVALS = (0.2, 30)
 _SECONDS_TO_STOP = 1
 
 
 class Record(NamedTuple):
+    """The device-hours of one run of a job."""
+
     hours: float
     is_final: bool
+    """Whether the job has ended, so that the record will not change again."""
     stopped_at: float
-    """The budget that stopped the job, or 0."""
+    """The budget that stopped the job, or 0 if none did."""
 
 
 class Ledger:
+    """Adds up the records of all of a campaign's jobs."""
+
     def __init__(self, root: Path, sweep: str) -> None:
         self.folder = layout.spent(root, sweep)
         self._records: dict[Path, Record] = {}
@@ -36,6 +42,7 @@ class Ledger:
         return sum(record.hours for record in self._read())
 
     def has_run_out(self, budget: float) -> bool:
+        """Whether this budget is spent, or has already stopped a job."""
         return self.total() >= budget or any(each.stopped_at >= budget for each in self._read())
 
     def _read(self) -> list[Record]:
@@ -47,7 +54,11 @@ class Ledger:
 
 
 class UsageHeartbeat:
-    """One job's. It does nothing unless the job's sweep is a campaign that is going."""
+    """Keeps one job's record up to date, and notices when the campaign's budget runs out.
+
+    The job calls `count` several times a second, and `close` at its end. Unless the sweep is a
+    campaign that has not ended, nothing is written.
+    """
 
     def __init__(self, root: Path, sweep: str) -> None:
         self._root, self._sweep, self._ledger = root, sweep, Ledger(root, sweep)
@@ -62,7 +73,7 @@ class UsageHeartbeat:
         return self._stopped_at > 0
 
     def count(self, devices: int) -> None:
-        """These were held since the last call."""
+        """Add the time since the last call, for this many devices, and write the record if due."""
         now = time.monotonic()
         self._seconds += devices * (now - self._counted)
         self._counted = now
@@ -82,10 +93,10 @@ class UsageHeartbeat:
                 self._write(self._seconds, is_final=True)
 
     def _current_budget(self) -> float:
-        """The user may change it at any time."""
+        """Return the budget as it is now. The user may change it at any time."""
         stamp = layout.campaign(self._root, self._sweep).stat().st_mtime_ns
-        if stamp != self._stamp and (found := campaign.read(self._root, self._sweep)):
-            self._budget, self._stamp = found.budget, stamp
+        if stamp != self._stamp and (stored := campaign.read(self._root, self._sweep)):
+            self._budget, self._stamp = stored.budget, stamp
         return self._budget
 
     def _write(self, seconds: float, is_final: bool) -> None:

@@ -20,7 +20,7 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 10.0
 
 
 def stop(root: Path, sweep: manifest.Manifest) -> list[str]:
-    """Returns what there is to say."""
+    """Stop the sweep's jobs, local runs and campaign, and return the lines to tell the user."""
     if campaign.is_going(root, sweep.name):
         campaign.end(root, sweep.name, "cancelled")
     launches = Launch.of_sweep(root, sweep.name)
@@ -53,7 +53,10 @@ def _stop_local_runs(launches: list[Launch]) -> int:
 
 
 def _cancel_jobs(launches: list[Launch]) -> int:
-    """Wait for the queue to empty, so that a resume straight afterwards finds nothing alive."""
+    """Cancel these launches' jobs, and return their number.
+
+    It waits until they have left the queue, so that a resume straight afterwards finds none alive.
+    """
     closing = {launch.job_name for launch in launches if launch.kind == "report"}
     cancelled, pauses = set(), _pauses()
     while jobs := scheduler.live_jobs(launch.address for launch in launches):
@@ -67,7 +70,7 @@ def _cancel_jobs(launches: list[Launch]) -> int:
 
 
 def _release(root: Path, sweep: manifest.Manifest, launches: list[Launch]) -> None:
-    """Without Slurm, jobs cannot be stopped, and this refuses.
+    """Handle a cancel on a machine without Slurm. Raises `UserError` if jobs may be alive.
 
     A launch of format 1 cannot tell a copy of its root from the original. There the user is
     believed, and the conditions are taken from its jobs.
@@ -92,7 +95,7 @@ def _release(root: Path, sweep: manifest.Manifest, launches: list[Launch]) -> No
 
 
 def _pauses() -> Iterator[float]:
-    """Ever longer, to spare the scheduler."""
+    """Yield ever longer pauses, to spare the scheduler. Raises `UserError` in the end."""
     deadline, pause = time.monotonic() + _PATIENCE_SECONDS, _FIRST_PAUSE
     while time.monotonic() < deadline:
         yield pause

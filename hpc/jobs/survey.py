@@ -1,6 +1,7 @@
-"""The state of every condition in a sweep. Reading it changes nothing.
+"""A survey: one reading of the status of each entry in a sweep. It changes nothing.
 
-Completion comes from the condition's file, and liveness from the claim's owner and `squeue`.
+The condition's file says whether an entry is done. Its claim says which task has it, and `squeue`
+or the process table says whether that task is alive.
 """
 
 import dataclasses
@@ -24,21 +25,26 @@ State = Literal["waiting", "queued", "running", "interrupted", "failed", "done"]
 
 @dataclass(frozen=True)
 class Status:
+    """How far one entry has come, and which task is training it."""
+
     entry: Entry
     claim: Claim
     state: State
     progress: Progress
     reason: str = ""
+    """Why it waits, failed or was interrupted, if that is known."""
     host: str = ""
     blocked: bool = False
     """Whether its file is damaged or cannot be read, so that it must not be trained."""
     outlived_file: bool = False
-    """Whether it is done only in that its results were kept."""
+    """Whether it counts as done only because its results were kept after its file was lost."""
     launch: Launch | None = None
-    """This and the next two say who has it, if it is alive."""
+    """The launch that has the entry, if the entry is alive."""
     task: int = 0
+    """The entry's number in that launch."""
     jobs: tuple[Job, ...] = ()
     log: Path | None = None
+    """The log of its last attempt, if that failed or was interrupted."""
 
     @property
     def is_alive(self) -> bool:
@@ -54,7 +60,7 @@ class Status:
 
 
 class Liveness:
-    """What Slurm and the process table say of some launches, asked once."""
+    """Which of some launches are alive. It asks Slurm and the process table once, when made."""
 
     def __init__(self, launches: Iterable[Launch]) -> None:
         self.launches = [launch for launch in launches if not launch.is_a_copy()]
@@ -71,7 +77,7 @@ class Liveness:
             self._jobs[job.name][job.task].append(job)
 
     def jobs(self, launch: Launch, task: int | None = None) -> list[Job]:
-        """Those that may be this task's or, by default, all."""
+        """Return the jobs that may be this task's or, by default, all the launch's jobs."""
         if launch.name not in self._names:
             return []
         own = self._jobs[launch.job_name]
@@ -84,16 +90,19 @@ class Liveness:
         return bool(self.jobs(launch, task)) or self._is_presumed_alive(launch)
 
     def _is_presumed_alive(self, launch: Launch) -> bool:
-        """Its owner is at work, or Slurm cannot be asked."""
+        """Whether the launch's owner is still at work, or Slurm could not be asked about it."""
         unknown = bool(self.error) and launch.kind != "local" and launch.name in self._names
         return unknown or launch.name in self._owned
 
 
 @dataclass(frozen=True)
 class Survey:
+    """The statuses of a sweep's entries, with the launches that they were read from."""
+
     statuses: list[Status]
     liveness: Liveness
     own_launches: list[Launch]
+    """All the sweep's launches, alive or not, oldest first."""
 
     @property
     def closing_jobs(self) -> dict[Job, Launch]:
@@ -102,6 +111,7 @@ class Survey:
 
 
 def take(root: Path, sweep: str, entries: Sequence[Entry]) -> Survey:
+    """Survey these entries of a sweep."""
     # Each source is read after the one that hands over to it: a submitter hands its tasks to
     # Slurm, and a task leaves the queue after its last save. So nothing alive slips between two.
     held = claims.latest(root, [entry.condition.key for entry in entries])
@@ -120,6 +130,7 @@ def take(root: Path, sweep: str, entries: Sequence[Entry]) -> Survey:
 
 
 def _from_file(entry: Entry, claim: Claim) -> Status:
+    """Return the status as far as the condition's file tells it."""
     path = layout.condition(claim.root, entry.condition)
     try:
         progress = condition_file.read_progress(path, entry.condition, entry.seeds)
@@ -132,6 +143,7 @@ def _from_file(entry: Entry, claim: Claim) -> Status:
 
 
 def _from_task(status: Status, launch: Launch, task: int, liveness: Liveness) -> Status:
+    """Add what is known of the task that holds the claim: whether it lives, or how it ended."""
     attempt, jobs = launch.attempt(task), tuple(liveness.jobs(launch, task))
     may_go_on = attempt is None or not attempt.is_final
     if may_go_on and liveness.is_alive(launch, task):
@@ -161,6 +173,7 @@ def _from_task(status: Status, launch: Launch, task: int, liveness: Liveness) ->
 
 
 def _with_kept_results(root: Path, statuses: list[Status]) -> list[Status]:
+    """Mark as done those entries whose file is gone, but whose results a sweep has kept."""
     unlaunched = (status.entry for status in statuses if status.needs_launch)
     absent = [entry for entry in unlaunched if not layout.condition(root, entry.condition).exists()]
     kept = kept_results.find(root, absent)
