@@ -1,4 +1,4 @@
-"""Batch scripts, written through submitit."""
+"""Writing and queueing the batch scripts of arrays, packed jobs and closing jobs, with submitit."""
 
 import os
 import re
@@ -37,11 +37,11 @@ exit $status
 
 
 class Batch(submitit.SlurmExecutor):
-    """A launch's job, running a plain command.
+    """The batch script of one launch, which runs a plain command.
 
     submitit's pickled callables are not used. It puts them in place only after `sbatch` has
-    answered, so a job queued by an `sbatch` that timed out would find none, and its signal
-    handlers save nothing on TERM.
+    answered, so a job queued by an `sbatch` that timed out would find none. Its signal handlers
+    also save nothing on TERM.
     """
 
     def __init__(
@@ -84,6 +84,7 @@ class Batch(submitit.SlurmExecutor):
         return scheduler.submit(self._path, inherited)
 
     def _is_inherited(self, name: str) -> bool:
+        """Whether the job should get this environment variable from the submitting process."""
         if name.startswith("SBATCH_"):
             option = name.removeprefix("SBATCH_").lower()
             return option in _SITE_DEFAULTS and option not in self.options
@@ -93,11 +94,13 @@ class Batch(submitit.SlurmExecutor):
 
 
 def array(launch: Launch, site: Site, size: int, throttle: int, after: Sequence[str] = ()) -> Batch:
+    """Return an array of `size` tasks, `throttle` of which run at once, behind the jobs `after`."""
     options = {"array": f"0-{size - 1}%{throttle}", "output": str(launch.folder / "%a.log")}
     return _training(launch, site, options, [], after)
 
 
 def pack(launch: Launch, site: Site) -> Batch:
+    """Return a packed job, whose workers take the launch's tasks one after another."""
     # Left to itself, srun may bind the one task to one core of its node.
     return _training(launch, site, {"output": str(launch.job_log())}, ["--cpu-bind=none"], ())
 
@@ -125,7 +128,10 @@ def _training(
 
 
 def closing(launch: Launch, site: Site, after: Sequence[str]) -> Batch:
-    """Unless the profile sends it elsewhere, it asks for what the tasks' partition demands."""
+    """Return the closing job, which starts when the jobs `after` have ended.
+
+    Unless the profile sends it to another partition, it asks for what the tasks' partition demands.
+    """
     options: Directives = {"time": min(_CLOSING_MINUTES, site.time_minutes)}
     demanded: Sequence[str] = ("account", "wckey")
     if "partition" not in site.report:
@@ -142,7 +148,10 @@ def closing(launch: Launch, site: Site, after: Sequence[str]) -> Batch:
 
 
 def _expanding(path: str) -> str:
-    """Quoted for bash, but for ~, $NAME and ${NAME}. An unset one gives a path that says so."""
+    """Quote a path for bash, but let ~, $NAME and ${NAME} expand.
+
+    A variable that is unset gives a path that says so.
+    """
     parts = re.split(r"\$\{([A-Za-z_]\w*)\}|\$([A-Za-z_]\w*)", re.sub("^~(?=/|$)", "$HOME", path))
     quoted = [shlex.quote(parts.pop(0))]
     for braced, bare, text in zip(parts[::3], parts[1::3], parts[2::3], strict=True):
@@ -156,6 +165,7 @@ def _python(site: Site) -> list[str]:
 
 
 def _setup(root: Path, site: Site) -> list[str]:
+    """Return the lines that a script runs before its command."""
     lines = [f'echo "{HOST_LINE}$(hostname)"']
     for line in site.setup:
         # Under eval, a stray quote or bracket fails this line instead of swallowing the next.

@@ -1,7 +1,7 @@
-"""Running a campaign: round after round, until it ends or Slurm has its tasks.
+"""Running a campaign, round after round, until it ends or Slurm has its tasks.
 
-Any process may do the next thing at any time: a submit, a resume or a closing job. What that is
-follows from the records alone.
+No process stays in charge. A submit, a resume and a closing job each read the campaign's records,
+and do whatever comes next.
 """
 
 import dataclasses
@@ -40,7 +40,7 @@ def submit(request: Request, wanted: Campaign) -> bool:
 
 
 def resume(request: Request) -> bool:
-    """One that ended by itself stays ended."""
+    """Go on with a campaign. One that has ended for any reason but a cancel stays ended."""
     if campaign.ending(request.root, request.sweep) in (None, "cancelled"):
         campaign.reopen(request.root, request.sweep)
         return run(request)
@@ -49,7 +49,7 @@ def resume(request: Request) -> bool:
 
 
 def first_round(request: Request, wanted: Campaign) -> Round:
-    """What a submit would train first. Nothing is written."""
+    """Return the round that a submit would train first, without writing anything."""
     root, name = request.root, request.sweep
     start, history = _start(request, wanted), list(campaign.rounds(root, name).values())
     history += [start] if start is not None else []
@@ -68,6 +68,7 @@ def first_round(request: Request, wanted: Campaign) -> Round:
 
 
 def run(request: Request) -> bool:
+    """Train or queue rounds for as long as they finish here. Returns whether all went well."""
     root, name, outcome = request.root, request.sweep, Outcome(ok=True, needs_watching=False)
     # Between two local rounds, this is how a cancel finds the process.
     driver = Launch.new(root, name, "local")
@@ -84,7 +85,10 @@ def run(request: Request) -> bool:
 
 
 def advance(request: Request) -> bool:
-    """For a closing job. True if another round is queued. Unfinished work is for the user."""
+    """Queue the next round from a closing job, and return whether one was queued.
+
+    A round whose tasks have failed is left for the user to resume.
+    """
     if not campaign.is_going(request.root, request.sweep):
         return False
     *_, latest = campaign.rounds(request.root, request.sweep).values()
@@ -95,7 +99,7 @@ def advance(request: Request) -> bool:
 
 
 def _start(request: Request, wanted: Campaign) -> Round | None:
-    """What is taken over from the sweep as it stands. None if the campaign simply goes on."""
+    """Return a round that takes over what the sweep has trained, or None to simply go on."""
     root, name = request.root, request.sweep
     earlier = campaign.read(root, name)
     if earlier and earlier.asked == wanted.asked and campaign.rounds(root, name):
@@ -109,7 +113,10 @@ def _start(request: Request, wanted: Campaign) -> Round | None:
 
 
 def _entries_to_train(request: Request) -> tuple[Entry, ...]:
-    """The unfinished round's, or a new round's. Empty once the campaign has ended."""
+    """Return the entries of the unfinished round, or choose and store a new round.
+
+    If there is no next round, this ends the campaign and returns nothing.
+    """
     root, name = request.root, request.sweep
     while campaign.is_going(root, name) and (wanted := campaign.read(root, name)):
         numbered = campaign.rounds(root, name)

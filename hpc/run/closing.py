@@ -1,4 +1,4 @@
-"""What a campaign's closing job runs: the next round or, failing that, the report."""
+"""The program of a campaign's closing job. It queues the next round, or else writes the report."""
 
 import subprocess
 import sys

@@ -24,13 +24,17 @@ _MOST_NAMED = 20
 
 
 def array_size(site: Site) -> int:
+    """Return the most tasks that one array may have. Raises `UserError` if arrays are forbidden."""
     if size := site.max_array_size or scheduler.max_array_size(site.cluster):
         return size
     raise UserError("this cluster allows no job arrays; add --pack, which needs none")
 
 
 def throttles(conditions: int, size: int, max_running: int) -> list[int]:
-    """The throttle of each lane. Arrays take the lanes in turn, and wait for their lane's last."""
+    """Share `max_running` out among lanes, and return the throttle of each.
+
+    A lane is a chain of arrays in which each waits for the one before. Arrays join lanes in turn.
+    """
     lanes = min(math.ceil(conditions / size), max_running)
     return [(max_running + lane) // lanes for lane in reversed(range(lanes))]
 
@@ -67,6 +71,8 @@ def queue_tasks(
 
 
 class _Submission:
+    """Queues some conditions, job by job, and tracks which of them Slurm has not yet taken."""
+
     def __init__(
         self, root: Path, sweep: str, statuses: list[Status], resources: Resources
     ) -> None:
@@ -77,6 +83,7 @@ class _Submission:
         self.ids: list[str] = []
 
     def queue_arrays(self, max_running: int) -> None:
+        """Queue arrays. If the site limits the number of jobs, try ever smaller ones."""
         size = array_size(self.site)
         lanes = throttles(len(self.waiting), size, max_running)
         while entries := list(self.waiting)[:size]:
@@ -99,7 +106,7 @@ class _Submission:
                 self._queue(job, launch, entries, f"one task for {len(entries)} conditions")
 
     def hand_back(self) -> None:
-        """A condition that could not be moved stays with the task that was waiting for it."""
+        """Return each condition that could not be moved to the task that was waiting for it."""
         for entry, status in self.waiting.items():
             if status.launch and self._claims[entry] != status.claim:
                 self._claims[entry].pass_to(status.launch, status.task)
@@ -108,7 +115,11 @@ class _Submission:
         return Launch.new(self._root, self._sweep, kind, self.site.cluster)
 
     def _queue(self, job: batch.Batch, launch: Launch, entries: list[Entry], what: str) -> None:
-        """If another submit takes some of the entries, nothing is queued, and the rest wait on."""
+        """Claim these entries for a launch, and queue its job.
+
+        If another submit has just claimed some, nothing is queued, and the rest go into the next
+        job.
+        """
         with launch.owned(entries, self._resources) as receipt:
             lost = []
             for task, entry in enumerate(entries):

@@ -13,7 +13,7 @@ from observables import cost
 
 
 class Display(bars.Progress, Listener):
-    """A bar for the sweep, weighted by arithmetic, and one for each condition in training."""
+    """Shows a bar for the sweep, weighted by arithmetic, and one for each condition in training."""
 
     def __init__(self, sweep: str, statuses: dict[int, Status]) -> None:
         columns = (*bars.Progress.get_default_columns(), bars.TextColumn("left"))
@@ -27,6 +27,7 @@ class Display(bars.Progress, Listener):
         self._said: set[str] = set()
 
     def say(self, message: str) -> None:
+        """Print a message above the bars, unless it has been printed before."""
         if message not in self._said:
             self._said.add(message)
             self.console.print(escape(message))

@@ -1,4 +1,4 @@
-"""What a submission would do and cost, worked out without Slurm and without writing."""
+"""The dry run: what a submission would do and cost. It writes nothing, and needs no Slurm."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -87,6 +87,7 @@ def _describe(request: Request, state: SweepState, price: Price) -> list[str]:
 
 
 def _billing(price: Price, site: Site) -> list[str]:
+    """Say what Slurm would bill, and warn if much of it would be idle."""
     reserved, billed, unit = price.reserved(site), price.billed(site), price.unit
     held = f"{reserved} {unit}s" if reserved > 1 else f"one {unit}"
     if not site.devices_reserved(price.device):

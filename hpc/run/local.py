@@ -23,7 +23,11 @@ def run(
     resources: Resources,
     on_launch: Callable[[], None],
 ) -> bool:
-    """Train these conditions and wait. False if one failed; KeyboardInterrupt if told to stop."""
+    """Train these conditions, and return whether none failed.
+
+    `on_launch` is called once some condition has been claimed. Raises `KeyboardInterrupt` if the
+    run is told to stop, after the workers have saved.
+    """
     # Longest first, so that no core is left with a long condition at the end.
     statuses = sorted(statuses, key=lambda s: -cost.flops(s.entry) * (1 - s.progress.share))
     entries = [status.entry for status in statuses]
@@ -53,6 +57,7 @@ def run(
 
 @contextmanager
 def _noted_signals() -> Iterator[list[int]]:
+    """Yield a list that collects the stop signals, in place of their usual handlers."""
     noted: list[int] = []
     handlers = {number: signal.getsignal(number) for number in _STOP_SIGNALS}
     for number, handler in handlers.items():

@@ -1,4 +1,4 @@
-"""A user's observables, worked out after training from the weights that were kept."""
+"""Measuring a user's observables after training, from the weights that were kept."""
 
 from pathlib import Path
 
@@ -10,7 +10,10 @@ from observables.trajectory import is_reserved, scalars_of
 
 
 def measure(root: Path, sweep_name: str, functions: list[str], trust_code: bool) -> str:
-    """Returns what there is to say. After an error, nothing is stored."""
+    """Store each function's value for every finished seed, and return a message for the user.
+
+    After an error, nothing is stored.
+    """
     sweep, code = manifest.read(root, sweep_name), OwnCode(Path())
     pointers = [code.pin(text) for text in functions]
     logged = {name.lower() for entry in sweep.entries for name in scalars_of(entry.condition)}

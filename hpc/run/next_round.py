@@ -1,4 +1,8 @@
-"""A campaign's next round, over all the grids of its sweep. `fss.advice` chooses for each."""
+"""Choosing a campaign's next round.
+
+A sweep may hold several grids, such as one for each operation. `fss.advice` proposes a design for
+each grid, and this module shares the remaining budget among them.
+"""
 
 import dataclasses
 import math
@@ -23,28 +27,32 @@ from observables import cost
 from observables.files.manifest import Entry, Manifest
 
 _MARGIN = 1.1
+"""A round is started only if the budget covers this many times its price."""
 _ASSUMED_SET_UP_HOURS = 2 / 3600
 """For a condition in a worker that has already started, as in a local run or a pack."""
 
 
 @dataclass(frozen=True)
-class _Part:
+class _GridInCampaign:
+    """One grid of the campaign, with the conditions that could join it."""
+
     scope: TrainingScope
-    found: Situation | None
-    """None until it has results."""
+    situation: Situation | None
+    """What the grid's results say so far, or None until it has any."""
 
     @property
     def design(self) -> Design:
-        return self.found.design if self.found else Design()
+        return self.situation.design if self.situation else Design()
 
     def choose(self, campaign: Campaign, allowance: float) -> Proposal | Ending:
-        if self.found:
-            return rounds.next_round(self.found, campaign.question, allowance)
-        step = proposals.start(self.scope)
-        return step if self.price(step) <= allowance else "budget"
+        """Return a proposal that costs at most `allowance` device-hours, or why there is none."""
+        if self.situation:
+            return rounds.next_round(self.situation, campaign.question, allowance)
+        proposal = proposals.start(self.scope)
+        return proposal if self.price(proposal) <= allowance else "budget"
 
-    def price(self, step: Proposal) -> float:
-        return self.scope.price(self.design, step.design)
+    def price(self, proposal: Proposal) -> float:
+        return self.scope.price(self.design, proposal.design)
 
 
 def choose(
@@ -55,7 +63,7 @@ def choose(
     spent: float,
     resources: Resources,
 ) -> Round | Ending:
-    """`history` ends in a round that is finished, if it has any."""
+    """Return the next round, or why the campaign ends. The last round of `history` is finished."""
     grids = _grids(root, name, history[-1].entries if history else ())
     asked = by_grid(campaign.asked)
     parts = [_part(root, own, grids.get(key), resources) for key, own in asked.items()]
@@ -65,8 +73,8 @@ def choose(
     if not any(isinstance(choice, Proposal) for choice in choices):
         # An even share is too little for any, so the first that can use it gets all.
         for place, part in enumerate(parts):
-            if isinstance(step := part.choose(campaign, left), Proposal):
-                choices[place] = step
+            if isinstance(proposal := part.choose(campaign, left), Proposal):
+                choices[place] = proposal
                 break
         else:
             return next((x for x in ("budget", "limits") if x in choices), "decided")
@@ -78,7 +86,7 @@ def choose(
             choice.design if isinstance(choice, Proposal) else part.design
         )
         if isinstance(choice, Proposal):
-            changes += choice.changes if part.found else ["a first look"]
+            changes += choice.changes if part.situation else ["a first look"]
             estimate += part.price(choice)
     return Round(tuple(entries), tuple(dict.fromkeys(changes)), estimate, spent)
 
@@ -86,7 +94,7 @@ def choose(
 def taken_over(
     asked: Iterable[Entry], finished: Iterable[Entry], may_be_longer: bool
 ) -> list[Entry]:
-    """Those of a sweep's finished conditions that belong to the grids that are asked for now."""
+    """Return those `finished` entries that belong to the grids that are `asked` for now."""
     scopes = {key: TrainingScope(own, None, None) for key, own in by_grid(asked).items()}
     taken = []
     for entry in finished:
@@ -114,13 +122,15 @@ def _grids(root: Path, name: str, entries: tuple[Entry, ...]) -> dict[tuple[str,
     return {grid.training.entries[0].grid: grid for grid in grids if grid.training}
 
 
-def _part(root: Path, asked: list[Entry], grid: Grid | None, resources: Resources) -> _Part:
+def _part(
+    root: Path, asked: list[Entry], grid: Grid | None, resources: Resources
+) -> _GridInCampaign:
     record = grid.training if grid else None
     rates = (TrainingSpeed.measured(record) if record else None) or _assumed_rates(
         root, asked, resources
     )
     scope = TrainingScope(asked, record, rates)
-    return _Part(scope, Situation(grid, scope, Rules()) if grid else None)
+    return _GridInCampaign(scope, Situation(grid, scope, Rules()) if grid else None)
 
 
 def _assumed_rates(root: Path, asked: list[Entry], resources: Resources) -> TrainingSpeed:
@@ -134,9 +144,10 @@ def _assumed_rates(root: Path, asked: list[Entry], resources: Resources) -> Trai
 
 
 def _overrun(history: list[Round], spent: float) -> float:
-    """What rounds have cost over their estimates: in start-up, idle devices and lost work.
+    """Return the factor by which rounds have cost more than their price, times the margin.
 
-    The first is left out, as its estimate was a guess.
+    The excess is start-up, idle devices and lost work. The first round is left out, because its
+    price was a guess.
     """
     measured = [each for each in history if each.changes][1:]
     if not (estimate := sum(each.estimate for each in measured)):

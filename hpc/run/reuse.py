@@ -1,4 +1,4 @@
-"""Before anything is launched: what stored relatives spare a submission, and what they cannot."""
+"""Reusing a condition's relatives at submission: what they spare, and finishing from their logs."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,23 +16,27 @@ from observables.trajectory import SeedState
 
 @dataclass(frozen=True)
 class Reuse:
+    """What stored relatives can give to one entry."""
+
     entry: Entry
     offers: dict[int, Offer]
+    """The best relative's offer for each seed that has one."""
 
     @property
     def is_whole(self) -> bool:
+        """Whether the relatives hold every seed to its end, so that nothing needs training."""
         return sum(offer.has_ended for offer in self.offers.values()) == self.entry.seeds
 
     @property
     def share_spared(self) -> float:
-        """Of the condition's full length. An ended seed counts as whole."""
+        """Return the share of the steps that need no training. An ended seed counts as whole."""
         last = self.entry.condition.training.max_steps
         steps = sum(last if offer.has_ended else offer.step for offer in self.offers.values())
         return steps / last / self.entry.seeds
 
     @property
     def share_repeated(self) -> float:
-        """Trained before, but with no optimiser state to go on from."""
+        """Return the share of the steps that were trained before, but left no optimiser state."""
         training = self.entry.condition.training
         steps = sum(training.step_of(x.logs) for x in self.offers.values() if not x.step)
         return steps / training.max_steps / self.entry.seeds
@@ -43,13 +47,13 @@ def assess(root: Path, entries: list[Entry]) -> list[Reuse]:
     return [Reuse(entry, relatives.offers(entry)) for entry in entries]
 
 
-def describe(root: Path, found: list[Reuse], resources: Resources) -> list[str]:
+def describe(root: Path, reuses: list[Reuse], resources: Resources) -> list[str]:
     lines = []
-    if whole := sum(each.is_whole for each in found):
+    if whole := sum(each.is_whole for each in reuses):
         lines.append(f"{whole} conditions are had from stored logs, with no training.")
-    if partly := sum(each.share_spared > 0 and not each.is_whole for each in found):
+    if partly := sum(each.share_spared > 0 and not each.is_whole for each in reuses):
         lines.append(f"{partly} conditions go on from stored runs, and train only what is new.")
-    if repeated := {each.entry: each.share_repeated for each in found if each.share_repeated}:
+    if repeated := {each.entry: each.share_repeated for each in reuses if each.share_repeated}:
         estimate = hours.estimate(root, repeated, resources)
         lines.append(
             f"In {len(repeated)} conditions, seeds start again from step 0: their stored runs have "
@@ -60,7 +64,7 @@ def describe(root: Path, found: list[Reuse], resources: Resources) -> list[str]:
 
 
 def finish(root: Path, sweep: str, statuses: list[Status]) -> set[str]:
-    """Write the files of conditions that need no training. Returns those that are now done."""
+    """Write the files of conditions that need no training. Returns the keys that are done."""
     relatives, launch, done = Relatives(root), Launch.new(root, sweep, "local"), set()
     with launch.owned([status.entry for status in statuses], Resources(None, Options())):
         for index, status in enumerate(statuses):
@@ -75,7 +79,7 @@ def finish(root: Path, sweep: str, statuses: list[Status]) -> set[str]:
 
 
 def count_lacking_snapshots(root: Path, finished: list[Entry]) -> int:
-    """How many were trained without a snapshot that is asked for now."""
+    """Count the finished entries that were trained without a snapshot that is asked for now."""
     relatives, count = Relatives(root), 0
     for entry in finished:
         condition, path = entry.condition, layout.condition(root, entry.condition)

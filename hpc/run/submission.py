@@ -1,4 +1,4 @@
-"""From what the user typed to a request: which conditions, where, and with what resources."""
+"""What `hpc.submit` and `hpc.resume` do with their arguments: make a request, and launch it."""
 
 import argparse
 import dataclasses
@@ -17,7 +17,11 @@ from observables.support.errors import UserError
 
 
 def of_submission(flags: argparse.Namespace, typed: str, narrowing: dict[str, Any]) -> Request:
-    """A file or preset goes where the flags say. A submitted sweep's name is taken as by resume."""
+    """Make the request for one SWEEP argument of `hpc.submit`.
+
+    A file or a preset trains where the flags say. The name of a submitted sweep keeps that sweep's
+    resources, as a resume does.
+    """
     name = manifest.name_of(flags.root, typed)
     if sweep.is_file_or_preset(typed) or name not in layout.sweep_names(flags.root):
         asked = sweep.load(typed, narrowing)
@@ -29,7 +33,10 @@ def of_submission(flags: argparse.Namespace, typed: str, narrowing: dict[str, An
 
 
 def campaign_of(flags: argparse.Namespace, request: Request) -> Campaign | None:
-    """None for a plain sweep. A campaign keeps its budget and question unless they are given."""
+    """Return the campaign that is asked for, or None for a plain sweep.
+
+    An existing campaign keeps its budget and its question, unless the flags give new ones.
+    """
     earlier, asked = campaign.read(request.root, request.sweep), tuple(request.entries)
     if earlier is None and flags.budget is None:
         if flags.question:
@@ -85,6 +92,7 @@ def submit(request: Request, wanted: Campaign | None, is_narrowed: bool) -> bool
 
 
 def resume(flags: argparse.Namespace, submitted: Manifest) -> bool:
+    """Launch whatever is left of a sweep. Returns whether all is done or in a task's hands."""
     request = _as_before(flags, submitted)
     dispatch.check_for_slurm(request.resources)
     if layout.campaign(request.root, request.sweep).exists():
@@ -95,7 +103,7 @@ def resume(flags: argparse.Namespace, submitted: Manifest) -> bool:
 
 
 def _new_manifest(request: Request, is_narrowed: bool) -> Manifest:
-    """A narrowed submission adds to the stored sweep. Any other replaces it."""
+    """Return the manifest to store. A narrowed submission adds to it, and any other replaces it."""
     requested = Manifest(request.sweep, tuple(request.entries))
     if is_narrowed and request.sweep in layout.sweep_names(request.root):
         return sweep.merge(manifest.read(request.root, request.sweep), requested)
@@ -103,6 +111,7 @@ def _new_manifest(request: Request, is_narrowed: bool) -> Manifest:
 
 
 def _as_before(flags: argparse.Namespace, asked: Manifest) -> Request:
+    """Make a request with the sweep's saved resources, as far as the flags do not change them."""
     earlier = resources.read(flags.root, asked.name, flags)
     return _request(flags, asked, resources.from_flags(flags, earlier), earlier)
 

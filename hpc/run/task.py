@@ -1,4 +1,8 @@
-"""What a Slurm job runs: its one condition or its pack, and the decision whether to requeue."""
+"""The program of a Slurm training job.
+
+It trains one task of an array, or all those of a packed job. If it is told to stop with work left,
+it decides whether to requeue the job.
+"""
 
 import dataclasses
 import math
@@ -15,12 +19,19 @@ if TYPE_CHECKING:
     from hpc.worker.process import Slot
 
 MAX_STALLS = 3
+"""A job is not requeued after this many attempts in a row that gained no step."""
 SIGNAL_FILES = "GROKFSS_SIGNALS"
-"""Names the files, less the signal's name, by which a shell above a wrapper passes signals on."""
+"""An environment variable with the prefix of the files by which a shell passes signals on.
+
+It is set only if the site runs Python through a wrapper script. See `batch._ABOVE_A_WRAPPER`.
+"""
 
 
 class Signals:
-    """Made before anything heavy loads, since a signal may come at any moment."""
+    """Collects Slurm's stop signals for the workers.
+
+    It is made before anything heavy is imported, because a signal may come at any moment.
+    """
 
     NUMBERS = (signal.SIGTERM, signal.SIGUSR2)
 
@@ -31,6 +42,7 @@ class Signals:
             signal.signal(number, lambda number, _: self._received.add(signal.Signals(number)))
 
     def pass_on(self, workers: "Pool") -> None:
+        """Send each signal that has arrived to the workers, once."""
         if stem := os.environ.get(SIGNAL_FILES):
             self._received |= {each for each in self.NUMBERS if Path(stem + each.name).exists()}
         for number in self._received - self._passed_on:
@@ -39,6 +51,7 @@ class Signals:
 
 
 def main(folder: Path, signals: Signals) -> int:
+    """Train the launch in `folder`, and return the job's exit status."""
     from hpc.jobs.launch import Attempt, Launch
     from hpc.worker.pool import Listener, Pool
     from hpc.worker.training import log
@@ -75,7 +88,7 @@ def main(folder: Path, signals: Signals) -> int:
 
 
 def unsettled_tasks(launch: "Launch") -> list[int]:
-    """This job's, less those that it has seen to before it was requeued."""
+    """Return this job's tasks, except those that ended for good before it was requeued."""
     if launch.kind == "pack":
         tasks = list(range(len(launch.tasks().entries)))
     else:
@@ -84,6 +97,7 @@ def unsettled_tasks(launch: "Launch") -> list[int]:
 
 
 def _slots(launch: "Launch", tasks: list[int]) -> list["Slot"]:
+    """Divide the job's GPUs or cores among workers."""
     from hpc.worker import pool
     from hpc.worker.process import Slot
     from observables.support.cores import usable_cores
@@ -99,7 +113,7 @@ def _slots(launch: "Launch", tasks: list[int]) -> list["Slot"]:
 
 
 def _conclude(launch: "Launch", workers: "Pool") -> None:
-    """The job was told to stop with work left."""
+    """Requeue a job that was told to stop with work left, or record why it is not requeued."""
     from hpc.jobs import scheduler
     from hpc.worker.training import log
 
