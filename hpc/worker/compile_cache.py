@@ -21,13 +21,13 @@ from observables.files import atomic, layout
 
 
 def key(*parts: object) -> str:
-    """A file name for what holds only with this torch, and for these parts."""
+    """Return a file name that is equal only for the same version of torch and the same parts."""
     return hashlib.sha256(repr((str(torch.__version__), *parts)).encode()).hexdigest()[:16]
 
 
 @cache
 def replace_if_unfit() -> list[str]:
-    """Turn to the temporary folder if the cache that was named is of no use. Returns a warning."""
+    """Use the temporary folder if the named cache cannot be used. Returns warnings about it."""
     named = os.environ.get("TORCHINDUCTOR_CACHE_DIR")
     if not named or not (fault := toolchain.unfit_cache(Path(named))):
         return []
@@ -66,7 +66,10 @@ def shared(root: Path, device_name: str) -> Iterator[None]:
 
 
 def withdraw(root: Path, device_name: str) -> None:
-    """An empty cache has mended a backend, so the archive may be spreading broken code."""
+    """Delete the root's archives for this device, because they may be spreading broken code.
+
+    It is called when a backend works in an empty cache, after failing in the shared one.
+    """
     with suppress(OSError):
         for archive in layout.kernels(root).glob(f"{key(device_name)}-*.zip"):
             archive.unlink()

@@ -1,4 +1,4 @@
-"""A worker for each GPU or core, taking a launch's conditions one after another."""
+"""A pool of workers, one for each GPU or core, which take a launch's tasks one after another."""
 
 import math
 import os
@@ -25,7 +25,11 @@ _TICK_SECONDS = 0.1
 def slots(
     device: str, entries: Sequence[Entry], cores: int, memory: float = math.inf
 ) -> list[Slot]:
-    """One per GPU, or one per core that memory has room for. Spare cores are shared out."""
+    """Divide the machine among workers.
+
+    Each GPU gets one. Without GPUs, each core gets one as far as `memory` and the entries go, and
+    spare cores are shared out among them.
+    """
     if device != "cpu" and (count := probe.machine(device).gpus):
         visible = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(count)))
         return [Slot(gpus=gpu) for gpu in visible.split(",")[:count]]
@@ -36,12 +40,16 @@ def slots(
 
 
 class Listener:
-    """Hears what the workers do."""
+    """Is told what the workers do. This base class ignores it all.
+
+    For each task, `begin` is called first and `end` last, with any number of the others between.
+    """
 
     def begin(self, task: int) -> None:
         pass
 
     def reach(self, task: int, share: float) -> None:
+        """Note that this share of the task's condition is now done."""
         pass
 
     def warn(self, text: str) -> None:
@@ -52,6 +60,8 @@ class Listener:
 
 
 class Pool:
+    """Starts the workers, hands out the tasks, passes on signals, and collects the outcomes."""
+
     def __init__(self, launch: Launch, tasks: Sequence[int], listener: Listener) -> None:
         self._launch, self._listener = launch, listener
         self.waiting = deque(tasks)
@@ -62,7 +72,7 @@ class Pool:
         self._training: set[WorkerProcess] = set()
 
     def run(self, slots: list[Slot], tick: Callable[[], None]) -> None:
-        """Until nothing is left, or `signal` has stopped it. `tick` is called often meanwhile."""
+        """Work until no task is left or `signal` stops it, and call `tick` often meanwhile."""
         for slot in slots[: len(self.waiting)]:
             self._spawn(slot)
         while self._workers:
@@ -80,6 +90,7 @@ class Pool:
             self._note_end_of_budget()
 
     def signal(self, if_training: int, if_starting: int) -> None:
+        """Start no more tasks, and signal each worker by whether it has begun to train."""
         self.is_stopping = True
         for process in self._workers:
             process.signal(if_training if process in self._training else if_starting)
@@ -89,6 +100,7 @@ class Pool:
         self._assign(process)
 
     def _assign(self, process: WorkerProcess) -> None:
+        """Give a free worker the next task, or end it if there is none."""
         self._training.discard(process)
         if self.waiting and not self.is_stopping:
             process.assign(self.waiting.popleft())

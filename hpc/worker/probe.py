@@ -1,4 +1,4 @@
-"""Asking torch about this machine in a child, so that the caller holds no CUDA context."""
+"""Asking torch about this machine in a child process, so that the caller holds no CUDA context."""
 
 import multiprocessing
 from collections.abc import Callable
@@ -14,8 +14,10 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Machine:
+    """What a worker would find here."""
+
     device: str
-    """cpu or cuda."""
+    """Either `cpu` or `cuda`."""
     name: str
     gpus: int
     has_bf16: bool
@@ -23,12 +25,13 @@ class Machine:
 
 
 def in_a_child(function: Callable[..., T], *arguments: Any) -> T:
+    """Call a function in a fresh process, and return its result."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
         return child.submit(function, *arguments).result()
 
 
 def machine(wanted: str) -> Machine:
-    """What a worker will find when it opens this device. Raises the error that it would."""
+    """Describe the device that a worker would open, or raise the error that it would."""
     try:
         return in_a_child(_machine, wanted)
     except (ImportError, BrokenProcessPool) as error:

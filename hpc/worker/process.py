@@ -1,8 +1,9 @@
-"""A worker in a process of its own, which is started again if a backend brings it down.
+"""A worker's process, as its parent sees it and from inside.
 
-The worker says which backend it is trying before it does. So if it dies, its parent knows what to
-blame. That gets a second try in an empty compile cache, since a kill during compilation can leave
-broken code in the usual one, and is then left out. No CUDA context outlives a fault.
+Before a worker runs a backend, it tells its parent which trial of a backend that is. So if the
+worker dies, the parent knows what to blame. It starts a new worker, which tries that backend once
+more in an empty compile cache, because a kill during compilation can leave broken code in the usual
+one. After a second death the backend is left out. No CUDA context outlives a fault.
 """
 
 import math
@@ -37,12 +38,12 @@ class Slot(NamedTuple):
     """A worker's share of the machine."""
 
     gpus: str | None = None
-    """As in CUDA_VISIBLE_DEVICES. None for all that its parent has."""
+    """The worker's CUDA_VISIBLE_DEVICES, or None for all the GPUs that its parent has."""
     cores: int = 1
 
     @property
     def devices(self) -> int:
-        """Its one GPU, or else its cores."""
+        """Return how many devices it is billed for: its one GPU, or else its cores."""
         may_have_a_gpu = self.gpus is None and (
             os.environ.get("CUDA_VISIBLE_DEVICES") or os.environ.get("SLURM_JOB_GPUS")
         )
@@ -50,14 +51,20 @@ class Slot(NamedTuple):
 
 
 class ShareDone(NamedTuple):
+    """A worker's message that this share of its condition is done."""
+
     share: float
 
 
 class Notice(NamedTuple):
+    """A worker's warning for the user."""
+
     text: str
 
 
 class Death(NamedTuple):
+    """The end of a worker's process. A negative `exit_code` is the signal that ended it."""
+
     exit_code: int
 
     @property
@@ -74,6 +81,8 @@ class Death(NamedTuple):
 
 
 class _Order(NamedTuple):
+    """A parent's message that gives a worker its next task."""
+
     launch: Launch
     task: int
     cores: int
@@ -82,14 +91,17 @@ class _Order(NamedTuple):
 
 
 class _Suspect(NamedTuple):
-    """What to blame if the worker dies now. Empty for nothing."""
+    """A worker's message of which trial to blame if it dies now. An empty one blames none."""
 
     trial: str = ""
     reason: str = ""
 
 
 class WorkerProcess:
-    """The parent's end. The worker lives no longer than its parent."""
+    """The parent's handle on a worker, which it restarts if a backend brings it down.
+
+    The worker lives no longer than its parent.
+    """
 
     _process: subprocess.Popen[bytes]
 
@@ -111,7 +123,7 @@ class WorkerProcess:
             self._pipe.send(order)
 
     def receive(self) -> Attempt | ShareDone | Notice | Death | None:
-        """Wait for the worker's next message. None stands for one that is dealt with here."""
+        """Wait for the worker's next message. Returns None for one that is dealt with here."""
         try:
             message = self._pipe.recv()
         except (EOFError, ConnectionResetError):
@@ -133,6 +145,7 @@ class WorkerProcess:
             shutil.rmtree(self._empty_cache, ignore_errors=True)
 
     def _after_death(self, death: Death) -> Death | None:
+        """Restart the worker if a backend is to blame. Otherwise return the death."""
         trial, reason = self._suspect
         if death.is_from_outside or signal.SIGTERM in self._signals or not trial:
             return death
@@ -175,7 +188,10 @@ class WorkerProcess:
 
 
 class _Supervisor:
-    """The worker's end. TERM and USR2 only leave a note, so that a save falls between two steps."""
+    """The `Supervisor` inside a worker.
+
+    TERM and USR2 only set a flag, so that the save that follows falls between two steps.
+    """
 
     def __init__(self, pipe: Connection) -> None:
         self._pipe = pipe
@@ -224,6 +240,7 @@ class _Supervisor:
 
 
 def serve(descriptor: int) -> None:
+    """Run in the worker: take tasks from the pipe with this descriptor, one at a time."""
     pipe = Connection(descriptor)
     # A compiler that outlived the worker would hold the pipe open, and hide the death.
     os.set_inheritable(descriptor, False)

@@ -1,4 +1,7 @@
-"""Whether the Triton kernels beat compiled torch: timed once per kind of card, kept in the root."""
+"""Choosing between the Triton kernels and compiled torch, by timing both.
+
+The first task on each kind of card runs this race, and stores the result in the root.
+"""
 
 import json
 import math
@@ -22,12 +25,15 @@ _CLEAR_MARGIN = 1.25
 
 
 def winner(root: Path, chooser: Chooser) -> str:
-    """The faster backend's name. Empty if there is no race, or another task is running it."""
+    """Return the name of the backend to prefer, and run the race first if none is stored.
+
+    The name is empty if only one of the two could serve, or if another task is running the race.
+    """
     if not set(CONTENDERS) <= set(chooser.candidates()) or triton.is_interpreted():
         return ""
     path = _record(root, chooser)
     if not path.exists():
-        if any(map(chooser.obstacle, CONTENDERS)) or not _claim(path):
+        if any(map(chooser.obstacle, CONTENDERS)) or not _take_turn(path):
             return ""
         remember(root, chooser, {backend.name: _rate(chooser, backend) for backend in CONTENDERS})
     return faster(json.loads(path.read_bytes())["seed_steps_per_second"])
@@ -39,6 +45,7 @@ def faster(rates: dict[str, float]) -> str:
 
 
 def remember(root: Path, chooser: Chooser, rates: dict[str, float]) -> None:
+    """Store each backend's seed-steps per second, for this kind of card and this model."""
     record = {"device": devices.device_name(chooser.device), "seed_steps_per_second": rates}
     atomic.replace(_record(root, chooser), json.dumps(record))
 
@@ -62,8 +69,8 @@ def _record(root: Path, chooser: Chooser) -> Path:
     return layout.kernels(root) / f"{name}.json"
 
 
-def _claim(record: Path) -> bool:
-    """One task in each half hour may run the race, so a racer that dies holds nothing up."""
+def _take_turn(record: Path) -> bool:
+    """Whether this task may run the race. One may in each half hour, in case a racer dies."""
     with suppress(FileExistsError):
         atomic.create(record.with_suffix(f".{int(time.time() // _PATIENCE_SECONDS)}"), "")
         return True

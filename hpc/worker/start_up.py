@@ -1,4 +1,4 @@
-"""What a worker does before it trains: open the device, choose kernels, and note what it found."""
+"""What a worker does before it trains: it opens the device, and chooses and checks a backend."""
 
 import os
 import platform
@@ -24,6 +24,8 @@ from observables.files.condition_file import Provenance
 
 @dataclass(frozen=True)
 class Started:
+    """The device and the kernels to train with, and their record for the condition's file."""
+
     device: torch.device
     choice: Choice
     provenance: dict[str, Any]
@@ -37,6 +39,7 @@ def start(
     history: Provenance,
     supervisor: Supervisor,
 ) -> Started:
+    """Prepare to train this many `seeds`. `history` holds the condition's earlier attempts."""
     began = time.monotonic()
     devices.prepare_process()
     warnings = compile_cache.replace_if_unfit()
@@ -76,7 +79,10 @@ def start(
 
 
 def _backend_to_keep(history: Provenance, device_name: str, options: Options) -> str:
-    """The latest attempt's, so that the condition goes on rounding as it began."""
+    """Return the latest attempt's backend, so that the condition goes on rounding as it began.
+
+    It is empty if the kind of device has changed, or the user now allows compiling.
+    """
     if not history or (latest := history[-1])["device"] != device_name:
         return ""
     # Only --no-compile leads to the eager kernels without a warning.

@@ -34,22 +34,28 @@ _DISMISSALS = {
 
 
 class _DismissedError(Exception):
+    """The task must stop without saving: another has its claim, or no sweep wants it any more."""
+
     def __init__(self, state: Literal["superseded", "withdrawn"]) -> None:
         self.state = state
 
 
 class Result(NamedTuple):
+    """How a stretch of training ended."""
+
     is_done: bool
     has_gained: bool
+    """Whether it took any step."""
 
 
 @dataclasses.dataclass
 class Assignment:
-    """One task's hold on its condition."""
+    """One task's hold on its condition, which is checked before every save."""
 
     launch: Launch
     task: int
     launched: Entry
+    """The entry as it was launched, before any override."""
     claim: Claim
 
     def seeds_wanted(self) -> int:
@@ -57,25 +63,30 @@ class Assignment:
         return overrides.seeds_wanted(by_sweep, self.launch, self.launched)
 
     def wanted(self) -> Entry:
+        """Return the entry with its seeds overridden. Dismisses the task if they are now zero."""
         if not (seeds := self.seeds_wanted()):
             raise _DismissedError("withdrawn")
         return dataclasses.replace(self.launched, seeds=seeds)
 
     def save(self, contents: Contents) -> None:
+        """Write the condition's file. Dismisses the task if another has claimed it since."""
         self.launch.check_in_place()
         if self.claim.is_superseded():
             raise _DismissedError("superseded")
         condition_file.write(layout.condition(self.launch.root, self.launched.condition), contents)
 
     def renew(self) -> None:
-        """After saying that it was done, when a submit may be taking the condition too."""
+        """Claim the condition again, because more seeds were requested after this task finished.
+
+        Dismisses the task if another submit has claimed it first.
+        """
         if not self.claim.pass_to(self.launch, self.task):
             raise _DismissedError("superseded")
         self.claim = self.claim.successor
 
 
 def attempt(launch: Launch, task: int, supervisor: Supervisor) -> Attempt:
-    """Train until done or told to stop. The outcome is recorded and returned, never raised."""
+    """Train a task until it is done or told to stop. The outcome is recorded, and never raised."""
     earlier, host = launch.attempt(task), platform.node()
     running = Attempt(host, "running", stalls=earlier.stalls if earlier else 0)
     launch.record(task, running)
@@ -100,6 +111,7 @@ def log(message: str) -> None:
 def _train_until_settled(
     launch: Launch, task: int, running: Attempt, supervisor: Supervisor
 ) -> Attempt:
+    """Train the task's entry, and train on whenever an override has added seeds meanwhile."""
     launch.check_in_place()
     launched, options = launch.entry(task), launch.options()
     key = launched.condition.key
@@ -122,6 +134,7 @@ def _train_until_settled(
 
 
 def train(assignment: Assignment, entry: Entry, options: Options, supervisor: Supervisor) -> Result:
+    """Train the entry's unfinished seeds, from their stored state, and save at intervals."""
     launch, condition = assignment.launch, entry.condition
     path = layout.condition(launch.root, condition)
     atomic.remove_leftovers(path)
@@ -204,7 +217,7 @@ def train(assignment: Assignment, entry: Entry, options: Options, supervisor: Su
 
 
 class _Commentary:
-    """The log's lines on how training goes: after the first log, now and then, and at the end."""
+    """Writes a line on accuracy and speed to the task's log: at first, now and then, and last."""
 
     def __init__(self, trajectories: Trajectories) -> None:
         self._run, self._logs = trajectories, trajectories.logs.copy()
