@@ -87,7 +87,7 @@ def _compare(flags: argparse.Namespace) -> None:
         precisions = [each for each in precisions if each != "bf16"] or ["fp32"]
     in_jax = flags.model == "transformer" and probe.in_a_child(has_jax, device)
     jax_precisions: list[Any] = (precisions if cuda else ["fp32"]) if in_jax else []
-    plan = {
+    by_prime = {
         p: [
             *(
                 Case(way, "fp32", p, count, device, *split, flags.model)
@@ -107,7 +107,7 @@ def _compare(flags: argparse.Namespace) -> None:
         ]
         for p in flags.primes or primes
     }
-    conditions = {p: cases[0].condition for p, cases in plan.items()}
+    conditions = {p: cases[0].condition for p, cases in by_prime.items()}
     name = machine.name
     print(f"{name}, {cores} cores, torch {machine.torch}, {seeds} seeds per ensemble", flush=True)
     if not flags.precisions and not offered["bf16"]:
@@ -123,7 +123,7 @@ def _compare(flags: argparse.Namespace) -> None:
     )
     print(_COLUMNS.format(*_HEADINGS), flush=True)
     results = []
-    for p, cases in plan.items():
+    for p, cases in by_prime.items():
         timings = dict(zip(cases, compare(cases, flags.rounds, flags.seconds), strict=True))
         plain_rate = max(timings[case].rate for case in cases if case.method == "plain")
         for _, same_method in groupby(cases, lambda case: (case.method, case.precision)):
@@ -141,7 +141,7 @@ def _compare(flags: argparse.Namespace) -> None:
 
 
 def _cores() -> int:
-    """`usable_cores` needs a library that a stock GPU image may lack."""
+    """Count this process's cores, without the library that a stock GPU image may lack."""
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 

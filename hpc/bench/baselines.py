@@ -1,4 +1,7 @@
-"""The usual ways to train an ensemble. They take the same steps and full logs as our trainer."""
+"""The usual ways to train an ensemble in PyTorch, against which the benchmark sets ours.
+
+They take the same steps and the same full logs as our trainer.
+"""
 
 from collections.abc import Callable
 from typing import cast
@@ -14,7 +17,7 @@ from observables import fourier, spectrum
 from observables.condition import Condition
 
 Interval = Callable[[], None]
-"""Takes every seed through `log_every` steps and one log."""
+"""A function that takes every seed through `log_every` steps and one log."""
 
 _CHUNK = {"cpu": 1_024, "cuda": 8_192}
 
@@ -30,7 +33,7 @@ class _OneHot(Quadratic):
 def plain_loop(
     condition: Condition, seeds: int, device: torch.device, look_up: bool = False
 ) -> Interval:
-    """What a researcher would write: stock modules, one seed at a time, in fp32."""
+    """Train as a researcher would write it: with stock modules, one seed at a time, in fp32."""
     examples = torch.from_numpy(task.examples(condition)).to(device)
     networks = [initial_network(condition, seed).to(device) for seed in range(seeds)]
     if not (condition.model.is_transformer or look_up):
@@ -66,7 +69,7 @@ class _Representation(Reference):
 
 
 def vmap_ensemble(condition: Condition, seeds: int, device: torch.device) -> Interval:
-    """The ensembling recipe of `torch.func`: stacked weights, `vmap`, and one AdamW, in fp32."""
+    """Train by `torch.func`'s recipe for ensembles: stacked weights, `vmap` and one AdamW."""
     examples = torch.from_numpy(task.examples(condition)).to(device)
     networks = [initial_network(condition, seed).to(device) for seed in range(seeds)]
     weights, _ = func.stack_module_state(networks)
@@ -109,10 +112,10 @@ def _log(
     weights: dict[str, Tensor],
     represent: Callable[[Tensor], Tensor],
 ) -> list[np.ndarray]:
-    """Losses, accuracies, the weight norm, the spectrum and the Fourier probe, for each seed."""
+    """Measure each seed's losses, accuracies, weight norm, spectrum and Fourier probe."""
     chunk, rules = _CHUNK[examples.device.type], condition.observables
     train, probe, test = examples.split(list(condition.split_sizes))
-    found = []
+    measured = []
     for rows in (train, test):
         totals = []
         for part in rows.split(chunk):
@@ -124,8 +127,8 @@ def _log(
             totals.append(
                 torch.stack([losses.view_as(labels), logits.argmax(-1) == labels]).sum(-1)
             )
-        found.append(torch.stack(totals).sum(0) / len(rows))
-    found.append(
+        measured.append(torch.stack(totals).sum(0) / len(rows))
+    measured.append(
         torch.stack([w.square().flatten(1).sum(1) for w in weights.values()]).sum(0).sqrt()
     )
     pooled = torch.cat([represent(part[:, :2]) for part in probe.split(chunk)], dim=1).double()
@@ -134,7 +137,7 @@ def _log(
     embedding = weights["embedding.weight" if condition.model.is_transformer else "first.weight"]
     power = torch.fft.rfft(embedding, dim=1).abs().square().sum(-1).cpu().numpy()
     return [
-        *(values.cpu().numpy() for values in found),
+        *(values.cpu().numpy() for values in measured),
         spectrum.normalised_spectrum(covariance, rules.ridge),
         fourier.top_frequency_share(power, condition.p, rules.fourier_modes),
     ]

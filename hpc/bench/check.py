@@ -28,8 +28,11 @@ _RACED = [backend.name for backend in race.CONTENDERS]
 
 @dataclasses.dataclass(frozen=True)
 class _Trial:
+    """What came of checking and timing one backend."""
+
     backend: str
     fault: str = ""
+    """Why it failed, or an empty string if it passed."""
     rates: dict[int, float] = dataclasses.field(default_factory=dict)
     """Seed-steps per second, by prime."""
 
@@ -37,7 +40,7 @@ class _Trial:
 def check(
     root: Path, wanted: str, precisions: list[Precision], primes: list[int], seeds: int | None
 ) -> bool:
-    """Print the findings and store the speeds. True if nothing needs mending."""
+    """Check and time the backends, and store their speeds. Returns whether the node is fit."""
     fit = _check_driver(wanted)
     machine = probe.machine(wanted)
     on_a_card = machine.device == "cuda"
@@ -85,7 +88,7 @@ def _names(chooser: Chooser) -> list[str]:
 
 
 def _try(chooser: Chooser, name: str, primes: list[int], seeds: int) -> _Trial:
-    """Each backend has a process to itself, which it may crash."""
+    """Check and time one backend in a process of its own, which it may crash."""
     print(f"  {name}: ", end="", flush=True)
     try:
         trial = probe.in_a_child(_vet_and_time, chooser, name, primes, seeds)
@@ -110,7 +113,7 @@ def _vet_and_time(chooser: Chooser, name: str, primes: list[int], seeds: int) ->
 
 
 def _what_tasks_choose(root: Path, chooser: Chooser, timed: list[_Trial]) -> _Trial:
-    """More than one backend is timed only where they race, and tasks then need not."""
+    """Return the trial of the backend that tasks will use, and spare them the race for it."""
     p = min(timed[0].rates, key=lambda p: abs(p - timing.TYPICAL_PRIME))
     rates = {trial.backend: trial.rates[p] for trial in timed}
     if len(timed) > 1:
@@ -119,7 +122,7 @@ def _what_tasks_choose(root: Path, chooser: Chooser, timed: list[_Trial]) -> _Tr
 
 
 def _describe_cost(condition: Condition, chosen: _Trial, on_a_card: bool) -> list[dict[str, Any]]:
-    """Returns rows like the benchmark's."""
+    """Print what a condition costs, and return the speeds as rows like the benchmark's."""
     training, rows = condition.training, []
     print(
         f"One condition of {_PAPER_SEEDS} seeds and {training.max_steps:,} steps, on the "

@@ -38,6 +38,8 @@ _QUADRATIC_TRAINING = TrainingSettings(
 
 @dataclass(frozen=True)
 class Case:
+    """One way of training to be timed, at one prime and one layout of processes and threads."""
+
     method: str
     """plain, look-up, vmap, jax, ours, compiled (ours on torch's compiler) or matmul (the peak)."""
     precision: Precision
@@ -59,6 +61,8 @@ class Case:
 
 @dataclass(frozen=True)
 class Timing:
+    """The measured speed and memory of one case."""
+
     rate: float
     """Seed-steps per second over all processes, or FLOP/s for matmul: the median of the rounds."""
     slowest: float
@@ -72,7 +76,7 @@ class Timing:
 
 
 def compare(cases: list[Case], rounds: int, seconds: float) -> list[Timing]:
-    """The cases take turns, so that a change in the machine's load falls on all alike."""
+    """Time the cases in turns, so that a change in the machine's load falls on all alike."""
     if len(cases) > 1 and cases[0].device == "cuda":  # Many cards admit one process at a time.
         return [timing for case in cases for timing in compare([case], rounds, seconds)]
     with _started(cases) as (teams, ready):
@@ -98,6 +102,7 @@ def has_jax(device: str) -> bool:
 
 @contextmanager
 def _started(cases: list[Case]) -> Iterator[tuple[list[list[Connection]], list[Any]]]:
+    """Start each case's processes. Yields their pipes, and what each said once ready."""
     context = multiprocessing.get_context("spawn")
     processes, teams, ready = [], [], []
     try:
@@ -126,19 +131,20 @@ def _receive(pipe: Connection) -> Any:
 
 
 def _serve(case: Case, pipe: Connection) -> None:
+    """Run in a case's process: build the work, and then time it whenever the parent asks."""
     devices.prepare_process()  # Every method gets the same allocator settings.
     torch.set_num_threads(case.threads)
     device, began = devices.open_device(case.device), time.perf_counter()
     work, units, choice = _build(case, device)
-    found = (choice.kernels.backend, list(choice.warnings)) if choice else ("", [])
-    pipe.send((time.perf_counter() - began, *found))
+    about = (choice.kernels.backend, list(choice.warnings)) if choice else ("", [])
+    pipe.send((time.perf_counter() - began, *about))
     while True:
         rate = units * repeats_per_second(work, device, pipe.recv())
         pipe.send((rate, _peak_bytes(case)))
 
 
 def _build(case: Case, device: torch.device) -> tuple[Callable[[], Any], float, Choice | None]:
-    """The work to repeat, the units that it does, and the kernels if they are ours."""
+    """Return the work to repeat, its seed-steps or FLOPs, and the kernels if they are ours."""
     if case.method == "matmul":
         dtype = devices.set_precision(case.precision, device)
         side = _MATMUL_SIDE[device.type]
@@ -163,7 +169,7 @@ def _build(case: Case, device: torch.device) -> tuple[Callable[[], Any], float, 
 
 
 def _waiting(product: Callable[[], torch.Tensor]) -> Callable[[], float]:
-    """Or a card would be handed minutes of products in the seconds that the host counts."""
+    """Make each product wait for its result. Otherwise a card would be handed minutes of them."""
     return lambda: product()[0, 0].item()
 
 
