@@ -30,7 +30,7 @@ def initial_checkpoint(
     draw: Callable[[Condition, int], Network] = initial_network,
 ) -> Checkpoint:
     weights = network.stack(
-        [tensors_of(draw(condition, seed)) for seed in seeds], condition.model.is_transformer
+        [tensors_of(draw(condition, seed)) for seed in seeds], condition.model.architecture
     )
     arrays = {"grad_norm": np.zeros(len(seeds), np.float32)}
     arrays |= {WEIGHTS + name: w.numpy() for name, w in weights.items()}

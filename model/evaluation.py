@@ -92,9 +92,8 @@ def measure(
         "grad_norm": ensemble.grad_norm,
         "covariance": covariance.over(probe),
     }
-    if len(ensemble.cyclic_order):
-        embedding = w["embedding.weight" if condition.model.is_transformer else "first.weight"]
-        measured["power"] = _power(embedding[:, ensemble.cyclic_order])
+    if len(ensemble.cyclic_order) and (embedding := condition.model.architecture.fourier_weight):
+        measured["power"] = _power(w[embedding][:, ensemble.cyclic_order])
     return {name: values[: len(ensemble.seeds)] for name, values in measured.items()}
 
 
@@ -111,9 +110,7 @@ def finish(condition: Condition, measured: dict[str, np.ndarray]) -> dict[str, n
 def chunk_edges(condition: Condition, pairs: int, numbers: int) -> list[int]:
     """Cut a log's pairs into nearly equal chunks. See `Kernels.chunk_numbers` for `numbers`."""
     blocks = -(-pairs // _BLOCK)
-    model, widest = condition.model, max(condition.features, condition.classes)
-    if model.is_transformer:
-        widest = max(2 * model.feedforward, 6 * model.width, widest)
+    widest = max(condition.model.architecture.widest_activation(condition), condition.classes)
     chunks = -(-blocks // max(1, numbers // widest // _BLOCK))
     return [blocks * index // chunks * _BLOCK for index in range(chunks + 1)]
 

@@ -74,11 +74,11 @@ def trained(w: Weights) -> Weights:
     return {name: x for name, x in w.items() if not name.startswith(FIXED)}
 
 
-def is_the_papers_kind(condition: Condition) -> bool:
-    """Whether its network, loss and optimiser are those that the fused kernels implement."""
+def can_be_fused(condition: Condition, backend: str) -> bool:
+    """Tell whether the fused kernels of `backend` implement this network, loss and optimiser."""
     training = condition.training
     return (
-        condition.model.is_transformer
+        backend in condition.model.architecture.fast_backends
         and training.optimiser == "adamw"
         and training.loss != "mean_mse"
     )

@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+from observables.architectures import TRANSFORMER, Architecture
 from observables.settings import ModelSettings
 
 Weights = dict[str, Tensor]
@@ -59,17 +60,26 @@ def is_linear_map(name: str, stacked: Tensor) -> bool:
     return stacked.ndim == 3 and name not in ("embedding.weight", "position")
 
 
-def stack(networks: Sequence[Mapping[str, Tensor]], is_transformer: bool = True) -> Weights:
-    """The transformer's linear maps become [S, in, out], the faster layout."""
+def stack(
+    networks: Sequence[Mapping[str, Tensor]], architecture: Architecture = TRANSFORMER
+) -> Weights:
+    """Join several seeds' tensors along a new first axis, in the layout of their kernels."""
     stacked = {name: torch.stack([w[name].detach() for w in networks]) for name in networks[0]}
-    turned = {name for name, w in stacked.items() if is_transformer and is_linear_map(name, w)}
-    return {name: w.mT.contiguous() if name in turned else w for name, w in stacked.items()}
+    transposed = _transposed_names(stacked, architecture)
+    return {name: w.mT.contiguous() if name in transposed else w for name, w in stacked.items()}
 
 
-def unstack(w: Weights, row: int, is_transformer: bool = True) -> Weights:
-    """One seed's tensors, as its own module holds them."""
-    turned = {name for name, x in w.items() if is_transformer and is_linear_map(name, x)}
-    return {name: x[row].T if name in turned else x[row] for name, x in w.items()}
+def unstack(w: Weights, row: int, architecture: Architecture = TRANSFORMER) -> Weights:
+    """Return views of one seed's tensors, in the layout of its `nn.Module`."""
+    transposed = _transposed_names(w, architecture)
+    return {name: x[row].T if name in transposed else x[row] for name, x in w.items()}
+
+
+def _transposed_names(w: Weights, architecture: Architecture) -> set[str]:
+    """Name the linear maps that are held as [S, in, out], which is the faster layout."""
+    if not architecture.transposes_linear_maps:
+        return set()
+    return {name for name, x in w.items() if is_linear_map(name, x)}
 
 
 def token_axes(name: str) -> tuple[int, ...]:

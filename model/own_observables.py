@@ -27,7 +27,7 @@ def network_of(condition: Condition, checkpoint: Checkpoint, seed: int) -> Netwo
     """On the CPU, with weights of its own."""
     net, row = initial_network(condition, seed), checkpoint.seeds.tolist().index(seed)
     weights = {name: torch.from_numpy(w) for name, w in checkpoint.weights.items()}
-    put_tensors(net, network.unstack(weights, row, condition.model.is_transformer))
+    put_tensors(net, network.unstack(weights, row, condition.model.architecture))
     return net.eval()
 
 

@@ -1,6 +1,7 @@
 """One seed's network and optimiser in stock PyTorch, which the fast path must match."""
 
 import copy
+import pkgutil
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from torch.nn import functional
 from observables import user_code
 from observables.condition import Condition
 from observables.settings import TrainingSettings
+from observables.user_code import Pointer
 
 FIXED = "fixed:"
 Network = Any
@@ -50,8 +52,9 @@ class Reference(nn.Module):
 class Quadratic(nn.Module):
     """logits = W·(U[a] + V[b])², after Gromov (arXiv:2301.02679)."""
 
-    def __init__(self, tokens: int, classes: int, width: int) -> None:
+    def __init__(self, condition: Condition) -> None:
         super().__init__()
+        tokens, classes, width = condition.tokens, condition.classes, condition.model.width
         self.first = nn.Embedding(tokens, width)
         self.second = nn.Embedding(tokens, width)
         self.decoder = nn.Linear(width, classes, bias=False)
@@ -65,12 +68,10 @@ class Quadratic(nn.Module):
         return self.decoder(self.represent(pairs))
 
 
-def _build(condition: Condition) -> Network:
-    if condition.model.is_transformer:
-        return Reference(condition)
+def build_own_class(condition: Condition) -> Network:
+    """Build the user's class. Raises `UserCodeError` if that fails or gives no usable module."""
+    pointer = Pointer.parse(condition.model.kind)
     sizes = (condition.tokens, condition.classes, condition.model.width)
-    if (pointer := condition.model.own_class) is None:
-        return Quadratic(*sizes)
     with user_code.blamed(pointer, f"when built as {pointer.name}{sizes}"):
         network = user_code.fetch(pointer)(*sizes)
         if not (isinstance(network, nn.Module) and hasattr(network, "represent")):
@@ -80,11 +81,12 @@ def _build(condition: Condition) -> Network:
 
 def initial_network(condition: Condition, seed: int) -> Network:
     """The seed's network before training. It is drawn on the CPU, whatever will train it."""
+    build = pkgutil.resolve_name(condition.model.architecture.builder)
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         if pointer := condition.model.own_class:  # The file may seed torch as it loads.
             user_code.fetch(pointer)
         torch.default_generator.manual_seed(seed)
-        network = _build(condition)
+        network = build(condition)
         for weight in network.parameters():
             if weight.ndim == 2:
                 weight.mul_(condition.model.init_scale)

@@ -137,14 +137,7 @@ class Condition:
     @property
     def parameters(self) -> int:
         """Weights in one seed's network."""
-        d, hidden = self.model.width, self.model.feedforward
-        if self.network:
-            return self.network.parameters
-        if not self.model.is_transformer:
-            return (2 * self.tokens + self.classes) * d
-        layer = 4 * d * d + 2 * d * hidden + 9 * d + hidden
-        ends = self.tokens * d + self.classes * (d + 1) + 2 * d * (1 + self.model.final_norm)
-        return ends + self.model.layers * layer
+        return self.network.parameters if self.network else self.model.architecture.parameters(self)
 
     def useful_cores(self, seeds: int) -> int:
         """How many cores these seeds keep busy. Each needs two, and a step worth sharing out."""

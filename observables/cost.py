@@ -11,17 +11,12 @@ take about as long as this many."""
 
 def flops_per_seed_step(condition: Condition) -> float:
     """Matmul arithmetic of one step of one seed, with its share of the logging."""
-    model, training, d = condition.model, condition.training, condition.features
-    per_pair, table = d * condition.classes, 0
-    if model.is_transformer:
-        per_pair += 2 * model.layers * (d * d + 2 * d * model.feedforward)
-        per_pair += (model.layers - 1) * 5 * d * d  # Two queries, two values and one key gap.
-        table = 2 * condition.tokens * 3 * d * d
-    elif model.own_class:  # A guess: each weight is used once.
-        per_pair = condition.parameters
-    step = 3 * (condition.batch * per_pair + table)  # Backward is twice the forward pass.
-    log = condition.examples * per_pair + table + condition.split_sizes[1] * d * d
-    return 2 * (step + log / training.log_every)
+    architecture, (_, probe, _) = condition.model.architecture, condition.split_sizes
+    per_example = architecture.products_per_example(condition)
+    per_pass = architecture.products_per_pass(condition)
+    step = 3 * (condition.batch * per_example + per_pass)  # Backward is twice the forward pass.
+    log = condition.examples * per_example + per_pass + probe * condition.features**2
+    return 2 * (step + log / condition.training.log_every)
 
 
 def flops(entry: Entry) -> float:
@@ -58,10 +53,8 @@ def finished_bytes(entry: Entry, keep: Keep) -> int:
 
 def activation_bytes(entry: Entry) -> int:
     """A rough estimate of a step's activations and of the per-pair scores of a log."""
-    condition, model = entry.condition, entry.condition.model
-    hidden = 6 * condition.features
-    if model.is_transformer:
-        hidden = 2 * model.layers * (3 * model.feedforward + 12 * model.width)
+    condition = entry.condition
+    hidden = condition.model.architecture.activations_per_example(condition)
     numbers = condition.batch * (hidden + 3 * condition.classes) + 4 * condition.examples
     if condition.data.split == "per-seed":  # Its order, and its probe's representations.
         numbers += 6 * condition.examples + condition.split_sizes[1] * condition.features

@@ -9,7 +9,7 @@ from observables.settings import is_prime
 def cyclic_order(condition: Condition) -> list[int]:
     """Tokens in the order of the task's cyclic group. Empty where the probe means nothing."""
     p = condition.p
-    if condition.task or condition.model.own_class:
+    if condition.task or condition.model.architecture.fourier_weight is None:
         return []
     if condition.operation in ("add", "sub"):
         return list(range(p))

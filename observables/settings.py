@@ -10,19 +10,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Literal, get_args, get_origin
 
+from observables import architectures
 from observables.support.errors import UserError
 from observables.user_code import Pointer, is_pointer
 
 OPERATIONS = ("add", "sub", "mul", "div")
-KINDS = ("transformer", "quadratic")
+KINDS = tuple(architectures.BUILT_IN)
 Precision = Literal["fp32", "tf32", "bf16"]
 
 MAX_PRIME = 2_500
 SECTIONS = ("data", "model", "training", "observables")
-ONLY_OF_THE_TRANSFORMER = (
-    *("layers", "heads", "feedforward", "activation"),
-    *("final_norm", "position_std", "identical_layers"),
-)
 
 
 def is_prime(n: int) -> bool:
@@ -89,12 +86,12 @@ class ModelSettings(Section):
         super().__post_init__()
         if self.kind not in KINDS and not is_pointer(self.kind):
             raise UserError(f"kind = {self.kind!r} is not {', '.join(KINDS)} or FILE.py:CLASS")
-        if self.is_transformer and self.width % self.heads:
+        if "heads" in self.architecture.settings and self.width % self.heads:
             raise UserError(f"width = {self.width} must be a multiple of heads = {self.heads}")
 
     @property
-    def is_transformer(self) -> bool:
-        return self.kind == "transformer"
+    def architecture(self) -> architectures.Architecture:
+        return architectures.of_kind(self.kind)
 
     @property
     def own_class(self) -> Pointer | None:

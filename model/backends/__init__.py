@@ -1,11 +1,12 @@
 """The ways to run a step and a log, fastest first. `choice` picks one, and `self_check` vets it."""
 
+import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 
-from model.backends import any_module, cpp, quadratic, toolchain, torch_kernels, triton
+from model.backends import cpp, toolchain, torch_kernels, triton
 from model.kernels import Kernels
 from observables.condition import Condition
 
@@ -23,8 +24,7 @@ class Backend:
 
 
 def _eager(condition: Condition, device: torch.device) -> Kernels:
-    builders = {"transformer": torch_kernels.eager, "quadratic": quadratic.build}
-    return builders.get(condition.model.kind, any_module.build)(condition, device)
+    return pkgutil.resolve_name(condition.model.architecture.eager_kernels)(condition, device)
 
 
 TRITON = Backend(
@@ -43,7 +43,7 @@ CPP = Backend(
 )
 COMPILED = Backend(
     "compiled",
-    lambda condition, device: condition.model.is_transformer,
+    lambda condition, device: "compiled" in condition.model.architecture.fast_backends,
     torch_kernels.compiled,
     torch_kernels.compiler_lacks,
     absence="uncompiled",

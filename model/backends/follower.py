@@ -149,7 +149,7 @@ class Follower:
         return {name: scale * x for name, x in found.items()}, norm
 
     def _own(self, stacked: Weights) -> Weights:
-        own = network.unstack(stacked, self._seed, self._condition.model.is_transformer)
+        own = network.unstack(stacked, self._seed, self._condition.model.architecture)
         return {name: x.to("cpu", copy=True) for name, x in own.items()}
 
 

@@ -55,7 +55,7 @@ def test_twenty_steps_and_a_log_match_plain_torch(project, kind, changes):
     )
     for step, rows in enumerate(task.batch_indices(condition, SEEDS[2], 0, 20), start=1):
         reference_step(net, optimiser, own[rows], step, condition.training)
-    ours = network.unstack(ensemble.weights, 2, is_transformer=False)
+    ours = network.unstack(ensemble.weights, 2, condition.model.architecture)
     torch.testing.assert_close(ours, dict(sorted(tensors_of(net).items())), rtol=1e-3, atol=1e-5)
     assert sum(w.numel() for w in ours.values()) == condition.parameters
 

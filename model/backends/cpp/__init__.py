@@ -18,7 +18,7 @@ from model.backends import toolchain
 from model.backends.cpp import gelu_spline
 from model.backends.torch_kernels import prepare_table
 from model.device import has_vector_bf16
-from model.kernels import Kernels, decays, is_the_papers_kind
+from model.kernels import Kernels, can_be_fused, decays
 from model.network import Scores, Weights
 from observables.condition import Condition
 from observables.settings import ModelSettings
@@ -59,7 +59,7 @@ def serves(condition: Condition, device: torch.device) -> bool:
     whole_tiles = model.width % 32 == 0 and model.feedforward % 32 == 0
     whole_heads = head % 16 == 0 or 16 % head == 0
     in_bf16 = condition.training.precision == "bf16" and has_vector_bf16(device)
-    return whole_tiles and whole_heads and in_bf16 and is_the_papers_kind(condition)
+    return whole_tiles and whole_heads and in_bf16 and can_be_fused(condition, "cpp")
 
 
 def build(condition: Condition, device: torch.device) -> Kernels:

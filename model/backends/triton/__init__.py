@@ -12,7 +12,7 @@ import torch
 from model.backends import toolchain
 from model.backends.triton import tilings
 from model.device import architecture
-from model.kernels import Kernels, is_the_papers_kind
+from model.kernels import Kernels, can_be_fused
 from observables.condition import Condition
 
 COMPILER_ADVICE = (
@@ -27,7 +27,7 @@ def is_interpreted() -> bool:
 
 
 def serves(condition: Condition, device: torch.device) -> bool:
-    if not is_the_papers_kind(condition):
+    if not can_be_fused(condition, "triton"):
         return False
     if is_interpreted():
         return device.type == "cpu"
