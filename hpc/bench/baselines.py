@@ -36,10 +36,9 @@ def plain_loop(
     """Train as a researcher would write it: with stock modules, one seed at a time, in fp32."""
     examples = torch.from_numpy(task.examples(condition)).to(device)
     networks = [initial_network(condition, seed).to(device) for seed in range(seeds)]
-    if not (condition.model.is_transformer or look_up):
-        sizes = (condition.tokens, condition.classes, condition.model.width)
-        networks = [_OneHot(*sizes).to(device) for _ in range(seeds)]
-    for network in networks if condition.model.is_transformer else ():
+    if isinstance(networks[0], Quadratic) and not look_up:
+        networks = [_OneHot(condition).to(device) for _ in range(seeds)]
+    for network in networks if isinstance(networks[0], Reference) else ():
         encoder = nn.TransformerEncoder(
             cast(nn.TransformerEncoderLayer, network.layers[0]),
             len(network.layers),
@@ -134,7 +133,7 @@ def _log(
     pooled = torch.cat([represent(part[:, :2]) for part in probe.split(chunk)], dim=1).double()
     pooled -= pooled.mean(dim=1, keepdim=True)
     covariance = (pooled.mT @ pooled / (len(probe) - 1)).cpu().numpy()
-    embedding = weights["embedding.weight" if condition.model.is_transformer else "first.weight"]
+    embedding = weights[cast(str, condition.model.architecture.fourier_weight)]
     power = torch.fft.rfft(embedding, dim=1).abs().square().sum(-1).cpu().numpy()
     return [
         *(values.cpu().numpy() for values in measured),

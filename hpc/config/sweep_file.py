@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 
 from hpc.config import toml_file
 from hpc.config.own_code import OwnCode
-from observables import user_code
+from observables import architectures, user_code
 from observables.condition import NUMERIC_SETTINGS, Condition
 from observables.files import manifest
-from observables.settings import MAX_PRIME, ONLY_OF_THE_TRANSFORMER, SECTIONS, is_prime
+from observables.settings import MAX_PRIME, SECTIONS, is_prime
 from observables.support.errors import UserError
 from observables.trajectory import Keep, is_reserved
 
@@ -95,11 +95,8 @@ class SweepFile:
         if isinstance(kind := model.get("kind"), str):
             model["kind"] = str(code.pin(kind)) if user_code.is_pointer(kind) else kind.lower()
         # Settings that change nothing must not make a new condition.
-        idle = [
-            f"model.{key}"
-            for key in ONLY_OF_THE_TRANSFORMER
-            if model.get("kind", "transformer") != "transformer"
-        ]
+        unused = architectures.unused_settings(model.get("kind", Condition.model.kind))
+        idle = [f"model.{key}" for key in unused]
         if str(tables["training"].get("sampling")).lower() == "full":
             idle.append("training.batch_size")
         for path in idle:
