@@ -62,7 +62,7 @@ def rates_at(condition: Condition, step: int) -> tuple[float, float, float]:
     the second moment's bias.
     """
     training, decay = condition.training, condition.weight_decay
-    rate = training.learning_rate * min(1, step / max(1, training.warmup_steps))
+    rate = training.learning_rate_at(step)
     if training.optimiser == "sgd":
         return decay, rate, 1
     beta1, beta2 = training.betas

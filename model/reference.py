@@ -148,5 +148,5 @@ def reference_step(
     if training.clip_norm:
         nn.utils.clip_grad_norm_(network.parameters(), training.clip_norm)
     for group in optimiser.param_groups:
-        group["lr"] = training.learning_rate * min(1, step / max(1, training.warmup_steps))
+        group["lr"] = training.learning_rate_at(step)
     optimiser.step()

@@ -129,10 +129,10 @@ class Trainer:
         for seed, is_finite in zip(seeds, finite[rows], strict=True):
             record.state[seed] = self._state_of(seed) if is_finite else SeedState.DIVERGED
         ended = [seed for seed in seeds if record.state[seed] != SeedState.UNFINISHED]
-        completed = [seed for seed in ended if record.state[seed] == SeedState.COMPLETED]
-        if completed and self._keep == "all":  # No step follows the last log, so the state is its.
-            self._kept.append(self._ensemble.checkpoint().only(completed))
-            ended = [seed for seed in ended if seed not in completed]
+        resumable = [s for s in ended if SeedState(record.state[s]).keeps_optimiser(self._keep)]
+        if resumable:  # These are at the last step, so the ensemble has not run ahead of them.
+            self._kept.append(self._ensemble.checkpoint().only(resumable))
+            ended = [seed for seed in ended if seed not in resumable]
         if ended and self._keep != "logs":
             self._kept.append(pending.weights().only(ended))
 

@@ -24,9 +24,6 @@ from observables.user_code import Pointer
 
 _LEAST_WORK_PER_CORE = 1_000_000  # Weights × pairs in a step. Less is all overhead.
 _EXACT = Context(prec=40)  # Whatever precision a notebook has set.
-# These shape a log. The other settings of [observables] only read the logs.
-_LOGGED = ("observables.ridge", "observables.fourier_modes", "observables.custom")
-_ENDING = ("training.max_steps", "training.early_stop")
 
 
 @dataclass(frozen=True)
@@ -169,9 +166,10 @@ class Condition:
     def family(self) -> tuple[Any, ...]:
         """Equal for conditions whose seeds take the same steps and logs, as long as they last."""
         shaping = {
-            name: value
-            for name, value in self.changed_settings.items()
-            if name in _LOGGED or not (name in _ENDING or name.startswith("observables."))
+            f"{section}.{name}": value
+            for section in SECTIONS
+            for name, value in getattr(self, section).changed.items()
+            if getattr(self, section).shapes_trajectory(name)
         }
         return self.operation, self.p, self.fraction, self.weight_decay, self.task, shaping
 

@@ -6,6 +6,7 @@ release may add a setting without orphaning stored work, but may never change a 
 
 import dataclasses
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Literal, get_args, get_origin
@@ -26,14 +27,36 @@ def is_prime(n: int) -> bool:
     return n > 1 and all(n % d for d in range(2, math.isqrt(n) + 1))
 
 
-def stated(default: Any, low: float = -math.inf, high: float = math.inf) -> Any:
-    """A setting whose default the paper gives, with its inclusive limits."""
-    return dataclasses.field(default=default, metadata={"assumed": False, "limits": (low, high)})
+ShapesTrajectory = bool | Callable[[Any], bool]
+"""Whether a setting changes a seed's steps or what is logged of them.
+
+It is false only for a setting that decides when training ends or how the logs are read. If the
+answer depends on other settings, it is a function that takes the setting's section.
+"""
 
 
-def assumed(default: Any, low: float = -math.inf, high: float = math.inf) -> Any:
-    """A setting on which the paper is silent, with its inclusive limits."""
-    return dataclasses.field(default=default, metadata={"assumed": True, "limits": (low, high)})
+def stated(
+    default: Any,
+    low: float = -math.inf,
+    high: float = math.inf,
+    *,
+    shapes_trajectory: ShapesTrajectory = True,
+) -> Any:
+    """Declare a setting whose default the paper gives, with its inclusive limits."""
+    metadata = {"assumed": False, "limits": (low, high), "shapes_trajectory": shapes_trajectory}
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+def assumed(
+    default: Any,
+    low: float = -math.inf,
+    high: float = math.inf,
+    *,
+    shapes_trajectory: ShapesTrajectory = True,
+) -> Any:
+    """Declare a setting on which the paper is silent, with its inclusive limits."""
+    metadata = {"assumed": True, "limits": (low, high), "shapes_trajectory": shapes_trajectory}
+    return dataclasses.field(default=default, metadata=metadata)
 
 
 @dataclass(frozen=True)
@@ -59,6 +82,11 @@ class Section:
         """The values that differ from the defaults."""
         defaults = {field.name: field.default for field in dataclasses.fields(self)}
         return {k: value for k in defaults if (value := getattr(self, k)) != defaults[k]}
+
+    def shapes_trajectory(self, name: str) -> bool:
+        """Tell whether this setting changes a seed's steps or what is logged of them."""
+        declared = self.__dataclass_fields__[name].metadata["shapes_trajectory"]
+        return declared(self) if callable(declared) else declared
 
 
 @dataclass(frozen=True)
@@ -102,9 +130,9 @@ class ModelSettings(Section):
 class TrainingSettings(Section):
     learning_rate: float = stated(5e-4, 1e-12, 1e30)
     batch_size: int = stated(512, 2, 65_536)
-    max_steps: int = stated(40_000, 1, 10_000_000)
+    max_steps: int = stated(40_000, 1, 10_000_000, shapes_trajectory=False)
     log_every: int = stated(25, 1, 10_000_000)
-    early_stop: bool = stated(True)
+    early_stop: bool = stated(True, shapes_trajectory=False)
     loss: Literal["cross_entropy", "mse", "mean_mse"] = assumed("cross_entropy")
     betas: tuple[float, float] = assumed((0.9, 0.999), 0, 0.999999)
     eps: float = assumed(1e-8, 1e-30, 1)
@@ -126,6 +154,15 @@ class TrainingSettings(Section):
         """Logs in a full trajectory: one every `log_every` steps, and one at the last step."""
         return -(-self.max_steps // self.log_every)
 
+    def learning_rate_at(self, step: int) -> float:
+        """Return the learning rate of step number `step`, counted from 1.
+
+        The reference and every backend take their rate from here, so a schedule belongs here. If
+        one reads `max_steps`, that setting's `shapes_trajectory` must become a function that is
+        true under the schedule, or a longer run would go on from a shorter one.
+        """
+        return self.learning_rate * min(1, step / max(1, self.warmup_steps))
+
     def step_of(self, logs: int) -> int:
         """The step at which a trajectory has this many logs."""
         return min(logs * self.log_every, self.max_steps)
@@ -133,18 +170,18 @@ class TrainingSettings(Section):
 
 @dataclass(frozen=True)
 class ObservableSettings(Section):
-    head: int = stated(5, 1, 1_023)
-    htc_eps: float = stated(1e-10, 1e-300, 1)
+    head: int = stated(5, 1, 1_023, shapes_trajectory=False)
+    htc_eps: float = stated(1e-10, 1e-300, 1, shapes_trajectory=False)
     ridge: float = assumed(1e-10, 1e-300, 1)
-    tail_logs: int = stated(40, 1, 1_000_000)
-    grok_logs: int = stated(40, 1, 1_000_000)
-    grok_accuracy: float = stated(0.98, 0, 1)
-    grok_std: float = stated(0.02, 0, 1)
-    train_accuracy: float = stated(0.995, 0, 1)
-    stop_steps: int = stated(5_000, 0, 10_000_000)
-    stop_logs: int = stated(20, 1, 1_000_000)
-    stop_std: float = stated(0.02, 0, 1e6)
-    instant_steps: int = assumed(1_000, 0, 10_000_000)
+    tail_logs: int = stated(40, 1, 1_000_000, shapes_trajectory=False)
+    grok_logs: int = stated(40, 1, 1_000_000, shapes_trajectory=False)
+    grok_accuracy: float = stated(0.98, 0, 1, shapes_trajectory=False)
+    grok_std: float = stated(0.02, 0, 1, shapes_trajectory=False)
+    train_accuracy: float = stated(0.995, 0, 1, shapes_trajectory=False)
+    stop_steps: int = stated(5_000, 0, 10_000_000, shapes_trajectory=False)
+    stop_logs: int = stated(20, 1, 1_000_000, shapes_trajectory=False)
+    stop_std: float = stated(0.02, 0, 1e6, shapes_trajectory=False)
+    instant_steps: int = assumed(1_000, 0, 10_000_000, shapes_trajectory=False)
     fourier_modes: int = assumed(5, 1, MAX_PRIME)
     custom: tuple[str, ...] = assumed(())
 

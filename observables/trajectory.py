@@ -57,6 +57,10 @@ class SeedState(IntEnum):
     STOPPED_EARLY = 2
     DIVERGED = 3
 
+    def keeps_optimiser(self, keep: Keep) -> bool:
+        """Tell whether a seed in this state is saved with the optimiser's state, to train on."""
+        return self == SeedState.UNFINISHED or (self == SeedState.COMPLETED and keep == "all")
+
 
 @dataclass
 class Trajectories:

@@ -114,7 +114,7 @@ class Follower:
             tensors = ([weight], [gradient.contiguous()], first)
             decay = decay_of(weight, self._condition)
             shared: dict[str, Any] = {
-                "lr": training.learning_rate,
+                "lr": training.learning_rate_at(self._ensemble.step),
                 "weight_decay": decay,
                 "foreach": False,
                 "maximize": False,

@@ -138,6 +138,15 @@ class Relatives:
         contents.provenance += [each for each in marked if each not in contents.provenance]
 
 
+def can_go_on(shorter: Entry, longer: Condition) -> bool:
+    """Tell whether `longer` can go on from the seeds of `shorter` that reach their last step.
+
+    Nothing need be stored yet. `Relatives` applies the same two tests to the stored files.
+    """
+    is_relative = shorter.condition.family == longer.family
+    return is_relative and SeedState.COMPLETED.keeps_optimiser(shorter.keep)
+
+
 def _readable_part(key: str) -> str:
     part, _, _ = key.rpartition("-")
     return part
@@ -181,11 +190,11 @@ def _worth_keeping(found: Checkpoint, offers: dict[int, Offer], entry: Entry) ->
     whole, weights = [], []
     for seed, offer in offers.items():
         is_last = found.step == offer.step
-        could_go_on = offer.state == SeedState.COMPLETED and entry.keep == "all"
-        if is_last and (could_go_on or not offer.has_ended):
+        keeps_optimiser = offer.state.keeps_optimiser(entry.keep)
+        if is_last and keeps_optimiser:
             whole.append(seed)
         is_snapshot = found.step in entry.snapshots and found.step <= offer.step
-        is_final = is_last and offer.has_ended and not could_go_on and entry.keep != "logs"
+        is_final = is_last and not keeps_optimiser and entry.keep != "logs"
         if is_snapshot or is_final:
             weights.append(seed)
     return [found.only(whole), found.only(weights).weights_only()]
