@@ -12,6 +12,7 @@ from fss.advice.scope import Cell, Design
 from fss.data.training_record import TrainingRecord
 from observables import cost, limits
 from observables.condition import Condition
+from observables.files import relatives
 from observables.files.condition_file import INHERITED
 from observables.files.manifest import Entry
 from observables.settings import is_prime
@@ -153,6 +154,8 @@ class TrainingScope:
     def _steps_to_go_on(self, cell: Cell, seeds: int, before: int, after: int) -> float:
         if cell in self._steps:
             seeds = int((self._steps[cell] >= before).sum())
-        training = self._largest.condition.training
-        has_state = self._largest.keep == "all" and before % training.log_every == 0
+        shorter, longer = (self.entry(cell, seeds, steps) for steps in (before, after))
+        # A run that ends between two logs is priced from its start, which errs high.
+        ends_on_a_log = before % shorter.condition.training.log_every == 0
+        has_state = ends_on_a_log and relatives.can_go_on(shorter, longer.condition)
         return seeds * (after - before if has_state else after)
