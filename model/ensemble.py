@@ -13,14 +13,13 @@ from torch import Tensor
 from model import network, task
 from model.batches import Batches
 from model.device import upload
-from model.kernels import Kernels, dynamic, rates_at, trained
+from model.kernels import Kernels, OptimiserState, dynamic, rates_at, trained
 from model.network import Weights
 from model.reference import Network, initial_network, tensors_of
 from observables import fourier
 from observables.condition import Condition
 from observables.trajectory import WEIGHTS, Checkpoint
 
-_GROUPS = ("weights", "first_moment", "second_moment")
 _STEPS_DRAWN_AT_ONCE = 25
 
 
@@ -34,8 +33,9 @@ def initial_checkpoint(
     )
     arrays = {"grad_norm": np.zeros(len(seeds), np.float32)}
     arrays |= {WEIGHTS + name: w.numpy() for name, w in weights.items()}
+    slots = condition.training.optimiser_slots
     for name, w in trained(weights).items():
-        arrays |= {f"{group}/{name}": np.zeros_like(w.numpy()) for group in _GROUPS[1:]}
+        arrays |= {f"{slot}/{name}": np.zeros_like(w.numpy()) for slot in slots}
     return Checkpoint(0, np.array(seeds), arrays)
 
 
@@ -75,8 +75,7 @@ class Ensemble:
         self._full_batch: Tensor | None = None
         self.seeds = seeds
         self._state = {name: tensor[rows] for name, tensor in self._state.items()}
-        self._groups = _grouped(self._state)
-        self.weights, self.first_moment, _ = self._groups
+        self.weights, self.optimiser_state = self._grouped(self._state)
         self._replay: Callable[[Tensor, Tensor], Tensor] | None = None
 
     def checkpoint(self) -> Checkpoint:
@@ -114,9 +113,17 @@ class Ensemble:
             self._full_batch = dynamic(self.examples[rows], 0, 1)
         return itertools.repeat(self._full_batch, stop - self.step)
 
+    def _grouped(self, tensors: dict[str, Tensor]) -> tuple[Weights, OptimiserState]:
+        """Sort tensors that have a checkpoint's names into weights and the optimiser's state."""
+        slots = self.condition.training.optimiser_slots
+        return _group(tensors, WEIGHTS), {slot: _group(tensors, f"{slot}/") for slot in slots}
+
+    def _step_directly(self, batch: Tensor, rates: Tensor) -> Tensor:
+        return self.kernels.step(self.weights, *self.optimiser_state.values(), batch, rates)
+
     def _step(self, batch: Tensor, rates: Tensor) -> Tensor:
         if not self.kernels.replayed:
-            return self.kernels.step(*self._groups, batch, rates)
+            return self._step_directly(batch, rates)
         if self._replay is None:
             self._replay = self._capture(batch, rates)
         return self._replay(batch, rates)
@@ -128,8 +135,8 @@ class Ensemble:
         side = torch.cuda.Stream()
         side.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(side):
-            scratch = _grouped({name: tensor.clone() for name, tensor in self._state.items()})
-            self.kernels.step(*scratch, batch_slot, rates_slot)
+            weights, state = self._grouped({name: x.clone() for name, x in self._state.items()})
+            self.kernels.step(weights, *state.values(), batch_slot, rates_slot)
         side.synchronize()
         graph = torch.cuda.CUDAGraph()
         # Other threads go on waiting for earlier logs meanwhile, which the default mode forbids.
@@ -137,7 +144,7 @@ class Ensemble:
             _no_collection(),
             torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"),
         ):
-            norm = self.kernels.step(*self._groups, batch_slot, rates_slot)
+            norm = self._step_directly(batch_slot, rates_slot)
 
         def replay(batch: Tensor, rates: Tensor) -> Tensor:
             batch_slot.copy_(batch)
@@ -165,11 +172,7 @@ def _to_host(step: int, seeds: list[int], state: dict[str, Tensor]) -> Checkpoin
     return Checkpoint(step, np.array(seeds), arrays)
 
 
-def _grouped(state: dict[str, Tensor]) -> tuple[Weights, Weights, Weights]:
-    groups: dict[str, Weights] = {group: {} for group in _GROUPS}
-    for path, tensor in state.items():
-        group, _, name = path.partition("/")
-        if group in groups:
-            groups[group][name] = dynamic(tensor, 0, *network.token_axes(name))
-    weights, first, second = groups.values()
-    return weights, first, second
+def _group(tensors: dict[str, Tensor], prefix: str) -> Weights:
+    """Return the tensors whose names start with `prefix`, under the rest of their names."""
+    group = {name.removeprefix(prefix): x for name, x in tensors.items() if name.startswith(prefix)}
+    return {name: dynamic(x, 0, *network.token_axes(name)) for name, x in group.items()}

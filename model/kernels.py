@@ -17,15 +17,19 @@ from observables.settings import Precision, TrainingSettings
 GPU_CHUNK_NUMBERS = 2**22
 """Enough to fill a card. See `Kernels.chunk_numbers`."""
 
+OptimiserState = dict[str, Weights]
+"""The optimiser's tensors, by the name of their slot and then by the name of their weight."""
+
 
 @dataclass(frozen=True)
 class Kernels:
     backend: str
     precision: Precision
     """The one in force, which may not be the one asked for."""
-    step: Callable[[Weights, Weights, Weights, Tensor, Tensor], Tensor]
-    """Takes the weights, Adam's two moments, a batch and `rates_at`. Updates the first three in
-    place, and returns the gradient norms."""
+    step: Callable[..., Tensor]
+    """`step(weights, *slots, batch, rates)` updates the weights and the optimiser's slots in place,
+    and returns each seed's gradient norm. The slots come in the order of `optimiser_slots`, and
+    `rates` holds the values of `rates_at`."""
     prepare: Callable[[Weights], Any]
     """Works out, once for a log, whatever `evaluate` needs that depends on the weights alone."""
     evaluate: Callable[[Weights, Any, Tensor], Scores]
@@ -36,6 +40,14 @@ class Kernels:
     """Whether steps are replayed as a CUDA graph."""
     repeatable: bool = False
     """Whether a seed's steps promise the same bits in every run, even on a card."""
+
+
+def step_arguments(
+    training: TrainingSettings, arguments: tuple[Any, ...]
+) -> tuple[OptimiserState, Tensor, Tensor]:
+    """Split what `Kernels.step` takes after the weights into the state, the batch and the rates."""
+    *slots, batch, rates = arguments
+    return dict(zip(training.optimiser_slots, slots, strict=True)), batch, rates
 
 
 def dynamic(tensor: Tensor, *axes: int) -> Tensor:

@@ -37,8 +37,8 @@ def weight_bytes(entry: Entry) -> int:
 
 
 def checkpoint_bytes(entry: Entry) -> int:
-    """The weights and Adam's two moments."""
-    return 3 * weight_bytes(entry)
+    """Return the size of the weights together with the optimiser's state."""
+    return (1 + len(entry.condition.training.optimiser_slots)) * weight_bytes(entry)
 
 
 def snapshot_bytes(entry: Entry) -> int:

@@ -21,6 +21,9 @@ Precision = Literal["fp32", "tf32", "bf16"]
 
 MAX_PRIME = 2_500
 SECTIONS = ("data", "model", "training", "observables")
+_MOMENTS = ("first_moment", "second_moment")
+# SGD's momentum is its first moment. It never uses the second, which the stored format includes.
+_OPTIMISER_SLOTS = {"adamw": _MOMENTS, "adam": _MOMENTS, "sgd": _MOMENTS}
 
 
 def is_prime(n: int) -> bool:
@@ -148,6 +151,11 @@ class TrainingSettings(Section):
         super().__post_init__()
         if self.momentum and self.optimiser != "sgd":
             raise UserError('momentum is for optimiser = "sgd"; Adam has betas')
+
+    @property
+    def optimiser_slots(self) -> tuple[str, ...]:
+        """The names of the optimiser's state. Each slot has a tensor for each trained weight."""
+        return _OPTIMISER_SLOTS[self.optimiser]
 
     @property
     def logs(self) -> int:

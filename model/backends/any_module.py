@@ -1,6 +1,7 @@
 """A step and an evaluation of any `nn.Module`, batched over seeds by `torch.func`."""
 
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, func, nn
@@ -8,7 +9,7 @@ from torch import Tensor, func, nn
 from model import device as devices
 from model.backends.torch_blocks import losses_of, scores_of
 from model.backends.torch_kernels import chunk_numbers, update
-from model.kernels import Kernels, by_autograd, trained
+from model.kernels import Kernels, by_autograd, step_arguments, trained
 from model.network import Scores, Weights
 from model.reference import FIXED, Network, initial_network
 from observables.condition import Condition
@@ -50,20 +51,14 @@ def _call(module: _Both, w: Weights, pairs: Tensor, represent: bool = False) -> 
         return func.vmap(of_one_seed)(w, pairs)
 
 
-def _step(
-    module: _Both,
-    training: TrainingSettings,
-    w: Weights,
-    first: Weights,
-    second: Weights,
-    batch: Tensor,
-    rates: Tensor,
-) -> Tensor:
+def _step(module: _Both, training: TrainingSettings, w: Weights, *arguments: Any) -> Tensor:
+    state, batch, rates = step_arguments(training, arguments)
+
     def total_loss(leaves: Weights) -> Tensor:
         logits = _call(module, w | leaves, batch[..., :2])
         return losses_of(training, logits, batch[..., 2]).mean(dim=1).sum()
 
-    return update(training, w, first, second, by_autograd(total_loss, trained(w)), rates)
+    return update(training, w, state, by_autograd(total_loss, trained(w)), rates)
 
 
 @torch.no_grad()

@@ -42,7 +42,7 @@ class Follower:
             name: ([torch.zeros_like(w)], [torch.zeros_like(w)], [], [torch.zeros(())])
             for name, w in self._weights.items()
         }
-        self._moment = self._own(ensemble.first_moment)
+        self._moment = self._own(ensemble.optimiser_state["first_moment"])
 
     def compare_step(self) -> Iterator[Comparison]:
         ensemble, (true, true_norm) = self._ensemble, self._true_gradients()
@@ -92,7 +92,10 @@ class Follower:
 
     def _our_gradients(self) -> Weights:
         training, found = self._condition.training, {}
-        earlier, self._moment = self._moment, self._own(self._ensemble.first_moment)
+        earlier, self._moment = (
+            self._moment,
+            self._own(self._ensemble.optimiser_state["first_moment"]),
+        )
         beta, _ = training.betas
         kept, taken = (training.momentum, 1) if training.optimiser == "sgd" else (beta, 1 - beta)
         for name in self._weights:

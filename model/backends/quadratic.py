@@ -5,7 +5,7 @@ The first layer is a sum of two rows, and its gradient a sum of rows for each to
 """
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,7 +14,7 @@ from torch.nn import functional
 from model import device as devices
 from model.backends.torch_blocks import losses_of, scores_of
 from model.backends.torch_kernels import chunk_numbers, update
-from model.kernels import Kernels, by_autograd
+from model.kernels import Kernels, by_autograd, step_arguments
 from model.network import Scores, Weights
 from observables.condition import Condition
 from observables.settings import TrainingSettings
@@ -36,21 +36,15 @@ def build(condition: Condition, device: torch.device) -> Kernels:
     )
 
 
-def batched_step(
-    training: TrainingSettings,
-    w: Weights,
-    first: Weights,
-    second: Weights,
-    batch: Tensor,
-    rates: Tensor,
-) -> Tensor:
-    """All seeds at once, as a card needs them."""
+def batched_step(training: TrainingSettings, w: Weights, *arguments: Any) -> Tensor:
+    """Step all seeds at once, as a GPU needs."""
+    state, batch, rates = step_arguments(training, arguments)
 
     def total_loss(leaves: Weights) -> Tensor:
         logits = _represent(leaves, batch) @ leaves["decoder.weight"].mT
         return losses_of(training, logits, batch[..., 2]).mean(dim=1).sum()
 
-    return update(training, w, first, second, by_autograd(total_loss, w), rates)
+    return update(training, w, state, by_autograd(total_loss, w), rates)
 
 
 def _represent(w: Weights, batch: Tensor) -> Tensor:
@@ -90,9 +84,8 @@ class _CpuStep:
         self._training = training
         self._bags: _Bags | None = None
 
-    def __call__(
-        self, w: Weights, first: Weights, second: Weights, batch: Tensor, rates: Tensor
-    ) -> Tensor:
+    def __call__(self, w: Weights, *arguments: Any) -> Tensor:
+        state, batch, rates = step_arguments(self._training, arguments)
         u, v, decoders = (w[name] for name in _NAMES)
         if self._bags is None or self._bags.batch is not batch:  # A full batch is sorted once.
             self._bags = _Bags.of(batch, u.shape[1])
@@ -109,7 +102,7 @@ class _CpuStep:
             )
             torch.mul(by_row, 2, out=of_tables[seed])
         grads = dict(zip(_NAMES, (*of_tables.chunk(2, dim=1), of_decoders), strict=True))
-        return update(self._training, w, first, second, grads, rates)
+        return update(self._training, w, state, grads, rates)
 
     def _errors(self, logits: Tensor, labels: Tensor) -> Tensor:
         """The mean loss's gradient by the logits. Both are [class, pair], the faster layout."""

@@ -8,6 +8,7 @@ import dataclasses
 import os
 import warnings
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,11 +20,13 @@ from model.backends.torch_blocks import TorchBlocks, token_table
 from model.kernels import (
     GPU_CHUNK_NUMBERS,
     Kernels,
+    OptimiserState,
     by_autograd,
     clip_scales,
     decays,
     dynamic,
     norms,
+    step_arguments,
 )
 from model.network import Scores, Weights
 from observables.condition import Condition
@@ -94,19 +97,16 @@ def _step(
     training: TrainingSettings,
     dtype: torch.dtype,
     w: Weights,
-    first: Weights,
-    second: Weights,
-    batch: Tensor,
-    rates: Tensor,
+    *arguments: Any,
 ) -> Tensor:
-    return update(training, w, first, second, gradients(model, training, dtype, w, batch), rates)
+    state, batch, rates = step_arguments(training, arguments)
+    return update(training, w, state, gradients(model, training, dtype, w, batch), rates)
 
 
 def update(
     training: TrainingSettings,
     w: Weights,
-    first: Weights,
-    second: Weights,
+    state: OptimiserState,
     grads: Weights,
     rates: Tensor,
 ) -> Tensor:
@@ -120,13 +120,15 @@ def update(
         if training.optimiser != "adamw" and decays(training, w[name]):
             grad = grad + decay * w[name]
         if training.optimiser == "sgd":
-            w[name].sub_(step_size * first[name].mul_(training.momentum).add_(grad))
+            velocity = state["first_moment"][name].mul_(training.momentum).add_(grad)
+            w[name].sub_(step_size * velocity)
             continue
-        first[name].mul_(beta1).add_(grad, alpha=1 - beta1)
-        second[name].mul_(beta2).add_(grad * grad, alpha=1 - beta2)
+        first, second = state["first_moment"][name], state["second_moment"][name]
+        first.mul_(beta1).add_(grad, alpha=1 - beta1)
+        second.mul_(beta2).add_(grad * grad, alpha=1 - beta2)
         if training.optimiser == "adamw" and decays(training, w[name]):
             w[name].mul_(decay)
-        w[name].sub_(step_size * first[name] / (second[name].sqrt() * unbias + training.eps))
+        w[name].sub_(step_size * first / (second.sqrt() * unbias + training.eps))
     return norm
 
 

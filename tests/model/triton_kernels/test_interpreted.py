@@ -75,7 +75,7 @@ def test_every_gradient_and_each_pairs_scores(sizes, precision, architecture, ch
     norm = torch.nn.utils.clip_grad_norm_(net.parameters(), training.clip_norm or torch.inf)
     next(ensemble.steps(1))
     assert error(ensemble.grad_norm[1], norm) < limit
-    moments = network.unstack(ensemble.first_moment, 1)
+    moments = network.unstack(ensemble.optimiser_state["first_moment"], 1)
     for name, weight in net.named_parameters():
         parts = 3 if name.endswith("in_proj_weight") else 1
         ours = moments[name] / (1 - training.betas[0])
