@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from model.task import inputs_and_labels
 from observables import user_code
 from observables.condition import Condition
 from observables.settings import TrainingSettings
@@ -144,7 +145,8 @@ def reference_step(
 ) -> None:
     """Take step number `step`, counted from 1, on rows (a, b, label)."""
     optimiser.zero_grad()
-    reference_loss(network(batch[:, :2]), batch[:, 2], training).backward()
+    inputs, labels = inputs_and_labels(batch)
+    reference_loss(network(inputs), labels, training).backward()
     if training.clip_norm:
         nn.utils.clip_grad_norm_(network.parameters(), training.clip_norm)
     for group in optimiser.param_groups:

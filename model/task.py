@@ -4,6 +4,8 @@ Randomness comes from Philox's raw output, which is addressed by position and, u
 of numpy's `Generator`, is fixed across numpy releases.
 """
 
+from typing import Any
+
 import numpy as np
 
 from observables import user_code
@@ -27,6 +29,14 @@ def examples(condition: Condition) -> np.ndarray:
     a, b = np.divmod(order, p)
     label = {"add": np.add, "sub": np.subtract, "mul": np.multiply}[condition.operation](a, b) % p
     return np.stack([a, b, label], axis=1)
+
+
+def inputs_and_labels(rows: Any) -> tuple[Any, Any]:
+    """Split examples [..., column] into their inputs [..., input] and their labels [...].
+
+    It takes an array of numpy, torch or JAX. In the first two, the results are views of `rows`.
+    """
+    return rows[..., :-1], rows[..., -1]
 
 
 def own_order(condition: Condition, seed: int) -> np.ndarray:

@@ -12,6 +12,7 @@ from model.backends.torch_kernels import chunk_numbers, update
 from model.kernels import Kernels, by_autograd, step_arguments, trained
 from model.network import Scores, Weights
 from model.reference import FIXED, Network, initial_network
+from model.task import inputs_and_labels
 from observables.condition import Condition
 from observables.settings import TrainingSettings
 
@@ -53,10 +54,11 @@ def _call(module: _Both, w: Weights, pairs: Tensor, represent: bool = False) -> 
 
 def _step(module: _Both, training: TrainingSettings, w: Weights, *arguments: Any) -> Tensor:
     state, batch, rates = step_arguments(training, arguments)
+    inputs, labels = inputs_and_labels(batch)
 
     def total_loss(leaves: Weights) -> Tensor:
-        logits = _call(module, w | leaves, batch[..., :2])
-        return losses_of(training, logits, batch[..., 2]).mean(dim=1).sum()
+        logits = _call(module, w | leaves, inputs)
+        return losses_of(training, logits, labels).mean(dim=1).sum()
 
     return update(training, w, state, by_autograd(total_loss, trained(w)), rates)
 
@@ -66,5 +68,6 @@ def _evaluate(
     module: _Both, training: TrainingSettings, w: Weights, _: None, rows: Tensor
 ) -> Scores:
     batch = rows.expand(len(next(iter(w.values()))), -1, -1)
-    logits, pooled = (_call(module, w, batch[..., :2], represent) for represent in (False, True))
-    return scores_of(training, logits, pooled, batch)
+    inputs, labels = inputs_and_labels(batch)
+    logits, pooled = (_call(module, w, inputs, represent) for represent in (False, True))
+    return scores_of(training, logits, pooled, labels)

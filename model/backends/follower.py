@@ -68,17 +68,18 @@ class Follower:
 
     def compare_log(self) -> Iterator[Comparison]:
         ensemble, training = self._ensemble, self._condition.training
-        rows = ensemble.examples.cpu()
-        train, probe, test = torch.arange(len(rows)).split(list(self._condition.split_sizes))
+        inputs, _ = task.inputs_and_labels(ensemble.examples.cpu())
+        train, probe, test = torch.arange(len(inputs)).split(list(self._condition.split_sizes))
         # Only here: kernels first called without gradients would be compiled again for training.
         with torch.no_grad():
-            pooled = self._net.represent(rows[probe, :2])
-            logits = self._net(rows[:, :2])
+            pooled = self._net.represent(inputs[probe])
+            logits = self._net(inputs)
         # An untrained network is hardly ever right, so the labels are chosen to suit it.
         best = logits.topk(2)
         right = best.values[:, 0] - best.values[:, 1] > _CLEAR_LEAD
         labels = torch.where(right, best.indices[:, 0], logits.argmin(dim=1))
-        ensemble.examples[:, 2] = labels.to(ensemble.device)
+        _, ensemble_labels = task.inputs_and_labels(ensemble.examples)
+        ensemble_labels.copy_(labels)
 
         true = {"covariance": pooled.T.cov()}
         for name, chosen in (("train", train), ("test", test)):
@@ -142,9 +143,9 @@ class Follower:
         """After clipping, and their norm before it."""
         training, step = self._condition.training, self._ensemble.step
         indices = task.batch_indices(self._condition, self._seed, step - 1, step)[0]
-        batch = self._ensemble.examples.cpu()[indices]
+        inputs, labels = task.inputs_and_labels(self._ensemble.examples.cpu()[indices])
         weights = {name: w for name, w in self._net.named_parameters() if w.requires_grad}
-        loss = reference_loss(self._net(batch[:, :2]), batch[:, 2], training)
+        loss = reference_loss(self._net(inputs), labels, training)
         gradients = torch.autograd.grad(loss, list(weights.values()), allow_unused=True)
         found = {name: x for name, x in zip(weights, gradients, strict=True) if x is not None}
         norm = nn.utils.get_total_norm(found.values())

@@ -16,6 +16,7 @@ from model.backends.torch_blocks import losses_of, scores_of
 from model.backends.torch_kernels import chunk_numbers, update
 from model.kernels import Kernels, by_autograd, step_arguments
 from model.network import Scores, Weights
+from model.task import inputs_and_labels
 from observables.condition import Condition
 from observables.settings import TrainingSettings
 
@@ -39,25 +40,27 @@ def build(condition: Condition, device: torch.device) -> Kernels:
 def batched_step(training: TrainingSettings, w: Weights, *arguments: Any) -> Tensor:
     """Step all seeds at once, as a GPU needs."""
     state, batch, rates = step_arguments(training, arguments)
+    pairs, labels = inputs_and_labels(batch)
 
     def total_loss(leaves: Weights) -> Tensor:
-        logits = _represent(leaves, batch) @ leaves["decoder.weight"].mT
-        return losses_of(training, logits, batch[..., 2]).mean(dim=1).sum()
+        logits = _represent(leaves, pairs) @ leaves["decoder.weight"].mT
+        return losses_of(training, logits, labels).mean(dim=1).sum()
 
     return update(training, w, state, by_autograd(total_loss, w), rates)
 
 
-def _represent(w: Weights, batch: Tensor) -> Tensor:
-    seeds = torch.arange(len(batch), device=batch.device)[:, None]
+def _represent(w: Weights, pairs: Tensor) -> Tensor:
+    seeds = torch.arange(len(pairs), device=pairs.device)[:, None]
     return (
-        w["first.weight"][seeds, batch[..., 0]] + w["second.weight"][seeds, batch[..., 1]]
+        w["first.weight"][seeds, pairs[..., 0]] + w["second.weight"][seeds, pairs[..., 1]]
     ).square()
 
 
 def _evaluate(training: TrainingSettings, w: Weights, _: None, rows: Tensor) -> Scores:
     u, v, decoder = (w[name] for name in _NAMES)
-    pooled = u.index_select(1, rows[:, 0]).add_(v.index_select(1, rows[:, 1])).square_()
-    return scores_of(training, pooled @ decoder.mT, pooled, rows.expand(len(u), -1, -1))
+    pairs, labels = inputs_and_labels(rows)
+    pooled = u.index_select(1, pairs[:, 0]).add_(v.index_select(1, pairs[:, 1])).square_()
+    return scores_of(training, pooled @ decoder.mT, pooled, labels.expand(len(u), -1))
 
 
 class _Bags(NamedTuple):
@@ -73,7 +76,8 @@ class _Bags(NamedTuple):
 
     @classmethod
     def of(cls, batch: Tensor, tokens: int) -> "_Bags":
-        rows = batch[..., :2] + torch.tensor([0, tokens])
+        pairs, _ = inputs_and_labels(batch)
+        rows = pairs + torch.tensor([0, tokens])
         ordered, places = rows.flatten(1).sort(dim=1, stable=True)
         starts = torch.searchsorted(ordered, torch.arange(2 * tokens).repeat(len(rows), 1))
         return cls(batch, rows, places // 2, starts)
@@ -91,10 +95,11 @@ class _CpuStep:
             self._bags = _Bags.of(batch, u.shape[1])
         bags, tables = self._bags, torch.cat([u, v], dim=1)
         of_tables, of_decoders = torch.empty_like(tables), torch.empty_like(decoders)
+        _, labels = inputs_and_labels(batch)
         for seed, (table, decoder) in enumerate(zip(tables, decoders, strict=True)):
             sums = functional.embedding_bag(bags.rows[seed], table, mode="sum")
             squares = sums * sums
-            errors = self._errors(decoder @ squares.T, batch[seed, None, :, 2])
+            errors = self._errors(decoder @ squares.T, labels[seed, None])
             torch.mm(errors, squares, out=of_decoders[seed])
             halves = torch.mm(errors.T, decoder, out=squares).mul_(sums)
             by_row = functional.embedding_bag(

@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from model.backends.gelu import polynomial_gelu
 from model.network import Scores, Weights
+from model.task import inputs_and_labels
 from observables.settings import ModelSettings, TrainingSettings
 
 
@@ -34,7 +35,7 @@ class TorchBlocks:
     table: Tensor
 
     def first_layer(self, batch: Tensor) -> Tensor:
-        table, pairs = self.table, batch[..., :2]
+        table, (pairs, _) = self.table, inputs_and_labels(batch)
         seeds = torch.arange(table.shape[0], device=table.device)[:, None, None]
         positions = torch.arange(2, device=table.device)[None, :, None]
         x, q, k, v = (part[seeds, positions, pairs.mT] for part in table.chunk(4, dim=-1))
@@ -45,11 +46,12 @@ class TorchBlocks:
         return self._after_projections(name, x, *_projections(self.w, name, x, self.dtype))
 
     def losses(self, x: Tensor, batch: Tensor) -> Tensor:
-        return losses_of(self.training, self.decode(self.pool(x)), batch[..., 2])
+        _, labels = inputs_and_labels(batch)
+        return losses_of(self.training, self.decode(self.pool(x)), labels)
 
     def scores(self, x: Tensor, batch: Tensor) -> Scores:
-        pooled = self.pool(x)
-        return scores_of(self.training, self.decode(pooled), pooled, batch)
+        pooled, (_, labels) = self.pool(x), inputs_and_labels(batch)
+        return scores_of(self.training, self.decode(pooled), pooled, labels)
 
     def pool(self, x: Tensor) -> Tensor:
         if self.model.final_norm:
@@ -80,9 +82,9 @@ def losses_of(training: TrainingSettings, logits: Tensor, labels: Tensor) -> Ten
     return squares.sum(dim=-1) if training.loss == "mse" else squares.mean(dim=-1)
 
 
-def scores_of(training: TrainingSettings, logits: Tensor, pooled: Tensor, batch: Tensor) -> Scores:
-    correct = (logits >= logits.gather(-1, batch[..., 2:])).to(logits.dtype).sum(dim=-1) == 1
-    return Scores(losses_of(training, logits, batch[..., 2]), correct, pooled)
+def scores_of(training: TrainingSettings, logits: Tensor, pooled: Tensor, labels: Tensor) -> Scores:
+    correct = (logits >= logits.gather(-1, labels[..., None])).to(logits.dtype).sum(dim=-1) == 1
+    return Scores(losses_of(training, logits, labels), correct, pooled)
 
 
 def _attend(q: Tensor, key_gap: Tensor, v: Tensor, heads: int) -> Tensor:

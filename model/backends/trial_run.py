@@ -21,10 +21,8 @@ _CANNOT_BE_BATCHED = (
 
 def measure_network(condition: Condition, pointer: Pointer) -> OwnNetwork:
     """Build it, and check what it returns."""
-    net, pairs = (
-        initial_network(condition, 0),
-        torch.from_numpy(task.examples(condition)[:_PAIRS, :2]),
-    )
+    net = initial_network(condition, 0)
+    pairs, _ = task.inputs_and_labels(torch.from_numpy(task.examples(condition)[:_PAIRS]))
     before = {name: x.clone() for name, x in tensors_of(net).items()}
     with user_code.blamed(pointer, f"on {_PAIRS} pairs"):
         logits, represented = net(pairs), net.represent(pairs)
