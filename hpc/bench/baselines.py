@@ -87,11 +87,10 @@ def vmap_ensemble(condition: Condition, seeds: int, device: torch.device) -> Int
         for _ in range(training.log_every):
             size = (seeds, training.batch_size)
             batch = examples[torch.randint(condition.split_sizes[0], size, device=device)]
-            logits = _decode(weights, represent(batch[..., :2], 0))
+            inputs, labels = task.inputs_and_labels(batch)
+            logits = _decode(weights, represent(inputs, 0))
             optimiser.zero_grad()
-            (
-                seeds * functional.cross_entropy(logits.flatten(0, 1), batch[..., 2].flatten())
-            ).backward()
+            (seeds * functional.cross_entropy(logits.flatten(0, 1), labels.flatten())).backward()
             optimiser.step()
         _log(condition, examples, weights, represent)
 
@@ -118,8 +117,9 @@ def _log(
     for rows in (train, test):
         totals = []
         for part in rows.split(chunk):
-            logits = _decode(weights, represent(part[:, :2]))
-            labels = part[:, 2].expand(len(logits), -1)
+            inputs, labels = task.inputs_and_labels(part)
+            logits = _decode(weights, represent(inputs))
+            labels = labels.expand(len(logits), -1)
             losses = functional.cross_entropy(
                 logits.flatten(0, 1), labels.flatten(), reduction="none"
             )
@@ -130,7 +130,8 @@ def _log(
     measured.append(
         torch.stack([w.square().flatten(1).sum(1) for w in weights.values()]).sum(0).sqrt()
     )
-    pooled = torch.cat([represent(part[:, :2]) for part in probe.split(chunk)], dim=1).double()
+    probe_inputs, _ = task.inputs_and_labels(probe)
+    pooled = torch.cat([represent(part) for part in probe_inputs.split(chunk)], dim=1).double()
     pooled -= pooled.mean(dim=1, keepdim=True)
     covariance = (pooled.mT @ pooled / (len(probe) - 1)).cpu().numpy()
     embedding = weights[cast(str, condition.model.architecture.fourier_weight)]

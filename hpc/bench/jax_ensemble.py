@@ -85,7 +85,8 @@ def _score(condition: Condition, w: Weights, rows: jax.Array) -> tuple[jax.Array
     def norm(x: jax.Array, prefix: str) -> jax.Array:
         return jax.nn.standardize(x, epsilon=1e-5) * w[prefix + "weight"] + w[prefix + "bias"]
 
-    x = w["embedding.weight"][rows[:, :2]] + w["position"]
+    inputs, labels = task.inputs_and_labels(rows)
+    x = w["embedding.weight"][inputs] + w["position"]
     for layer in (f"layers.{index}." for index in range(model.layers)):
         projected = linear(norm(x, layer + "norm1."), layer + "self_attn.in_proj_")
         query, key, value = jnp.moveaxis(projected.reshape(len(x), 2, 3, model.heads, -1), 2, 0)
@@ -96,7 +97,7 @@ def _score(condition: Condition, w: Weights, rows: jax.Array) -> tuple[jax.Array
         hidden = linear(norm(x, layer + "norm2."), layer + "linear1.")
         x += linear(jax.nn.gelu(hidden, approximate=False), layer + "linear2.")
     pooled = norm(x, "norm.").mean(1)
-    logits, labels = linear(pooled, "decoder."), rows[:, 2]
+    logits = linear(pooled, "decoder.")
     losses = -jnp.take_along_axis(jax.nn.log_softmax(logits), labels[:, None], 1)[:, 0]
     return losses, logits.argmax(-1) == labels, pooled
 

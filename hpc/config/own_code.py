@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from model.task import STORED_TYPE
+from model.task import STORED_TYPE, inputs_and_labels
 from observables import user_code
 from observables.condition import Condition, OwnNetwork, OwnTask
 from observables.settings import MAX_PRIME
@@ -82,8 +82,9 @@ def _task(pointer: Pointer, size: int) -> OwnTask:
         if not np.array_equal(rows, function(size)):
             raise ValueError("two calls gave different examples; seed its random numbers")
     examples = user_code.hold(rows.astype(STORED_TYPE).tobytes())
+    inputs, labels = inputs_and_labels(rows)
     return OwnTask(
-        pointer.digest, examples, len(rows), int(rows[:, :2].max()) + 1, int(rows[:, 2].max()) + 1
+        pointer.digest, examples, len(rows), int(inputs.max()) + 1, int(labels.max()) + 1
     )
 
 
@@ -99,7 +100,8 @@ def _checked(rows: np.ndarray) -> np.ndarray:
         )
     if rows.min() < 0 or rows.max() >= MAX_PRIME:
         raise ValueError(f"tokens and labels must lie between 0 and {MAX_PRIME - 1}")
-    if not rows[:, :2].any() or not np.ptp(rows[:, 2]):
+    inputs, labels = inputs_and_labels(rows)
+    if not inputs.any() or not np.ptp(labels):
         raise ValueError("it needs at least two tokens and two labels")
     if repeats := len(rows) - len(np.unique(rows[:, 0].astype(np.int64) * MAX_PRIME + rows[:, 1])):
         raise ValueError(
