@@ -1,4 +1,7 @@
-"""The ways to add to a design. Each keeps all that is there."""
+"""The ways to extend a design. Each gives a proposal that keeps all the seeds already there.
+
+`rounds` and `next_step` choose among them.
+"""
 
 import math
 from collections.abc import Iterable
@@ -13,28 +16,34 @@ from fss.verdict.audit.transition import FEWEST_AUDIT_SIZES, FEWEST_INDEPENDENT
 from fss.verdict.conclusions import Remedy
 
 FEW = 4
-"""Seeds for a first look at a cell."""
+"""The number of seeds for a first look at a cell."""
 LEAST_INFORMATION = 24
 """A size is brought to this much `Posterior.information` before its threshold is judged."""
 
 # A logistic curve's midpoint and width together are best measured at 18% and 82% (Abdelbasit and
 # Plackett, 1983). The middle tells its shape, and the ends the seeds that generalise late.
 _CHANCES = np.array([0.03, 0.18, 0.5, 0.82, 0.97])
+"""The chances of a yes at which new seeds are placed."""
 _PORTIONS = np.array([0.05, 0.27, 0.36, 0.27, 0.05])
+"""The share of the new seeds that goes to each of those chances."""
 _INFORMATION_PER_SEED = _PORTIONS @ (4 * _CHANCES * (1 - _CHANCES))
-_MOST_FAVOUR = 3
-"""A cheap size gets up to this many times the evidence of the dearest."""
+_MOST_WEIGHT = 3
+"""A cheap size gets up to this many times the information of the dearest."""
 _GUESS = np.array([0.85, 1, 1.18])
+"""The first controls of a new size, as multiples of its expected midpoint."""
 
 
 @dataclass(frozen=True)
 class Proposal:
+    """A design to sample next. It includes the seeds that are already there."""
+
     design: Design
     changes: tuple[Remedy, ...]
+    """The ways in which it goes beyond the present design."""
 
 
 class DesignBuilder:
-    """A design in the making."""
+    """Adds seeds to a copy of a design, within the limits of a scope."""
 
     def __init__(self, design: Design, scope: Scope) -> None:
         self._seeds, self._steps, self._scope = dict(design.seeds), design.steps, scope
@@ -44,6 +53,10 @@ class DesignBuilder:
         return Design(dict(self._seeds), self._steps)
 
     def raise_to(self, size: float, control: float, seeds: int) -> None:
+        """Raise a cell to this many seeds, as far as the scope allows. It never loses any.
+
+        A cell that grows is asked to gain at least the scope's `fewest_new_seeds`.
+        """
         cell = (size, control)
         if seeds > self._at(cell):
             seeds = max(seeds, self._at(cell) + self._scope.fewest_new_seeds)
@@ -51,7 +64,7 @@ class DesignBuilder:
             self._seeds[cell] = allowed
 
     def add(self, size: float, targets: np.ndarray, seeds: Iterable[float]) -> None:
-        """Near each target: in a cell that is close enough, or else at a round number."""
+        """Add so many seeds near each target control. Each such cell gets at least `FEW`."""
         tolerance = float(np.abs(np.diff(targets)).min()) / 3
         for target, count in zip(targets, seeds, strict=True):
             control = self.control_near(size, target, tolerance)
@@ -59,6 +72,10 @@ class DesignBuilder:
             self.raise_to(size, control, max(FEW, had + round(count)))
 
     def control_near(self, size: float, target: float, tolerance: float) -> float:
+        """Return an existing control within `tolerance` of the target, or else a round number.
+
+        A target beyond the scope's limits gives the limit.
+        """
         low, high = self._scope.limits(size)
         if not low < target < high:
             return low if target <= low else high
@@ -73,65 +90,86 @@ class DesignBuilder:
 
 
 def start(scope: Scope) -> Proposal:
-    """A few seeds at the smallest size, which also measure the speed of training."""
-    draft, size = DesignBuilder(Design(steps=scope.asked.steps), scope), scope.asked.sizes[0]
+    """Propose a few seeds at the smallest size, which also measure the speed of training."""
+    builder, size = DesignBuilder(Design(steps=scope.asked.steps), scope), scope.asked.sizes[0]
     for control in _ends_and_middle(scope.asked.controls(size)):
-        draft.raise_to(size, control, FEW)
-    return Proposal(draft.design, ("wider grid",))
+        builder.raise_to(size, control, FEW)
+    return Proposal(builder.design, ("wider grid",))
 
 
-def locate(found: Situation, sizes: list[float]) -> Proposal:
-    """A few seeds at three controls that cut each of these sizes' doubt into even parts."""
-    draft = DesignBuilder(found.design, found.scope)
+def locate(situation: Situation, sizes: list[float]) -> Proposal:
+    """Propose a few seeds at three controls of each of these sizes, to find its threshold.
+
+    The controls come from the size's posterior, or else from the midpoints of other sizes, or else
+    from the user's grid.
+    """
+    builder = DesignBuilder(situation.design, situation.scope)
     for size in sizes:
-        if posterior := found.posteriors.get(size):
-            draft.add(size, posterior.controls_at(_CHANCES[1:-1]), [FEW] * 3)
-        elif midpoint := found.expected_midpoint(size):
-            draft.add(size, midpoint * _GUESS, [FEW] * 3)
+        if posterior := situation.posteriors.get(size):
+            builder.add(size, posterior.controls_at(_CHANCES[1:-1]), [FEW] * 3)
+        elif midpoint := situation.expected_midpoint(size):
+            builder.add(size, midpoint * _GUESS, [FEW] * 3)
         else:
-            asked = found.scope.asked
+            asked = situation.scope.asked
             for control in _ends_and_middle(
                 asked.controls(size) or asked.controls(asked.sizes[-1])
             ):
-                draft.raise_to(size, control, FEW)
-    return _step(found, draft)
+                builder.raise_to(size, control, FEW)
+    return _proposal(situation, builder)
 
 
-def measure(found: Situation, factor: float, new_sizes: Iterable[float] = ()) -> Proposal:
-    """Across each size's threshold, until it has `factor` times the evidence of the poorest."""
-    draft, favours = DesignBuilder(found.design, found.scope), _favours(found)
-    poorest = min(found.posteriors[size].information / favour for size, favour in favours.items())
+def measure(situation: Situation, factor: float, new_sizes: Iterable[float] = ()) -> Proposal:
+    """Propose seeds across each active size's threshold, to raise its information to one level.
+
+    The level is `factor` times that of the least informed size, and cheap sizes get more. Each of
+    `new_sizes` is sampled about its expected midpoint, if it has one.
+    """
+    builder, weights = (
+        DesignBuilder(situation.design, situation.scope),
+        _information_weights(situation),
+    )
+    poorest = min(
+        situation.posteriors[size].information / weight for size, weight in weights.items()
+    )
     level = factor * max(poorest, LEAST_INFORMATION / 2)
-    for size, favour in favours.items():
-        posterior = found.posteriors[size]
-        if (lack := level * favour - posterior.information) > 0:
+    for size, weight in weights.items():
+        posterior = situation.posteriors[size]
+        if (lack := level * weight - posterior.information) > 0:
             # Samples that are spread over a doubtful place tell less.
             waste = 2 if posterior.information < LOCATED else 1
             seeds = waste * lack / _INFORMATION_PER_SEED * _PORTIONS
-            draft.add(size, posterior.controls_at(_CHANCES), seeds)
-    last = found.posteriors[found.active[-1]]
+            builder.add(size, posterior.controls_at(_CHANCES), seeds)
+    last = situation.posteriors[situation.active[-1]]
     for size in new_sizes:
-        if midpoint := found.expected_midpoint(size):
+        if midpoint := situation.expected_midpoint(size):
             targets = last.controls_at(_CHANCES) * midpoint / last.midpoint
-            draft.add(size, targets, level / _INFORMATION_PER_SEED * _PORTIONS)
-    return _step(found, draft)
+            builder.add(size, targets, level / _INFORMATION_PER_SEED * _PORTIONS)
+    return _proposal(situation, builder)
 
 
-def longer(found: Situation) -> Proposal | None:
-    design = found.scope.longer(found.design)
+def longer(situation: Situation) -> Proposal | None:
+    """Propose the same seeds with twice the training, or return None if the scope forbids it."""
+    design = situation.scope.longer(situation.design)
     return Proposal(design, ("longer training",)) if design else None
 
 
-def audit(found: Situation, factor: float, new_sizes: Iterable[float] = ()) -> Proposal:
-    """The audit needs both phases, so this fills the user's whole grid, and mends it if need be."""
-    draft, asked = DesignBuilder(found.design, found.scope), found.scope.asked
-    verdict, sizes = found.analysis.verdict.audit, [x for x in asked.sizes if x not in found.unfit]
-    sizes = sorted({*sizes, *found.active, *new_sizes})
-    have = [found.design.seeds.get(cell, 0) for cell in asked.seeds if cell[0] in sizes]
+def audit(situation: Situation, factor: float, new_sizes: Iterable[float] = ()) -> Proposal:
+    """Propose the user's whole grid for the audit, with `factor` times its median seeds a cell.
+
+    The audit needs both phases, and not only the threshold. The grid is also made wider or finer if
+    the audit's verdict asks for that.
+    """
+    builder, asked = DesignBuilder(situation.design, situation.scope), situation.scope.asked
+    verdict, sizes = (
+        situation.analysis.verdict.audit,
+        [x for x in asked.sizes if x not in situation.unfit],
+    )
+    sizes = sorted({*sizes, *situation.active, *new_sizes})
+    have = [situation.design.seeds.get(cell, 0) for cell in asked.seeds if cell[0] in sizes]
     seeds = max(FEWEST_INDEPENDENT, math.ceil(factor * np.median(have or [0])))
     for size in sizes:
-        own = {*found.design.controls(size), *asked.controls(size)}
-        controls = sorted(own or asked.controls(asked.sizes[-1]))
+        present = {*situation.design.controls(size), *asked.controls(size)}
+        controls = sorted(present or asked.controls(asked.sizes[-1]))
         spacing = float(np.median(np.diff(controls))) if len(controls) > 1 else controls[0] / 8
         more: list[float] = []
         if "wider grid" in verdict.remedies:
@@ -139,29 +177,38 @@ def audit(found: Situation, factor: float, new_sizes: Iterable[float] = ()) -> P
                 x for k in (1, 2) for x in (controls[0] - k * spacing, controls[-1] + k * spacing)
             ]
         if "finer grid" in verdict.remedies:
-            more += _across_the_jump(found, size)
+            more += _across_the_jump(situation, size)
         for control in controls:
-            draft.raise_to(size, control, seeds)
+            builder.raise_to(size, control, seeds)
         for target in more:
-            draft.raise_to(size, draft.control_near(size, target, abs(spacing) / 10), seeds)
-    return _step(found, draft)
+            builder.raise_to(size, builder.control_near(size, target, abs(spacing) / 10), seeds)
+    return _proposal(situation, builder)
 
 
-def further_sizes(found: Situation, at_least: int = 0) -> list[float]:
-    """Past the largest so far: enough for every test to run, and at least this many."""
+def further_sizes(situation: Situation, at_least: int = 0) -> list[float]:
+    """Return new sizes past the largest: enough for every test to run, and at least `at_least`.
+
+    There are fewer if the scope runs out, and none if the outcomes show that a larger size is of no
+    use (`Situation.may_grow`).
+    """
     sizes: list[float] = []
-    largest = max(found.design.sizes[-1], found.scope.asked.sizes[-1])
-    have = len({*found.active, *found.scope.asked.sizes} - found.unfit - found.beyond)
-    wanted = (
-        max(at_least, FEWEST_AUDIT_SIZES - have) if not found.posteriors or found.may_grow else 0
+    largest = max(situation.design.sizes[-1], situation.scope.asked.sizes[-1])
+    have = len(
+        {*situation.active, *situation.scope.asked.sizes} - situation.unfit - situation.beyond
     )
-    while len(sizes) < wanted and (size := found.scope.size_after(max([largest, *sizes]))):
+    wanted = (
+        max(at_least, FEWEST_AUDIT_SIZES - have)
+        if not situation.posteriors or situation.may_grow
+        else 0
+    )
+    while len(sizes) < wanted and (size := situation.scope.size_after(max([largest, *sizes]))):
         sizes.append(size)
     return sizes
 
 
-def _step(found: Situation, draft: DesignBuilder) -> Proposal:
-    before, after = found.design, draft.design
+def _proposal(situation: Situation, builder: DesignBuilder) -> Proposal:
+    """Make a proposal of the builder's design, naming how it differs from the present one."""
+    before, after = situation.design, builder.design
     new = [cell for cell in after.seeds.keys() - before.seeds.keys() if cell[0] in before.sizes]
     inside = [min(before.controls(size)) < x < max(before.controls(size)) for size, x in new]
     changes: dict[Remedy, bool] = {
@@ -177,20 +224,27 @@ def _ends_and_middle(controls: list[float]) -> list[float]:
     return [controls[0], controls[len(controls) // 2], controls[-1]]
 
 
-def _favours(found: Situation) -> dict[float, float]:
-    """Evidence is cheapest overall if each size's goes as one over the root of its price."""
-    nothing, prices = Design(steps=found.design.steps), {}
-    for size in found.active:
-        cell = (size, float(np.clip(found.posteriors[size].midpoint, *found.scope.limits(size))))
-        prices[size] = found.scope.price(nothing, Design({cell: 50}, nothing.steps))
+def _information_weights(situation: Situation) -> dict[float, float]:
+    """Return how much information each active size should get, relative to the dearest size.
+
+    For a given total variance, the cost is least if information goes as 1 / √price, as in optimal
+    allocation for stratified sampling.
+    """
+    nothing, prices = Design(steps=situation.design.steps), {}
+    for size in situation.active:
+        cell = (
+            size,
+            float(np.clip(situation.posteriors[size].midpoint, *situation.scope.limits(size))),
+        )
+        prices[size] = situation.scope.price(nothing, Design({cell: 50}, nothing.steps))
     return {
-        size: min(_MOST_FAVOUR, (max(prices.values()) / x) ** 0.5) for size, x in prices.items()
+        size: min(_MOST_WEIGHT, (max(prices.values()) / x) ** 0.5) for size, x in prices.items()
     }
 
 
-def _across_the_jump(found: Situation, size: float) -> list[float]:
-    """Halfway along the steepest interval of the mean, and along the two beside it."""
-    curves = found.analysis.main.study.curves
+def _across_the_jump(situation: Situation, size: float) -> list[float]:
+    """Return the middles of the interval where the mean changes most, and of the two beside it."""
+    curves = situation.analysis.main.study.curves
     curve = min(curves, key=lambda each: abs(each.size - size))
     steepest = abs(curve.mean.diff()).argmax().value
     near = curve.controls[max(steepest - 1, 0) : steepest + 3]

@@ -11,9 +11,11 @@ Cell = tuple[float, float]
 
 @dataclass(frozen=True)
 class Design:
+    """The number of seeds in each cell of a grid, and the length of training."""
+
     seeds: dict[Cell, int] = field(default_factory=dict)
     steps: int = 0
-    """Of training. 0 where nothing is trained."""
+    """The steps of training, or 0 where nothing is trained."""
 
     @property
     def sizes(self) -> list[float]:
@@ -24,38 +26,47 @@ class Design:
         return sum(self.seeds.values())
 
     def controls(self, size: float) -> list[float]:
-        return sorted(control for own, control in self.seeds if own == size)
+        return sorted(control for each, control in self.seeds if each == size)
 
 
 class Scope(Protocol):
+    """What can be sampled for one grid, and what it costs.
+
+    `SampleScope` implements it for any table, and `TrainingScope` for trained networks.
+    """
+
     asked: Design
     """The grid that the user laid out."""
     unit: str
+    """The unit of `price`."""
     fewest_new_seeds: int
     """A cell gains this many seeds at a time or more, because fewer would cost as much."""
 
     def limits(self, size: float) -> tuple[float, float]:
-        """Of the control."""
+        """Return the least and the greatest control that can be sampled at this size."""
 
     def size_after(self, size: float) -> float | None:
-        """A larger size that could be sampled."""
+        """Return a larger size that could be sampled, or None."""
 
-    def most_seeds(self, cell: Cell, steps: int) -> int: ...
+    def most_seeds(self, cell: Cell, steps: int) -> int:
+        """Return how many seeds the cell can hold at this length of training."""
 
     def longer(self, design: Design) -> Design | None:
-        """The same cells with twice the training, if that can be had."""
+        """Return the same cells with twice the training, or None if that cannot be had."""
 
-    def price(self, before: Design, after: Design) -> float: ...
+    def price(self, before: Design, after: Design) -> float:
+        """Return the cost of extending one design to the other."""
 
 
 def design_of(grid: Grid) -> Design:
+    """Return the design that the grid's rows already fill."""
     counts = grid.rows.groupby(["size", "control"]).size()
     steps = int(grid.training.budget or 0) if grid.training else 0
     return Design({(float(a), float(b)): int(n) for (a, b), n in counts.items()}, steps)
 
 
 class SampleScope:
-    """For any table. Every sample costs the same, and nothing is known of other sizes."""
+    """The scope of any table: every sample costs the same, and nothing is known of other sizes."""
 
     unit = "samples"
     fewest_new_seeds = 1
@@ -64,7 +75,7 @@ class SampleScope:
         self.asked = asked
 
     def limits(self, size: float) -> tuple[float, float]:
-        """The size's range and half as much again each way, but across neither 0 nor 1."""
+        """Extend the size's range of controls by half each way, but across neither 0 nor 1."""
         low, *_, high = 2 * self.asked.controls(size)
         reach = (high - low) / 2 or abs(high) / 2 or 1
         lowest = max(low - reach, low / 2) if low >= 0 else low - reach

@@ -26,16 +26,18 @@ _MEMORY_BYTES = 4e9
 
 @dataclass(frozen=True)
 class TrainingSpeed:
-    """In device-hours."""
+    """The measured cost of training one grid's networks, in device-hours."""
 
     per_flop: dict[float, float]
-    """By size."""
+    """The hours for one floating-point operation, by size."""
     start_up: float
-    """Of one condition."""
+    """The hours that a condition takes to start."""
     on_a_card: bool = False
+    """Whether some attempt ran on a GPU with CUDA graphs."""
 
     @classmethod
     def measured(cls, record: TrainingRecord) -> "TrainingSpeed | None":
+        """Measure the speed from the record's attempts, or return None if none was timed."""
         if record.attempts.empty:
             return None
         attempts = record.attempts.reindex(
@@ -58,14 +60,20 @@ class TrainingSpeed:
         return cls((sums["hours"] / sums["flops"]).to_dict(), float(start_up), on_a_card)
 
     def hours(self, condition: Condition, seed_steps: float) -> float:
+        """Estimate the hours for these steps, summed over seeds, by the nearest measured size."""
         nearest = min(self.per_flop, key=lambda size: abs(math.log(size / condition.p)))
         flops = seed_steps * cost.flops_per_seed_step(condition)
         return self.start_up + self.per_flop[nearest] * flops
 
 
 class TrainingScope:
+    """The `Scope` of a grid of trained networks, which also turns designs into a sweep's entries.
+
+    Prices are in device-hours if a speed is known, and otherwise in steps summed over seeds.
+    """
+
     def __init__(
-        self, asked: Sequence[Entry], record: TrainingRecord | None, rates: TrainingSpeed | None
+        self, asked: Sequence[Entry], record: TrainingRecord | None, speed: TrainingSpeed | None
     ) -> None:
         """`asked` are one grid's entries, and `record` is what has been trained of it."""
         self._models = {float(entry.condition.p): entry for entry in asked}
@@ -75,13 +83,14 @@ class TrainingScope:
             self._largest.condition.training.max_steps,
         )
         self._memory = max(_MEMORY_BYTES, *map(cost.memory_bytes, asked))
-        self._rates, self.unit = rates, "device-hours" if rates else "seed-steps"
-        self.fewest_new_seeds = cost.SEEDS_TO_FILL_A_CARD if rates and rates.on_a_card else 1
+        self._speed, self.unit = speed, "device-hours" if speed else "seed-steps"
+        self.fewest_new_seeds = cost.SEEDS_TO_FILL_A_CARD if speed and speed.on_a_card else 1
         self._steps: dict[Cell, pd.Series] = {}
         if record and record.column("steps") is not None:
             self._steps = dict(list(record.seeds.groupby(["p", "fraction"])["steps"]))
 
     def entry(self, cell: Cell, seeds: int, steps: int) -> Entry:
+        """Make the entry for a cell, with the settings of its size or else of the largest size."""
         size, fraction = cell
         like = self._models.get(size, self._largest)
         training = dataclasses.replace(like.condition.training, max_steps=steps)
@@ -94,21 +103,28 @@ class TrainingScope:
         return [self.entry(cell, n, design.steps) for cell, n in sorted(design.seeds.items())]
 
     def limits(self, size: float) -> tuple[float, float]:
-        """A small task must keep a few examples on each side of its split."""
+        """Return the range of fractions that leaves a few examples on each side of the split.
+
+        It always includes the fractions that the user asked for.
+        """
         examples = self._models[size].condition.examples if size in self._models else size * size
         edge = math.ceil(1_000 * 4 / examples) / 1_000
-        own = self.asked.controls(size)
+        asked = self.asked.controls(size)
         low, high = max(_FRACTIONS[0], edge), min(_FRACTIONS[1], round(1 - edge, 3))
-        return min([low, *own]), max([high, *own])
+        return min([low, *asked]), max([high, *asked])
 
     def size_after(self, size: float) -> float | None:
-        """What a user's own task or network is at a new size, only its code can say."""
+        """Return the first size at least 1.3 times this one, a prime if all the user's sizes are.
+
+        Returns None if that size is too large to train. It also does so for a user's own learning
+        task or network, since only their code can say what it is at a new size.
+        """
         if self._largest.condition.task or self._largest.condition.network:
             return None
         larger = itertools.count(math.ceil(_SIZE_RATIO * size))
         only_primes = all(is_prime(int(each)) for each in self._models)
-        found = float(next(filter(is_prime, larger) if only_primes else larger))
-        return found if self.most_seeds((found, 0.5), self.asked.steps) else None
+        new_size = float(next(filter(is_prime, larger) if only_primes else larger))
+        return new_size if self.most_seeds((new_size, 0.5), self.asked.steps) else None
 
     def most_seeds(self, cell: Cell, steps: int) -> int:
         seeds = limits.MAX_SEEDS
@@ -130,13 +146,14 @@ class TrainingScope:
             seed_steps = (seeds - had) * self._steps_of_a_seed(cell, after.steps)
             if had and after.steps > before.steps:
                 seed_steps += self._steps_to_go_on(cell, had, before.steps, after.steps)
-            if seed_steps and self._rates:
-                total += self._rates.hours(self.entry(cell, 1, after.steps).condition, seed_steps)
+            if seed_steps and self._speed:
+                total += self._speed.hours(self.entry(cell, 1, after.steps).condition, seed_steps)
             else:
                 total += seed_steps
         return total
 
     def _allows(self, cell: Cell, seeds: int, steps: int) -> bool:
+        """Return whether such a condition is within the limits and fits in a worker's memory."""
         try:
             limits.check_size(entry := self.entry(cell, seeds, steps))
         except UserError:
@@ -144,7 +161,10 @@ class TrainingScope:
         return cost.memory_bytes(entry) <= self._memory
 
     def _steps_of_a_seed(self, cell: Cell, steps: int) -> float:
-        """As at the nearest fraction that is no easier, since some seeds stop early."""
+        """Estimate how many steps a new seed will train, since some seeds stop early.
+
+        It goes by the nearest measured fraction at or below this one, so it errs high.
+        """
         size, fraction = cell
         if not (harder := [x for x in self._steps if x[0] == size and x[1] <= fraction]):
             return steps
@@ -152,6 +172,11 @@ class TrainingScope:
         return float(taken.where(taken < last, steps).mean())
 
     def _steps_to_go_on(self, cell: Cell, seeds: int, before: int, after: int) -> float:
+        """Count the steps that take a cell's unfinished seeds from `before` steps to `after`.
+
+        They go on from their checkpoint if it holds the optimiser's state, and otherwise start
+        again.
+        """
         if cell in self._steps:
             seeds = int((self._steps[cell] >= before).sum())
         shorter, longer = (self.entry(cell, seeds, steps) for steps in (before, after))

@@ -1,16 +1,18 @@
-"""Finding samples that follow one another in a Markov chain."""
+"""Detection of correlated samples, such as successive states of a Markov chain."""
 
 import numpy as np
 from scipy import fft, stats
 
 from fss.stats.samples import Samples
 
-# The chance of calling an independent study correlated, over all its cells together.
 _FALSE_ALARM = 0.01
+"""The chance of calling an independent study correlated, over all its cells together."""
 _SHORTEST = 10
+"""A cell with fewer samples than this is not tested."""
 
 
 def autocorrelation(values: np.ndarray) -> np.ndarray:
+    """Return the sample autocorrelation ρ at each lag from 0 to len(values) − 1."""
     centred = values - values.mean()
     padded = 2 * len(values)
     covariance = fft.irfft(np.abs(fft.rfft(centred, padded)) ** 2, padded)[: len(values)]
@@ -18,9 +20,10 @@ def autocorrelation(values: np.ndarray) -> np.ndarray:
 
 
 def integrated_time(values: np.ndarray) -> float:
-    """Samples per independent sample, 1 + 2 Σ ρ, summed while pairs of lags stay positive.
+    """Estimate the integrated autocorrelation time 1 + 2 Σ ρ, and return at least 1.
 
-    This is Geyer's initial positive sequence estimator.
+    It is the number of samples that are worth one independent sample. The sum runs while pairs of
+    lags stay positive, which is the initial positive sequence estimator of Geyer (1992).
     """
     rho = autocorrelation(values)
     pairs = rho[: len(rho) // 2 * 2].reshape(-1, 2).sum(axis=1)
@@ -28,7 +31,11 @@ def integrated_time(values: np.ndarray) -> float:
 
 
 def longest_time(samples: Samples) -> float:
-    """The longest integrated time of any cell that is significantly correlated, or 1."""
+    """Return the longest integrated time of any significantly correlated cell, or 1 if none is.
+
+    The test is one-sided, on the lag-1 autocorrelation of the ranks, with a Bonferroni correction
+    for the number of cells.
+    """
     tested = [c.values for c in samples.cells if len(c.values) >= _SHORTEST and np.ptp(c.values)]
     threshold = stats.norm.isf(_FALSE_ALARM / max(1, len(tested)))
     times = [1.0]

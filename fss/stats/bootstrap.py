@@ -1,4 +1,4 @@
-"""The one resampling routine. A seed is drawn for all cells at once, as cells share their seeds."""
+"""The bootstrap over seeds (Efron, 1979), from which every `Resampled` statistic is computed."""
 
 import math
 
@@ -17,6 +17,14 @@ _FEWEST_BLOCKS = 4
 
 
 class Bootstrap:
+    """One fixed set of resamples of a study's seeds, stored as how often each seed is drawn.
+
+    A seed is drawn for all cells at once, because cells share their seeds. With a
+    `correlation_time` above 1, consecutive seeds are drawn together in blocks that do not overlap
+    (Carlstein, 1986). The random numbers are fixed, so the same samples always give the same
+    resamples.
+    """
+
     def __init__(self, samples: Samples, resamples: int, correlation_time: float = 1) -> None:
         self.correlation_time = correlation_time
         shortest = min((len(cell.values) for cell in samples.cells), default=1)
@@ -31,15 +39,18 @@ class Bootstrap:
         self._weights = np.vstack([np.ones(groups), drawn])
 
     def independent(self, samples: Samples) -> int:
-        """Independent samples in a typical cell of the poorest size, or blocks in any cell."""
+        """Count the independent samples in a typical cell of the least sampled size.
+
+        If the samples are correlated, count the independent blocks in the shortest cell instead.
+        """
         return self._independent_blocks if self.correlation_time > 1 else _typical_count(samples)
 
     def half(self, cell: Cell) -> np.ndarray:
-        """0 or 1 for each sample: a split of the seeds that is the same in every cell."""
+        """Return 0 or 1 for each sample: a random split of the seeds, the same in every cell."""
         return self._half[self._groups(cell)]
 
     def sums(self, cell: Cell, terms: np.ndarray) -> Resampled:
-        """The sum over the cell's seeds of each of `terms`, which is [term, sample]."""
+        """Sum each of `terms`, given as [term, sample], over the cell's seeds in every resample."""
         groups, count = self._groups(cell), len(self._half)
         if 8 * len(groups) < count:
             return Resampled(self._weights[:, groups] @ terms.T)
@@ -47,15 +58,22 @@ class Bootstrap:
         return Resampled(self._weights @ by_group.T)
 
     def draw(self, cell: Cell, row: int) -> np.ndarray:
-        """The cell's values in one row of `Resampled.rows`."""
+        """Return the cell's values as they are drawn in one row of `Resampled.rows`.
+
+        If that resample has fewer than two of them, return the cell's original values.
+        """
         values = np.repeat(cell.values, self._weights[row, self._groups(cell)].astype(int))
         return values if len(values) > 1 else cell.values
 
     def _groups(self, cell: Cell) -> np.ndarray:
+        """Return, for each sample, the index of the group of seeds with which it is drawn."""
         return cell.seeds // self._block % len(self._half)
 
 
 def _typical_count(samples: Samples) -> int:
-    """Each size's median sample lies in a cell of at least this many, whatever its thin cells."""
+    """Return the least, over sizes, of the number of samples in a typical cell.
+
+    That number is the median over samples and not over cells, so that thin cells do not lower it.
+    """
     counts = ([len(cell.values) for cell in series.cells] for series in samples.series)
     return min((int(np.median(np.repeat(each, each))) for each in counts), default=1)

@@ -12,17 +12,20 @@ from fss.stats.samples import Cell, Series
 
 @dataclass(frozen=True)
 class Curve:
-    """Each statistic is a vector over the controls."""
+    """The moments of one size's samples. Each is a vector over the controls."""
 
     series: Series
     mean: Resampled
     second: Resampled
-    """This and the next two are central moments."""
+    """The second central moment, ⟨(m − ⟨m⟩)²⟩."""
     third: Resampled
+    """The third central moment."""
     fourth: Resampled
+    """The fourth central moment."""
     even_mean: Resampled
-    """This and the next are the means of two fixed halves of the seeds."""
+    """The mean of the seeds to which `Bootstrap.half` gives 0."""
     odd_mean: Resampled
+    """The mean of the other seeds."""
 
     @classmethod
     def of(cls, series: Series, bootstrap: Bootstrap) -> "Curve":
@@ -43,20 +46,20 @@ class Curve:
 
     @property
     def variance(self) -> Resampled:
-        """The sample variance."""
+        """The unbiased sample variance."""
         return self.second * self.counts / np.maximum(self.counts - 1, 1)
 
     @property
     def slopes(self) -> Resampled:
-        """Of the mean, between neighbouring controls."""
+        """The slope of the mean between each two neighbouring controls."""
         return self.mean.diff() / np.diff(self.controls)
 
     def susceptibility(self, dimension: float | None) -> Resampled:
-        """The paper's seeds × variance, or size^dimension × variance."""
+        """Return size^dimension × variance or, with no dimension, the paper's seeds × variance."""
         return self.variance * (self.counts if dimension is None else self.size**dimension)
 
     def moment_ratio(self, origin: float = 0) -> Resampled:
-        """⟨m⁴⟩ / ⟨m²⟩² with m measured from `origin`. It is 1 for a constant, even a zero one."""
+        """Return ⟨m⁴⟩ / ⟨m²⟩², with m measured from `origin`. It is 1 for any constant, even 0."""
         shift = self.mean - origin
         squared_second = (self.second + shift**2) ** 2
         fourth = self.fourth + 4 * self.third * shift + 6 * self.second * shift**2 + shift**4
@@ -64,23 +67,30 @@ class Curve:
         return where(defined, fourth / where(defined, squared_second, 1), 1).at_least(1)
 
     def binder(self, origin: float = 0) -> Resampled:
+        """Return the cumulant U₄ = 1 − ⟨m⁴⟩ / (3 ⟨m²⟩²) of Binder (1981), about `origin`."""
         return 1 - self.moment_ratio(origin) / 3
 
     def steepest_slope(self) -> Resampled:
         return abs(self.slopes).max()
 
     def level_crossing(self, level: Resampled | float) -> Resampled:
-        """The control at which the mean passes `level`, nearest its steepest step."""
+        """Return the control at which the mean passes `level`, or NaN if it never does.
+
+        Of several crossings, take the one nearest to where the mean is steepest.
+        """
         x, steepest = self.controls, abs(self.slopes).argmax()
         return Zeros.of(x, self.mean - level).nearest(steepest.look_up((x[:-1] + x[1:]) / 2))
 
     def midpoint(self) -> Resampled:
-        """The control at which the mean is halfway between its least and its greatest."""
+        """Return the control at which the mean is halfway between its least and its greatest."""
         return self.level_crossing((self.mean.min() + self.mean.max()) / 2)
 
 
 def _moments(cell: Cell, bootstrap: Bootstrap) -> np.ndarray:
-    """[the statistics of a `Curve`, row]."""
+    """Compute a `Curve`'s six statistics for one cell, as [statistic, row of `Resampled.rows`].
+
+    The powers are taken about the median, so that a large mean costs no precision.
+    """
     centre = np.partition(cell.values, len(cell.values) // 2)[len(cell.values) // 2]
     x, odd = cell.values - centre, bootstrap.half(cell)
     square = x * x
@@ -102,4 +112,5 @@ def _moments(cell: Cell, bootstrap: Bootstrap) -> np.ndarray:
 
 
 def grid_step(curves: list[Curve]) -> float:
+    """Return the median spacing of the controls, over all sizes."""
     return float(np.median(np.concatenate([np.diff(curve.controls) for curve in curves])))

@@ -1,4 +1,4 @@
-"""Least-squares fits against size, of every resample at once. `y` is a vector over sizes."""
+"""Least-squares fits against size, to every resample at once. `y` is a vector over sizes."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,17 +13,19 @@ _TINY = 1e-300
 
 
 class LineFit(NamedTuple):
+    """A straight line, fitted in the data and in every resample."""
+
     slope: Resampled
     intercept: Resampled
 
 
 def line(x: np.ndarray, y: Resampled) -> LineFit:
-    """It skips NaN, and is NaN where undetermined."""
+    """Fit a straight line, skipping NaN. The result is NaN where the points do not determine it."""
     return LineFit(*map(Resampled, _line(x, y.rows)))
 
 
 def _line(x: np.ndarray, y: np.ndarray, w: np.ndarray | float = 1) -> tuple[np.ndarray, np.ndarray]:
-    """Slope and intercept along the last axis."""
+    """Return the slope and the intercept of a fit along the last axis, with the weights `w`."""
     w = np.where(np.isfinite(y), w, 0)
     y = np.where(w > 0, y, 0)
     with np.errstate(invalid="ignore", divide="ignore"):
@@ -36,12 +38,15 @@ def _line(x: np.ndarray, y: np.ndarray, w: np.ndarray | float = 1) -> tuple[np.n
 
 
 def trend(sizes: np.ndarray, y: Resampled) -> Resampled:
-    """The change in `y` per e-fold of size."""
+    """Return the slope of `y` against ln size."""
     return line(np.log(sizes), y).slope
 
 
 def weighted_trend(sizes: np.ndarray, y: Resampled) -> Resampled:
-    """The same, weighted by the errors. If the points scatter more, the error grows to match."""
+    """Return the slope of `y` against ln size, with inverse-variance weights.
+
+    If the points scatter more than their standard errors allow, the slope's error grows to match.
+    """
     x, weights = np.log(sizes), np.maximum(y.error, 1e-9) ** -2.0
     slope, intercept = map(Resampled, _line(x, y.rows, weights))
     misfit = weights @ (y.value - slope.value * x - intercept.value) ** 2
@@ -49,42 +54,48 @@ def weighted_trend(sizes: np.ndarray, y: Resampled) -> Resampled:
 
 
 def widened(statistic: Resampled, reduced_misfit: float) -> Resampled:
-    """With its error scaled by Birge's ratio, if that is above 1."""
+    """Scale a statistic's error by √`reduced_misfit`, if that is above 1 (Birge, 1932).
+
+    `reduced_misfit` is a fit's χ² per degree of freedom.
+    """
     return statistic.value + (statistic - statistic.value) * max(1, reduced_misfit) ** 0.5
 
 
 def curvature(sizes: np.ndarray, y: Resampled) -> Resampled:
-    """Half the second derivative of `y` in ln size."""
+    """Return the coefficient of (ln size)² in a parabola fitted to `y`."""
     x = np.log(sizes)
     of_square, *_ = np.linalg.pinv(np.vander(x - x.mean(), 3))
     return y.dot(of_square)
 
 
 def log(y: Resampled) -> Resampled:
+    """Return ln y, kept finite by raising y to at least 1e-300."""
     return y.at_least(_TINY).map(np.log)
 
 
 @dataclass(frozen=True)
 class Fit:
-    """y = amplitude × shape(size / the largest size, parameter)."""
+    """An unweighted fit of y = amplitude × shape(size / largest, parameter)."""
 
     shape: Callable[[np.ndarray, np.ndarray], np.ndarray]
     largest: float
+    """The largest size that was fitted."""
     amplitude: Resampled
     parameter: Resampled
     squares: Resampled
+    """The sum of the squared residuals."""
 
     def predict(self, sizes: np.ndarray) -> np.ndarray:
         return self.amplitude.value * self.shape(sizes / self.largest, self.parameter.value)
 
 
 def power_law(sizes: np.ndarray, y: Resampled) -> Fit:
-    """a · size^parameter."""
+    """Fit a · size^b. The fit's `parameter` is b."""
     return _one_shape(np.power, np.linspace(-10, 10, 101), sizes, y.rows)
 
 
 def saturating(sizes: np.ndarray, y: Resampled) -> Fit:
-    """a · (1 − exp(−b · size)); the parameter is ln(b × the largest size)."""
+    """Fit a · (1 − exp(−b · size)). The fit's `parameter` is ln(b × the largest size)."""
     trials = np.linspace(-14, np.log(40 * sizes[-1] / sizes[0]), 101)
     return _one_shape(_saturation, trials, sizes, y.rows)
 
@@ -94,25 +105,32 @@ def _saturation(x: np.ndarray, log_rate: np.ndarray) -> np.ndarray:
 
 
 def aic(squares: Resampled, points: int, parameters: int) -> Resampled:
+    """Return n ln(squares / n) + 2k, the AIC (Akaike, 1974) of a fit whose errors are unknown."""
     return points * log(squares / points) + 2 * parameters
 
 
 @dataclass(frozen=True)
 class NullTests:
-    """The AIC of a null less the power law's: positive favours the power law.
+    """A comparison of a power law in size with two null models: a constant, and a sigmoid.
 
     The errors are known, not fitted, so AIC is χ² + 2k, with no correction for few points.
     """
 
     constant: Resampled
+    """The constant's AIC less the power law's. A positive value favours the power law."""
     sigmoid: Resampled
+    """The sigmoid's AIC less the power law's."""
     first_exponent: Resampled
-    """The best sigmoid's local exponent at the smallest size."""
+    """The best sigmoid's local exponent, d ln y / d ln size, at the smallest size."""
     last_exponent: Resampled
+    """That exponent at the largest size."""
 
 
 def null_tests(sizes: np.ndarray, logarithms: Resampled, errors: np.ndarray) -> NullTests:
-    """Weighted fits of ln y to a power law, a constant and a · (size² / (size² + s²))^c."""
+    """Fit a power law, a constant and the sigmoid a · (size² / (size² + s²))^c, and compare them.
+
+    `logarithms` holds ln y, and `errors` its standard errors, which weight the fits.
+    """
     log_y, w = logarithms.rows, np.maximum(errors, 1e-6) ** -2.0
 
     def misfit(x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -140,6 +158,8 @@ def _one_shape(
     sizes: np.ndarray,
     y: np.ndarray,
 ) -> Fit:
+    """Fit amplitude × shape to each row, by solving for the amplitude at each parameter."""
+
     def solve(parameter: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         basis = shape(sizes / sizes[-1], parameter[..., None])
         amplitude = (basis * y[rows]).sum(axis=-1) / (basis * basis).sum(axis=-1)
@@ -157,12 +177,15 @@ def _one_shape(
 def _minimise(
     cost: Callable[[np.ndarray, np.ndarray], np.ndarray], trials: np.ndarray, count: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's best value of one parameter: the best trial, refined between its neighbours."""
+    """Minimise `cost(parameter, rows)` for each of `count` rows. Return the parameters and costs.
+
+    The best of the `trials` is refined between its two neighbours, unless it is the first or last.
+    """
     rows = np.arange(count)
     best = cost(trials[:, None], rows).argmin(axis=0)
     inner = best.clip(1, len(trials) - 2)
     bracket = (trials[inner - 1], trials[inner], trials[inner + 1])
     with np.errstate(all="ignore"):
-        found = elementwise.find_minimum(cost, bracket, args=(rows,), tolerances={"xatol": 1e-6})
-    parameter = np.where(found.success & (best == inner), found.x, trials[best])
+        refined = elementwise.find_minimum(cost, bracket, args=(rows,), tolerances={"xatol": 1e-6})
+    parameter = np.where(refined.success & (best == inner), refined.x, trials[best])
     return parameter, cost(parameter, rows)

@@ -1,4 +1,4 @@
-"""Straight lines between a curve's points: values, differences and changes of sign."""
+"""Linear interpolation of resampled curves: their values, differences and zeros."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,13 +9,16 @@ from fss.stats.resampled import Resampled, where
 
 
 class Line(NamedTuple):
-    """Values at controls, joined by straight lines."""
+    """A piecewise linear function, through `values` at the increasing `controls`."""
 
     controls: np.ndarray
     values: Resampled
 
     def at(self, x: np.ndarray | Resampled) -> Resampled:
-        """At fixed controls, or at one control that differs between resamples."""
+        """Interpolate at fixed controls, or at one control that differs between resamples.
+
+        Beyond the ends, the first or the last segment is extended.
+        """
         if isinstance(x, Resampled):
             return Resampled(self.at(x.rows).rows.diagonal())
         controls = self.controls
@@ -27,11 +30,11 @@ class Line(NamedTuple):
         return (x >= self.controls.min()) & (x <= self.controls.max())
 
     def inside(self, x: np.ndarray) -> Resampled:
-        """At fixed controls, and NaN at those beyond its ends."""
+        """Interpolate at fixed controls, with NaN at those beyond the ends."""
         return where(self.covers(x), self.at(x), np.nan)
 
     def less(self, other: "Line") -> "Line":
-        """The difference, at the controls of either line where both are defined."""
+        """Subtract another line, at the controls of either one where both are defined."""
         ours, theirs = self.controls, other.controls
         if np.array_equal(ours, theirs):
             return Line(ours, self.values - other.values)
@@ -42,11 +45,15 @@ class Line(NamedTuple):
 
 @dataclass(frozen=True)
 class Zeros:
-    """Where a line changes sign. Their number differs between resamples, so they are one list."""
+    """The controls at which a piecewise linear function changes sign, in every resample.
+
+    Their number differs between resamples, so they are kept in one flat list.
+    """
 
     rows: np.ndarray
-    """The row of `Resampled.rows` that each one is in."""
+    """For each zero, the row of `Resampled.rows` that it belongs to."""
     places: np.ndarray
+    """For each zero, its control."""
 
     @classmethod
     def of(cls, x: np.ndarray, values: Resampled) -> "Zeros":
@@ -59,7 +66,7 @@ class Zeros:
         return cls(rows, x[left] + (x[left + 1] - x[left]) * before / (before - after))
 
     def nearest(self, target: Resampled) -> Resampled:
-        """NaN where there is none."""
+        """Return each resample's zero that is nearest to `target`, or NaN where it has none."""
         count = len(target.rows)
         distance, least = np.abs(self.places - target.rows[self.rows]), np.full(count, np.inf)
         np.minimum.at(least, self.rows, distance)

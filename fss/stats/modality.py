@@ -1,4 +1,4 @@
-"""Whether the samples of one cell fall into two groups."""
+"""Tests of whether the samples of one cell fall into two groups."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ _FEWEST_LATTICE_POINTS = 10
 
 
 def kde_modes(values: np.ndarray) -> int:
-    """Maxima of a Gaussian kernel estimate with Silverman's bandwidth."""
+    """Count the maxima of a Gaussian kernel density estimate with Silverman's (1986) bandwidth."""
     if not np.ptp(values):
         return 1
     density = stats.gaussian_kde(values, "silverman")
@@ -21,31 +21,36 @@ def kde_modes(values: np.ndarray) -> int:
 
 
 def widest_balanced_gap(values: np.ndarray, balance: float) -> float:
-    """In standard deviations, among gaps with at least the share `balance` on each side."""
+    """Return the widest gap between neighbouring sorted values, in standard deviations.
+
+    A gap counts only if at least the share `balance` of the values lies on each side of it.
+    """
     side = int(np.ceil(balance * len(values)))
     gaps = np.diff(np.sort(values))[side - 1 : len(values) - side]
     return float(gaps.max(initial=0) / values.std(ddof=1)) if np.ptp(values) else 0.0
 
 
 def is_bimodal(values: np.ndarray, balance: float) -> bool:
-    """The paper's test: both the gap and the kernel estimate must say so."""
+    """Apply the paper's test: a balanced gap over one standard deviation, and several modes."""
     return widest_balanced_gap(values, balance) > 1 and kde_modes(values) > 1
 
 
 def trimmed_binder(values: np.ndarray, share: float) -> float:
-    """U₄ without the lowest and highest `share` of the samples, at least one of each."""
+    """Return Binder's U₄ without the lowest and highest `share` of the samples, rounded up."""
     cut = min(int(np.ceil(share * len(values))), (len(values) - 1) // 2)
     squares = np.sort(values)[cut : len(values) - cut] ** 2
     return float(1 - np.mean(squares**2) / (3 * squares.mean() ** 2)) if squares.any() else 2 / 3
 
 
 class Dip(NamedTuple):
+    """The result of the dip test. A small p-value speaks against a single mode."""
+
     statistic: float
     p_value: float
 
 
 def dip(values: np.ndarray) -> Dip:
-    """Hartigan's dip statistic and its p-value against any unimodal distribution."""
+    """Test against any unimodal distribution, with the dip test of Hartigan and Hartigan (1985)."""
     distinct = np.unique(values)
     if len(values) < 4 or len(distinct) == 1:
         return Dip(0.0, 1.0)
@@ -59,7 +64,7 @@ def dip(values: np.ndarray) -> Dip:
 
 
 def best_split(values: np.ndarray) -> float:
-    """The threshold that leaves the least variance within the two sides."""
+    """Return the value that splits the samples with the least variance within them (Otsu, 1979)."""
     x = np.sort(values) - values.mean()
     below = np.arange(1, len(x))
     between = np.cumsum(x)[:-1] ** 2 / (below * (len(x) - below))

@@ -1,7 +1,7 @@
-"""A curve with the evidence of neighbouring controls pooled, by local polynomial fits.
+"""Smoothing of a curve by local polynomial regression, which pools neighbouring controls.
 
-Neighbours count by their distance in widths of the variance's peak, not in steps of the grid. So
-a finer grid only puts more samples into each estimate.
+The bandwidth is a share of the width of the variance's peak, and not a number of grid points. A
+finer grid therefore only puts more samples into each estimate.
 """
 
 from dataclasses import dataclass
@@ -15,20 +15,24 @@ from fss.stats.resampled import Resampled, where
 
 _MOST_POINTS = 100
 _BANDWIDTHS_PER_PEAK = 2.5
-"""A Gaussian peak then loses a twentieth of its height, at every size alike."""
+"""The peak's width over the bandwidth. A Gaussian peak loses 5% of its height at every size."""
 _REFINEMENTS = 5
 
 
 class Peak(NamedTuple):
+    """The height of the variance's peak."""
+
     log_variance: Resampled
     grid_error: Resampled
-    """How much of the peak's logarithm the spacing of the controls could hide."""
+    """How much of `log_variance` the spacing of the controls could hide."""
 
 
 def local_fit(curve: Curve, at: np.ndarray, bandwidth: float, degree: int) -> np.ndarray:
-    """[derivative, control, point]: weights that give a fit's value and slope `at` these points.
+    """Return the linear weights that give a local polynomial's value and slope `at` these points.
 
-    The kernel is Gaussian (Fan and Gijbels, 1996). It widens where it would hold too few controls.
+    The result is indexed [value or slope, control, point]. The kernel is Gaussian (Fan and Gijbels,
+    1996), and each control also counts by its number of samples. The kernel widens where it would
+    hold too few controls for the `degree`.
     """
     offsets = curve.controls - at[:, None]
     needed = np.partition(np.abs(offsets), degree, axis=1)[:, degree, None]
@@ -41,16 +45,22 @@ def local_fit(curve: Curve, at: np.ndarray, bandwidth: float, degree: int) -> np
 
 
 def _thinned(controls: np.ndarray) -> np.ndarray:
-    places = np.linspace(0, len(controls) - 1, min(len(controls), _MOST_POINTS))
-    return controls[places.round().astype(int)]
+    """Select at most `_MOST_POINTS` of the controls, evenly by index."""
+    indices = np.linspace(0, len(controls) - 1, min(len(controls), _MOST_POINTS))
+    return controls[indices.round().astype(int)]
 
 
 def _between(controls: np.ndarray) -> np.ndarray:
+    """Return the points halfway between neighbouring controls, thinned."""
     return _thinned((controls[:-1] + controls[1:]) / 2)
 
 
 def _bandwidth(curve: Curve, at: np.ndarray) -> float:
-    """A share of the width of the variance's peak. Found from above, noise cannot shrink it."""
+    """Choose the bandwidth as a share of the width of the variance's peak.
+
+    The width depends on the smoothing, so this iterates. It starts from a wide kernel, so that a
+    narrow spike of noise is not taken for the peak.
+    """
     bandwidth = np.ptp(at) / 4
     for _ in range(_REFINEMENTS):
         weights, _ = local_fit(curve, at, bandwidth, 2)
@@ -64,10 +74,12 @@ def _bandwidth(curve: Curve, at: np.ndarray) -> float:
 
 @dataclass(frozen=True)
 class Pooled:
+    """One size's mean and variance, smoothed by local quadratic regression."""
+
     curve: Curve
     bandwidth: float
     controls: np.ndarray
-    """The curve's own, or an even selection of very many."""
+    """Where the smoothed values are given: the curve's controls, thinned if they are many."""
     mean: Resampled
     variance: Resampled
 
@@ -80,14 +92,18 @@ class Pooled:
         return cls(curve, bandwidth, controls, curve.mean.dot(weights), variance)
 
     def peak(self) -> Peak:
-        """Of the variance, by a parabola through the logarithms of the top three."""
+        """Estimate the variance's peak, by a parabola in ln variance through the highest point.
+
+        The parabola also passes through that point's two neighbours. A peak at an end of the grid
+        is taken as it is.
+        """
         y = fits.log(self.variance)
         top = y.argmax()
         middle = top.at_least(1).at_most(len(self.controls) - 2)
         around = middle + np.array([-1, 0, 1])
-        steps = around.look_up(self.controls).diff()
-        left, right = y.at(around).diff() / steps
-        before, after = steps
+        spacings = around.look_up(self.controls).diff()
+        left, right = y.at(around).diff() / spacings
+        before, after = spacings
         bend = (left - right) / (before + after)
         slope = left - bend * before
         inside = (top == middle) & (bend > 0)
@@ -98,14 +114,15 @@ class Pooled:
         return Peak(y.max() + missed.at_most(np.log(2)), worst.at_most(np.log(2)))
 
     def cross_fitted_slope(self, bandwidth: float) -> Resampled:
-        """The steepest slope, located with half the seeds and measured with the other half.
+        """Estimate the mean's steepest slope: locate it with half the seeds, measure with the rest.
 
-        The plain maximum grows with the noise, so noise that grows with size passes for sharpening.
+        The halves then swap, and the two results are averaged. The plain maximum grows with the
+        noise, so noise that grows with size would pass for sharpening.
         """
 
-        def measured(locator: Resampled, gauge: Resampled) -> Resampled:
-            place = abs(locator).argmax()
-            return gauge.at(place) * np.sign(locator.at(place))
+        def measured(locating: Resampled, measuring: Resampled) -> Resampled:
+            steepest = abs(locating).argmax()
+            return measuring.at(steepest) * np.sign(locating.at(steepest))
 
         curve = self.curve
         _, weights = local_fit(curve, _between(curve.controls), bandwidth, 1)

@@ -1,7 +1,9 @@
-"""What a few yes-or-no outcomes say of a threshold, even before it is bracketed.
+"""The posterior of one size's threshold, which works even before the outcomes bracket it.
 
-This is the posterior of a logistic curve, on a grid of centres and scales. It only chooses where
-to sample and what to simulate. No verdict rests on it.
+The chance of a yes is λ + (1 − 2λ) · expit((x − centre) / scale), where λ is a fixed lapse rate,
+and x is the control's logarithm or, if the control can be 0 or less, the control. The posterior is
+computed on a grid of centres and scales, with a prior that is flat in the centre and log-normal in
+the scale. It only chooses where to sample and what to simulate. No verdict rests on it.
 """
 
 from dataclasses import dataclass
@@ -11,22 +13,24 @@ import numpy as np
 from scipy import special
 
 _LAPSE = 0.01
-"""The share of outcomes that go the wrong way, however far from the threshold."""
+"""The lapse rate: the share of outcomes that go the wrong way, however far from the threshold."""
 _CENTRES, _ZOOMS = 121, 3
 _SCALES = np.geomspace(0.001, 1, 22)
-"""As shares of the control or, where it can be negative, of its range."""
+"""The scales that are tried, as shares of the control or, if it can be 0 or less, of its range."""
 _LOG_PRIOR = -((np.log(_SCALES / 0.04) / 1.3) ** 2) / 2
-"""Of the scales. Without it, a few mixed outcomes would send the next samples far away."""
+"""The prior of the scales. Without it, a few mixed outcomes would send new samples far away."""
 
 
 class Tally(NamedTuple):
+    """One size's outcomes: at each control, the number of yeses out of `counts`."""
+
     controls: np.ndarray
     yeses: np.ndarray
     counts: np.ndarray
 
     @property
     def mostly_yes(self) -> np.ndarray:
-        """At each control. A tie is neither this nor `mostly_no`."""
+        """Whether most outcomes are yeses, at each control. A tie is not `mostly_no` either."""
         return 2 * self.yeses > self.counts
 
     @property
@@ -35,34 +39,48 @@ class Tally(NamedTuple):
 
     @property
     def brackets_the_midpoint(self) -> bool:
-        """One stray outcome does not: the midpoint may then lie anywhere beyond the controls."""
+        """False if every control has the same majority.
+
+        One stray outcome is not enough, since the midpoint may then lie anywhere beyond the
+        controls.
+        """
         return not (self.mostly_yes.all() or self.mostly_no.all())
 
 
 class Logistic(NamedTuple):
-    """Along the control's logarithm, or along the control. A falling curve's scale is negative."""
+    """A set of logistic curves, one for each element of `centre` and `scale`."""
 
     in_logarithm: bool
+    """Whether centres and scales are measured along the control's logarithm."""
     centre: np.ndarray
     scale: np.ndarray
+    """It is negative for a falling curve."""
 
     def chance(self, controls: np.ndarray) -> np.ndarray:
-        """[control, curve]."""
+        """Return the chance of a yes, without lapses, as [control, curve]."""
         along = np.log(controls) if self.in_logarithm else controls
         return special.expit((along[:, None] - self.centre) / self.scale)
 
     def control(self, along: np.ndarray) -> np.ndarray:
+        """Convert positions along the curves' axis to controls."""
         return np.exp(along) if self.in_logarithm else along
 
 
 @dataclass(frozen=True)
 class Posterior:
+    """A grid of logistic curves, with the posterior probability of each in `weights`."""
+
     tally: Tally
     curves: Logistic
     weights: np.ndarray
 
     @classmethod
     def of(cls, tally: Tally, limits: tuple[float, float], direction: int) -> "Posterior":
+        """Compute the posterior, zooming the grid of centres in on where its mass lies.
+
+        `limits` are the least and the greatest control that can be sampled. `direction` is 1 if
+        yeses grow with the control, and −1 if they fall.
+        """
         in_logarithm = min(limits[0], tally.controls.min()) > 0
         low, high = np.log(limits) if in_logarithm else limits
         scales = direction * _SCALES * (1 if in_logarithm else high - low)
@@ -74,8 +92,8 @@ class Posterior:
             curves = Logistic(in_logarithm, *(each.ravel() for each in pairs))
             chances = _LAPSE + (1 - 2 * _LAPSE) * curves.chance(tally.controls)
             noes = tally.counts - tally.yeses
-            likelihood = tally.yeses @ np.log(chances) + noes @ np.log1p(-chances)
-            weights = special.softmax(likelihood + np.tile(_LOG_PRIOR, _CENTRES))
+            log_likelihood = tally.yeses @ np.log(chances) + noes @ np.log1p(-chances)
+            weights = special.softmax(log_likelihood + np.tile(_LOG_PRIOR, _CENTRES))
             below = weights.reshape(_CENTRES, -1).sum(axis=1).cumsum()
             first, last = np.searchsorted(below, [0.001, 0.999])
             low, high = centres[max(first - 1, 0)], centres[min(last + 1, _CENTRES - 1)]
@@ -83,12 +101,16 @@ class Posterior:
 
     @property
     def information(self) -> float:
-        """The outcomes so far, each counted by its variance: 1 at the midpoint, 0 far from it."""
+        """The posterior mean of Σ 4 q (1 − q) over all outcomes, where q is the chance of a yes.
+
+        An outcome at the midpoint counts 1, and one far from it 0. For a given scale, the sum is
+        proportional to the Fisher information about the centre.
+        """
         chances = self.curves.chance(self.tally.controls)
         return float(self.tally.counts @ (4 * chances * (1 - chances)) @ self.weights)
 
     def controls_at(self, shares: np.ndarray) -> np.ndarray:
-        """Where the next outcome is a yes with these chances, the curve's own doubt included."""
+        """Find, by bisection, the controls at which the predictive chance of a yes is `shares`."""
         curves = self.curves
         ends = curves.centre + np.multiply.outer([-8, 8], curves.scale)
         low, high = np.full(len(shares), ends.min()), np.full(len(shares), ends.max())
@@ -101,15 +123,16 @@ class Posterior:
 
     @property
     def midpoint(self) -> float:
+        """The control at the posterior mean of the centre."""
         return float(self.curves.control(self.curves.centre @ self.weights))
 
     def draw(self, random: np.random.Generator) -> tuple[float, float]:
-        """A centre and a scale."""
-        place = random.choice(len(self.weights), p=self.weights)
-        return self.curves.centre[place], self.curves.scale[place]
+        """Draw a centre and a scale from the posterior."""
+        index = random.choice(len(self.weights), p=self.weights)
+        return self.curves.centre[index], self.curves.scale[index]
 
     @property
-    def doubt_of_scale(self) -> float:
-        """The standard deviation of its logarithm, and no less than the grid's."""
+    def log_scale_error(self) -> float:
+        """The posterior standard deviation of ln |scale|, widened for the grid's own spacing."""
         logarithms = np.log(np.abs(self.curves.scale))
         return float(np.hypot(np.cov(logarithms, aweights=self.weights, ddof=0) ** 0.5, 0.1))

@@ -27,21 +27,21 @@ class Resampled(NDArrayOperatorsMixin):
 
     def __init__(self, rows: np.ndarray) -> None:
         self.rows = rows
-        """The data's statistic, then each resample's. For routines that treat them all alike."""
+        """Row 0 is the statistic in the data, and each later row is that in one resample."""
 
     @property
     def value(self) -> Any:
-        """In the data: a plain number, truth value or text, or an array."""
+        """The statistic in the data: a plain number, truth value or text, or an array."""
         return self.rows.item(0) if self.rows.ndim == 1 else self.rows[0]
 
     @property
     def draws(self) -> np.ndarray:
-        """In each resample."""
+        """The statistic in each resample, along the first axis."""
         return self.rows[1:]
 
     @property
     def interval(self) -> Estimate | None:
-        """The percentile interval, stretched to hold the value. None if it is undefined."""
+        """The 95% percentile interval, stretched to hold the value, or None if it is undefined."""
         value, defined = float(self.value), self.draws[np.isfinite(self.draws)]
         if not math.isfinite(value) or len(defined) < 2:
             return None
@@ -50,27 +50,27 @@ class Resampled(NDArrayOperatorsMixin):
 
     @property
     def share(self) -> float:
-        """Of the resamples in which this is true."""
+        """The share of resamples in which this truth value is true."""
         return float(self.draws.mean())
 
     @property
     def recurrence(self) -> float:
-        """The share of resamples that give the same as the data."""
+        """The share of resamples that give the same result as the data."""
         return (self == self.value).share
 
     @property
     def error(self) -> np.ndarray:
-        """The standard error."""
+        """The standard error, which is the standard deviation over the resamples."""
         return self.draws.std(axis=0, ddof=1)
 
     @property
     def z_score(self) -> "Resampled":
-        """In units of the standard error. A difference of mere rounding scores 0."""
+        """The statistic over its standard error. The error has a floor, for rounding's sake."""
         floor = max(1e-9 * float(np.abs(self.value).max()), 1e-300)
         return self / np.maximum(self.error, floor)
 
     def filled(self) -> "Resampled":
-        """With the value in place of any resample in which this is undefined."""
+        """Put the data's value in place of every resample in which this is not finite."""
         return where(self.map(np.isfinite), self, self.value)
 
     def at_least(self, floor: Any) -> "Resampled":
@@ -84,12 +84,12 @@ class Resampled(NDArrayOperatorsMixin):
         return Resampled(function(self.rows))
 
     def at(self, places: "Resampled") -> "Resampled":
-        """The items of a vector, at places that may differ between resamples."""
-        chosen = np.take_along_axis(self.rows, places.rows.reshape(len(self.rows), -1), axis=1)
-        return Resampled(chosen.reshape(places.rows.shape))
+        """Index this vector by `places`, which may differ between resamples."""
+        items = np.take_along_axis(self.rows, places.rows.reshape(len(self.rows), -1), axis=1)
+        return Resampled(items.reshape(places.rows.shape))
 
     def look_up(self, table: np.ndarray) -> "Resampled":
-        """The items of a fixed `table`, at these places."""
+        """Use this statistic as an index into a fixed `table`."""
         return Resampled(table[self.rows])
 
     def diff(self) -> "Resampled":
@@ -138,20 +138,22 @@ class Resampled(NDArrayOperatorsMixin):
 
 
 def stack(parts: Iterable[Resampled]) -> Resampled:
-    """Along a new last axis."""
+    """Stack statistics along a new last axis."""
     return Resampled(np.stack([part.rows for part in parts], axis=-1))
 
 
 def join(vectors: Iterable[Resampled]) -> Resampled:
+    """Concatenate vectors end to end."""
     return Resampled(np.hstack([vector.rows for vector in vectors]))
 
 
 def where(condition: Any, if_true: Any, if_false: Any) -> Resampled:
+    """Apply `np.where` in the data and in each resample. At least one argument is `Resampled`."""
     return Resampled(np.where(*_aligned((condition, if_true, if_false))))
 
 
 def _aligned(operands: tuple[Any, ...]) -> list[Any]:
-    """As arrays that broadcast resample by resample."""
+    """Convert the operands to arrays that broadcast resample by resample."""
     axes = max(x.rows.ndim - 1 if isinstance(x, Resampled) else np.ndim(x) for x in operands)
     return [
         np.expand_dims(x.rows, tuple(range(1, axes + 2 - x.rows.ndim)))

@@ -22,6 +22,8 @@ class Cell:
 
 @dataclass(frozen=True)
 class Series:
+    """The cells of one size, one for each of its increasing `controls`."""
+
     size: float
     controls: np.ndarray
     cells: list[Cell]
@@ -29,14 +31,20 @@ class Series:
 
 @dataclass(frozen=True)
 class Samples:
+    """All the samples of a grid, as one series for each size, in increasing order."""
+
     series: list[Series]
     seeds: int
+    """The number of distinct seeds in the whole grid."""
 
     @classmethod
     def from_columns(
         cls, size: np.ndarray, control: np.ndarray, seed: np.ndarray, value: np.ndarray
     ) -> "Samples":
-        """Group rows in any order. A row whose value is NaN is left out."""
+        """Group rows, in any order, into cells. A row whose value is not finite is left out.
+
+        Raises `UserError` if there are more than `MAX_SIZES` sizes or `MAX_CELLS` cells.
+        """
         distinct_seeds, rank = np.unique(seed, return_inverse=True)
         order = np.lexsort((rank, control, size))
         order = order[np.isfinite(value[order])]
@@ -51,8 +59,10 @@ class Samples:
         cells = list(map(Cell, np.split(value, starts[1:]), np.split(rank, starts[1:])))
         series = []
         for each in sizes:
-            own = np.flatnonzero(size[starts] == each)
-            series.append(Series(float(each), control[starts[own]], [cells[i] for i in own]))
+            of_size = np.flatnonzero(size[starts] == each)
+            series.append(
+                Series(float(each), control[starts[of_size]], [cells[i] for i in of_size])
+            )
         return cls(series, len(distinct_seeds))
 
     @property
@@ -60,7 +70,7 @@ class Samples:
         return (cell for series in self.series for cell in series.cells)
 
     def having(self, seeds: int, controls: int) -> "Samples":
-        """The cells with this many seeds, in the sizes that keep this many cells."""
+        """Keep the cells with at least `seeds` samples, in sizes with `controls` such cells."""
         kept = []
         for series in self.series:
             full = [i for i, cell in enumerate(series.cells) if len(cell.values) >= seeds]

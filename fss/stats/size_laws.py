@@ -1,4 +1,4 @@
-"""How a positive quantity goes on with size: towards a limit, or by a law that has none."""
+"""Fits of how a positive quantity depends on size: it nears a limit, or its law has none."""
 
 from dataclasses import dataclass
 
@@ -9,20 +9,27 @@ from fss.stats.resampled import Resampled
 
 LIMIT, POWER, LOG_OVER_SIZE, LOG_POWER = "limit", "power", "ln n / n", "power of ln n"
 _APPROACHES = np.geomspace(0.3, 3, 25)
-"""b in limit + a·size^(−b). It starts just under mean-field percolation's 1/3."""
+"""The values of b tried in limit + a·size^(−b), from just under mean-field percolation's 1/3."""
 
 
 @dataclass(frozen=True)
 class SizeLaws:
+    """Four laws in the size n, fitted by weighted least squares and compared by AIC.
+
+    They are limit + a·n^(−b), a·n^b, a·ln n / n and a·(ln n)^b. The last two are fitted only if
+    every size is above 1.
+    """
+
     limit: Resampled
+    """The limit of the first law, whether or not that law is the best."""
     aic: dict[str, float]
-    """Of each law, less the best one's."""
+    """Each law's AIC, χ² + 2k (Akaike, 1974), less the best law's."""
     fitted: dict[str, np.ndarray]
     """Each law's values at the sizes."""
 
     @classmethod
     def of(cls, sizes: np.ndarray, y: Resampled) -> "SizeLaws":
-        """It takes three sizes or more."""
+        """Fit every law to `y`, which is a vector over three sizes or more."""
         errors = np.maximum(y.error, 1e-9 * y.value)
         limit, approach = _approach(sizes, y, errors)
         log_y, relative, ones = np.log(y.value), errors / y.value, np.ones(len(sizes))
@@ -48,7 +55,7 @@ class SizeLaws:
 
 
 def _approach(sizes: np.ndarray, y: Resampled, errors: np.ndarray) -> tuple[Resampled, np.ndarray]:
-    """The limit in every resample, and the data's fitted values."""
+    """Fit limit + a·size^(−b). Return the limit, and the values fitted to the data."""
     terms = (sizes / sizes.min()) ** -_APPROACHES[:, None]
     designs = np.stack([np.ones_like(terms), terms], axis=-1) / errors[:, None]
     targets = (y.rows / errors).T
