@@ -45,14 +45,14 @@ def main() -> int:
     files = TableFiles(flags.files, flags.columns, flags.pattern)
     points, labels = loading.from_files(files, columns.from_flags(flags), flags.sizes, flags.grid)
     held = (flags.critical, flags.inv_nu, flags.beta_over_nu)
-    found = result.fit(points, labels, held, flags.window, all_sizes=bool(flags.sizes))
+    collapse = result.fit(points, labels, held, flags.window, all_sizes=bool(flags.sizes))
     out = flags.out or layout.report(flags.root)
-    atomic.replace_all(out, canvas.render(found.figure(), "collapse"))
+    atomic.replace_all(out, canvas.render(collapse.figure(), "collapse"))
     if flags.json:
-        document = found.as_dict() | {"figure": str(out / "collapse.png")}
+        document = collapse.as_dict() | {"figure": str(out / "collapse.png")}
         print(json.dumps(document, indent=1, allow_nan=False))
     else:
-        print(found, f"The figure: {out / 'collapse.png'}", sep="\n")
+        print(collapse, f"The figure: {out / 'collapse.png'}", sep="\n")
     return 0
 
 

@@ -1,4 +1,4 @@
-"""The points of a collapse, from a table of samples or of means."""
+"""The loading of a collapse's points, from a table of samples or of means."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -21,11 +21,13 @@ MAX_POINTS = 5_000
 MEAN, ERROR = "mean", "err"
 
 Sizes = Sequence[float] | None
+"""The sizes to use, or None for all of the table's."""
 
 
 def from_files(
     files: TableFiles, columns: Columns, sizes: Sizes, grid_name: str | None
 ) -> tuple[Points, Columns]:
+    """Read the files, and return their points and what the user calls their columns."""
     axes = [columns.size, columns.control]
     of_means = [[*axes, MEAN, ERROR], [*axes, MEAN], [*axes, columns.value]]
     text = files.read([*grid_sources.layouts(columns), *of_means], columns)
@@ -39,7 +41,10 @@ def from_files(
 
 
 def holds_means(table: pd.DataFrame, columns: Columns) -> bool:
-    """Values without seeds are means if they have errors, or if no point has two."""
+    """Return whether the table's rows are means, and not single samples.
+
+    Values without seeds are taken for means if they have errors, or if no cell has two of them.
+    """
     axes = [columns.size, columns.control]
     if not set(axes) <= set(table):
         return False
@@ -51,6 +56,7 @@ def holds_means(table: pd.DataFrame, columns: Columns) -> bool:
 
 
 def of_table_of_means(text: pd.DataFrame, columns: Columns, sizes: Sizes) -> Points:
+    """Check a table of means and return its points. Without an `err` column, the errors are 0."""
     is_named = columns.value in text and (columns.value != Columns.value or MEAN not in text)
     names = {"size": columns.size, "control": columns.control}
     names |= {MEAN: columns.value if is_named else MEAN} | ({ERROR: ERROR} if ERROR in text else {})
@@ -68,6 +74,7 @@ def of_table_of_means(text: pd.DataFrame, columns: Columns, sizes: Sizes) -> Poi
 
 
 def of_samples(grid: Grid, sizes: Sizes) -> Points:
+    """Return the mean of each cell, with its standard error from the bootstrap."""
     samples = dataclasses.replace(grid, rows=_of_sizes(grid.rows, sizes)).samples()
     study = Study.of(samples, Rules(resamples=RESAMPLES), independent=grid.training is not None)
     if lacks := study.shortfall(2):
@@ -75,11 +82,12 @@ def of_samples(grid: Grid, sizes: Sizes) -> Points:
     return _within_limits(exponents.points_of(study.curves))
 
 
-def choose(found: list[Grid], name: str | None) -> Grid:
-    chosen = [grid for grid in found if name in (None, grid.title)]
-    if len(chosen) != 1:
-        raise UserError(f"choose one grid with --grid: {', '.join(repr(g.title) for g in found)}")
-    return chosen[0]
+def choose(grids: list[Grid], name: str | None) -> Grid:
+    """Return the grid with this title, or the only grid. Otherwise raise `UserError`."""
+    matching = [grid for grid in grids if name in (None, grid.title)]
+    if len(matching) != 1:
+        raise UserError(f"choose one grid with --grid: {', '.join(repr(g.title) for g in grids)}")
+    return matching[0]
 
 
 def _within_limits(points: Points) -> Points:

@@ -20,69 +20,101 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Collapse:
-    """mean = size^(−β/ν) · F((control − critical) · size^(1/ν))."""
+    """A fitted data collapse, as `fss.fit_collapse` returns it. Printing it gives a summary.
+
+    The form is mean = size^(−β/ν) · F((control − critical) · size^(1/ν)), with corrections to
+    scaling. Each estimate has a `value`, and the ends `low` and `high` of its 95% interval. For a
+    parameter that was held fixed, all three are equal.
+
+    Attributes:
+        critical: The estimate of the critical value of the control.
+        inv_nu: The estimate of the exponent 1/ν.
+        beta_over_nu: The estimate of the exponent β/ν.
+        reliable: Whether the fit passed every check. If not, do not use the estimates;
+            `as_dict()["doubts"]` gives the reasons.
+        window: The lowest and the highest scaled control, (control − critical) · size^(1/ν), of the
+            range that was fitted.
+        sizes: The sizes that the fit uses. The search may have dropped the smallest.
+    """
 
     critical: Estimate
     inv_nu: Estimate
     beta_over_nu: Estimate
     reliable: bool
     window: Window
-    """Of the scaled control."""
     sizes: list[float]
-    _found: search.CollapseFit = field(repr=False, compare=False)
+    _fit: search.CollapseFit = field(repr=False, compare=False)
     _points: Points = field(repr=False, compare=False)
     _labels: Columns = field(repr=False)
     _fixed: list[str] = field(repr=False)
 
     @property
     def points(self) -> pd.DataFrame:
-        """As measured, as rescaled (`x`, `y`), and whether each was `kept`."""
+        """A table with a row for each size and control.
+
+        The columns `size`, `control`, `mean` and `err` are as measured. `x` is the scaled control,
+        `y` is mean · size^(β/ν), and `kept` says whether the fit uses the point.
+        """
         given = self._points
-        x, y, _ = given.scaled(self._found.parameters)
+        x, y, _ = given.scaled(self._fit.parameters)
         measured = {"size": given.size, "control": given.control, "mean": given.mean}
-        return pd.DataFrame(measured).assign(err=given.error, x=x, y=y, kept=self._found.kept)
+        return pd.DataFrame(measured).assign(err=given.error, x=x, y=y, kept=self._fit.kept)
 
     def figure(self) -> "Figure":
+        """Return a matplotlib figure of the means before and after rescaling. Nothing is saved."""
         from fss.report.figures import canvas, collapse
 
         colours = canvas.colours_of(self._points.size)
-        return collapse.collapse(self._points, self._found, self._labels, colours)
+        return collapse.collapse(self._points, self._fit, self._labels, colours)
 
     def as_dict(self) -> dict[str, Any]:
-        """What `fss.collapse --json` prints."""
-        found = self._found
-        return {name: each.value for name, each in found.estimates.items()} | {
-            "errors": dict(zip(PARAMETERS, found.errors.tolist(), strict=True)),
-            "intervals": {name: [each.low, each.high] for name, each in found.estimates.items()},
+        """Return what `python -m fss.collapse --json` prints, except for the figure's path.
+
+        Its keys are:
+            critical, inv_nu, beta_over_nu: The estimates' values.
+            errors, intervals: The standard error and the 95% interval of each, by name.
+            fixed: The names of the parameters that were held fixed.
+            quality: χ² per degree of freedom, which is near 1 for a collapse within noise.
+            at_limit: Whether a parameter ended at one of the search's bounds.
+            reliable, window, sizes: The attributes of these names.
+            correction: The relative strength of the corrections to scaling at the smallest size
+                that is used, or None if the data do not clearly need any.
+            doubts: The reasons why the fit is not reliable.
+            warnings: Notes that do not make it unreliable, such as what was assumed about errors.
+        """
+        fit = self._fit
+        return {name: each.value for name, each in fit.estimates.items()} | {
+            "errors": dict(zip(PARAMETERS, fit.errors.tolist(), strict=True)),
+            "intervals": {name: [each.low, each.high] for name, each in fit.estimates.items()},
             "fixed": self._fixed,
-            "quality": found.quality,
-            "at_limit": found.at_limit,
+            "quality": fit.quality,
+            "at_limit": fit.at_limit,
             "reliable": self.reliable,
             "window": list(self.window),
             "sizes": self.sizes,
-            "correction": found.correction,
-            "doubts": found.doubts,
-            "warnings": found.notes,
+            "correction": fit.correction,
+            "doubts": fit.doubts,
+            "warnings": fit.notes,
         }
 
     def __str__(self) -> str:
-        found, (low, high) = self._found, self.window
-        lines = [f"NOT RELIABLE: {'; '.join(found.doubts)}."] if found.doubts else []
-        for name, each in found.estimates.items():
+        fit, (low, high) = self._fit, self.window
+        lines = [f"NOT RELIABLE: {'; '.join(fit.doubts)}."] if fit.doubts else []
+        for name, each in fit.estimates.items():
             text = f"{each.value:.10g} (fixed)" if name in self._fixed else show_control(each)
             lines.append(f"{name:<13} {text}")
         lines += [
-            f"{'quality':<13} {found.quality:.3g} (near 1 is a collapse within noise)",
-            f"It keeps {found.kept.sum()} of {len(found.kept)} points: the sizes "
+            f"{'quality':<13} {fit.quality:.3g} (near 1 is a collapse within noise)",
+            f"It keeps {fit.kept.sum()} of {len(fit.kept)} points: the sizes "
             f"{listed(f'{size:g}' for size in self.sizes)}, in the scaled window {low:.3g} to "
             f"{high:.3g}.",
         ]
-        if found.correction:
+        if fit.correction:
             lines.append(
-                f"A correction to scaling is fitted, of about {100 * found.correction:.2g}% at the "
+                f"A correction to scaling is fitted, of about {100 * fit.correction:.2g}% at the "
                 "smallest of them."
             )
-        lines += [f"warning: {note}" for note in found.notes]
+        lines += [f"warning: {note}" for note in fit.notes]
         brackets = (
             "Brackets are 95% intervals, with corrections and the choice of points allowed for."
         )
@@ -96,9 +128,19 @@ def fit(
     window: Window | None,
     all_sizes: bool,
 ) -> Collapse:
-    """`held` has a value or None for each parameter."""
+    """Fit a collapse. For each of `PARAMETERS`, `held` has a fixed value, or None to fit it."""
     fixed = {name: x for name, x in zip(PARAMETERS, held, strict=True) if x is not None}
-    found = search.collapse(points, fixed, window, all_sizes)
-    critical, inv_nu, beta_over_nu = found.estimates.values()
-    chosen = (found.reliable, found.window, found.sizes)
-    return Collapse(critical, inv_nu, beta_over_nu, *chosen, found, points, labels, list(fixed))
+    best = search.collapse(points, fixed, window, all_sizes)
+    critical, inv_nu, beta_over_nu = best.estimates.values()
+    return Collapse(
+        critical,
+        inv_nu,
+        beta_over_nu,
+        best.reliable,
+        best.window,
+        best.sizes,
+        best,
+        points,
+        labels,
+        list(fixed),
+    )

@@ -1,11 +1,12 @@
-"""The scaling form with its corrections, fitted to one choice of points.
+"""The finite-size scaling form with its corrections, fitted to one choice of points.
 
     mean = size^(−β/ν) · exp(A) · F(x + S),   x = (control − critical) · size^(1/ν)
 
-F is a spline. A and S are small, smooth corrections to its height and its argument. Some are
-analytic in the control, and the rest fade as size^(−ω). As in Harada's analysis (2011, 2015) they
-are random functions. Neither their strength nor ω is known, so both are integrated over: data that
-show no correction bound its strength, and data that cannot tell get a wider interval.
+F is a spline. A and S are small, smooth corrections to its height and its argument. Some of their
+terms are analytic in the control, and the rest fade as size^(−ω). The treatment is Bayesian, as in
+Harada (2011, 2015): the terms have Gaussian priors, whose standard deviation is called their
+strength. Neither the strength nor ω is known, so both are integrated over. Data that show no
+correction then bound its strength, and data that cannot tell get a wider interval.
 """
 
 import itertools
@@ -22,28 +23,29 @@ PARAMETERS = ("critical", "inv_nu", "beta_over_nu")
 
 _DEGREE = 4
 _TERMS = (5, 6, 8, 10, 13, 17, 22, 28)
-"""Of the spline."""
+"""The numbers of basis functions that the spline may have."""
 _OMEGAS = (0.4, 0.8, 1.6)
 _STRENGTHS = np.geomspace(1e-4, 0.5, 12)
-"""Of the fading corrections at the smallest size, as shares of F's height and width."""
+"""The fading corrections' strengths at the smallest size, as shares of F's height and width."""
 _NEGLIGIBLE_STRENGTH = 0.001
 _USUAL_OMEGA, _USUAL_STRENGTH = 0.8, 0.1
 _ANALYTIC_STRENGTHS = (0.4, 2.0)
-"""Per unit of the reduced control."""
+"""The analytic corrections' strengths, per unit of the reduced control."""
 
 
 class Frame(NamedTuple):
-    """What all the fits to one table share."""
+    """The units and constraints that all the fits to one table share."""
 
     size: float
-    """x is reckoned at this size, which keeps the parameters from being correlated."""
+    """The unit of size in x. A central one keeps the parameters from being correlated."""
     width: float
-    """Of F, in x."""
+    """The width of F, in x."""
     control: float
-    """The unit of the reduced control."""
+    """The unit of the reduced control, (control − critical) / unit."""
     free: np.ndarray
+    """For each of `PARAMETERS`, whether it is fitted or held fixed."""
     bounds: np.ndarray
-    """[parameter, 2]."""
+    """The lower and upper bound of each parameter, as [parameter, 2]."""
 
     def x(self, points: Points, parameters: np.ndarray) -> np.ndarray:
         critical, inv_nu, _ = parameters
@@ -52,34 +54,49 @@ class Frame(NamedTuple):
 
 @dataclass(frozen=True)
 class FormFit:
+    """The posterior of one fit. Its arrays are in the order of `PARAMETERS`."""
+
     parameters: np.ndarray
     variances: np.ndarray
     squares: float
+    """The posterior mean of χ²."""
     freedom: float
+    """The effective degrees of freedom that the fit leaves."""
     strength: float
-    """The median of the corrections' posterior."""
+    """The posterior median of the fading corrections' strength."""
     has_correction: bool
-    """Whether the data clearly ask for one."""
+    """Whether the posterior gives a negligible strength a chance below 1%."""
 
     @property
     def quality(self) -> float:
+        """χ² per degree of freedom."""
         return self.squares / max(self.freedom, 1)
 
 
 class _Linearised(NamedTuple):
-    """In standard errors."""
+    """The best spline for fixed parameters, at each point and in units of its standard error."""
 
     residuals: np.ndarray
     by_argument: np.ndarray
+    """The derivative of the fitted mean by F's argument."""
     by_height: np.ndarray
+    """The derivative of the fitted mean by A, which is the fitted mean itself."""
     basis: np.ndarray
-    """Orthonormal: what the spline can absorb."""
+    """An orthonormal basis of the changes that the spline can absorb."""
 
     def beyond_spline(self, columns: np.ndarray) -> np.ndarray:
+        """Project out of `columns` what the spline can absorb."""
         return columns - self.basis @ (self.basis.T @ columns)
 
 
 class Form:
+    """A fit of the scaling form in progress: call `choose_terms`, `descend` and `posterior`.
+
+    Its state is `terms`, the size of the spline's basis, and `_values`, which holds the three
+    parameters and then the corrections' coefficients. The spline's own coefficients are solved for
+    at every evaluation, which is variable projection (Golub and Pereyra, 1973).
+    """
+
     def __init__(self, points: Points, frame: Frame, start: np.ndarray, corrected: bool) -> None:
         self._points, self._frame, self._start = points, frame, start
         self._log_size = np.log(points.size / frame.size)
@@ -98,20 +115,22 @@ class Form:
 
     @property
     def squares(self) -> float:
+        """χ² at the current parameters."""
         return float(np.sum(self._linearise(self._values).residuals ** 2))
 
     @property
     def width(self) -> float:
-        """The range of F over its steepest slope, where most points lie."""
-        found, scale = (
-            self._linearise(self._values),
-            self._stretch(self._values) * self._points.error,
-        )
-        steepest = np.quantile(np.abs(found.by_argument * scale), 0.95)
-        return float(np.ptp(found.by_height * scale) / steepest) if steepest > 0 else 1
+        """The width of F in x: its range over its steepest slope, where most points lie."""
+        linearised = self._linearise(self._values)
+        scale = self._stretch(self._values) * self._points.error
+        steepest = np.quantile(np.abs(linearised.by_argument * scale), 0.95)
+        return float(np.ptp(linearised.by_height * scale) / steepest) if steepest > 0 else 1
 
     def choose_terms(self) -> None:
-        """By Akaike's criterion, in units of the scatter if that is above the errors."""
+        """Set `terms` by AIC (Akaike, 1974).
+
+        χ² is first divided by the best χ² per degree of freedom, if that is above 1.
+        """
         count, squares = len(self._points), {}
         for self.terms in [each for each in _TERMS if each <= max(_TERMS[0], count / 3)]:
             squares[self.terms] = self.squares
@@ -119,59 +138,61 @@ class Form:
         self.terms = min(squares, key=lambda terms: squares[terms] / scatter + 2 * terms)
 
     def descend(self) -> None:
-        """To the likeliest parameters, with corrections of the usual kind."""
+        """Move to the posterior's mode, with the corrections' ω and strengths at usual values."""
         if not (free := self._free).any():
             return
-        prior = np.diag(self._prior_precisions(max(_ANALYTIC_STRENGTHS), _USUAL_STRENGTH) ** 0.5)[
-            :, free
-        ]
+        precisions = self._prior_precisions(max(_ANALYTIC_STRENGTHS), _USUAL_STRENGTH)
+        prior = np.diag(precisions**0.5)[:, free]
 
         @lru_cache(maxsize=1)
-        def at(chosen: tuple[float, ...]) -> tuple[np.ndarray, _Linearised]:
+        def at(free_values: tuple[float, ...]) -> tuple[np.ndarray, _Linearised]:
             values = self._values.copy()
-            values[free] = chosen
+            values[free] = free_values
             return values, self._linearise(values)
 
-        def residuals(chosen: np.ndarray) -> np.ndarray:
-            return np.r_[at(tuple(chosen))[1].residuals, -prior @ chosen]
+        def residuals(free_values: np.ndarray) -> np.ndarray:
+            return np.r_[at(tuple(free_values))[1].residuals, -prior @ free_values]
 
-        def jacobian(chosen: np.ndarray) -> np.ndarray:
-            columns = self._columns(*at(tuple(chosen)), self._shifts, self._heights)
+        def jacobian(free_values: np.ndarray) -> np.ndarray:
+            columns = self._columns(*at(tuple(free_values)), self._shifts, self._heights)
             return -np.vstack([columns[:, free], prior])
 
-        bounds = np.r_[self._frame.bounds, np.tile([-20.0, 20.0], (len(self._is_analytic), 1))][
-            free
-        ]
+        correction_bounds = np.tile([-20.0, 20.0], (len(self._is_analytic), 1))
+        bounds = np.r_[self._frame.bounds, correction_bounds][free]
         start = self._values[free].clip(*bounds.T)
         self._values[free] = optimize.least_squares(
             residuals, start, jacobian, bounds.T, x_scale="jac", ftol=1e-4, max_nfev=30
         ).x
 
     def posterior(self) -> FormFit:
-        """Near the likeliest parameters all is linear, so each ω and strength gives a Gaussian."""
+        """Return the posterior of the parameters, averaged over ω and the strengths.
+
+        The form is linearised at the current values, so each ω and pair of strengths gives a
+        Gaussian posterior. These are mixed in proportion to their marginal likelihoods.
+        """
         values, free, count = self._values, self._free, self._frame.free.sum()
-        found = self._linearise(values)
-        usual = self._columns(values, found, self._shifts, self._heights)
-        target = found.residuals + usual[:, len(PARAMETERS) :] @ values[len(PARAMETERS) :]
+        linearised = self._linearise(values)
+        usual = self._columns(values, linearised, self._shifts, self._heights)
+        target = linearised.residuals + usual[:, len(PARAMETERS) :] @ values[len(PARAMETERS) :]
         rows = []
         for omega in _OMEGAS:
             shifts, heights, _ = self._corrections(omega)
-            columns = self._columns(values, found, shifts, heights)[:, free]
+            columns = self._columns(values, linearised, shifts, heights)[:, free]
             for strengths in itertools.product(_ANALYTIC_STRENGTHS, _STRENGTHS):
                 precisions = self._prior_precisions(*strengths)[free]
                 rows.append(self._gaussian(columns, precisions, target, count))
-        evidence, steps, variances, squares, used = map(np.array, zip(*rows, strict=True))
-        weights = special.softmax(evidence)
-        step = weights @ steps
+        log_marginals, updates, variances, squares, used = map(np.array, zip(*rows, strict=True))
+        weights = special.softmax(log_marginals)
+        update = weights @ updates
         parameters, spread = self.parameters.copy(), np.zeros(len(PARAMETERS))
-        parameters[self._frame.free] += step
-        spread[self._frame.free] = weights @ (variances + (steps - step) ** 2)
+        parameters[self._frame.free] += update
+        spread[self._frame.free] = weights @ (variances + (updates - update) ** 2)
         below = weights.reshape(-1, len(_STRENGTHS)).sum(axis=0).cumsum()
         return FormFit(
             np.where(self._frame.free, parameters.clip(*self._frame.bounds.T), parameters),
             spread,
             float(weights @ squares),
-            len(self._points) - found.basis.shape[1] - float(weights @ used),
+            len(self._points) - linearised.basis.shape[1] - float(weights @ used),
             float(np.exp(np.interp(0.5, below, np.log(_STRENGTHS)))),
             bool(np.interp(_NEGLIGIBLE_STRENGTH, _STRENGTHS, below) < 0.01),
         )
@@ -179,7 +200,12 @@ class Form:
     def _gaussian(
         self, columns: np.ndarray, precisions: np.ndarray, target: np.ndarray, count: int
     ) -> tuple[float, np.ndarray, np.ndarray, float, float]:
-        """The log evidence, the parameters' step and variances, χ² and the freedom used up."""
+        """Solve the linearised fit under one Gaussian prior.
+
+        The first `count` columns are the free parameters. Returns the log marginal likelihood,
+        those parameters' update and variances, χ², and the effective number of fitted values. The
+        variances are raised if the bootstrap shows that the points' errors are correlated.
+        """
         information = columns.T @ columns
         # The bounds keep a parameter that the data say nothing of from being infinitely unsure.
         flat = np.ptp(self._frame.bounds, axis=1)[self._frame.free] ** -2.0
@@ -188,22 +214,22 @@ class Form:
         scaled = whole * units + 1e-12 * np.eye(len(whole))
         covariance = np.linalg.inv(scaled) * units
         gain = covariance @ columns.T
-        step, variances = gain @ target, np.diag(covariance)[:count]
+        update, variances = gain @ target, np.diag(covariance)[:count]
         if (draws := self._points.draws) is not None:
             resampled = (gain[:count] @ (draws / self._points.error[:, None])).var(axis=1)
             variances = variances + (resampled - (gain[:count] ** 2).sum(axis=1)).clip(min=0)
-        squares = float(np.sum((target - columns @ step) ** 2))
+        squares = float(np.sum((target - columns @ update) ** 2))
         volume = np.linalg.slogdet(scaled).logabsdet + np.log(np.diag(whole)).sum()
-        penalty = precisions[count:] @ step[count:] ** 2 - np.log(precisions[count:]).sum()
+        penalty = precisions[count:] @ update[count:] ** 2 - np.log(precisions[count:]).sum()
         used = float(np.sum(covariance * information))
-        return -(squares + penalty + volume) / 2, step[:count], variances, squares, used
+        return -(squares + penalty + volume) / 2, update[:count], variances, squares, used
 
     def _prior_precisions(self, analytic: float, fading: float) -> np.ndarray:
         deviations = np.where(self._is_analytic, analytic, fading)
         return np.r_[np.zeros(len(PARAMETERS)), deviations**-2.0]
 
     def _corrections(self, omega: float) -> tuple[np.ndarray, np.ndarray, int]:
-        """[point, term] of S and of A, and how many of the terms are analytic."""
+        """Return the terms of S and of A, as [point, term], and how many are analytic."""
         points, frame = self._points, self._frame
         x, t = frame.x(points, self._start), (points.control - self._start[0]) / frame.control
         z, fading = np.tanh(x / frame.width), (points.size / points.size.min()) ** -omega
@@ -215,10 +241,12 @@ class Form:
         return in_argument, in_height, len(analytic)
 
     def _stretch(self, values: np.ndarray) -> np.ndarray:
+        """Return size^(β/ν) · exp(−A), the factor that takes each mean to F."""
         _, _, beta_over_nu, *corrections = values
         return np.exp((beta_over_nu * self._log_size - self._heights @ corrections).clip(-50, 50))
 
     def _linearise(self, values: np.ndarray) -> _Linearised:
+        """Fit the spline at these values by weighted least squares. Its knots are quantiles."""
         points = self._points
         x = (
             self._frame.x(points, values[: len(PARAMETERS)])
@@ -240,13 +268,16 @@ class Form:
         return _Linearised(target - fitted, splines(x, 1) @ coefficients * weights, fitted, basis)
 
     def _columns(
-        self, values: np.ndarray, found: _Linearised, shifts: np.ndarray, heights: np.ndarray
+        self, values: np.ndarray, linearised: _Linearised, shifts: np.ndarray, heights: np.ndarray
     ) -> np.ndarray:
-        """How the fitted means change with each value, beyond what the spline would undo."""
+        """Return the Jacobian of the fitted means by the values, less what the spline absorbs."""
         critical, inv_nu, *_ = values
         growth, none = np.exp(inv_nu * self._log_size), np.zeros(len(self._points))
         x = (self._points.control - critical) * growth
         in_argument = np.column_stack([-growth, x * self._log_size, none, shifts])
         in_height = np.column_stack([none, none, -self._log_size, heights])
-        change = found.by_argument[:, None] * in_argument + found.by_height[:, None] * in_height
-        return found.beyond_spline(change)
+        change = (
+            linearised.by_argument[:, None] * in_argument
+            + linearised.by_height[:, None] * in_height
+        )
+        return linearised.beyond_spline(change)

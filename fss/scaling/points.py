@@ -1,4 +1,4 @@
-"""The means that are collapsed, and how far their errors can be believed."""
+"""The means that are collapsed, and the checking and mending of their standard errors."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -12,23 +12,23 @@ _NEIGHBOURHOOD = 7
 
 @dataclass(frozen=True)
 class Points:
-    """Sorted by size and then control."""
+    """The mean at each size and control, sorted by size and then control."""
 
     size: np.ndarray
     control: np.ndarray
     mean: np.ndarray
     error: np.ndarray
-    """0 where none is known."""
+    """The standard error of each mean, or 0 where none is known."""
     draws: np.ndarray | None = None
-    """[point, resample]: the means in a bootstrap, which knows how they vary together."""
+    """The means in each resample, as [point, resample], which shows how they vary together."""
 
     def __len__(self) -> int:
         return len(self.size)
 
-    def __getitem__(self, chosen: np.ndarray) -> "Points":
-        draws = None if self.draws is None else self.draws[chosen]
+    def __getitem__(self, selection: np.ndarray) -> "Points":
+        draws = None if self.draws is None else self.draws[selection]
         columns = (self.size, self.control, self.mean, self.error)
-        size, control, mean, error = (column[chosen] for column in columns)
+        size, control, mean, error = (column[selection] for column in columns)
         return Points(size, control, mean, error, draws)
 
     @property
@@ -43,6 +43,7 @@ class Points:
         return dataclasses.replace(self, error=errors)
 
     def scaled(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return (control − critical) · size^(1/ν), and the mean and error times size^(β/ν)."""
         critical, inv_nu, beta_over_nu = parameters
         stretch = self.size**beta_over_nu
         x = (self.control - critical) * self.size**inv_nu
@@ -50,7 +51,11 @@ class Points:
 
 
 def with_usable_errors(points: Points) -> tuple[Points, list[str]]:
-    """Every error above zero, and what was assumed to get there."""
+    """Return the points with every error above zero, and notes on what was assumed.
+
+    If no error is given, all are estimated from the scatter. Otherwise a zero becomes the least
+    other error of its size, and an error far below its neighbours' is raised.
+    """
     least = 1e-9 * (np.abs(points.mean).max() or 1)
     missing = points.error <= least
     if missing.all():
@@ -60,24 +65,29 @@ def with_usable_errors(points: Points) -> tuple[Points, list[str]]:
     errors = []
     for curve in points.by_size:
         known = curve.error[curve.error > least]
-        own = np.maximum(curve.error, known.min() if len(known) else points.error[~missing].min())
+        floored = np.maximum(
+            curve.error, known.min() if len(known) else points.error[~missing].min()
+        )
         # An error that is small by chance would rule the fit.
-        errors.append(np.maximum(own, 0.7 * ndimage.median_filter(own, _STENCIL, mode="nearest")))
+        errors.append(
+            np.maximum(floored, 0.7 * ndimage.median_filter(floored, _STENCIL, mode="nearest"))
+        )
     note = f"{missing.sum()} errors of zero are taken to be the least other error of their size"
     return points.with_errors(np.concatenate(errors)), [note] if missing.any() else []
 
 
 def scatter_ratio(points: Points) -> float:
-    """The scatter along each size's own curve, over what the errors lead one to expect.
+    """Return the scatter along each size's curve, over what the errors lead one to expect.
 
-    It takes a low quantile, since sharp bends of a curve also pass for scatter.
+    It compares a low quantile, since sharp bends of a curve also pass for scatter. With too few
+    points it returns 1.
     """
     scores = np.concatenate([_roughness(curve, curve.error) for curve in points.by_size])
     return float(np.quantile(scores, 0.3) / stats.halfnorm.ppf(0.3)) if len(scores) > 9 else 1
 
 
 def _roughness(curve: Points, errors: np.ndarray) -> np.ndarray:
-    """Fourth divided differences, in standard errors. A cubic has none."""
+    """Return the absolute fourth divided differences, in standard errors. A cubic's are 0."""
     if len(curve) < _STENCIL:
         return np.array([])
     x, y, error = (
@@ -89,6 +99,7 @@ def _roughness(curve: Points, errors: np.ndarray) -> np.ndarray:
 
 
 def _from_scatter(curve: Points) -> np.ndarray:
+    """Estimate each point's standard error from the roughness of the curve around it."""
     if not len(rough := _roughness(curve, np.ones(len(curve)))):
         return np.full(len(curve), 0.01 * np.ptp(curve.mean))
     squares = np.pad(rough**2, _STENCIL // 2, mode="edge")

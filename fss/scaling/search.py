@@ -1,4 +1,8 @@
-"""Choosing the window and the sizes of a collapse, and judging whether it can be believed."""
+"""The search for the window and the sizes of a collapse, and the judgement of its reliability.
+
+The scaling form holds only at large sizes and near the critical point. So it is fitted many times,
+with small sizes dropped and the window narrowed, and the fit that collapses the most points wins.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,6 +17,7 @@ from fss.stats.resampled import Estimate
 from observables.support.errors import UserError
 
 Window = tuple[float, float]
+"""The lowest and the highest scaled control, (control − critical) · size^(1/ν), that is fitted."""
 
 FEWEST_COLLAPSE_SIZES = 3
 """Any two curves can nearly be made to meet, so it takes a third to test a collapse."""
@@ -21,31 +26,38 @@ _NARROWING, _MOST_WINDOWS, _MOST_CUTS = 0.7, 12, 5
 _LEAST_CHANCE, _FAIR_QUALITY = 0.02, 1.3
 """Points collapse if noise has this chance of scattering them so, or if their quality is fair."""
 _MOST_STRENGTH = 0.25
+"""Corrections of this `FormFit.strength` or more are too large for a collapse."""
 _MOST_STRENGTH_PER_INV_NU = 0.5
 """Past this, the corrections change with size about as fast as the scaling does."""
-_MOST_DOUBT = 0.27
-"""The standard error of 1/ν, as a share of it."""
+_MOST_RELATIVE_ERROR = 0.27
+"""The largest standard error of 1/ν, as a share of it, in a reliable collapse."""
 _TOO_SMOOTH = 0.25
+"""Below this χ² per degree of freedom, the points' errors cannot be independent."""
 
 
 @dataclass(frozen=True)
 class CollapseFit:
+    """The collapse that the search chose, with the reasons, if any, to distrust it."""
+
     parameters: np.ndarray
-    """This and the next are in the order of `PARAMETERS`."""
+    """The estimates, in the order of `PARAMETERS`."""
     errors: np.ndarray
+    """Their standard errors, which include the dependence on the window and the sizes."""
     quality: float
     """χ² per degree of freedom."""
     kept: np.ndarray
-    """A truth value for each point."""
+    """For each point, whether the fit uses it."""
     window: Window
     sizes: list[float]
+    """The sizes that the fit uses."""
     correction: float | None
-    """Its strength at the smallest size that was kept, if the data ask for one."""
+    """The corrections' strength at the smallest of them, or None if none is clearly needed."""
     at_limit: bool
     """Whether the search ended against one of its bounds, which makes the result meaningless."""
     doubts: list[str]
-    """Why it is not reliable."""
+    """The reasons why the collapse is not reliable."""
     notes: list[str]
+    """Warnings that do not make it unreliable, such as what was assumed about the errors."""
 
     @property
     def reliable(self) -> bool:
@@ -59,12 +71,16 @@ class CollapseFit:
 
 @dataclass(frozen=True)
 class _Trial:
+    """The fit to one choice of sizes and window."""
+
     cut: int
-    """How many times sizes were dropped, and the next how many times the window was narrowed."""
+    """How many times the smallest sizes were dropped."""
     narrowed: int
+    """How many times the window was narrowed."""
     kept: np.ndarray
     fit: FormFit
     overlaps: bool
+    """Whether the sizes' scaled curves overlap enough to be compared."""
 
     @property
     def is_within_noise(self) -> bool:
@@ -82,7 +98,12 @@ class _Trial:
 def collapse(
     given: Points, fixed: dict[str, float], window: Window | None = None, all_sizes: bool = False
 ) -> CollapseFit:
-    """With a `window`, or `all_sizes`, that choice is not searched."""
+    """Fit a data collapse, and search for the window and the sizes over which it holds.
+
+    `fixed` holds some of `PARAMETERS` at given values. With a `window`, or with `all_sizes`, that
+    choice is not searched. If no choice collapses, the result is the least bad one, with its
+    doubts. Raises `UserError` if the points or the arguments allow no fit at all.
+    """
     if len(given.sizes) < 2:
         raise UserError("a collapse needs at least two sizes")
     if window and not window[0] < window[1]:
@@ -117,6 +138,7 @@ def collapse(
 def _trials(
     points: Points, frame: Frame, guess: np.ndarray, window: Window | None, all_sizes: bool
 ) -> Iterator[_Trial]:
+    """Fit each choice of the smallest size, in ever narrower windows."""
     droppable = 0 if all_sizes else max(0, len(points.sizes) - FEWEST_COLLAPSE_SIZES)
     firsts = np.unique(np.linspace(0, droppable, _MOST_CUTS).round().astype(int))
     for cut, smallest in enumerate(points.sizes[firsts]):
@@ -152,31 +174,41 @@ def _inside(
     window: Window | None,
     narrowed: int,
 ) -> np.ndarray:
+    """Return which points lie in the user's window, or else in the one narrowed so many times."""
     if window:
         x, _, _ = points.scaled(parameters)
         return (x >= window[0]) & (x <= window[1])
     x = frame.x(points, parameters)
-    own = [x[points.size == size] for size in points[large].sizes]
+    by_size = [x[points.size == size] for size in points[large].sizes]
     # Where one size is alone, there is nothing to compare it with.
-    low, high = np.sort([each.min() for each in own])[1], np.sort([each.max() for each in own])[-2]
+    low, high = (
+        np.sort([each.min() for each in by_size])[1],
+        np.sort([each.max() for each in by_size])[-2],
+    )
     reach = max(abs(low), abs(high)) * _NARROWING**narrowed
     return (x >= max(low, -reach)) & (x <= min(high, reach))
 
 
 def _overlap(points: Points, kept: np.ndarray, frame: Frame, parameters: np.ndarray) -> bool:
-    """Whether enough sizes have some points amid the others', one of the two largest among them."""
+    """Return whether enough sizes, one of the two largest among them, have points amid others'."""
     x, counts = frame.x(points, parameters), []
     for size in points.sizes:
-        own, others = x[kept & (points.size == size)], x[kept & (points.size != size)]
+        of_size, others = x[kept & (points.size == size)], x[kept & (points.size != size)]
         counts.append(
-            np.sum((own >= others.min(initial=np.inf)) & (own <= others.max(initial=-np.inf)))
+            np.sum(
+                (of_size >= others.min(initial=np.inf)) & (of_size <= others.max(initial=-np.inf))
+            )
         )
     enough = np.array(counts) >= _FEWEST_PER_SIZE
     return bool(enough.sum() >= min(FEWEST_COLLAPSE_SIZES, len(enough)) and enough[-2:].any())
 
 
 def _dependence_on_choices(best: _Trial, trials: list[_Trial]) -> np.ndarray:
-    """The largest squared move to a nearby choice, beyond what its fewer points explain."""
+    """Return the variance that the choice of window and sizes adds to each parameter.
+
+    It is the largest squared difference from a nearby choice that fits as well, less what that
+    choice's larger variance explains.
+    """
     excess = [np.zeros(len(PARAMETERS))]
     for other in trials:
         is_near = other.cut - best.cut in (0, 1) and -1 <= other.narrowed - best.narrowed <= 3
@@ -195,6 +227,7 @@ def _concluded(
     window: Window | None,
     notes: list[str],
 ) -> CollapseFit:
+    """Make the result from the best trial, and list every reason to doubt it."""
     fit, used = best.fit, points[best.kept]
     critical, inv_nu, _ = fit.parameters
     near_bounds = np.abs(fit.parameters[:, None] - frame.bounds).min(axis=1)
@@ -216,7 +249,7 @@ def _concluded(
         "the critical point may lie outside the data": frame.free[0] and margin < 2 * errors[0],
         "the search ended at one of its bounds": at_limit,
         "the curves do not clearly sharpen with size, as 1/ν is not well away from 0": (
-            errors[1] > _MOST_DOUBT * inv_nu
+            errors[1] > _MOST_RELATIVE_ERROR * inv_nu
         ),
     }
     x, _, _ = used.scaled(fit.parameters)

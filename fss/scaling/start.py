@@ -12,10 +12,17 @@ _INV_NU_LIMITS, _BETA_LIMITS = (0.02, 8.0), (-4.0, 4.0)
 _INV_NUS = (0.4, 0.9, 1.8)
 _MOST_POINTS, _DESCENTS, _TERMS = 240, 5, 10
 _BLUR = 0.02
-"""Of a curve's range. Flat tails have tiny errors, and would otherwise outweigh the transition."""
+"""The share of a curve's range that is added to its errors, in quadrature.
+
+Flat tails have tiny errors, and would otherwise outweigh the transition.
+"""
 
 
 def guess(points: Points, fixed: dict[str, float]) -> tuple[Frame, np.ndarray]:
+    """Return the frame for all later fits, and the parameters from which they start.
+
+    It tries a grid of critical points and exponents without corrections, and refines the best few.
+    """
     frame, held = _frame(points, fixed), np.array([fixed.get(name, 0) for name in PARAMETERS])
     curves = points.by_size
     ranges = np.concatenate([np.full(len(each), np.ptp(each.mean)) for each in curves])
@@ -34,6 +41,7 @@ def guess(points: Points, fixed: dict[str, float]) -> tuple[Frame, np.ndarray]:
 
 
 def _frame(points: Points, fixed: dict[str, float]) -> Frame:
+    """Choose the units and bounds, and check the fixed parameters. The width is set later."""
     controls = points.control
     if not np.ptp(controls):
         raise UserError("a collapse needs more than one value of the control")
@@ -51,7 +59,7 @@ def _frame(points: Points, fixed: dict[str, float]) -> Frame:
 
 
 def _likely_criticals(largest: Points) -> np.ndarray:
-    """Evenly over the largest size's points, and evenly over the way that its mean travels."""
+    """Return critical points to try, spread evenly over the points and over the mean's change."""
     shares = np.linspace(0.05, 0.95, 9)
     travelled = np.r_[0, np.abs(np.diff(largest.mean)).cumsum()]
     by_change = np.interp(shares * travelled[-1], travelled, largest.control)
@@ -59,7 +67,7 @@ def _likely_criticals(largest: Points) -> np.ndarray:
 
 
 def _decay_at(curves: list[Points], control: float) -> float:
-    """β/ν, were this the critical point."""
+    """Estimate β/ν from how the mean falls with size, as if this were the critical point."""
     means = np.array([np.interp(control, each.control, each.mean) for each in curves])
     if not (np.all(means > 0) or np.all(means < 0)):
         return 0
