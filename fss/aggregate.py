@@ -11,20 +11,20 @@ def main() -> int:
     from fss.data import sweep_tables
 
     for sweep in manifest.select(flags.root, flags.sweeps):
-        found, reread = sweep_tables.aggregate(flags.root, sweep)
-        states = found.conditions["state"]
+        tables, reread = sweep_tables.aggregate(flags.root, sweep)
+        states = tables.conditions["state"]
         print(
             f"{sweep.name}: {states.eq('done').sum()} of {len(states)} conditions are done, "
             f"{reread} of them newly read. "
             f"The tables are in {layout.sweep(flags.root, sweep.name)}."
         )
-        for row in found.conditions.query("file_state == 'damaged'").itertuples():
+        for row in tables.conditions.query("file_state == 'damaged'").itertuples():
             fate = "Its kept results are used" if row.state == "done" else "It was left out"
             print(
                 f"warning: {flags.root / row.file} is damaged or foreign. {fate}. Restore it, or "
                 "move it away and run `python -m hpc.resume --retrain`"
             )
-        if gone := len(found.conditions.query("state == 'done' and file_state == 'absent'")):
+        if gone := len(tables.conditions.query("state == 'done' and file_state == 'absent'")):
             print(f"The files of {gone} conditions are gone. Their results are kept.")
     return 0
 

@@ -1,4 +1,4 @@
-"""Which columns of a seed table are a grid's size and control, and which tell grids apart."""
+"""The choice of a seed table's size and control columns, and of those that tell grids apart."""
 
 from typing import NamedTuple
 
@@ -9,15 +9,18 @@ from fss.data.ensembles import scanned_in
 from observables.support.errors import UserError
 
 NAMES = ["sweep", "variant", "operation"]
+"""The columns of text that always tell grids apart."""
 
 
 class Axes(NamedTuple):
+    """The columns of a seed table that are a grid's size and its control."""
+
     size: str = "p"
     control: str = "fraction"
 
     @classmethod
     def named(cls, columns: Columns) -> "Axes":
-        """Whatever the user has not named is the paper's."""
+        """Take the axes from the user's column names. One that is not named is the paper's."""
         size = "p" if columns.size == Columns.size else columns.size
         control = "fraction" if columns.control in (Columns.control, "f") else columns.control
         if size == control:
@@ -25,7 +28,10 @@ class Axes(NamedTuple):
         return cls(size, control)
 
     def fixed_in(self, table: pd.DataFrame) -> list[str]:
-        """The coordinates that are no axis. Each of their values has a grid of its own."""
+        """Return the coordinates that are not axes. Each combination of their values is a grid.
+
+        The coordinates are p, the fraction, the weight decay and any scanned setting.
+        """
         coordinates = ["p", "fraction", "weight_decay", *scanned_in(table)]
         fixed = [name for name in coordinates if name not in self]
         for axis, usual in zip(self, Axes(), strict=True):
@@ -41,7 +47,10 @@ class Axes(NamedTuple):
 def _replaced_by(
     axis: str, usual: str, table: pd.DataFrame, coordinates: list[str], free: list[str]
 ) -> str:
-    """A column such as p² stands in for the coordinate that it changes with."""
+    """Return the coordinate for which a derived axis stands in, as a column of p² does for p.
+
+    It is the one among `free` with which the axis changes. The `usual` coordinate is tried first.
+    """
 
     def varies_within(keys: list[str]) -> bool:
         return bool((table.groupby([*NAMES, *keys])[axis].nunique() > 1).any())

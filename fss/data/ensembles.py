@@ -1,4 +1,4 @@
-"""Statistics over each condition's seeds, from rows of a seed table."""
+"""Statistics over each condition's seeds, from the rows of a seed table."""
 
 import numpy as np
 import pandas as pd
@@ -10,29 +10,29 @@ CONDITION_KEYS = ["sweep", "variant", "operation", "p", "fraction", "weight_deca
 
 
 def scanned_in(table: pd.DataFrame) -> list[str]:
-    """Its columns that are settings, as `model.width` is."""
+    """Return the table's columns that are scanned settings, such as `model.width`."""
     return [name for name in table if name in NUMERIC_SETTINGS]
 
 
 def censored_quantile(steps: pd.Series, share: float = 0.5) -> float:
-    """The step by which this share of the seeds has got there, or infinity if it never has.
+    """Return the step by which this share of the seeds has reached an event, or else infinity.
 
-    A seed that has not got there counts as latest. All were stopped at one step, so this is
-    Kaplan and Meier's estimate.
+    A seed that never reached it has NaN, and counts as the latest. All such seeds were stopped at
+    one step, so this is the estimate of Kaplan and Meier (1958).
     """
     return float(np.quantile(steps.astype(float).fillna(np.inf), share, method="inverted_cdf"))
 
 
 def times(cells: pd.DataFrame, steps: pd.Series) -> pd.DataFrame:
-    """For each size and control: the quartiles of `steps`, as `early`, `median` and `late`."""
+    """Return the quartiles of `steps` in each cell, as the columns `early`, `median` and `late`."""
     grouped = steps.groupby([cells["size"], cells["control"]])
     quartiles = {"early": 0.25, "median": 0.5, "late": 0.75}
-    found = {name: grouped.agg(censored_quantile, share) for name, share in quartiles.items()}
-    return pd.DataFrame(found).reset_index()
+    columns = {name: grouped.agg(censored_quantile, share) for name, share in quartiles.items()}
+    return pd.DataFrame(columns).reset_index()
 
 
 def by_condition(seeds: pd.DataFrame) -> pd.DataFrame:
-    """The columns of `conditions.csv`."""
+    """Compute the statistics of `conditions.csv`, with a row for each condition."""
     grokked = seeds["grok_step"].notna()
     flags = seeds.assign(grokked=grokked, diverged=seeds["phase"] == grokking.DIVERGED)
     flags = flags.astype({"grok_step": float})
@@ -52,7 +52,10 @@ def by_condition(seeds: pd.DataFrame) -> pd.DataFrame:
 
 
 def outcomes(seeds: pd.DataFrame) -> pd.DataFrame:
-    """For each prime and fraction of one grid: who groks, when, and what HTC does."""
+    """Summarise each prime and fraction of one grid: how many seeds grok, when, and their HTC.
+
+    A seed's gain is its final HTC less its HTC on the plateau before it generalised.
+    """
     gains = seeds.assign(gain=seeds["htc"] - seeds.get("htc_plateau", float("nan")))
     return gains.groupby(["p", "fraction"], as_index=False).agg(
         seeds=("seed", "size"),
@@ -66,5 +69,5 @@ def outcomes(seeds: pd.DataFrame) -> pd.DataFrame:
 
 
 def means(seeds: pd.DataFrame, column: str) -> pd.DataFrame:
-    """For each prime and fraction of one grid: a column's `mean` and its standard error, `sem`."""
+    """Return a column's `mean` and its standard error, `sem`, at each prime and fraction."""
     return seeds.groupby(["p", "fraction"], as_index=False)[column].agg(["mean", "sem"])

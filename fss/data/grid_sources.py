@@ -1,4 +1,8 @@
-"""Making grids: from a sweep's tables, a seed table, or anyone's table of samples."""
+"""The making of grids from a sweep's tables, from a seed table, or from anyone's samples.
+
+A seed table has the columns of a sweep's `seeds.csv`, and may hold several grids. A table of
+samples has a size, a control, a seed and a value, and is one grid.
+"""
 
 import json
 from collections.abc import Collection
@@ -20,11 +24,13 @@ from observables.condition import Condition
 from observables.support.errors import UserError
 
 _SEED_TABLE = ("operation", "p", "fraction", "seed", "htc")
+"""The columns by which a seed table is recognised."""
 _SHORT = {"weight_decay": "wd", "fraction": "f"}
 _MEASURED = (*summaries.OBSERVABLES, *summaries.AT_HALF_TIME, *summaries.TIMES, "steps")
 
 
 def from_tables(tables: Tables, columns: Columns) -> list[Grid]:
+    """Split a sweep's tables into grids, including those that have no finished condition yet."""
     exact = {table_reader.plain(name): name for name in tables.seeds}
     columns = Columns(*(exact.get(name, name) for name in vars(_plain(columns)).values()))
     if columns.seed != Columns.seed:
@@ -63,7 +69,7 @@ def from_tables(tables: Tables, columns: Columns) -> list[Grid]:
 
 
 def layouts(columns: Columns) -> list[list[str]]:
-    """The headers that a table of samples may have."""
+    """Return the sets of columns that make a table of samples, or a seed table."""
     return [list(vars(columns).values()), list(_SEED_TABLE)]
 
 
@@ -72,6 +78,7 @@ def _plain(columns: Columns) -> Columns:
 
 
 def from_files(files: TableFiles, columns: Columns) -> list[Grid]:
+    """Read the files as one table, and return its grids."""
     accepted = layouts(columns)
     if files.pattern or files.columns:  # A series of samples is often kept without their numbers.
         accepted.append([columns.size, columns.control, columns.value])
@@ -79,7 +86,7 @@ def from_files(files: TableFiles, columns: Columns) -> list[Grid]:
 
 
 def from_text(text: pd.DataFrame, files: TableFiles, columns: Columns) -> list[Grid]:
-    """`text` is what `files.read` gave."""
+    """Return the grids of a table that `files.read` gave. An error's message names the files."""
     try:
         if is_seed_table(plain := text.rename(columns=table_reader.plain), _plain(columns)):
             return from_seed_table(plain, files.name, _plain(columns))
@@ -95,6 +102,10 @@ def is_seed_table(table: pd.DataFrame, columns: Columns) -> bool:
 def from_samples(
     table: pd.DataFrame, name: str, columns: Columns, may_lack_seeds: bool = False
 ) -> Grid:
+    """Check a table of samples and make its grid.
+
+    With `may_lack_seeds`, a table that has no seed column gets its samples numbered in each cell.
+    """
     if len(set(vars(columns).values())) < len(vars(columns)):
         raise UserError("the size, control, seed and value must be four different columns")
     rows = table_numbers.numbers(table, [columns.size, columns.control, columns.value])
@@ -110,6 +121,7 @@ def from_samples(
 
 
 def from_seed_table(text: pd.DataFrame, name: str, columns: Columns) -> list[Grid]:
+    """Check a seed table and split it into grids. `name` is the sweep's, if no column gives it."""
     value, axes = _observable(columns.value), Axes.named(columns)
     if value not in text:
         raise UserError(f"there is no column {value!r}")
@@ -164,19 +176,22 @@ def _observable(value: str) -> str:
 
 
 def _settings_of(column: pd.Series, varying: Collection[str]) -> dict[str, Any] | None:
-    """What a grid's rows share. They may differ only in the settings that are its axes."""
-    found = {}
+    """Return the changed settings that a grid's rows share, or None if they are not recorded.
+
+    Raises `UserError` if the rows differ in a setting that is not among the `varying` ones.
+    """
+    by_row = {}
     for row, text in column.drop_duplicates().items():
         try:
-            whole = (
+            changed = (
                 Condition("add", 53, 0.5).with_settings(json.loads(text)).changed_settings
                 if text
                 else None
             )
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise UserError(f"row {row}: the settings cannot be read ({error})") from error
-        found[row] = whole and {path: x for path, x in whole.items() if path not in varying}
-    (first, settings), *others = found.items()
+        by_row[row] = changed and {path: x for path, x in changed.items() if path not in varying}
+    (first, settings), *others = by_row.items()
     if differing := [row for row, theirs in others if theirs != settings]:
         raise UserError(
             f"rows {first} and {differing[0]} have different settings and cannot "
@@ -188,7 +203,11 @@ def _settings_of(column: pd.Series, varying: Collection[str]) -> dict[str, Any] 
 def _seed_grid(
     point: dict[str, Any], rows: pd.DataFrame, value: str, whole: pd.DataFrame, **known: Any
 ) -> Grid:
-    """`point` is what the grid's rows share, and `whole` the table that it is part of."""
+    """Make one grid of trained networks from its rows of a seed table.
+
+    `point` holds the coordinates that the rows share. The grid's name shows those that vary in
+    `whole`, the table that it is part of. `known` holds further fields of its `TrainingRecord`.
+    """
     sweep, variant, operation = (point.pop(name) for name in NAMES)
     marks = {k: f"{_SHORT.get(k, k)}={x:g}" for k, x in point.items() if whole[k].nunique() > 1}
     scan = " ".join(mark for key, mark in marks.items() if key != "weight_decay")

@@ -1,4 +1,4 @@
-"""A grid: samples over sizes × controls, which get one verdict."""
+"""The grid, which is the input of every analysis."""
 
 from dataclasses import dataclass
 
@@ -9,15 +9,18 @@ from fss.data.training_record import TrainingRecord
 from fss.stats.samples import Samples
 
 AXES = ["size", "control", "seed"]
+"""The columns of `Grid.rows` that identify a sample."""
 
 
 @dataclass(frozen=True)
 class Grid:
+    """Samples over sizes and controls, which get one verdict."""
+
     name: str
     rows: pd.DataFrame
-    """With the columns size, control, seed and value. A value that is NaN is left out."""
+    """A row for each sample, with the columns size, control, seed and value. A value may be NaN."""
     labels: Columns
-    """What the user calls those four."""
+    """What the user calls those four columns."""
     training: TrainingRecord | None = None
     """What else is known, if the samples are trained networks."""
     is_campaign: bool = False
@@ -33,11 +36,12 @@ class Grid:
 
     @property
     def complete(self) -> bool:
+        """Whether all its conditions are finished. A table of samples is always complete."""
         return self.training is None or self.training.complete
 
     @property
     def sizes(self) -> list[float]:
-        """Those that were asked for, with or without samples."""
+        """The sizes that were asked for, with or without samples."""
         planned = self.training.planned.get(self.training.axes.size, ()) if self.training else ()
         return sorted({*self.rows["size"], *planned})
 
@@ -52,7 +56,7 @@ class Grid:
 
     @property
     def cells(self) -> list[pd.Series]:
-        """To group the rows by."""
+        """The keys with which `groupby` splits the rows into cells."""
         return [self.rows["size"], self.rows["control"]]
 
     @property
@@ -60,7 +64,7 @@ class Grid:
         return self.has_values and bool(self.rows["value"].dropna().isin((0, 1)).all())
 
     def samples(self, values: pd.Series | None = None) -> Samples:
-        """Of the grid's own values, or of others for the same rows."""
+        """Group the grid's values, or other `values` for the same rows, into cells without NaN."""
         columns = [
             *(self.rows[name] for name in AXES),
             self.rows["value"] if values is None else values,

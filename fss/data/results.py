@@ -1,4 +1,8 @@
-"""Each finished condition's summary: from its file or, if that is lost, as it was kept."""
+"""Collection of the summary of each finished condition of a sweep.
+
+A summary is what `summaries.summarise` takes from a condition's file. The sweep's folder keeps a
+copy, which saves reading an unchanged file again, and stands in if the file is lost.
+"""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -19,59 +23,69 @@ FileState = Literal["sound", "absent", "unfinished", "damaged", "unreadable"]
 
 @dataclass
 class Results:
-    """By key."""
+    """What is known of one sweep's conditions. Each field is indexed by a condition's key."""
 
     kept: dict[str, Summary]
-    """What the sweep's folder holds, of conditions that the sweep no longer asks for too."""
-    found: dict[str, Summary] = field(default_factory=dict)
+    """The summaries in the sweep's folder, even of conditions that it no longer asks for."""
+    finished: dict[str, Summary] = field(default_factory=dict)
+    """The current summary of each finished condition that the sweep asks for."""
     file_states: dict[str, FileState] = field(default_factory=dict)
     newly_read: set[str] = field(default_factory=set)
+    """The conditions whose summaries were made from their files just now."""
 
 
 def collect(root: Path, sweep: Manifest) -> Results:
+    """Gather the summaries from the files or, failing that, from kept copies. Write nothing."""
     results = Results(kept_results.read(root, sweep.name))
     for entry in sweep.entries:
         results.file_states[entry.condition.key] = _from_file(root, entry, results)
-    lost = [entry for entry in sweep.entries if entry.condition.key not in results.found]
-    results.found |= kept_results.find(root, lost)
+    lost = [entry for entry in sweep.entries if entry.condition.key not in results.finished]
+    results.finished |= kept_results.find(root, lost)
     for entry in lost:  # The sweep's own summary goes before another's.
         if kept_results.covers(results.kept.get(key := entry.condition.key), entry):
-            results.found[key] = results.kept[key]
+            results.finished[key] = results.kept[key]
     for entry in examples(sweep, results):
         key = entry.condition.key
-        if "single_seeds" not in results.found[key] and results.file_states[key] == "sound":
+        if "single_seeds" not in results.finished[key] and results.file_states[key] == "sound":
             logs = summaries.single_seeds(layout.condition(root, entry.condition), entry)
-            results.found[key] = results.found[key] | {"single_seeds": logs}
+            results.finished[key] = results.finished[key] | {"single_seeds": logs}
     return results
 
 
 def examples(sweep: Manifest, results: Results) -> list[Entry]:
-    """In each grid, the largest finished prime's lowest, middle and highest fraction."""
-    grids, chosen = defaultdict(list), []
+    """Choose the entries whose single seeds are plotted.
+
+    In each grid, they are the largest finished prime's lowest, middle and highest fraction.
+    """
+    grids, plotted = defaultdict(list), []
     for entry in sweep.entries:
-        if entry.condition.key in results.found:
+        if entry.condition.key in results.finished:
             grids[entry.grid].append(entry)
     for entries in grids.values():
         p = max(entry.condition.p for entry in entries)
         row = sorted((e for e in entries if e.condition.p == p), key=lambda e: e.condition.fraction)
-        chosen += [row[place] for place in sorted({0, len(row) // 2, len(row) - 1})]
-    return chosen
+        plotted += [row[place] for place in sorted({0, len(row) // 2, len(row) - 1})]
+    return plotted
 
 
 def _from_file(root: Path, entry: Entry, results: Results) -> FileState:
+    """Add the entry's summary to `results` if its file is finished, and return the file's state.
+
+    The kept summary is reused if its stamp shows that nothing has changed.
+    """
     key, path = entry.condition.key, layout.condition(root, entry.condition)
     if not path.exists():
         return "absent"
     status, kept = path.stat(), results.kept.get(key)
     stamp = [_SUMMARY_VERSION, status.st_size, status.st_mtime_ns, entry.seeds]
     if kept and kept["stamp"] == stamp:
-        results.found[key] = kept
+        results.finished[key] = kept
         return "sound"
     try:
         # Half a condition would be a biased sample: the seeds that end first are those that grok.
         if not condition_file.read_progress(path, entry.condition, entry.seeds).done:
             return "unfinished"
-        results.found[key] = {"stamp": stamp, **summaries.summarise(path, entry)}
+        results.finished[key] = {"stamp": stamp, **summaries.summarise(path, entry)}
     except DamagedFileError:
         return "damaged"
     except UnreadableFileError:

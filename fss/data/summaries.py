@@ -1,4 +1,4 @@
-"""From one condition's file to its rows in the tables."""
+"""The reduction of one condition's file to its rows in the sweep's tables."""
 
 import math
 from pathlib import Path
@@ -15,6 +15,7 @@ from observables.trajectory import SCALARS, SeedState, Trajectories, scalars_of
 
 ORDER_PARAMETER = "htc"
 CUTOFFS = {f"htc_k{k}": k for k in (3, 5, 10)}
+"""The columns that hold HTC with other numbers k of head directions."""
 SPECTRAL = ("spectral_entropy", "effective_rank", "participation_ratio", "top_mass")
 OBSERVABLES = (
     "htc",
@@ -25,9 +26,11 @@ OBSERVABLES = (
     "htc_previous",
     "htc_plateau",
 )
+"""The seed table's columns of observables."""
 AT_HALF_TIME = tuple(HALF.column(name) for name in SCALARS if name != "htc")
+"""The columns of what the other logged observables were after half of `max_steps`."""
 TIMES = ("grok_step", "fit_step", "generalise_step")
-"""Steps at which something happened. Where it never did, they are empty."""
+"""The columns that hold the step of an event. They are empty where it never happened."""
 CURVES = ("train_accuracy", "test_accuracy", "htc", "fourier")
 SINGLE_SEEDS = ("seed", "step", "train_accuracy", "test_accuracy", "htc")
 _CURVE_POINTS = 80
@@ -35,7 +38,7 @@ _SINGLE_SEEDS_KEPT, _SINGLE_SEED_POINTS = 8, 400
 
 
 def summarise(path: Path, entry: Entry) -> dict[str, Any]:
-    """A finished condition's seed rows, mean curves and provenance, as plain JSON values."""
+    """Return a finished condition's seed rows, mean curves and provenance, as plain JSON values."""
     trajectories = condition_file.read_scalars(path, entry.condition)
     tails = condition_file.read_spectrum_tails(path, entry.condition)
     return {
@@ -46,7 +49,7 @@ def summarise(path: Path, entry: Entry) -> dict[str, Any]:
 
 
 def single_seeds(path: Path, entry: Entry) -> dict[str, list[float]]:
-    """The first seeds' own logs, thinned, as the columns `SINGLE_SEEDS`."""
+    """Return the thinned logs of the first few seeds, as the columns `SINGLE_SEEDS`."""
     trajectories = condition_file.read_scalars(path, entry.condition)
     every = math.ceil(len(trajectories.steps) / _SINGLE_SEED_POINTS)
     columns: dict[str, list[float]] = {name: [] for name in SINGLE_SEEDS}
@@ -59,6 +62,10 @@ def single_seeds(path: Path, entry: Entry) -> dict[str, list[float]]:
 
 
 def _seed_row(trajectories: Trajectories, seed: int, spectra: np.ndarray) -> dict[str, Any]:
+    """Summarise one seed. Each observable is its mean over the last logs.
+
+    `spectra` are the seed's spectra at those logs. A seed that diverged gets no observables.
+    """
     trajectory, rules = trajectories.of_seed(seed), trajectories.condition.observables
     row: dict[str, Any] = {"seed": seed, "steps": int(trajectory["step"][-1])}
     if trajectories.state[seed] == SeedState.DIVERGED:
@@ -81,7 +88,11 @@ def _seed_row(trajectories: Trajectories, seed: int, spectra: np.ndarray) -> dic
 
 
 def _earlier(trajectory: grokking.Trajectory, condition: Condition) -> dict[str, float]:
-    """What a shorter run would have measured, and HTC between memorising and generalising."""
+    """Return the columns that describe a seed before the end of its training.
+
+    They hold what shorter runs would have measured, HTC just before the last logs (`htc_previous`),
+    and the median HTC between memorising and generalising (`htc_plateau`).
+    """
     steps, htc, rules = trajectory["step"], trajectory["htc"], condition.observables
     last = condition.training.max_steps
     parts = {cut.column("htc"): htc[steps <= cut.share * last] for cut in CUTS}
@@ -97,7 +108,10 @@ def _earlier(trajectory: grokking.Trajectory, condition: Condition) -> dict[str,
 
 
 def _mean_curves(trajectories: Trajectories, seeds: int) -> dict[str, list[float]]:
-    """Means over the seeds that did not diverge. One that stopped early keeps its last value."""
+    """Average the logs of the seeds that did not diverge, at evenly spaced steps.
+
+    A seed that stopped early keeps its last value.
+    """
     kept = np.flatnonzero(trajectories.state[:seeds] != SeedState.DIVERGED)
     if not len(kept):
         return {name: [] for name in ("step", *CURVES)}

@@ -32,34 +32,51 @@ SEED_COLUMNS = [
 
 @dataclass(frozen=True)
 class Tables:
+    """A sweep's results, as pandas tables. `fss.load_tables` returns it.
+
+    All but `provenance` name a row's condition in the columns `sweep`, `variant`, `operation`, `p`,
+    `fraction` and `weight_decay`, and in one for each scanned setting, such as `model.width`.
+
+    Attributes:
+        seeds: A row for each seed of every finished condition, as in `seeds.csv`. It has each
+            observable's mean over the last logs, the `steps` trained, the `phase`, and `fit_step`,
+            `generalise_step` and `grok_step`, which are empty where the event never happened.
+        conditions: A row for each condition that the sweep asks for, as in `conditions.csv`. It has
+            the number of `seeds`, the `state` ("done", "unfinished" or "damaged"), the `file`, and
+            statistics over seeds, such as `htc_mean` and `grok_share`.
+        curves: A row for each finished condition at up to 80 values of `step`. It has the means of
+            `train_accuracy`, `test_accuracy`, `htc` and `fourier` over the seeds that did not
+            diverge.
+        provenance: A row for each attempt at training a finished condition, with the condition's
+            `key` and what the attempt recorded of its machine, software and time.
+        single_seeds: A row for each `seed` and `step`, with both accuracies and `htc`. It holds the
+            thinned logs of up to 8 seeds, at up to 3 conditions of each grid.
+        entries: The sweep's entry, which is a condition with its number of seeds, for each row of
+            `conditions`.
+    """
+
     seeds: pd.DataFrame
-    """A row per seed of every finished condition."""
     conditions: pd.DataFrame
-    """A row per condition that the sweep asks for, finished or not."""
     curves: pd.DataFrame
-    """Means over seeds against the training step."""
     provenance: pd.DataFrame
-    """A row per attempt at training a finished condition."""
     single_seeds: pd.DataFrame = field(default_factory=pd.DataFrame)
-    """The first seeds' own logs, at a few conditions of each grid."""
     entries: tuple[Entry, ...] = field(default=(), repr=False)
-    """One for each row of `conditions`."""
 
 
 def aggregate(root: Path, sweep: Manifest) -> tuple[Tables, int]:
-    """Write the sweep's tables. Also returns how many condition files had to be read."""
-    found = results.collect(root, sweep)
-    tables = _assemble(root, sweep, found)
-    _store(root, sweep, found, tables)
-    return tables, len(found.newly_read)
+    """Write the sweep's tables. Return them, and the number of conditions that were newly read."""
+    collected = results.collect(root, sweep)
+    tables = _assemble(root, sweep, collected)
+    _store(root, sweep, collected, tables)
+    return tables, len(collected.newly_read)
 
 
 def load(root: Path, sweep: Manifest) -> Tables:
-    """The same tables, from a root that need not be writable."""
-    found = results.collect(root, sweep)
-    tables = _assemble(root, sweep, found)
+    """Return the sweep's tables, and write them too if the root is writable."""
+    collected = results.collect(root, sweep)
+    tables = _assemble(root, sweep, collected)
     try:
-        _store(root, sweep, found, tables)
+        _store(root, sweep, collected, tables)
     except OSError as error:
         if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
             raise
@@ -67,22 +84,27 @@ def load(root: Path, sweep: Manifest) -> Tables:
 
 
 def read(root: Path, sweep: Manifest) -> Tables:
-    """The same, with nothing written."""
+    """Return the sweep's tables, and write nothing."""
     return _assemble(root, sweep, results.collect(root, sweep))
 
 
 def joint_provenance(sweeps: list[Tables]) -> pd.DataFrame:
-    """Every attempt once, although conditions may be shared, or inherit from each other."""
+    """List each attempt of several sweeps once, although conditions may be shared or inherited."""
     attempts = pd.concat([tables.provenance for tables in sweeps], ignore_index=True)
     return attempts.drop_duplicates(["file", "date", "first_step"]) if len(attempts) else attempts
 
 
-def _store(root: Path, sweep: Manifest, found: Results, tables: Tables) -> None:
-    """The summaries go first and lose no entry, so the tables can always be made again."""
+def _store(root: Path, sweep: Manifest, collected: Results, tables: Tables) -> None:
+    """Write the summaries, `seeds.csv` and `conditions.csv`, each only if it has changed.
+
+    The summaries are written first and never lose an entry, so the tables can always be made again.
+    """
     path = layout.summaries(root, sweep.name)
-    is_new = any(summary is not found.kept.get(key) for key, summary in found.found.items())
-    if is_new or (found.kept and not path.exists()):
-        atomic.replace(path, json.dumps(found.kept | found.found))
+    is_new = any(
+        summary is not collected.kept.get(key) for key, summary in collected.finished.items()
+    )
+    if is_new or (collected.kept and not path.exists()):
+        atomic.replace(path, json.dumps(collected.kept | collected.finished))
     for name in ("seeds", "conditions"):
         path = layout.table(root, sweep.name, name)
         text = getattr(tables, name).to_csv(index=False).encode()
@@ -91,21 +113,26 @@ def _store(root: Path, sweep: Manifest, found: Results, tables: Tables) -> None:
 
 
 def _rows(keys: dict[str, Any], columns: dict[str, list[float]]) -> list[dict[str, Any]]:
+    """Turn columns into rows, and add `keys` to each."""
     return [
         keys | dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
     ]
 
 
-def _assemble(root: Path, sweep: Manifest, found: Results) -> Tables:
+def _assemble(root: Path, sweep: Manifest, collected: Results) -> Tables:
+    """Build the tables from the summaries, and from any observables measured after training."""
     planned, seeds, curves, provenance, single_seeds = [], [], [], [], []
-    examples, later = set(results.examples(sweep, found)), measured.read(root, sweep.name)
+    examples, measured_later = (
+        set(results.examples(sweep, collected)),
+        measured.read(root, sweep.name),
+    )
     has_own_code = any(entry.condition.own_files for entry in sweep.entries)
     for entry in sweep.entries:
-        c, summary = entry.condition, found.found.get(entry.condition.key)
+        c, summary = entry.condition, collected.finished.get(entry.condition.key)
         point = (sweep.name, entry.variant, c.operation, c.p, c.fraction, c.weight_decay)
         keys = dict(zip(CONDITION_KEYS, point, strict=True)) | entry.scan
         settings = json.dumps(c.changed_settings, separators=(",", ":"))
-        state = "damaged" if found.file_states[c.key] == "damaged" else "unfinished"
+        state = "damaged" if collected.file_states[c.key] == "damaged" else "unfinished"
         file = layout.condition(root, c).relative_to(root)
         about = {"seeds": entry.seeds, "state": "done" if summary else state, "file": str(file)}
         planned.append(keys | about | {"settings": settings})
@@ -114,7 +141,7 @@ def _assemble(root: Path, sweep: Manifest, found: Results) -> Tables:
         # Without running a user's code, the key cannot be had from the other columns.
         identity = {"settings": settings} | ({"key": c.key} if has_own_code else {})
         rows = [row | keys | identity for row in summary["seeds"][: entry.seeds]]
-        for name, by_key in later.items():
+        for name, by_key in measured_later.items():
             for row, value in zip(rows, by_key.get(c.key, ()), strict=False):
                 row[name] = value
         seeds += rows
@@ -133,18 +160,22 @@ def _assemble(root: Path, sweep: Manifest, found: Results) -> Tables:
     for row in seeds:
         row["complete"] = complete[tuple(row[key] for key in of_grid)]
     logged = dict.fromkeys(x for e in sweep.entries for x in e.condition.observables.own_functions)
-    own = [*logged, *map(HALF.column, logged), *(name for name in later if name not in logged)]
-    kinds = dict.fromkeys((*summaries.OBSERVABLES, *summaries.AT_HALF_TIME, *own), "float")
+    user_columns = [
+        *logged,
+        *map(HALF.column, logged),
+        *(name for name in measured_later if name not in logged),
+    ]
+    kinds = dict.fromkeys((*summaries.OBSERVABLES, *summaries.AT_HALF_TIME, *user_columns), "float")
     kinds |= dict.fromkeys(summaries.TIMES, "Int64")
     of_condition = [*CONDITION_KEYS, *scanned]
     table = pd.DataFrame(
-        seeds, columns=[*SEED_COLUMNS, *scanned, *own, *(["key"] if has_own_code else [])]
+        seeds, columns=[*SEED_COLUMNS, *scanned, *user_columns, *(["key"] if has_own_code else [])]
     )
     table = table.astype(kinds | dict(conditions.dtypes[of_condition]))
     if sweep.is_campaign:
         table["campaign"] = True
     conditions = conditions.merge(by_condition(table), on=of_condition, how="left")
-    states = [found.file_states[entry.condition.key] for entry in sweep.entries]
+    states = [collected.file_states[entry.condition.key] for entry in sweep.entries]
     conditions.insert(conditions.columns.get_loc("phase") + 1, "file_state", states)
     return Tables(
         table,

@@ -18,24 +18,31 @@ _FIELDS = ("size", "control")
 
 @dataclass(frozen=True)
 class TableFiles:
+    """The files that a user gave as one table, and how to read them."""
+
     paths: Sequence[Path]
     columns: Sequence[str] = ()
-    """For files without a header."""
+    """The names of the columns, for files without a header."""
     pattern: str | None = None
-    """As in `m_L{size}_T{control}.dat`."""
+    """Where a file's name holds its size or control, as in `m_L{size}_T{control}.dat`."""
 
     @property
     def name(self) -> str:
+        """The table's name in a report: the one file's stem, or else the first file's folder."""
         first = Path(self.paths[0].name.removesuffix(".gz")).stem
         return first if len(self.paths) == 1 else self.paths[0].resolve().parent.name or "table"
 
     @property
     def label(self) -> str:
+        """How an error's message refers to the files."""
         more = f" and {len(self.paths) - 1} more" if len(self.paths) > 1 else ""
         return f"{self.paths[0]}{more}"
 
     def read(self, layouts: Sequence[Sequence[str]], names: Columns) -> pd.DataFrame:
-        """As text. A row's index is its line, with its file if there are several."""
+        """Read the files as one table of text, which has the columns of one of `layouts`.
+
+        A row's index is its line number, with its file if there are several.
+        """
         parts: list[pd.DataFrame] = []
         rows = 0
         for path in dict.fromkeys(self.paths):
@@ -53,19 +60,26 @@ class TableFiles:
         return pd.concat(parts)
 
     def _from_name(self, path: Path, names: Columns) -> dict[str, float]:
+        """Return the size and control that the pattern finds in the path, by column name."""
         if self.pattern is None:
             return {}
-        own = {"size": names.size, "control": names.control}
-        if not (found := re.search(_expression(self.pattern, own), path.absolute().as_posix())):
+        column_of = {"size": names.size, "control": names.control}
+        if not (
+            match := re.search(_expression(self.pattern, column_of), path.absolute().as_posix())
+        ):
             raise UserError(f"the name {path} does not end as --pattern {self.pattern} does")
-        values = {own[key]: float(text) for key, text in found.groupdict().items()}
+        values = {column_of[key]: float(text) for key, text in match.groupdict().items()}
         if not all(abs(each) <= table_numbers.MAX_MAGNITUDE for each in values.values()):
             raise UserError(f"the name {path} holds a number that is too large")
         return values
 
 
 def _expression(pattern: str, names: dict[str, str]) -> str:
-    """A field goes by its role or by its column's name, and * stands for any text."""
+    """Translate a `--pattern` into a regular expression with the groups `size` and `control`.
+
+    A field in braces goes by its role or by its column's name, and * stands for any text but a
+    slash.
+    """
     roles = {f"{{{name}}}": role for role in _FIELDS for name in (names[role], role)}
     parts, used = [], []
     for part in re.split(r"(\{[^{}]*\}|\*+)", pattern.removeprefix("./")):

@@ -1,4 +1,4 @@
-"""From a table's text to checked numbers."""
+"""The conversion of a table's text to numbers, with the checks that a user's table must pass."""
 
 from collections.abc import Iterable
 
@@ -8,19 +8,23 @@ from observables.support.errors import UserError
 
 MAX_MAGNITUDE = 1e60  # The fourth power must still be a number.
 NUMBER = r"[-+−]?(\d+[.,]?\d*|[.,]\d+)([eEdD][-+−]?\d+)?"
-"""With Fortran's D for an exponent too."""
+"""A number as people write it: with a decimal point or comma, and E or Fortran's D."""
 _AS_PYTHON = str.maketrans(",−dD", ".-ee")
 
 
 def as_text(column: pd.Series) -> pd.Series:
-    """Whatever its type, with empty text for what is missing."""
+    """Convert a column of any type to stripped text, which is empty where a value is missing."""
     return column.astype("string").fillna("").astype(str).str.strip()
 
 
 def numbers(
     text: pd.DataFrame, columns: Iterable[str], optional: Iterable[str] = ()
 ) -> pd.DataFrame:
-    """These columns as floats. Only `optional` ones may hold empty or NaN entries."""
+    """Return these columns as floats. Only the `optional` ones may hold empty or NaN entries.
+
+    Raises `UserError` for a missing column, an entry that is no usable number, or mixed decimal
+    marks.
+    """
     result, optional = {}, set(optional)
     marks: dict[str, str] = {}
     for name in columns:
@@ -50,7 +54,10 @@ def numbers(
 
 
 def _parse(column: pd.Series, marks: dict[str, str]) -> tuple[pd.Series, pd.Series]:
-    """The numbers, NaN where there is none, and which entries are blank. Notes decimal marks."""
+    """Return the numbers, with NaN where there is none, and which entries are blank.
+
+    It also records in `marks` an example of each decimal mark that it meets.
+    """
     for mark in ",.":
         if (marked := column[column.str.contains(mark, regex=False)]).size:
             marks.setdefault(mark, f"{marked.iloc[0]!r} in row {marked.index[0]}")
@@ -80,7 +87,10 @@ def check_sizes(sizes: pd.Series) -> None:
 
 
 def seeds(column: pd.Series) -> pd.Series:
-    """Seeds only tell samples apart and put them in order. A float would merge 64-bit ones."""
+    """Return the seed column as numbers, or as ranks if some are too large for a float.
+
+    A float would merge 64-bit seeds, and seeds only have to tell samples apart and order them.
+    """
     values = numbers(column.to_frame(), [column.name])[column.name]
     if values.abs().max() < 2**53:
         return values

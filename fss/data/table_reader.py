@@ -1,4 +1,4 @@
-"""Reading a table as people save it: which line is the header, and which are rows."""
+"""A reader of tables as people save them, which finds the header, the separator and the rows."""
 
 import csv
 import gzip
@@ -23,13 +23,15 @@ _SEPARATORS = (",", "\t", ";", "|", " ")
 _LINES_ABOVE_HEADER = 100
 _PADDING = ' \t,;|"\n'
 _REMARK = re.compile(r'\s+#[^"]*$')
-"""After a row. One inside quotation marks is text."""
+"""A comment at the end of a row. A # inside quotation marks is text."""
 
 
 @dataclass(frozen=True)
 class Wanted:
+    """What the caller expects of a file's columns, by which the reader recognises the header."""
+
     layouts: Sequence[Sequence[str]]
-    """The table has all the columns of one of these."""
+    """The acceptable sets of columns. The table must have all the columns of one of them."""
     given: Sequence[str] = ()
     """Names for the columns of a file that has no header."""
     known: Sequence[str] = ()
@@ -40,18 +42,22 @@ class Wanted:
         return any({*map(plain, layout)} <= present for layout in self.layouts)
 
     def names_of(self, header: Sequence[str], path: Path) -> list[str]:
-        """Each as it is asked for, or else plain. Of `T` and `t`, an exact match wins."""
+        """Name each column as a layout spells it, or else in its `plain` form.
+
+        If several differ only in spelling, as `T` and `t` do, an exact match wins. Raises
+        `UserError` if a wanted column remains ambiguous.
+        """
         written, names = [_stripped(name) for name in header], [*map(plain, header)]
         asked = dict.fromkeys(name for layout in self.layouts for name in layout)
-        for place, name in enumerate(written):
+        for index, name in enumerate(written):
             alike = [each for each in asked if plain(each) == plain(name)]
             rivals = [each for each in written if plain(each) == plain(name)]
             if name in asked:
-                names[place] = name
+                names[index] = name
             elif len(alike) == 1 and len(rivals) == 1:
-                names[place] = alike[0]
+                names[index] = alike[0]
             elif len(rivals) > 1 and any(each in rivals for each in alike):
-                names[place] = name
+                names[index] = name
             elif len(rivals) > 1 and alike:
                 raise UserError(f"{path} has two columns named {alike[0]}; rename one")
         if twice := [name for name in asked if names.count(name) > 1]:
@@ -60,12 +66,12 @@ class Wanted:
 
 
 def plain(name: str) -> str:
-    """A column's name without regard to letter case, spacing or a leading #."""
+    """Normalise a column's name: lower case, underscores between words, and no leading #."""
     return "_".join(_stripped(name).casefold().replace("-", " ").split())
 
 
 def read(path: Path, wanted: Wanted) -> pd.DataFrame:
-    """The table as text, indexed by line number."""
+    """Read a file, which may be gzipped, as a table of text that is indexed by line number."""
     lines = _lines(path)
     above, separator, header = (_headerless if wanted.given else _headed)(path, lines, wanted)
     # Joined files repeat their header.
@@ -84,7 +90,7 @@ def read(path: Path, wanted: Wanted) -> pd.DataFrame:
 
 
 def _lines(path: Path) -> dict[int, str]:
-    """Those that are not blank, by number."""
+    """Return the lines that are not blank, by line number."""
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     lines = {}
     try:
@@ -104,21 +110,24 @@ def _lines(path: Path) -> dict[int, str]:
 
 
 def _headed(path: Path, lines: dict[int, str], wanted: Wanted) -> tuple[int, str, list[str]]:
-    """The header is the last line before the numbers that names the columns."""
-    found = None
+    """Find the header, and return its line number, the separator and its fields.
+
+    The header is the last line before the numbers that names the wanted columns.
+    """
+    best = None
     for number, line in islice(lines.items(), _LINES_ABOVE_HEADER):
-        if found and not _is_comment(line) and _has_numbers(_fields(line, found[1])):
+        if best and not _is_comment(line) and _has_numbers(_fields(line, best[1])):
             break
         for separator in _SEPARATORS:
             header = _fields(_REMARK.sub("", line.lstrip().lstrip("#")), separator)
             # A comment is the header only for want of a real one.
-            outranked = found and _is_comment(line) and not _is_comment(lines[found[0]])
+            outranked = best and _is_comment(line) and not _is_comment(lines[best[0]])
             if wanted.is_met_by(header) and not outranked:
-                _check_one_order(path, lines, found, header, line)
-                found = (number, separator, header)
+                _check_one_order(path, lines, best, header, line)
+                best = (number, separator, header)
                 break
-    if found:
-        return found
+    if best:
+        return best
     seen = next(iter(lines.values()), "").strip()[:80]
     layouts = " or ".join(", ".join(layout) for layout in wanted.layouts)
     raise UserError(
@@ -134,6 +143,7 @@ def _check_one_order(
     header: list[str],
     line: str,
 ) -> None:
+    """Refuse a comment that could be the header, if an earlier line names its columns otherwise."""
     if earlier is None or not _is_comment(line):
         return
     number, _, theirs = earlier
@@ -145,7 +155,11 @@ def _check_one_order(
 
 
 def _headerless(path: Path, lines: dict[int, str], wanted: Wanted) -> tuple[int, str, list[str]]:
-    """The rows begin with the first line that is mostly numbers. Any header is passed over."""
+    """Return the number of the line above the rows, the separator, and the user's column names.
+
+    The rows begin with the first line that is mostly numbers and has a field for each name. Any
+    header is passed over.
+    """
     names = list(wanted.given)
     if not wanted.is_met_by(names):
         layouts = " or ".join(", ".join(layout) for layout in wanted.layouts)
@@ -154,10 +168,12 @@ def _headerless(path: Path, lines: dict[int, str], wanted: Wanted) -> tuple[int,
     for number, line in islice(lines.items(), _LINES_ABOVE_HEADER):
         if not _is_comment(line):
             split = {x: _fields(_REMARK.sub("", line), x) for x in _SEPARATORS}
-            numeric = {x: own for x, own in split.items() if _has_numbers(own)}
-            if fitting := [x for x, own in numeric.items() if len(own) == len(names)]:
+            numeric = {x: fields for x, fields in split.items() if _has_numbers(fields)}
+            if fitting := [x for x, fields in numeric.items() if len(fields) == len(names)]:
                 return above, max(fitting, key=lambda x: _count_numbers(split[x])), names
-            if whole := [own for own in numeric.values() if _count_numbers(own) == len(own)]:
+            if whole := [
+                fields for fields in numeric.values() if _count_numbers(fields) == len(fields)
+            ]:
                 raise UserError(
                     f"{path}: row {number} has {max(map(len, whole))} fields, and --columns names "
                     f"{len(names)}; name every one, with any name for those that are not used"
@@ -167,6 +183,7 @@ def _headerless(path: Path, lines: dict[int, str], wanted: Wanted) -> tuple[int,
 
 
 def _parsed(path: Path, rows: dict[int, str], separator: str, count: int) -> pd.DataFrame:
+    """Split the rows into `count` columns of text, and refuse rows that do not fit."""
     if len(rows) > MAX_ROWS:
         raise UserError(f"{path} is over the limit of {MAX_ROWS:,} rows; thin it")
     # Left open, a quotation mark would swallow the rows below it.
@@ -218,6 +235,7 @@ def _count_numbers(fields: list[str]) -> int:
 
 
 def _has_numbers(fields: list[str]) -> bool:
+    """Return whether most of the fields are numbers."""
     return 2 * _count_numbers(fields) > len(fields)
 
 

@@ -1,12 +1,14 @@
-"""The shorter runs that a seed's row also describes: its trajectory, cut off early."""
+"""The shorter runs that a seed's row also describes, by cutting its trajectory off early."""
 
 from typing import NamedTuple
 
 
 class TimeCut(NamedTuple):
+    """A point in training at which observables are also recorded, in columns such as `htc_half`."""
+
     name: str
     share: float
-    """Of `max_steps`."""
+    """The share of `max_steps` that has passed."""
 
     def column(self, observable: str) -> str:
         return f"{observable}_{self.name}"

@@ -16,11 +16,17 @@ from observables.files.manifest import Entry
 
 @dataclass(frozen=True)
 class TrainingRecord:
+    """What is known of a grid whose samples are trained networks.
+
+    The fields from `planned` on come from a sweep's `Tables`. They are empty for a grid that was
+    read from a seed table alone.
+    """
+
     sweep: str
     variant: str
     operation: str
     weight_decay: float | None
-    """None if it is an axis."""
+    """The weight decay that the seeds share, or None if it is an axis."""
     scan: str
     """What else tells the grid from its sweep's others, as in `model.width=16`."""
     seeds: pd.DataFrame
@@ -30,18 +36,19 @@ class TrainingRecord:
     has_outcomes: bool
     """Whether it is known which seeds grokked. A seed table made by hand may not say."""
     settings: dict[str, Any] | None
-    """Those that differ from the protocol's; None if they are not known."""
+    """The settings that differ from the protocol's, or None if they are not known."""
     complete: bool
+    """Whether all of the grid's conditions are finished."""
     axes: Axes = Axes()
     planned: pd.DataFrame = field(
         default_factory=lambda: pd.DataFrame(columns=["p", "fraction", "state", "file_state"])
     )
-    """The sweep's conditions in this grid, finished or not. This and the rest need a sweep."""
+    """The grid's rows of `Tables.conditions`, finished or not."""
     curves: pd.DataFrame = field(default_factory=pd.DataFrame)
     single_seeds: pd.DataFrame = field(default_factory=pd.DataFrame)
     entries: tuple[Entry, ...] = ()
     attempts: pd.DataFrame = field(default_factory=pd.DataFrame)
-    """The whole sweep's provenance."""
+    """The whole sweep's `Tables.provenance`."""
 
     @property
     def judges_order_parameter(self) -> bool:
@@ -57,6 +64,7 @@ class TrainingRecord:
 
     @property
     def missing(self) -> list[str]:
+        """A description of each condition that is not finished."""
         others = [axis for axis in self.axes if axis not in Axes() and axis in self.planned]
         return [
             " ".join(
@@ -77,12 +85,16 @@ class TrainingRecord:
         )
 
     def column(self, name: str) -> pd.Series | None:
-        """None if no seed has a value in it."""
-        found = self.seeds.get(name)
-        return found if found is not None and found.notna().any() else None
+        """Return a column of `seeds`, or None if it is absent or no seed has a value in it."""
+        values = self.seeds.get(name)
+        return values if values is not None and values.notna().any() else None
 
     def values(self, name: str) -> pd.Series:
-        """A column to judge. A seed that has not got there in time counts with all its steps."""
+        """Return a column to be judged, as floats.
+
+        In a column of event times, a seed that never reached the event gets the `budget`, if that
+        is known. One that diverged gets NaN.
+        """
         values = self.seeds[name].astype(float)
         if name in TIMES and (budget := self.budget) is not None:
             return values.fillna(budget).where(self.survived)
@@ -90,12 +102,12 @@ class TrainingRecord:
 
     @property
     def survived(self) -> pd.Series:
-        """False for a seed that diverged."""
+        """For each seed, whether it did not diverge."""
         return self.seeds["phase"] != grokking.DIVERGED
 
     @property
     def fitted(self) -> pd.Series:
-        """False for a seed that is known never to have fitted its training set."""
+        """For each seed, False if it is known never to have fitted its training set."""
         failed = self.seeds["phase"] == grokking.NO_MEMORISATION
         if "train_accuracy" in self.seeds:
             falls_short = self.seeds["train_accuracy"] <= self.setting("observables.train_accuracy")
@@ -104,7 +116,7 @@ class TrainingRecord:
 
     @property
     def budget(self) -> float | None:
-        """The steps that a seed had in which to generalise."""
+        """The steps that a seed had in which to generalise, or None if they vary or are unknown."""
         if "training.max_steps" in self.axes:
             return None
         if self.settings is not None:
@@ -112,18 +124,21 @@ class TrainingRecord:
         return None if (steps := self.column("steps")) is None else float(steps.max())
 
     def setting(self, path: str) -> Any:
-        """Where the settings are not known, it is the protocol's."""
+        """Return a setting such as `training.max_steps`, or the protocol's if it is not known."""
         section, name = path.split(".")
         return (self.settings or {}).get(path, getattr(getattr(Condition, section), name))
 
     def grokked(self, share: float = 1) -> pd.Series:
-        """1 or 0 for each seed, after this share of the steps. NaN for one that diverged."""
+        """Return 1 for each seed that grokked within this share of the steps, and otherwise 0.
+
+        A seed that diverged gets NaN.
+        """
         steps = self.seeds["grok_step"].astype(float)
         in_time = steps.notna() if share == 1 else steps <= share * (self.budget or 0)
         return in_time.astype(float).where(self.survived)
 
     def timed_like(self, values: pd.Series) -> str | None:
-        """Of the columns also measured at half the steps, the one most like these values."""
+        """Name the column most correlated with `values`, of those also recorded at half time."""
         names = [name for name in self.seeds if self.column(HALF.column(name)) is not None]
         varied = [name for name in names if self.seeds[name].std() > 0 and values.std() > 0]
         with np.errstate(invalid="ignore", divide="ignore"):
