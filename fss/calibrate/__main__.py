@@ -44,10 +44,10 @@ def main() -> int:
     elif flags.collapses:
         known, method = collapses.SYSTEMS, collapses
     wanted = [text.casefold() for text in flags.systems or [""]]
-    if not (chosen := [x for x in known if any(text in x.name.casefold() for text in wanted)]):
+    if not (selected := [x for x in known if any(text in x.name.casefold() for text in wanted)]):
         raise UserError(f"no such system; there are: {'; '.join(each.name for each in known)}")
     rules = Rules.from_flags(flags.rule)
-    rates = list(method.measure(chosen, flags.replicates, flags.samples, flags.seed, rules))
+    rates = list(method.measure(selected, flags.replicates, flags.samples, flags.seed, rules))
     tables = [table for table in method.as_tables(rates) if table.rows]
     for table in tables if flags.out else ():
         atomic.replace_all(flags.out, table.files())

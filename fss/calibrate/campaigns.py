@@ -1,4 +1,4 @@
-"""Whole campaigns on systems whose truth is known: do repeated looks inflate the error rates?"""
+"""The error rates of whole campaigns, which show whether repeated looks inflate them."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -25,20 +25,27 @@ BUDGET = 2
 
 @dataclass(frozen=True)
 class CampaignRates:
+    """The results of many campaigns on one system. The rates are shares of all replicates."""
+
     system: str
     truth: str
     samples: int
-    """In each cell of the fixed grid."""
+    """The number of samples in each cell of the fixed grid."""
     supported: float
     rejected: float
     wrong_location: float | None
+    """How often a moving threshold was called fixed, or the reverse. None for a transition."""
     rounds: float
+    """The mean number of rounds."""
     spent: float
-    """The mean of the samples drawn, over the fixed grid's."""
+    """The mean number of samples drawn, as a share of the fixed grid's."""
 
 
 class Replicate(NamedTuple):
+    """How one simulated campaign ended."""
+
     answer: str
+    """The verdict on the transition or, for a yes-or-no system, on the threshold's sharpness."""
     location: str | None
     rounds: int
     spent: float
@@ -51,37 +58,41 @@ def run(
     rules: Rules,
     choose: Callable[[Situation], Proposal | rounds.Ending],
 ) -> tuple[Situation, int]:
-    """The campaign as it ends, and its number of rounds."""
+    """Simulate a campaign, and return its last situation and its number of rounds.
+
+    `choose` is the policy, which gives the next proposal or an ending after each round.
+    """
     scope, dimension = SampleScope(asked), system.dimension if isinstance(system, System) else None
-    step: Proposal | rounds.Ending = proposals.start(scope)
+    proposal: Proposal | rounds.Ending = proposals.start(scope)
     design, parts, number = Design(), [], 0
-    while isinstance(step, Proposal):
-        for (size, control), seeds in step.design.seeds.items():
+    while isinstance(proposal, Proposal):
+        for (size, control), seeds in proposal.design.seeds.items():
             if len(new := np.arange(design.seeds.get((size, control), 0), seeds)):
                 values = system.sampler(random, int(size), control, len(new))
                 parts.append(np.broadcast_arrays(size, control, new, values))
         rows = pd.DataFrame(np.hstack(parts).T, columns=["size", "control", "seed", "value"])
-        design, number = step.design, number + 1
-        found = Situation(Grid("", rows, Columns(), is_campaign=True), scope, rules, dimension)
+        design, number = proposal.design, number + 1
+        situation = Situation(Grid("", rows, Columns(), is_campaign=True), scope, rules, dimension)
         if isinstance(system, System):
-            found.outcomes = None  # A few samples of a magnet may all be 0 or 1.
-        step = choose(found)
-    return found, number
+            situation.outcomes = None  # A few samples of a magnet may all be 0 or 1.
+        proposal = choose(situation)
+    return situation, number
 
 
 def replicate(system: Sampled, count: int, seed: int, rules: Rules, number: int) -> Replicate:
+    """Simulate one campaign, whose budget is `BUDGET` times a grid of `count` samples a cell."""
     cells = ((float(size), float(x)) for size in system.sizes for x in system.controls_at(size))
     asked = Design(dict.fromkeys(cells, count))
     question: rounds.Question = "transition" if isinstance(system, System) else "threshold"
 
-    def choose(found: Situation) -> Proposal | rounds.Ending:
-        return rounds.next_round(found, question, BUDGET * asked.total - found.design.total)
+    def choose(situation: Situation) -> Proposal | rounds.Ending:
+        return rounds.next_round(situation, question, BUDGET * asked.total - situation.design.total)
 
-    found, taken = run(system, asked, stream(system, seed, count, number), rules, choose)
-    spent = found.design.total / asked.total
+    situation, taken = run(system, asked, stream(system, seed, count, number), rules, choose)
+    spent = situation.design.total / asked.total
     if isinstance(system, System):
-        return Replicate(found.analysis.verdict.audit.transition, None, taken, spent)
-    return Replicate(found.threshold.sharp, found.threshold.location, taken, spent)
+        return Replicate(situation.analysis.verdict.audit.transition, None, taken, spent)
+    return Replicate(situation.threshold.sharp, situation.threshold.location, taken, spent)
 
 
 def measure(
@@ -104,12 +115,14 @@ def as_tables(rates: list[CampaignRates]) -> list[Table]:
     return [Table("calibration-campaigns", [*header, "Rounds", "Spent"], rows)]
 
 
-def _rates(system: Sampled, count: int, found: pd.DataFrame) -> CampaignRates:
+def _rates(system: Sampled, count: int, replicates: pd.DataFrame) -> CampaignRates:
     truth: str = system.order if isinstance(system, System) and system.order else "none"
     wrong = None
     if isinstance(system, YesOrNoSystem):
         truth = f"{'sharp' if system.is_sharp else 'coarse'}, {system.location}"
-        wrong = float(1 - found["location"].isin((system.location, "inconclusive")).mean())
-    supported, rejected = (float(found["answer"].eq(x).mean()) for x in ("supported", "rejected"))
-    taken, spent = float(found["rounds"].mean()), float(found["spent"].mean())
+        wrong = float(1 - replicates["location"].isin((system.location, "inconclusive")).mean())
+    supported, rejected = (
+        float(replicates["answer"].eq(x).mean()) for x in ("supported", "rejected")
+    )
+    taken, spent = float(replicates["rounds"].mean()), float(replicates["spent"].mean())
     return CampaignRates(system.name, truth, count, supported, rejected, wrong, taken, spent)

@@ -1,25 +1,29 @@
-"""Yes-or-no questions of elementary probability, whose thresholds are known."""
+"""Samplers of yes-or-no questions of elementary probability, whose thresholds are known."""
 
 import numpy as np
 
 
 def has_every_coupon(random: np.random.Generator, n: int, draws: float, count: int) -> np.ndarray:
+    """Sample whether so many draws collect all n kinds of coupon: sharp, at n ln n."""
     return random.geometric(np.arange(1, n + 1) / n, (count, n)).sum(axis=1) <= draws
 
 
 def shares_a_birthday(random: np.random.Generator, n: int, people: float, count: int) -> np.ndarray:
+    """Sample whether two of the people share one of n birthdays: coarse, at a multiple of √n."""
     return random.random(count) > np.prod(1 - np.arange(int(people)) / n)
 
 
 def wins_vote(random: np.random.Generator, n: int, p: float, count: int) -> np.ndarray:
+    """Sample whether most of n voters say yes, each with the chance p: sharp, at 1/2."""
     return random.binomial(n, p, count) > n / 2
 
 
 def fills_every_row(random: np.random.Generator, n: int, p: float, count: int) -> np.ndarray:
-    """Whether each of n rows of n sites has an occupied one."""
+    """Sample whether each of n rows of n sites has an occupied one."""
     return random.binomial(n, p, (count, n)).min(axis=1) > 0
 
 
 def has_three_in_a_row(random: np.random.Generator, n: int, p: float, count: int) -> np.ndarray:
+    """Sample whether n tosses, each heads with the chance p, have three heads in a row."""
     heads = random.random((count, n)) < p
     return (heads[:, 2:] & heads[:, 1:-1] & heads[:, :-2]).sum(axis=1) > 0

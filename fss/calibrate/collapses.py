@@ -1,4 +1,4 @@
-"""Collapses of simulated data whose exponents are known: are the reliable ones right?"""
+"""The calibration of `fss.collapse`: how often it is reliable, and how often it is then right."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -18,10 +18,13 @@ from observables.support import cores
 
 @dataclass(frozen=True)
 class Scaling(Sampled):
+    """A system whose scaling exponents are known."""
+
     truth: tuple[float, float, float] | None
-    """The critical point, 1/ν and β/ν of its mean. None for a crossover."""
+    """The critical point, 1/ν and β/ν of its mean, or None for a crossover."""
 
     def points(self, random: np.random.Generator, count: int) -> Points:
+        """Draw `count` samples in each cell, and return their means and standard errors."""
         rows = [
             (each.size, control, cell.values.mean(), cell.values.std(ddof=1) / count**0.5)
             for each in self.sample(random, count).series
@@ -32,9 +35,12 @@ class Scaling(Sampled):
 
 @dataclass(frozen=True)
 class CollapseRates:
+    """The results of many collapses of one system, with `samples` in each cell."""
+
     system: str
     samples: int
     reliable: float
+    """The share of replicates whose collapse is called reliable."""
     covers: list[float] | None
     """For each parameter, the share of the reliable intervals that hold the truth."""
 
@@ -47,7 +53,10 @@ def _made_up(
     control: float,
     count: int,
 ) -> np.ndarray:
-    """Critical at 2, with 1/ν = 1.1 and β/ν = 0.3, and corrections of a tenth at size 8."""
+    """Sample a scaling form with Gaussian noise, and corrections of a tenth at size 8.
+
+    Its critical point is 2, with 1/ν = 1.1 and β/ν = 0.3.
+    """
     x, fading = (control - 2) * size**1.1 / 4, (size / 8) ** -omega
     mean = shape(x) * (1 + 0.1 * fading * np.cos(np.tanh(x) + 0.5)) + 0.03 * fading
     return size**-0.3 * random.normal(mean, 0.1, count)
@@ -62,7 +71,7 @@ def _peak(x: np.ndarray) -> np.ndarray:
 
 
 def _levelling(random: np.random.Generator, size: int, control: float, count: int) -> np.ndarray:
-    """A step that sharpens only up to a size of about 20."""
+    """Sample a sigmoid that sharpens only up to a size of about 20."""
     return random.normal(_step((control - 2) * -np.expm1(-size / 20) * 6), 0.1, count)
 
 
@@ -116,17 +125,17 @@ SYSTEMS = (
 def measure(
     systems: Sequence[Sampled], replicates: int, counts: list[int], seed: int, rules: Rules
 ) -> Iterator[CollapseRates]:
-    """No rule enters a collapse."""
+    """Yield the rates for each system and count. `rules` is unused, since a collapse has none."""
     for system in systems:
         assert isinstance(system, Scaling)
         for count in counts:
             arguments = [(system, count, seed, number) for number in range(replicates)]
-            found = [each for each in cores.map_over(replicate, arguments) if each.reliable]
+            reliable = [each for each in cores.map_over(replicate, arguments) if each.reliable]
             covers = None
-            if system.truth and found:
-                holds = [np.abs(x.parameters - system.truth) <= 1.96 * x.errors for x in found]
+            if system.truth and reliable:
+                holds = [np.abs(x.parameters - system.truth) <= 1.96 * x.errors for x in reliable]
                 covers = np.mean(holds, axis=0).tolist()
-            yield CollapseRates(system.name, count, len(found) / replicates, covers)
+            yield CollapseRates(system.name, count, len(reliable) / replicates, covers)
 
 
 def replicate(system: Scaling, count: int, seed: int, number: int) -> search.CollapseFit:

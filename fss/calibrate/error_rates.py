@@ -20,11 +20,15 @@ THRESHOLD = "threshold"
 
 @dataclass(frozen=True)
 class ErrorRates:
-    """Shares of all replicates, or None where the system has no such truth."""
+    """How one rule set judged many replicates of one system.
+
+    Each rate is a share of all replicates, or None where the system has no such truth.
+    """
 
     system: str
     truth: str
     samples: int
+    """The number of samples in each cell."""
     rules: str
     """`paper` or `audit` for a transition, and `threshold` for the sharpness of one."""
     supported: float
@@ -32,13 +36,16 @@ class ErrorRates:
     right_order: float | None = None
     wrong_order: float | None = None
     covers: float | None = None
+    """How often the interval of the critical point holds the true one."""
     right_location: float | None = None
+    """How often the threshold is rightly called fixed or moving."""
     wrong_location: float | None = None
 
 
 def measure(
     systems: Sequence[Sampled], replicates: int, counts: list[int], seed: int, rules: Rules
 ) -> Iterator[ErrorRates]:
+    """Yield the rates for each system, each count of samples in a cell, and each rule set."""
     for system in systems:
         for count in counts:
             arguments = [(system, count, seed, rules, number) for number in range(replicates)]
@@ -51,7 +58,10 @@ def measure(
 
 
 def stream(system: Sampled, *numbers: int) -> np.random.Generator:
-    """A system's replicates do not depend on which others are run."""
+    """Return a generator seeded by the system's name and these numbers.
+
+    A system's replicates therefore do not depend on which other systems are run.
+    """
     return np.random.default_rng([zlib.crc32(system.name.encode()), *numbers])
 
 
@@ -93,15 +103,15 @@ def threshold_rates(system: YesOrNoSystem, count: int, verdicts: list[Threshold]
 
 
 def as_tables(rates: list[ErrorRates]) -> list[Table]:
-    """Of transitions, and of thresholds."""
+    """Return one table for the transitions, and one for the thresholds."""
     paper, audit, thresholds = (
         [x for x in rates if x.rules == k] for k in ("paper", "audit", THRESHOLD)
     )
     of_order = {"right_order": "Right order", "wrong_order": "Wrong order", "covers": "Covers f_c"}
-    of_place = {"right_location": "Right location", "wrong_location": "Wrong location"}
+    of_location = {"right_location": "Right location", "wrong_location": "Wrong location"}
     return [
         _table("calibration", list(zip(paper, audit, strict=True)), of_order),
-        _table("calibration-thresholds", [(each,) for each in thresholds], of_place),
+        _table("calibration-thresholds", [(each,) for each in thresholds], of_location),
     ]
 
 

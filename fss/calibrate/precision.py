@@ -20,18 +20,24 @@ from fss.verdict.threshold import ThresholdFit
 from observables.support import cores
 
 SHARE = 1 / 3
+"""The share of the fixed grid's samples that the campaign may draw."""
 
 
 @dataclass(frozen=True)
 class Precision:
+    """The errors of the midpoints of one system, from a fixed grid and from a campaign."""
+
     system: str
     samples: int
+    """The number of samples in each cell of the fixed grid."""
     fixed_error: float
-    """This and the next are root mean squares over sizes and replicates, in widths."""
+    """The root mean square error of the grid's midpoints, over sizes and replicates, in widths."""
     campaign_error: float
+    """The campaign's error. For both, the truth is the grid's mean over the replicates."""
     spent: float
+    """The campaign's mean number of samples, as a share of the grid's."""
     for_equal_precision: float
-    """The share of the grid's samples that matches it, if squared errors go as 1 / samples."""
+    """The share at which it would match the grid, if squared errors go as 1 / samples."""
     in_the_rise: float
     """The mean of 4 q (1 − q) over the grid, where q is a cell's share of yeses.
 
@@ -45,45 +51,50 @@ def measure(
     for system in systems:
         for count in counts:
             arguments = [(system, count, seed, rules, number) for number in range(replicates)]
-            found = pd.concat(cores.map_over(replicate, arguments))
-            by_size = found.groupby(level=0)
+            midpoints = pd.concat(cores.map_over(replicate, arguments))
+            by_size = midpoints.groupby(level=0)
             truth, width = by_size["fixed"].mean(), by_size["width"].median()
             fixed = float((by_size["fixed"].var() / width**2).mean())
-            squares = ((found["campaign"] - truth) ** 2).groupby(level=0).mean()
-            ours, spent = float((squares / width**2).mean()), float(found["spent"].mean())
-            rise = float(found["in_the_rise"].mean())
+            squares = ((midpoints["campaign"] - truth) ** 2).groupby(level=0).mean()
+            campaign, spent = float((squares / width**2).mean()), float(midpoints["spent"].mean())
+            rise = float(midpoints["in_the_rise"].mean())
             yield Precision(
-                system.name, count, fixed**0.5, ours**0.5, spent, spent * ours / fixed, rise
+                system.name, count, fixed**0.5, campaign**0.5, spent, spent * campaign / fixed, rise
             )
 
 
 def replicate(system: Sampled, count: int, seed: int, rules: Rules, number: int) -> pd.DataFrame:
-    """A row for each size. The campaign does not stop for a decision, only for its budget."""
+    """Run one campaign and one fixed grid, and return their midpoints with a row for each size.
+
+    The campaign does not stop for a decision, only for its budget.
+    """
     controls, random = _one_list_of_controls(system), stream(system, seed, count, number)
     asked = Design({(float(size), float(x)): count for size in system.sizes for x in controls})
 
-    def choose(found: Situation) -> Proposal | rounds.Ending:
-        if found.unlocated or len(found.design.sizes) < len(system.sizes):
-            return rounds.next_round(found, "threshold", np.inf)
-        steps = (proposals.measure(found, factor) for factor in (2, 1.6, 1.3, 1.1))
-        fitting = (x for x in steps if found.design.total < x.design.total <= SHARE * asked.total)
+    def choose(situation: Situation) -> Proposal | rounds.Ending:
+        if situation.unlocated or len(situation.design.sizes) < len(system.sizes):
+            return rounds.next_round(situation, "threshold", np.inf)
+        candidates = (proposals.measure(situation, factor) for factor in (2, 1.6, 1.3, 1.1))
+        fitting = (
+            x for x in candidates if situation.design.total < x.design.total <= SHARE * asked.total
+        )
         return next(fitting, "budget")
 
     def near(size: int) -> np.ndarray:
-        """Further away every outcome is the same, and some are slow to draw."""
-        own = system.controls_at(size)
-        return controls[(controls >= own.min() / 2) & (controls <= 2 * own.max())]
+        """Keep the controls near this size's own. Others have one outcome, and some are slow."""
+        usual = system.controls_at(size)
+        return controls[(controls >= usual.min() / 2) & (controls <= 2 * usual.max())]
 
-    found, _ = campaigns.run(system, asked, random, rules, choose)
+    situation, _ = campaigns.run(system, asked, random, rules, choose)
     samples = Sampled(system.name, system.sampler, system.sizes, near).sample(random, count)
     fixed = ThresholdFit.of(Study.of(samples, rules, independent=True)).verdict.located
     columns = {
         "fixed": {x.size: x.midpoint.value for x in fixed if x.midpoint},
         "width": {x.size: x.width.value for x in fixed if x.width},
-        "campaign": {x.size: x.midpoint.value for x in found.threshold.located if x.midpoint},
+        "campaign": {x.size: x.midpoint.value for x in situation.threshold.located if x.midpoint},
     }
     in_the_rise = sum(4 * cell.values.var(ddof=1) for cell in samples.cells) / len(asked.seeds)
-    spent = found.design.total / asked.total
+    spent = situation.design.total / asked.total
     return pd.DataFrame(columns).assign(spent=spent, in_the_rise=in_the_rise)
 
 
@@ -100,10 +111,13 @@ def as_tables(rates: list[Precision]) -> list[Table]:
 
 
 def _one_list_of_controls(system: Sampled) -> np.ndarray:
-    """As in a sweep that does not know its answer. It spans every size's own, and is as dense."""
+    """Return controls that all sizes share, as in a sweep that does not know its answer.
+
+    They span the controls of every size, and are as dense on a logarithmic axis.
+    """
     if not callable(system.controls):
         return system.controls
-    own = [system.controls_at(size) for size in system.sizes]
-    step = np.mean([np.log(each.max() / each.min()) / (len(each) - 1) for each in own])
-    low, high = np.min(own), np.max(own)
-    return np.geomspace(low, high, 1 + round(np.log(high / low) / step))
+    by_size = [system.controls_at(size) for size in system.sizes]
+    spacing = np.mean([np.log(each.max() / each.min()) / (len(each) - 1) for each in by_size])
+    low, high = np.min(by_size), np.max(by_size)
+    return np.geomspace(low, high, 1 + round(np.log(high / low) / spacing))

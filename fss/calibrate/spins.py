@@ -1,4 +1,4 @@
-"""Spin systems whose distributions are known exactly."""
+"""Samplers of spin systems, which draw from exact distributions and need no Markov chain."""
 
 from functools import cache
 
@@ -12,7 +12,7 @@ def _draw(random: np.random.Generator, law: tuple[np.ndarray, np.ndarray], n: in
 
 
 def _law(values: np.ndarray, log_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct values and their cumulative weights."""
+    """Return a discrete distribution as its distinct values and their cumulative probabilities."""
     distinct, index = np.unique(values, return_inverse=True)
     return distinct, np.bincount(index, special.softmax(log_weights)).cumsum()
 
@@ -28,7 +28,7 @@ def _curie_weiss_law(n: int, temperature: float, field: float) -> tuple[np.ndarr
 def curie_weiss(
     random: np.random.Generator, n: int, temperature: float, count: int, field: float = 0
 ) -> np.ndarray:
-    """|m| of n fully connected Ising spins. Without a field, T_c = 1."""
+    """Sample |m| of n fully connected Ising spins. Without a field, T_c = 1."""
     return _draw(random, _curie_weiss_law(n, temperature, field), count)
 
 
@@ -42,7 +42,7 @@ def _potts_law(n: int, coupling: float) -> tuple[np.ndarray, np.ndarray]:
 
 
 def potts(random: np.random.Generator, n: int, coupling: float, count: int) -> np.ndarray:
-    """The majority's excess among n fully connected three-state spins. It jumps at 4 ln 2."""
+    """Sample the majority's excess among n fully connected 3-state spins. It jumps at 4 ln 2."""
     return _draw(random, _potts_law(n, coupling), count)
 
 
@@ -57,7 +57,7 @@ def _chain_law(n: int, temperature: float) -> tuple[np.ndarray, np.ndarray]:
 
 
 def ising_chain(random: np.random.Generator, n: int, temperature: float, count: int) -> np.ndarray:
-    """|m| of an open chain of n spins, which orders at no temperature above 0."""
+    """Sample |m| of an open chain of n spins, which orders at no temperature above 0."""
     return _draw(random, _chain_law(n, temperature), count)
 
 
@@ -73,14 +73,14 @@ def _spin_one_law(n: int, temperature: float, field: float) -> tuple[np.ndarray,
 def spin_one(
     random: np.random.Generator, n: int, temperature: float, count: int, field: float = 0
 ) -> np.ndarray:
-    """|m| of n fully connected spins of −1, 0 or 1. Without a field, T_c = 2/3."""
+    """Sample |m| of n fully connected spins of −1, 0 or 1. Without a field, T_c = 2/3."""
     return _draw(random, _spin_one_law(n, temperature, field), count)
 
 
 def three_spin(
     random: np.random.Generator, n: int, coupling: float, count: int, field: float = 0
 ) -> np.ndarray:
-    """|m| of n Ising spins coupled in all triples. Without a field, it jumps at 0.6721."""
+    """Sample |m| of n Ising spins coupled in all triples. Without a field, it jumps at 0.6721."""
     up = np.arange(n + 1)
     m = (2 * up - n) / n
     entropy = -special.gammaln(up + 1) - special.gammaln(n - up + 1)
@@ -88,7 +88,7 @@ def three_spin(
 
 
 def four_spin(random: np.random.Generator, n: int, coupling: float, count: int) -> np.ndarray:
-    """The same for quadruples. It jumps at 0.6888."""
+    """Sample |m| of n Ising spins coupled in all quadruples. It jumps at 0.6888."""
     up = np.arange(n + 1)
     m = (2 * up - n) / n
     entropy = -special.gammaln(up + 1) - special.gammaln(n - up + 1)
@@ -96,7 +96,10 @@ def four_spin(random: np.random.Generator, n: int, coupling: float, count: int) 
 
 
 def rotors(random: np.random.Generator, n: int, temperature: float, count: int) -> np.ndarray:
-    """|m| of n fully connected planar rotors, with T_c = 1/2."""
+    """Sample |m| of n fully connected planar rotors, with T_c = 1/2.
+
+    It first draws the Hubbard–Stratonovich field, given which the rotors are independent.
+    """
     fields = np.linspace(0, 2 / temperature, 4_000)[1:]
     log_bessel = np.log(special.i0e(fields)) + fields
     log_weights = np.log(fields) + n * (log_bessel - temperature * fields**2 / 2)

@@ -1,4 +1,4 @@
-"""The systems that were in view while the tests were given their form."""
+"""The systems of known truth that were used while the audit's tests were being designed."""
 
 from collections.abc import Callable
 from functools import partial
