@@ -27,7 +27,10 @@ _MOST_PROCESSES = 4
 
 
 def colours_of(values: Iterable[float], palette: str = "viridis") -> Colours:
-    """Both palettes in use rise steadily in lightness, so they survive any colour blindness."""
+    """Give each distinct value a colour, in increasing order along the palette.
+
+    The palette should rise steadily in lightness, as viridis does, to survive any colour blindness.
+    """
     ordered = sorted(set(values))
     return dict(
         zip(ordered, mpl.colormaps[palette](np.linspace(0, 0.9, len(ordered))), strict=True)
@@ -35,7 +38,7 @@ def colours_of(values: Iterable[float], palette: str = "viridis") -> Colours:
 
 
 def symbol(name: str) -> str:
-    """A name for an axis: a single letter is typeset, and anything else is kept as it is."""
+    """Format a name for an axis: a single letter is typeset, and anything else is kept as it is."""
     return f"${name}$" if re.fullmatch("[A-Za-z]", name) else literal(name)
 
 
@@ -45,7 +48,10 @@ def literal(text: str) -> str:
 
 
 def panels(count: int, columns: int = 3) -> tuple[Figure, list[Axes]]:
-    """Laid out by fixed margins, which takes half the time of an automatic layout."""
+    """Make a figure of `count` lettered panels, with room for a legend at the right.
+
+    Its margins are fixed, which takes half the time of an automatic layout.
+    """
     columns = min(columns, count)
     rows = math.ceil(count / columns)
     width, height = columns * _PANEL_WIDTH + _LEGEND_WIDTH, rows * _PANEL_HEIGHT + 0.2
@@ -62,14 +68,17 @@ def panels(count: int, columns: int = 3) -> tuple[Figure, list[Axes]]:
 
 
 def label(axes: Axes, x: str, y: str, note: str = "") -> None:
-    """The texts may hold mathematics, so a user's part of one goes through `symbol` first."""
+    """Label both axes, and put `note` above the panel's right corner.
+
+    The texts may hold mathematics, so pass a user's part of one through `symbol` first.
+    """
     axes.set_xlabel(x)
     axes.set_ylabel(y)
     axes.set_title(note, loc="right", fontsize=9, y=1.0)
 
 
 def legend(figure: Figure, title: str, colours: dict[Any, Any]) -> None:
-    """A column at the right. Of very many entries, an even selection."""
+    """Add a legend at the figure's right. Of very many entries, it shows an even selection."""
     shown = list(colours.items())[:: max(1, math.ceil(len(colours) / 14))]
     handles = [Line2D([], [], color=colour, linewidth=3) for _, colour in shown]
     names = [literal(key) if isinstance(key, str) else f"{key:g}" for key, _ in shown]
@@ -79,14 +88,14 @@ def legend(figure: Figure, title: str, colours: dict[Any, Any]) -> None:
 
 
 def panel_legend(axes: Axes, fontsize: int = 8, columns: int = 1) -> None:
-    """A panel's own legend, in room added above what is already drawn."""
+    """Add a legend inside one panel, in room that is added above what is already drawn."""
     low, high = axes.get_ylim()
     axes.set_ylim(low, high + 0.2 * (high - low))
     axes.legend(frameon=False, fontsize=fontsize, loc="upper center", ncols=columns)
 
 
 def bars(axes: Axes, x: np.ndarray, statistic: Resampled, colour: Any, line: str = "-") -> None:
-    """A statistic with one bootstrap standard error."""
+    """Plot a statistic against `x`, with bars of one bootstrap standard error."""
     every, error = math.ceil(len(x) / _MOST_BARS), statistic.error
     axes.plot(
         x,
@@ -103,14 +112,14 @@ def bars(axes: Axes, x: np.ndarray, statistic: Resampled, colour: Any, line: str
 
 
 def size_bars(axes: Axes, x: np.ndarray, statistic: Resampled, colours: Sequence[Any]) -> None:
-    """One point per size, each in its colour."""
+    """Plot one point for each size, in its colour, with a bar of one standard error."""
     error = statistic.error
     axes.vlines(x, statistic.value - error, statistic.value + error, colors=colours, linewidth=1)
     axes.scatter(x, statistic.value, color=colours, s=22, zorder=3)
 
 
 def size_axis(axes: Axes, sizes: np.ndarray) -> None:
-    """Logarithmic, with ticks at those sizes that leave room for their labels."""
+    """Make the x axis logarithmic, with ticks at those sizes that leave room for their labels."""
     axes.set_xscale("log")
     room, ticks = (sizes[-1] / sizes[0]) ** (1 / 6), [sizes[0]]
     for size in sizes[1:]:
@@ -121,7 +130,7 @@ def size_axis(axes: Axes, sizes: np.ndarray) -> None:
 
 
 def log_y(axes: Axes) -> None:
-    """With plain numbers as its labels, however narrow its range."""
+    """Make the y axis logarithmic, with plain numbers as labels if it spans under three decades."""
     axes.set_yscale("log")
     low, high = axes.get_ylim()
     axes.yaxis.set_minor_locator(NullLocator())
@@ -133,7 +142,7 @@ def log_y(axes: Axes) -> None:
 
 
 def render(figure: Figure, name: str) -> dict[str, bytes]:
-    """As files, by name."""
+    """Return the figure's PNG and PDF as bytes, by file name."""
     files = {}
     # Without a date in the PDF, the same input gives the same bytes.
     for kind, metadata in (("png", {}), ("pdf", {"CreationDate": None})):
@@ -144,7 +153,7 @@ def render(figure: Figure, name: str) -> dict[str, bytes]:
 
 
 def render_all(figures: dict[str, Callable[[], Figure]]) -> dict[str, bytes]:
-    """Drawing is most of a report's time, so it is shared out."""
+    """Draw and render the figures in several processes, since that is most of a report's time."""
     rendered = cores.map_over(_draw, figures.items(), _MOST_PROCESSES)
     return {name: data for files in rendered for name, data in files.items()}
 

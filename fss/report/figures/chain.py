@@ -18,6 +18,7 @@ _U4 = "$U_4$"
 
 
 def order_parameter(analysis: Analysis, colours: Colours) -> Figure:
+    """Plot each size's mean against the control, in full and around the variance's peak."""
     curves, labels = analysis.main.study.every_curve, analysis.grid.labels
     figure, (whole, zoom) = canvas.panels(2)
     largest = curves[-1]
@@ -35,6 +36,7 @@ def order_parameter(analysis: Analysis, colours: Colours) -> Figure:
 
 
 def binder(analysis: Analysis, colours: Colours) -> Figure:
+    """Plot the Binder curves, their crossings, and the audit's moment ratios if it has any."""
     chain, labels = analysis.main, analysis.grid.labels
     figure, (raw, drift, *audited) = _panels(analysis, 3 if chain.phases else 2, colours)
     _curves(raw, chain, Curve.binder, colours)
@@ -51,17 +53,18 @@ def binder(analysis: Analysis, colours: Colours) -> Figure:
 
 
 def susceptibility(analysis: Analysis, colours: Colours) -> Figure:
-    chain, labels, evidence = analysis.main, analysis.grid.labels, analysis.main.statistics
-    assert evidence is not None
+    """Plot χ against the control, and its peak against size with the two fitted laws."""
+    chain, labels, statistics = analysis.main, analysis.grid.labels, analysis.main.statistics
+    assert statistics is not None
     study = chain.study
     figure, (curves, peaks) = _panels(analysis, 2, colours)
     _curves(curves, chain, lambda curve: curve.susceptibility(study.dimension), colours)
     canvas.label(curves, symbol(labels.control), r"$\chi$")
-    canvas.size_bars(peaks, study.sizes, evidence.peaks, [colours[size] for size in study.sizes])
+    canvas.size_bars(peaks, study.sizes, statistics.peaks, [colours[size] for size in study.sizes])
     x = np.geomspace(*study.sizes[[0, -1]])
-    power = rf"power law, $\gamma/\nu = {evidence.power.parameter.value:.2f}$"
-    peaks.plot(x, evidence.power.predict(x), color="black", label=power)
-    peaks.plot(x, evidence.saturating.predict(x), "--", color=ACCENTS[1], label="saturating")
+    power = rf"power law, $\gamma/\nu = {statistics.power.parameter.value:.2f}$"
+    peaks.plot(x, statistics.power.predict(x), color="black", label=power)
+    peaks.plot(x, statistics.saturating.predict(x), "--", color=ACCENTS[1], label="saturating")
     peaks.set_ylim(bottom=0)
     canvas.panel_legend(peaks)
     canvas.size_axis(peaks, study.sizes)
@@ -70,7 +73,7 @@ def susceptibility(analysis: Analysis, colours: Colours) -> Figure:
 
 
 def order(analyses: list[Analysis], colours: Colours) -> Figure:
-    """A row per grid: its Binder minima, and the samples at its two largest sizes."""
+    """Plot a row for each grid: its Binder minima, and histograms at its two largest sizes."""
     figure, axes = canvas.panels(3 * len(analyses))
     for row, analysis in enumerate(analyses):
         labels = analysis.grid.labels
@@ -88,6 +91,7 @@ def order(analyses: list[Analysis], colours: Colours) -> Figure:
 
 
 def screening(analysis: Analysis, colours: Colours) -> Figure:
+    """Plot the mean of the judged observable and of each screened one, against the control."""
     labels = analysis.grid.labels
     chains = {labels.value: analysis.main} | analysis.screened
     figure, axes = _panels(analysis, len(chains), colours, columns=4)
@@ -98,6 +102,7 @@ def screening(analysis: Analysis, colours: Colours) -> Figure:
 
 
 def cutoffs(analysis: Analysis, colours: Colours) -> Figure:
+    """Plot the Binder curves and their minima for HTC with each number k of head directions."""
     chains, labels = analysis.cutoffs, analysis.grid.labels
     figure, axes = _panels(analysis, 2 * len(chains), colours, columns=len(chains))
     for top, bottom, (name, chain) in zip(axes, axes[len(chains) :], chains.items(), strict=False):
@@ -124,6 +129,7 @@ def _curves(axes: Axes, chain: Chain, of: Callable[[Curve], Resampled], colours:
 
 
 def _mark_critical(axes: Axes, chain: Chain) -> None:
+    """Mark the critical point by the paper's rules, if there is one, and shade its interval."""
     if f_c := chain.verdict.paper.f_c:
         limits = axes.get_xlim()
         axes.axvspan(f_c.low, f_c.high, color="0.9", zorder=0)
@@ -132,12 +138,13 @@ def _mark_critical(axes: Axes, chain: Chain) -> None:
 
 
 def _crossings(axes: Axes, chain: Chain, labels: Columns) -> None:
+    """Plot where the Binder curves of each pair of sizes cross, against 1 / their mean size."""
     assert chain.statistics is not None
-    found = chain.statistics.crossings
-    kept = np.isfinite(found.branch.value)
-    places = found.branch[kept]
+    crossings = chain.statistics.crossings
+    kept = np.isfinite(crossings.branch.value)
+    places = crossings.branch[kept]
     axes.errorbar(
-        found.inverse_sizes[kept],
+        crossings.inverse_sizes[kept],
         places.value,
         np.nanstd(places.rows, axis=0),
         fmt="o",
@@ -157,10 +164,11 @@ def _crossings(axes: Axes, chain: Chain, labels: Columns) -> None:
 
 
 def _minima(axes: Axes, chain: Chain, labels: Columns, colours: Colours, note: str) -> None:
-    evidence, sizes = chain.statistics, chain.study.sizes
-    assert evidence is not None
-    canvas.size_bars(axes, 1 / sizes, evidence.minima, [colours[size] for size in sizes])
-    x, (slope, limit) = np.array([0, 1 / sizes.min()]), evidence.minima_line
+    """Plot each size's Binder minimum against 1 / size, extrapolated to infinite size."""
+    statistics, sizes = chain.statistics, chain.study.sizes
+    assert statistics is not None
+    canvas.size_bars(axes, 1 / sizes, statistics.minima, [colours[size] for size in sizes])
+    x, (slope, limit) = np.array([0, 1 / sizes.min()]), statistics.minima_line
     axes.plot(x, limit.value + slope.value * x, "--", color="0.3")
     canvas.bars(axes, x[:1], stack([limit]), ACCENTS[1])
     axes.axhline(0, color="0.7", linewidth=0.6)

@@ -17,6 +17,7 @@ from observables import grokking
 
 
 def seeds_in_time(single_seeds: pd.DataFrame) -> Figure:
+    """Plot single seeds' accuracies and HTC against the step, with a column for each condition."""
     conditions = single_seeds.groupby(["p", "fraction"])
     count = len(conditions)
     figure, axes = canvas.panels(2 * count, count)
@@ -34,12 +35,13 @@ def seeds_in_time(single_seeds: pd.DataFrame) -> Figure:
 
 
 def fourier(record: TrainingRecord, colours: Colours) -> Figure:
+    """Plot the Fourier probe against the fraction and, given curves, in time at the largest p."""
     name, curves = "power in the top frequencies", record.curves
     figure, (at_end, *in_time) = canvas.panels(2 if len(curves) else 1)
     cells = ensembles.means(record.seeds, "fourier")
-    for p, own in cells.groupby("p"):
+    for p, of_prime in cells.groupby("p"):
         style = {"fmt": "o-", "markersize": 3, "color": colours[p]}
-        at_end.errorbar(own["fraction"], own["mean"], own["sem"], **style)
+        at_end.errorbar(of_prime["fraction"], of_prime["mean"], of_prime["sem"], **style)
     canvas.label(at_end, "$f$", name)
     canvas.legend(figure, "p", {p: colours[p] for p in cells["p"]})
     for panel in in_time:
@@ -55,7 +57,7 @@ def fourier(record: TrainingRecord, colours: Colours) -> Figure:
 
 
 def variants(records: list[TrainingRecord]) -> Figure:
-    """Means over seeds at the largest prime's lowest and highest fraction."""
+    """Plot each variant's mean curves, at the largest prime's lowest and highest fraction."""
     curves = pd.concat([record.curves for record in records if len(record.curves)])
     curves = curves[curves["p"] == curves["p"].max()]
     fractions = sorted({curves["fraction"].min(), curves["fraction"].max()})
@@ -63,9 +65,9 @@ def variants(records: list[TrainingRecord]) -> Figure:
     colours = dict(zip((record.variant for record in records), cycle(ACCENTS)))
     for left, right, fraction in zip(axes[::2], axes[1::2], fractions, strict=True):
         where = f"$p = {curves['p'].iloc[0]}$, $f = {fraction:g}$"
-        for variant, own in curves[curves["fraction"] == fraction].groupby("variant"):
-            left.plot(own["step"], own["test_accuracy"], color=colours[variant])
-            right.plot(own["step"], own["htc"], color=colours[variant])
+        for variant, of_variant in curves[curves["fraction"] == fraction].groupby("variant"):
+            left.plot(of_variant["step"], of_variant["test_accuracy"], color=colours[variant])
+            right.plot(of_variant["step"], of_variant["htc"], color=colours[variant])
         canvas.label(left, "step", "held-out accuracy", where)
         canvas.label(right, "step", "HTC", where)
     canvas.legend(figure, "", colours)
@@ -73,7 +75,10 @@ def variants(records: list[TrainingRecord]) -> Figure:
 
 
 def phase_map(rows: pd.DataFrame, names: dict[str, str]) -> Figure:
-    """`names` are the words for each phase."""
+    """Map the commonest phase, the share that groks and its median step, over fraction and decay.
+
+    `rows` are rows of a seed table, and `names` holds the legend's words for each phase.
+    """
     cells = ensembles.by_condition(rows).set_index(["weight_decay", "fraction"])
     cells["phase"] = cells["phase"].map({name: code for code, name in enumerate(grokking.PHASES)})
     figure, axes = canvas.panels(3)
