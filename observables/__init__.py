@@ -1,4 +1,4 @@
-"""What is measured during training, and the files that hold it."""
+"""The settings of an experiment, what is measured during training, and the files that hold it."""
 
 from observables.files.condition_file import read_trajectories
 from observables.spectrum import head_tail_contrast

@@ -1,4 +1,4 @@
-"""A condition, and the identity derived from it."""
+"""A condition, the sizes that follow from it, and the key that names it."""
 
 import dataclasses
 import hashlib
@@ -28,11 +28,12 @@ _EXACT = Context(prec=40)  # Whatever precision a notebook has set.
 
 @dataclass(frozen=True)
 class OwnTask:
-    """What a user's function gave at one size, so that nothing need run it again."""
+    """What a user's learning task returned at one size, recorded so that it need not run again."""
 
     file: str
-    """This and the next are digests."""
+    """The digest of the user's file."""
     examples: str
+    """The digest of the examples that its function returned."""
     count: int
     tokens: int
     classes: int
@@ -40,7 +41,7 @@ class OwnTask:
 
 @dataclass(frozen=True)
 class OwnNetwork:
-    """What a user's class turned out to be."""
+    """The sizes of a user's network, which are measured by building it once."""
 
     parameters: int
     features: int
@@ -48,11 +49,15 @@ class OwnNetwork:
 
 @dataclass(frozen=True)
 class Condition:
-    """One task at one set of settings. Seeds are not part of it: they can be added later."""
+    """One learning task, at one size and training fraction, with one set of settings.
+
+    The number of seeds is not part of a condition, so seeds can be added later. Creating one raises
+    `UserError` if its values are out of range or do not fit together.
+    """
 
     operation: str
     p: int
-    """The size: for the paper's tasks, a prime."""
+    """The size, which for the paper's operations is a prime."""
     fraction: float
     weight_decay: float = 1.0
     data: DataSettings = DataSettings()
@@ -93,6 +98,7 @@ class Condition:
 
     @property
     def examples(self) -> int:
+        """The number of examples in all three splits together."""
         if self.task:
             return self.task.count
         return self.p * (self.p - 1 if self.operation == "div" else self.p)
@@ -112,20 +118,20 @@ class Condition:
 
     @property
     def batch(self) -> int:
-        """Pairs in one step."""
+        """The number of examples in one step."""
         train, _, _ = self.split_sizes
         return train if self.training.sampling == "full" else self.training.batch_size
 
     @property
     def own_files(self) -> list[str]:
-        """The digests of the user's files and examples that it needs."""
+        """The digests of the user's files and examples that this condition needs."""
         pointers = [self.model.own_class, *self.observables.own_functions.values()]
         of_task = [self.task.file, self.task.examples] if self.task else []
         return [*of_task, *(pointer.digest for pointer in pointers if pointer)]
 
     @cached_property
     def split_sizes(self) -> tuple[int, int, int]:
-        """Pairs in the training, probe and evaluation sets."""
+        """The numbers of examples in the training, probe and evaluation sets."""
         train = _part(self.fraction, self.examples)
         held_out = self.examples - train
         probe = min(self.data.probe_max, _part(self.data.probe_share, held_out))
@@ -133,11 +139,14 @@ class Condition:
 
     @property
     def parameters(self) -> int:
-        """Weights in one seed's network."""
+        """The number of weights in one seed's network."""
         return self.network.parameters if self.network else self.model.architecture.parameters(self)
 
     def useful_cores(self, seeds: int) -> int:
-        """How many cores these seeds keep busy. Each needs two, and a step worth sharing out."""
+        """Return how many cores this many seeds can keep busy.
+
+        Each core needs two seeds, and enough arithmetic in a step to be worth its overhead.
+        """
         work = seeds * self.parameters * self.batch
         return max(1, min(math.ceil(seeds / 2), work // _LEAST_WORK_PER_CORE))
 
@@ -164,7 +173,11 @@ class Condition:
 
     @cached_property
     def family(self) -> tuple[Any, ...]:
-        """Equal for conditions whose seeds take the same steps and logs, as long as they last."""
+        """A value that is equal exactly for relatives.
+
+        It leaves out the settings that do not shape the trajectory. So in one family a seed takes
+        the same steps and logs for as long as it trains, and one run can go on from another.
+        """
         shaping = {
             f"{section}.{name}": value
             for section in SECTIONS
@@ -175,16 +188,17 @@ class Condition:
 
     @property
     def label(self) -> str:
+        """The short name that messages use. Unlike the key, it need not be unique."""
         decay = "" if self.weight_decay == 1 else f" wd={self.weight_decay:g}"
         return f"{self.operation} p={self.p} f={self.fraction:g}{decay}"
 
     def setting(self, path: str) -> Any:
-        """The value of `section.name`."""
+        """Return the value of the setting `section.name`."""
         section, name = path.split(".")
         return getattr(getattr(self, section), name)
 
     def with_settings(self, changed: dict[str, Any]) -> "Condition":
-        """This condition with the values of `{"section.name": value}` put in."""
+        """Return a copy of this condition with the values of `{"section.name": value}`."""
         values = dataclasses.asdict(self)
         for path, value in changed.items():
             section, name = path.split(".")
@@ -193,7 +207,7 @@ class Condition:
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Condition":
-        """The inverse of `dataclasses.asdict`, after a trip through JSON."""
+        """Rebuild a condition from the result of `dataclasses.asdict`, as JSON returns it."""
         training = {**values["training"], "betas": tuple(values["training"]["betas"])}
         observables = {
             **values["observables"],
@@ -223,10 +237,13 @@ NUMERIC_SETTINGS = [
 
 @lru_cache(typed=True)
 def _section(kind: type, /, **values: Any) -> Any:
-    """Checked once, for the thousands of conditions that may share it."""
+    """Build a section of settings, and check it only once for the many conditions that share it."""
     return kind(**values)
 
 
 def _part(share: float, whole: int) -> int:
-    """Rounded down in decimal arithmetic: in binary, 0.6 * 25 could fall just short of 15."""
+    """Return `share` of `whole`, rounded down.
+
+    The arithmetic is decimal, because in binary 0.6 * 25 could fall just short of 15.
+    """
     return int(_EXACT.multiply(Decimal(str(share)), whole))

@@ -1,16 +1,16 @@
-"""What a condition costs in arithmetic, memory and disk, if no seed stops early."""
+"""Estimates of a condition's arithmetic, memory and disk space, if no seed stops early."""
 
 from observables.condition import Condition
 from observables.files.manifest import Entry
 from observables.trajectory import Keep, scalars_of
 
 SEEDS_TO_FILL_A_CARD = 16
-"""A step has 8 blocks of work for each seed, and a card has 108 to 132 multiprocessors. Fewer seeds
-take about as long as this many."""
+"""Fewer seeds than this take about as long on a GPU. A step has 8 blocks of work for each seed, and
+a GPU has 108 to 132 multiprocessors."""
 
 
 def flops_per_seed_step(condition: Condition) -> float:
-    """Matmul arithmetic of one step of one seed, with its share of the logging."""
+    """Count the matmul FLOPs of one step of one seed, with that step's share of a log."""
     architecture, (_, probe, _) = condition.model.architecture, condition.split_sizes
     per_example = architecture.products_per_example(condition)
     per_pass = architecture.products_per_pass(condition)
@@ -42,17 +42,18 @@ def checkpoint_bytes(entry: Entry) -> int:
 
 
 def snapshot_bytes(entry: Entry) -> int:
-    """Step 0 is drawn again, not stored."""
+    """Return the size of the snapshots. That of step 0 is not stored, but drawn again."""
     return weight_bytes(entry) * sum(step > 0 for step in entry.snapshots)
 
 
 def finished_bytes(entry: Entry, keep: Keep) -> int:
+    """Return the size of the condition's file once every seed has ended."""
     final = {"all": checkpoint_bytes(entry), "weights": weight_bytes(entry), "logs": 0}
     return log_bytes(entry) + snapshot_bytes(entry) + final[keep]
 
 
 def activation_bytes(entry: Entry) -> int:
-    """A rough estimate of a step's activations and of the per-pair scores of a log."""
+    """Estimate roughly the size of a step's activations and of a log's scores for each example."""
     condition = entry.condition
     hidden = condition.model.architecture.activations_per_example(condition)
     numbers = condition.batch * (hidden + 3 * condition.classes) + 4 * condition.examples
@@ -62,5 +63,5 @@ def activation_bytes(entry: Entry) -> int:
 
 
 def memory_bytes(entry: Entry) -> int:
-    """A rough estimate of a CPU worker's arrays: saving holds the state three times over."""
+    """Estimate roughly the memory of a CPU worker's arrays. A save holds the state three times."""
     return activation_bytes(entry) + 3 * finished_bytes(entry, "all")

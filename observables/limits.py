@@ -18,11 +18,13 @@ def check_seeds(seeds: int) -> None:
 
 
 def check_count(count: int) -> None:
+    """Raise `UserError` if a sweep has too many conditions."""
     if count > MAX_CONDITIONS:
         raise UserError(f"{count:,} conditions are over the limit of {MAX_CONDITIONS:,}; split it")
 
 
 def check_size(entry: Entry) -> None:
+    """Raise `UserError` if the entry's file, snapshots or activations would be too large."""
     if (size := (cost.log_bytes(entry) + cost.checkpoint_bytes(entry)) / 1e9) > MAX_FILE_GB:
         raise UserError(
             f"{entry.label} would need a file of {size:.1f} GB, over the limit of "

@@ -1,7 +1,9 @@
-"""The settings that affect a condition's numbers.
+"""The settings that affect a condition's numbers, in the four sections of a sweep file.
 
-Defaults are the protocol's. A condition's key hashes only the values that differ from them, so a
-release may add a setting without orphaning stored work, but may never change a default.
+Each setting declares its default, its limits, whether the paper states it, and whether it shapes
+the trajectory. The defaults are the protocol's. A condition's key hashes only the values that
+differ from them, so a release may add a setting without orphaning stored work, but may never change
+a default. docs/protocol.md says what each setting means.
 """
 
 import dataclasses
@@ -64,7 +66,7 @@ def assumed(
 
 @dataclass(frozen=True)
 class Section:
-    """A group of settings that checks its own limits."""
+    """A group of settings. Creating one raises `UserError` if a value is outside its limits."""
 
     __pydantic_config__: ClassVar[dict[str, str]] = {"extra": "forbid"}
 
@@ -94,6 +96,8 @@ class Section:
 
 @dataclass(frozen=True)
 class DataSettings(Section):
+    """The section [data], which says how the examples are split."""
+
     seed: int = assumed(0, 0, 2**32)
     probe_max: int = stated(7_600, 2, 100_000)
     probe_share: float = assumed(0.75, 0, 1)
@@ -102,6 +106,8 @@ class DataSettings(Section):
 
 @dataclass(frozen=True)
 class ModelSettings(Section):
+    """The section [model], which says what network is trained and how its weights start."""
+
     width: int = stated(128, 2, 1_024)
     layers: int = stated(2, 1, 8)
     heads: int = stated(4, 1, 64)
@@ -126,11 +132,14 @@ class ModelSettings(Section):
 
     @property
     def own_class(self) -> Pointer | None:
+        """The user's class that `kind` names, or None for a built-in architecture."""
         return Pointer.parse(self.kind) if is_pointer(self.kind) else None
 
 
 @dataclass(frozen=True)
 class TrainingSettings(Section):
+    """The section [training]: the optimiser, the loss, the batches and the length of training."""
+
     learning_rate: float = stated(5e-4, 1e-12, 1e30)
     batch_size: int = stated(512, 2, 65_536)
     max_steps: int = stated(40_000, 1, 10_000_000, shapes_trajectory=False)
@@ -159,7 +168,7 @@ class TrainingSettings(Section):
 
     @property
     def logs(self) -> int:
-        """Logs in a full trajectory: one every `log_every` steps, and one at the last step."""
+        """The number of logs in a full run: one each `log_every` steps, and one at the last."""
         return -(-self.max_steps // self.log_every)
 
     def learning_rate_at(self, step: int) -> float:
@@ -172,12 +181,14 @@ class TrainingSettings(Section):
         return self.learning_rate * min(1, step / max(1, self.warmup_steps))
 
     def step_of(self, logs: int) -> int:
-        """The step at which a trajectory has this many logs."""
+        """Return the step at which a trajectory has this many logs."""
         return min(logs * self.log_every, self.max_steps)
 
 
 @dataclass(frozen=True)
 class ObservableSettings(Section):
+    """The section [observables], which says what is logged and how the logs are read."""
+
     head: int = stated(5, 1, 1_023, shapes_trajectory=False)
     htc_eps: float = stated(1e-10, 1e-300, 1, shapes_trajectory=False)
     ridge: float = assumed(1e-10, 1e-300, 1)
@@ -195,5 +206,5 @@ class ObservableSettings(Section):
 
     @cached_property
     def own_functions(self) -> dict[str, Pointer]:
-        """By the name that each is logged under."""
+        """The user's own observables, by the name that each is logged under."""
         return {pointer.name: pointer for pointer in map(Pointer.parse, self.custom)}
