@@ -7,7 +7,11 @@ from observables.settings import is_prime
 
 
 def cyclic_order(condition: Condition) -> list[int]:
-    """Tokens in the order of the task's cyclic group. Empty where the probe means nothing."""
+    """List the tokens in the order of the operation's cyclic group.
+
+    The list is empty where the probe means nothing: for a user's learning task, for a network with
+    no known embedding, and for multiplication modulo a composite number.
+    """
     p = condition.p
     if condition.task or condition.model.architecture.fourier_weight is None:
         return []
@@ -21,7 +25,7 @@ def cyclic_order(condition: Condition) -> list[int]:
 
 
 def top_frequency_share(power: np.ndarray, group_order: int, modes: int) -> np.ndarray:
-    """The share of non-constant power in the strongest `modes` frequencies.
+    """Return the share of the non-constant power that lies in the `modes` strongest frequencies.
 
     `power[..., k]` is a real FFT's squared magnitude at k = 0 .. group_order // 2.
     """

@@ -1,4 +1,4 @@
-"""Rules that read one seed's trajectory: grokking, early stop, tail mean and phase.
+"""The rules that read one seed's logs: when it groks, when it stops early, and its phase.
 
 A trajectory is what `Trajectories.of_seed` returns.
 """
@@ -21,7 +21,11 @@ PHASES = (NO_MEMORISATION, MEMORISATION_ONLY, GROKKING, INSTANT, DIVERGED)
 
 
 def has_grokked(test: np.ndarray, train: np.ndarray, rules: ObservableSettings) -> np.ndarray:
-    """The criterion itself, for full windows `test[..., log]` and the last training accuracy."""
+    """Tell whether held-out accuracy is high and steady, and training accuracy is high.
+
+    `test[..., log]` holds whole windows of `grok_logs` held-out accuracies, and `train` holds the
+    training accuracy at the end of each window.
+    """
     return (
         (test.mean(axis=-1) > rules.grok_accuracy)
         & (test.std(axis=-1) < rules.grok_std)
@@ -30,7 +34,7 @@ def has_grokked(test: np.ndarray, train: np.ndarray, rules: ObservableSettings) 
 
 
 def grok_step(trajectory: Trajectory, rules: ObservableSettings) -> int | None:
-    """The step of the first log at which the seed has grokked."""
+    """Return the step of the first log at which the seed has grokked, or None if it never has."""
     if len(trajectory["step"]) < rules.grok_logs:
         return None
     ends = slice(rules.grok_logs - 1, None)
@@ -40,14 +44,14 @@ def grok_step(trajectory: Trajectory, rules: ObservableSettings) -> int | None:
 
 
 def should_stop(htc: np.ndarray, steps_since_grok: int, rules: ObservableSettings) -> bool:
-    """Whether a grokked seed, with these HTC logs so far, has settled."""
+    """Tell whether a seed that has grokked has also settled, given its logs of HTC so far."""
     if steps_since_grok < rules.stop_steps or len(htc) < rules.stop_logs:
         return False
     return bool(htc[-rules.stop_logs :].std() < rules.stop_std)
 
 
 def logs_until_stop(trajectory: Trajectory, rules: ObservableSettings) -> int | None:
-    """How many logs the seed has when `should_stop` first holds."""
+    """Return how many logs the seed has when `should_stop` first holds, or None if never."""
     grokked, htc = grok_step(trajectory, rules), trajectory["htc"]
     if grokked is None or len(htc) < rules.stop_logs:
         return None
@@ -61,7 +65,7 @@ def tail_mean(values: np.ndarray, rules: ObservableSettings) -> float:
 
 
 def milestones(trajectory: Trajectory, rules: ObservableSettings) -> tuple[int | None, int | None]:
-    """The first steps at which training and held-out accuracy passed their thresholds."""
+    """Return the first steps at which training and held-out accuracy passed their thresholds."""
     steps = trajectory["step"]
     return (
         _first(steps, trajectory["train_accuracy"] > rules.train_accuracy),
@@ -70,6 +74,7 @@ def milestones(trajectory: Trajectory, rules: ObservableSettings) -> tuple[int |
 
 
 def phase(trajectory: Trajectory, rules: ObservableSettings) -> str:
+    """Classify a seed that has not diverged as one of `PHASES`."""
     memorised, generalised = milestones(trajectory, rules)
     if memorised is None:
         return NO_MEMORISATION

@@ -1,10 +1,16 @@
-"""The probe set's covariance spectrum, and the scalars derived from it. The last axis is rank."""
+"""The spectrum of the representations' covariance on the probe set, and its summaries.
+
+A spectrum lies along an array's last axis, with the largest eigenvalue first.
+"""
 
 import numpy as np
 
 
 def normalised_spectrum(covariance: np.ndarray, ridge: float) -> np.ndarray:
-    """Eigenvalue masses q1 >= q2 >= ... summing to 1; NaN for a matrix that is not finite."""
+    """Return the eigenvalues, each plus `ridge`, as masses q1 >= q2 >= ... that sum to 1.
+
+    A matrix that is not finite gives NaN.
+    """
     finite = np.isfinite(covariance).all(axis=(-2, -1))
     masses = np.full(covariance.shape[:-1], np.nan)
     # Rounding can leave a null direction slightly negative.
@@ -14,13 +20,26 @@ def normalised_spectrum(covariance: np.ndarray, ridge: float) -> np.ndarray:
 
 
 def head_tail_contrast(masses: np.ndarray, head: int = 5, eps: float = 1e-10) -> np.ndarray:
-    """HTC: the log ratio of the mass in the `head` largest eigenvalues to the rest."""
+    """Compute the head–tail contrast (HTC), which is the paper's order parameter.
+
+    HTC = ln((q_1 + ... + q_head + eps) / (q_(head+1) + ... + eps)).
+
+    Args:
+        masses: Spectra along the last axis, each sorted from the largest mass down and summing to
+            1, as in `Trajectories.values["spectrum"]`.
+        head: How many of the largest masses form the head. The rest form the tail.
+        eps: A small number that keeps the ratio finite when the tail is zero.
+
+    Returns:
+        The contrast of each spectrum, in the shape of `masses` without its last axis. A spectrum
+        that holds NaN gives NaN.
+    """
     masses = np.asarray(masses, dtype=float)
     return np.log((masses[..., :head].sum(axis=-1) + eps) / (masses[..., head:].sum(axis=-1) + eps))
 
 
 def spectral_summaries(masses: np.ndarray) -> dict[str, np.ndarray]:
-    """The spectral observables that are screened against HTC."""
+    """Compute the other observables of the spectrum, which the report compares with HTC."""
     masses = np.asarray(masses, dtype=float)
     entropy = -(masses * np.log(np.where(masses > 0, masses, 1))).sum(axis=-1)
     return {

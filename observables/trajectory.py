@@ -1,4 +1,4 @@
-"""What training leaves behind: every seed's logs, and the state needed to go on."""
+"""What training produces, as arrays in memory: every seed's logs, and checkpoints."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -19,10 +19,13 @@ SCALARS = (
     "htc",
     "fourier",
 )
+"""The built-in observables that have one number for each seed and log."""
 WEIGHTS = "weights/"
+"""The prefix of a weight's name in a checkpoint."""
 
 Keep = Literal["all", "weights", "logs"]
-"""What a finished seed leaves: with "all", also the optimiser's state if it could go on."""
+"""What is saved of a seed that has ended: only its "logs", also its final "weights", or "all",
+which adds the optimiser's state if the seed could train on."""
 
 
 def scalars_of(condition: Condition) -> tuple[str, ...]:
@@ -30,8 +33,8 @@ def scalars_of(condition: Condition) -> tuple[str, ...]:
 
 
 def is_reserved(name: str) -> bool:
-    """Whether a user's observable of this name could be taken for one of our arrays or columns."""
-    ours = (
+    """Tell whether a user's observable of this name would clash with an array or a column."""
+    built_in = (
         *(*SCALARS, "spectrum", "step", "steps", "seed", "logs", "state", "checkpoints", "power"),
         *("sweep", "variant", "operation", "p", "fraction", "weight_decay", "phase", "complete"),
         *(
@@ -47,11 +50,15 @@ def is_reserved(name: str) -> bool:
         *("spectral_entropy", "effective_rank", "participation_ratio", "top_mass"),
     )
     return (
-        name in ours or name.startswith("htc_") or name.endswith(("_half", "_quarter", "_previous"))
+        name in built_in
+        or name.startswith("htc_")
+        or name.endswith(("_half", "_quarter", "_previous"))
     )
 
 
 class SeedState(IntEnum):
+    """Whether a seed has ended, and why. A completed seed has reached `max_steps`."""
+
     UNFINISHED = 0
     COMPLETED = 1
     STOPPED_EARLY = 2
@@ -64,10 +71,17 @@ class SeedState(IntEnum):
 
 @dataclass
 class Trajectories:
-    """The logs of one condition. Row k is seed k; entries past a seed's last log are NaN.
+    """The logs of all the seeds of one condition.
 
-    `values` maps each name in `SCALARS`, and each of the user's own, to a [seed, log] array, and
-    `spectrum` to [seed, log, width].
+    In every array row k is seed k, and the entries past a seed's last log are NaN.
+
+    Attributes:
+        condition: The condition that was trained.
+        values: An array [seed, log] for each observable, built in or the user's own, and under
+            "spectrum" an array [seed, log, width].
+        logs: How many logs each seed has.
+        state: For each seed, 0 if it is unfinished, 1 if it reached `max_steps`, 2 if it stopped
+            early and 3 if it diverged.
     """
 
     condition: Condition
@@ -77,6 +91,7 @@ class Trajectories:
 
     @classmethod
     def empty(cls, condition: Condition, seeds: int) -> "Trajectories":
+        """Return the trajectories of `seeds` seeds of `condition` that have no logs yet."""
         shape = (seeds, condition.training.logs)
         values = {name: np.full(shape, np.nan) for name in scalars_of(condition)}
         values["spectrum"] = np.full((*shape, condition.features), np.nan, dtype=np.float32)
@@ -89,12 +104,22 @@ class Trajectories:
         return np.minimum(np.arange(1, training.logs + 1) * training.log_every, training.max_steps)
 
     def of_seed(self, seed: int) -> dict[str, np.ndarray]:
-        """One seed's logs without the padding, and their `step`."""
+        """Return one seed's logs, without the padding.
+
+        Args:
+            seed: The seed's number, from 0.
+
+        Returns:
+            An array over the seed's logs for each name in `values`, and for "step".
+
+        Raises:
+            IndexError: If there is no such seed.
+        """
         logs = self.logs[seed]
         return {"step": self.steps[:logs]} | {k: v[seed, :logs] for k, v in self.values.items()}
 
     def grown(self, seeds: int) -> "Trajectories":
-        """These trajectories with room for at least `seeds` seeds."""
+        """Return these trajectories, with empty rows added if they have fewer than `seeds`."""
         if seeds <= len(self.logs):
             return self
         more = (0, seeds - len(self.logs))
@@ -112,7 +137,7 @@ def _padded(values: np.ndarray, seeds: int) -> np.ndarray:
 
 
 def share_done(condition: Condition, logs: np.ndarray, state: np.ndarray, seeds: int) -> float:
-    """The share of `seeds` full trajectories that is behind us. An ended seed counts as whole."""
+    """Return the share of the training of `seeds` seeds that is done. An ended seed is all done."""
     shares = np.where(state == SeedState.UNFINISHED, logs / condition.training.logs, 1)
     return float(shares.sum() / seeds)
 
@@ -128,7 +153,8 @@ class Checkpoint:
     step: int
     seeds: np.ndarray
     arrays: dict[str, np.ndarray]
-    """By name, as in `weights/position`."""
+    """The arrays by name: `weights/NAME` and, with the optimiser's state, `SLOT/NAME` for each of
+    the optimiser's slots and `grad_norm`."""
 
     @property
     def weights(self) -> dict[str, np.ndarray]:
@@ -139,6 +165,7 @@ class Checkpoint:
         return not all(name.startswith(WEIGHTS) for name in self.arrays)
 
     def resumes(self, seed: int) -> bool:
+        """Tell whether this seed can train on from here."""
         return self.has_optimiser and seed in self.seeds
 
     def weights_only(self) -> "Checkpoint":
@@ -146,6 +173,7 @@ class Checkpoint:
         return Checkpoint(self.step, self.seeds, weights)
 
     def only(self, seeds: Collection[int]) -> "Checkpoint":
+        """Return the part of this checkpoint that holds these seeds."""
         chosen = np.isin(self.seeds, list(seeds))
         if chosen.all():
             return self

@@ -1,7 +1,7 @@
-"""A user's own tasks, networks and observables: naming them, holding them, and running them.
+"""Naming, holding and running a user's own learning tasks, networks and observables.
 
-Files are held by the digest of their content, which a condition's settings name. Whoever is to
-run them puts them here first: from beside a sweep file, or from a root.
+A condition names a user's file by the digest of its content. Before the code can run, a process
+must `hold` that content, which it reads from beside a sweep file or from a root.
 """
 
 import hashlib
@@ -21,11 +21,14 @@ _HELD: dict[str, bytes] = {}
 
 
 class UserCodeError(UserError):
-    """No other backend or node would mend it."""
+    """An error in a user's code. No other backend or node would mend it, so it is not retried."""
 
 
 class Pointer(NamedTuple):
-    """FILE.py:NAME as a user writes it, or FILE.py:NAME@DIGEST once the file has been read."""
+    """The name of a function or class in a user's file.
+
+    A user writes FILE.py:NAME. Once the file has been read, it becomes FILE.py:NAME@DIGEST.
+    """
 
     file: str
     name: str
@@ -33,10 +36,10 @@ class Pointer(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "Pointer":
-        found = re.fullmatch(r"(.+\.py):([A-Za-z_][A-Za-z0-9_]{0,59})(?:@([0-9a-f]{16}))?", text)
-        if not found:
+        parts = re.fullmatch(r"(.+\.py):([A-Za-z_][A-Za-z0-9_]{0,59})(?:@([0-9a-f]{16}))?", text)
+        if not parts:
             raise UserError(f"{text!r} is not of the form FILE.py:NAME")
-        return cls(found[1], found[2], found[3] or "")
+        return cls(parts[1], parts[2], parts[3] or "")
 
     def __str__(self) -> str:
         return f"{self.file}:{self.name}" + (f"@{self.digest}" if self.digest else "")
@@ -47,7 +50,7 @@ def is_pointer(text: str) -> bool:
 
 
 def hold(content: bytes) -> str:
-    """Returns its digest."""
+    """Keep a file's content in this process, and return the digest by which `held` finds it."""
     digest = hashlib.sha256(content).hexdigest()[:16]
     _HELD[digest] = content
     return digest
@@ -62,23 +65,29 @@ def is_held(digest: str) -> bool:
 
 
 def fetch(pointer: Pointer) -> Any:
-    """Run the file, once, and return what it defines under that name."""
+    """Return the function or class that a pointer names, running its file the first time.
+
+    Raises `UserCodeError` if the file fails or does not define that name.
+    """
     with blamed(pointer, "on loading"):
         module = _module(pointer.file, pointer.digest)
-    if not callable(found := getattr(module, pointer.name, None)):
-        own = [
+    if not callable(definition := getattr(module, pointer.name, None)):
+        defined = [
             k for k, x in vars(module).items() if getattr(x, "__module__", "") == module.__name__
         ]
         raise UserCodeError(
             f"{pointer.file} defines no function or class {pointer.name}; it has: "
-            f"{', '.join(own) or 'none'}"
+            f"{', '.join(defined) or 'none'}"
         )
-    return found
+    return definition
 
 
 @contextmanager
 def blamed(pointer: Pointer, when: str) -> Iterator[None]:
-    """Turn an error into one message, with the last line of the user's file that it passed."""
+    """Turn an error in the block into a `UserCodeError` that quotes the user's failing line.
+
+    `when` says what was being done, as in "on loading".
+    """
     try:
         yield
     except (UserCodeError, MemoryError):

@@ -11,6 +11,7 @@ from observables.support.errors import UserError
 
 
 def parser(module: str, description: str | None) -> argparse.ArgumentParser:
+    """Return a parser for the command `python -m module`, which already has `--root`."""
     result = argparse.ArgumentParser(prog=f"python -m {module}", description=description)
     result.add_argument(
         "--root",

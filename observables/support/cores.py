@@ -1,4 +1,4 @@
-"""Running processes side by side."""
+"""Counting the usable cores, and spreading calls over them."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 def usable_cores() -> int:
-    """Inside a job or a container, fewer than the machine has: by affinity, or by a quota."""
+    """Count the cores that this process may use, which a job's affinity or a quota can limit."""
     return int(joblib.cpu_count())
 
 
