@@ -21,9 +21,11 @@ def replace_all(folder: Path, files: dict[str, bytes]) -> None:
 
 
 def create(path: Path, content: str) -> None:
-    """Like `replace`, but of several processes only the first wins; others get FileExistsError.
+    """Write `content` to a new file, or raise `FileExistsError` if `path` exists.
 
-    A hard link is exclusive on every cluster file system, which `flock` is not.
+    Of several processes that try at once, only one succeeds. This takes a hard link, which is
+    exclusive on every cluster file system, as `flock` is not. Raises `UserError` if the file system
+    has no hard links.
     """
     _write(path, content, _link)
 

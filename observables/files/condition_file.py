@@ -1,4 +1,9 @@
-"""One HDF5 file per condition, in format 2 or 1. docs/formats.md describes both."""
+"""Writing and reading the HDF5 file that holds one condition's logs and checkpoints.
+
+Files are written in format 2, and read in format 2 or 1. docs/formats.md describes both. Every
+reader raises what `hdf5.read` does, and `DamagedFileError` if the file does not hold the `expected`
+condition.
+"""
 
 import dataclasses
 import json
@@ -20,13 +25,16 @@ T = TypeVar("T")
 
 FORMAT = 2
 INHERITED = "inherited_from"
-"""In the record of an attempt that trained another condition: that condition's key."""
+"""The field that marks an attempt as a relative's. It holds that relative's key."""
 
 Provenance = list[dict[str, Any]]
+"""A record of each attempt at training, with its hardware, backend and time."""
 
 
 @dataclass
 class Contents:
+    """Everything that a condition's file holds."""
+
     trajectories: Trajectories
     checkpoints: list[Checkpoint]
     """Snapshots, final weights, and the states that unfinished seeds go on from."""
@@ -34,7 +42,7 @@ class Contents:
 
 
 class Listing(NamedTuple):
-    """A checkpoint without its arrays."""
+    """The description of a stored checkpoint, without its arrays."""
 
     name: str
     step: int
@@ -57,16 +65,20 @@ def write(path: Path, contents: Contents) -> None:
 
 
 def _fill(file: h5py.File, contents: Contents) -> None:
-    run, attempts = contents.trajectories, contents.provenance
+    trajectories, attempts = contents.trajectories, contents.provenance
     file.attrs["format"] = FORMAT
-    hdf5.put_json(file, "settings", dataclasses.asdict(run.condition))
-    hdf5.put_json(file, "observables", list(run.values))
+    hdf5.put_json(file, "settings", dataclasses.asdict(trajectories.condition))
+    hdf5.put_json(file, "observables", list(trajectories.values))
     hdf5.put_json(file, "provenance", [each for each in attempts if INHERITED not in each])
     hdf5.put_json(file, "inherited", [each for each in attempts if INHERITED in each])
-    index = {"step": run.steps, "seed": np.arange(len(run.logs)), "logs": run.logs}
-    for name, array in (index | {"state": run.state} | run.values).items():
+    index = {
+        "step": trajectories.steps,
+        "seed": np.arange(len(trajectories.logs)),
+        "logs": trajectories.logs,
+    }
+    for name, array in (index | {"state": trajectories.state} | trajectories.values).items():
         hdf5.put(file, name, array)
-    tails = _tails(run.values["spectrum"], run.logs, run.condition)
+    tails = _tails(trajectories.values["spectrum"], trajectories.logs, trajectories.condition)
     file["spectrum"].attrs["tails_crc32"] = hdf5.checksum(*tails)
     listings = [
         Listing(f"checkpoints/{number}", each.step, each.seeds.tolist(), each.has_optimiser)
@@ -79,6 +91,7 @@ def _fill(file: h5py.File, contents: Contents) -> None:
 
 
 def existing(root: Path, condition: Condition) -> Path:
+    """Return the path of the condition's file, or raise `UserError` if there is none."""
     if not (path := layout.condition(root, condition)).exists():
         raise UserError(
             f"{condition.label} has no file in {root}: it has saved nothing yet, or the file was "
@@ -100,24 +113,38 @@ def read_condition(path: Path) -> Condition:
 
 
 def read_trajectories(path: Path | str, expected: Condition | None = None) -> Trajectories:
-    """Load every seed's logs from a condition's file."""
+    """Load every seed's logs from a condition's file.
+
+    Args:
+        path: The file, which lies in the folder `conditions` of a root.
+        expected: The condition that the file must hold. With None, any will do.
+
+    Returns:
+        The logs of all the seeds in the file, finished or not, with their spectra.
+
+    Raises:
+        UserError: If the file is damaged, has a newer format, holds another condition than
+            `expected`, or cannot be read just now.
+        FileNotFoundError: If there is no such file.
+        PermissionError: If you may not read it.
+    """
     return _read(Path(path), expected, _trajectories)
 
 
 def read_scalars(path: Path, expected: Condition) -> Trajectories:
-    """Without the spectra, which are nine tenths of the logs."""
+    """Load the logs without the spectra, which make up nine tenths of them."""
     return _read(
         path, expected, lambda file, condition: _trajectories(file, condition, ["spectrum"])
     )
 
 
 def read_spectrum_tails(path: Path, expected: Condition) -> list[np.ndarray]:
-    """Each seed's last `tail_logs` spectra."""
+    """Load each seed's last `tail_logs` spectra."""
 
     def tails(file: h5py.File, condition: Condition) -> list[np.ndarray]:
-        found = _tails(file["spectrum"], hdf5.get(file["logs"]), condition)
-        hdf5.verify(file["spectrum"], "tails_crc32", *found)
-        return found
+        spectra = _tails(file["spectrum"], hdf5.get(file["logs"]), condition)
+        hdf5.verify(file["spectrum"], "tails_crc32", *spectra)
+        return spectra
 
     return _read(path, expected, tails)
 
@@ -129,6 +156,8 @@ def read_listings(path: Path, expected: Condition) -> list[Listing]:
 def read_checkpoints(
     path: Path, expected: Condition, wanted: Callable[[Listing], bool]
 ) -> list[Checkpoint]:
+    """Load only the checkpoints whose listings `wanted` accepts."""
+
     def chosen(file: h5py.File, _: Condition) -> list[Checkpoint]:
         return [_checkpoint(file, listing) for listing in filter(wanted, _listings(file))]
 
@@ -136,12 +165,12 @@ def read_checkpoints(
 
 
 def read_provenance(path: Path, expected: Condition | None = None) -> Provenance:
-    """One record per attempt at training the condition, oldest first."""
+    """Load the record of each attempt at training the condition, oldest first."""
     return _read(path, expected, lambda file, _: _provenance(file))
 
 
 def read_progress(path: Path, expected: Condition, seeds: int) -> Progress:
-    """Progress of seeds 0 to `seeds` - 1, without reading logs or weights."""
+    """Return the progress of seeds 0 to `seeds` - 1, without reading logs or weights."""
 
     def progress(file: h5py.File, _: Condition) -> Progress:
         logs, state = (hdf5.get(file[name])[:seeds] for name in ("logs", "state"))
@@ -158,9 +187,9 @@ def read_progress(path: Path, expected: Condition, seeds: int) -> Progress:
 
 
 def with_kernels(attempt: dict[str, Any]) -> dict[str, Any]:
-    """Older records name their backend only by two switches."""
-    torchs = "compiled" if attempt["compiled"] else "eager"
-    return {"kernels": "cpp" if attempt.get("cpp_kernels") else torchs} | attempt
+    """Return an attempt's record with its backend named. Older records have only two switches."""
+    torch_backend = "compiled" if attempt["compiled"] else "eager"
+    return {"kernels": "cpp" if attempt.get("cpp_kernels") else torch_backend} | attempt
 
 
 def _read(path: Path, expected: Condition | None, reader: Callable[[h5py.File, Condition], T]) -> T:

@@ -1,4 +1,7 @@
-"""HDF5 with checksums, and telling a damaged file from one that cannot be read just now."""
+"""Reading and writing HDF5 with checksums.
+
+Reading tells a damaged file from one that the file system cannot deliver just now.
+"""
 
 import errno
 import io
@@ -24,10 +27,11 @@ class DamagedFileError(UserError):
 
 
 class UnreadableFileError(UserError):
-    """The file system failed. That says nothing about the file."""
+    """The file system failed to deliver a file, which may well be sound."""
 
 
 def write(path: Path, fill: Callable[[h5py.File], None]) -> None:
+    """Replace the file at `path` atomically by a new one, whose contents `fill` supplies."""
     # Built in memory because h5py crashes the process when the disk fills under it.
     image = io.BytesIO()
     # From this version on, HDF5 checksums its own structures.
@@ -37,6 +41,11 @@ def write(path: Path, fill: Callable[[h5py.File], None]) -> None:
 
 
 def read(path: Path, reader: Callable[[h5py.File], T]) -> T:
+    """Open a file, and return what `reader` makes of it. `reader` may be called twice.
+
+    Raises `DamagedFileError` or `UnreadableFileError`, or lets `FileNotFoundError` and
+    `PermissionError` pass.
+    """
     try:
         with h5py.File(path, "r", locking=False) as file:
             return reader(file)
@@ -65,7 +74,7 @@ def read(path: Path, reader: Callable[[h5py.File], T]) -> T:
 
 
 def checksum(*arrays: np.ndarray) -> int:
-    """CRC-32. HDF5's own Fletcher sum passes a block that is all zeros."""
+    """Return the arrays' CRC-32. HDF5's Fletcher sum would pass a block that is all zeros."""
     total = 0
     for array in arrays:
         total = zlib.crc32(np.ascontiguousarray(array).data, total)
@@ -73,17 +82,19 @@ def checksum(*arrays: np.ndarray) -> int:
 
 
 def put(group: h5py.Group, name: str, array: np.ndarray) -> None:
+    """Store an array together with its checksum."""
     group.create_dataset(name, data=array).attrs["crc32"] = checksum(array)
 
 
 def get(dataset: h5py.Dataset) -> np.ndarray:
+    """Read an array, and raise `ValueError` if it does not match its checksum."""
     array = dataset[()]
     verify(dataset, "crc32", array)
     return array
 
 
 def verify(dataset: h5py.Dataset, attribute: str, *arrays: np.ndarray) -> None:
-    """Format 1 has no checksums, and passes."""
+    """Raise `ValueError` unless the arrays match the checksum in `attribute`. Format 1 has none."""
     if attribute in dataset.attrs and dataset.attrs[attribute] != checksum(*arrays):
         raise ValueError(f"{dataset.name.lstrip('/')} does not match its checksum")
 

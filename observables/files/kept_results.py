@@ -1,4 +1,7 @@
-"""The summaries in a sweep's folder. They save reading a file again, and they outlive the file."""
+"""Reading the summaries of finished conditions that a sweep's folder keeps.
+
+A summary saves reading the condition's file again, and it outlives that file.
+"""
 
 import csv
 import json
@@ -24,7 +27,7 @@ _KINDS = {"phase": str} | dict.fromkeys(
 
 
 def read(root: Path, sweep: str) -> dict[str, Summary]:
-    """By key. If the summaries are lost, what the seed table holds of them."""
+    """Return a sweep's summaries by key. If they are lost, recover what its seed table holds."""
     with suppress(FileNotFoundError, ValueError):
         return dict(json.loads(layout.summaries(root, sweep).read_bytes()))
     with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
@@ -33,18 +36,19 @@ def read(root: Path, sweep: str) -> dict[str, Summary]:
 
 
 def covers(summary: Summary | None, entry: Entry) -> bool:
+    """Tell whether there is a summary, and it has all the seeds that the entry asks for."""
     return summary is not None and len(summary["seeds"]) >= entry.seeds
 
 
 def find(root: Path, entries: Iterable[Entry]) -> dict[str, Summary]:
-    """By key, the summaries that any sweep of the root holds of all these entries' seeds."""
+    """Search every sweep of the root for summaries that cover these entries. Return them by key."""
     wanted = {entry.condition.key: entry for entry in entries}
-    found: dict[str, Summary] = {}
+    covering: dict[str, Summary] = {}
     for sweep in layout.sweep_names(root):
-        if missing := wanted.keys() - found.keys():
+        if missing := wanted.keys() - covering.keys():
             kept = read(root, sweep)
-            found |= {key: kept[key] for key in missing if covers(kept.get(key), wanted[key])}
-    return found
+            covering |= {key: kept[key] for key in missing if covers(kept.get(key), wanted[key])}
+    return covering
 
 
 def _from_seed_table(path: Path) -> dict[str, Summary]:

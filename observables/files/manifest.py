@@ -1,4 +1,4 @@
-"""One manifest per sweep: the conditions it asks for, and how many seeds of each."""
+"""A sweep's manifest, which lists the conditions that it asks for and their numbers of seeds."""
 
 import dataclasses
 import json
@@ -17,28 +17,31 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class Entry:
+    """A condition as one sweep asks for it: with a number of seeds, and what to keep of them."""
+
     condition: Condition
     seeds: int
     variant: str = ""
     keep: Keep = "all"
     snapshots: tuple[int, ...] = ()
-    """Steps at which weights are kept too."""
+    """The steps at which the weights are saved too."""
     scanned: tuple[str, ...] = ()
     """The settings that its sweep scans, as in `model.width`."""
 
     @property
     def scan(self) -> dict[str, float]:
+        """The value of each scanned setting."""
         return {path: self.condition.setting(path) for path in self.scanned}
 
     @property
     def suffix(self) -> str:
-        """What tells it from others at the same point."""
+        """The end of its label, which tells it from the sweep's other variants and scans."""
         parts = (self.variant, *(f"{path}={value:g}" for path, value in self.scan.items()))
         return " ".join(filter(None, parts))
 
     @property
     def grid(self) -> tuple[str, str, float]:
-        """Equal for the entries of a sweep that differ only in size and fraction."""
+        """A value that is equal for entries of a sweep that differ only in size and fraction."""
         return self.suffix, self.condition.operation, self.condition.weight_decay
 
     @property
@@ -47,7 +50,7 @@ class Entry:
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Entry":
-        """The inverse of `dataclasses.asdict`, after a trip through JSON."""
+        """Rebuild an entry from the result of `dataclasses.asdict`, as JSON returns it."""
         condition, snapshots = Condition.from_dict(values["condition"]), values.get("snapshots", ())
         keep, scanned = values.get("keep", cls.keep), tuple(values.get("scanned", ()))
         return cls(condition, values["seeds"], values["variant"], keep, tuple(snapshots), scanned)
@@ -55,6 +58,8 @@ class Entry:
 
 @dataclass(frozen=True)
 class Manifest:
+    """The name and the entries of one sweep."""
+
     name: str
     entries: tuple[Entry, ...]
     is_campaign: bool = False
@@ -68,7 +73,7 @@ class Manifest:
         variant: str | None,
         scan: dict[str, float] | None = None,
     ) -> Entry:
-        """The one entry that matches. None matches anything."""
+        """Return the one entry that matches, or raise `UserError`. None matches any value."""
         matches = [
             entry
             for entry in self.entries
@@ -79,15 +84,18 @@ class Manifest:
             and (scan or {}).items() <= entry.scan.items()
         ]
         if len(matches) != 1:
-            found = "; ".join(entry.label for entry in matches)
+            labels = "; ".join(entry.label for entry in matches)
             raise UserError(
-                f"{len(matches)} conditions of {self.name} match, not one. {found}".strip()
+                f"{len(matches)} conditions of {self.name} match, not one. {labels}".strip()
             )
         return matches[0]
 
 
 def check_name(name: str) -> str:
-    """Names become folders, job names and table headings, so they are kept plain."""
+    """Return a sweep's name, or raise `UserError` if it is unsafe or reserved.
+
+    Names become folders, job names and table headings, so they are kept plain.
+    """
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}", name):
         raise UserError(
             f"the name {name!r} is unsafe: use up to 64 letters, digits, '.', '_' and '-', "
@@ -104,7 +112,10 @@ def write(root: Path, manifest: Manifest) -> None:
 
 
 def name_of(root: Path, typed: str) -> str:
-    """A sweep may be named by its folder, as a shell completes it: `mine/` or `runs/mine/`."""
+    """Return the name of the sweep that a user typed.
+
+    They may have typed its folder, as a shell completes it: `mine/` or `runs/mine/`.
+    """
     folder = Path(typed)
     if len(folder.parts) == 1:
         return folder.name
@@ -112,6 +123,7 @@ def name_of(root: Path, typed: str) -> str:
 
 
 def read(root: Path, typed: str) -> Manifest:
+    """Load a sweep's manifest. Raises `UserError` if there is none, or it cannot be read."""
     if (name := name_of(root, typed)) not in (names := layout.sweep_names(root)):
         known = ", ".join(names) or "none; start one with `python -m hpc.submit`"
         raise UserError(f"no sweep named {typed!r} in {root} (see --root). Sweeps there: {known}")
@@ -127,7 +139,7 @@ def read(root: Path, typed: str) -> Manifest:
 
 
 def select(root: Path, wanted: list[str]) -> list[Manifest]:
-    """The named sweeps, or every sweep in `root` if none is named."""
+    """Load the manifests of the named sweeps, or of every sweep in `root` if none is named."""
     if not (chosen := wanted or layout.sweep_names(root)):
         raise UserError(f"no sweeps in {root} (see --root); start one with `python -m hpc.submit`")
     return [read(root, name) for name in dict.fromkeys(name_of(root, each) for each in chosen)]

@@ -1,4 +1,4 @@
-"""The columns that were worked out after training, in a sweep's folder."""
+"""The observables that `hpc.measure` adds to a sweep after training, as columns of its tables."""
 
 import json
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 from observables.files import atomic, layout, records
 
 Columns = dict[str, dict[str, list[float]]]
-"""By name and by a condition's key, a value for each seed."""
+"""A value for each seed, by the column's name and then by the condition's key."""
 
 
 def read(root: Path, sweep: str) -> Columns:
@@ -19,5 +19,8 @@ def read(root: Path, sweep: str) -> Columns:
 
 
 def add(root: Path, sweep: str, columns: Columns) -> None:
-    """Each replaces any earlier one of its name, so that two functions never share a column."""
+    """Store these columns.
+
+    Each replaces any earlier one of its name, so that two functions never share a column.
+    """
     atomic.replace(layout.measured(root, sweep), json.dumps(read(root, sweep) | columns))

@@ -11,7 +11,10 @@ T = TypeVar("T")
 
 
 def read(path: Path, build: Callable[[Any], T], cure: str) -> T:
-    """`build` makes the result from the document. `cure` says what to do if it is damaged."""
+    """Load a JSON file, and return what `build` makes of the document.
+
+    If the file is damaged, it raises a `UserError` whose message ends with `cure`.
+    """
     try:
         return build(json.loads(path.read_bytes()))
     except (ValueError, KeyError, TypeError, AttributeError) as error:

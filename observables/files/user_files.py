@@ -1,4 +1,4 @@
-"""The copies of users' files and examples in a root. Reading one runs nothing."""
+"""The copies of users' code and examples that a root keeps. Reading one runs nothing."""
 
 import os
 from contextlib import suppress
@@ -11,7 +11,10 @@ from observables.support.errors import UserError
 
 
 def store(root: Path, conditions: list[Condition]) -> None:
-    """Those that this process has read, for a sweep that this user submits."""
+    """Copy the conditions' own files into the root, and mark them as submitted by this user.
+
+    Only the files that this process holds are copied.
+    """
     for digest in filter(user_code.is_held, {d for each in conditions for d in each.own_files}):
         path, content = layout.user_file(root, digest), user_code.held(digest)
         if not path.exists() or path.read_bytes() != content:
@@ -21,6 +24,10 @@ def store(root: Path, conditions: list[Condition]) -> None:
 
 
 def load(root: Path, condition: Condition) -> None:
+    """Hold the condition's own files in this process.
+
+    Raises `UserError` if one is gone or was changed.
+    """
     for digest in condition.own_files:
         path = layout.user_file(root, digest)
         if not user_code.is_held(digest) and not (
@@ -34,6 +41,9 @@ def was_submitted_by_this_user(digest: str) -> bool:
 
 
 def _mark_of_trust(digest: str) -> Path:
-    """Outside any root, so that no root can bring its own."""
+    """Return the path that marks a file as this user's.
+
+    It lies outside every root, so that a root cannot bring marks with it.
+    """
     state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state"
     return Path(state, "grokfss", "submitted", digest)
