@@ -1,7 +1,9 @@
-"""Reusing what was trained for a condition's relatives.
+"""Reusing the training of a condition's relatives.
 
-Relatives differ only in when training ends and in how its logs are read. So a seed takes the same
-steps in all of them, and one's logs and checkpoints serve the others as far as they go.
+Relatives have the same `Condition.family`: they differ only in when training ends and in how the
+logs are read. So a seed takes the same steps in all of them, and the logs and checkpoints of one
+serve the others as far as they go. A seed can go on from a relative's checkpoint if that checkpoint
+has the optimiser's state, which `SeedState.keeps_optimiser` decides.
 """
 
 import dataclasses
@@ -24,25 +26,30 @@ from observables.trajectory import Checkpoint, SeedState, Trajectories
 
 @dataclass(frozen=True)
 class Offer:
-    """What one stored condition holds of one seed of another."""
+    """How far the stored training of `source` takes one seed of the condition that is wanted."""
 
     source: Condition
     logs: int
     state: SeedState
     step: int
-    """Where the seed ends or, if it is unfinished, where it can go on from: 0 if nowhere."""
+    """The step at which the seed ends. If it is unfinished, the step that it can go on from, or 0.
+    """
 
     @property
     def has_ended(self) -> bool:
         return self.state != SeedState.UNFINISHED
 
     @property
-    def worth(self) -> tuple[bool, int, int]:
+    def rank(self) -> tuple[bool, int, int]:
+        """The better offer ranks higher: an ended seed first, then a later step, then more logs."""
         return (True, 0, 0) if self.has_ended else (False, self.step, self.logs)
 
 
 class Relatives:
-    """The stored conditions of a root. It lists them once, however many are asked about."""
+    """Finds a condition's relatives in one root, and takes over what they have trained.
+
+    It lists the root's files only once, however many conditions it is asked about.
+    """
 
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -50,26 +57,26 @@ class Relatives:
 
     @cached_property
     def _paths(self) -> dict[str, list[Path]]:
-        """By the readable part of their keys."""
+        """The stored files, by the readable part of their keys, which relatives share."""
         paths = defaultdict(list)
         for path in sorted(layout.conditions(self._root).glob("*.h5")):
             paths[_readable_part(path.stem)].append(path)
         return paths
 
     def of(self, condition: Condition) -> list[Condition]:
-        """Those that are stored and sound, without `condition` itself."""
+        """List the relatives of `condition` whose files are stored and sound, without itself."""
         name = _readable_part(condition.key)
         if name not in self._read:
-            found = []
+            sound = []
             for path in self._paths[name]:
                 with suppress(DamagedFileError):
                     if (stored := condition_file.read_condition(path)).key == path.stem:
-                        found.append(stored)
-            self._read[name] = found
+                        sound.append(stored)
+            self._read[name] = sound
         return [c for c in self._read[name] if c != condition and c.family == condition.family]
 
     def offers(self, entry: Entry) -> dict[int, Offer]:
-        """By seed, the best offer of a relative, where it beats the condition's own file."""
+        """Return each seed's best offer from a relative, if it beats the condition's own file."""
         best: dict[int, Offer] = {}
         if not (others := self.of(entry.condition)):
             return best
@@ -78,12 +85,16 @@ class Relatives:
         for source in others:
             with suppress(DamagedFileError):
                 for seed, offer in self._offers(source, entry).items():
-                    if seed not in best or offer.worth > best[seed].worth:
+                    if seed not in best or offer.rank > best[seed].rank:
                         best[seed] = offer
         return {seed: offer for seed, offer in best.items() if offer.source != entry.condition}
 
     def gather(self, entry: Entry, with_weights: bool) -> Contents:
-        """The condition's own file, if it has one, with all that its relatives can add."""
+        """Load the condition's file, if it has one, and add all that its relatives offer.
+
+        Nothing is written. Without `with_weights` no checkpoints are taken, so only seeds that have
+        ended are added.
+        """
         condition, path = entry.condition, layout.condition(self._root, entry.condition)
         contents = Contents(Trajectories.empty(condition, entry.seeds), [], [])
         if path.exists():
@@ -91,9 +102,9 @@ class Relatives:
             contents.trajectories = contents.trajectories.grown(entry.seeds)
         offers = {s: offer for s, offer in self.offers(entry).items() if offer.step}
         for source in dict.fromkeys(offer.source for offer in offers.values()):
-            own = {seed: offer for seed, offer in offers.items() if offer.source == source}
+            of_source = {seed: offer for seed, offer in offers.items() if offer.source == source}
             with suppress(DamagedFileError):  # Then those seeds are trained after all.
-                self._inherit(contents, entry, source, own, with_weights)
+                self._inherit(contents, entry, source, of_source, with_weights)
         return contents
 
     def _offers(self, source: Condition, entry: Entry) -> dict[int, Offer]:
@@ -101,10 +112,10 @@ class Relatives:
         read = condition_file.read_scalars
         if _measures_htc_differently(source, target):
             read = condition_file.read_trajectories
-        run = _as_read_by(target, read(path, source))
+        trajectories = _as_read_by(target, read(path, source))
         listings = condition_file.read_listings(path, source)
-        seeds = range(min(entry.seeds, len(run.logs)))
-        return {seed: _offer(run, seed, listings, target) for seed in seeds}
+        seeds = range(min(entry.seeds, len(trajectories.logs)))
+        return {seed: _offer(trajectories, seed, listings, target) for seed in seeds}
 
     def _inherit(
         self,
@@ -114,8 +125,9 @@ class Relatives:
         offers: dict[int, Offer],
         with_weights: bool,
     ) -> None:
-        path, ours = layout.condition(self._root, source), contents.trajectories
-        theirs = _as_read_by(entry.condition, condition_file.read_trajectories(path, source))
+        """Copy the offered logs and checkpoints of `source`, and its attempts, into `contents`."""
+        path, target_logs = layout.condition(self._root, source), contents.trajectories
+        source_logs = _as_read_by(entry.condition, condition_file.read_trajectories(path, source))
         attempts = condition_file.read_provenance(path, source)
         taken = []
         if with_weights:
@@ -127,10 +139,10 @@ class Relatives:
             if not offer.has_ended and not any(each.resumes(seed) for each in taken):
                 del offers[seed]
                 continue
-            for name, values in ours.values.items():
+            for name, values in target_logs.values.items():
                 values[seed] = np.nan
-                values[seed, : offer.logs] = theirs.values[name][seed, : offer.logs]
-            ours.logs[seed], ours.state[seed] = offer.logs, offer.state
+                values[seed, : offer.logs] = source_logs.values[name][seed, : offer.logs]
+            target_logs.logs[seed], target_logs.state[seed] = offer.logs, offer.state
         kept = [each.without(offers) for each in contents.checkpoints]
         kept += [each.only(offers) for each in taken]
         contents.checkpoints = [each for each in kept if len(each.seeds)]
@@ -153,48 +165,53 @@ def _readable_part(key: str) -> str:
 
 
 def _measures_htc_differently(a: Condition, b: Condition) -> bool:
-    ours, theirs = a.observables, b.observables
-    return (ours.head, ours.htc_eps) != (theirs.head, theirs.htc_eps)
+    first, second = a.observables, b.observables
+    return (first.head, first.htc_eps) != (second.head, second.htc_eps)
 
 
-def _as_read_by(target: Condition, run: Trajectories) -> Trajectories:
-    if not _measures_htc_differently(run.condition, target):
-        return run
+def _as_read_by(target: Condition, trajectories: Trajectories) -> Trajectories:
+    """Return a relative's logs, with HTC worked out again if `target` defines it differently."""
+    if not _measures_htc_differently(trajectories.condition, target):
+        return trajectories
     rules = target.observables
-    htc = spectrum.head_tail_contrast(run.values["spectrum"], rules.head, rules.htc_eps)
-    return dataclasses.replace(run, values=run.values | {"htc": htc})
+    htc = spectrum.head_tail_contrast(trajectories.values["spectrum"], rules.head, rules.htc_eps)
+    return dataclasses.replace(trajectories, values=trajectories.values | {"htc": htc})
 
 
-def _offer(run: Trajectories, seed: int, listings: list[Listing], target: Condition) -> Offer:
-    """Follow the seed's logs as training for `target` would have."""
-    training, stored = target.training, int(run.logs[seed])
+def _offer(
+    trajectories: Trajectories, seed: int, listings: list[Listing], target: Condition
+) -> Offer:
+    """Follow one seed's stored logs as training for `target` would have, to see where it gets."""
+    training, stored = target.training, int(trajectories.logs[seed])
     logs = min(stored, training.logs)
     # A run's last log may fall between two regular ones, where the other run has none.
-    if logs and run.condition.training.step_of(logs) != training.step_of(logs):
+    if logs and trajectories.condition.training.step_of(logs) != training.step_of(logs):
         logs -= 1
-    diverged = run.state[seed] == SeedState.DIVERGED and logs == stored
+    diverged = trajectories.state[seed] == SeedState.DIVERGED and logs == stored
     may_stop = min(logs - 1 if diverged else logs, training.logs - 1)
-    shared = {name: values[:may_stop] for name, values in run.of_seed(seed).items()}
+    shared = {name: values[:may_stop] for name, values in trajectories.of_seed(seed).items()}
     if training.early_stop and (stop := grokking.logs_until_stop(shared, target.observables)):
-        return Offer(run.condition, stop, SeedState.STOPPED_EARLY, training.step_of(stop))
+        return Offer(trajectories.condition, stop, SeedState.STOPPED_EARLY, training.step_of(stop))
     if diverged or logs == training.logs:
         state = SeedState.DIVERGED if diverged else SeedState.COMPLETED
-        return Offer(run.condition, logs, state, training.step_of(logs))
+        return Offer(trajectories.condition, logs, state, training.step_of(logs))
     steps = (each.step for each in listings if each.has_optimiser and seed in each.seeds)
     usable = (step for step in steps if step <= training.step_of(logs + 1))
-    return Offer(run.condition, logs, SeedState.UNFINISHED, max(usable, default=0))
+    return Offer(trajectories.condition, logs, SeedState.UNFINISHED, max(usable, default=0))
 
 
-def _worth_keeping(found: Checkpoint, offers: dict[int, Offer], entry: Entry) -> list[Checkpoint]:
-    """The parts of a relative's checkpoint that training for `entry` would have kept."""
+def _worth_keeping(
+    checkpoint: Checkpoint, offers: dict[int, Offer], entry: Entry
+) -> list[Checkpoint]:
+    """Return the parts of a relative's checkpoint that training for `entry` would have kept."""
     whole, weights = [], []
     for seed, offer in offers.items():
-        is_last = found.step == offer.step
+        is_last = checkpoint.step == offer.step
         keeps_optimiser = offer.state.keeps_optimiser(entry.keep)
         if is_last and keeps_optimiser:
             whole.append(seed)
-        is_snapshot = found.step in entry.snapshots and found.step <= offer.step
+        is_snapshot = checkpoint.step in entry.snapshots and checkpoint.step <= offer.step
         is_final = is_last and not keeps_optimiser and entry.keep != "logs"
         if is_snapshot or is_final:
             weights.append(seed)
-    return [found.only(whole), found.only(weights).weights_only()]
+    return [checkpoint.only(whole), checkpoint.only(weights).weights_only()]
