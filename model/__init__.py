@@ -1,4 +1,7 @@
-"""The task, the networks and the ensemble trainer. Train through `hpc.submit`, then `load`."""
+"""The learning tasks, the networks and their trainer.
+
+Train with `python -m hpc.submit`, and then get a trained network with `model.load`.
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any

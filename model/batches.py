@@ -1,8 +1,4 @@
-"""Every seed's batches, on the device. They are those of `task.batch_indices`.
-
-The host only draws raw random numbers. The device turns them into rows, and nothing here waits
-for it.
-"""
+"""Drawing the batches of all an ensemble's seeds on its device."""
 
 from collections.abc import Sequence
 
@@ -16,13 +12,19 @@ from observables.condition import Condition
 
 
 class Batches:
+    """Draws the same batches as `task.batch_indices`, for several seeds at once.
+
+    The host only draws raw random numbers, and the device turns them into rows. Nothing here waits
+    for the device.
+    """
+
     def __init__(self, condition: Condition, seeds: Sequence[int], device: torch.device) -> None:
         self._training, self._pool = condition.training, condition.split_sizes[0]
         self._seeds, self._device = seeds, device
         self._epochs: dict[int, Tensor] = {}
 
     def indices(self, start: int, stop: int) -> Tensor:
-        """Rows of the training set, [step, seed, batch], for steps `start` to `stop` - 1."""
+        """Return rows of the training set, [step, seed, batch], for steps `start` to `stop` - 1."""
         size = self._training.batch_size
         first, count = start * size, (stop - start) * size
         if self._training.sampling == "replacement":
@@ -50,6 +52,6 @@ class Batches:
         return joined[:, first % pool :][:, :count]
 
     def _raw(self, stream: int, first: int, count: int) -> Tensor:
-        """[seed, count]: 64 random bits each, read as signed because torch has no other kind."""
+        """Draw [seed, count] random 64-bit numbers, as signed ones since torch has no others."""
         drawn = np.stack([task.draw(seed, stream, first, count) for seed in self._seeds])
         return upload(torch.from_numpy(drawn.view(np.int64)), self._device)

@@ -1,4 +1,4 @@
-"""A trained network for a notebook. Of all of `model`, only this reads files."""
+"""Loading trained networks from a root. No other part of `model` reads files."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -30,11 +30,34 @@ def load(
     trust_code: bool = False,
     root: str | Path = layout.DEFAULT_ROOT,
 ) -> nn.Module:
-    """One seed's network on the CPU, mapping pairs [B, 2] to logits.
+    """Load one seed's network, for use in a notebook or a script.
 
-    It has its final weights, or those at `step`: 0, or one of the sweep's `snapshots`. Name
-    whatever else the sweep has several of. A user's own class is run only if you have submitted
-    that very file yourself, or with `trust_code`.
+    `operation`, `weight_decay`, `variant` and `scan` are needed only where the sweep has several
+    conditions at this size and fraction.
+
+    Args:
+        sweep: The sweep's name.
+        p: The size, which for the paper's operations is the prime.
+        fraction: The training fraction.
+        seed: The seed's number, from 0.
+        step: The step whose weights to load: 0, or one of the sweep's `snapshots`. With None, the
+            final weights are loaded.
+        operation: The operation, such as "add".
+        weight_decay: The weight decay.
+        variant: The name of one of the sweep's variants.
+        scan: The values of scanned settings, as in `{"model.width": 64}`.
+        trust_code: Whether to run a user's own class even though you did not submit that very file
+            yourself.
+        root: The folder that holds the sweep.
+
+    Returns:
+        An `nn.Module` on the CPU, in evaluation mode. Calling it maps integer pairs [B, 2] to
+        logits [B, classes], and its `represent` maps them to representations [B, width].
+
+    Raises:
+        UserError: If there is no such sweep or seed, if not exactly one condition matches, if the
+            weights were not kept or cannot be read, if the seed is unfinished and no step is given,
+            or if the network's code is not trusted.
     """
     root = Path(root)
     entry = manifest.read(root, sweep).find(p, fraction, operation, weight_decay, variant, scan)
@@ -48,6 +71,10 @@ def load(
 
 
 def allow_own_class(root: Path, condition: Condition, trust_code: bool) -> None:
+    """Make a user's class ready to run, or raise `UserError` if its code is not trusted.
+
+    It does nothing for a built-in architecture.
+    """
     if pointer := condition.model.own_class:
         if not (trust_code or user_files.was_submitted_by_this_user(pointer.digest)):
             raise UserError(
@@ -59,16 +86,16 @@ def allow_own_class(root: Path, condition: Condition, trust_code: bool) -> None:
 
 
 def kept_weights(root: Path, entry: Entry, seed: int, step: int | None = None) -> Checkpoint:
-    """One seed's, at a step or at its end."""
+    """Load one seed's weights at `step`, or at its end. Raises `UserError` if none were kept."""
     condition = entry.condition
-    run = condition_file.read_scalars(condition_file.existing(root, condition), condition)
-    run = run.grown(entry.seeds)
-    is_finished = run.state[seed] != SeedState.UNFINISHED
-    last = condition.training.step_of(int(run.logs[seed])) if is_finished else np.inf
+    trajectories = condition_file.read_scalars(condition_file.existing(root, condition), condition)
+    trajectories = trajectories.grown(entry.seeds)
+    is_finished = trajectories.state[seed] != SeedState.UNFINISHED
+    last = condition.training.step_of(int(trajectories.logs[seed])) if is_finished else np.inf
     if step is None and not is_finished:
         raise UserError(f"seed {seed} of {entry.label} is unfinished; resume it, or give a step")
     wanted = last if step is None else step
-    holders = {kept: at for kept, at in _holders(root, run, seed).items() if kept <= last}
+    holders = {kept: at for kept, at in _holders(root, trajectories, seed).items() if kept <= last}
     if wanted not in holders:
         raise UserError(
             f"seed {seed} of {entry.label} has no weights at step {wanted}, only at "
@@ -83,7 +110,10 @@ def kept_weights(root: Path, entry: Entry, seed: int, step: int | None = None) -
 
 
 def final_weights(root: Path, entry: Entry) -> Iterator[Checkpoint]:
-    """Of all a finished condition's seeds. Its own file is read once."""
+    """Yield the final weights of every seed of a finished condition.
+
+    Those in the condition's own file are read in one pass, and the rest come from its relatives.
+    """
     condition, left = entry.condition, set(range(entry.seeds))
     path = condition_file.existing(root, condition)
     ends = [
@@ -99,19 +129,25 @@ def final_weights(root: Path, entry: Entry) -> Iterator[Checkpoint]:
     yield from (kept_weights(root, entry, seed) for seed in sorted(left))
 
 
-def _holders(root: Path, run: Trajectories, seed: int) -> dict[float, Condition]:
-    """By step, whose file has this seed's weights. Logs had from a relative leave them there."""
+def _holders(root: Path, trajectories: Trajectories, seed: int) -> dict[float, Condition]:
+    """Map each step at which this seed's weights are stored to the condition that stores them.
+
+    That may be a relative, because logs can be taken over without their weights.
+    """
     holders: dict[float, Condition] = {}
-    for source in [*Relatives(root).of(run.condition), run.condition]:
+    for source in [*Relatives(root).of(trajectories.condition), trajectories.condition]:
         path = layout.condition(root, source)
         steps = [x.step for x in condition_file.read_listings(path, source) if seed in x.seeds]
-        if steps and _is_same_run(run, condition_file.read_scalars(path, source), seed):
+        if steps and _is_same_run(trajectories, condition_file.read_scalars(path, source), seed):
             holders |= dict.fromkeys(steps, source)
     return holders
 
 
-def _is_same_run(ours: Trajectories, theirs: Trajectories, seed: int) -> bool:
-    """Trained apart, on other devices, two relatives drift apart by rounding."""
-    a, b = ours.of_seed(seed), theirs.of_seed(seed)
+def _is_same_run(first: Trajectories, second: Trajectories, seed: int) -> bool:
+    """Tell whether two relatives logged the same losses for a seed, at the steps that they share.
+
+    If they were trained separately on different devices, rounding makes them drift apart.
+    """
+    a, b = first.of_seed(seed), second.of_seed(seed)
     _, in_a, in_b = np.intersect1d(a["step"], b["step"], return_indices=True)
     return np.array_equal(a["train_loss"][in_a], b["train_loss"][in_b], equal_nan=True)

@@ -1,7 +1,8 @@
-"""The seed-batched network: `Reference`, with a leading seed axis on every weight.
+"""The transformer with a leading seed axis on every weight, as a chain of blocks.
 
-It is a chain of blocks, which a backend supplies. Shapes: S seeds, B pairs, d width. A batch is
-rows (a, b, label) of shape [S, B, 3], and the stream `x` between blocks is laid out as they like.
+A backend supplies the blocks. This module also converts any network's tensors to and from that
+stacked form. In shapes, S counts seeds, B counts examples and d is the width. A batch is rows (a,
+b, label) of shape [S, B, 3].
 """
 
 from collections.abc import Mapping, Sequence
@@ -14,33 +15,43 @@ from observables.architectures import TRANSFORMER, Architecture
 from observables.settings import ModelSettings
 
 Weights = dict[str, Tensor]
+"""Tensors by the names that `reference.tensors_of` gives them, each with a first axis of seeds."""
 
 
 class Scores(NamedTuple):
+    """What a log needs to know of each seed on each example."""
+
     losses: Tensor
-    """[S, B]."""
+    """[S, B]: each example's loss."""
     correct: Tensor
-    """[S, B]. Correct means strictly ahead: no other class scores as high as the label."""
+    """[S, B]: whether the label is strictly ahead, so that no other class scores as high."""
     pooled: Tensor
     """[S, B, d]: the representations that the decoder reads."""
 
 
 class Blocks(Protocol):
-    """The network's parts, at one set of weights."""
+    """The transformer's parts at one set of weights, as a backend implements them.
+
+    A pass calls `first_layer`, then `layer` for each later layer in order, and then `losses` in a
+    step or `scores` in a log. The residual stream `x` goes from each to the next, in whatever
+    layout the backend likes.
+    """
 
     def first_layer(self, batch: Tensor) -> Tensor:
-        """The embedding and layer 0."""
+        """Embed the batch and apply layer 0."""
 
-    def layer(self, index: int, x: Tensor) -> Tensor: ...
+    def layer(self, index: int, x: Tensor) -> Tensor:
+        """Apply the layer with this index, which is at least 1."""
 
     def losses(self, x: Tensor, batch: Tensor) -> Tensor:
-        """The final norm, the mean over positions, the decoder and each pair's loss."""
+        """Return each example's loss, after the final norm, the pooling and the decoder."""
 
     def scores(self, x: Tensor, batch: Tensor) -> Scores:
-        """The same for a log, which needs more than the loss, and no gradient."""
+        """Do the same as `losses`, but return all that a log needs. It needs no gradient."""
 
 
 def encode(blocks: Blocks, model: ModelSettings, batch: Tensor) -> Tensor:
+    """Return the residual stream after the last layer."""
     x = blocks.first_layer(batch)
     for index in range(1, model.layers):
         x = blocks.layer(index, x)
@@ -48,7 +59,7 @@ def encode(blocks: Blocks, model: ModelSettings, batch: Tensor) -> Tensor:
 
 
 def total_loss(blocks: Blocks, model: ModelSettings, batch: Tensor) -> Tensor:
-    """The sum of the seeds' mean losses. Its gradient is each seed's own."""
+    """Sum the seeds' mean losses. The gradient by a seed's weights is then that of its own loss."""
     return blocks.losses(encode(blocks, model, batch), batch).mean(dim=1).sum()
 
 
@@ -57,6 +68,7 @@ def scores(blocks: Blocks, model: ModelSettings, batch: Tensor) -> Scores:
 
 
 def is_linear_map(name: str, stacked: Tensor) -> bool:
+    """Tell whether a stacked weight of the transformer is the matrix of a linear layer."""
     return stacked.ndim == 3 and name not in ("embedding.weight", "position")
 
 
@@ -83,5 +95,5 @@ def _transposed_names(w: Weights, architecture: Architecture) -> set[str]:
 
 
 def token_axes(name: str) -> tuple[int, ...]:
-    """The axes of a weight that run over tokens or classes."""
+    """Return the axes of a stacked weight whose length is the number of tokens or classes."""
     return {"embedding.weight": (1,), "decoder.weight": (2,), "decoder.bias": (1,)}.get(name, ())

@@ -1,4 +1,7 @@
-"""One seed's network and optimiser in stock PyTorch, which the fast path must match."""
+"""The reference: one seed's network, loss and optimiser in stock PyTorch.
+
+It draws every seed's first weights, and every backend must match its steps.
+"""
 
 import copy
 import pkgutil
@@ -15,11 +18,14 @@ from observables.settings import TrainingSettings
 from observables.user_code import Pointer
 
 FIXED = "fixed:"
+"""The prefix that marks a buffer or a frozen parameter, which the optimiser leaves alone."""
 Network = Any
-"""An `nn.Module` with `represent`."""
+"""An `nn.Module` whose `forward` gives logits and whose `represent` gives representations."""
 
 
 class Reference(nn.Module):
+    """The paper's transformer: a pre-norm encoder of two tokens, their mean, and a linear map."""
+
     def __init__(self, condition: Condition) -> None:
         super().__init__()
         model = condition.model
@@ -51,7 +57,7 @@ class Reference(nn.Module):
 
 
 class Quadratic(nn.Module):
-    """logits = W·(U[a] + V[b])², after Gromov (arXiv:2301.02679)."""
+    """Gromov's network of two layers (arXiv:2301.02679), with logits = W·(U[a] + V[b])²."""
 
     def __init__(self, condition: Condition) -> None:
         super().__init__()
@@ -81,7 +87,7 @@ def build_own_class(condition: Condition) -> Network:
 
 
 def initial_network(condition: Condition, seed: int) -> Network:
-    """The seed's network before training. It is drawn on the CPU, whatever will train it."""
+    """Build the seed's untrained network. It is drawn on the CPU, whatever device will train it."""
     build = pkgutil.resolve_name(condition.model.architecture.builder)
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         if pointer := condition.model.own_class:  # The file may seed torch as it loads.
@@ -95,17 +101,19 @@ def initial_network(condition: Condition, seed: int) -> Network:
 
 
 def tensors_of(network: nn.Module) -> dict[str, Tensor]:
-    """All that tells one seed's network from another's. What is not trained is marked `FIXED`."""
+    """Return a network's parameters and buffers by name. Untrained ones get the prefix `FIXED`."""
     named = [*network.named_parameters(), *network.named_buffers()]
     return {name if x.requires_grad else FIXED + name: x.detach() for name, x in named}
 
 
 def put_tensors(network: nn.Module, tensors: dict[str, Tensor]) -> None:
-    for name, own in tensors_of(network).items():
-        own.copy_(tensors[name])
+    """Copy tensors that are named as in `tensors_of` into a network."""
+    for name, destination in tensors_of(network).items():
+        destination.copy_(tensors[name])
 
 
 def decay_of(weight: Tensor, condition: Condition) -> float:
+    """Return the weight decay that applies to this weight."""
     decays = condition.training.decay == "all" or weight.ndim == 2
     return condition.weight_decay if decays else 0.0
 
@@ -128,6 +136,7 @@ def make_optimiser(network: Network, condition: Condition) -> torch.optim.Optimi
 
 
 def reference_loss(logits: Tensor, labels: Tensor, training: TrainingSettings) -> Tensor:
+    """Return the batch's mean loss. "mse" sums over the classes, and "mean_mse" averages them."""
     if training.loss == "cross_entropy":
         return functional.cross_entropy(logits, labels)
     targets = functional.one_hot(labels, logits.shape[-1]).to(logits.dtype)

@@ -1,7 +1,8 @@
-"""A task's examples, their split, and each seed's batches.
+"""A learning task's examples, their split, and the batches that each seed draws.
 
-Randomness comes from Philox's raw output, which is addressed by position and, unlike the methods
-of numpy's `Generator`, is fixed across numpy releases.
+Random numbers are Philox's raw output. It is addressed by position, so any step's batch can be
+drawn without the earlier ones. Unlike the methods of numpy's `Generator`, it is also fixed across
+numpy releases.
 """
 
 from typing import Any
@@ -13,11 +14,11 @@ from observables.condition import Condition
 
 SPLIT, BATCHES, EPOCHS = range(3)
 STORED_TYPE = "<u2"
-"""Of a user's examples, as they are held and stored."""
+"""The numpy type in which a user's examples are held and stored."""
 
 
 def examples(condition: Condition) -> np.ndarray:
-    """All rows (a, b, label), shuffled: the training set, then the probe, then evaluation."""
+    """Return all rows (a, b, label), shuffled: the training set, the probe, then evaluation."""
     order, p = _permutation(condition.data.seed, SPLIT, 0, condition.examples), condition.p
     if condition.task:
         stored = np.frombuffer(user_code.held(condition.task.examples), STORED_TYPE)
@@ -40,7 +41,7 @@ def inputs_and_labels(rows: Any) -> tuple[Any, Any]:
 
 
 def own_order(condition: Condition, seed: int) -> np.ndarray:
-    """The rows of `examples` in the order that splits them for this seed."""
+    """Return the order of `examples` for this seed. It is unchanged if all seeds share a split."""
     count = condition.examples
     if condition.data.split == "shared":
         return np.arange(count)
@@ -48,7 +49,7 @@ def own_order(condition: Condition, seed: int) -> np.ndarray:
 
 
 def batch_indices(condition: Condition, seed: int, start: int, stop: int) -> np.ndarray:
-    """Rows of the training set, [step, batch], for steps `start` to `stop` - 1 of one seed."""
+    """Return one seed's batches for steps `start` to `stop` - 1, as training rows [step, batch]."""
     size, pool = condition.training.batch_size, condition.split_sizes[0]
     if condition.training.sampling == "full":
         return np.tile(np.arange(pool), (stop - start, 1))
@@ -67,6 +68,7 @@ def _permutation(seed: int, stream: int, first: int, count: int) -> np.ndarray:
 
 
 def draw(seed: int, stream: int, first: int, count: int) -> np.ndarray:
+    """Return `count` random 64-bit numbers of one of a seed's streams, from position `first`."""
     block, skip = divmod(first, 4)  # Each value of the counter gives four numbers.
     generator = np.random.Philox(key=seed + (stream << 64), counter=block)
     return generator.random_raw(skip + count)[skip:]
