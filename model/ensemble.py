@@ -1,4 +1,4 @@
-"""The weights and optimiser state of several seeds on a device, and stepping them together."""
+"""The ensemble: several seeds of one condition, which are stepped together on one device."""
 
 import gc
 import itertools
@@ -28,6 +28,7 @@ def initial_checkpoint(
     seeds: Sequence[int],
     draw: Callable[[Condition, int], Network] = initial_network,
 ) -> Checkpoint:
+    """Return the checkpoint of step 0, with weights from `draw` and the optimiser's state zero."""
     weights = network.stack(
         [tensors_of(draw(condition, seed)) for seed in seeds], condition.model.architecture
     )
@@ -40,6 +41,12 @@ def initial_checkpoint(
 
 
 class Ensemble:
+    """Owns the weights, the optimiser's state and the batches of some seeds, and steps them.
+
+    Every tensor has a first axis of seeds. The `kernels` do the arithmetic, and on a GPU a step may
+    be captured once as a CUDA graph and then replayed.
+    """
+
     def __init__(
         self, condition: Condition, checkpoint: Checkpoint, kernels: Kernels, device: torch.device
     ) -> None:
@@ -57,11 +64,11 @@ class Ensemble:
 
     @property
     def grad_norm(self) -> Tensor:
-        """Of the latest step's batch, before any clipping."""
+        """Each seed's gradient norm in the latest step, before any clipping."""
         return self._state["grad_norm"]
 
     def keep(self, seeds: list[int]) -> None:
-        """Go on with these seeds only."""
+        """Drop every seed but these, and put them in this order."""
         rows = [self.seeds.index(seed) for seed in seeds]
         # A lone seed is carried twice: an axis of length 1 would be compiled anew.
         rows *= 2 if len(rows) == 1 else 1
@@ -79,10 +86,14 @@ class Ensemble:
         self._replay: Callable[[Tensor, Tensor], Tensor] | None = None
 
     def checkpoint(self) -> Checkpoint:
+        """Copy the weights and the optimiser's state to the host."""
         return _to_host(self.step, self.seeds, self._state)
 
     def hold_weights(self, copy: bool) -> Callable[[], Checkpoint]:
-        """A way to fetch the weights of this step. With `copy`, it still works after more steps."""
+        """Return a function that fetches the weights of the present step.
+
+        Without `copy`, it must be called before the next step.
+        """
         held = {WEIGHTS + name: w.clone() if copy else w for name, w in self.weights.items()}
         return partial(_to_host, self.step, self.seeds, held)
 
@@ -100,7 +111,7 @@ class Ensemble:
                 yield
 
     def _batches_until(self, stop: int) -> Iterator[Tensor]:
-        """[seed, batch, 3] for each step. A full batch is the same tensor every time."""
+        """Yield the rows [seed, batch, 3] of each step. A full batch is always the same tensor."""
         if self.condition.training.sampling != "full":
             indices = self._batches.indices(self.step, stop)
             if self.orders is not None:
@@ -129,14 +140,15 @@ class Ensemble:
         return self._replay(batch, rates)
 
     def _capture(
-        self, batch_slot: Tensor, rates_slot: Tensor
+        self, batch_buffer: Tensor, rates_buffer: Tensor
     ) -> Callable[[Tensor, Tensor], Tensor]:
+        """Record a step as a CUDA graph, and return the function that replays it on new inputs."""
         # Compiling, autotuning and cuBLAS set-up cannot be captured, so they run first, on a copy.
         side = torch.cuda.Stream()
         side.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(side):
             weights, state = self._grouped({name: x.clone() for name, x in self._state.items()})
-            self.kernels.step(weights, *state.values(), batch_slot, rates_slot)
+            self.kernels.step(weights, *state.values(), batch_buffer, rates_buffer)
         side.synchronize()
         graph = torch.cuda.CUDAGraph()
         # Other threads go on waiting for earlier logs meanwhile, which the default mode forbids.
@@ -144,11 +156,11 @@ class Ensemble:
             _no_collection(),
             torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"),
         ):
-            norm = self._step_directly(batch_slot, rates_slot)
+            norm = self._step_directly(batch_buffer, rates_buffer)
 
         def replay(batch: Tensor, rates: Tensor) -> Tensor:
-            batch_slot.copy_(batch)
-            rates_slot.copy_(rates)
+            batch_buffer.copy_(batch)
+            rates_buffer.copy_(rates)
             graph.replay()
             return norm
 

@@ -1,4 +1,8 @@
-"""One log: a pass over all examples, in chunks whose memory does not grow with their number."""
+"""Taking one log, by a pass over all examples.
+
+`measure` queues the device's part, and `finish` does the rest on the host. The pass goes in chunks,
+so that the activations' memory does not grow with the number of examples.
+"""
 
 from collections.abc import Callable
 from itertools import pairwise
@@ -17,7 +21,11 @@ _BLOCK = 32
 
 
 class _Covariance:
-    """In float64 in every precision: the tail of the spectrum is a small difference."""
+    """Accumulates each seed's covariance of representations, chunk by chunk.
+
+    It works in float64 in every precision, because the tail of the spectrum is a small difference
+    of large sums.
+    """
 
     def __init__(self, seeds: int, width: int, device: torch.device) -> None:
         self._total = torch.zeros(seeds, width, 1, dtype=torch.float64, device=device)
@@ -32,10 +40,10 @@ class _Covariance:
         return (self._products - self._total * self._total.mT / count) / (count - 1)
 
 
-class _OwnProbes:
-    """Each seed's probe, picked out of a pass that all seeds make in one order.
+class _PerSeedProbes:
+    """Collects the representations of each seed's probe set, where seeds have different splits.
 
-    So a split per seed asks nothing new of a backend.
+    All seeds still pass over the examples in one order, so a backend need not know of the splits.
     """
 
     pooled: Tensor
@@ -47,6 +55,7 @@ class _OwnProbes:
         self._places = probes.new_full((seeds, examples), self._size).scatter_(1, probes, places)
 
     def collect(self, pooled: Tensor, start: int) -> None:
+        """Take the representations of the chunk that begins at example `start`."""
         seeds, count, width = pooled.shape
         if start == 0:
             self.pooled = pooled.new_empty(seeds, self._size + 1, width)
@@ -57,7 +66,10 @@ class _OwnProbes:
 def measure(
     ensemble: Ensemble, interrupted: Callable[[], bool] = lambda: False
 ) -> dict[str, Tensor] | None:
-    """Queue the device's part of a log, a row per seed. None if interrupted on the way."""
+    """Queue the device's part of a log, and return its tensors with a row for each seed.
+
+    It returns None if `interrupted`, which it asks before each chunk, becomes true.
+    """
     condition, w, kernels = ensemble.condition, ensemble.weights, ensemble.kernels
     train, probe, _ = condition.split_sizes
     prepared, seeds, pairs = kernels.prepare(w), len(ensemble.grad_norm), len(ensemble.examples)
@@ -66,20 +78,22 @@ def measure(
     scores = ensemble.grad_norm.new_empty(2, seeds, edges[-1])
     orders = ensemble.orders
     covariance = _Covariance(seeds, condition.features, ensemble.device)
-    own_probes = None if orders is None else _OwnProbes(orders[:, train : train + probe], edges[-1])
+    seed_probes = (
+        None if orders is None else _PerSeedProbes(orders[:, train : train + probe], edges[-1])
+    )
     for start, stop in pairwise(edges):
         if interrupted():
             return None
         rows = dynamic(padded[start:stop].clone(), 0)
         loss, correct, pooled = kernels.evaluate(w, prepared, rows)
         scores[0, :, start:stop], scores[1, :, start:stop] = loss, correct
-        if own_probes:
-            own_probes.collect(pooled, start)
+        if seed_probes:
+            seed_probes.collect(pooled, start)
         elif start < train + probe and stop > train:
             covariance.add(pooled[:, max(train - start, 0) : train + probe - start])
-    if orders is not None and own_probes:
+    if orders is not None and seed_probes:
         scores = scores.gather(2, orders.expand(2, -1, -1))
-        for part in own_probes.pooled[:, :probe].split(edges[1], dim=1):
+        for part in seed_probes.pooled[:, :probe].split(edges[1], dim=1):
             covariance.add(part)
     on_train = scores[..., :train].double().mean(dim=-1)
     on_test = scores[..., train + probe : pairs].double().mean(dim=-1)
@@ -98,7 +112,7 @@ def measure(
 
 
 def finish(condition: Condition, measured: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """The host's part of a log: from covariances and power to the stored observables."""
+    """Turn the covariances and Fourier powers from `measure` into the stored observables."""
     rules, log = condition.observables, dict(measured)
     log["spectrum"] = spectrum.normalised_spectrum(log.pop("covariance"), rules.ridge)
     log["htc"] = spectrum.head_tail_contrast(log["spectrum"], rules.head, rules.htc_eps)
@@ -108,7 +122,7 @@ def finish(condition: Condition, measured: dict[str, np.ndarray]) -> dict[str, n
 
 
 def chunk_edges(condition: Condition, pairs: int, numbers: int) -> list[int]:
-    """Cut a log's pairs into nearly equal chunks. See `Kernels.chunk_numbers` for `numbers`."""
+    """Return the edges of a log's nearly equal chunks. `numbers` is `Kernels.chunk_numbers`."""
     blocks = -(-pairs // _BLOCK)
     widest = max(condition.model.architecture.widest_activation(condition), condition.classes)
     chunks = -(-blocks // max(1, numbers // widest // _BLOCK))
@@ -116,4 +130,5 @@ def chunk_edges(condition: Condition, pairs: int, numbers: int) -> list[int]:
 
 
 def _power(embedding: Tensor) -> Tensor:
+    """Return the power at each frequency along the tokens, summed over the embedding's columns."""
     return torch.view_as_real(torch.fft.rfft(embedding.double(), dim=1)).square().sum(dim=(2, 3))

@@ -1,4 +1,4 @@
-"""What a backend supplies, a step and an evaluation, and the rules that all of them share."""
+"""The interface between the trainer and a backend, and the arithmetic that backends share."""
 
 import sys
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from observables.condition import Condition
 from observables.settings import Precision, TrainingSettings
 
 GPU_CHUNK_NUMBERS = 2**22
-"""Enough to fill a card. See `Kernels.chunk_numbers`."""
+"""A value of `Kernels.chunk_numbers` that is large enough to keep a GPU busy."""
 
 OptimiserState = dict[str, Weights]
 """The optimiser's tensors, by the name of their slot and then by the name of their weight."""
@@ -23,23 +23,30 @@ OptimiserState = dict[str, Weights]
 
 @dataclass(frozen=True)
 class Kernels:
+    """One backend's functions for training and evaluating an ensemble.
+
+    The ensemble calls `step` once for each training step. For each log, `evaluation.measure` calls
+    `prepare` once, and then `evaluate` on each chunk of the examples. The ensemble owns the weights
+    and the optimiser's state, so a checkpoint is the same for every backend.
+    """
+
     backend: str
     precision: Precision
-    """The one in force, which may not be the one asked for."""
+    """The precision in force, which may not be the one that was asked for."""
     step: Callable[..., Tensor]
     """`step(weights, *slots, batch, rates)` updates the weights and the optimiser's slots in place,
     and returns each seed's gradient norm. The slots come in the order of `optimiser_slots`, and
     `rates` holds the values of `rates_at`."""
     prepare: Callable[[Weights], Any]
-    """Works out, once for a log, whatever `evaluate` needs that depends on the weights alone."""
+    """`prepare(weights)` works out whatever `evaluate` needs that depends on the weights alone."""
     evaluate: Callable[[Weights, Any, Tensor], Scores]
-    """Takes the weights, what was prepared, and rows [B, 3] that all seeds share."""
+    """`evaluate(weights, prepared, rows)` scores the rows [B, 3], which all seeds share."""
     chunk_numbers: int
-    """A log is taken in chunks, with this many numbers per seed in the widest activation."""
+    """The size of a log's chunks, as the count of numbers in one seed's widest activation."""
     replayed: bool = False
     """Whether steps are replayed as a CUDA graph."""
     repeatable: bool = False
-    """Whether a seed's steps promise the same bits in every run, even on a card."""
+    """Whether the backend promises the same bits in every run, even on a GPU."""
 
 
 def step_arguments(
@@ -58,20 +65,21 @@ def dynamic(tensor: Tensor, *axes: int) -> Tensor:
 
 
 def by_autograd(total_loss: Callable[[Weights], Tensor], w: Weights) -> Weights:
-    """The gradient, for kernels that torch does not compile."""
+    """Return the gradient of `total_loss` at `w`, for kernels that torch does not compile."""
     leaves = {name: weight.detach().requires_grad_() for name, weight in w.items()}
     # On one thread, the backward pass is captured into a CUDA graph like any other launch.
     with torch.enable_grad(), torch.autograd.set_multithreading_enabled(False):
-        found = torch.autograd.grad(total_loss(leaves), list(leaves.values()), allow_unused=True)
+        grads = torch.autograd.grad(total_loss(leaves), list(leaves.values()), allow_unused=True)
     # As in torch's optimisers, a weight that the loss does not use is left alone.
-    return {name: x for name, x in zip(leaves, found, strict=True) if x is not None}
+    return {name: x for name, x in zip(leaves, grads, strict=True) if x is not None}
 
 
 def rates_at(condition: Condition, step: int) -> tuple[float, float, float]:
-    """What an update depends on at step number `step`, counted from 1.
+    """Return the three numbers that the update needs at step number `step`, counted from 1.
 
-    They are the decay (in AdamW, the factor that it leaves), the step's size, and the correction of
-    the second moment's bias.
+    They are the weight decay (for AdamW, the factor by which the weights shrink), the step size,
+    and the correction of the second moment's bias. Kernels take them as a tensor, so a learning
+    rate that changes from step to step needs no change to any kernel.
     """
     training, decay = condition.training, condition.weight_decay
     rate = training.learning_rate_at(step)
@@ -83,6 +91,7 @@ def rates_at(condition: Condition, step: int) -> tuple[float, float, float]:
 
 
 def trained(w: Weights) -> Weights:
+    """Return the tensors that the optimiser updates, without buffers and frozen parameters."""
     return {name: x for name, x in w.items() if not name.startswith(FIXED)}
 
 
@@ -97,16 +106,17 @@ def can_be_fused(condition: Condition, backend: str) -> bool:
 
 
 def decays(training: TrainingSettings, weight: Tensor) -> bool:
-    """Whether weight decay applies. With its seed axis, a matrix has three."""
+    """Tell whether weight decay applies to a stacked weight, in which a matrix has three axes."""
     return training.decay == "all" or weight.ndim == 3
 
 
 def clip_scales(training: TrainingSettings, gradient_norms: Tensor) -> Tensor:
+    """Return the factor by which clipping scales each seed's gradient."""
     return (training.clip_norm / (gradient_norms + 1e-6)).clamp(max=1)
 
 
 def norms(w: Weights) -> Tensor:
-    """Each seed's Euclidean norm over all its tensors."""
+    """Return each seed's Euclidean norm over all its tensors."""
     matrices = (x if x.ndim > 1 else x[:, None] for x in w.values())
     # Added one by one: a sum over a stack would round by a seed's place in the ensemble.
     return reduce(torch.add, (x.square().flatten(1).sum(dim=1) for x in matrices)).sqrt()

@@ -1,4 +1,4 @@
-"""A user's own observables: functions of one seed's network and its data."""
+"""Measuring a user's own observables, which are functions of one seed's network and its data."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from observables.user_code import Pointer
 
 
 class Data(NamedTuple):
-    """Rows (a, b, label), as this seed splits them."""
+    """The examples that a user's observable is given: rows (a, b, label), in this seed's split."""
 
     train: Tensor
     probe: Tensor
@@ -24,7 +24,7 @@ class Data(NamedTuple):
 
 
 def network_of(condition: Condition, checkpoint: Checkpoint, seed: int) -> Network:
-    """On the CPU, with weights of its own."""
+    """Build one seed's network on the CPU, with a copy of its weights from the checkpoint."""
     net, row = initial_network(condition, seed), checkpoint.seeds.tolist().index(seed)
     weights = {name: torch.from_numpy(w) for name, w in checkpoint.weights.items()}
     put_tensors(net, network.unstack(weights, row, condition.model.architecture))
@@ -34,8 +34,12 @@ def network_of(condition: Condition, checkpoint: Checkpoint, seed: int) -> Netwo
 def measure(
     condition: Condition, checkpoint: Checkpoint, functions: Iterable[Pointer]
 ) -> dict[str, np.ndarray]:
-    """By name, a value for each of the checkpoint's seeds. No function can disturb training."""
-    examples, found = task.examples(condition), {}
+    """Call each function on each of the checkpoint's seeds, and return the values by name.
+
+    Each call gets a fresh network and random state, so that it cannot disturb training. Raises
+    `UserCodeError` if a function fails or does not return one number.
+    """
+    examples, measured = task.examples(condition), {}
     for pointer in functions:
         function, values = user_code.fetch(pointer), []
         for seed in checkpoint.seeds.tolist():
@@ -48,8 +52,8 @@ def measure(
             with user_code.blamed(pointer, when), torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(seed)
                 values.append(_as_number(function(*arguments)))
-        found[pointer.name] = np.array(values)
-    return found
+        measured[pointer.name] = np.array(values)
+    return measured
 
 
 def _as_number(value: object) -> float:

@@ -1,6 +1,9 @@
-"""An ensemble on one device, or shared out among several cores. The trainer drives either.
+"""Running an ensemble in this process (`Solo`), or sharing it among several cores (`Team`).
 
-A seed's numbers do not depend on the seeds beside it, so they are the same in any team.
+The trainer drives either through the same methods. It calls `steps` up to the next log, then
+`start_log` and `hold_weights`, and `keep` once some seeds have ended. It may call `checkpoint`
+between any two steps, and calls `close` last. A seed's numbers do not depend on the seeds beside
+it, so they are the same however the seeds are shared out.
 """
 
 import math
@@ -30,24 +33,27 @@ _POLL_SECONDS = 0.05
 
 
 class Solo(Ensemble):
+    """An ensemble that steps and logs in this process."""
+
     def start_log(self, stop: Callable[[], bool]) -> Callable[[], Log] | None:
-        """Queue a log, and return the way to finish it. None if `stop` came first."""
+        """Queue a log, and return the function that finishes it, or None if `stop` came first."""
         if (measured := evaluation.measure(self, stop)) is None:
             return None
         arrived = download(measured)
-        own = {}
+        custom = {}
         if functions := self.condition.observables.own_functions.values():
             weights = self.hold_weights(copy=False)()
-            own = own_observables.measure(self.condition, weights, functions)
-        return lambda: evaluation.finish(self.condition, arrived()) | own
+            custom = own_observables.measure(self.condition, weights, functions)
+        return lambda: evaluation.finish(self.condition, arrived()) | custom
 
     def close(self) -> None:
-        """It holds nothing but memory."""
+        """Do nothing, since there are no processes to end."""
 
 
 def form(
     condition: Condition, checkpoint: Checkpoint, kernels: Kernels, device: torch.device, cores: int
 ) -> "Solo | Team":
+    """Return a `Team` if the seeds can keep several CPU cores busy, and otherwise a `Solo`."""
     helpers = min(cores, condition.useful_cores(len(checkpoint.seeds)))
     if device.type == "cpu" and helpers > 1:
         return Team(condition, checkpoint, kernels, helpers)
@@ -55,7 +61,10 @@ def form(
 
 
 class Team:
-    """Helper processes that each step some of the seeds. Forked, they need not compile again."""
+    """Shares an ensemble's seeds among helper processes, each of which runs a `Solo`.
+
+    The helpers are forked, so they need not compile the kernels again.
+    """
 
     def __init__(
         self, condition: Condition, checkpoint: Checkpoint, kernels: Kernels, helpers: int
@@ -64,11 +73,11 @@ class Team:
         self._abandon = context.RawValue("b", False)
         self._helpers: dict[Connection, Any] = {}
         for _ in range(helpers):
-            pipe, theirs = context.Pipe()
-            arguments = (theirs, [pipe, *self._helpers], condition, kernels, self._abandon)
+            pipe, helper_end = context.Pipe()
+            arguments = (helper_end, [pipe, *self._helpers], condition, kernels, self._abandon)
             self._helpers[pipe] = context.Process(target=_help, args=arguments, daemon=True)
             self._helpers[pipe].start()
-            theirs.close()
+            helper_end.close()
         self._busy: list[Connection] = []
         self._unanswered = 0
         self._share_out(checkpoint)
@@ -78,7 +87,7 @@ class Team:
 
     def steps(self, until: int) -> Iterator[None]:
         while self.step < until:
-            self._order("step", until)
+            self._send("step", until)
             self._answers(leaving=_STEPS_AHEAD)
             self.step += 1
             yield
@@ -86,7 +95,7 @@ class Team:
     def start_log(self, stop: Callable[[], bool]) -> Callable[[], Log] | None:
         self._answers()
         self._abandon.value = False
-        self._order("log")
+        self._send("log")
         while waiting := [pipe for pipe in self._busy if not pipe.poll()]:
             wait(waiting, _POLL_SECONDS)
             self._abandon.value = self._abandon.value or stop()
@@ -97,11 +106,14 @@ class Team:
 
     def checkpoint(self) -> Checkpoint:
         self._answers()
-        self._order("checkpoint")
+        self._send("checkpoint")
         return Checkpoint(self.step, np.array(self.seeds), _joined(self._answers()))
 
     def hold_weights(self, copy: bool) -> Callable[[], Checkpoint]:
-        """A team never runs ahead of its logs, so it needs no copy."""
+        """Return a function that fetches the weights.
+
+        A team never runs ahead of its logs, so it needs no copy.
+        """
         return lambda: self.checkpoint().weights_only()
 
     def close(self) -> None:
@@ -118,16 +130,17 @@ class Team:
         for pipe, seeds in zip(self._busy, np.array_split(checkpoint.seeds, count), strict=True):
             pipe.send(("take", checkpoint.only(seeds.tolist())))
 
-    def _order(self, order: str, argument: Any = None) -> None:
+    def _send(self, command: str, argument: Any = None) -> None:
+        """Send a command to every helper that has seeds, without waiting for the answers."""
         self._unanswered += 1
         for pipe in self._busy:
             try:
-                pipe.send((order, argument))
+                pipe.send((command, argument))
             except ConnectionError:
                 raise self._loss_of(pipe) from None
 
     def _answers(self, leaving: int = 0) -> list[Any]:
-        """Wait until only `leaving` orders are open. Returns the last answer of each helper."""
+        """Wait until only `leaving` commands are unanswered. Return each helper's last answer."""
         answers: dict[Connection, Any] = {}
         while self._unanswered > leaving:
             for pipe in self._busy:
@@ -141,6 +154,7 @@ class Team:
         return list(answers.values())
 
     def _loss_of(self, pipe: Connection) -> Exception:
+        """Return the error that explains why this helper has gone."""
         process = self._helpers[pipe]
         process.join()
         if process.exitcode == -signal.SIGKILL:
@@ -156,21 +170,22 @@ def _joined(parts: list[Log]) -> Log:
 def _help(
     pipe: Connection, others: list[Connection], condition: Condition, kernels: Kernels, abandon: Any
 ) -> None:
+    """Carry out a team's commands in a helper process, until its pipe closes."""
     for other in others:  # Or this helper would keep itself and the others from seeing the end.
         other.close()
     parent = os.getppid()
     steps: Iterator[None] | None = None
     try:
         while True:
-            order, argument = pipe.recv()
-            if order == "take":
+            command, argument = pipe.recv()
+            if command == "take":
                 solo, steps = Solo(condition, argument, kernels, torch.device("cpu")), None
-            elif order == "step":
+            elif command == "step":
                 if steps is None or next(steps, "ended") == "ended":
                     steps = solo.steps(argument)
                     next(steps)
                 pipe.send(None)
-            elif order == "log":
+            elif command == "log":
                 finish = solo.start_log(lambda: abandon.value or os.getppid() != parent)
                 pipe.send(finish and finish())
             else:

@@ -1,4 +1,4 @@
-"""Training a condition's seeds together: when to log, and when each seed ends."""
+"""The training loop, which decides when to log, what to keep, and when each seed ends."""
 
 from collections import deque
 from collections.abc import Callable, Collection
@@ -15,10 +15,13 @@ from observables import grokking
 from observables.trajectory import Checkpoint, Keep, SeedState, Trajectories
 
 GPU_LAG = 2
-"""While the host works out one log, a card has a whole interval at work and another queued."""
+"""How many logs a GPU may run ahead. While the host works out one log, the GPU then has the steps
+up to the next log at work, and those up to the one after queued."""
 
 
 class _PendingLog(NamedTuple):
+    """A log that has been queued, but not yet recorded in the trajectories."""
+
     number: int
     seeds: list[int]
     values: Future[dict[str, np.ndarray]]
@@ -26,11 +29,13 @@ class _PendingLog(NamedTuple):
 
 
 class Trainer:
-    """Takes one cohort of seeds to its end, filling in `trajectories`.
+    """Trains some seeds of one condition to their ends, and fills in their `trajectories`.
 
-    The cohort is the checkpoint's seeds or, without one, every unfinished seed. The device may run
-    `lag` logs ahead of the host, which works out their spectra meanwhile. A seed that turns out to
-    have ended loses those steps, so its logs are the same whatever the lag.
+    The caller calls `advance` until `finished` is true, and then `close`. To save, it calls
+    `checkpoint` and `take_kept` between two calls of `advance`.
+
+    The device may run `lag` logs ahead of the host, which works out their spectra meanwhile. A seed
+    that turns out to have ended loses those steps, so its logs are the same whatever the lag.
     """
 
     def __init__(
@@ -44,6 +49,11 @@ class Trainer:
         snapshots: Collection[int] = (),
         cores: int = 1,
     ) -> None:
+        """Go on with the checkpoint's seeds or, without one, start every unfinished seed anew.
+
+        `keep` says what to keep of a seed that ends, and `snapshots` at which other steps to keep
+        the weights. On a CPU, up to `cores` processes share the seeds.
+        """
         self.trajectories, self._condition = trajectories, trajectories.condition
         if checkpoint is None:
             unfinished = np.flatnonzero(trajectories.state == SeedState.UNFINISHED).tolist()
@@ -100,16 +110,17 @@ class Trainer:
     def take_kept(self) -> list[Checkpoint]:
         """Hand over the snapshots and final states gathered since the last call."""
         self._catch_up(0)
-        run, taken = self.trajectories, []
+        trajectories, taken = self.trajectories, []
         for each in self._kept:
             # A seed may have been in a snapshot while its end was not yet known.
-            ends = run.logs * self._condition.training.log_every
-            had_ended = (run.state != SeedState.UNFINISHED) & (ends < each.step)
+            ends = trajectories.logs * self._condition.training.log_every
+            had_ended = (trajectories.state != SeedState.UNFINISHED) & (ends < each.step)
             taken.append(each.without(np.flatnonzero(had_ended).tolist()))
         self._kept = []
         return [each for each in taken if len(each.seeds)]
 
     def _catch_up(self, lag: int) -> None:
+        """Record logs until at most `lag` are pending, and drop the seeds that have ended."""
         while len(self._pending) > lag:
             self._record(self._pending.popleft())
         seeds, state = self._ensemble.seeds, self.trajectories.state
@@ -119,17 +130,20 @@ class Trainer:
             self._ensemble.keep(going)
 
     def _record(self, pending: _PendingLog) -> None:
-        log, record = pending.values.result(), self.trajectories
-        rows = np.flatnonzero(record.state[pending.seeds] == SeedState.UNFINISHED)
+        """Write one log into the trajectories, and keep what is asked of the seeds that it ends."""
+        log, trajectories = pending.values.result(), self.trajectories
+        rows = np.flatnonzero(trajectories.state[pending.seeds] == SeedState.UNFINISHED)
         seeds = [pending.seeds[row] for row in rows]
         for name, values in log.items():
-            record.values[name][seeds, pending.number - 1] = values[rows]
-        record.logs[seeds] = pending.number
+            trajectories.values[name][seeds, pending.number - 1] = values[rows]
+        trajectories.logs[seeds] = pending.number
         finite = np.isfinite(log["train_loss"] + log["weight_norm"] + log["htc"])
         for seed, is_finite in zip(seeds, finite[rows], strict=True):
-            record.state[seed] = self._state_of(seed) if is_finite else SeedState.DIVERGED
-        ended = [seed for seed in seeds if record.state[seed] != SeedState.UNFINISHED]
-        resumable = [s for s in ended if SeedState(record.state[s]).keeps_optimiser(self._keep)]
+            trajectories.state[seed] = self._state_of(seed) if is_finite else SeedState.DIVERGED
+        ended = [seed for seed in seeds if trajectories.state[seed] != SeedState.UNFINISHED]
+        resumable = [
+            s for s in ended if SeedState(trajectories.state[s]).keeps_optimiser(self._keep)
+        ]
         if resumable:  # These are at the last step, so the ensemble has not run ahead of them.
             self._kept.append(self._ensemble.checkpoint().only(resumable))
             ended = [seed for seed in ended if seed not in resumable]
@@ -137,6 +151,7 @@ class Trainer:
             self._kept.append(pending.weights().only(ended))
 
     def _state_of(self, seed: int) -> SeedState:
+        """Decide whether a seed's latest log ends it, and note the step if it has just grokked."""
         training, rules = self._condition.training, self._condition.observables
         logs = int(self.trajectories.logs[seed])
         if logs == training.logs:
