@@ -1,4 +1,4 @@
-"""Choosing the device, setting up the process for it, and finding the precision really in force."""
+"""Choosing the device, setting up the process for it, and measuring the precision in force."""
 
 import ctypes
 import os
@@ -20,7 +20,11 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
 
 
 def open_device(wanted: str) -> torch.device:
-    """The device for `auto`, `cpu` or `cuda`. A GPU that should work and does not is an error."""
+    """Return the device for `auto`, `cpu` or `cuda`.
+
+    It raises `UserError` if a GPU should work and does not, so that a broken node does not train on
+    its CPU unnoticed.
+    """
     if wanted == "cpu" or (wanted == "auto" and not _should_have_a_gpu()):
         return torch.device("cpu")
     try:
@@ -37,19 +41,19 @@ def open_device(wanted: str) -> torch.device:
 
 
 def _should_have_a_gpu() -> bool:
-    # Unlike `is_available`, the count also holds the cards whose driver is too old.
+    # Unlike `is_available`, the count also holds the GPUs whose driver is too old.
     allotted = bool(os.environ.get("SLURM_JOB_GPUS"))
     return torch.version.cuda is not None and (allotted or torch.cuda.device_count() > 0)
 
 
-def architecture(device: torch.device) -> int:
-    """A card's compute capability, as in 80 for the A100."""
+def compute_capability(device: torch.device) -> int:
+    """Return a GPU's compute capability, as in 80 for the A100."""
     major, minor = torch.cuda.get_device_capability(device)
     return 10 * major + minor
 
 
 def upload(tensor: Tensor, device: torch.device) -> Tensor:
-    """Queue a copy to the device. From memory that is not pinned, it would wait for the queue."""
+    """Queue a copy to the device. The memory is pinned, or the copy would wait for the queue."""
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
 
 
@@ -70,7 +74,7 @@ def download(tensors: dict[str, Tensor]) -> Callable[[], dict[str, np.ndarray]]:
 
 
 def prepare_process() -> None:
-    """Settings for a process that only trains."""
+    """Set up torch and the allocator for a process that does nothing but train."""
     # One thread fixes the order of every sum; more cores are better spent on more conditions.
     torch.set_num_threads(1)
     # Weight decay drives unused weights into the denormal range, where a CPU is far slower.
@@ -85,7 +89,7 @@ def prepare_process() -> None:
 def set_precision(
     precision: Precision, device: torch.device, condition: Condition | None = None
 ) -> torch.dtype:
-    """Ask for a precision, to train `condition` in. Returns the type of the matmuls' inputs."""
+    """Ask torch for a precision to train `condition` in, and return the matmuls' input type."""
     torch.backends.cuda.matmul.allow_tf32 = precision == "tf32" and device.type == "cuda"
     torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
     if has_vector_bf16(device):
@@ -97,9 +101,10 @@ def set_precision(
 
 
 def _is_tiny(condition: Condition) -> bool:
-    """Whether a product could be so small that torch keeps it from oneDNN.
+    """Tell whether a matmul could be so small that torch does not give it to oneDNN.
 
-    Its threshold counts all seeds together, so a seed would round by the number beside it.
+    torch's threshold counts all seeds together, so a seed's rounding would then depend on how many
+    seeds are beside it.
     """
     model = condition.model
     return min(model.width, model.feedforward, condition.training.batch_size) < 32
@@ -108,7 +113,7 @@ def _is_tiny(condition: Condition) -> bool:
 def precision_in_force(
     dtype: torch.dtype, device: torch.device, matmul: Callable[[Tensor, Tensor], Tensor] = torch.bmm
 ) -> Precision:
-    """Measured, because environment variables can override what PyTorch was told."""
+    """Measure a matmul's precision, since environment variables can override what torch is told."""
     noise = torch.randn(2, 2, 256, 256, generator=torch.Generator().manual_seed(0))
     exact = noise[0].double() @ noise[1].double()
     a, b = noise.to(device, dtype)
@@ -126,14 +131,14 @@ def device_name(device: torch.device) -> str:
 
 
 def has_bf16(device: torch.device) -> bool:
-    """Whether the hardware multiplies in bf16. PyTorch's emulation is far slower than fp32."""
+    """Tell whether the hardware multiplies in bf16. torch's emulation is far slower than fp32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return "bf16" in _cpu_info()
 
 
 def has_vector_bf16(device: torch.device) -> bool:
-    """Whether this is a CPU whose fastest bf16 product is AVX-512's: it has no AMX matrix unit."""
+    """Tell whether this is a CPU whose fastest bf16 product is AVX-512's, as it has no AMX unit."""
     return device.type == "cpu" and "avx512_bf16" in _cpu_info() and "amx" not in _cpu_info()
 
 

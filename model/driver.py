@@ -1,4 +1,4 @@
-"""Whether NVIDIA's driver and cards can run this build of torch. Asking opens no CUDA context."""
+"""Checking that NVIDIA's driver and GPUs can run this build of torch, without a CUDA context."""
 
 import subprocess
 import sys
@@ -13,13 +13,15 @@ _NEWEST_CARD_OF_CU126 = 9.0
 
 @dataclass(frozen=True)
 class Card:
+    """One GPU, with its driver's version and its compute capability."""
+
     name: str
     driver: str
     capability: float
 
 
 def cards() -> list[Card]:
-    """What `nvidia-smi` lists. Empty on a machine without it."""
+    """List the GPUs that `nvidia-smi` reports. The list is empty if it is missing or fails."""
     query = ["nvidia-smi", "--query-gpu=name,driver_version,compute_cap", "--format=csv,noheader"]
     try:
         listing = subprocess.run(query, capture_output=True, text=True, check=True, timeout=60)
@@ -30,7 +32,7 @@ def cards() -> list[Card]:
 
 
 def misfit(card: Card) -> str:
-    """Why this torch cannot use the card, and the command that mends it. Empty if it can."""
+    """Say why this torch cannot use the GPU, and how to mend that. Return "" if it can."""
     driver, built_for = int(card.driver.partition(".")[0]), torch.version.cuda
     if driver < _OLDEST_DRIVER[12]:
         return (
@@ -55,4 +57,5 @@ def misfit(card: Card) -> str:
 
 
 def first_misfit() -> str:
+    """Return the `misfit` of the first GPU here that has one, or "" if none has."""
     return next(filter(None, map(misfit, cards())), "")

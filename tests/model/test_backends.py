@@ -141,7 +141,7 @@ def test_on_a_card_even_the_eager_kernels_are_replayed_unless_graphs_have_failed
 def test_a_card_without_tf32_says_so(monkeypatch):
     in_fp32 = choice.Choice(EAGER.build(tiny_condition(), CPU), "", ())
     monkeypatch.setattr(Chooser, "take", lambda *_: in_fp32)
-    monkeypatch.setattr(triton, "architecture", lambda _: 70)
+    monkeypatch.setattr(triton, "compute_capability", lambda _: 70)
     chosen = Chooser(tiny_condition(), torch.device("cuda"), compile=False).choose()
     assert chosen.warnings == ("tf32 was asked for, but fp32 is in force",)
 
@@ -157,7 +157,7 @@ def test_a_card_without_tf32_says_so(monkeypatch):
     ],
 )
 def test_the_order_on_a_card(architecture, changes, first, monkeypatch):
-    monkeypatch.setattr(triton, "architecture", lambda _: architecture)
+    monkeypatch.setattr(triton, "compute_capability", lambda _: architecture)
     chooser = Chooser(Condition("add", 113, 0.4).with_settings(changes), torch.device("cuda"))
     names = [backend.name for backend in chooser.candidates()]
     assert (names[0], names[-2:]) == (first, ["compiled", "eager"])

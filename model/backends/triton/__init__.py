@@ -11,7 +11,7 @@ import torch
 
 from model.backends import toolchain
 from model.backends.triton import tilings
-from model.device import architecture
+from model.device import compute_capability
 from model.kernels import Kernels, can_be_fused
 from observables.condition import Condition
 
@@ -31,7 +31,7 @@ def serves(condition: Condition, device: torch.device) -> bool:
         return False
     if is_interpreted():
         return device.type == "cpu"
-    if device.type != "cuda" or architecture(device) < tilings.AMPERE:
+    if device.type != "cuda" or compute_capability(device) < tilings.AMPERE:
         return False
     return tilings.fit_a_card(condition.model, condition.training.precision)
 
@@ -47,6 +47,6 @@ def build(condition: Condition, device: torch.device) -> Kernels:
 
     precision = condition.training.precision
     if device.type == "cuda":
-        return kernels.build(condition, precision, device, architecture(device))
+        return kernels.build(condition, precision, device, compute_capability(device))
     # As with every backend, tf32 on a CPU is fp32.
     return kernels.build(condition, "fp32" if precision == "tf32" else precision, device)

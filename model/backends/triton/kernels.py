@@ -21,9 +21,9 @@ def build(
     condition: Condition,
     precision: Precision,
     device: torch.device,
-    architecture: int = tilings.AMPERE,
+    capability: int = tilings.AMPERE,
 ) -> Kernels:
-    launcher = Launcher(Network.of(condition, precision), device, architecture)
+    launcher = Launcher(Network.of(condition, precision), device, capability)
     return Kernels(
         backend="triton",
         precision=precision,

@@ -55,9 +55,9 @@ class Network:
 
 
 class Launcher:
-    def __init__(self, net: Network, device: torch.device, architecture: int) -> None:
+    def __init__(self, net: Network, device: torch.device, capability: int) -> None:
         self.net, self._device = net, device
-        self._tilings = tilings.choose(net.width, net.precision, architecture)
+        self._tilings = tilings.choose(net.width, net.precision, capability)
 
     def empty(self, *shape: int) -> Tensor:
         return torch.empty(shape, dtype=torch.float32, device=self._device)

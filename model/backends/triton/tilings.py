@@ -90,9 +90,9 @@ def fit_a_card(model: ModelSettings, precision: Precision) -> bool:
     return precision != "fp32" and model.width <= _WIDEST and head_width <= _WIDEST_HEAD
 
 
-def choose(width: int, precision: Precision, architecture: int) -> dict[str, Tiling]:
+def choose(width: int, precision: Precision, capability: int) -> dict[str, Tiling]:
     """Cards other than Hopper's, and the interpreter, take the A100's tilings."""
-    card = HOPPER if architecture == HOPPER else AMPERE
+    card = HOPPER if capability == HOPPER else AMPERE
     wide = _WIDE["bf16" if precision == "fp32" else precision, card]
     chosen = _COMMON | (_NARROW if width <= _WIDEST_NARROW else wide)
     if card == HOPPER:

@@ -70,7 +70,7 @@ def compile_one(precision, architecture, name, tiling):
 
 def microseconds_by_kernel(precision, changes, checkpoint):
     with tiled_as(changes):
-        built = kernels.build(PAPER, precision, CUDA, devices.architecture(CUDA))
+        built = kernels.build(PAPER, precision, CUDA, devices.compute_capability(CUDA))
     ensemble = Ensemble(PAPER, checkpoint, built, CUDA)
     next(ensemble.steps(1))
     activities = [torch.profiler.ProfilerActivity.CUDA]
@@ -85,7 +85,7 @@ def microseconds_by_kernel(precision, changes, checkpoint):
 
 def time_candidates(precision, candidates):
     """Return each kernel's timed tilings, fastest first, as (microseconds, tiling, builds)."""
-    architecture = devices.architecture(CUDA)
+    architecture = devices.compute_capability(CUDA)
     usual = tilings.choose(PAPER.model.width, precision, architecture)
     tried = [(name, Tiling(*each)) for name, own in candidates.items() for each in own]
     tried = list(dict.fromkeys([*usual.items(), *tried]))
