@@ -1,4 +1,7 @@
-"""The ways to run a step and a log, fastest first. `choice` picks one, and `self_check` vets it."""
+"""The backends, which are the implementations of a step and a log, listed fastest first.
+
+`choice` picks one for a condition, and `self_check` compares it with the reference.
+"""
 
 import pkgutil
 from collections.abc import Callable
@@ -13,14 +16,19 @@ from observables.condition import Condition
 
 @dataclass(frozen=True)
 class Backend:
+    """One implementation of a step and a log.
+
+    `choice.Chooser` first asks `serves`, then `lacks`, and only then calls `build`.
+    """
+
     name: str
     serves: Callable[[Condition, torch.device], bool]
-    """Whether it is meant for this model, precision and device."""
+    """Tells whether it implements this condition's network and settings on this device."""
     build: Callable[[Condition, torch.device], Kernels]
     lacks: Callable[[torch.device], str]
-    """What this machine is missing for it, with the cure. Empty if nothing is."""
+    """Says what this machine is missing for it, with the cure. It returns "" if nothing is."""
     absence: str
-    """Completes "running ..." in the warning that it is not used."""
+    """The words that follow "running" in the warning that this backend is not used."""
 
 
 def _eager(condition: Condition, device: torch.device) -> Kernels:

@@ -1,7 +1,8 @@
-"""Picking the first backend that serves a condition here and passes the self-check.
+"""Choosing the first backend that serves a condition here and passes the self-check.
 
-A backend that fails may have poisoned its process, so nothing is caught here. The caller watches
-each trial, notes which one failed, and asks again from a new process.
+A trial is the building and checking of one backend. A trial that fails may have corrupted its
+process, so no error is caught here. The caller watches each trial, notes which one failed, and asks
+again from a new process.
 """
 
 import dataclasses
@@ -17,42 +18,51 @@ from model.kernels import Kernels
 from observables.condition import Condition
 from observables.support.errors import UserError
 
-_VETTED: dict[tuple[Backend, Condition, torch.device, bool], Kernels] = {}
+_VERIFIED: dict[tuple[Backend, Condition, torch.device, bool], Kernels] = {}
 """The kernels that have passed in this process, which later conditions need not check again."""
 
 
 @dataclass(frozen=True)
 class Choice:
+    """The kernels that were chosen, with warnings about anything faster that could not be used."""
+
     kernels: Kernels
     trial: str
-    """Should the kernels fail later, the failure goes under this name."""
+    """The name of their trial, under which a later failure of these kernels is noted too."""
     warnings: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Chooser:
+    """Chooses the backend for one condition on one device."""
+
     condition: Condition
     device: torch.device
     compile: bool = True
     failures: Mapping[str, str] = dataclasses.field(default_factory=dict)
     """The trials that failed in earlier processes, each with its reason."""
     watch: Callable[[str], AbstractContextManager[object]] = nullcontext
-    """Takes a trial's name, and surrounds whatever may fail in it."""
+    """Takes a trial's name, and returns the context in which that trial runs."""
     seeds: int = 50
     """How many seeds the task trains at once. Checks and timings use no more."""
 
     def candidates(self) -> list[Backend]:
+        """List the backends that are allowed and serve the condition, fastest first."""
         allowed = list(BACKENDS) if self.compile else [EAGER]
         if not self.compile and triton.is_interpreted():  # The interpreter compiles nothing.
             allowed.insert(0, TRITON)
         return [backend for backend in allowed if backend.serves(self.condition, self.device)]
 
     def obstacle(self, backend: Backend) -> str:
-        """Why it is no use trying this backend, if that is known."""
+        """Say why this backend is known not to work here, or return "" if it is worth a trial."""
         return backend.lacks(self.device) or self._failure(self._trial(backend))
 
     def choose(self, preferred: str = "") -> Choice:
-        """`preferred` names a backend to try first."""
+        """Build and check the first candidate with no obstacle, starting with `preferred`.
+
+        If there is none, it falls back on eager torch in fp32, and raises `UserError` if that has
+        failed before too.
+        """
         asked, warnings = self.condition.training.precision, []
         if asked == "bf16" and not devices.has_bf16(self.device):
             warnings.append("this device has no bf16 instructions; fp32 would be many times faster")
@@ -70,7 +80,7 @@ class Chooser:
         return dataclasses.replace(choice, warnings=(*warnings, *choice.warnings))
 
     def take(self, backend: Backend) -> Choice:
-        """Build this backend and vet it: as it is and then, on a card, replayed as a CUDA graph."""
+        """Build this backend and check it. On a GPU, check it again as a replayed CUDA graph."""
         choice = self._try(backend, replayed=False)
         if self.device.type != "cuda":
             return choice
@@ -88,26 +98,26 @@ class Chooser:
     def _try(self, backend: Backend, replayed: bool) -> Choice:
         trial = self._trial(backend, replayed)
         with self.watch(trial):
-            kernels = self._vetted(backend, replayed)
+            kernels = self._verified(backend, replayed)
         devices.set_precision(self.condition.training.precision, self.device, self.condition)
         return Choice(kernels, trial, ())
 
-    def _vetted(self, backend: Backend, replayed: bool) -> Kernels:
+    def _verified(self, backend: Backend, replayed: bool) -> Kernels:
         stand_in = self_check.stand_in(self.condition)
         key = (backend, stand_in, self.device, replayed)
-        if key not in _VETTED:
+        if key not in _VERIFIED:
             devices.set_precision(stand_in.training.precision, self.device, stand_in)
             if replayed:
-                kernels = dataclasses.replace(self._vetted(backend, False), replayed=True)
+                kernels = dataclasses.replace(self._verified(backend, False), replayed=True)
             else:
                 kernels = backend.build(stand_in, self.device)
             seeds = self_check.affordable_seeds(self.condition, self.seeds, self.device)
             self_check.vet(stand_in, kernels, self.device, seeds)
-            _VETTED[key] = kernels
-        return _VETTED[key]
+            _VERIFIED[key] = kernels
+        return _VERIFIED[key]
 
     def _trial(self, backend: Backend, replayed: bool = False) -> str:
-        """Conditions that run the same kernels share their trials."""
+        """Name a trial. Conditions that run the same kernels get the same name."""
         how = f"{backend.name} in a graph" if replayed else backend.name
         return f"{how} for {self_check.stand_in(self.condition).key}"
 

@@ -1,4 +1,4 @@
-"""A reference network that follows one seed of an ensemble, and measures how far the two differ."""
+"""The comparison of one seed of an ensemble with the reference, on which the self-check rests."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -26,14 +26,16 @@ Comparison = tuple[str, float, float]
 
 
 class Follower:
-    """One seed's reference network, which follows the ensemble.
+    """Steps a reference network alongside one seed of an ensemble, and measures the differences.
 
-    A step's gradient is read off the change in the optimiser's first moment. The reference is then
-    updated with that gradient, so that gradient and update are each checked alone.
+    Call `compare_step` after every step of the ensemble, from its first, and `compare_log` after
+    the last. A step's gradient is read off the change in the optimiser's first moment. The
+    reference is then updated with that gradient, so that the gradient and the update are each
+    checked alone.
     """
 
     def __init__(self, ensemble: Ensemble, seed: int, net: Network, limit: float) -> None:
-        """`net` holds the seed's present weights. `limit` applies to gradients and to the log."""
+        """Start from `net`, which has the seed's weights. `limit` is for gradients and the log."""
         self._ensemble, self._seed, self._condition = ensemble, seed, ensemble.condition
         self._net, self._limit = net, limit
         self._weights = trained(tensors_of(self._net))
@@ -42,31 +44,33 @@ class Follower:
             name: ([torch.zeros_like(w)], [torch.zeros_like(w)], [], [torch.zeros(())])
             for name, w in self._weights.items()
         }
-        self._moment = self._own(ensemble.optimiser_state["first_moment"])
+        self._moment = self._of_this_seed(ensemble.optimiser_state["first_moment"])
 
     def compare_step(self) -> Iterator[Comparison]:
+        """Compare the gradients and the update of the step that the ensemble has just taken."""
         ensemble, (true, true_norm) = self._ensemble, self._true_gradients()
-        ours = {name: x for name, x in self._our_gradients().items() if name in true}
+        actual = {name: x for name, x in self._backend_gradients().items() if name in true}
         total = nn.utils.get_total_norm(true.values())
         for name, gradient in true.items():
             # A gradient that is read off a sum with the decay has that sum's rounding error.
             floor = _NEGLIGIBLE * float(total + 2 * self._decay_in_gradient(name).norm())
             # Query, key and value are compared apart, or the value's gradient would hide the rest.
             parts = 3 if name.endswith("in_proj_weight") else 1
-            pieces = (x.flatten().chunk(parts) for x in (ours[name], gradient))
+            pieces = (x.flatten().chunk(parts) for x in (actual[name], gradient))
             for part, true_part in zip(*pieces, strict=True):
                 yield f"the gradient of {name}", _error(part, true_part, floor), self._limit
         yield "the gradient norm", _error(ensemble.grad_norm[self._seed], true_norm), self._limit
 
         before = {name: w.clone() for name, w in self._weights.items()}
-        self._update(ours)
-        after = self._own(ensemble.weights)
+        self._update(actual)
+        after = self._of_this_seed(ensemble.weights)
         for name, weight in self._weights.items():
             start, floor = before[name], _NEGLIGIBLE * float(weight.norm())
             error = _error(after[name] - start, weight - start, floor)
             yield f"the update of {name}", error, _UPDATE_LIMIT
 
     def compare_log(self) -> Iterator[Comparison]:
+        """Compare a log with the reference's. This overwrites the ensemble's labels."""
         ensemble, training = self._ensemble, self._condition.training
         inputs, _ = task.inputs_and_labels(ensemble.examples.cpu())
         train, probe, test = torch.arange(len(inputs)).split(list(self._condition.split_sizes))
@@ -91,18 +95,19 @@ class Follower:
             error = _error(measured[name][self._seed], value, _NEGLIGIBLE)
             yield f"the log's {name}", error, self._limit
 
-    def _our_gradients(self) -> Weights:
-        training, found = self._condition.training, {}
+    def _backend_gradients(self) -> Weights:
+        """Recover the backend's gradients from the change in the first moment."""
+        training, gradients = self._condition.training, {}
         earlier, self._moment = (
             self._moment,
-            self._own(self._ensemble.optimiser_state["first_moment"]),
+            self._of_this_seed(self._ensemble.optimiser_state["first_moment"]),
         )
         beta, _ = training.betas
         kept, taken = (training.momentum, 1) if training.optimiser == "sgd" else (beta, 1 - beta)
         for name in self._weights:
-            found[name] = (self._moment[name] - kept * earlier[name]) / taken
-            found[name] -= self._decay_in_gradient(name)
-        return found
+            gradients[name] = (self._moment[name] - kept * earlier[name]) / taken
+            gradients[name] -= self._decay_in_gradient(name)
+        return gradients
 
     def _decay_in_gradient(self, name: str) -> Tensor:
         """Return what the optimiser adds to this weight's gradient. AdamW adds nothing."""
@@ -110,7 +115,10 @@ class Follower:
         return is_coupled * decay_of(weight, self._condition) * weight
 
     def _update(self, gradients: Weights) -> None:
-        """By torch's optimisers as functions: their classes load the compiler, which is slow."""
+        """Update the reference by torch's optimisers.
+
+        They are called as functions, because their classes load the compiler, which is slow.
+        """
         training = self._condition.training
         beta1, beta2 = training.betas
         for name, gradient in gradients.items():
@@ -140,22 +148,23 @@ class Follower:
                 )
 
     def _true_gradients(self) -> tuple[Weights, Tensor]:
-        """After clipping, and their norm before it."""
+        """Return the reference's gradients after clipping, and their norm before it."""
         training, step = self._condition.training, self._ensemble.step
         indices = task.batch_indices(self._condition, self._seed, step - 1, step)[0]
         inputs, labels = task.inputs_and_labels(self._ensemble.examples.cpu()[indices])
         weights = {name: w for name, w in self._net.named_parameters() if w.requires_grad}
         loss = reference_loss(self._net(inputs), labels, training)
         gradients = torch.autograd.grad(loss, list(weights.values()), allow_unused=True)
-        found = {name: x for name, x in zip(weights, gradients, strict=True) if x is not None}
-        norm = nn.utils.get_total_norm(found.values())
+        used = {name: x for name, x in zip(weights, gradients, strict=True) if x is not None}
+        norm = nn.utils.get_total_norm(used.values())
         scale = min(1, training.clip_norm / (float(norm) + 1e-6)) if training.clip_norm else 1
-        return {name: scale * x for name, x in found.items()}, norm
+        return {name: scale * x for name, x in used.items()}, norm
 
-    def _own(self, stacked: Weights) -> Weights:
-        own = network.unstack(stacked, self._seed, self._condition.model.architecture)
-        return {name: x.to("cpu", copy=True) for name, x in own.items()}
+    def _of_this_seed(self, stacked: Weights) -> Weights:
+        """Copy this seed's part of stacked tensors to the CPU, in the reference's layout."""
+        tensors = network.unstack(stacked, self._seed, self._condition.model.architecture)
+        return {name: x.to("cpu", copy=True) for name, x in tensors.items()}
 
 
-def _error(ours: Tensor, true: Tensor, floor: float = 0) -> float:
-    return float((ours.cpu() - true).norm() / true.norm().clamp(min=floor + 1e-30))
+def _error(actual: Tensor, true: Tensor, floor: float = 0) -> float:
+    return float((actual.cpu() - true).norm() / true.norm().clamp(min=floor + 1e-30))

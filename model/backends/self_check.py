@@ -26,22 +26,24 @@ _LIMITS = {"fp32": 0.005, "tf32": 0.01, "bf16": 0.05}
 _RELU_FACTOR = 4
 """Rounding flips the slope of a few ReLU units, which changes a gradient more than it rounds it."""
 _LOOSE_LIMITS = {"fp32": 0.05, "tf32": 0.15, "bf16": 0.3}
-"""For a user's network, and for one with too few numbers for rounding errors to average out."""
+"""The limits for a user's network, and for one too small for rounding errors to average out."""
 _LEAST_WIDTH, _LEAST_BATCH = 32, 64
 
 _STEPS = 2  # The second shows a replayed step that ignores its new batch.
-_REPEATED_STEPS_ON_A_CARD = 50
-_PRIME_ON_A_CARD = 131
+_REPEATED_STEPS_ON_A_GPU = 50
+_PRIME_ON_A_GPU = 131
 """With it, the paper's model has several tiles of classes and of tokens, and a log has chunks."""
 _FULL_BATCH_FRACTION = 0.05  # Of 131² pairs, which makes several tiles and a partial one.
 
 
 class DisagreementError(RuntimeError):
+    """A backend's numbers differ from the reference's, or from its own in a second run."""
+
     pass
 
 
 def stand_in(condition: Condition) -> Condition:
-    """A fixed task that runs the same kernels as `condition`.
+    """Return a fixed condition that runs the same kernels, on which they are built and checked.
 
     torch's compiler tunes its code to the first shapes it sees. If those depended on the condition
     a process happened to start with, a resumed run could round differently from an unbroken one.
@@ -72,7 +74,7 @@ def affordable_seeds(condition: Condition, seeds: int, device: torch.device) -> 
     """
     if device.type != "cuda":
         return FEWEST_SEEDS
-    checked = _on_a_card(stand_in(condition))
+    checked = _sized_for_a_gpu(stand_in(condition))
     chunk, checked_chunk = (
         evaluation.chunk_edges(each, each.examples, GPU_CHUNK_NUMBERS)[1]
         for each in (condition, checked)
@@ -96,7 +98,7 @@ def vet(
 def errors(
     condition: Condition, kernels: Kernels, device: torch.device, seeds: int = FEWEST_SEEDS
 ) -> Iterator[Comparison]:
-    """Compare an ensemble's first and last seed with the reference network."""
+    """Compare the steps and a log of an ensemble's first and last seed with the reference."""
     condition = _sized(condition, kernels, device)
     ensemble = uneven_ensemble(condition, range(seeds), kernels, device)
     limit = _limit(condition, kernels.precision)
@@ -112,7 +114,11 @@ def errors(
 
 
 def uneven_network(condition: Condition, seed: int) -> Network:
-    """At first every gain is 1 and many biases are 0, which would hide a mistake in using them."""
+    """Return the seed's untrained network, with noise added to its gains and biases.
+
+    Otherwise every gain is 1 and many biases are 0, which would hide a mistake in using them. A
+    user's class is left as it is.
+    """
     net, noise = initial_network(condition, seed), torch.Generator().manual_seed(seed)
     with torch.no_grad():
         for weight in net.parameters():
@@ -129,6 +135,7 @@ def uneven_ensemble(
 
 
 def _limit(condition: Condition, precision: Precision) -> float:
+    """Return the largest relative error that the check allows."""
     model = condition.model
     is_tiny = min(model.width, model.feedforward) < _LEAST_WIDTH or condition.batch < _LEAST_BATCH
     if model.own_class or is_tiny:
@@ -137,18 +144,19 @@ def _limit(condition: Condition, precision: Precision) -> float:
 
 
 def _sized(condition: Condition, kernels: Kernels, device: torch.device) -> Condition:
+    """Return the condition at the size to check: small in Triton's interpreter, large on a GPU."""
     if kernels.backend == "triton" and triton.is_interpreted():  # Full size would take minutes.
         size = min(condition.training.batch_size, 64)
         return dataclasses.replace(condition, p=7).with_settings({"training.batch_size": size})
-    return _on_a_card(condition) if device.type == "cuda" else condition
+    return _sized_for_a_gpu(condition) if device.type == "cuda" else condition
 
 
-def _on_a_card(condition: Condition) -> Condition:
+def _sized_for_a_gpu(condition: Condition) -> Condition:
     if condition.model.own_class:
         return condition
     is_full = condition.training.sampling == "full"
     fraction = _FULL_BATCH_FRACTION if is_full else condition.fraction
-    return dataclasses.replace(condition, p=_PRIME_ON_A_CARD, fraction=fraction)
+    return dataclasses.replace(condition, p=_PRIME_ON_A_GPU, fraction=fraction)
 
 
 def _first_unrepeated(
@@ -161,9 +169,9 @@ def _first_unrepeated(
     """
     condition = _sized(condition, kernels, device)
     checkpoint = initial_checkpoint(condition, range(seeds), uneven_network)
-    steps = _REPEATED_STEPS_ON_A_CARD if device.type == "cuda" else _STEPS
+    steps = _REPEATED_STEPS_ON_A_GPU if device.type == "cuda" else _STEPS
 
-    def run(order: list[int]) -> dict[str, Tensor]:
+    def train_and_score(order: list[int]) -> dict[str, Tensor]:
         ensemble = Ensemble(condition, checkpoint, kernels, device)
         ensemble.keep(order)
         for _ in ensemble.steps(steps):
@@ -173,5 +181,8 @@ def _first_unrepeated(
         scores = kernels.evaluate(w, kernels.prepare(w), ensemble.examples[:chunk].clone())
         return {name: x.cpu() for name, x in (w | scores._asdict()).items()}
 
-    first, second = run(list(range(seeds))), run(list(reversed(range(seeds))))
+    first, second = (
+        train_and_score(list(range(seeds))),
+        train_and_score(list(reversed(range(seeds)))),
+    )
     return next((name for name, x in first.items() if not torch.equal(x, second[name].flip(0))), "")

@@ -1,4 +1,4 @@
-"""How fast a backend trains, logs included."""
+"""Measuring how fast a backend trains, logs included."""
 
 import dataclasses
 import time
@@ -23,7 +23,7 @@ def rate(
     seeds: int = 50,
     seconds: float = 1,
 ) -> float:
-    """Seed-steps per second of `condition`'s model, at the protocol's spacing of logs."""
+    """Measure the seed-steps per second of the condition's network, with a log each 25 steps."""
     settings = {
         "training.max_steps": 40_000,
         "training.log_every": 25,
@@ -39,7 +39,7 @@ def rate(
 def intervals(
     condition: Condition, seeds: int, device: torch.device, kernels: Kernels
 ) -> Callable[[], None]:
-    """Each call trains up to the next log. After the last step it starts again."""
+    """Return a function that trains up to the next log, and starts again after the last step."""
 
     def start() -> Trainer:
         return Trainer(Trajectories.empty(condition, seeds), None, kernels, device)
@@ -56,7 +56,10 @@ def intervals(
 
 
 def repeats_per_second(work: Callable[[], object], device: torch.device, seconds: float) -> float:
-    """A card is waited for only before and after, as in training."""
+    """Call `work` for about `seconds`, and return the calls per second.
+
+    As in training, it waits for a GPU only before and after.
+    """
     _wait_for(device)
     began, count = time.perf_counter(), 0
     while count == 0 or time.perf_counter() - began < seconds:

@@ -1,4 +1,7 @@
-"""What compiling needs of a machine. Each function returns what is missing and the cure, or ""."""
+"""Checking that a machine has what the compilers need.
+
+Each check returns a message that says what is missing and how to mend it, or "" if nothing is.
+"""
 
 import ctypes
 import os
@@ -27,7 +30,7 @@ def missing_for_inductor_on_cpu() -> str:
 
 
 def missing_for_triton() -> str:
-    """Triton builds a small Python module in C, links it to the driver, and loads it."""
+    """Check that Triton can build its small C module, link it to the driver, and load it."""
     compilers = [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"]
     if not any(map(shutil.which, compilers)):
         return f"the C compiler {compilers[0]} was not found; {_LOAD_GCC}"
@@ -57,6 +60,7 @@ def _missing_driver_library() -> str:
 
 
 def unfit_cache(folder: Path) -> str:
+    """Check that compiled code can be written to this folder, which it creates, and run from it."""
     cure = (
         "set compile_cache in the site profile, or run "
         "`export TORCHINDUCTOR_CACHE_DIR=FOLDER TRITON_CACHE_DIR=FOLDER` with another folder"

@@ -20,7 +20,10 @@ _CANNOT_BE_BATCHED = (
 
 
 def measure_network(condition: Condition, pointer: Pointer) -> OwnNetwork:
-    """Build it, and check what it returns."""
+    """Build a user's network, check what it returns, and return its sizes.
+
+    Raises `UserCodeError` if it cannot be trained.
+    """
     net = initial_network(condition, 0)
     pairs, _ = task.inputs_and_labels(torch.from_numpy(task.examples(condition)[:_PAIRS]))
     before = {name: x.clone() for name, x in tensors_of(net).items()}
@@ -43,6 +46,7 @@ def measure_network(condition: Condition, pointer: Pointer) -> OwnNetwork:
 
 
 def check_batching(condition: Condition, pointer: Pointer) -> None:
+    """Run the self-check on a user's network, and raise `UserCodeError` if it fails."""
     stand_in, cpu = self_check.stand_in(condition), torch.device("cpu")
     try:
         with user_code.blamed(pointer, "where it cannot be batched over seeds"):
@@ -52,5 +56,6 @@ def check_batching(condition: Condition, pointer: Pointer) -> None:
 
 
 def check_observables(condition: Condition) -> None:
+    """Call a user's observables on an untrained network, and raise `UserCodeError` if one fails."""
     untrained = initial_checkpoint(condition, [0])
     own_observables.measure(condition, untrained, condition.observables.own_functions.values())

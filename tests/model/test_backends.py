@@ -22,9 +22,9 @@ TWO_LAYERS = tiny_condition(model__layers=2)
 
 @pytest.fixture(autouse=True)
 def forget_earlier_checks():
-    choice._VETTED.clear()
+    choice._VERIFIED.clear()
     yield
-    choice._VETTED.clear()
+    choice._VERIFIED.clear()
 
 
 def choose_past_failures(condition, preferred="", **options):
@@ -125,10 +125,10 @@ def test_tf32_forced_by_the_environment_is_found_and_recorded(monkeypatch):
 def test_on_a_card_even_the_eager_kernels_are_replayed_unless_graphs_have_failed(monkeypatch):
     kernels = dataclasses.replace(EAGER.build(tiny_condition(), CPU), precision="tf32")
 
-    def vetted(chooser, backend, replayed):
+    def verified(chooser, backend, replayed):
         return dataclasses.replace(kernels, replayed=replayed)
 
-    monkeypatch.setattr(Chooser, "_vetted", vetted)
+    monkeypatch.setattr(Chooser, "_verified", verified)
     monkeypatch.setattr(device, "set_precision", lambda *_: None)
     chooser = Chooser(tiny_condition(), torch.device("cuda"), compile=False)
     first = chooser.choose()
