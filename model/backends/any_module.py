@@ -1,4 +1,4 @@
-"""A step and an evaluation of any `nn.Module`, batched over seeds by `torch.func`."""
+"""The eager kernels for any `nn.Module`, which `torch.func` batches over seeds."""
 
 from functools import partial
 from typing import Any
@@ -17,8 +17,8 @@ from observables.condition import Condition
 from observables.settings import TrainingSettings
 
 
-class _Both(nn.Module):
-    """`functional_call` runs only `forward`, so this offers `represent` through it."""
+class _ForwardOrRepresent(nn.Module):
+    """Offers a network's `forward` and `represent` as one `forward`, for `functional_call`."""
 
     def __init__(self, network: Network) -> None:
         super().__init__()
@@ -29,9 +29,9 @@ class _Both(nn.Module):
 
 
 def build(condition: Condition, device: torch.device) -> Kernels:
-    """They work in fp32, or on a card in tf32."""
+    """Return kernels for the condition's network. They work in fp32, or on a GPU in tf32."""
     devices.set_precision(condition.training.precision, device, condition)
-    module = _Both(initial_network(condition, 0)).to(device)
+    module = _ForwardOrRepresent(initial_network(condition, 0)).to(device)
     return Kernels(
         backend="eager",
         precision=devices.precision_in_force(torch.float32, device),
@@ -42,9 +42,13 @@ def build(condition: Condition, device: torch.device) -> Kernels:
     )
 
 
-def _call(module: _Both, w: Weights, pairs: Tensor, represent: bool = False) -> Tensor:
-    def of_one_seed(own: Weights, pairs: Tensor) -> Tensor:
-        named = {f"network.{name.removeprefix(FIXED)}": x for name, x in own.items()}
+def _call(
+    module: _ForwardOrRepresent, w: Weights, pairs: Tensor, represent: bool = False
+) -> Tensor:
+    """Run each seed's network on that seed's pairs, for logits or for representations."""
+
+    def of_one_seed(tensors: Weights, pairs: Tensor) -> Tensor:
+        named = {f"network.{name.removeprefix(FIXED)}": x for name, x in tensors.items()}
         return func.functional_call(module, named, (pairs, represent))
 
     # The fused attention kernels have no batching rule on every device.
@@ -52,7 +56,9 @@ def _call(module: _Both, w: Weights, pairs: Tensor, represent: bool = False) -> 
         return func.vmap(of_one_seed)(w, pairs)
 
 
-def _step(module: _Both, training: TrainingSettings, w: Weights, *arguments: Any) -> Tensor:
+def _step(
+    module: _ForwardOrRepresent, training: TrainingSettings, w: Weights, *arguments: Any
+) -> Tensor:
     state, batch, rates = step_arguments(training, arguments)
     inputs, labels = inputs_and_labels(batch)
 
@@ -65,7 +71,7 @@ def _step(module: _Both, training: TrainingSettings, w: Weights, *arguments: Any
 
 @torch.no_grad()
 def _evaluate(
-    module: _Both, training: TrainingSettings, w: Weights, _: None, rows: Tensor
+    module: _ForwardOrRepresent, training: TrainingSettings, w: Weights, _: None, rows: Tensor
 ) -> Scores:
     batch = rows.expand(len(next(iter(w.values()))), -1, -1)
     inputs, labels = inputs_and_labels(batch)

@@ -18,11 +18,12 @@ _DEGREE = 11
 
 
 def exact_slope(x: np.ndarray) -> np.ndarray:
+    """Return GELU's derivative."""
     return ndtr(x) + x * np.exp(-(x**2) / 2) / (2 * np.pi) ** 0.5
 
 
 def _fit(function: Callable[[np.ndarray], np.ndarray]) -> tuple[float, ...]:
-    """P such that function(x) = 1/2 + x P(u), where u is x² scaled to [-1, 1]."""
+    """Fit P so that function(x) = 1/2 + x P(u), where u is x² scaled to [-1, 1]."""
     fitted = Chebyshev.interpolate(
         lambda square: (function(square**0.5) - 0.5) / square**0.5, _DEGREE, [0, _EDGE**2]
     )

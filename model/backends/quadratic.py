@@ -1,7 +1,8 @@
-"""A step and an evaluation of the quadratic network, with its gradient written out.
+"""The eager kernels for the quadratic network.
 
-The first layer is a sum of two rows, and its gradient a sum of rows for each token, so both are
-`embedding_bag`. On a CPU the seeds pass one by one, each while it is in the cache.
+On a GPU all seeds go through autograd together. On a CPU the gradient is written out, and the seeds
+pass one by one, each while it is in the cache. The first layer is a sum of two rows, and its
+gradient is a sum of rows for each token, so both are `embedding_bag`.
 """
 
 from functools import partial
@@ -24,7 +25,7 @@ _NAMES = ("first.weight", "second.weight", "decoder.weight")
 
 
 def build(condition: Condition, device: torch.device) -> Kernels:
-    """They work in fp32, or on a card in tf32."""
+    """Return kernels for the quadratic network. They work in fp32, or on a GPU in tf32."""
     devices.set_precision(condition.training.precision, device, condition)
     training = condition.training
     return Kernels(
@@ -64,15 +65,18 @@ def _evaluate(training: TrainingSettings, w: Weights, _: None, rows: Tensor) -> 
 
 
 class _Bags(NamedTuple):
-    """Of a batch, with a row for each seed. The table's rows are U's and then V's."""
+    """A batch as the indices that `embedding_bag` needs, with a first axis of seeds.
+
+    They refer to one table, which has U's rows and then V's.
+    """
 
     batch: Tensor
     rows: Tensor
-    """The two of each pair."""
+    """The two rows of the table that each pair adds."""
     pairs: Tensor
-    """Those that use each row, in the rows' order."""
+    """The pairs that use each row, in the order of the rows."""
     starts: Tensor
-    """Where each row's pairs begin."""
+    """The place in `pairs` at which each row's pairs begin."""
 
     @classmethod
     def of(cls, batch: Tensor, tokens: int) -> "_Bags":
@@ -84,6 +88,8 @@ class _Bags(NamedTuple):
 
 
 class _CpuStep:
+    """The step on a CPU. It keeps the indices of its last batch, in case that comes again."""
+
     def __init__(self, training: TrainingSettings) -> None:
         self._training = training
         self._bags: _Bags | None = None
@@ -110,7 +116,10 @@ class _CpuStep:
         return update(self._training, w, state, grads, rates)
 
     def _errors(self, logits: Tensor, labels: Tensor) -> Tensor:
-        """The mean loss's gradient by the logits. Both are [class, pair], the faster layout."""
+        """Return the mean loss's gradient by the logits.
+
+        Both are [class, pair], which is faster.
+        """
         (classes, pairs), loss = logits.shape, self._training.loss
         scale = {"cross_entropy": 1, "mse": 2, "mean_mse": 2 / classes}[loss] / pairs
         outputs = logits.softmax(dim=0) if loss == "cross_entropy" else logits

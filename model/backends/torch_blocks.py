@@ -1,8 +1,4 @@
-"""The network's blocks in torch's own operations. See `network.Blocks`.
-
-The stream is [S, 2, B, d], with a block per position. `dtype` is that of the matmuls; weights and
-the stream keep their own.
-"""
+"""The transformer's blocks in torch's operations, and the losses that eager kernels share."""
 
 from dataclasses import dataclass
 
@@ -17,7 +13,7 @@ from observables.settings import ModelSettings, TrainingSettings
 
 
 def token_table(w: Weights, dtype: torch.dtype) -> Tensor:
-    """[S, 2, tokens, 4d]: the input and the first layer's query, key and value of every token.
+    """Return every token's input and its first query, key and value, as [S, 2, tokens, 4d].
 
     Nothing before the first attention depends on the other token, so these rows serve any batch.
     """
@@ -28,6 +24,12 @@ def token_table(w: Weights, dtype: torch.dtype) -> Tensor:
 
 @dataclass(frozen=True)
 class TorchBlocks:
+    """Implements `network.Blocks` in torch's operations.
+
+    The residual stream is [S, 2, B, d], with an axis for the two positions. Only the matmuls'
+    inputs are cast to `dtype`. `table` is the `token_table` of `w`.
+    """
+
     model: ModelSettings
     training: TrainingSettings
     dtype: torch.dtype
@@ -59,12 +61,13 @@ class TorchBlocks:
         return (x[:, 0] + x[:, 1]) / 2
 
     def decode(self, pooled: Tensor) -> Tensor:
-        """Logits [S, B, classes]."""
+        """Return the logits [S, B, classes]."""
         return _linear(self.w, "decoder.", pooled[:, None], self.dtype)[:, 0]
 
     def _after_projections(
         self, name: str, x: Tensor, q: Tensor, key_gap: Tensor, v: Tensor
     ) -> Tensor:
+        """Apply the rest of a layer: attention, and then the feedforward network."""
         w, dtype = self.w, self.dtype
         gelu = polynomial_gelu if x.is_cpu and dtype == torch.bfloat16 else functional.gelu
         activation = gelu if self.model.activation == "gelu" else functional.relu
@@ -75,6 +78,7 @@ class TorchBlocks:
 
 
 def losses_of(training: TrainingSettings, logits: Tensor, labels: Tensor) -> Tensor:
+    """Return each example's loss."""
     is_label = labels[..., None] == torch.arange(logits.shape[-1], device=logits.device)
     if training.loss == "cross_entropy":
         return -torch.where(is_label, logits.log_softmax(dim=-1), 0).sum(dim=-1)
@@ -88,14 +92,21 @@ def scores_of(training: TrainingSettings, logits: Tensor, pooled: Tensor, labels
 
 
 def _attend(q: Tensor, key_gap: Tensor, v: Tensor, heads: int) -> Tensor:
-    """A softmax over two keys is a sigmoid of the query times the first key less the second."""
+    """Attend over two positions.
+
+    A softmax over two keys is a sigmoid of the query times the key gap, which is the first key less
+    the second.
+    """
     q, key_gap, v = (x.unflatten(-1, (heads, -1)) for x in (q, key_gap, v))
     score = (q * key_gap).sum(dim=-1, keepdim=True) * q.shape[-1] ** -0.5
     return (v[:, 1:] + score.sigmoid() * (v[:, :1] - v[:, 1:])).flatten(-2)
 
 
 def _projections(w: Weights, layer: str, x: Tensor, dtype: torch.dtype) -> list[Tensor]:
-    """Query, key gap and value. The gap is linear in x, so it takes one product, and no bias."""
+    """Return the query, the key gap and the value.
+
+    The gap is linear in the normed input, so it takes one product, and no bias.
+    """
     h = _norm(w, layer + "norm1.", x)
     wq, wk, wv = w[layer + "self_attn.in_proj_weight"].chunk(3, dim=-1)
     bq, _, bv = w[layer + "self_attn.in_proj_bias"][:, None, None].chunk(3, dim=-1)

@@ -1,4 +1,4 @@
-"""A step and an evaluation in torch's own operations, as they are or compiled.
+"""The transformer's kernels in torch's operations, eager or compiled, and the optimiser's update.
 
 Seeds, tokens and evaluated pairs are dynamic axes and all rates are tensors, so one compilation
 serves every prime, fraction and weight decay, however many seeds are still training.
@@ -41,6 +41,7 @@ def eager(condition: Condition, device: torch.device) -> Kernels:
 
 
 def of_type(condition: Condition, dtype: torch.dtype, device: torch.device) -> Kernels:
+    """Return eager kernels whose matmuls take `dtype`, without changing torch's own settings."""
     arguments = (condition.model, condition.training, dtype)
     return Kernels(
         backend="eager",
@@ -69,10 +70,11 @@ def compiled(condition: Condition, device: torch.device) -> Kernels:
 
 
 def compiler_lacks(device: torch.device) -> str:
+    """Say what `torch.compile` is missing here, with the cure, or return "" if nothing is."""
     if torch._dynamo.config.disable or os.environ.get("TORCHDYNAMO_DISABLE") == "1":
         return "the environment turns torch.compile off"
     if device.type == "cuda":
-        return triton.lacks(device)  # On a card, torch's compiler writes Triton.
+        return triton.lacks(device)  # On a GPU, torch's compiler writes Triton.
     return toolchain.missing_for_inductor_on_cpu()
 
 
@@ -110,7 +112,7 @@ def update(
     grads: Weights,
     rates: Tensor,
 ) -> Tensor:
-    """The optimiser's step, in place. Returns the gradient norms."""
+    """Clip the gradients and take the optimiser's step in place. Return the unclipped norms."""
     norm = norms(grads)
     decay, step_size, unbias = rates.unbind()
     beta1, beta2 = training.betas

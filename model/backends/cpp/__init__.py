@@ -1,7 +1,8 @@
-"""A step and an evaluation in C++, for bf16 on a CPU with AVX-512.
+"""The C++ backend, which trains the transformer in bf16 on a CPU with AVX-512.
 
-A block of pairs goes through the whole network while it is in the cache, and the elementwise work
-is done on each product's results while they are in registers. torch's compiler does neither.
+This file compiles network.cpp and calls it through `ctypes`. The kernels take a block of pairs
+through the whole network while it is in the cache, and do the elementwise work on each product's
+results while they are in registers. torch's compiler does neither.
 """
 
 import ctypes
@@ -28,6 +29,8 @@ _INSTRUCTIONS = ("fma", "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512bf
 
 
 class _Tensor(ctypes.Structure):
+    """Mirrors `Tensor` in parameters.h."""
+
     _fields_ = (
         ("name", c_char_p),
         *((name, c_void_p) for name in ("weight", "first", "second")),
@@ -37,6 +40,8 @@ class _Tensor(ctypes.Structure):
 
 
 class _Update(ctypes.Structure):
+    """Mirrors `Update` in parameters.h."""
+
     _fields_ = tuple(
         (name, c_double)
         for name in ("beta1", "beta2", "eps", "clip_norm", "shrink", "step_size", "unbias")
@@ -44,6 +49,8 @@ class _Update(ctypes.Structure):
 
 
 class _Model(ctypes.Structure):
+    """Mirrors `Model` in network.cpp."""
+
     _fields_ = (
         *((name, c_long) for name in ("seeds", "tokens", "classes", "layers")),
         *((name, c_bool) for name in ("gelu", "final_norm", "mse")),
@@ -53,7 +60,10 @@ class _Model(ctypes.Structure):
 
 
 def serves(condition: Condition, device: torch.device) -> bool:
-    """Rows must be whole tiles, and heads must be whole vectors or share one evenly."""
+    """Tell whether the kernels implement this condition on this device.
+
+    Rows must be whole tiles, and heads must be whole vectors or share one evenly.
+    """
     model = condition.model
     head = max(1, model.width // model.heads)
     whole_tiles = model.width % 32 == 0 and model.feedforward % 32 == 0
@@ -63,7 +73,7 @@ def serves(condition: Condition, device: torch.device) -> bool:
 
 
 def build(condition: Condition, device: torch.device) -> Kernels:
-    """Kernels that compile when first called."""
+    """Return the kernels, which compile when they are first called."""
     return Kernels(
         backend="cpp",
         precision="bf16",
@@ -107,6 +117,7 @@ def _evaluate(condition: Condition, w: Weights, table: Tensor, rows: Tensor) -> 
 
 
 def _describe(condition: Condition, w: Weights, *moments: Weights) -> _Model:
+    """Describe the network and the addresses of its tensors to the C++ code."""
     model, training = condition.model, condition.training
     tensors = [
         _Tensor(
@@ -137,7 +148,11 @@ def _library(model: ModelSettings) -> ctypes.CDLL:
 
 @cache
 def _compile(width: int, heads: int, feedforward: int) -> ctypes.CDLL:
-    """Each process compiles afresh: it takes seconds, and a kill can leave no broken library."""
+    """Compile and load the kernels for these sizes.
+
+    Each process compiles afresh, since that takes only seconds, and a kill can then leave no broken
+    library behind.
+    """
     definitions = {
         "WIDTH": width,
         "HEADS": heads,

@@ -6,7 +6,7 @@
 using Hidden = Fixed<kHidden>;
 using Square = Linear<Width, Width>;
 
-// What a block's passes share from layer to layer.
+// The buffers that a block's passes share from layer to layer.
 struct Workspace {
   explicit Workspace(long widest) : scratch{Panels(kRows * widest), Panels(kRows * widest)} {}
 
@@ -17,7 +17,7 @@ struct Workspace {
   Scratch scratch;
 };
 
-// These make the `finish` of a linear map.
+// These return the `finish` callback that takes a linear map's results.
 template <class To>
 auto setting(To& to) {
   return [&to](long row, long column, Vector x) { to.set(row, column, x); };
@@ -27,7 +27,7 @@ inline auto adding(Stream& to) {
   return [&to](long row, long column, Vector x) { to.add(row, column, x); };
 }
 
-// From the residual stream to attention's inputs, in the layers after the first.
+// Computes attention's inputs from the residual stream, in the layers after the first.
 class Projections {
  public:
   Projections(Parameters& all, const std::string& layer)
@@ -127,7 +127,8 @@ class Layer {
   const bool gelu_;
 };
 
-// As `token_table` in network.py: row position · p + token holds its input, query, key and value.
+// The same table as `token_table` in torch_blocks.py.
+// Row position · p + token holds its input, query, key and value.
 class TokenTable {
  public:
   static constexpr long kInput = 0, kQuery = kWidth, kKey = 2 * kWidth, kValue = 3 * kWidth;

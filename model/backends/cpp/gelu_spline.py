@@ -13,7 +13,7 @@ SPACING = 9 / 32
 
 
 def cubics() -> np.ndarray:
-    """Coefficients [power of x, piece]. Piece i starts at (i - 16) · SPACING.
+    """Return the coefficients [power of x, piece]. Piece i starts at (i - 16) · SPACING.
 
     Each has GELU's value and slope at both its ends, but the first is 0 and the last is x.
     """

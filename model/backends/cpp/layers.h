@@ -19,6 +19,7 @@ struct Scratch {
   Panels input, error;
 };
 
+// A linear map in bf16, with its backward pass.
 template <class Inputs, class Outputs>
 class Linear {
  public:
@@ -34,7 +35,7 @@ class Linear {
         forward_(Inputs{} * outputs),
         backward_(training() ? Inputs{} * outputs : 0) {}
 
-  // Takes up the selected seed's weights.
+  // Loads the selected seed's weights.
   void load() {
     if (bias_) offsets_.fill([&](long, long column) { return (*bias_)(0, first_ + column); });
     rounded_.fill([&](long row, long column) { return weight_(row, first_ + column); });
@@ -88,6 +89,7 @@ Vector row_mean(Term term) {
   return sum_over<kWidth>(0, term) * (1.0f / kWidth);
 }
 
+// A layer norm, with its backward pass.
 class Norm {
  public:
   Norm(Parameters& all, const std::string& name)
@@ -109,7 +111,7 @@ class Norm {
     }
   }
 
-  // The output.
+  // Returns the output.
   Vector operator()(long row, long column) const {
     return unit_(row, column) * gain_(0, column) + offset_(0, column);
   }
@@ -134,6 +136,7 @@ class Norm {
   float scales_[kRows];
 };
 
+// Attention over a pair's two positions, with its backward pass.
 // A softmax over two keys is a sigmoid of the query times the first key less the second.
 class Attention {
  public:

@@ -24,7 +24,7 @@ constexpr long padded(long count, long unit = kTileColumns) {
   return (count + unit - 1) / unit * unit;
 }
 
-// Row-major, aligned and at first zero. It is read and written a Vector at a time.
+// An aligned row-major matrix that starts as zero. It is read and written a Vector at a time.
 template <class Number, class Columns = long>
 class Matrix {
  public:
@@ -132,7 +132,7 @@ class Panels {
   Matrix<Bf16> couples_;
 };
 
-// One tile. `left` moves by `across` from row to row, and by `along` on the summed axis.
+// Multiplies one tile. `left` moves by `across` from row to row, and by `along` on the summed axis.
 // A whole model overflows a core's own cache, so `prefetch` is called at each couple.
 template <class Prefetch, class Finish>
 [[gnu::always_inline]] inline void multiply_tile(const Couple* left, long across, long along,

@@ -30,6 +30,7 @@ struct Block {
   long count;
 };
 
+// Takes a block of one seed's examples forwards to the loss, and backwards to the gradients.
 class Network {
  public:
   explicit Network(const Model& model)

@@ -20,6 +20,7 @@ struct Update {
   double beta1, beta2, eps, clip_norm, shrink, step_size, unbias;
 };
 
+// One weight tensor, with the selected seed's gradient and its update.
 class Parameter {
  public:
   explicit Parameter(const Tensor& tensor)
@@ -78,6 +79,7 @@ class Parameter {
   long start_ = 0;
 };
 
+// All the weight tensors. One seed is selected at a time.
 class Parameters {
  public:
   Parameters(const Tensor* tensors, long count) {
@@ -86,7 +88,7 @@ class Parameters {
 
   Parameter& operator[](const std::string& name) { return named_.at(name); }
 
-  // Turns to a seed's weights, with gradients of zero.
+  // Selects a seed's weights, and sets the gradients to zero.
   void select(long seed) {
     for (auto& [name, parameter] : named_) parameter.select(seed);
   }
