@@ -1,4 +1,4 @@
-"""A step and a log as fused Triton kernels, for NVIDIA cards from the A100 on.
+"""The Triton backend: the transformer as fused kernels, for NVIDIA GPUs from the A100 on.
 
 With TRITON_INTERPRET=1 they run on a CPU instead, slowly, in Triton's interpreter. This file does
 not import Triton, which only CUDA builds of torch bring.
@@ -19,7 +19,7 @@ COMPILER_ADVICE = (
     ". The ptxas that Triton bundles may have miscompiled a kernel; to try another, set "
     "TRITON_PTXAS_PATH to the ptxas of a newer CUDA toolkit"
 )
-"""Ends the self-check's failure message."""
+"""The end of the message that says that these kernels failed the self-check."""
 
 
 def is_interpreted() -> bool:
@@ -37,6 +37,7 @@ def serves(condition: Condition, device: torch.device) -> bool:
 
 
 def lacks(device: torch.device) -> str:
+    """Say what Triton is missing here, with the cure, or return "" if nothing is."""
     if find_spec("triton") is None:
         return "Triton is not installed; run `pip install triton`"
     return toolchain.missing_for_triton() if device.type == "cuda" else ""

@@ -1,4 +1,4 @@
-"""The network's blocks as fused kernels, with their gradients. See `network.Blocks`."""
+"""The transformer's blocks as fused kernels, with their gradients."""
 
 from typing import Any, NamedTuple
 
@@ -36,13 +36,14 @@ _HEAD = {
 
 
 class Operands(NamedTuple):
-    """A linear map, rounded for products."""
+    """A linear map's matrix and its transpose, rounded to the precision of the products."""
 
     plain: Tensor
     transposed: Tensor
 
 
 def round_matrices(launcher: Launcher, w: Weights) -> dict[str, Operands]:
+    """Make the rounded copies of every linear map, which a step or a log does once."""
     kernel, rounded = weight_kernels.round_matrix, {}
     for name, matrix in w.items():
         if not is_linear_map(name, matrix):
@@ -69,6 +70,8 @@ def round_matrices(launcher: Launcher, w: Weights) -> dict[str, Operands]:
 
 
 class FusedBlocks:
+    """Implements `network.Blocks`, by giving each block's weights to one of the `passes`."""
+
     def __init__(self, launcher: Launcher, w: Weights, rounded: dict[str, Operands]) -> None:
         self._launcher, self._w, self._rounded = launcher, w, rounded
 
@@ -102,7 +105,7 @@ class FusedBlocks:
         return HeadPass(self._launcher, {"encoded": x} | weights, constants | operands)
 
     def _select(self, names: dict[str, str]) -> tuple[Weights, Weights]:
-        """These weights under the kernels' names, and the rounded copies of the matrices."""
+        """Return these weights under the kernels' names, and the matrices' rounded copies."""
         weights = {short: self._w[name] for short, name in names.items() if name in self._w}
         operands = {}
         for short, name in names.items():
@@ -112,6 +115,7 @@ class FusedBlocks:
 
 
 def _describe(batch: Tensor) -> dict[str, Any]:
+    """Return the arguments by which a kernel finds a batch's examples."""
     if not batch[0].is_contiguous():
         raise TypeError("the Triton kernels need each seed's examples to be contiguous")
     return {"examples": batch, "seed_stride": batch.stride(0), "pairs": batch.shape[1]}

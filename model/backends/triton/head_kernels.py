@@ -1,4 +1,4 @@
-"""From the last layer to the loss: the final norm, the mean over positions, and the decoder.
+"""The kernels from the last layer to the loss: the final norm, the pooling and the decoder.
 
 Logits exist only on the chip, a few classes at a time.
 """
@@ -63,10 +63,11 @@ def head_forward(
     ROWS: tl.constexpr,
     UNITS: tl.constexpr,
 ) -> None:
-    """`gain` is None without a final norm.
+    """Compute each pair's representation, its loss, and whether it is correct.
 
-    The softmax's highest logit and log denominator are kept apart, in `tops` and `log_totals`:
-    their sum would round away the error of a pair that is nearly sure.
+    `gain` is None without a final norm. The softmax's highest logit and log denominator are kept
+    apart, in `tops` and `log_totals`, because their sum would round away the error of a pair that
+    is nearly sure.
     """
     pair = own_rows(ROWS)
     features = tl.arange(0, net.width_tile)
@@ -127,7 +128,10 @@ def decoder_backward(
     ROWS: tl.constexpr,
     UNITS: tl.constexpr,
 ) -> None:
-    """The rows of `decoder` and `d_logits` are padded with zeros, since a prime misaligns them."""
+    """Compute the gradients of the logits and of the representations.
+
+    The rows of `decoder` and `d_logits` are padded with zeros, since a prime misaligns them.
+    """
     pair = own_rows(ROWS)
     features = tl.arange(0, net.width_tile)
     operand = rounded(load(pooled, pair, features, pairs, net.width), net)
@@ -165,6 +169,7 @@ def pooling_backward(
     net: tl.constexpr,
     ROWS: tl.constexpr,
 ) -> None:
+    """Take the representations' gradient back through the mean and the final norm."""
     pair, _ = pair_and_position(own_rows(ROWS))
     features = tl.arange(0, net.width_tile)
     d_x = load(d_pooled, pair, features, pairs, net.width) * 0.5

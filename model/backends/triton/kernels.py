@@ -23,6 +23,7 @@ def build(
     device: torch.device,
     capability: int = tilings.AMPERE,
 ) -> Kernels:
+    """Return the kernels, tiled for a GPU of this compute capability. They compile on first use."""
     launcher = Launcher(Network.of(condition, precision), device, capability)
     return Kernels(
         backend="triton",
@@ -75,7 +76,7 @@ def _adamw(
     state: tuple[Weights, Weights, Weights],
     scales: Tensor | None = None,
 ) -> Tensor:
-    """Update whatever weights and moments `state` holds. Returns the gradient norms."""
+    """Update the weights and moments in `state`, if it holds any. Return the gradient norms."""
     kernel, (w, first, second) = weight_kernels.adamw, state
     seeds, (beta1, beta2) = len(grads["position"]), training.betas
     tiles = {name: launcher.unit_tiles(kernel, grad[0].numel()) for name, grad in grads.items()}

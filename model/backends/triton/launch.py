@@ -17,7 +17,10 @@ _SMALLEST_TILE = 16  # Of a product on a tensor core.
 
 @dataclass(frozen=True)
 class Network:
-    """The settings that are compiled in. Triton's cache tells kernels apart by this one's text."""
+    """The settings that are compiled into a kernel.
+
+    Triton's cache tells kernels apart by the text of this record.
+    """
 
     precision: Precision
     width: int
@@ -55,6 +58,8 @@ class Network:
 
 
 class Launcher:
+    """Starts kernels with their tilings for one network and GPU, and allocates their outputs."""
+
     def __init__(self, net: Network, device: torch.device, capability: int) -> None:
         self.net, self._device = net, device
         self._tilings = tilings.choose(net.width, net.precision, capability)
@@ -63,7 +68,7 @@ class Launcher:
         return torch.empty(shape, dtype=torch.float32, device=self._device)
 
     def empty_operand(self, *shape: int) -> Tensor:
-        """For numbers that only products will read."""
+        """Allocate a tensor that only products will read, in the type that they take."""
         dtype = torch.bfloat16 if self.net.precision == "bf16" else torch.float32
         return torch.empty(shape, dtype=dtype, device=self._device)
 
@@ -74,7 +79,7 @@ class Launcher:
         return triton.cdiv(units, self._tilings[kernel.__name__].units)
 
     def start(self, kernel: Any, grid: tuple[int, int, int], **arguments: Any) -> None:
-        """The grid's last axis runs over seeds."""
+        """Launch a kernel on a grid of programs, whose last axis runs over seeds."""
         tiling = self._tilings[kernel.__name__]
         known = {
             "net": self.net,

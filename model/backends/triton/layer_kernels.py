@@ -50,7 +50,7 @@ def _affine(
     count: tl.constexpr,
     net: tl.constexpr,
 ) -> tl.tensor:
-    """These `units` of a linear map with `count` outputs."""
+    """Compute these `units` of a linear map with `count` outputs."""
     weights = _weights(matrix_t, units, tl.arange(0, net.width_tile), count, net.width, net)
     return (
         product(h, weights, None, net) + load_vector(bias, units, count, net.whole_tiles)[None, :]
@@ -61,7 +61,10 @@ def _affine(
 def _head_units(
     head: tl.tensor, part: tl.constexpr, net: tl.constexpr, for_operand: tl.constexpr = False
 ) -> tl.tensor:
-    """A head's places in the query (part 0), key (1) or value (2). Padding lies past all three."""
+    """Return a head's columns in the query (part 0), key (1) or value (2).
+
+    Its padding lies past all three.
+    """
     within = tl.arange(0, net.head_tile)
     if for_operand:
         within = in_operand_order(within, net)
@@ -80,9 +83,10 @@ def _attend(
     net: tl.constexpr,
     for_operand: tl.constexpr,
 ) -> tuple[tl.tensor, ...]:
-    """One head's output, and what its gradient needs. A softmax over two keys is a sigmoid.
+    """Return one head's output, and what its gradient needs.
 
-    With `for_operand`, the output's columns are `in_operand_order`.
+    A softmax over two keys is a sigmoid. With `for_operand`, the output's columns are
+    `in_operand_order`.
     """
     query = _affine(h, qkv_t, qkv_bias, _head_units(head, 0, net), 3 * net.width, net)
     key_gap = gap(_affine(h, qkv_t, qkv_bias, _head_units(head, 1, net), 3 * net.width, net))
@@ -166,7 +170,7 @@ def feedforward_backward(
     ROWS: tl.constexpr,
     UNITS: tl.constexpr,
 ) -> None:
-    """The stream's gradient, and the two operands of `feedforward_weight_gradients`."""
+    """Compute the stream's gradient, and the two operands of `feedforward_weight_gradients`."""
     features = tl.arange(0, net.width_tile)
     h = rounded(
         norm(load_own(middle, features, net.width, ROWS), gain2, shift2, features, net), net
@@ -211,7 +215,10 @@ def feedforward_weight_gradients(
     ROWS: tl.constexpr,
     UNITS: tl.constexpr,
 ) -> None:
-    """A program owns some hidden units, and takes them through all rows in order."""
+    """Compute the gradients of the feedforward network's weights.
+
+    Each program takes some of the hidden units through all rows in order.
+    """
     units = tl.program_id(0) * UNITS + tl.arange(0, UNITS)
     features = tl.arange(0, net.width_tile)
     up_tile = load(up_t, units, features, net.feedforward, net.width)
@@ -262,7 +269,7 @@ def attention_backward(
     net: tl.constexpr,
     ROWS: tl.constexpr,
 ) -> None:
-    """The gradients of query, key and value, and the inputs of the two linear maps."""
+    """Compute the gradients of query, key and value, and the inputs of the two linear maps."""
     features = tl.arange(0, net.width_tile)
     x = load_input(source, positions, examples, seed_stride, tokens, pairs, net, ROWS)
     h = rounded(norm(x, gain1, shift1, features, net), net)
@@ -301,7 +308,7 @@ def projection_backward(
     ROWS: tl.constexpr,
     UNITS: tl.constexpr,
 ) -> None:
-    """From the gradients of query, key and value to that of the layer's input."""
+    """Compute the gradient of the layer's input from those of query, key and value."""
     features = tl.arange(0, net.width_tile)
     d_h = tl.full((ROWS, net.width_tile), 0.0, tl.float32)
     for start in range(0, 3 * net.width, UNITS):

@@ -1,7 +1,7 @@
-"""The launches of each block's forward and backward pass.
+"""The kernel launches that make up each block's forward and backward pass.
 
-A pass keeps its tensors by name, and a kernel is given those that its parameters name. The
-gradient of `x` is `d_x`.
+A pass keeps its tensors by name, and a kernel is given those that its parameters name. The gradient
+of `x` is `d_x`.
 """
 
 from abc import ABC, abstractmethod
@@ -18,8 +18,17 @@ from model.network import Weights
 
 
 class Pass(ABC):
+    """One block's work on one batch.
+
+    `forward` is called once. In a step, autograd then calls `backward` once, which finds in `named`
+    what `forward` left there.
+    """
+
     def __init__(self, launcher: Launcher, inputs: Weights, constants: dict[str, Any]) -> None:
-        """`inputs` are what gradients are taken of. A matrix's rounded copy takes its name."""
+        """Take the `inputs`, which get gradients, and the `constants`, which do not.
+
+        A matrix's rounded copy is a constant, and replaces that matrix in `named`.
+        """
         self.launcher, self.inputs = launcher, inputs
         self.named: dict[str, Any] = inputs | constants
         self.seeds, self.pairs = len(next(iter(inputs.values()))), constants["pairs"]
@@ -27,17 +36,19 @@ class Pass(ABC):
         self.stream_shape = (self.seeds, self.height, launcher.net.width)
 
     @abstractmethod
-    def forward(self) -> Tensor: ...
+    def forward(self) -> Tensor:
+        """Return the block's output."""
 
     @abstractmethod
     def backward(self, d_output: Tensor) -> None:
         """Leave the gradient of every input in `named`."""
 
     def differentiable(self) -> Tensor:
-        """The forward pass, known to autograd."""
+        """Run `forward` in such a way that autograd will call `backward`."""
         return _Function.apply(self, *self.inputs.values())
 
     def _start(self, kernel: Any, tiles: int, **others: Any) -> None:
+        """Launch `tiles` programs for each seed, with the tensors that the kernel names."""
         known = {name: self.named[name] for name in kernel.arg_names if name in self.named}
         self.launcher.start(kernel, (tiles, 1, self.seeds), **known | others)
 
@@ -75,6 +86,8 @@ class Pass(ABC):
 
 
 class LayerPass(Pass):
+    """The pass of one encoder layer. The first layer's also looks up the embedding."""
+
     def forward(self) -> Tensor:
         trains = self.inputs["source"].requires_grad
         self.named["middle"] = self.launcher.empty(*self.stream_shape) if trains else None
@@ -121,8 +134,10 @@ class LayerPass(Pass):
 
 
 class HeadPass(Pass):
+    """The pass from the last layer's output to each pair's loss."""
+
     def forward(self) -> Tensor:
-        """The loss of each pair. `named` gains `correct` and `pooled`."""
+        """Return each pair's loss, and leave `correct` and `pooled` in `named`."""
         launcher, kernel = self.launcher, head_kernels.head_forward
         self.named["pooled"] = launcher.empty(self.seeds, self.pairs, launcher.net.width)
         for name in ("correct", "tops", "log_totals"):
@@ -150,7 +165,7 @@ class HeadPass(Pass):
 
 
 def sum_parts(launcher: Launcher, parts: Tensor) -> Tensor:
-    """The sum over axis 1, in an order that does not depend on the number of seeds."""
+    """Sum over axis 1, in an order that does not depend on the number of seeds."""
     kernel, (seeds, count, length) = weight_kernels.sum_parts, parts.shape
     total = launcher.empty(seeds, length)
     grid = (launcher.unit_tiles(kernel, length), 1, seeds)
@@ -159,13 +174,15 @@ def sum_parts(launcher: Launcher, parts: Tensor) -> Tensor:
 
 
 class _Function(torch.autograd.Function):
+    """Presents a `Pass` to autograd."""
+
     @staticmethod
-    def forward(ctx: Any, own: Pass, *inputs: Tensor) -> Tensor:
-        ctx.own = own
-        return own.forward()
+    def forward(ctx: Any, block_pass: Pass, *inputs: Tensor) -> Tensor:
+        ctx.block_pass = block_pass
+        return block_pass.forward()
 
     @staticmethod
     def backward(ctx: Any, d_output: Tensor) -> tuple[Tensor | None, ...]:
-        own, ctx.own = ctx.own, None  # Its tensors are freed before the next block needs room.
-        own.backward(d_output.contiguous())
-        return None, *(own.named[f"d_{name}"] for name in own.inputs)
+        block_pass, ctx.block_pass = ctx.block_pass, None  # Frees it before the next block runs.
+        block_pass.backward(d_output.contiguous())
+        return None, *(block_pass.named[f"d_{name}"] for name in block_pass.inputs)

@@ -22,6 +22,7 @@ def row_of(pair: tl.tensor, position: tl.tensor) -> tl.tensor:
 
 @inlined
 def own_rows(ROWS: tl.constexpr) -> tl.tensor:
+    """Return the numbers of the rows that this program works on."""
     return tl.program_id(0) * ROWS + tl.arange(0, ROWS)
 
 
@@ -37,7 +38,7 @@ def _own_tile(
 def load_own(
     stream: tl.tensor, columns: tl.tensor, width: tl.constexpr, ROWS: tl.constexpr
 ) -> tl.tensor:
-    """This program's rows, in a launch that has a program for each tile of the stream."""
+    """Load this program's rows, in a launch that has a program for each tile of the stream."""
     return tl.load(_own_tile(stream, columns, width, ROWS), (columns < width)[None, :], other=0.0)
 
 
@@ -48,7 +49,7 @@ def store_own(stream: tl.tensor, columns: tl.tensor, width: tl.constexpr, tile: 
 
 @inlined
 def gap(x: tl.tensor) -> tl.tensor:
-    """Each row less the row of its pair's other position."""
+    """Subtract from each row the row of its pair's other position."""
     sign = (1.0 - 2.0 * tl.arange(0, 2))[None, :, None, None]
     apart = tl.reshape(x, (x.shape[0] // 16, 2, 8, x.shape[1]))
     return tl.reshape(sign * tl.sum(sign * apart, 1, keep_dims=True), x.shape)
@@ -62,7 +63,7 @@ def load_examples(
     pair: tl.tensor,
     column: tl.tensor,
 ) -> tl.tensor:
-    """`examples` are rows (a, b, label), and `seed_stride` is 0 where all seeds share them."""
+    """Load a column of the rows (a, b, label). `seed_stride` is 0 if all seeds share them."""
     own = examples + own_seed() * seed_stride
     return tl.load(own + 3 * pair + column, pair < pairs, other=0).to(tl.int32)
 
@@ -78,7 +79,7 @@ def load_input(
     net: tl.constexpr,
     ROWS: tl.constexpr,
 ) -> tl.tensor:
-    """A layer's input. `source` is the stream or, if `examples` are given, the token embedding."""
+    """Load a layer's input from `source`: the stream or, given `examples`, the token embedding."""
     features = tl.arange(0, net.width_tile)
     if examples is None:
         x = load_own(source, features, net.width, ROWS)

@@ -16,13 +16,19 @@ INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    """For a kernel's helpers. The interpreter runs them twice as fast if they stay as they are."""
+    """Mark a kernel's helper for Triton's compiler.
+
+    In the interpreter it stays a plain function, which runs twice as fast.
+    """
     return function if INTERPRETED else triton.jit(function)
 
 
 @inlined
 def own_seed() -> tl.tensor:
-    """The last axis of every launch runs over seeds. Offsets of seeds can pass 32 bits."""
+    """Return this program's seed, from the grid's last axis.
+
+    It has 64 bits, as its offsets need.
+    """
     return tl.program_id(2).to(tl.int64)
 
 
@@ -40,7 +46,7 @@ def load(
     width: tl.tensor,
     whole: tl.constexpr = False,
 ) -> tl.tensor:
-    """A tile of this seed's part of `matrix`, which is [S, height, width]."""
+    """Load a tile of this seed's part of `matrix`, which is [S, height, width]."""
     inside = (rows < height)[:, None] & (columns < width)[None, :]
     start = matrix + own_seed() * height * width
     return _read(start + (rows[:, None] * width + columns[None, :]), inside, whole)
@@ -90,7 +96,7 @@ def store_vector(
 
 @inlined
 def rounded(x: tl.tensor, net: tl.constexpr) -> tl.tensor:
-    """`x` as the operand of a product. Left to itself, a tf32 product would cut bits off."""
+    """Round `x` to be a product's operand. Left to itself, a tf32 product would cut bits off."""
     if x.dtype == tl.bfloat16 or net.precision == "fp32":
         operand = x
     elif net.precision == "tf32":
@@ -157,7 +163,7 @@ def widened(operand: tl.tensor) -> tl.tensor:
 
 @inlined
 def product(a: tl.tensor, b: tl.tensor, total: tl.tensor, net: tl.constexpr) -> tl.tensor:
-    """`total` + a b, summed in fp32. `total` may be None."""
+    """Return `total` + a b, summed in fp32. `total` may be None."""
     if INTERPRETED:
         result = tl.dot(widened(a), widened(b), total, input_precision="ieee")
     elif net.precision == "fp32":
@@ -171,7 +177,7 @@ def product(a: tl.tensor, b: tl.tensor, total: tl.tensor, net: tl.constexpr) -> 
 def standardised(
     x: tl.tensor, features: tl.tensor, net: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor]:
-    """Rows with mean 0 and variance 1, and the factor that each was scaled by."""
+    """Return the rows with mean 0 and variance 1, and the factor that each was scaled by."""
     inside = (features < net.width)[None, :]
     centred = tl.where(inside, x - tl.sum(x, 1)[:, None] * (1 / net.width), 0.0)
     scale = tl.rsqrt(tl.sum(centred * centred, 1) * (1 / net.width) + 1e-5)[:, None]
@@ -205,7 +211,7 @@ def norm_backward(
     d_shift_parts: tl.tensor,
     net: tl.constexpr,
 ) -> tl.tensor:
-    """The gradient of `x`. It stores this tile's parts of the gain's and the shift's."""
+    """Return the gradient of `x`, and store this tile's parts of the gain's and the shift's."""
     features = tl.arange(0, net.width_tile)
     unit, scale = standardised(x, features, net)
     store_part(d_gain_parts, d_normed * unit, net)

@@ -1,8 +1,8 @@
-"""How each kernel's work is cut up, by precision and kind of card.
+"""How each kernel's work is cut up, by precision and kind of GPU.
 
 They are fixed and not tuned at start-up, since a tiling decides the order of sums. Each builds
 without spilling registers, for the paper's model or, if narrow, for the `small` one. They were
-chosen by their counts of instructions and bytes, and none has been timed. On a card,
+chosen by their counts of instructions and bytes, and none has been timed. On a GPU,
 `tests/model/triton_kernels/time_tilings.py` times the alternatives.
 """
 
@@ -19,6 +19,8 @@ _WIDEST, _WIDEST_NARROW, _WIDEST_HEAD = 128, 32, 32
 
 
 class Tiling(NamedTuple):
+    """The tile sizes and compiler options of one kernel."""
+
     rows: int
     units: int
     """Hidden units, classes or other columns that are taken at a time."""
@@ -85,13 +87,16 @@ _NARROW = {
 
 
 def fit_a_card(model: ModelSettings, precision: Precision) -> bool:
-    """Whether a tile of this model stays on the chip. fp32 has no tensor cores to use."""
+    """Tell whether the kernels suit this model.
+
+    A tile must stay on the chip, and fp32 has no tensor cores to use.
+    """
     head_width = model.width // model.heads
     return precision != "fp32" and model.width <= _WIDEST and head_width <= _WIDEST_HEAD
 
 
 def choose(width: int, precision: Precision, capability: int) -> dict[str, Tiling]:
-    """Cards other than Hopper's, and the interpreter, take the A100's tilings."""
+    """Return each kernel's tiling. All GPUs but Hopper, and the interpreter, take the A100's."""
     card = HOPPER if capability == HOPPER else AMPERE
     wide = _WIDE["bf16" if precision == "fp32" else precision, card]
     chosen = _COMMON | (_NARROW if width <= _WIDEST_NARROW else wide)

@@ -32,7 +32,10 @@ def round_matrix(
     ROWS: tl.constexpr,
     UNITS: tl.constexpr,
 ) -> None:
-    """Two copies, since a tensor core wants the axis that a product sums over to come last."""
+    """Store a matrix rounded, both as it is and transposed.
+
+    A tensor core wants the axis that a product sums over to come last.
+    """
     rows = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
     columns = tl.program_id(1) * UNITS + tl.arange(0, UNITS)
     tile = rounded(load(matrix, rows, columns, inputs, outputs), net)
@@ -90,7 +93,10 @@ def embedding_gradients(
     ROWS: tl.constexpr,
     UNITS: tl.constexpr,
 ) -> None:
-    """A product with one-hot rows. The two positions count as two more tokens, placed first."""
+    """Compute the embeddings' gradients, as a product with one-hot rows.
+
+    The two positions count as two more tokens, placed first.
+    """
     slots = tl.program_id(0) * UNITS + tl.arange(0, UNITS)
     features = tl.arange(0, net.width_tile)
     total = tl.full((UNITS, net.width_tile), 0.0, tl.float32)
@@ -114,7 +120,7 @@ def sum_parts(
     ROWS: tl.constexpr,
     UNITS: tl.constexpr,
 ) -> None:
-    """From [S, count, length] to [S, length]."""
+    """Sum `parts` [S, count, length] into `total` [S, length]."""
     columns = tl.program_id(0) * UNITS + tl.arange(0, UNITS)
     sums = tl.full((ROWS, UNITS), 0.0, tl.float32)
     for start in range(0, count, ROWS):
