@@ -75,9 +75,9 @@ class Ensemble:
         carried = [self.seeds[row] for row in rows]
         self._batches = Batches(self.condition, carried, self.device)
         self.orders: Tensor | None = None
-        """[seed, example]: each seed's `task.own_order`. None if they share one split."""
+        """[seed, example]: each seed's `task.split_order`. None if they share one split."""
         if self.condition.data.split == "per-seed":
-            orders = np.stack([task.own_order(self.condition, seed) for seed in carried])
+            orders = np.stack([task.split_order(self.condition, seed) for seed in carried])
             self.orders = upload(torch.from_numpy(orders), self.device)
         self._full_batch: Tensor | None = None
         self.seeds = seeds

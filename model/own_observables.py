@@ -43,7 +43,7 @@ def measure(
     for pointer in functions:
         function, values = user_code.fetch(pointer), []
         for seed in checkpoint.seeds.tolist():
-            rows = torch.from_numpy(examples[task.own_order(condition, seed)])
+            rows = torch.from_numpy(examples[task.split_order(condition, seed)])
             arguments = (
                 network_of(condition, checkpoint, seed),
                 Data(*rows.split(list(condition.split_sizes))),

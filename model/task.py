@@ -40,7 +40,7 @@ def inputs_and_labels(rows: Any) -> tuple[Any, Any]:
     return rows[..., :-1], rows[..., -1]
 
 
-def own_order(condition: Condition, seed: int) -> np.ndarray:
+def split_order(condition: Condition, seed: int) -> np.ndarray:
     """Return the order of `examples` for this seed. It is unchanged if all seeds share a split."""
     count = condition.examples
     if condition.data.split == "shared":

@@ -112,7 +112,7 @@ class Chooser:
             else:
                 kernels = backend.build(stand_in, self.device)
             seeds = self_check.affordable_seeds(self.condition, self.seeds, self.device)
-            self_check.vet(stand_in, kernels, self.device, seeds)
+            self_check.verify(stand_in, kernels, self.device, seeds)
             _VERIFIED[key] = kernels
         return _VERIFIED[key]
 

@@ -83,7 +83,7 @@ def affordable_seeds(condition: Condition, seeds: int, device: torch.device) -> 
     return max(FEWEST_SEEDS, int(seeds * share / 2))
 
 
-def vet(
+def verify(
     condition: Condition, kernels: Kernels, device: torch.device, seeds: int = FEWEST_SEEDS
 ) -> None:
     """Raise `DisagreementError` unless the kernels, built for `condition`, are right."""

@@ -50,7 +50,7 @@ def check_batching(condition: Condition, pointer: Pointer) -> None:
     stand_in, cpu = self_check.stand_in(condition), torch.device("cpu")
     try:
         with user_code.blamed(pointer, "where it cannot be batched over seeds"):
-            self_check.vet(stand_in, any_module.build(stand_in, cpu), cpu)
+            self_check.verify(stand_in, any_module.build(stand_in, cpu), cpu)
     except UserCodeError as error:
         raise UserCodeError(f"{error}{_CANNOT_BE_BATCHED}") from error
 

@@ -169,7 +169,7 @@ def test_a_wrong_gradient_of_any_one_tensor_and_seed_is_caught(precision, factor
     condition = self_check.stand_in(TWO_LAYERS.with_settings({"training.precision": precision}))
     # A CPU has no tf32, but the limits are still that precision's.
     kernels = dataclasses.replace(EAGER.build(condition, CPU), precision=precision)
-    self_check.vet(condition, kernels, CPU)
+    self_check.verify(condition, kernels, CPU)
     gradients, names = torch_kernels.gradients, list(initial_network(condition, 0).state_dict())
     faults = [(name, slice(None)) for name in names]
     faults += [("layers.1.self_attn.in_proj_weight", slice(8 * n, 8 * n + 8)) for n in range(3)]
@@ -182,7 +182,7 @@ def test_a_wrong_gradient_of_any_one_tensor_and_seed_is_caught(precision, factor
 
         monkeypatch.setattr(torch_kernels, "gradients", faulty)
         with pytest.raises(DisagreementError, match=f"the gradient of {name} differs"):
-            self_check.vet(condition, kernels, CPU)
+            self_check.verify(condition, kernels, CPU)
 
 
 @pytest.mark.parametrize(
@@ -202,7 +202,7 @@ def test_a_wrong_log_is_caught(field, spoil, found):
         return scores._replace(**{field: spoil(getattr(scores, field))})
 
     with pytest.raises(DisagreementError, match=f"the log's {found}"):
-        self_check.vet(condition, dataclasses.replace(good, evaluate=evaluate), CPU)
+        self_check.verify(condition, dataclasses.replace(good, evaluate=evaluate), CPU)
 
 
 def test_a_step_that_keeps_its_first_batch_is_caught():
@@ -214,7 +214,7 @@ def test_a_step_that_keeps_its_first_batch_is_caught():
         return good.step(w, first, second, batches[0], rates)
 
     with pytest.raises(DisagreementError, match="the gradient of"):
-        self_check.vet(condition, dataclasses.replace(good, step=step), CPU)
+        self_check.verify(condition, dataclasses.replace(good, step=step), CPU)
 
 
 @pytest.mark.parametrize("precision", ["tf32", "bf16"])
@@ -223,7 +223,7 @@ def test_gradients_that_lack_one_warps_rows_are_caught(precision, monkeypatch):
     small = {"model.width": 32, "model.feedforward": 64, "training.precision": "fp32"}
     condition = self_check.stand_in(Condition("add", 53, 0.5).with_settings(small))
     kernels = dataclasses.replace(EAGER.build(condition, CPU), precision=precision)
-    self_check.vet(condition, kernels, CPU)
+    self_check.verify(condition, kernels, CPU)
     gradients = torch_kernels.gradients
 
     def faulty(*arguments):
@@ -232,7 +232,7 @@ def test_gradients_that_lack_one_warps_rows_are_caught(precision, monkeypatch):
 
     monkeypatch.setattr(torch_kernels, "gradients", faulty)
     with pytest.raises(DisagreementError, match="the gradient of"):
-        self_check.vet(condition, kernels, CPU)
+        self_check.verify(condition, kernels, CPU)
 
 
 @pytest.mark.parametrize("optimiser", ["adam", "sgd"])
@@ -247,7 +247,7 @@ def test_a_sound_gradient_passes_although_the_decay_dwarfs_it(optimiser):
 def test_a_run_that_does_not_repeat_is_caught_and_another_compiler_is_advised(fault):
     condition, calls = self_check.stand_in(tiny_condition()), itertools.count()
     good = dataclasses.replace(EAGER.build(condition, CPU), backend="triton", repeatable=True)
-    self_check.vet(condition, good, CPU, seeds=4)
+    self_check.verify(condition, good, CPU, seeds=4)
 
     def step(w, *others):
         norms, position = good.step(w, *others), w["position"]
@@ -258,7 +258,7 @@ def test_a_run_that_does_not_repeat_is_caught_and_another_compiler_is_advised(fa
         return norms
 
     with pytest.raises(DisagreementError, match=r"two runs .* differ .* TRITON_PTXAS_PATH"):
-        self_check.vet(condition, dataclasses.replace(good, step=step), CPU, seeds=4)
+        self_check.verify(condition, dataclasses.replace(good, step=step), CPU, seeds=4)
 
 
 @pytest.mark.parametrize(

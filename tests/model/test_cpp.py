@@ -58,7 +58,7 @@ def test_a_users_task_with_more_tokens_than_classes(project):
     shutil.copy(DATA / "own" / "model.py", project.folder)
     path = project.sweep(operations=["model.py:halves"], primes=[37], **NARROW)
     condition = sweep.load(str(path)).entries[0].condition
-    self_check.vet(condition, cpp.build(condition, CPU), CPU)
+    self_check.verify(condition, cpp.build(condition, CPU), CPU)
 
 
 def error(ours, true):

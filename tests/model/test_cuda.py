@@ -122,7 +122,7 @@ def test_a_healthy_backend_is_far_inside_the_self_checks_limits(backend, changes
     share = max(error / limit for _, error, limit in self_check.errors(condition, kernels, CUDA, 4))
     print(f"The worst error is {share:.0%} of its limit.")
     assert share < 0.5
-    self_check.vet(condition, dataclasses.replace(kernels, replayed=True), CUDA, 20)
+    self_check.verify(condition, dataclasses.replace(kernels, replayed=True), CUDA, 20)
 
 
 @pytest.mark.parametrize("precision", ["tf32", "bf16"])
@@ -143,7 +143,7 @@ def test_the_self_check_catches_a_planted_fault(fault, precision):
 
     message = "two runs" if fault == "sums in any order" else "the gradient of"
     with pytest.raises(self_check.DisagreementError, match=message):
-        self_check.vet(condition, dataclasses.replace(good, step=step), CUDA, 20)
+        self_check.verify(condition, dataclasses.replace(good, step=step), CUDA, 20)
 
 
 @pytest.mark.parametrize(("p", "seeds"), [(23, 50), (53, 50), (113, 8), (397, 50)])
@@ -160,7 +160,7 @@ def test_the_self_check_needs_no_more_memory_than_the_task(p, seeds):
     checked = self_check.affordable_seeds(condition, seeds, CUDA)
     training = peak_bytes(lambda: finish(trainer_of(Trajectories.empty(condition, seeds))))
     for each in (kernels, dataclasses.replace(kernels, replayed=False)):
-        assert peak_bytes(partial(self_check.vet, stand_in, each, CUDA, checked)) <= training
+        assert peak_bytes(partial(self_check.verify, stand_in, each, CUDA, checked)) <= training
 
 
 @pytest.mark.parametrize("sampling", ["replacement", "epochs"])

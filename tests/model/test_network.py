@@ -51,7 +51,7 @@ def test_logits_gradients_and_twenty_steps_match_the_reference(changes):
     model, training = condition.model, condition.training
     ensemble = ensemble_of(condition, torch.float64)
     references = [initial_network(condition, seed).double() for seed in SEEDS]
-    rows = [task.own_order(condition, s)[task.batch_indices(condition, s, 0, 20)] for s in SEEDS]
+    rows = [task.split_order(condition, s)[task.batch_indices(condition, s, 0, 20)] for s in SEEDS]
     batches = ensemble.examples[np.array(rows)]
 
     w, first = ensemble.weights, batches[:, 0]
@@ -92,7 +92,7 @@ def test_a_log_matches_a_direct_calculation(operation, split, chunk_numbers):
     ensemble = ensemble_of(condition, chunk_numbers=chunk_numbers)
     log = evaluation.finish(condition, download(evaluation.measure(ensemble))())
     net = initial_network(condition, SEEDS[1]).double().requires_grad_(False)
-    own = ensemble.examples[task.own_order(condition, SEEDS[1])]
+    own = ensemble.examples[task.split_order(condition, SEEDS[1])]
     train, probe, test = own.split(list(condition.split_sizes))
 
     expected = {"weight_norm": torch.cat([w.flatten() for w in net.parameters()]).norm()}

@@ -47,11 +47,11 @@ def test_twenty_steps_and_a_log_match_plain_torch(project, kind, changes):
         kernels = dataclasses.replace(
             kernels, step=partial(quadratic.batched_step, condition.training)
         )
-    self_check.vet(self_check.stand_in(condition), kernels, CPU)
+    self_check.verify(self_check.stand_in(condition), kernels, CPU)
     ensemble, net = trained(condition, kernels), initial_network(condition, SEEDS[2])
     optimiser, own = (
         make_optimiser(net, condition),
-        ensemble.examples[task.own_order(condition, SEEDS[2])],
+        ensemble.examples[task.split_order(condition, SEEDS[2])],
     )
     for step, rows in enumerate(task.batch_indices(condition, SEEDS[2], 0, 20), start=1):
         reference_step(net, optimiser, own[rows], step, condition.training)
@@ -75,4 +75,4 @@ def test_the_quadratic_network_starts_as_published():
 def test_the_transformer_takes_a_task_with_more_tokens_than_classes(project):
     condition = own_condition(project)
     assert (condition.tokens, condition.classes, condition.examples) == (7, 4, 42)
-    self_check.vet(condition, EAGER.build(condition, CPU), CPU)
+    self_check.verify(condition, EAGER.build(condition, CPU), CPU)

@@ -34,7 +34,7 @@ def test_only_the_data_seed_changes_the_shuffle():
 
 def test_a_split_per_seed_differs_by_seed_and_by_data_seed_but_not_by_fraction():
     def order(seed, **changes):
-        return task.own_order(tiny_condition(data__split="per-seed", **changes), seed).tolist()
+        return task.split_order(tiny_condition(data__split="per-seed", **changes), seed).tolist()
 
     assert sorted(order(0)) == list(range(49))
     assert order(0) == order(0, fraction=0.3)
