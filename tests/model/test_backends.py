@@ -176,9 +176,9 @@ def test_a_wrong_gradient_of_any_one_tensor_and_seed_is_caught(precision, factor
     for number, (name, columns) in enumerate(faults):
 
         def faulty(*arguments, name=name, place=(number % 2, ..., columns)):
-            found = gradients(*arguments)
-            found[name][place] *= factor
-            return found
+            grads = gradients(*arguments)
+            grads[name][place] *= factor
+            return grads
 
         monkeypatch.setattr(torch_kernels, "gradients", faulty)
         with pytest.raises(DisagreementError, match=f"the gradient of {name} differs"):
@@ -186,14 +186,14 @@ def test_a_wrong_gradient_of_any_one_tensor_and_seed_is_caught(precision, factor
 
 
 @pytest.mark.parametrize(
-    ("field", "spoil", "found"),
+    ("field", "spoil", "observable"),
     [
         ("losses", lambda x: x / 2, "train_loss"),
         ("correct", torch.zeros_like, "train_accuracy"),
         ("pooled", lambda x: x * torch.nan, "covariance"),
     ],
 )
-def test_a_wrong_log_is_caught(field, spoil, found):
+def test_a_wrong_log_is_caught(field, spoil, observable):
     condition = self_check.stand_in(tiny_condition(training__precision="bf16"))
     good = EAGER.build(condition, CPU)
 
@@ -201,7 +201,7 @@ def test_a_wrong_log_is_caught(field, spoil, found):
         scores = good.evaluate(*arguments)
         return scores._replace(**{field: spoil(getattr(scores, field))})
 
-    with pytest.raises(DisagreementError, match=f"the log's {found}"):
+    with pytest.raises(DisagreementError, match=f"the log's {observable}"):
         self_check.verify(condition, dataclasses.replace(good, evaluate=evaluate), CPU)
 
 

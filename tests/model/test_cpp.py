@@ -61,8 +61,8 @@ def test_a_users_task_with_more_tokens_than_classes(project):
     self_check.verify(condition, cpp.build(condition, CPU), CPU)
 
 
-def error(ours, true):
-    return float((ours - true).norm() / true.norm())
+def error(actual, true):
+    return float((actual - true).norm() / true.norm())
 
 
 @settings(max_examples=30)
@@ -93,10 +93,10 @@ def test_every_gradient_matches_the_reference(
     # Rounding can carry a ReLU's input across zero, where its slope jumps.
     tolerance = 0.02 if activation == "gelu" else 0.12
     for name, true in expected.items():
-        ours = torch.from_numpy(arrays[f"first_moment/{name}"][1]) / (1 - beta1)
-        assert error(ours, true[0]) < tolerance, name
+        actual = torch.from_numpy(arrays[f"first_moment/{name}"][1]) / (1 - beta1)
+        assert error(actual, true[0]) < tolerance, name
         if name.endswith("in_proj_weight"):  # The value's gradient could hide the other two.
-            for part, true_part in zip(ours.chunk(3, -1), true[0].chunk(3, -1), strict=True):
+            for part, true_part in zip(actual.chunk(3, -1), true[0].chunk(3, -1), strict=True):
                 assert error(part, true_part) < tolerance, name
     assert error(ensemble.grad_norm[1], torch.nn.utils.get_total_norm(expected.values())) < 0.02
 
@@ -130,8 +130,8 @@ def test_given_the_same_gradients_the_update_is_torchs_adamw_in_fp32(changes):
             group["lr"] = training.learning_rate * warmth
         optimiser.step()
         before = after
-    ours = {name: w[2:].double() for name, w in ensemble.weights.items()}
-    torch.testing.assert_close(ours, network.stack([net.state_dict()]), rtol=1e-5, atol=1e-6)
+    actual = {name: w[2:].double() for name, w in ensemble.weights.items()}
+    torch.testing.assert_close(actual, network.stack([net.state_dict()]), rtol=1e-5, atol=1e-6)
 
 
 @pytest.mark.parametrize("loss", ["cross_entropy", "mse"])
@@ -173,8 +173,8 @@ def test_the_loss_is_exact_to_fp32_and_a_tie_is_not_correct(spread):
 def test_the_spline_keeps_its_stated_distance_from_gelu():
     x = torch.linspace(-8, 8, 20_000, dtype=torch.float64, requires_grad=True)
     piece = (x / gelu_spline.SPACING + 16).clamp(0, 31).long()
-    ours = sum(row[piece] * x**n for n, row in enumerate(torch.tensor(gelu_spline.cubics())))
-    difference = ours - torch.nn.functional.gelu(x)
+    actual = sum(row[piece] * x**n for n, row in enumerate(torch.tensor(gelu_spline.cubics())))
+    difference = actual - torch.nn.functional.gelu(x)
     assert (difference / x).abs().max() < 3e-4
     assert torch.autograd.grad(difference.sum(), x)[0].abs().max() < 3e-4
 
@@ -211,10 +211,10 @@ def test_a_seed_does_not_depend_on_its_neighbours_even_one_that_diverges():
     together.weights["position"][1] = np.inf
     for ensemble in (together, alone):
         assert len(list(ensemble.steps(30))) == 30
-    ours, theirs = evaluation.measure(together), evaluation.measure(alone)
-    assert ours["train_loss"][1].isnan()
-    for name, values in ours.items():
-        np.testing.assert_array_equal(values[2], theirs[name][0], err_msg=name)
+    actual, expected_log = evaluation.measure(together), evaluation.measure(alone)
+    assert actual["train_loss"][1].isnan()
+    for name, values in actual.items():
+        np.testing.assert_array_equal(values[2], expected_log[name][0], err_msg=name)
 
 
 @pytest.mark.parametrize(
@@ -232,8 +232,8 @@ def test_unusual_shapes_are_served_correctly_or_not_at_all(width, heads, feedfor
     condition = tiny_condition(p=17, model__layers=2, training__precision="bf16", **sizes)
     assert cpp.serves(condition, CPU) == served
     if served:
-        found = self_check.errors(condition, cpp.build(condition, CPU), CPU)
-        assert max(error for _, error, _ in found) < 0.1
+        comparisons = self_check.errors(condition, cpp.build(condition, CPU), CPU)
+        assert max(error for _, error, _ in comparisons) < 0.1
 
 
 def test_these_kernels_come_first_where_they_serve():

@@ -37,10 +37,10 @@ def finish(trainer):
     return trainer.trajectories
 
 
-def assert_close(ours, theirs, tolerance, seeds=slice(None)):
+def assert_close(first, second, tolerance, seeds=slice(None)):
     for name in ("train_loss", "test_loss", "weight_norm", "htc"):
-        found, expected = ours.values[name][seeds], theirs.values[name][seeds]
-        np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance, err_msg=name)
+        actual, expected = first.values[name][seeds], second.values[name][seeds]
+        np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance, err_msg=name)
 
 
 @pytest.fixture(scope="module")

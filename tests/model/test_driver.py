@@ -26,10 +26,10 @@ CURE = "+cu126 --index-url https://download.pytorch.org/whl/cu126`"
 )
 def test_a_misfit_is_named_with_its_cure(build, card, cause, cure, monkeypatch):
     monkeypatch.setattr(torch.version, "cuda", build)
-    found = driver.misfit(card)
-    assert bool(found) == bool(cause)
-    assert cause in found
-    assert found.endswith(cure)
+    message = driver.misfit(card)
+    assert bool(message) == bool(cause)
+    assert cause in message
+    assert message.endswith(cure)
 
 
 def test_an_allotted_gpu_that_is_broken_never_falls_back_to_the_cpu(monkeypatch):

@@ -30,10 +30,10 @@ def train(condition, seeds, checkpoint=None, lag=0):
     return trainer.trajectories
 
 
-def assert_same_seed(ours, theirs, seed):
-    assert ours.state[seed] == theirs.state[seed]
-    for name, values in ours.of_seed(seed).items():
-        np.testing.assert_array_equal(values, theirs.of_seed(seed)[name], err_msg=name)
+def assert_same_seed(actual, expected, seed):
+    assert actual.state[seed] == expected.state[seed]
+    for name, values in actual.of_seed(seed).items():
+        np.testing.assert_array_equal(values, expected.of_seed(seed)[name], err_msg=name)
 
 
 @pytest.fixture(scope="module")
@@ -107,12 +107,14 @@ def test_what_is_kept_does_not_depend_on_how_far_the_device_runs_ahead(together)
             for row, seed in enumerate(each.seeds)
         }
 
-    found = kept(0)
-    assert kept(GPU_LAG) == found
+    without_lag = kept(0)
+    assert kept(GPU_LAG) == without_lag
     for seed in range(6):
         last, completed = together.steps[together.logs[seed] - 1], together.state[seed] == 1
         expected = {(step, seed, False) for step in range(3, min(last + 1, 122), 7)}
-        assert {key for key in found if key[1] == seed} == expected | {(last, seed, completed)}
+        assert {key for key in without_lag if key[1] == seed} == expected | {
+            (last, seed, completed)
+        }
 
 
 def test_a_diverged_seed_is_flagged_and_harms_no_other(together):
@@ -137,8 +139,10 @@ def test_the_small_model_memorises_and_then_groks():
         training__max_steps=1800,
     )
     trajectories = train(condition, 2)
-    found = [grokking.milestones(trajectories.of_seed(s), condition.observables) for s in (0, 1)]
-    assert any(late and late > early + 300 for early, late in found)
+    milestones = [
+        grokking.milestones(trajectories.of_seed(s), condition.observables) for s in (0, 1)
+    ]
+    assert any(late and late > early + 300 for early, late in milestones)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

@@ -23,10 +23,10 @@ def test_they_fit_the_card_use_its_tensor_cores_and_move_less(precision, archite
     script = Path(__file__).with_name("without_a_card.py")
     env = os.environ | {"TRITON_INTERPRET": "0", "PYTHONPATH": str(CHECKOUT)}
     command = [sys.executable, script, precision, str(architecture)]
-    found = json.loads(subprocess.check_output(command, env=env))
+    report = json.loads(subprocess.check_output(command, env=env))
     for model in ("paper", "small"):
-        assert len({build["kernel"] for build in found["builds"][model]}) == 13
-        for build in found["builds"][model]:
+        assert len({build["kernel"] for build in report["builds"][model]}) == 13
+        for build in report["builds"][model]:
             assert (build["spilled_bytes"], build["atomics"]) == (0, 0), build
             assert build["blocks_per_multiprocessor"] >= 1, build
             if build["leaves_products_in_flight"]:
@@ -34,5 +34,5 @@ def test_they_fit_the_card_use_its_tensor_cores_and_move_less(precision, archite
             assert build["products_on_tensor_cores"] == build["products"], build
             assert bool(build["tensor_core_instructions"]) == bool(build["products"]), build
     for p, gigabytes in COMPILED_STEP[precision].items():
-        assert found["gigabytes"][p]["step"] <= gigabytes / 2
-    assert found["gigabytes"]["397"]["log"] <= COMPILED_LOG_AT_397[precision] / 5
+        assert report["gigabytes"][p]["step"] <= gigabytes / 2
+    assert report["gigabytes"]["397"]["log"] <= COMPILED_LOG_AT_397[precision] / 5

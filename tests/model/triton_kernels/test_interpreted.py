@@ -150,9 +150,9 @@ def test_tokens_classes_and_examples_are_separate_sizes_and_a_tie_is_not_correct
 
 def test_they_pass_the_self_check_in_bf16():
     condition = self_check.stand_in(tiny_condition(training__precision="bf16"))
-    found = list(self_check.errors(condition, TRITON.build(condition, CPU), CPU))
-    assert len(found) > 50
-    assert all(error < limit / 5 for _, error, limit in found)
+    comparisons = list(self_check.errors(condition, TRITON.build(condition, CPU), CPU))
+    assert len(comparisons) > 50
+    assert all(error < limit / 5 for _, error, limit in comparisons)
 
 
 def test_a_sweep_trains_on_them_resumes_to_the_same_bits_and_is_reported(project, tmp_path):

@@ -70,31 +70,31 @@ def ensemble_of(condition, precision, architecture=80, seeds=2):
 
 def launches(work):
     """The kernels that `work` would start, each with its arguments."""
-    found = []
+    recorded = []
 
     def note(kernel, grid, warmup, **arguments):
-        found.append((kernel, arguments))
+        recorded.append((kernel, arguments))
 
     with mock.patch.object(triton.JITFunction, "run", note):
         work()
-    return found
+    return recorded
 
 
 def launches_of_training(ensemble):
     return launches(lambda: (next(ensemble.steps(1)), evaluation.measure(ensemble)))
 
 
-def compile_launches(found, architecture):
+def compile_launches(recorded, architecture):
     """Compiled by the same route as on a card, and so for the same alignments and constants."""
     triton.runtime.driver.set_active(_Card(architecture))
-    compiled = (kernel.run(grid=None, warmup=True, **arguments) for kernel, arguments in found)
+    compiled = (kernel.run(grid=None, warmup=True, **arguments) for kernel, arguments in recorded)
     return {each.hash: each for each in compiled}
 
 
 def builds(conditions, precision, architecture):
     ensembles = (ensemble_of(condition, precision, architecture) for condition in conditions)
-    found = [launch for ensemble in ensembles for launch in launches_of_training(ensemble)]
-    return [describe(each) for each in compile_launches(found, architecture).values()]
+    recorded = [launch for ensemble in ensembles for launch in launches_of_training(ensemble)]
+    return [describe(each) for each in compile_launches(recorded, architecture).values()]
 
 
 def describe(compiled):
@@ -149,10 +149,10 @@ def _bytes_of(values):
 def bytes_moved(work):
     """An estimate: each tensor of each launch once, and twice if it is both read and written."""
     with _TorchTraffic() as traffic:
-        found = launches(work)
+        recorded = launches(work)
     updated = ("weight", "first_moment", "second_moment")
     return traffic.moved + sum(
-        _bytes_of([*arguments.values(), *map(arguments.get, updated)]) for _, arguments in found
+        _bytes_of([*arguments.values(), *map(arguments.get, updated)]) for _, arguments in recorded
     )
 
 
