@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from fss.verdict import conclusions
+from fss.report import worded
 from fss.verdict.analysis import Analysis
 from observables.support.errors import UserError
 
@@ -15,12 +15,12 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Verdict(conclusions.Verdict):
+class Verdict(worded.WordedVerdict):
     """Its fields are those of `verdict.json`, so `dataclasses.asdict` gives plain values."""
 
     @classmethod
     def of(cls, analysis: Analysis) -> "Verdict":
-        verdict = cls(**vars(analysis.verdict))
+        verdict = cls(**vars(worded.in_words(analysis.verdict)))
         object.__setattr__(verdict, "_analysis", analysis)
         return verdict
 

@@ -53,15 +53,13 @@ def advise(analysis: Analysis, rules: Rules) -> Advice | None:
     is_too_large = len(grid.rows) > _MOST_ROWS or study.bootstrap.correlation_time > 1
     if not grid.complete or not grid.has_values or is_too_large:
         return None
-    found = Situation(grid, scope_of(grid), rules, study.dimension)
-    found.analysis = analysis
-    if found.outcomes is not None and analysis.verdict.threshold:
-        found.threshold = analysis.verdict.threshold
-        if advice := _for_the_threshold(found):
-            return advice
-    if not rounds.is_transition_open(found) or (grid.is_yes_or_no and not grid.training):
+    situation = Situation(grid, scope_of(grid), rules, study.dimension, analysis=analysis)
+    has_threshold = situation.outcomes is not None and analysis.verdict.threshold is not None
+    if has_threshold and (advice := _for_the_threshold(situation)):
+        return advice
+    if not rounds.is_transition_open(situation) or (grid.is_yes_or_no and not grid.training):
         return None
-    return _best(found, "transition", _audits(found))
+    return _best(situation, "transition", _audits(situation))
 
 
 def scope_of(grid: Grid) -> Scope:
@@ -89,42 +87,42 @@ _Option = tuple[Proposal, Callable[[], float | None]]
 """With the simulation of its chance."""
 
 
-def _for_the_threshold(found: Situation) -> Advice | None:
+def _for_the_threshold(situation: Situation) -> Advice | None:
     """A threshold that still moves is measured as it is, if it cannot be made to settle."""
     in_time = None
-    if rounds.needs_longer_training(found):
-        in_time = _best(found, "time", _longer(found))
-        if in_time.action == "step" or len(found.active) < FEWEST_THRESHOLD_SIZES:
+    if rounds.needs_longer_training(situation):
+        in_time = _best(situation, "time", _longer(situation))
+        if in_time.action == "step" or len(situation.active) < FEWEST_THRESHOLD_SIZES:
             return in_time
-    threshold = found.threshold
-    if found.active and "inconclusive" in (threshold.sharp, threshold.location, threshold.time):
-        return _best(found, "threshold", _measurements(found))
+    threshold = situation.threshold
+    if situation.active and "inconclusive" in (threshold.sharp, threshold.location, threshold.time):
+        return _best(situation, "threshold", _measurements(situation))
     return in_time
 
 
-def _measurements(found: Situation) -> Iterator[_Option]:
+def _measurements(situation: Situation) -> Iterator[_Option]:
     for factor, more_sizes in ((2, 0), (5, 0), (5, 1), (15, 1)):
-        step = proposals.measure(found, factor, proposals.further_sizes(found, more_sizes))
-        yield step, partial(forecast.of_threshold, found, step.design)
+        step = proposals.measure(situation, factor, proposals.further_sizes(situation, more_sizes))
+        yield step, partial(forecast.of_threshold, situation, step.design)
 
 
-def _longer(found: Situation) -> Iterator[_Option]:
-    design: Design | None = found.design
+def _longer(situation: Situation) -> Iterator[_Option]:
+    design: Design | None = situation.design
     for doublings in (1, 2, 3):
-        if design and (design := found.scope.longer(design)):
+        if design and (design := situation.scope.longer(design)):
             step = Proposal(design, ("longer training",))
-            yield step, partial(forecast.of_convergence, found, doublings)
+            yield step, partial(forecast.of_convergence, situation, doublings)
 
 
-def _audits(found: Situation) -> Iterator[_Option]:
+def _audits(situation: Situation) -> Iterator[_Option]:
     for factor, more_sizes in ((2, 0), (8, 0), (2, 1)):
-        step = proposals.audit(found, factor, proposals.further_sizes(found, more_sizes))
-        yield step, partial(forecast.of_transition, found, step.design)
+        step = proposals.audit(situation, factor, proposals.further_sizes(situation, more_sizes))
+        yield step, partial(forecast.of_transition, situation, step.design)
 
 
-def _best(found: Situation, aim: Aim, options: Iterable[_Option]) -> Advice:
+def _best(situation: Situation, aim: Aim, options: Iterable[_Option]) -> Advice:
     """The first with a good chance. Else the likeliest, or one whose chance cannot be simulated."""
-    before, scope = found.design, found.scope
+    before, scope = situation.design, situation.scope
     so_far = scope.price(Design(steps=before.steps), before)
     tried: list[tuple[Proposal, float, float | None]] = []
     for step, simulate in options:

@@ -8,9 +8,8 @@ import pandas as pd
 from fss.advice.scope import Design, Scope, design_of
 from fss.data.grids import Grid
 from fss.stats.posterior import Posterior, Tally
-from fss.verdict import analysis
-from fss.verdict.analysis import Analysis
-from fss.verdict.chain import Networks
+from fss.verdict.analysis import Analysis, analyse, study_of
+from fss.verdict.chains import Networks
 from fss.verdict.conclusions import Threshold
 from fss.verdict.rules import Rules
 from fss.verdict.threshold import ThresholdFit
@@ -24,19 +23,34 @@ class Situation:
     """The verdicts are worked out only if they are asked for."""
 
     def __init__(
-        self, grid: Grid, scope: Scope, rules: Rules, dimension: float | None = None
+        self,
+        grid: Grid,
+        scope: Scope,
+        rules: Rules,
+        dimension: float | None = None,
+        *,
+        analysis: Analysis | None = None,
+        ignore_outcomes: bool = False,
     ) -> None:
+        """Describe a grid that may grow within `scope`, and is judged by `rules` and `dimension`.
+
+        A caller that has the grid's `analysis` already passes it, to save computing it again.
+        `ignore_outcomes` keeps values that happen all to be 0 or 1 from counting as yes or no.
+        """
         self.grid, self.scope, self.rules, self.dimension = grid, scope, rules, dimension
         self.design: Design = design_of(grid)
+        self._given_analysis, self._ignores_outcomes = analysis, ignore_outcomes
 
     @cached_property
     def analysis(self) -> Analysis:
-        return analysis.analyse(self.grid, self.rules, self.dimension)
+        return self._given_analysis or analyse(self.grid, self.rules, self.dimension)
 
     @cached_property
     def threshold(self) -> Threshold:
         """Without the cost of the audit."""
-        study, record = analysis.study_of(self.grid, self.rules, None), self.grid.training
+        if self._given_analysis and self._given_analysis.verdict.threshold:
+            return self._given_analysis.verdict.threshold
+        study, record = study_of(self.grid, self.rules, None), self.grid.training
         if record is None:
             return ThresholdFit.of(study).verdict
         return Networks(self.grid, record, study).threshold_verdict or Threshold(())
@@ -44,6 +58,8 @@ class Situation:
     @cached_property
     def outcomes(self) -> pd.Series | None:
         """1 or 0 for each row. A seed that diverged has not generalised."""
+        if self._ignores_outcomes:
+            return None
         if record := self.grid.training:
             return record.grokked().fillna(0) if record.has_outcomes else None
         return self.grid.rows["value"] if self.grid.is_yes_or_no else None

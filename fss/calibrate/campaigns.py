@@ -72,9 +72,9 @@ def run(
                 parts.append(np.broadcast_arrays(size, control, new, values))
         rows = pd.DataFrame(np.hstack(parts).T, columns=["size", "control", "seed", "value"])
         design, number = proposal.design, number + 1
-        situation = Situation(Grid("", rows, Columns(), is_campaign=True), scope, rules, dimension)
-        if isinstance(system, System):
-            situation.outcomes = None  # A few samples of a magnet may all be 0 or 1.
+        grid = Grid("", rows, Columns(), is_campaign=True)
+        is_magnet = isinstance(system, System)  # A few samples of a magnet may all be 0 or 1.
+        situation = Situation(grid, scope, rules, dimension, ignore_outcomes=is_magnet)
         proposal = choose(situation)
     return situation, number
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from fss.calibrate.system import Sampled, System, YesOrNoSystem
 from fss.report.formats import Table
-from fss.verdict.chain import Chain
+from fss.verdict.chains import Chains
 from fss.verdict.conclusions import RuleSetVerdict, Threshold, Verdict
 from fss.verdict.rules import Rules
 from fss.verdict.study import Study
@@ -67,7 +67,7 @@ def stream(system: Sampled, *numbers: int) -> np.random.Generator:
 
 def replicate(system: System, count: int, seed: int, rules: Rules, number: int) -> Verdict:
     samples = system.sample(stream(system, seed, count, number), count)
-    return Chain.run(Study.of(samples, rules, system.dimension)).verdict
+    return Chains.run(Study.of(samples, rules, system.dimension)).verdict
 
 
 def threshold_of(system: Sampled, count: int, seed: int, rules: Rules, number: int) -> Threshold:

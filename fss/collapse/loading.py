@@ -9,6 +9,7 @@ from fss.data import grid_sources, table_numbers
 from fss.data.columns import Columns
 from fss.data.grids import Grid
 from fss.data.table_files import TableFiles
+from fss.report import sentences
 from fss.scaling.points import Points
 from fss.stats.samples import MAX_SIZES
 from fss.verdict import exponents
@@ -78,7 +79,7 @@ def of_samples(grid: Grid, sizes: Sizes) -> Points:
     samples = dataclasses.replace(grid, rows=_of_sizes(grid.rows, sizes)).samples()
     study = Study.of(samples, Rules(resamples=RESAMPLES), independent=grid.training is not None)
     if lacks := study.shortfall(2):
-        raise UserError("; ".join(lacks.values()))
+        raise UserError(sentences.describe_all(lacks.values()))
     return _within_limits(exponents.points_of(study.curves))
 
 

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from fss.data.columns import Columns
+from fss.report.phrases import listed, show_control
 from fss.scaling import search
 from fss.scaling.form import PARAMETERS
 from fss.scaling.points import Points
 from fss.scaling.search import Window
 from fss.stats.resampled import Estimate
-from fss.verdict.conclusions import listed, show_control
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

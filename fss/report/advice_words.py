@@ -5,7 +5,7 @@ import re
 
 from fss.advice.next_step import AFFORDABLE, Advice, Aim
 from fss.data.grids import Grid
-from fss.verdict.conclusions import listed
+from fss.report.phrases import listed
 
 _AIMS: dict[Aim, str] = {
     "threshold": "decide what is open about the threshold",

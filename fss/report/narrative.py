@@ -4,10 +4,13 @@ from dataclasses import dataclass
 
 from fss.advice.next_step import Advice
 from fss.data.grids import Grid
-from fss.report import advice_words, threshold_words
+from fss.report import advice_words, sentences, threshold_words
+from fss.report.phrases import listed, show_control
 from fss.report.terms import Names
+from fss.verdict import findings
 from fss.verdict.analysis import Analysis
-from fss.verdict.conclusions import Remedy, RuleSetVerdict, Verdict, listed, show_control
+from fss.verdict.conclusions import Remedy, RuleSetVerdict, Verdict
+from fss.verdict.findings import Flag
 
 _MISSING_NAMED = 12
 _FILE_STATES = {
@@ -16,7 +19,6 @@ _FILE_STATES = {
     "unreadable": "unreadable just now",
     "unfinished": "being trained again",
 }
-_HEADLINES = ("not_fitted", "value_misses_grokking")
 _CURES: dict[Remedy, str] = {
     "networks that fit": (
         "Make the networks fit their training set first: train longer, widen them, or lower the "
@@ -40,22 +42,21 @@ def account(
 ) -> Account:
     """`sweep_file` is the name of the file that holds the advice's step."""
     grid, verdict, names = analysis.grid, analysis.verdict, Names(analysis.grid)
-    flags, threshold = verdict.audit.flags, verdict.threshold
-    headlines = [flags[name] for name in _HEADLINES if name in flags]
-    answer = [_headline(", and ".join(headlines), names)] if headlines else []
+    faults, threshold = verdict.audit.faults, verdict.threshold
+    answer = [_headline(faults, names)] if faults else []
     why, after = [], []
     if threshold and grid.is_yes_or_no and not grid.training:
         answer += threshold_words.answer(threshold, names)
-    elif threshold and not headlines and _only_the_threshold_is_decided(verdict):
+    elif threshold and not faults and _only_the_threshold_is_decided(verdict):
         answer += [*threshold_words.answer(threshold, names), _transition(verdict, names)]
         failures = _failures(verdict.audit)
-        after = [f"Of the audit's tests, {failures}."] if failures else _why(verdict, False)
+        after = [f"Of the audit's tests, {failures}."] if failures else _why(verdict)
     else:
-        if "value_misses_grokking" not in flags:
+        if not verdict.audit.misses_grokking:
             answer.append(_transition(verdict, names))
         if threshold:
             answer += threshold_words.answer(threshold, names, room=3 - len(answer))
-        why = _why(verdict, bool(headlines))
+        why = _why(verdict)
     why += threshold_words.why(threshold, names) if threshold else []
     lists = {
         "Why": why + after + _paper(verdict),
@@ -78,9 +79,15 @@ def _sentence(clause: str) -> str:
     return f"{clause[0].upper()}{clause[1:]}."
 
 
-def _headline(clauses: str, names: Names) -> str:
-    before, mention, after = clauses.partition("the judged value")
-    return _sentence(before + (names.value() if mention else "") + after)
+def _headline(faults: list[Flag], names: Names) -> str:
+    """State the experiment's faults in one sentence, which calls the judged value by its name."""
+    clauses = [
+        sentences.low_contrast(fault, names.value())
+        if isinstance(fault, findings.LowContrast)
+        else sentences.describe(fault)
+        for fault in faults
+    ]
+    return _sentence(", and ".join(clauses))
 
 
 def _transition(verdict: Verdict, names: Names) -> str:
@@ -97,25 +104,23 @@ def _transition(verdict: Verdict, names: Names) -> str:
     return f"The data cannot tell whether there is a phase transition in {names.value()}."
 
 
-def _why(verdict: Verdict, has_headline: bool) -> list[str]:
+def _why(verdict: Verdict) -> list[str]:
     audit = verdict.audit
     if audit.transition == "supported":
         return [
             "Every test of the audit holds. As size grows, the mean steepens, the variance's peak "
             "grows, and the two sides of the peak behave as two phases."
         ]
-    if "value_misses_grokking" in audit.flags or (has_headline and not audit.links):
+    if audit.misses_grokking or (audit.faults and audit.shortfalls):
         return []
-    if not audit.links:
-        return [f"The audit cannot run: {audit.reason}."]
-    failed = [link for link in audit.links[:-1] if not link.holds]
-    decisive = [link for link in failed if link.evidence in audit.reason]
-    return [f"{link.name}: {link.evidence}." for link in decisive or failed]
+    if audit.shortfalls:
+        return [f"The audit cannot run: {sentences.describe_all(audit.shortfalls)}."]
+    return [f"{link.name}: {sentences.describe(link.finding)}." for link in audit.decisive_links]
 
 
 def _failures(verdict: RuleSetVerdict) -> str:
-    """The last link is the order, which decides nothing."""
-    names = [f"“{link.name}”" for link in verdict.links[:-1] if not link.holds]
+    """Say which tests fail, or return an empty text if none does."""
+    names = [f"“{link.name}”" for link in verdict.failed_links]
     return f"{listed(names)} {'fails' if len(names) == 1 else 'fail'}" if names else ""
 
 
@@ -133,7 +138,7 @@ def _paper(verdict: Verdict) -> list[str]:
             "whole distribution."
         ]
     theirs = f"by the paper's rules {_failures(paper) or 'every test holds'}"
-    if "value_misses_grokking" in audit.flags:
+    if audit.misses_grokking:
         ours = "the audit first asks whether the value sees grokking at all"
     elif not audit.links:
         ours = "the audit has too little data to run"
@@ -163,10 +168,11 @@ def _missing(grid: Grid, name_all: bool) -> list[str]:
 
 def _cautions(analysis: Analysis) -> list[str]:
     audit, record = analysis.verdict.audit, analysis.grid.training
-    told: tuple[str, ...] = (*_HEADLINES, "incomplete")
+    told = {findings.Incomplete.name, *(fault.name for fault in audit.faults)}
     if analysis.verdict.threshold and analysis.verdict.threshold.time == "moving":
-        told += ("boundary_moves",)
-    said = [_sentence(text) for name, text in audit.flags.items() if name not in told]
+        told.add(findings.BoundaryMoves.name)
+    untold = (flag for name, flag in audit.flags.items() if name not in told)
+    said = [_sentence(sentences.describe(flag)) for flag in untold]
     if record and record.is_commutative:
         said.append(
             "This task is commutative, so a network that only memorises gets (b, a) for free from "

@@ -9,11 +9,12 @@ import pandas as pd
 from fss.data import ensembles
 from fss.data.grids import Grid
 from fss.data.training_record import TrainingRecord
-from fss.report import published
+from fss.report import published, sentences, worded
 from fss.report.formats import Table
+from fss.report.phrases import show, show_control
 from fss.verdict.analysis import Analysis
-from fss.verdict.chain import Chain
-from fss.verdict.conclusions import RuleSetVerdict, Threshold, show, show_control
+from fss.verdict.chains import Chains
+from fss.verdict.conclusions import RuleSetVerdict, Threshold
 from fss.verdict.rules import Rules
 from observables.condition import Condition
 
@@ -38,7 +39,8 @@ def operations(analyses: list[Analysis]) -> Table:
 
 
 def links(name: str, analysis: Analysis) -> Table:
-    rule_sets = {"Audit": analysis.verdict.audit, "Paper": analysis.verdict.paper}
+    in_words = worded.in_words(analysis.verdict)
+    rule_sets = {"Audit": in_words.audit, "Paper": in_words.paper}
     rows = [
         [rules, link.name, "yes" if link.holds else "no", f"{link.share:.0%}", link.evidence]
         for rules, verdict in rule_sets.items()
@@ -67,14 +69,14 @@ def order(name: str, analysis: Analysis) -> Table:
     return Table(name, [*header, "Gap / SD", "Dip", "Chance of the dip", "Separation"], rows)
 
 
-def chains(name: str, heading: str, labelled: dict[str, Chain]) -> Table:
+def chains(name: str, heading: str, labelled: dict[str, Chains]) -> Table:
     """The chain run again on other values."""
     rows = []
     for label, chain in labelled.items():
         paper = chain.verdict.paper
         numbers = (chain.boundary, paper.f_c, paper.spread, paper.delta_aic, paper.u4_min_limit)
         audit = chain.verdict.audit
-        misses = " (misses grokking)" if "value_misses_grokking" in audit.flags else ""
+        misses = " (misses grokking)" if audit.misses_grokking else ""
         rows.append([label, audit.transition + misses, paper.transition, *map(show, numbers)])
     header = [heading, "Audit", "Paper's rules", "Midpoint", "f_c", "Spread", "ΔAIC", "U₄ minimum"]
     return Table(name, header, rows)
@@ -110,8 +112,8 @@ def times(name: str, analysis: Analysis) -> Table:
 
 
 def exponents(name: str, analysis: Analysis) -> Table:
-    found = analysis.exponents.quantities if analysis.exponents else []
-    rows = [[quantity, show(value), remark] for quantity, value, remark in found]
+    quantities = analysis.exponents.quantities if analysis.exponents else []
+    rows = [[x.name, show(x.estimate), sentences.describe(x.finding)] for x in quantities]
     return Table(name, ["Exploratory quantity", "Estimate", "Remark"], rows)
 
 

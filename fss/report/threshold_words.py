@@ -1,9 +1,10 @@
 """The threshold's verdict in plain sentences."""
 
+from fss.report.phrases import listed, show, show_control
 from fss.report.terms import Names
 from fss.stats import size_laws
 from fss.stats.resampled import Estimate
-from fss.verdict.conclusions import Threshold, listed, show, show_control
+from fss.verdict.conclusions import Threshold
 
 _SHARP = {
     "supported": "is sharp",

@@ -4,6 +4,7 @@ import dataclasses
 import json
 
 from fss.advice.next_step import Advice
+from fss.report import worded
 from fss.verdict.analysis import Analysis
 
 FORMAT = 1
@@ -12,7 +13,7 @@ FORMAT = 1
 def as_json(analyses: list[Analysis], advice: dict[Analysis, Advice | None]) -> str:
     grids = []
     for analysis in analyses:
-        grid, verdict = analysis.grid, dataclasses.asdict(analysis.verdict)
+        grid, verdict = analysis.grid, dataclasses.asdict(worded.in_words(analysis.verdict))
         verdict["audit"]["flags"] = [
             f"{k}: {text}" for k, text in verdict["audit"]["flags"].items()
         ]

@@ -1,4 +1,4 @@
-"""Everything that is worked out about one grid."""
+"""The analysis of one grid: its verdict, and every other number that its report shows."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -11,8 +11,8 @@ from fss.data import ensembles, summaries
 from fss.data.grids import Grid
 from fss.data.time_cuts import CUTS, TimeCut
 from fss.stats.resampled import Resampled
-from fss.verdict import exponents, threshold
-from fss.verdict.chain import Chain, Networks
+from fss.verdict import exponents, findings, threshold
+from fss.verdict.chains import Chains, Networks
 from fss.verdict.conclusions import Remedy, Verdict
 from fss.verdict.exponents import Exponents
 from fss.verdict.order_details import OrderDetails
@@ -22,10 +22,10 @@ from fss.verdict.threshold import ThresholdFit
 from observables.user_code import Pointer
 
 CAMPAIGN_LOOKS = 5
-"""A campaign's tests share `alpha` among this many looks, as in Pocock's design (1977).
+"""A campaign's tests share `alpha` among this many looks, as in Pocock's design.
 
-Each look doubles the samples, so five span a factor of 16. Looks are correlated, which leaves room
-for a few more.
+See Biometrika 64, 191, 1977. Each look doubles the samples, so five span a factor of 16. Looks are
+correlated, which leaves room for a few more.
 """
 SCREENED = (
     "train_loss",
@@ -37,16 +37,19 @@ SCREENED = (
     *summaries.SPECTRAL,
     "fourier",
 )
+"""The other observables that the report also judges, where the seed table has them."""
 
 
 @dataclass(frozen=True, eq=False)
 class Analysis:
-    """The verdict is worked out at once, and what only a report shows when it is asked for."""
+    """One grid's results. `analyse` computes the verdict, and the rest is computed on first use."""
 
     grid: Grid
-    main: Chain
+    main: Chains
+    """The tests of the judged value."""
     threshold: ThresholdFit | None
     networks: Networks | None
+    """It is None unless the samples are trained networks."""
 
     @property
     def verdict(self) -> Verdict:
@@ -54,26 +57,30 @@ class Analysis:
 
     @property
     def remedies(self) -> list[Remedy]:
-        """For whatever is still undecided. An invalid experiment is not mended by more of it."""
+        """What would help to decide whatever is still open.
+
+        Larger sizes are left out if the experiment has a fault, since more of it mends nothing.
+        """
         audit, threshold = self.verdict.audit, self.verdict.threshold
         if self.threshold and not self.networks:
             return list(self.threshold.verdict.remedies)
-        first: list[Remedy] = ["networks that fit"] if "not_fitted" in audit.flags else []
+        has_unfitted = findings.NotFitted.name in audit.flags
+        first: list[Remedy] = ["networks that fit"] if has_unfitted else []
         remedies = dict.fromkeys(
             (*first, *audit.remedies, *(threshold.remedies if threshold else ()))
         )
-        if audit.flags.keys() & {"not_fitted", "value_misses_grokking"}:
+        if audit.faults:
             remedies.pop("larger sizes", None)
         return list(remedies)
 
     @cached_property
-    def cuts(self) -> dict[TimeCut, Chain]:
-        """The chain on shorter training."""
+    def cuts(self) -> dict[TimeCut, Chains]:
+        """The tests of the judged value, had training ended at each earlier time."""
         if not (self.networks and (record := self.grid.training)):
             return {}
         columns = {cut: cut.column(record.observable) for cut in CUTS}
         known = {cut: name for cut, name in columns.items() if record.column(name) is not None}
-        return {cut: self.networks.plain_chain(name) for cut, name in known.items()}
+        return {cut: self.networks.judge_samples(name) for cut, name in known.items()}
 
     @cached_property
     def earlier_thresholds(self) -> dict[TimeCut, ThresholdFit]:
@@ -96,11 +103,13 @@ class Analysis:
         return {name: ensembles.times(cells, record.seeds[name][record.survived]) for name in known}
 
     @cached_property
-    def cutoffs(self) -> dict[str, Chain]:
+    def cutoffs(self) -> dict[str, Chains]:
+        """The tests of the HTC with other numbers of directions in its head, by column."""
         return self._chains(summaries.CUTOFFS)
 
     @cached_property
-    def screened(self) -> dict[str, Chain]:
+    def screened(self) -> dict[str, Chains]:
+        """The tests of the other observables, the user's own included, by column."""
         record = self.grid.training
         logged = record.setting("observables.custom") if record else ()
         return self._chains([*SCREENED, *(Pointer.parse(each).name for each in logged)])
@@ -117,43 +126,42 @@ class Analysis:
             else None
         )
 
-    def _chains(self, columns: Iterable[str]) -> dict[str, Chain]:
-        """On those of these columns of the seed table that have enough values."""
+    def _chains(self, columns: Iterable[str]) -> dict[str, Chains]:
+        """Judge those of these columns of the seed table that have enough values."""
         if not (self.networks and self.main.statistics and (record := self.grid.training)):
             return {}
-        found = {x: self.networks.chain(x) for x in columns if record.column(x) is not None}
-        return {name: chain for name, chain in found.items() if chain.statistics}
+        judged = {x: self.networks.judge(x) for x in columns if record.column(x) is not None}
+        return {name: chains for name, chains in judged.items() if chains.statistics}
 
 
 def study_of(grid: Grid, rules: Rules, dimension: float | None) -> Study:
+    """Return the study of the grid's judged value, at a stricter level if it is a campaign's."""
     if grid.is_campaign:
         rules = dataclasses.replace(rules, alpha=max(1e-6, rules.alpha / CAMPAIGN_LOOKS))
     return Study.of(grid.samples(), rules, dimension, grid.is_campaign or bool(grid.training))
 
 
 def analyse(grid: Grid, rules: Rules, dimension: float | None) -> Analysis:
+    """Judge a grid by both rule sets, and its threshold if it has yes-or-no outcomes.
+
+    `dimension` is as in `Study`. Raises UserError if it is outside its limits.
+    """
     record, networks = grid.training, None
     study = study_of(grid, rules, dimension)
     if record:
         networks = Networks(grid, record, study)
-        chain, fit = networks.chain(record.observable), networks.threshold
+        chains, fit = networks.judge(record.observable), networks.threshold
     else:
         fit = ThresholdFit.of(study) if grid.is_yes_or_no else None
-        chain = Chain.run(study).with_verdict(threshold=fit.verdict if fit else None)
-    flags = dict(chain.verdict.audit.flags)
-    if "variance_falls" in flags and not record:
-        flags["variance_falls"] += (
-            "; if the value is an average over the system, as a magnetisation is, it does so even "
-            "at a transition, and --dimension is needed"
-        )
-    if absent := int(grid.rows["value"].isna().sum()):
-        flags["diverged_seeds"] = f"{absent} seeds diverged or have no value, and were left out"
-    if grid.is_campaign:
-        flags["campaign"] = (
-            "a campaign chose these points and judged them repeatedly, so each test is held to the "
-            f"stricter level of {study.rules.alpha:g}; the intervals are not widened for that"
-        )
-    if not grid.complete:
-        flags["incomplete"] = "some conditions are unfinished, so the verdict may change"
-    audit = dataclasses.replace(chain.verdict.audit, flags=flags)
-    return Analysis(grid, chain.with_verdict(audit=audit), fit, networks)
+        chains = Chains.run(study).with_verdict(threshold=fit.verdict if fit else None)
+    flags = dict(chains.verdict.audit.flags)
+    if findings.VarianceFalls.name in flags and not record:
+        flags |= findings.by_name(findings.VarianceFalls(may_need_dimension=True))
+    absent = int(grid.rows["value"].isna().sum())
+    flags |= findings.by_name(
+        findings.DivergedSeeds(absent) if absent else None,
+        findings.ChosenByCampaign(study.rules.alpha) if grid.is_campaign else None,
+        None if grid.complete else findings.Incomplete(),
+    )
+    audit = dataclasses.replace(chains.verdict.audit, flags=flags)
+    return Analysis(grid, chains.with_verdict(audit=audit), fit, networks)

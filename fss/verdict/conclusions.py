@@ -1,11 +1,13 @@
-"""What the two rule sets conclude, in the form that users and the report read."""
+"""What the two rule sets and the threshold's tests conclude about a grid.
 
-import math
-from collections.abc import Iterable
+A verdict holds numbers and findings. `fss.report.worded` makes its public form, with sentences.
+"""
+
 from dataclasses import dataclass, field
 from typing import Literal
 
 from fss.stats.resampled import Estimate, Resampled
+from fss.verdict.findings import Finding, Flag, NotFitted, ValueMissesGrokking
 
 Transition = Literal["supported", "rejected", "inconclusive"]
 Order = Literal["continuous", "first-order", "unresolved"]
@@ -24,34 +26,59 @@ Convergence = Literal["converged", "moving", "inconclusive"]
 
 @dataclass(frozen=True)
 class Link:
+    """One test's result."""
+
     name: str
     holds: bool
     share: float
-    """Of resamples in which it holds."""
-    evidence: str
+    """The share of resamples in which the test passes."""
+    finding: Finding
 
     @classmethod
-    def of(cls, name: str, holds: Resampled, evidence: str) -> "Link":
-        return cls(name, holds.value, holds.share, evidence)
+    def of(cls, name: str, holds: Resampled, finding: Finding) -> "Link":
+        return cls(name, holds.value, holds.share, finding)
 
 
 @dataclass(frozen=True)
 class RuleSetVerdict:
+    """What one rule set concludes about a phase transition, with its chain of links."""
+
     transition: Transition
     order: Order = "unresolved"
-    reason: str = ""
     transition_share: float | None = None
-    """Of resamples that reach the same conclusion."""
+    """The share of resamples that reach the same conclusion."""
     order_share: float | None = None
+    shortfalls: tuple[Finding, ...] = ()
+    """What there is too little of. If there is any, no test ran and there are no links."""
     links: tuple[Link, ...] = ()
+    """The results of the tests that decide `transition`."""
+    order_link: Link | None = None
     f_c: Estimate | None = None
+
+    @property
+    def failed_links(self) -> list[Link]:
+        return [link for link in self.links if not link.holds]
 
     def link(self, name: str) -> Link:
         return next(link for link in self.links if link.name == name)
 
 
 @dataclass(frozen=True)
-class PaperVerdict(RuleSetVerdict):
+class PaperEstimates:
+    """The numbers of the paper's Tables 1 and 2. Each is None where the data cannot give it.
+
+    Attributes:
+        spread: The standard deviation of the Binder crossings on the dominant branch.
+        drift: The slope of those crossings against inverse size.
+        delta_aic: How much better a power law fits the susceptibility's peaks than a curve that
+            levels off, as a difference of AIC.
+        gamma_over_nu: That power law's exponent.
+        u4_min_limit: The minimum of the Binder cumulant, extrapolated to infinite size.
+        bimodal: Whether the seeds form two groups near the peak, at one of the two largest sizes.
+        all_crossings_f_c: The mean of all crossings, on any branch, as in Table 2.
+        all_crossings_spread: Their standard deviation.
+    """
+
     spread: Estimate | None = None
     drift: Estimate | None = None
     delta_aic: Estimate | None = None
@@ -59,85 +86,97 @@ class PaperVerdict(RuleSetVerdict):
     u4_min_limit: Estimate | None = None
     bimodal: bool | None = None
     all_crossings_f_c: Estimate | None = None
-    """Without the dominant-branch rule, as in the paper's Table 2."""
     all_crossings_spread: Estimate | None = None
 
 
 @dataclass(frozen=True)
+class PaperVerdict(PaperEstimates, RuleSetVerdict):
+    """The verdict by the paper's rules."""
+
+
+@dataclass(frozen=True)
 class AuditVerdict(RuleSetVerdict):
+    """The audit's verdict, with its warnings."""
+
     gamma_over_nu: Estimate | None = None
-    flags: dict[str, str] = field(default_factory=dict)
-    """A fixed name for each warning, and what it means here."""
+    decisive_links: tuple[Link, ...] = ()
+    """The links that refute the transition if it is rejected, and otherwise all that fail."""
+    flags: dict[str, Flag] = field(default_factory=dict)
+    """The warnings by name, in the order in which they are reported."""
     remedies: tuple[Remedy, ...] = ()
     """What would decide an inconclusive verdict."""
+
+    @property
+    def faults(self) -> list[Flag]:
+        """The flags that make the experiment invalid, wholly or in part."""
+        return [x for x in self.flags.values() if isinstance(x, NotFitted | ValueMissesGrokking)]
+
+    @property
+    def misses_grokking(self) -> bool:
+        """Whether the judged value says nothing about generalisation."""
+        return ValueMissesGrokking.name in self.flags
 
 
 @dataclass(frozen=True)
 class SizeThreshold:
+    """The threshold at one size.
+
+    Attributes:
+        size: The size.
+        midpoint: The control at which half the outcomes are yes, or None if it is outside the grid.
+        width: The range of the control from a quarter of yeses to three quarters. If the grid steps
+            over the threshold, this is an upper bound, and its interval starts at 0.
+    """
+
     size: float
     midpoint: Estimate | None
-    """The control at which half the outcomes are yes. None if that is not inside the grid."""
     width: Estimate | None
-    """From a quarter to three quarters. If the grid steps over it, its interval starts at 0."""
 
 
 @dataclass(frozen=True)
 class Threshold:
+    """The verdict on the threshold of a yes-or-no outcome, such as whether a seed generalises.
+
+    Attributes:
+        by_size: Each size's midpoint and width.
+        sharp: Whether the threshold narrows as size grows: "supported", "rejected" or
+            "inconclusive".
+        location: Whether its midpoints tend to a limit: "fixed", "moving" or "inconclusive".
+        time: Whether it has settled in training: "converged", "moving" or "inconclusive". It is
+            None where the outcomes are not those of training.
+        width_exponent: The power of size in the width over the midpoint.
+        midpoint_exponent: The power of size in the midpoint.
+        limit: The midpoint at infinite size, if the location is fixed.
+        law: The function of size that the midpoints follow best, if they move.
+        laws: Each such function's AIC, less the best one's.
+        time_shift: How far the threshold moved in the second half of training, as a share of its
+            midpoint.
+        remedies: What would decide whatever is inconclusive.
+    """
+
     by_size: tuple[SizeThreshold, ...]
     sharp: Transition = "inconclusive"
     location: Location = "inconclusive"
     time: Convergence | None = None
-    """None where the outcomes are not those of training."""
     width_exponent: Estimate | None = None
-    """The power of size in the width over the midpoint."""
     midpoint_exponent: Estimate | None = None
     limit: Estimate | None = None
-    """Of the midpoints, if they are fixed."""
     law: str | None = None
-    """The one that the midpoints follow best, if they move."""
     laws: dict[str, float] = field(default_factory=dict)
-    """Each law's AIC, less the best one's."""
     time_shift: Estimate | None = None
-    """How far it moved in the second half of training, as a share of the midpoint."""
     remedies: tuple[Remedy, ...] = ()
 
     @property
     def located(self) -> list[SizeThreshold]:
+        """The members of `by_size` whose midpoint is inside the grid."""
         return [each for each in self.by_size if each.midpoint]
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """The answer for one grid, by both rule sets and for its threshold."""
+
     paper: PaperVerdict
     audit: AuditVerdict
     threshold: Threshold | None = None
-    """None where the samples have no yes-or-no outcome."""
-
-
-def show(estimate: Estimate | None, digits: int = 4) -> str:
-    """The value and its interval, to the digits that the interval supports, and at most these."""
-    if estimate is None:
-        return "not determined"
-    numbers = (estimate.value, estimate.low, estimate.high)
-    magnitude = max(map(abs, numbers)) or 1
-    places = digits - 1 - _exponent(magnitude)
-    if estimate.high > estimate.low:
-        places = min(places, 1 - _exponent(estimate.high - estimate.low))
-    value, low, high = (
-        f"{x:z.{max(places, 0)}f}" if -6 < places < 9 else f"{x:.{digits}g}" for x in numbers
-    )
-    return f"{float(value):g}" if low == high else f"{value} [{low}, {high}]"
-
-
-def show_control(estimate: Estimate | None) -> str:
-    """A critical point can be known to many digits."""
-    return show(estimate, digits=8)
-
-
-def listed(names: Iterable[str]) -> str:
-    *others, last = names
-    return f"{', '.join(others)} and {last}" if others else last
-
-
-def _exponent(number: float) -> int:
-    return math.floor(math.log10(number))
+    """It is None where the samples have no yes-or-no outcome."""

@@ -1,4 +1,7 @@
-"""Exploratory exponents. None of this enters a verdict."""
+"""Exploratory estimates of the critical exponents. None of them enters a verdict.
+
+They assume a continuous transition, near which ⟨m⟩ = size^(−β/ν) · F((f − f_c) · size^(1/ν)).
+"""
 
 import math
 from collections.abc import Callable
@@ -15,6 +18,8 @@ from fss.stats import fits
 from fss.stats.curves import Curve
 from fss.stats.interpolation import Line
 from fss.stats.resampled import Estimate, Resampled, join, stack
+from fss.verdict import findings
+from fss.verdict.findings import Finding
 from fss.verdict.paper.links import PaperStatistics
 from fss.verdict.study import Study
 from observables.support.errors import UserError
@@ -24,83 +29,96 @@ _OMEGAS = np.geomspace(0.1, 5, 40)
 
 
 class Quantity(NamedTuple):
+    """An estimate, with a finding on what it rests on or on why there is none."""
+
     name: str
     estimate: Estimate | None
-    remark: str
+    finding: Finding
 
 
 @dataclass(frozen=True)
 class Exponents:
+    """The estimates for one grid, with the collapse's points and its fit if there is one."""
+
     points: Points
     collapse: CollapseFit | None
     quantities: list[Quantity]
 
 
 def points_of(curves: list[Curve], every: int = 1) -> Points:
-    """The curves' means, with their bootstrap errors and resamples."""
+    """Return the curves' means as points to collapse, with their errors and resamples.
+
+    One control in `every` is kept.
+    """
     means = join(curve.mean[::every] for curve in curves)
     controls = [curve.controls[::every] for curve in curves]
     sizes = np.repeat([curve.size for curve in curves], list(map(len, controls)))
     return Points(sizes, np.concatenate(controls), means.value, means.error, means.draws.T)
 
 
-def explore(study: Study, evidence: PaperStatistics) -> Exponents:
+def explore(study: Study, statistics: PaperStatistics) -> Exponents:
+    """Estimate the exponents by a data collapse, and from how the curves at f_c scale."""
     cells = sum(len(curve.controls) for curve in study.curves)
     points = points_of(study.curves, math.ceil(cells / _COLLAPSE_POINTS))
     try:
-        found = search.collapse(points, {})
-        of_collapse = _of_collapse(found)
+        fit = search.collapse(points, {})
+        of_collapse = _of_collapse(fit)
     except UserError as error:
-        found, of_collapse = None, [Quantity("Collapse", None, str(error))]
-    correction = correction_to_scaling(study.sizes, evidence.peaks)
-    return Exponents(points, found, [*of_collapse, *_at_f_c(study, evidence), correction])
+        fit, of_collapse = None, [Quantity("Collapse", None, findings.NoCollapse(str(error)))]
+    correction = correction_to_scaling(study.sizes, statistics.peaks)
+    return Exponents(points, fit, [*of_collapse, *_at_f_c(study, statistics), correction])
 
 
-def _of_collapse(found: CollapseFit) -> list[Quantity]:
-    if not found.reliable:
-        return [Quantity("Collapse", None, f"not reliable: {'; '.join(found.doubts)}")]
-    remark = (
-        f"from {found.kept.sum()} of {len(found.kept)} points, at sizes from {found.sizes[0]:g}"
-    )
-    named = zip(("f_c", "1/ν", "β/ν"), found.estimates.values(), strict=True)
-    return [Quantity(f"Collapse: {name}", estimate, remark) for name, estimate in named]
+def _of_collapse(fit: CollapseFit) -> list[Quantity]:
+    if not fit.reliable:
+        return [Quantity("Collapse", None, findings.UnreliableCollapse(tuple(fit.doubts)))]
+    basis = findings.FromCollapse(int(fit.kept.sum()), len(fit.kept), fit.sizes[0])
+    named = zip(("f_c", "1/ν", "β/ν"), fit.estimates.values(), strict=True)
+    return [Quantity(f"Collapse: {name}", estimate, basis) for name, estimate in named]
 
 
-def _at_f_c(study: Study, evidence: PaperStatistics) -> list[Quantity]:
-    f_c, sizes = evidence.crossings.dominant.mean.filled(), study.sizes
+def _at_f_c(study: Study, statistics: PaperStatistics) -> list[Quantity]:
+    """Estimate 1/ν and β/ν from the curves at the paper's f_c.
+
+    There both dU₄/df and d ln⟨m⟩/df grow as size^(1/ν), and ⟨m⟩ falls as size^(−β/ν).
+    """
+    f_c, sizes = statistics.crossings.dominant.mean.filled(), study.sizes
     if not math.isfinite(f_c.value):
-        return [Quantity("Estimates at f_c", None, "the Binder curves do not cross")]
+        return [Quantity("Estimates at f_c", None, findings.NoCrossing())]
 
     def by_size(of: Callable[[Curve], Resampled]) -> Resampled:
         return stack(_at(f_c, curve, of(curve)) for curve in study.curves)
 
     binder_slopes = by_size(lambda curve: _gradient(curve, curve.binder()))
     log_slopes = by_size(lambda curve: _gradient(curve, fits.log(abs(curve.mean))))
-    found = []
+    quantities = []
     for name, slopes in (("Quotient", binder_slopes), ("Phenomenological RG", log_slopes)):
         logs = fits.log(abs(slopes))
         neighbours = map(list, pairwise(range(len(sizes))))
         pairs = [fits.trend(sizes[both], logs[both]).value for both in neighbours]
         extremes = fits.trend(sizes[[0, -1]], logs[[0, -1]])
-        remark = f"the extreme sizes; neighbouring ones give {min(pairs):.2g} to {max(pairs):.2g}"
-        found.append(Quantity(f"{name}: 1/ν", extremes.interval, remark))
+        finding = findings.FromExtremeSizes(min(pairs), max(pairs))
+        quantities.append(Quantity(f"{name}: 1/ν", extremes.interval, finding))
     beta_over_nu = -fits.trend(sizes, fits.log(abs(by_size(lambda curve: curve.mean))))
-    hyperscaling = 2 * beta_over_nu + evidence.power.parameter
-    remark = f"equals {study.dimension or 0:g}, the power of size in χ, if hyperscaling holds"
+    hyperscaling = 2 * beta_over_nu + statistics.power.parameter
+    expected = findings.Hyperscaling(study.dimension or 0)
     return [
-        *found,
-        Quantity("⟨m⟩ at f_c: β/ν", beta_over_nu.interval, "from its power law in size"),
-        Quantity("Hyperscaling: 2β/ν + γ/ν", hyperscaling.interval, remark),
+        *quantities,
+        Quantity("⟨m⟩ at f_c: β/ν", beta_over_nu.interval, findings.FromPowerLaw()),
+        Quantity("Hyperscaling: 2β/ν + γ/ν", hyperscaling.interval, expected),
     ]
 
 
 def correction_to_scaling(sizes: np.ndarray, peaks: Resampled) -> Quantity:
-    """ω in ln χ = a + (γ/ν) ln size + b · size^(−ω), if the sizes determine it."""
+    """Fit ω in ln χ = a + (γ/ν) ln size + b · size^(−ω) to the peaks, if the sizes determine it.
+
+    The last term is the leading correction to scaling (Wegner, Phys. Rev. B 5, 4529, 1972). For
+    each ω on a grid the other parameters are fitted by weighted least squares, and the best ω is
+    kept.
+    """
     name, span = "Correction to scaling: ω", sizes.max() / sizes.min()
     if len(sizes) < 6 or span < 10:
-        have = f"{len(sizes)} sizes spanning a factor of {span:.2g}"
-        remark = f"{have} cannot determine it: four parameters need 6 sizes over a decade"
-        return Quantity(name, None, remark)
+        return Quantity(name, None, findings.TooNarrowForCorrection(len(sizes), span))
     logs = fits.log(peaks)
     weights, misfits = 1 / np.maximum(logs.error, 1e-9), []
     weighted = (logs * weights).rows
@@ -110,11 +128,10 @@ def correction_to_scaling(sizes: np.ndarray, peaks: Resampled) -> Quantity:
         residuals = Resampled(weighted - weighted @ np.linalg.pinv(design) @ design)
         misfits.append((residuals**2).sum())
     best = (-stack(misfits)).argmax().look_up(_OMEGAS).interval
-    if best is None or best.low <= _OMEGAS.min() or best.high >= _OMEGAS.max():
-        return Quantity(
-            name, None, "these sizes cannot determine it: its interval reaches 0.1 or 5"
-        )
-    return Quantity(name, best, "fitted to the susceptibility peak")
+    least, greatest = _OMEGAS.min(), _OMEGAS.max()
+    if best and (best.low <= least or best.high >= greatest):
+        best = None
+    return Quantity(name, best, findings.CorrectionFit(best is not None, (least, greatest)))
 
 
 def _gradient(curve: Curve, values: Resampled) -> Resampled:

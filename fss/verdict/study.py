@@ -1,4 +1,4 @@
-"""Samples made ready for the chain: resampled once, with their curves."""
+"""A study: one observable's samples with their curves and resamples, ready for the tests."""
 
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -12,6 +12,7 @@ from fss.stats.curves import Curve
 from fss.stats.pooling import Pooled
 from fss.stats.samples import Samples
 from fss.verdict.conclusions import Remedy
+from fss.verdict.findings import Finding, TooFew
 from fss.verdict.rules import Rules
 from observables.support.errors import UserError
 
@@ -26,11 +27,14 @@ _FEWEST_RESAMPLES = 100
 
 @dataclass(frozen=True)
 class Study:
+    """One observable's samples, with the resamples and the rules that all its tests share."""
+
     samples: Samples
     curves: list[Curve]
-    """Of the cells and sizes that have enough samples for the chain."""
+    """A curve for each size, smallest first, of the cells that have enough samples to test."""
     bootstrap: Bootstrap
     dimension: float | None
+    """The susceptibility is size^dimension × variance or, if this is None, seeds × variance."""
     rules: Rules
 
     @classmethod
@@ -41,7 +45,11 @@ class Study:
         dimension: float | None = None,
         independent: bool = False,
     ) -> "Study":
-        """`independent` says that the samples are known not to form a Markov chain."""
+        """Draw the resamples, and compute each size's curve in them.
+
+        `independent` says that the samples are known not to form a Markov chain, so their
+        correlation time is not estimated. Raises UserError if `dimension` is outside its limits.
+        """
         if dimension is not None and not 0 <= dimension <= MAX_DIMENSION:
             raise UserError(
                 f"the dimension {dimension} is outside its limits, 0 to {MAX_DIMENSION}"
@@ -54,7 +62,7 @@ class Study:
         return without_curves.of_other(samples)
 
     def of_other(self, samples: Samples) -> "Study":
-        """Another observable of the same seeds, in the same resamples."""
+        """Return the study of another observable of the same seeds, in the same resamples."""
         usable = samples.having(FEWEST_SEEDS, FEWEST_CONTROLS)
         curves = [Curve.of(series, self.bootstrap) for series in usable.series]
         return Study(samples, curves, self.bootstrap, self.dimension, self.rules)
@@ -73,7 +81,7 @@ class Study:
 
     @cached_property
     def every_curve(self) -> list[Curve]:
-        """Of all the samples, those too few for the chain included."""
+        """The curves of all samples, including the cells that have too few to test."""
         if not self.left_out:
             return self.curves
         return [Curve.of(series, self.bootstrap) for series in self.samples.series]
@@ -85,37 +93,38 @@ class Study:
 
     @property
     def left_out(self) -> int:
+        """The number of cells that `curves` leaves out."""
         return len(list(self.samples.cells)) - sum(len(curve.controls) for curve in self.curves)
 
     @cached_property
     def independent(self) -> int:
-        """As `Bootstrap.independent`. A size that is left out of the chain does not lower it."""
+        """The number of independent samples to a cell, as `Bootstrap.independent` counts it.
+
+        A size that is left out of the tests does not lower it.
+        """
         return self.bootstrap.independent(self.samples.having(FEWEST_SEEDS, FEWEST_CONTROLS))
 
     def z_limit(self, tests: int = 1) -> float:
-        """The one-sided Student limit for a z-score, with Bonferroni's correction."""
+        """Return the z-score above which a one-sided test is significant.
+
+        It is Student's quantile at 1 − alpha / tests (Bonferroni's correction), with one degree of
+        freedom fewer than there are independent samples.
+        """
         return _student_limit(self.rules.alpha / tests, max(1, self.independent - 1))
 
-    def shortfall(self, sizes: int = FEWEST_PAPER_SIZES) -> dict[Remedy, str]:
-        """What there is too little of, by remedy. Empty if the chain can run."""
+    def shortfall(self, sizes: int = FEWEST_PAPER_SIZES) -> dict[Remedy, Finding]:
+        """Return what there is too little of, by remedy, or nothing if `sizes` sizes are usable."""
         if len(self.curves) >= sizes:
             return {}
         series = self.samples.series
-        lacks: dict[Remedy, str] = {}
-        if len(series) < sizes:
-            lacks["larger sizes"] = f"too few sizes ({len(series)}; at least {sizes} are needed)"
         controls = min((len(each.controls) for each in series), default=FEWEST_CONTROLS)
-        if controls < FEWEST_CONTROLS:
-            lacks["wider grid"] = (
-                f"too few control values ({controls} at one size; at least {FEWEST_CONTROLS} are "
-                "needed)"
-            )
         seeds = min((len(cell.values) for cell in self.samples.cells), default=FEWEST_SEEDS)
-        if seeds < FEWEST_SEEDS:
-            lacks["more seeds"] = (
-                f"too few seeds ({seeds} in one cell; at least {FEWEST_SEEDS} are needed)"
-            )
-        return lacks
+        counts: dict[Remedy, TooFew] = {
+            "larger sizes": TooFew("sizes", len(series), sizes),
+            "wider grid": TooFew("controls", controls, FEWEST_CONTROLS),
+            "more seeds": TooFew("seeds", seeds, FEWEST_SEEDS),
+        }
+        return {remedy: each for remedy, each in counts.items() if each.count < each.needed}
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Training time as a second size: would a shorter or longer run have found the same boundary?"""
+"""The tests of training time, which ask whether a longer run would move the boundary."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -13,12 +13,22 @@ from fss.stats.curves import grid_step
 from fss.stats.resampled import Resampled, stack
 from fss.verdict.audit.checks import Check, never
 from fss.verdict.conclusions import Convergence, Threshold
+from fss.verdict.findings import (
+    BoundaryMoves,
+    MidpointMoved,
+    Settled,
+    TailsNotStationary,
+    ThresholdMoved,
+)
 from fss.verdict.study import Study
 from fss.verdict.threshold import ThresholdFit
 
 
 def boundary(study: Study) -> Resampled:
-    """The mean midpoint of the larger sizes. Unlike f_c it exists where nothing crosses."""
+    """Return the control at which the mean is halfway up, averaged over the larger sizes.
+
+    Unlike f_c, it exists even where the Binder curves do not cross.
+    """
     return stack(curve.midpoint() for curve in study.curves[study.upper]).mean()
 
 
@@ -27,16 +37,17 @@ class ThresholdShift:
     """How far the threshold of generalisation moved in the second half of training."""
 
     by_size: Resampled
-    """As a share of each located size's midpoint."""
+    """The shift at each size whose threshold is inside the grid, as a share of its midpoint."""
     moves: Resampled
+    """Whether the mean shift is significant, and above `negligible_shift`."""
     convergence: Convergence
 
     @classmethod
     def of(cls, threshold: ThresholdFit, late: Study) -> "ThresholdShift":
-        """`late` holds a 1 for each seed that generalised, but only in the second half.
+        """Measure the shift from `late`, which is 1 for seeds that generalised in the second half.
 
-        The area under their share is the shift. It needs no fit, so it holds even where the
-        earlier threshold lay beyond the grid, as a lower bound.
+        The shift is the area under the share of such seeds, ∫ share df, over the midpoint. It needs
+        no fit, so it holds even where the earlier threshold lay beyond the grid, as a lower bound.
         """
         curves = {curve.size: curve for curve in late.every_curve}
         shifts, unseen = [], []
@@ -60,6 +71,7 @@ class ThresholdShift:
         )
 
     def added_to(self, verdict: Threshold) -> Threshold:
+        """Return the threshold's verdict with this shift and its remedy filled in."""
         longer = ("longer training",) if self.convergence == "moving" else ()
         return dataclasses.replace(
             verdict,
@@ -71,26 +83,28 @@ class ThresholdShift:
 
 @dataclass(frozen=True)
 class TimeTest:
+    """The audit's test that the boundary has settled in training, and its warning."""
+
     check: Check | None
-    """None if nothing is known of earlier times."""
-    flags: dict[str, str]
+    """It is None if nothing is known of the second half of training."""
+    flag: BoundaryMoves | None
 
     @classmethod
     def of(
         cls, name: str | None, studies: dict[TimeCut | None, Study], shift: ThresholdShift | None
     ) -> "TimeTest":
-        """`studies` are of the column `name`: at earlier times, and under None at the end."""
-        moves, findings = [], []
-        if shift:
-            moves.append(shift.moves)
-            if shift.moves.value:
-                share = shift.by_size.mean().value
-                findings.append(
-                    f"the threshold moved by {share:.0%} in the second half of training"
-                )
+        """Test whether the threshold, or the midpoint of the column `name`, has moved.
+
+        `studies` holds that column at each earlier time, and under None at the end. Only a move in
+        the second half of training fails the test, but any move raises the flag.
+        """
+        late_moves = [shift.moves] if shift else []
+        moves: list[ThresholdMoved | MidpointMoved] = []
+        if shift and shift.moves.value:
+            moves.append(ThresholdMoved(shift.by_size.mean().value))
         final, cuts = studies.get(None), {cut: study for cut, study in studies.items() if cut}
         for cut, shorter in cuts.items():
-            if not (final and final.curves and np.array_equal(shorter.sizes, final.sizes)):
+            if not (name and final and final.curves and np.array_equal(shorter.sizes, final.sizes)):
                 continue
             change = (boundary(final) - boundary(shorter)).filled()
             # A shift under half a grid step is below what the grid can locate.
@@ -98,31 +112,31 @@ class TimeTest:
                 abs(change.z_score) > final.z_limit(tests=2 * len(cuts))
             )
             if cut == HALF:
-                moves.append(moved)
+                late_moves.append(moved)
             if moved.value:
-                findings.append(
-                    f"the midpoint of {name} has moved by {change.value:+.2g} since a "
-                    f"{cut.name} of the steps"
-                )
-        flags = {"boundary_moves": ", and ".join(findings)} if findings else {}
-        if not moves:
-            return cls(None, flags)
-        holds = ~stack(moves).any()
-        settled = "the boundary did not move significantly in the second half of training"
-        evidence = settled if holds.value else findings[0 if shift and shift.moves.value else -1]
-        return cls(
-            Check("Settled in training", holds, never(holds), evidence, ("longer training",)), flags
-        )
+                moves.append(MidpointMoved(name, change.value, cut))
+        flag = BoundaryMoves(tuple(moves)) if moves else None
+        if not late_moves:
+            return cls(None, flag)
+        holds = ~stack(late_moves).any()
+        # The threshold's move comes first in the list, and the move since a half comes last.
+        finding = Settled() if holds.value else moves[0 if shift and shift.moves.value else -1]
+        check = Check("Settled in training", holds, never(holds), finding, ("longer training",))
+        return cls(check, flag)
 
 
-def drift_flags(
+def drift_flag(
     record: TrainingRecord, name: str | None, cells: list[pd.Series], alpha: float
-) -> dict[str, str]:
-    """For cells where a paired t-test tells the last window from the one before it."""
-    if (previous := record.column(f"{name}_previous")) is None:
-        return {}
+) -> TailsNotStationary | None:
+    """Warn if the column `name` was still changing at the end of training, in any cell.
+
+    A two-sided paired t-test compares each seed's last window of logs with the one before it, at
+    the level `alpha` over the number of cells (Bonferroni's correction).
+    """
+    if name is None or (previous := record.column(f"{name}_previous")) is None:
+        return None
     changes = (record.seeds[name] - previous).groupby(cells).agg(["mean", "sem", "count"])
     t_limit = stats.t.isf(alpha / 2 / len(changes), changes["count"] - 1)
     if not (count := int((changes["mean"].abs() > t_limit * changes["sem"]).sum())):
-        return {}
-    return {"tails_not_stationary": f"the column {name} was still changing in {count} conditions"}
+        return None
+    return TailsNotStationary(name, count)

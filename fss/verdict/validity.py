@@ -1,4 +1,8 @@
-"""Before any test: did the networks train, and does the judged value see them generalise?"""
+"""The checks that come before any test of trained networks.
+
+They ask whether the networks fitted their training set, and whether the judged value changes where
+they generalise.
+"""
 
 import dataclasses
 from dataclasses import dataclass
@@ -10,18 +14,21 @@ from fss.data.grids import Grid
 from fss.data.summaries import TIMES
 from fss.data.training_record import TrainingRecord
 from fss.stats.binomial import Sigmoid
-from fss.verdict.conclusions import AuditVerdict, Remedy, listed
+from fss.verdict import findings
+from fss.verdict.conclusions import AuditVerdict, Remedy
+from fss.verdict.findings import Flag
 from fss.verdict.threshold import ThresholdFit
 
 _WIDTHS_AROUND = 2
-"""This many on each side of the midpoint hold nearly all of the rise."""
+"""This many widths on each side of the midpoint hold nearly all of the threshold's rise."""
 
 
 @dataclass(frozen=True)
 class Fitting:
-    """Each is a truth value for every row of the grid."""
+    """Which networks fitted their training set, as truth values for the rows of the grid."""
 
     seeds: pd.Series
+    """Whether the row's own seed did."""
     cells: pd.Series
     """Whether most seeds of the row's condition fitted their training set."""
 
@@ -33,59 +40,60 @@ class Fitting:
 
     @property
     def usable(self) -> pd.Series:
+        """Whether the audit may use each row: both its seed and most of its condition fitted."""
         return self.seeds & self.cells
 
-    def flags(self, grid: Grid) -> dict[str, str]:
-        flags, failed = {}, grid.rows[~self.cells]
-        if len(failed):
+    def flags(self, grid: Grid) -> dict[str, Flag]:
+        """Return the warnings about the conditions and the single seeds that did not fit."""
+        flags: list[Flag] = []
+        if len(failed := grid.rows[~self.cells]):
             count, total = (
                 rows.groupby(["size", "control"]).ngroups for rows in (failed, grid.rows)
             )
-            sizes = listed(f"{size:g}" for size in sorted(set(failed["size"])))
-            flags["not_fitted"] = (
-                f"half or more of the networks never fitted their training set in {count} of "
-                f"{total} conditions (at size {sizes}), so those are no evidence for or against a "
-                "transition"
-            )
+            flags.append(findings.NotFitted(count, total, tuple(sorted(set(failed["size"])))))
         if count := int((self.cells & ~self.seeds).sum()):
-            flags["unfitted_seeds"] = (
-                f"{count} seeds that never fitted their training set are left out of the audit"
-            )
-        return flags
+            flags.append(findings.UnfittedSeeds(count))
+        return findings.by_name(*flags)
 
 
-def miss(grid: Grid, values: pd.Series, outcomes: pd.Series, threshold: ThresholdFit) -> str:
-    """Why these values say nothing of generalisation. Empty if they do."""
+def grokking_flag(
+    grid: Grid, values: pd.Series, outcomes: pd.Series, threshold: ThresholdFit
+) -> findings.ValueMissesGrokking | None:
+    """Warn if these values say nothing about generalisation.
+
+    That is so if all seeds have the same outcome, or if the weighted mean of the sizes' contrasts
+    is below `negligible_contrast`.
+    """
     rows = grid.rows.assign(value=values, outcome=outcomes).dropna()
     if rows.empty:
-        return ""
+        return None
     if rows["outcome"].nunique() == 1:
-        who = "every" if rows["outcome"].all() else "no"
-        return f"{who} seed generalises, so whatever changes across this grid is not grokking"
+        return findings.SameOutcome(bool(rows["outcome"].all()))
     sigmoids = {each.curve.size: each for each in threshold.sigmoids}
     contrasts = [_contrast(own, sigmoids.get(size)) for size, own in rows.groupby("size")]
     weights = [weight for _, weight in contrasts]
     if not sum(weights):
-        return ""
+        return None
     contrast = abs(np.average([each for each, _ in contrasts], weights=weights))
     if contrast >= threshold.outcomes.rules.negligible_contrast:
-        return ""
-    return (
-        "the judged value hardly changes where the networks generalise (seeds that do and seeds "
-        f"that do not differ by {contrast:.2f} of its standard deviation), so it says nothing "
-        "about grokking"
-    )
+        return None
+    return findings.LowContrast(float(contrast))
 
 
-def applied(verdict: AuditVerdict, flags: dict[str, str], has_threshold: bool) -> AuditVerdict:
-    """The verdict under these flags of validity, which come before all else."""
-    verdict = dataclasses.replace(verdict, flags=flags | verdict.flags)
-    causes = [flags[name] for name in ("not_fitted", "value_misses_grokking") if name in flags]
-    if not causes:
+def allow_for_faults(verdict: AuditVerdict, has_threshold: bool) -> AuditVerdict:
+    """Return the verdict as the experiment's faults leave it.
+
+    A value that misses grokking makes it inconclusive, whatever the tests say. The remedies of an
+    inconclusive verdict are then to mend the faults, because more samples would not help.
+    `has_threshold` says that some seeds generalise and others do not.
+    """
+    if not verdict.faults:
         return verdict
-    cures: list[Remedy] = ["networks that fit"] if "not_fitted" in flags else []
-    if "value_misses_grokking" in flags:
-        cures += ["another observable"] if has_threshold else ["wider grid"]
+    remedies: list[Remedy] = []
+    if findings.NotFitted.name in verdict.flags:
+        remedies.append("networks that fit")
+    if verdict.misses_grokking:
+        remedies.append("another observable" if has_threshold else "wider grid")
         verdict = dataclasses.replace(
             verdict,
             transition="inconclusive",
@@ -95,32 +103,29 @@ def applied(verdict: AuditVerdict, flags: dict[str, str], has_threshold: bool) -
             f_c=None,
         )
     if verdict.transition != "inconclusive":
-        return dataclasses.replace(
-            verdict, reason="; ".join([*causes, f"in the rest, {verdict.reason}"])
-        )
-    cures += [remedy for remedy in verdict.remedies if remedy == "longer training"]
-    return dataclasses.replace(verdict, reason="; ".join(causes), remedies=tuple(cures))
+        return verdict
+    remedies += [remedy for remedy in verdict.remedies if remedy == "longer training"]
+    return dataclasses.replace(verdict, remedies=tuple(remedies))
 
 
-def cautions(record: TrainingRecord) -> dict[str, str]:
-    flags = {}
+def cautions(record: TrainingRecord) -> dict[str, Flag]:
+    """Return the warnings about the experiment that leave its verdict as it is."""
+    flags: list[Flag] = []
     if record.settings is not None and record.setting("data.split") == "shared":
-        flags["shared_split"] = (
-            "all seeds share one split of the data, so no interval holds the effect of the split, "
-            'which can be large; data.split = "per-seed" gives each seed its own'
-        )
+        flags.append(findings.SharedSplit())
     if record.observable in TIMES and record.budget is not None:
         late = record.seeds[record.observable].isna() & record.survived
         if count := int(late.sum()):
-            flags["censored_seeds"] = (
-                f"{count} seeds had not got there when training ended, and count with its "
-                f"{record.budget:,.0f} steps, so means are lower bounds"
-            )
-    return flags
+            flags.append(findings.CensoredSeeds(count, record.budget))
+    return findings.by_name(*flags)
 
 
 def _contrast(rows: pd.DataFrame, sigmoid: Sigmoid | None) -> tuple[float, float]:
-    """Between one size's seeds that generalise and the rest, near the threshold; and its weight."""
+    """Compare one size's seeds that generalise with the rest, near the threshold.
+
+    Returns the difference of their means in standard deviations of all the size's values, and its
+    weight n_yes · n_no / n, which is inverse to the variance of such a difference.
+    """
     spread, x = rows["value"].std(), rows["control"]
     if sigmoid:
         midpoint, reach = sigmoid.midpoint.value, _WIDTHS_AROUND * sigmoid.width.value

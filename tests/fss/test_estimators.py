@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from scipy import optimize, signal, stats
 
 from fss.calibrate import spins
+from fss.report import sentences
 from fss.stats import autocorrelation, fits, modality, pooling
 from fss.stats.bootstrap import Bootstrap
 from fss.stats.curves import Curve
@@ -226,7 +227,7 @@ def test_the_correction_to_scaling_is_found_or_declared_undetermined():
         exponents.correction_to_scaling(sizes, Resampled(np.exp(noise))),
     ):
         assert few.estimate is None
-        assert "cannot determine" in few.remark
+        assert "cannot determine" in sentences.describe(few.finding)
 
 
 @pytest.mark.parametrize("model", ["curie_weiss", "potts", "ising_chain"])

@@ -12,7 +12,7 @@ from fss.report.figures.canvas import ACCENTS, Colours, symbol
 from fss.stats.curves import Curve, grid_step
 from fss.stats.resampled import Resampled, stack
 from fss.verdict.analysis import Analysis
-from fss.verdict.chain import Chain
+from fss.verdict.chains import Chains
 
 _U4 = "$U_4$"
 
@@ -123,12 +123,12 @@ def _panels(
     return figure, axes
 
 
-def _curves(axes: Axes, chain: Chain, of: Callable[[Curve], Resampled], colours: Colours) -> None:
+def _curves(axes: Axes, chain: Chains, of: Callable[[Curve], Resampled], colours: Colours) -> None:
     for curve in chain.study.curves:
         canvas.bars(axes, curve.controls, of(curve), colours[curve.size])
 
 
-def _mark_critical(axes: Axes, chain: Chain) -> None:
+def _mark_critical(axes: Axes, chain: Chains) -> None:
     """Mark the critical point by the paper's rules, if there is one, and shade its interval."""
     if f_c := chain.verdict.paper.f_c:
         limits = axes.get_xlim()
@@ -137,7 +137,7 @@ def _mark_critical(axes: Axes, chain: Chain) -> None:
         axes.set_xlim(limits)
 
 
-def _crossings(axes: Axes, chain: Chain, labels: Columns) -> None:
+def _crossings(axes: Axes, chain: Chains, labels: Columns) -> None:
     """Plot where the Binder curves of each pair of sizes cross, against 1 / their mean size."""
     assert chain.statistics is not None
     crossings = chain.statistics.crossings
@@ -163,7 +163,7 @@ def _crossings(axes: Axes, chain: Chain, labels: Columns) -> None:
     )
 
 
-def _minima(axes: Axes, chain: Chain, labels: Columns, colours: Colours, note: str) -> None:
+def _minima(axes: Axes, chain: Chains, labels: Columns, colours: Colours, note: str) -> None:
     """Plot each size's Binder minimum against 1 / size, extrapolated to infinite size."""
     statistics, sizes = chain.statistics, chain.study.sizes
     assert statistics is not None

@@ -1,1 +1,1 @@
-"""The audit: the paper's links as tests with measured error rates."""
+"""The audit: our own tests of a phase transition, whose error rates are measured."""

@@ -1,4 +1,9 @@
-"""The audit's tests. Each is one of the paper's links, in a form that noise would fail."""
+"""The audit's tests of a transition. Each restates a claim of the paper so that noise fails it.
+
+At a continuous transition, finite-size scaling (Fisher and Barber, Phys. Rev. Lett. 28, 1516, 1972)
+makes the peak of the susceptibility χ grow as size^(γ/ν) and narrow as size^(−1/ν) around f_c. A
+trend here is a slope against ln size.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,27 +13,37 @@ import numpy as np
 from fss.stats import fits
 from fss.stats.curves import Curve
 from fss.stats.resampled import Resampled, stack
+from fss.verdict import findings
 from fss.verdict.audit.two_phases import Phases
-from fss.verdict.conclusions import Remedy, show
+from fss.verdict.conclusions import Link, Remedy
+from fss.verdict.findings import Finding
 from fss.verdict.study import Study
 
 
 @dataclass(frozen=True)
 class Check:
+    """One of the audit's tests, as it came out in the data and in every resample."""
+
     name: str
     holds: Resampled
     refuted: Resampled
-    """Whether there is significant evidence against it, and not just too little for it."""
-    evidence: str
+    """Whether the data speak significantly against its claim, and do not just fail to show it."""
+    finding: Finding
     remedies: tuple[Remedy, ...]
+    """What could make it hold, if it does not."""
+
+    @property
+    def link(self) -> Link:
+        return Link.of(self.name, self.holds, self.finding)
 
 
 class Peaks(NamedTuple):
-    """By size."""
+    """The height of the susceptibility's peak at each size."""
 
     log_heights: Resampled
     """ln χ. The number of seeds is left out: it says nothing about the system."""
     grid_errors: np.ndarray
+    """The error in ln χ that comes from the spacing of the controls."""
 
     @classmethod
     def of(cls, study: Study) -> "Peaks":
@@ -39,6 +54,11 @@ class Peaks(NamedTuple):
 
 
 def sharpening(study: Study) -> Check:
+    """Test that the mean's steepest slope grows with size, and still does at the larger sizes.
+
+    The slope's trend over its mean is the power of size that the finding reports. The claim is
+    refuted if that power is significantly below `negligible_sharpening`.
+    """
     # With one bandwidth for all, a mean that does not depend on size has one slope at all sizes.
     bandwidth = float(np.median([each.bandwidth for each in study.pooled[study.upper]]))
     slopes = stack(each.cross_fitted_slope(bandwidth) for each in study.pooled)
@@ -47,35 +67,25 @@ def sharpening(study: Study) -> Check:
     negligible = study.rules.negligible_sharpening * level
     steepens, goes_on = gain.z_score > limit, (late > negligible) & (late > gain / 2)
     refuted = ~steepens & ((gain - negligible).z_score < -limit) & (level.z_score > limit)
-    if not steepens.value:
-        finding = "does not steepen significantly with size"
-    else:
-        finding = "steepens with size" if goes_on.value else "steepens at the smaller sizes only"
     scale = abs(level.value) or 1
-    evidence = (
-        f"the mean {finding} (its steepest slope grows as size to the power "
-        f"{show((gain / scale).interval)}, and {show((late / scale).interval)} in the upper half)"
+    finding = findings.Steepening(
+        steepens.value, goes_on.value, (gain / scale).interval, (late / scale).interval
     )
-    return Check(
-        "Sharpening", steepens & goes_on, refuted, evidence, ("more seeds", "larger sizes")
-    )
+    return Check("Sharpening", steepens & goes_on, refuted, finding, ("more seeds", "larger sizes"))
 
 
 def crossing(phases: Phases) -> Check:
-    if phases.holds.value:
-        evidence = "the relative spread of the samples falls with size on one side of the peak only"
-    elif phases.orders.value:
-        evidence = "neither side of the variance's peak behaves as a disordered phase"
-    else:
-        evidence = (
-            "the relative spread of the samples does not fall significantly with size on either "
-            "side of the variance's peak, as it would in an ordered phase"
-        )
-    return Check("Binder crossing", phases.holds, never(phases.holds), evidence, ("more seeds",))
+    """Test that the variance's peak divides an ordered phase from a disordered one."""
+    finding = findings.FlankPhases(phases.orders.value, phases.disorders.value)
+    return Check("Binder crossing", phases.holds, never(phases.holds), finding, ("more seeds",))
 
 
 def common_boundary(study: Study) -> Check:
-    """Under finite-size scaling every size's peak covers f_c, so the peaks must overlap."""
+    """Test that the peaks of all sizes overlap, and move no faster than they narrow.
+
+    Under finite-size scaling every size's peak covers f_c. A peak covers the controls at which the
+    variance is not significantly below `peak_region` of its greatest.
+    """
     starts, ends = [], []
     for each in study.pooled:
         chi, x = each.variance, np.pad(each.controls, 1, mode="edge")
@@ -85,17 +95,15 @@ def common_boundary(study: Study) -> Check:
         ends.append(high[::-1].argmax().look_up(x[::-1]))
     start, end = stack(starts).max(), stack(ends).min()
     overlap, runs_away = start < end, outruns_its_narrowing(study)
-    evidence = f"the variance's peak covers {start.value:.4g} to {end.value:.4g} at every size"
-    if not overlap.value:
-        evidence = "the variance's peak moves with size by more than its own width"
-    elif runs_away.value:
-        evidence = "the variance's peak moves with size faster than it narrows"
-    return Check("Common boundary", overlap & ~runs_away, ~overlap, evidence, ("larger sizes",))
+    finding = findings.PeakOverlap(overlap.value, start.value, end.value, runs_away.value)
+    return Check("Common boundary", overlap & ~runs_away, ~overlap, finding, ("larger sizes",))
 
 
 def outruns_its_narrowing(study: Study) -> Resampled:
-    """A peak that closes in on f_c stays within about a width of it, so it moves as it narrows.
+    """Tell whether the variance's peak moves over `peak_drift` times as fast as it narrows.
 
+    With s as the variance over its greatest, the width is ∫ s² df and the place is ∫ s² f df /
+    width. A peak that closes in on f_c stays within about a width of it, so it moves as it narrows.
     In a long, thin system it creeps on as ln size, slowly enough for all the peaks to overlap.
     """
     places, widths = [], []
@@ -112,31 +120,41 @@ def outruns_its_narrowing(study: Study) -> Resampled:
 
 
 def peak_inside(study: Study) -> Check:
+    """Test that the variance peaks inside the grid, in the upper half of the sizes.
+
+    At the largest size the peak must stand significantly above both edges.
+    """
     upper = [each.variance for each in study.pooled[study.upper]]
     interior = stack(chi[1:-1].max() > _edges(chi).max() for chi in upper).all()
     chi = upper[-1]
     holds = interior & ((chi.max() - _edges(chi)).z_score > study.z_limit()).all()
-    finding = "peaks" if holds.value else "has no clear peak"
-    evidence = f"in the upper half of the sizes the variance {finding} inside the grid"
+    finding = findings.PeakPlace(holds.value)
     remedy: Remedy = "more seeds" if interior.value else "wider grid"
-    return Check("Peak inside the grid", holds, never(holds), evidence, (remedy,))
+    return Check("Peak inside the grid", holds, never(holds), finding, (remedy,))
 
 
 def growth(study: Study, peaks: Peaks) -> Check:
+    """Test that γ/ν, the trend of ln χ at its peak, is significant and not negligible.
+
+    That must hold over all sizes, and again over their upper half.
+    """
     overall = fits.trend(study.sizes, peaks.log_heights)
     late = fits.trend(study.sizes[study.upper], peaks.log_heights[study.upper])
     exponents, negligible = stack([overall, late]), _negligible_growth(study)
     holds = ((exponents.z_score > study.z_limit()) & (exponents > negligible)).all()
     refuted = (exponents - negligible).z_score.min() < -study.z_limit()
-    finding = "grows with size" if holds.value else "does not keep growing significantly with size"
-    evidence = (
-        f"{_peak(study)} {finding} (its power is {show(overall.interval)}, and "
-        f"{show(late.interval)} in the upper half)"
+    finding = findings.PeakGrowth(
+        holds.value, overall.interval, late.interval, times_volume=bool(study.dimension)
     )
-    return Check("Susceptibility grows", holds, refuted, evidence, ("larger sizes", "more seeds"))
+    return Check("Susceptibility grows", holds, refuted, finding, ("larger sizes", "more seeds"))
 
 
 def null_models(study: Study, peaks: Peaks) -> Check:
+    """Test that a power of size fits the peaks better than a constant, and no worse than a sigmoid.
+
+    The fits are compared by Akaike's information criterion (IEEE Trans. Autom. Control 19, 716,
+    1974).
+    """
     # A grid error that all sizes share cannot bend the curve.
     errors = np.hypot(peaks.log_heights.error, peaks.grid_errors - peaks.grid_errors.min())
     nulls = fits.null_tests(study.sizes, peaks.log_heights, errors)
@@ -145,26 +163,27 @@ def null_models(study: Study, peaks: Peaks) -> Check:
     levels_off = (last < nulls.first_exponent / 2) & (last < _negligible_growth(study))
     saturates = (nulls.sigmoid < -study.rules.delta_aic) & levels_off
     holds = (nulls.constant > 0) & ~saturates
-    if saturates.value:
-        finding = "a curve that levels off fits {} better than a power of size does"
-    elif holds.value:
-        finding = "a power of size fits {} well, against a constant and a curve that levels off"
-    else:
-        finding = "a constant fits {} as well as a power of size does"
+    finding = findings.PeakModel(
+        "saturating" if saturates.value else "power" if holds.value else "constant",
+        times_volume=bool(study.dimension),
+    )
     refuted = saturates & (nulls.sigmoid < -study.rules.strong_delta_aic)
-    evidence = finding.format(_peak(study))
-    return Check("Beats the null models", holds, refuted, evidence, ("larger sizes",))
+    return Check("Beats the null models", holds, refuted, finding, ("larger sizes",))
 
 
 def climbs_out(study: Study) -> Resampled:
-    """Whether χ at the largest size rises significantly towards an edge of the grid."""
+    """Tell whether χ at the largest size rises significantly towards an edge of the grid."""
     chi = study.pooled[-1].variance
     elevated = (_edges(chi) - chi.median()).z_score > study.z_limit()
     return (elevated & (_edges(chi) == chi.max())).any()
 
 
 def is_resolved(curve: Curve) -> Resampled:
-    """False if much of the rise falls between two controls whose samples do not overlap (±2σ)."""
+    """Tell whether the controls are close enough to follow the mean's rise.
+
+    They are not if over a third of it falls between two controls whose samples do not overlap
+    (±2σ).
+    """
     jump, rise = abs(curve.mean.diff()).max(), curve.mean.max() - curve.mean.min()
     return (jump <= 4 * np.sqrt(curve.variance.max())) | (jump <= rise / 3)
 
@@ -173,14 +192,11 @@ def _edges(vector: Resampled) -> Resampled:
     return vector[[0, -1]]
 
 
-def _peak(study: Study) -> str:
-    return "the variance's peak" + (" times the volume" if study.dimension else "")
-
-
 def never(like: Resampled) -> Resampled:
+    """Return False for the data and for every resample of `like`."""
     return like.map(np.zeros_like)
 
 
 def _negligible_growth(study: Study) -> float:
-    """The rule is an exponent of the volume."""
+    """Convert the rule `negligible_growth` from a power of the volume to a power of size."""
     return study.rules.negligible_growth * (study.dimension or 1)

@@ -8,7 +8,7 @@ from fss.stats import fits, modality
 from fss.stats.curves import Curve
 from fss.stats.modality import Dip
 from fss.stats.resampled import Resampled, stack, where
-from fss.verdict.conclusions import show
+from fss.verdict.findings import Coexistence
 from fss.verdict.paper.links import critical_cells
 from fss.verdict.study import Study
 
@@ -19,14 +19,20 @@ class Modes:
 
     size: float
     cell: int
+    """Its index among the size's controls."""
     dip: Dip
     separation: Resampled
     """The distance between the means of the two groups."""
     depth: Resampled
-    """0 if the middle is as full as the lesser group, 1 if it is empty."""
+    """The valley's depth: 0 if it is as full as the lesser group, and 1 if it is empty."""
 
 
 def modes_of(study: Study, curve: Curve) -> Modes:
+    """Find one size's most nearly bimodal cell near the peak, and split it into two groups.
+
+    That is the cell with the greatest dip statistic (Hartigan and Hartigan, Ann. Statist. 13, 70,
+    1985). Correlated samples are thinned first, because the dip test assumes independent ones.
+    """
     cells, thinning = curve.series.cells, round(study.bootstrap.correlation_time)
     dips = {i: modality.dip(cells[i].values[::thinning]) for i in critical_cells(curve)}
     best = max(dips, key=lambda i: dips[i].statistic)
@@ -46,8 +52,13 @@ def modes_of(study: Study, curve: Curve) -> Modes:
     return Modes(curve.size, best, dips[best], separation, depth)
 
 
-def orders(study: Study, resolved: Resampled) -> tuple[Resampled, str]:
-    """The order, were there a transition, and the evidence in words."""
+def orders(study: Study, resolved: Resampled) -> tuple[Resampled, Coexistence]:
+    """Return the order that a transition would have, in every resample, and the finding.
+
+    First order needs a significant dip, a valley that deepens with size or is already empty, and
+    modes that stay apart. Continuous needs a distribution that keeps narrowing without nearing two
+    points, on a grid that is `resolved`, or too fine to hide a jump.
+    """
     sizes, upper, alpha, limit = study.sizes, study.upper, study.rules.alpha, study.z_limit()
     modes = [modes_of(study, curve) for curve in study.curves]
     # Three cells at each of two sizes were tried. A resample repeats values, which the dip test
@@ -70,20 +81,16 @@ def orders(study: Study, resolved: Resampled) -> tuple[Resampled, str]:
 
     continuous = narrows & resolved & ~splitting & ~has_two_modes
     otherwise = where(continuous, "continuous", "unresolved")
-    return where(has_two_modes & stay_apart, "first-order", otherwise), (
-        f"a single group would show the largest sizes' dip with a chance of {p_value:.2g}; the dip "
-        f"{'deepens' if deepens.value else 'does not deepen'} with size; the two sides "
-        f"{'stay' if stay_apart.value else 'do not stay'} apart; the span of the "
-        f"widest distribution scales as size to the power {show(narrowing.interval)}"
-    )
+    finding = Coexistence(p_value, deepens.value, stay_apart.value, narrowing.interval)
+    return where(has_two_modes & stay_apart, "first-order", otherwise), finding
 
 
 def _two_point_likeness(curve: Curve) -> tuple[Resampled, Resampled]:
-    """At the peak of the variance: ln of the distribution's span, and Pearson's gap.
+    """Return ln of the distribution's span, and kurtosis − skewness², at the variance's peak.
 
-    For two phases in any proportion, σ·√(4 + skewness²) is the distance between them, and
-    kurtosis − skewness² is at its lower bound of 1. So neither depends on whether a control value
-    happens to fall where the phases are balanced.
+    For two phases in any proportion, the span σ·√(4 + skewness²) is the distance between them, and
+    kurtosis − skewness² is at Pearson's lower bound of 1. So neither depends on whether a control
+    value happens to fall where the phases are balanced.
     """
     peak = curve.variance.argmax()
     m2, m3, m4 = (

@@ -1,4 +1,4 @@
-"""The Binder crossing, pooled: does the largest size's peak divide two phases?
+"""The audit's Binder crossing, which asks whether the largest size's peak divides two phases.
 
 With m measured from its value in the disordered phase, the ratio ⟨m²⟩ / ⟨m⟩² falls with size in
 an ordered phase and rises in a disordered one. It is the lowest of Binder's ratios, and the least
@@ -31,7 +31,10 @@ class Flanks(NamedTuple):
 
 @dataclass(frozen=True)
 class Phases:
+    """How the two flanks of the variance's peak behave as size grows."""
+
     origin: float
+    """The value from which m is measured."""
     flanks: Flanks
     orders: Resampled
     """Whether the ratio falls significantly with size on the ordered flank."""
@@ -44,16 +47,18 @@ class Phases:
 
 
 def find(study: Study) -> Phases:
-    """Measure m from the least value in the study or, if that shows nothing, from the greatest.
+    """Test both flanks, with m measured from the study's least value or else its greatest.
 
-    For a magnetisation or a cluster's share the least value is nearly the usual origin, 0.
+    The greatest is used only if it shows more of the two phases. For a magnetisation or a cluster's
+    share the least value is nearly the usual origin, 0.
     """
     values = [cell.values for curve in study.curves for cell in curve.series.cells]
     below, above = (about(study, end([end(v) for v in values])) for end in (np.min, np.max))
-    return max(below, above, key=lambda found: (found.holds.value, found.orders.value))
+    return max(below, above, key=lambda phases: (phases.holds.value, phases.orders.value))
 
 
 def about(study: Study, origin: float) -> Phases:
+    """Test both flanks of the peak, with m measured from `origin`."""
     flanks = _flanks(study, origin)
     ratios = [Line(curve.controls, log_ratio(curve, origin)) for curve in study.curves]
     means = [Line(curve.controls, np.log(_distance(curve, origin))) for curve in study.curves]
@@ -69,11 +74,16 @@ def about(study: Study, origin: float) -> Phases:
 
 
 def log_ratio(curve: Curve, origin: float) -> Resampled:
+    """Return ln(⟨m²⟩ / ⟨m⟩²) = ln(1 + Var(m) / ⟨m⟩²) at each control, with m from `origin`."""
     return np.log1p(curve.variance / _distance(curve, origin) ** 2)
 
 
 def critical_point(study: Study, phases: Phases) -> Estimate | None:
-    """Where the ratio stops falling with size. Its interval adds up noise, grid and drift."""
+    """Estimate f_c, where the ratio stops falling with size. It is None without two phases.
+
+    The interval reaches 1.96 standard errors to each side, plus half a grid step, plus twice the
+    distance to the estimate from the upper half of the sizes alone.
+    """
     if not phases.holds.value:
         return None
     start, end = phases.flanks.ordered[0], phases.flanks.disordered[-1]
@@ -84,8 +94,8 @@ def critical_point(study: Study, phases: Phases) -> Estimate | None:
     def crossing(sizes: slice) -> Resampled:
         chosen = stack(line.inside(x) for line in ratios[sizes])
         trends = fits.trend(study.sizes[sizes], chosen).map(np.nan_to_num)
-        found = Zeros.of(x, trends).nearest(trends[0].map(lambda rows: np.full_like(rows, start)))
-        return where(np.isfinite(found), found, end)
+        zero = Zeros.of(x, trends).nearest(trends[0].map(lambda rows: np.full_like(rows, start)))
+        return where(np.isfinite(zero), zero, end)
 
     place, late = crossing(slice(None)), crossing(study.upper)
     spacing = np.interp(place.value, x[1:], np.diff(x)) if len(x) > 1 else 0
@@ -94,12 +104,13 @@ def critical_point(study: Study, phases: Phases) -> Estimate | None:
 
 
 def _distance(curve: Curve, origin: float) -> Resampled:
-    """Of the mean from the origin, and never quite 0."""
+    """Return the mean's distance from the origin, kept just above 0 so that it can divide."""
     distance = abs(curve.mean - origin)
     return distance.at_least(1e-6 * distance.value.max() or 1)
 
 
 def _flanks(study: Study, origin: float) -> Flanks:
+    """Find both flanks of the largest size's peak. The one farther from `origin` is ordered."""
     largest = study.pooled[-1]
     variance, places = largest.variance.value, np.arange(len(largest.controls))
     peak = variance.argmax()
@@ -117,18 +128,18 @@ def _flanks(study: Study, origin: float) -> Flanks:
 
 
 def _spanned(controls: np.ndarray, flank: np.ndarray) -> np.ndarray:
-    """All the controls between the flank's ends, in its order."""
+    """Return all the controls between the flank's ends, in its order."""
     inside = controls[(controls >= flank.min()) & (controls <= flank.max())]
     return inside if flank[0] <= flank[-1] else inside[::-1]
 
 
 def _on_flank(study: Study, lines: list[Line], flank: np.ndarray) -> tuple[np.ndarray, Resampled]:
-    """The sizes that were sampled at the flank's start, and their means over what they share."""
+    """Return the sizes that cover the flank's start, and their means over the part they share."""
     covering = [i for i, line in enumerate(lines) if line.covers(flank[:1]).all()]
     shared = flank[np.all([lines[i].covers(flank) for i in covering], axis=0)]
     return study.sizes[covering], stack(lines[i].at(shared).mean() for i in covering)
 
 
 def _trend(sizes: np.ndarray, values: Resampled) -> Resampled:
-    """0 for a single size."""
+    """Return the slope against ln size, or 0 if there is a single size."""
     return fits.trend(sizes, values).map(np.nan_to_num)

@@ -18,7 +18,7 @@ _MAX_BINS = 4_000
 
 
 class Cluster(NamedTuple):
-    """Of some crossings."""
+    """The number, mean and standard deviation of some crossings."""
 
     number: Resampled
     mean: Resampled
@@ -34,6 +34,8 @@ class Cluster(NamedTuple):
 
 @dataclass(frozen=True)
 class Crossings:
+    """The controls at which the Binder curves of pairs of sizes cross."""
+
     inverse_sizes: np.ndarray
     """For each pair of sizes, one over their mean."""
     branch: Resampled
@@ -43,16 +45,23 @@ class Crossings:
 
     @property
     def dominant(self) -> Cluster:
+        """The crossings on the dominant branch, whose mean is the paper's f_c."""
         kept = np.isfinite(self.branch)
         places = where(kept, self.branch, 0)
         return Cluster.from_sums(kept.sum(), places.sum(), (places**2).sum())
 
     @property
     def drift(self) -> Resampled:
+        """The slope of the dominant branch against inverse size."""
         return fits.line(self.inverse_sizes, self.branch).slope
 
 
 def find(curves: list[Curve], branch_steps: float) -> Crossings:
+    """Find every crossing of every pair of sizes, and pick out the dominant branch.
+
+    Each pair's crossing on that branch is its nearest to the point where crossings are densest,
+    provided that it is within `branch_steps` grid steps of it.
+    """
     binders = [Line(curve.controls, curve.binder()) for curve in curves]
     rows, step = len(curves[0].mean.rows), grid_step(curves)
 

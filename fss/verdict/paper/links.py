@@ -1,4 +1,9 @@
-"""The paper's four links, by its own rules."""
+"""The paper's chain: its four tests of a transition, and the statistics that they read.
+
+The susceptibility χ is a multiple of the variance of the judged value m, and the Binder cumulant is
+U₄ = 1 − ⟨m⁴⟩ / 3⟨m²⟩² (Binder, Z. Phys. B 43, 119, 1981). docs/verdict.md marks what we had to
+assume where the paper is silent.
+"""
 
 from dataclasses import dataclass
 
@@ -8,7 +13,8 @@ from fss.stats import fits, modality
 from fss.stats.curves import Curve
 from fss.stats.fits import Fit, LineFit
 from fss.stats.resampled import Resampled, stack, where
-from fss.verdict.conclusions import Link, PaperVerdict, show
+from fss.verdict import findings
+from fss.verdict.conclusions import Link, PaperVerdict
 from fss.verdict.paper import crossings
 from fss.verdict.paper.crossings import Crossings
 from fss.verdict.study import Study
@@ -16,20 +22,27 @@ from fss.verdict.study import Study
 
 @dataclass(frozen=True)
 class PaperStatistics:
+    """The statistics that the paper's tests and figures read, in the data and in every resample."""
+
     sharpening: Resampled
+    """The slope, against size, of the mean's steepest slope."""
     crossings: Crossings
     peaks: Resampled
-    """Of the susceptibility, by size."""
+    """Each size's greatest χ."""
     power: Fit
+    """The fit of a · size^(γ/ν) to the peaks."""
     saturating: Fit
+    """The fit of a · (1 − e^(−b · size)) to the peaks, which stands for a crossover."""
     delta_aic: Resampled
+    """The saturating fit's AIC less the power law's, so it is positive if the power law wins."""
     minima: Resampled
-    """Of U₄, by size."""
+    """Each size's least U₄."""
     minima_line: LineFit
-    """Against inverse size, so its intercept is their limit."""
+    """The line through the minima against inverse size, so its intercept is their limit."""
 
 
 def gather(study: Study) -> PaperStatistics | None:
+    """Compute the paper's statistics, or return None if there is too little data."""
     if study.shortfall():
         return None
     curves, sizes = study.curves, study.sizes
@@ -48,71 +61,67 @@ def gather(study: Study) -> PaperStatistics | None:
     )
 
 
-def judge(study: Study, evidence: PaperStatistics | None) -> PaperVerdict:
-    if evidence is None:
-        return PaperVerdict("inconclusive", reason="; ".join(study.shortfall().values()))
-    found, delta_aic, sharpening = evidence.crossings, evidence.delta_aic, evidence.sharpening
-    dominant, drift, limit = found.dominant, found.drift, evidence.minima_line.intercept
-    exponent = where(evidence.peaks.any(), evidence.power.parameter, np.nan)
-    sharpens = sharpening > 0
+def judge(study: Study, statistics: PaperStatistics | None) -> PaperVerdict:
+    """Apply the paper's four tests to the statistics that `gather` gave for this study.
+
+    The transition is supported if the first three hold, and rejected otherwise. The fourth names
+    its order. The verdict is inconclusive only if there is too little data to test.
+    """
+    if statistics is None:
+        return PaperVerdict("inconclusive", shortfalls=tuple(study.shortfall().values()))
+    dominant, everywhere = statistics.crossings.dominant, statistics.crossings.everywhere
+    drift, limit = statistics.crossings.drift, statistics.minima_line.intercept
+    exponent = where(statistics.peaks.any(), statistics.power.parameter, np.nan)
+    sharpens = statistics.sharpening > 0
     crosses = (dominant.number >= 2) & ~(_is_negative(drift) | _is_negative(-drift))
-    diverges = (exponent > 0) & (delta_aic > study.rules.delta_aic)
-    links = [
-        Link.of(
-            "Sharpening",
-            sharpens,
-            f"the steepest slope changes by {show(sharpening.interval)} per unit of size",
-        ),
-        Link.of(
-            "Binder crossing",
-            crosses,
-            f"{dominant.number.value} of {len(found.inverse_sizes)} pairs of sizes cross on the "
-            f"dominant branch ({found.everywhere.number.value:.0f} crossings in all); their drift "
-            f"is {show(drift.interval)}",
-        ),
-        Link.of(
-            "Not a crossover",
-            diverges,
-            f"γ/ν is {show(exponent.interval)} and ΔAIC is {show(delta_aic.interval)}",
-        ),
-    ]
+    diverges = (exponent > 0) & (statistics.delta_aic > study.rules.delta_aic)
     supported = sharpens & crosses & diverges
-    orders, bimodal = _orders(study, limit, supported), _is_bimodal(study)
-    about_order = (
-        f"the Binder minimum tends to {show(limit.interval)}; "
-        f"seeds are {'bimodal' if bimodal else 'not bimodal'}"
+    orders = _orders(study, limit, supported)
+
+    pairs = len(statistics.crossings.inverse_sizes)
+    of_crossings = findings.BinderCrossings(
+        pairs, dominant.number.value, everywhere.number.value, drift.interval
     )
-    failures = (
-        f"link {number} fails: {link.evidence}"
-        for number, link in enumerate(links, start=1)
-        if not link.holds
-    )
+    of_peaks = findings.PeakFits(exponent.interval, statistics.delta_aic.interval)
+    of_order = findings.BinderMinimum(limit.interval, _is_bimodal(study))
     return PaperVerdict(
         transition="supported" if supported.value else "rejected",
         order=orders.value,
-        reason=next(failures, "links 1 to 3 hold"),
         transition_share=supported.recurrence,
         order_share=orders.recurrence,
-        links=(*links, Link.of("Order", orders != "unresolved", about_order)),
+        links=(
+            Link.of("Sharpening", sharpens, findings.SlopeTrend(statistics.sharpening.interval)),
+            Link.of("Binder crossing", crosses, of_crossings),
+            Link.of("Not a crossover", diverges, of_peaks),
+        ),
+        order_link=Link.of("Order", orders != "unresolved", of_order),
         f_c=dominant.mean.interval,
         spread=dominant.spread.interval,
-        drift=drift.interval,
-        delta_aic=delta_aic.interval,
-        gamma_over_nu=exponent.interval,
-        u4_min_limit=limit.interval,
-        bimodal=bimodal,
-        all_crossings_f_c=found.everywhere.mean.interval,
-        all_crossings_spread=found.everywhere.spread.interval,
+        drift=of_crossings.drift,
+        delta_aic=of_peaks.delta_aic,
+        gamma_over_nu=of_peaks.gamma_over_nu,
+        u4_min_limit=of_order.limit,
+        bimodal=of_order.is_bimodal,
+        all_crossings_f_c=everywhere.mean.interval,
+        all_crossings_spread=everywhere.spread.interval,
     )
 
 
 def critical_cells(curve: Curve) -> list[int]:
-    """Where coexistence would show: the cell of greatest variance, and its neighbours."""
+    """Return the indices of the cell of greatest variance and of its neighbours.
+
+    That is where two coexisting phases would show.
+    """
     peak = curve.variance.argmax().value
     return list(range(max(peak - 1, 0), min(peak + 2, len(curve.controls))))
 
 
 def _orders(study: Study, limit: Resampled, supported: Resampled) -> Resampled:
+    """Name the order of a supported transition, from the `limit` of the Binder minima.
+
+    A limit near zero means continuous. First order needs a negative limit, a minimum that stays
+    negative after trimming, and bimodal seeds.
+    """
     far_from_zero = ~(abs(limit) < study.rules.near_zero)
     negative = _is_negative(limit) & far_from_zero
     positive = _is_negative(-limit) & far_from_zero
@@ -133,13 +142,16 @@ def _orders(study: Study, limit: Resampled, supported: Resampled) -> Resampled:
 
 
 def _is_bimodal(study: Study, row: int = 0) -> bool:
-    """In one row of `Resampled.rows`: by default, in the data."""
+    """Tell whether a critical cell of one of the two largest sizes is bimodal.
+
+    `row` is a row of `Resampled.rows`: 0 for the data, or a resample's number.
+    """
     cells = (curve.series.cells[i] for curve in study.curves[-2:] for i in critical_cells(curve))
     draws = (study.bootstrap.draw(cell, row) for cell in cells)
     return any(modality.is_bimodal(values, study.rules.gap_balance) for values in draws)
 
 
 def _is_negative(statistic: Resampled) -> Resampled:
-    """Whether the 95% interval, moved to each resample's value, lies below zero."""
-    found = statistic.interval
-    return statistic + (found.high - found.value if found else np.nan) < 0
+    """Tell whether the 95% interval, moved to each resample's value, lies below zero."""
+    interval = statistic.interval
+    return statistic + (interval.high - interval.value if interval else np.nan) < 0

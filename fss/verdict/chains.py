@@ -1,4 +1,4 @@
-"""Both rule sets on one observable: of any samples, or of trained networks."""
+"""Both rule sets' chains of tests on one observable, of any samples or of trained networks."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from fss.data.grids import Grid
 from fss.data.time_cuts import CUTS, HALF, TimeCut
 from fss.data.training_record import TrainingRecord
 from fss.stats.resampled import Estimate, Resampled
-from fss.verdict import training_time, validity
+from fss.verdict import findings, training_time, validity
 from fss.verdict.audit import transition, two_phases
 from fss.verdict.audit.checks import Check
 from fss.verdict.audit.two_phases import Phases
@@ -26,19 +26,30 @@ from fss.verdict.validity import Fitting
 
 
 @dataclass(frozen=True)
-class Chain:
+class Chains:
+    """The paper's chain and the audit's on one observable, with what the figures need of them."""
+
     study: Study
     audited: Study
-    """Without the samples that are no evidence. The paper's rules take them all."""
+    """The study without the networks that never fitted. The paper's rules take them all."""
     statistics: PaperStatistics | None
     phases: Phases | None
+    """This and `statistics` are None if there was too little data for their rule set."""
     verdict: Verdict
 
     @classmethod
-    def run(cls, study: Study, audited: Study | None = None, more: Sequence[Check] = ()) -> "Chain":
-        evidence, audited = links.gather(study), audited or study
-        audit, phases = transition.judge(audited, more)
-        return cls(study, audited, evidence, phases, Verdict(links.judge(study, evidence), audit))
+    def run(
+        cls, study: Study, audited: Study | None = None, extra_tests: Sequence[Check] = ()
+    ) -> "Chains":
+        """Judge `study` by the paper's rules, and by the audit with any `extra_tests`.
+
+        The audit judges `audited` instead, if that is given.
+        """
+        statistics, audited = links.gather(study), audited or study
+        audit, phases = transition.judge(audited, extra_tests)
+        return cls(
+            study, audited, statistics, phases, Verdict(links.judge(study, statistics), audit)
+        )
 
     @cached_property
     def midpoints(self) -> list[Resampled]:
@@ -47,6 +58,7 @@ class Chain:
 
     @cached_property
     def boundary(self) -> Estimate | None:
+        """The mean of the larger sizes' midpoints."""
         return training_time.boundary(self.study).interval if self.study.curves else None
 
     @cached_property
@@ -55,12 +67,16 @@ class Chain:
         origin = self.phases.origin if self.phases else 0
         return [two_phases.log_ratio(curve, origin) for curve in self.audited.curves]
 
-    def with_verdict(self, **changes: Any) -> "Chain":
+    def with_verdict(self, **changes: Any) -> "Chains":
         return dataclasses.replace(self, verdict=dataclasses.replace(self.verdict, **changes))
 
 
 class Networks:
-    """A grid of trained networks: what holds for all their observables, and a chain on any."""
+    """A grid of trained networks, which can be judged on any of their observables.
+
+    It works out once what all observables share: which networks fitted, the threshold of
+    generalisation, and its shift in training time.
+    """
 
     def __init__(self, grid: Grid, record: TrainingRecord, study: Study) -> None:
         self._grid, self._record, self._study = grid, record, study
@@ -75,6 +91,7 @@ class Networks:
 
     @cached_property
     def threshold_verdict(self) -> Threshold | None:
+        """The threshold's verdict with its shift in time, or None if no outcomes are known."""
         if self.threshold is None:
             return None
         verdict = self.threshold.verdict
@@ -88,44 +105,55 @@ class Networks:
         return verdict
 
     def threshold_at(self, cut: TimeCut) -> ThresholdFit:
+        """Fit the threshold as it would be, had training ended at `cut`."""
         return ThresholdFit.of(self._of_outcomes(self._record.grokked(cut.share)))
 
-    def chain(self, column: str) -> Chain:
-        """The column's name plays no part, only its values."""
+    def judge(self, column: str) -> Chains:
+        """Judge a column of the seed table, with the checks of validity and of training time.
+
+        Only the column's values count. A copy under another name gets the same verdict.
+        """
         grid, record, values = self._grid, self._record, self._record.values(column)
         timed = (
             column if record.column(HALF.column(column)) is not None else record.timed_like(values)
         )
         time = TimeTest.of(timed, self._in_time(timed), self.shift)
-        chain = self.plain_chain(column, [time.check] if time.check else [])
+        chains = self.judge_samples(column, [time.check] if time.check else [])
 
         flags = self._fitting.flags(grid)
         if self.threshold:
-            evidence = values.where(self._fitting.usable)
-            if reason := validity.miss(grid, evidence, record.grokked(), self.threshold):
-                flags["value_misses_grokking"] = reason
-        audit = chain.verdict.audit
-        drift = training_time.drift_flags(record, timed, grid.cells, self._study.rules.alpha)
-        others = time.flags | drift | audit.flags | validity.cautions(record)
+            usable = values.where(self._fitting.usable)
+            miss = validity.grokking_flag(grid, usable, record.grokked(), self.threshold)
+            flags |= findings.by_name(miss)
+        drift = training_time.drift_flag(record, timed, grid.cells, self._study.rules.alpha)
+        audit = chains.verdict.audit
+        flags |= findings.by_name(time.flag, drift) | audit.flags | validity.cautions(record)
         has_threshold = bool(self.threshold) and record.grokked().nunique() > 1
-        audit = validity.applied(dataclasses.replace(audit, flags=others), flags, has_threshold)
-        return chain.with_verdict(audit=audit, threshold=self.threshold_verdict)
+        audit = validity.allow_for_faults(dataclasses.replace(audit, flags=flags), has_threshold)
+        return chains.with_verdict(audit=audit, threshold=self.threshold_verdict)
 
-    def plain_chain(self, column: str, more: Sequence[Check] = ()) -> Chain:
+    def judge_samples(self, column: str, extra_tests: Sequence[Check] = ()) -> Chains:
+        """Judge a column as plain samples, except that the audit leaves out unfitted networks."""
         values = self._record.values(column)
         audited = None if self._fitting.usable.all() else self._of_usable(values)
-        return Chain.run(self._study.of_other(self._grid.samples(values)), audited, more)
+        return Chains.run(self._study.of_other(self._grid.samples(values)), audited, extra_tests)
 
     def _in_time(self, column: str | None) -> dict[TimeCut | None, Study]:
+        """Return the column's study at each earlier time known, and under None at the end."""
         if column is None:
             return {}
         names: dict[TimeCut | None, str] = {None: column, **{c: c.column(column) for c in CUTS}}
-        found = {cut: self._record.column(name) for cut, name in names.items()}
-        return {cut: self._of_usable(values) for cut, values in found.items() if values is not None}
+        columns = {cut: self._record.column(name) for cut, name in names.items()}
+        return {
+            cut: self._of_usable(values) for cut, values in columns.items() if values is not None
+        }
 
     def _of_usable(self, values: pd.Series) -> Study:
         return self._study.of_other(self._grid.samples(values.where(self._fitting.usable)))
 
     def _of_outcomes(self, outcomes: pd.Series) -> Study:
-        """Where most seeds fit, one that does not has simply failed to generalise."""
+        """Return the study of yes-or-no outcomes, in the conditions where most seeds fitted.
+
+        There, a seed that did not fit has simply failed to generalise.
+        """
         return self._study.of_other(self._grid.samples(outcomes.where(self._fitting.cells)))
