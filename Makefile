@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Another build of torch than PyPI's, as in TORCH_BUILD=cu126 for a driver older than 580.
 TORCH_BUILD ?=
 
-.PHONY: install demo test test-slow test-triton lint
+.PHONY: install demo test test-slow test-triton test-wheel lint
 
 install: .venv/installed
 ifneq ($(TORCH_BUILD),)
@@ -33,6 +33,9 @@ test-slow: install
 
 test-triton: install
 	TRITON_INTERPRET=1 $(BIN)/python -m pytest --numprocesses 2 tests/model/triton_kernels
+
+test-wheel: install
+	tests/installed_wheel.sh $(BIN)/python
 
 lint: install
 	$(BIN)/ruff check .
