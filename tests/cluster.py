@@ -14,8 +14,9 @@ import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from simulated_slurm import MAX_ARRAY_SIZE
+
 SEARCH_PATH = f"{os.environ['PATH']}:/usr/sbin"
-MAX_ARRAY_SIZE = 3
 
 
 def why_unavailable():
@@ -30,17 +31,24 @@ def why_unavailable():
     return None
 
 
-def wait_for(condition, seconds=120, what="a condition"):
-    deadline = time.monotonic() + seconds
+def wait_for(condition, seconds=400, what="a condition"):
+    """Return the first true result of `condition`. The time limit only ends a test that hangs."""
+    deadline, pause = time.monotonic() + seconds, 0.02
     while not (result := condition()):
         assert time.monotonic() < deadline, f"timed out waiting for {what}"
-        time.sleep(0.2)
+        time.sleep(pause := min(1.3 * pause, 0.5))
     return result
 
 
 class Cluster:
-    def __init__(self, folder):
-        self.env = {"SLURM_CONF": str(folder / "slurm.conf")}
+    """A real or simulated Slurm, which the programs reach through the variables in `env`."""
+
+    def __init__(self, env):
+        self.env = env
+
+    def program(self, name):
+        """Return the path of one of Slurm's programs, for a stand-in that wraps it."""
+        return shutil.which(name, path=self.env.get("PATH"))
 
     def run(self, *command):
         env = os.environ | self.env
@@ -62,7 +70,7 @@ class Cluster:
 def running(folder):
     folder = Path(folder).resolve()
     _configure(folder)
-    cluster = Cluster(folder)
+    cluster = Cluster({"SLURM_CONF": str(folder / "slurm.conf")})
     munge = [f"--{name}-file={folder}/munge.{name}" for name in ("key", "pid", "seed")]
     daemons = [
         ["munged", "--foreground", "--force", f"--socket={folder}/munge.socket", *munge],
@@ -76,9 +84,9 @@ def running(folder):
             process = subprocess.Popen(command, env=env, stdout=log, stderr=log, process_group=0)
             stack.callback(process.wait, 60)
             stack.callback(process.terminate)
-            wait_for((folder / "munge.socket").exists, 20, "munged")
+            wait_for((folder / "munge.socket").exists, 120, "munged")
         wait_for(
-            lambda: cluster.run("sinfo", "-h", "-p", "a100", "-o", "%t") == "idle", 60, "Slurm"
+            lambda: cluster.run("sinfo", "-h", "-p", "a100", "-o", "%t") == "idle", 120, "Slurm"
         )
         stack.callback(cluster.drain)
         yield cluster

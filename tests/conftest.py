@@ -12,6 +12,8 @@ os.environ["XDG_STATE_HOME"] = f"{tempfile.gettempdir()}/grokfss-tests-{os.getui
 
 import cluster
 import pytest
+import simulated_slurm
+from gate import Gate
 from helpers import Project
 from hypothesis import Phase, settings
 
@@ -44,6 +46,12 @@ def project(tmp_path):
     made.close()
 
 
+@pytest.fixture
+def gate(project):
+    """An open gate for the training of `project`."""
+    return Gate(project)
+
+
 @pytest.fixture(scope="session")
 def running_cluster(tmp_path_factory):
     if reason := cluster.why_unavailable():
@@ -58,3 +66,14 @@ def slurm(running_cluster, project):
     project.env |= running_cluster.env
     yield running_cluster
     running_cluster.drain()
+
+
+@pytest.fixture(params=["simulated", pytest.param("real", marks=pytest.mark.slow)])
+def any_slurm(request, project, tmp_path_factory):
+    """A Slurm for tests whose jobs stay queued: simulated in the quick suite, real in the slow."""
+    if request.param == "real":
+        return request.getfixturevalue("slurm")
+    simulated_slurm.install(folder := tmp_path_factory.mktemp("simulated"))
+    simulated = cluster.Cluster({"PATH": f"{folder}:{os.environ['PATH']}"})
+    project.env |= simulated.env
+    return simulated

@@ -17,7 +17,7 @@ from observables.files.condition_file import Contents
 from observables.settings import ModelSettings, TrainingSettings
 from observables.trajectory import SCALARS, SeedState, Trajectories
 
-CHECKOUT = Path(__file__).parent.parent
+CHECKOUT = warm.CHECKOUT
 DATA = Path(__file__).parent / "data"
 
 TINY = {
@@ -70,7 +70,10 @@ def toml(values):
 
 
 class Project:
-    """A scratch working folder, with its root in `runs`."""
+    """A scratch working folder, with its root in `runs`, in which commands are run.
+
+    Each command has a process of its own, which is usually a fork of the server in `warm.py`.
+    """
 
     def __init__(self, folder, env=None):
         self.folder, self.root = folder, folder / "runs"
@@ -138,7 +141,8 @@ class Project:
         """Have every Python process of this project run these lines first."""
         folder = self.folder / "start-up"
         folder.mkdir(exist_ok=True)
-        (folder / "sitecustomize.py").write_text("\n".join(lines))
+        with (folder / "sitecustomize.py").open("a") as file:
+            file.writelines(f"{line}\n" for line in lines)
         self.env["PYTHONPATH"] = f"{folder}:{CHECKOUT}"
 
     def close(self):

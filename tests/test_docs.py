@@ -40,7 +40,7 @@ def test_the_examples_marked_as_tested(project):
                 project.run(*shlex.split(line, comments=True)[2:])
 
 
-def test_the_readmes_cluster_commands(slurm, project):
+def test_the_readmes_cluster_commands(any_slurm, project):
     lines = re.findall(
         r"(?m)^python -m hpc\.(?:submit|status|resume)\b.*", (CHECKOUT / "README.md").read_text()
     )

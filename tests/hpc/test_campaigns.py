@@ -3,7 +3,6 @@
 import json
 import shutil
 
-import psutil
 import pytest
 from cluster import wait_for
 from helpers import LOCALLY
@@ -41,22 +40,24 @@ def spent(project):
     return Ledger(project.root, "tiny").total()
 
 
-def test_it_survives_a_kill_and_a_cancel_and_stops_within_its_budget(project):
+def test_it_survives_a_kill_and_a_cancel_and_stops_within_its_budget(project, gate):
+    gate.close()
     process = project.start("hpc.submit", project.sweep(**QUADRATIC), *LOCALLY, "--budget", 5)
-    wait_for(lambda: len(rounds(project)) == 2 and spent(project) > rounds(project)[1].spent_before)
-    for each in [psutil.Process(process.pid), *psutil.Process(process.pid).children(True)]:
-        each.kill()
-    process.wait()
+    gate.wait(until=lambda: len(rounds(project)) == 2)
+    wait_for(lambda: spent(project) > rounds(project)[1].spent_before)
+    process.kill()
+    process.communicate(timeout=60)
     before, second = spent(project), rounds(project)[1]
     assert "`python -m hpc.resume` goes on with it" in project.run("hpc.status")
 
     process = project.start("hpc.resume")
-    wait_for(lambda: len(rounds(project)) == 3)
+    gate.wait(until=lambda: len(rounds(project)) == 3)
     project.run("hpc.cancel", "tiny")
     process.communicate(timeout=60)
     assert (ending(project), rounds(project)[1]) == ("cancelled", second)
     assert spent(project) > before
 
+    gate.open()
     budget = spent(project) + 0.005
     output = project.run("hpc.submit", "tiny", "--budget", budget)
     assert "the next round would pass its budget" in output
@@ -83,19 +84,15 @@ def test_it_takes_over_a_sweep_and_adds_no_sizes_where_nothing_fits(project):
     assert {path: path.stat().st_mtime_ns for path in project.files()} == files
 
 
-def test_a_round_that_is_far_dearer_than_thought_is_stopped_and_a_larger_budget_ends_it(project):
-    slow = project.folder / "slow"
-    slow.touch()
-    (project.folder / "mine.py").write_text(
-        "import os, time\ndef nap(network, data):\n"
-        f"    time.sleep(0.05 * os.path.exists({str(slow)!r}))\n    return 0"
-    )
-    changes = {"scan__training__max_steps": [150], "training__log_every": 1}
-    sweep = project.sweep(**HOPELESS | changes, observables__custom=["mine.py:nap"])
+def test_a_round_that_is_far_dearer_than_thought_is_stopped_and_a_larger_budget_ends_it(
+    project, gate
+):
+    gate.close(after=0)  # The round lasts for as long as the budget does.
+    sweep = project.sweep(**HOPELESS)
     project.start("hpc.submit", sweep, *LOCALLY, "--budget", 0.004).communicate(timeout=120)
     assert ending(project) == "budget"
     assert "done" not in project.states()
-    slow.unlink()
+    gate.open()
     project.run("hpc.submit", "tiny", "--budget", 1)
     assert (ending(project), len(rounds(project))) == ("limits", 1)
 
@@ -110,7 +107,7 @@ def test_a_dry_run_and_refusals_write_nothing(project):
 
 @pytest.mark.parametrize("pack", [False, True])
 def test_the_closing_job_starts_the_next_round_and_resume_does_where_it_may_not(
-    slurm, project, pack
+    slurm, project, gate, pack
 ):
     forbidden = project.folder / "forbidden"
     refusal = "echo 'sbatch: error: Access denied from compute nodes' >&2; exit 1"
@@ -118,17 +115,20 @@ def test_the_closing_job_starts_the_next_round_and_resume_does_where_it_may_not(
         "sbatch", f'[ ! -e {forbidden} ] || {{ {refusal}; }}\n{shutil.which("sbatch")} "$@"'
     )
     sweep = project.sweep(**QUADRATIC | {"primes": [11, 13]})
+    gate.close()
     project.run("hpc.submit", sweep, "--site", project.site(pack=pack), *ON_SLURM)
     if pack:
         forbidden.touch()
+        gate.open()
         wait_for(lambda: not slurm.jobs(), 300)
         assert "`python -m hpc.resume` goes on with it" in project.run("hpc.status")
         assert json.loads((project.root / "report" / "verdict.json").read_text())["grids"]
         forbidden.unlink()
+        gate.forget()
+        gate.close()
         project.run("hpc.resume")
-    wait_for(
-        lambda: {"queued", "running"} & set(project.states()) and len(rounds(project)) > 1, 300
-    )
+    gate.wait(until=lambda: len(rounds(project)) > 1)
+    assert "running" in project.states()
     assert spent(project) > 0
     project.run("hpc.cancel", "tiny")
     assert (ending(project), slurm.jobs()) == ("cancelled", [])

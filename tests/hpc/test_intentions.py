@@ -1,4 +1,4 @@
-"""Doing what the user meant, on a real Slurm whose jobs mostly stay in the queue."""
+"""Doing what the user meant, on a simulated and a real Slurm. Most jobs stay in the queue."""
 
 import json
 import shutil
@@ -12,8 +12,6 @@ from hpc.jobs import causes, scheduler
 from hpc.jobs.launch import Attempt
 from hpc.jobs.scheduler import Address
 from observables.files import layout
-
-SBATCH = shutil.which("sbatch")
 
 
 def submit(project, *flags, fails=False, **changes):
@@ -30,7 +28,7 @@ def queue(slurm, form="%P"):
     return [rest for job_id, rest in rows if "_" in job_id]
 
 
-def test_only_a_launch_changes_the_plan_and_the_profile_outlives_a_local_run(slurm, project):
+def test_only_a_launch_changes_the_plan_and_the_profile_outlives_a_local_run(any_slurm, project):
     submit(project, "--site", project.site(partition="closed", time_minutes=77), primes=[7, 11])
     assert "0 to train" in project.run("hpc.resume", "--local")
     project.run("hpc.cancel", "runs/tiny/")
@@ -38,10 +36,10 @@ def test_only_a_launch_changes_the_plan_and_the_profile_outlives_a_local_run(slu
     project.run("hpc.submit", "tiny/", "--primes", 7, "--local", "--device", "cpu", "--no-compile")
     project.run("hpc.resume")
     assert project.states() == ["done", "queued"]
-    assert queue(slurm, "%P %l") == ["closed 1:17:00"]
+    assert queue(any_slurm, "%P %l") == ["closed 1:17:00"]
 
 
-def test_a_local_sweep_does_not_resume_unasked_on_another_host_of_the_cluster(slurm, project):
+def test_a_local_sweep_does_not_resume_unasked_on_another_host_of_the_cluster(any_slurm, project):
     submit(project)
     project.run("hpc.cancel", "tiny")
     plan = {"format": 1, "site": None, "options": {}, "local": {"options": {}, "host": "gpu07"}}
@@ -68,26 +66,26 @@ def test_a_job_that_can_never_start_says_why_and_takes_new_resources(slurm, proj
     assert "closing job" not in project.run("hpc.status")
 
 
-def test_a_held_job_says_how_to_release_it(slurm, project):
+def test_a_held_job_says_how_to_release_it(any_slurm, project):
     submit(project)
-    slurm.run("scontrol", "hold", slurm.jobs("-S", "i")[0])
+    any_slurm.run("scontrol", "hold", any_slurm.jobs("-S", "i")[0])
     assert "it is held; run `scontrol release`" in project.run("hpc.status")
 
 
 @pytest.mark.parametrize("packing", ["--no-pack", "--pack"])
-def test_tasks_that_no_sweep_wants_are_named_and_cancelled(slurm, project, packing):
+def test_tasks_that_no_sweep_wants_are_named_and_cancelled(any_slurm, project, packing):
     flags = ("--partition", "closed", packing)
     submit(project, *flags, primes=[7, 11])
     submit(project, *flags, name="other", primes=[11])
     output = submit(project, *flags, primes=[7, 11], model__layers=2)
     assert "Cancelling 1 tasks that no sweep asks for any more: add p=7 f=0.6." in output
     assert project.states() == ["queued"] * 3
-    assert len(slurm.jobs()) == (3 if packing == "--pack" else 4)
+    assert len(any_slurm.jobs()) == (3 if packing == "--pack" else 4)
 
 
-def test_a_root_knows_whose_jobs_are_whose(slurm, project, tmp_path):
+def test_a_root_knows_whose_jobs_are_whose(any_slurm, project, tmp_path):
     submit(project)
-    copy = Project(tmp_path / "copy", slurm.env)
+    copy = Project(tmp_path / "copy", any_slurm.env)
     shutil.copytree(project.root, copy.root)
     assert f"a copy of {project.root}" in copy.run("hpc.cancel", "tiny")
     assert (copy.states(), project.states()) == (["waiting"], ["queued"])
@@ -96,15 +94,16 @@ def test_a_root_knows_whose_jobs_are_whose(slurm, project, tmp_path):
     assert "stopped 2 jobs" in project.run("hpc.cancel", "tiny", "--root", "moved")
 
 
-def test_every_command_goes_to_the_cluster_of_the_launch(slurm, project):
+def test_every_command_goes_to_the_cluster_of_the_launch(any_slurm, project):
     """The test cluster has no accounting, without which Slurm knows no other cluster."""
     record = project.folder / "calls"
     for program in ("squeue", "scancel", "scontrol"):
         script = f'echo {program} "$1" $SLURM_CLUSTERS >> {record}; shift'
         heading = "echo CLUSTER: far; " if program == "squeue" else ""
-        project.stand_in(program, f'{script}; {heading}{shutil.which(program)} "$@"')
+        project.stand_in(program, f'{script}; {heading}{any_slurm.program(program)} "$@"')
     noting = f'echo sbatch $(grep -o -e "--clusters=.*" "$1") >> {record}'
-    project.stand_in("sbatch", f'{noting}; grep -v -e --clusters "$1" | {SBATCH}')
+    sbatch = any_slurm.program("sbatch")
+    project.stand_in("sbatch", f'{noting}; grep -v -e --clusters "$1" | {sbatch}')
     project.env["SLURM_CLUSTERS"] = "far"
     submit(project)
     project.env["SLURM_CLUSTERS"] = "near"
@@ -114,7 +113,9 @@ def test_every_command_goes_to_the_cluster_of_the_launch(slurm, project):
     assert set(record.read_text().splitlines()) == {f"{name} --clusters=far" for name in programs}
 
 
-def test_a_sites_refusal_is_shown_and_a_limit_on_time_is_not_taken_for_one_on_jobs(slurm, project):
+def test_a_sites_refusal_is_shown_and_a_limit_on_time_is_not_taken_for_one_on_jobs(
+    any_slurm, project
+):
     limit = "QOSMaxWallDurationPerJobLimit: violates policy (job submit limit, size or time limits)"
     refusal = f"echo 'Use an allocation: see the guide'; echo '{limit}' >&2; exit 1"
     project.stand_in("sbatch", f"echo tried >> tries; {refusal}")
@@ -170,7 +171,7 @@ def test_a_kill_for_memory_says_what_to_raise(tmp_path, words, state):
         ("claims/*", "delete the file"),
     ],
 )
-def test_an_emptied_record_is_named_with_its_cure(slurm, project, pattern, cure):
+def test_an_emptied_record_is_named_with_its_cure(any_slurm, project, pattern, cure):
     submit(project)
     for path in project.root.glob(pattern):
         path.write_text("")

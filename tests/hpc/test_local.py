@@ -7,6 +7,7 @@ import resource
 import shutil
 import signal
 import subprocess
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -20,7 +21,7 @@ from hpc.jobs.launch import Launch
 from observables.files import condition_file
 from observables.support.cores import usable_cores
 
-LONG = {"training__max_steps": 400}
+LONG = {"training__max_steps": 150}
 
 
 @pytest.fixture(scope="module")
@@ -30,15 +31,21 @@ def unbroken(tmp_path_factory):
     return project
 
 
-def start(project, *flags, **changes):
+def start(project, gate, *flags, saving=True, **changes):
+    """Start a local run, and return its process and its worker once that waits at the gate.
+
+    If `saving`, it saves at every step and has done so a few times. Otherwise it has saved nothing.
+    """
+    gate.close(after=12 if saving else 1)
+    flags += ("--checkpoint-seconds", 0 if saving else 3600)
     sweep = project.sweep(**LONG | changes)
     process = project.start("hpc.submit", sweep, *LOCALLY, *flags, process_group=0)
-    wait_for(lambda: "training on" in project.logs(), what="training to begin")
-    return process
+    return process, gate.wait()
 
 
-def worker_of(project):
-    return psutil.Process(int(re.findall(r"process (\d+)", project.logs())[-1]))
+def wait_until_gone(process):
+    with suppress(psutil.NoSuchProcess):
+        wait_for(lambda: not process.is_running() or process.status() == "zombie")
 
 
 def test_a_finished_sweep_trains_nothing_again(unbroken):
@@ -48,39 +55,40 @@ def test_a_finished_sweep_trains_nothing_again(unbroken):
     assert snapshot(unbroken.root / "conditions") == before
     (row,) = unbroken.status()
     expected = {"sweep": "tiny", "operation": "add", "p": 7, "fraction": 0.6, "state": "done"}
-    assert (expected | {"step": 400}).items() <= row.items()
+    assert (expected | {"step": 150}).items() <= row.items()
     (attempt,) = condition_file.read_provenance(unbroken.files()[0])
-    assert (attempt["precision"], attempt["compiled"], attempt["last_step"]) == ("fp32", False, 400)
+    assert (attempt["precision"], attempt["compiled"], attempt["last_step"]) == ("fp32", False, 150)
     log = unbroken.run("hpc.logs", "tiny/", "--primes", 7)
-    assert "saved step 400" in log
+    assert "saved step 150" in log
     assert re.search(
-        r"step 400 of 400: mean accuracy [\d.]+ in training .* [\d,]+ seed-steps/s", log
+        r"step 150 of 150: mean accuracy [\d.]+ in training .* [\d,]+ seed-steps/s", log
     )
 
 
-def test_ctrl_c_kill_and_cancel_each_resume_to_the_same_bits(project, unbroken):
-    process = start(project, "--checkpoint-seconds", 0)
-    for stop, flags in (
-        (lambda launcher, _: os.killpg(launcher.pid, signal.SIGINT), ()),
-        (lambda launcher, _: os.killpg(launcher.pid, signal.SIGKILL), ()),
-        (lambda _, worker: worker.kill(), SAVING_RARELY),
+def test_ctrl_c_kill_and_cancel_each_resume_to_the_same_bits(project, gate, unbroken):
+    process, worker = start(project, gate)
+    for stop in (
+        lambda launcher, _: os.killpg(launcher.pid, signal.SIGINT),
+        lambda launcher, _: os.killpg(launcher.pid, signal.SIGKILL),
+        lambda _, worker: worker.kill(),
     ):
-        step = project.saved_step()
-        wait_for(lambda: project.saved_step() > step)  # noqa: B023
-        worker = worker_of(project)
+        if process.returncode is not None:
+            step = project.saved_step()
+            process, worker = project.start("hpc.resume", process_group=0), gate.wait()
+            assert project.saved_step() > step
         stop(process, worker)
         assert process.wait(60) != 0
-        wait_for(lambda: not worker.is_running() or worker.status() == "zombie")  # noqa: B023
+        wait_until_gone(worker)
         assert project.states() in (["interrupted"], ["failed"])
-        process = project.start("hpc.resume", *flags, process_group=0)
-    assert process.wait(300) == 0
+    gate.open()
+    project.run("hpc.resume", *SAVING_RARELY)
     assert_same_results(project.files(), unbroken.files())
     assert len(condition_file.read_provenance(project.files()[0])) == 4
     assert list(project.root.glob("conditions/*")) == project.files()
 
 
-def test_a_living_run_is_left_alone_until_cancelled(project):
-    process = start(project, training__max_steps=1_000_000)
+def test_a_living_run_is_left_alone_until_cancelled(project, gate):
+    process, _ = start(project, gate, saving=False)
     assert project.states() == ["running"]
     assert "1 queued or running, 0 to train" in project.run("hpc.resume")
     assert not project.files()
@@ -90,23 +98,23 @@ def test_a_living_run_is_left_alone_until_cancelled(project):
     assert project.saved_step() > 0
 
 
-def test_a_task_wrongly_taken_for_dead_saves_nothing_more(project):
-    process = start(project, "--checkpoint-seconds", 0.3, training__max_steps=1_000_000)
-    wait_for(project.files)
+def test_a_task_wrongly_taken_for_dead_saves_nothing_more(project, gate):
+    process, _ = start(project, gate)
     key = project.files()[0].stem
     other = Launch.new(project.root, "tiny", "local")
     with other.owned([], Resources(None, Options())):
         assert claims.latest(project.root, [key])[key].pass_to(other, 0)
+        gate.open()
         assert "another task has taken" in process.communicate(timeout=60)[0]
     (first,) = (each for each in Launch.of_sweep(project.root, "tiny") if each.name != other.name)
     assert first.attempt(0).state == "superseded"
 
 
-def test_growing_trains_only_what_is_new_and_equals_training_it_at_once(project, unbroken):
-    process = start(project, "--seeds", 2, "--checkpoint-seconds", 0)
-    wait_for(project.files)
+def test_growing_trains_only_what_is_new_and_equals_training_it_at_once(project, gate, unbroken):
+    process, _ = start(project, gate, "--seeds", 2)
     process.terminate()
     process.wait(60)
+    gate.open()
     project.train(project.sweep(**LONG), *SAVING_RARELY)
     assert_same_results(project.files(), unbroken.files())
 
@@ -135,11 +143,11 @@ def test_a_truncated_file_is_named_and_kept_while_the_rest_train(project, unbrok
     assert "p=7 f=0.6 (damaged)" in project.run("fss.report")
 
 
-def test_a_full_disk_keeps_the_earlier_checkpoint(project, unbroken):
-    process = start(project, "--checkpoint-seconds", 0)
-    wait_for(project.files)
+def test_a_full_disk_keeps_the_earlier_checkpoint(project, gate, unbroken):
+    process, worker = start(project, gate)
     # A quota, as the kernel enforces it: the small records still fit, and the file does not.
-    worker_of(project).rlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+    worker.rlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+    gate.open()
     assert str(project.files()[0]) in process.communicate(timeout=60)[0]
     assert process.returncode == 1
     assert project.states() == ["failed"]
@@ -161,23 +169,26 @@ def test_everything_works_where_flock_fails(project):
 
 
 @pytest.mark.skipif(usable_cores() < 2, reason="needs two cores")
-def test_spare_cores_share_a_conditions_seeds_and_end_with_their_worker(project, tmp_path):
-    wide = {"seeds": 4, "model__width": 64, "training__batch_size": 64, "training__max_steps": 150}
-    process = start(project, "--checkpoint-seconds", 0, **wide)
-    wait_for(project.files)
-    helpers = worker_of(project).children()
+def test_spare_cores_share_a_conditions_seeds_and_end_with_their_worker(project, gate, tmp_path):
+    wide = {"seeds": 4, "model__width": 64, "training__batch_size": 64, "training__max_steps": 60}
+    process, worker = start(project, gate, **wide)
+    helpers = worker.children()
     assert len(helpers) == 2
     process.kill()
-    wait_for(lambda: all(not h.is_running() or h.status() == "zombie" for h in helpers))
+    process.wait()
+    for helper in helpers:
+        wait_until_gone(helper)
+    gate.open()
     project.run("hpc.resume", *SAVING_RARELY)
     alone = Project(tmp_path / "alone", {"LOKY_MAX_CPU_COUNT": "1"})
     alone.train(alone.sweep(**wide))
     assert_same_results(project.files(), alone.files())
 
 
-def test_a_run_whose_root_is_renamed_stops_and_does_not_make_the_old_one_again(project):
-    process = start(project, "--checkpoint-seconds", 0.3, training__max_steps=1_000_000)
+def test_a_run_whose_root_is_renamed_stops_and_does_not_make_the_old_one_again(project, gate):
+    process, _ = start(project, gate)
     project.root.rename(project.folder / "moved")
+    gate.open()
     assert "was moved or deleted during training" in process.communicate(timeout=60)[0]
     assert not project.root.exists()
     (row,) = json.loads(project.run("hpc.status", "--root", "moved", "--json"))

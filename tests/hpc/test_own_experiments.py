@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import torch
 from cluster import wait_for
-from helpers import DATA, SAVING_RARELY, Project, assert_same_results
+from helpers import DATA, Project, assert_same_results
 
 import fss
 import model
@@ -220,21 +220,23 @@ def test_any_column_can_be_an_axis(project):
 
 
 def test_through_slurm_with_an_interruption_and_an_edit_it_ends_the_same(
-    slurm, project, tmp_path_factory
+    slurm, project, gate, tmp_path_factory
 ):
     unbroken = Project(tmp_path_factory.mktemp("unbroken"))
-    long = OWN | {"training__max_steps": 3000, "training__log_every": 250}
+    long = OWN | {"training__max_steps": 300, "training__log_every": 50}
     for each in (project, unbroken):
         shutil.copy(DATA / "own" / "model.py", each.folder)
     local = unbroken.start("hpc.submit", unbroken.sweep(**long), "--local", "--device", "cpu")
-    flags = ("--partition", "a100", "--device", "cpu", "--checkpoint-seconds", 0.2)
+    flags = ("--partition", "a100", "--device", "cpu")
+    gate.close()
     project.run("hpc.submit", project.sweep(**long), *flags)
     (project.folder / "model.py").write_text("raise SystemExit('edited')")
-    wait_for(lambda: project.saved_step() > 0)
+    gate.wait()
     project.run("hpc.cancel", "tiny")
-    assert 0 < project.saved_step() < 3000
-    project.run("hpc.resume", *SAVING_RARELY)
-    wait_for(lambda: not slurm.jobs(), 180)
+    assert 0 < project.saved_step() < 300
+    gate.open()
+    project.run("hpc.resume")
+    wait_for(lambda: not slurm.jobs())
     local.communicate()
     assert_same_results(project.files(), unbroken.files())
     assert (project.root / "report" / "report.md").exists()

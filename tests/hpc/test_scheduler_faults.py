@@ -1,7 +1,6 @@
-"""A scheduler that misbehaves. Stand-ins wrap the real programs for faults they cannot show."""
+"""A scheduler that misbehaves. Stand-ins wrap Slurm's programs for faults they cannot show."""
 
 import os
-import re
 import shutil
 import signal
 import time
@@ -16,7 +15,6 @@ from hpc.jobs import claims
 from hpc.jobs.launch import Launch
 from observables.files import manifest
 
-SBATCH, SQUEUE = shutil.which("sbatch"), shutil.which("squeue")
 FIVE = {"primes": [7, 11, 13, 17, 19]}
 
 
@@ -28,14 +26,22 @@ def tasks(slurm):
     return [job for job in slurm.jobs() if "_" in job]
 
 
-def test_a_queue_limit_takes_what_fits_and_resume_tops_up(slurm, project):
-    limited = project.stand_in(
+def wrap(slurm, project, program, script):
+    """Replace `program` by a script, in which $SBATCH and $SQUEUE are the original programs."""
+    originals = f"SBATCH={slurm.program('sbatch')} SQUEUE={slurm.program('squeue')}"
+    return project.stand_in(program, f"{originals}\n{script}")
+
+
+def test_a_queue_limit_takes_what_fits_and_resume_tops_up(any_slurm, project):
+    limited = wrap(
+        any_slurm,
+        project,
         "sbatch",
-        f"""last=$(grep -oP 'array=0-\\K\\d+' "$1")
-        if (( $({SQUEUE} -h -r | wc -l) + last + 1 > 2 )); then
+        """last=$(grep -oP 'array=0-\\K\\d+' "$1")
+        if (( $($SQUEUE -h -r | wc -l) + last + 1 > 2 )); then
             echo 'sbatch: error: QOSMaxSubmitJobPerUserLimit' >&2; exit 1
         fi
-        {SBATCH} "$@"
+        $SBATCH "$@"
         """,
     )
     output = submit(project, fails=True, **FIVE)
@@ -44,30 +50,30 @@ def test_a_queue_limit_takes_what_fits_and_resume_tops_up(slurm, project):
     limited.unlink()
     project.run("hpc.resume")
     assert project.states() == ["queued"] * 5
-    assert len(tasks(slurm)) == 5
+    assert len(tasks(any_slurm)) == 5
 
 
-def test_an_unknown_partition_is_named_and_resume_can_mend_it(slurm, project):
+def test_an_unknown_partition_is_named_and_resume_can_mend_it(any_slurm, project):
     output = project.run("hpc.submit", project.sweep(), "--partition", "a1OO", fails=True)
     assert "invalid partition" in output
     project.run("hpc.resume", "--partition", "closed")
-    assert len(tasks(slurm)) == 1
+    assert len(tasks(any_slurm)) == 1
 
 
-def test_an_sbatch_that_times_out_but_has_queued_is_not_repeated(slurm, project):
-    project.stand_in("sbatch", f'{SBATCH} "$@" >/dev/null; echo Socket timed out >&2; exit 1')
+def test_an_sbatch_that_times_out_but_has_queued_is_not_repeated(any_slurm, project):
+    wrap(any_slurm, project, "sbatch", '$SBATCH "$@" >/dev/null; echo Socket timed out >&2; exit 1')
     submit(project, **FIVE)
     project.run("hpc.resume")
-    assert len(tasks(slurm)) == 5
+    assert len(tasks(any_slurm)) == 5
 
 
-def test_a_submit_killed_inside_sbatch_is_not_repeated(slurm, project):
-    killing = project.stand_in("sbatch", f'{SBATCH} "$@"; kill -9 $PPID')
+def test_a_submit_killed_inside_sbatch_is_not_repeated(any_slurm, project):
+    killing = wrap(any_slurm, project, "sbatch", '$SBATCH "$@"; kill -9 $PPID')
     submit(project, fails=True, **FIVE)
     killing.unlink()
     assert "3 queued or running, 2 to train" in project.run("hpc.resume")
-    assert "[0-1%29]" in slurm.run("squeue", "-h", "-o", "%i")  # What is left of 32 at once.
-    assert len(tasks(slurm)) == 5
+    assert "[0-1%29]" in any_slurm.run("squeue", "-h", "-o", "%i")  # What is left of 32 at once.
+    assert len(tasks(any_slurm)) == 5
 
 
 @pytest.mark.parametrize(
@@ -75,23 +81,25 @@ def test_a_submit_killed_inside_sbatch_is_not_repeated(slurm, project):
     [
         ("echo Socket timed out >&2; exit 1", True),
         ("echo something else entirely", True),
-        (f'{SQUEUE} "$@" | sed s/PENDING/RESV_DEL_HOLD/', False),
-        (f'{SQUEUE} "${{@/#-r/-h}}"', False),  # Ids like 56_[0-2%16].
+        ('$SQUEUE "$@" | sed s/PENDING/RESV_DEL_HOLD/', False),
+        ('$SQUEUE "${@/#-r/-h}"', False),  # Ids like 56_[0-2%16].
     ],
     ids=["fails", "gibberish", "unfamiliar state", "folded ids"],
 )
-def test_nothing_is_taken_for_dead_on_squeues_word(slurm, project, script, resume_fails):
+def test_nothing_is_taken_for_dead_on_squeues_word(any_slurm, project, script, resume_fails):
     submit(project, **FIVE)
-    project.stand_in("squeue", script)
+    wrap(any_slurm, project, "squeue", script)
     project.env["SQUEUE_STATES"] = "RUNNING"
     before = snapshot(project.root)
     assert project.states() == ["queued"] * 5
     assert snapshot(project.root) == before
     project.run("hpc.resume", fails=resume_fails)
-    assert len(tasks(slurm)) == 5
+    assert len(tasks(any_slurm)) == 5
 
 
-def test_without_slurm_the_root_itself_is_left_alone_and_a_copy_goes_on(slurm, project, tmp_path):
+def test_without_slurm_the_root_itself_is_left_alone_and_a_copy_goes_on(
+    any_slurm, project, tmp_path
+):
     submit(project)
     copy = Project(tmp_path / "laptop", {"PATH": str(tmp_path)})
     shutil.copytree(project.root, copy.root)
@@ -100,7 +108,7 @@ def test_without_slurm_the_root_itself_is_left_alone_and_a_copy_goes_on(slurm, p
     assert "cancel them from a login node" in project.run("hpc.cancel", "tiny", fails=True)
     copy.run("hpc.resume", "--local", "--no-compile")
     assert copy.states() == ["done"]
-    assert len(tasks(slurm)) == 1
+    assert len(tasks(any_slurm)) == 1
 
 
 def test_an_owner_on_another_host_lives_by_its_heartbeat(tmp_path):
@@ -115,8 +123,8 @@ class TestChainOfAttempts:
     """`hpc.run.task` run by hand: a real cluster would take minutes over each time limit."""
 
     @pytest.fixture
-    def attempt(self, project):
-        loaded = sweep.load(str(project.sweep(training__max_steps=400)))
+    def attempt(self, project, gate):
+        loaded = sweep.load(str(project.sweep(training__max_steps=150)))
         manifest.write(project.root, loaded)
         launch, key = Launch.new(project.root, "tiny", "array"), loaded.entries[0].condition.key
         with launch.owned(
@@ -128,10 +136,10 @@ class TestChainOfAttempts:
         project.env |= {"SLURM_ARRAY_JOB_ID": "5", "SLURM_ARRAY_TASK_ID": "0"}
 
         def run(number, after):
-            """Send a signal once the log says `after`."""
+            """Send a signal once the attempt has trained `after` steps."""
+            gate.close(after)
             process = project.start("hpc.run.task", launch.folder)
-            while not re.search(after, line := process.stdout.readline()):
-                assert line
+            gate.wait()
             process.send_signal(number)
             return process.wait(120)
 
@@ -139,7 +147,7 @@ class TestChainOfAttempts:
 
     def test_six_interruptions_still_finish(self, project, attempt, tmp_path):
         for number in [signal.SIGUSR2, signal.SIGTERM] * 3:
-            assert attempt(number, after="saved step") == 1
+            assert attempt(number, after=7) == 1
         assert (project.folder / "requeues").read_text() == "requeue 5_0\n" * 6
         project.run("hpc.resume", "--local", "--no-compile", *SAVING_RARELY)
         unbroken = Project(tmp_path / "unbroken")
@@ -148,7 +156,7 @@ class TestChainOfAttempts:
 
     def test_attempts_that_gain_no_step_stop_the_chain(self, project, attempt):
         for _ in range(3):
-            assert attempt(signal.SIGUSR2, after="seeds, on") == 1
+            assert attempt(signal.SIGUSR2, after=0) == 1
         assert (project.folder / "requeues").read_text() == "requeue 5_0\n" * 2
         (row,) = project.status()
         assert row["state"] == "failed"

@@ -5,17 +5,16 @@ import re
 import shutil
 import signal
 import sys
-import time
-from contextlib import suppress
 
-import psutil
 import pytest
-from cluster import MAX_ARRAY_SIZE, wait_for
+from cluster import wait_for
 from helpers import CHECKOUT, SAVING_RARELY, Project, assert_same_results
+from simulated_slurm import MAX_ARRAY_SIZE
 
 from observables.files import condition_file
+from observables.support.cores import usable_cores
 
-LONG = {"training__max_steps": 1000}
+LONG = {"training__max_steps": 200}
 WIDE = {"primes": [7, 11], "fractions": [0.5, 0.6]}
 QUICKLY = ("--device", "cpu", "--no-compile")
 
@@ -37,16 +36,18 @@ def submit(project, *flags, fails=False, **changes):
     )
 
 
-def wait_for_attempt(project, number):
-    wait_for(lambda: project.logs().count("in fp32") >= number, 200)
-
-
 def wait_until_empty(slurm):
     wait_for(lambda: not slurm.jobs(), 400, "the queue to empty")
 
 
-def task_of(project):
-    return psutil.Process(int(re.findall(r"process (\d+)", project.logs())[-1]))
+def preempt(slurm):
+    slurm.run("sbatch", "-p", "urgent", "-c", "16", "-o", "/dev/null", "--wrap", "true")
+
+
+def open_once_saved(project, gate):
+    """Open the gate after a signal has made the first attempt save and stop."""
+    wait_for(project.files)
+    gate.open()
 
 
 def verdict_of(project):
@@ -70,11 +71,13 @@ def test_a_double_submit_of_more_than_one_array_into_an_awkward_folder(slurm, tm
 
 
 @pytest.mark.parametrize("partition", ["a100", "graceful"])
-def test_preemption_saves_and_comes_back(slurm, project, unbroken, partition):
+def test_preemption_saves_and_comes_back(slurm, project, gate, unbroken, partition):
+    gate.close()
     submit(project, "--partition", partition, **LONG)
-    wait_for_attempt(project, 1)
+    gate.wait()
     assert not project.files()
-    slurm.run("sbatch", "-p", "urgent", "-c", "16", "-o", "/dev/null", "--wrap", "sleep 1")
+    preempt(slurm)
+    open_once_saved(project, gate)
     wait_until_empty(slurm)
     first, second = condition_file.read_provenance(project.files()[0])
     assert 0 < first["last_step"] == second["first_step"]
@@ -82,24 +85,19 @@ def test_preemption_saves_and_comes_back(slurm, project, unbroken, partition):
     assert verdict_of(project)["complete"]  # The closing job waited for the requeued task.
 
 
-def test_a_real_time_limit_saves_and_requeues(slurm, project, unbroken):
+def test_a_real_time_limit_saves_and_requeues(slurm, project, gate, unbroken):
+    gate.close()
     assert "warned 30 s before" in submit(project, "--time", 1, **LONG)
-    wait_for_attempt(project, 1)
-    # Hold the task, however fast the machine is. Slurm wakes it with the warning, within 30 s.
-    # A warning that came during start-up is already noted, and takes effect 15 s after it.
-    task = task_of(project)
-    task.suspend()
-    wait_for(lambda: project.files() or time.time() > task.create_time() + 50, 90, "the warning")
-    with suppress(psutil.NoSuchProcess):
-        task.resume()
+    open_once_saved(project, gate)
     wait_until_empty(slurm)
     assert "requeued" in project.logs()
     assert_same_results(project.files(), unbroken["long"])
 
 
-def test_cancel_is_final_until_resume_which_takes_new_resources(slurm, project, unbroken):
+def test_cancel_is_final_until_resume_which_takes_new_resources(slurm, project, gate, unbroken):
+    gate.close()
     submit(project, **LONG)
-    wait_for_attempt(project, 1)
+    gate.wait()
     assert project.states() == ["running"]
     assert "stopped 2 jobs" in project.run("hpc.cancel", "tiny")
     assert slurm.jobs() == []
@@ -109,12 +107,15 @@ def test_cancel_is_final_until_resume_which_takes_new_resources(slurm, project, 
     assert not (project.root / "report").exists()
     assert f"saved step {row['step']}" in project.run("hpc.logs", "tiny")
 
-    project.run("hpc.resume", "--partition", "urgent", "--time", 7, "--checkpoint-seconds", 0.2)
+    gate.close(after=10)
+    project.run("hpc.resume", "--partition", "urgent", "--time", 7, "--checkpoint-seconds", 0)
     assert "0 to train" in project.run("hpc.resume")
     # One task, and the closing job, which asks for no more time than the tasks.
     assert slurm.run("squeue", "-h", "-o", "%P %l").count("urgent 7:00") == 2
-    wait_for(lambda: project.saved_step() > row["step"])
-    task_of(project).kill()
+    worker = gate.wait()
+    assert project.saved_step() > row["step"]
+    worker.kill()
+    gate.open()
     wait_until_empty(slurm)
     assert project.states() == ["interrupted"]
     project.run("hpc.resume", *SAVING_RARELY)
@@ -178,14 +179,16 @@ def test_waiting_jobs_run_the_code_as_submitted_and_inherit_no_job(slurm, projec
     assert (project.root / "code" / attempt["code"]).is_dir()
 
 
-def test_a_site_that_forbids_requeue_leaves_it_to_resume(slurm, project, unbroken):
+def test_a_site_that_forbids_requeue_leaves_it_to_resume(slurm, project, gate, unbroken):
     real = shutil.which("scontrol")
     project.stand_in(
         "scontrol", f'[ "$1" != requeue ] || {{ echo disabled >&2; exit 1; }}; {real} "$@"'
     )
+    gate.close()
     submit(project, **LONG)
-    wait_for_attempt(project, 1)
+    gate.wait()
     slurm.run("scancel", "--signal=USR2", *slurm.jobs("-t", "R"))
+    open_once_saved(project, gate)
     wait_until_empty(slurm)
     (row,) = project.status()
     assert (row["state"], row["reason"]) == (
@@ -197,43 +200,52 @@ def test_a_site_that_forbids_requeue_leaves_it_to_resume(slurm, project, unbroke
 
 
 def test_a_pack_survives_preemption_a_warning_and_a_cancel_with_the_same_bits(
-    slurm, project, tmp_path
+    slurm, project, gate, tmp_path
 ):
-    changes = WIDE | {"training__max_steps": 400}
-    site = project.site(pack=True, checkpoint_seconds=1, **{"sbatch__cpus-per-task": 2})
+    changes = WIDE | LONG
+    site = project.site(pack=True, **{"sbatch__cpus-per-task": 2})
+    gate.close()
     assert "one task for 4 conditions" in submit(project, "--site", site, **changes)
     assert not any("_" in job for job in slurm.jobs())
-    wait_for_attempt(project, 1)
+
+    def wait_for_the_workers():
+        for _ in range(min(2, usable_cores())):
+            gate.wait()
+
+    wait_for_the_workers()
     assert project.states()[:2] == ["queued", "queued"]  # The larger prime goes first.
-    slurm.run("sbatch", "-p", "urgent", "-c", "16", "-o", "/dev/null", "--wrap", "sleep 1")
+    preempt(slurm)
     wait_for(lambda: "stopped by Slurm" in project.logs())
-    wait_for_attempt(project, project.logs().count("in fp32") + 1)
+    wait_for_the_workers()
     project.run("hpc.cancel", "tiny")
     assert set(project.states()) <= {"interrupted", "waiting", "done"}
     assert "saved step" in project.run("hpc.logs", "--primes", 11, "--fractions", 0.6)
-    attempts = project.logs().count("in fp32")
     project.run("hpc.resume")
-    wait_for_attempt(project, attempts + 1)
+    wait_for_the_workers()
     slurm.run("scancel", "--signal=USR2", *slurm.jobs("-t", "R"))
+    wait_for(lambda: "] requeued" in project.logs())
+    gate.open()
     unbroken = Project(tmp_path / "unbroken")
     unbroken.train(unbroken.sweep(**changes))
     wait_until_empty(slurm)
-    assert "] requeued" in project.logs()
     assert_same_results(project.files(), unbroken.files())
     assert verdict_of(project)["complete"]
 
 
-def test_a_wrapper_that_alone_is_warned_still_saves_and_takes_more_seeds(slurm, project, unbroken):
+def test_a_wrapper_that_alone_is_warned_still_saves_and_takes_more_seeds(
+    slurm, project, gate, unbroken
+):
     wrapper = project.stand_in("wrapper", f'{sys.executable} "$@"\nexit $?')
     site = project.site(python=str(wrapper), compile_cache="$NO_SUCH_FOLDER")
+    gate.close()
     submit(project, "--site", site, seeds=2, **LONG)
-    wait_for_attempt(project, 1)
     # As with cgroups, only the step's top process hears of it.
-    above = task_of(project).parents()
+    above = gate.wait().parents()
     top = next(each for each in above if each.parent().name() == "slurmstepd")
     assert above.index(top) == 2
     top.send_signal(signal.SIGUSR2)
     assert "1 queued or running, 0 to train" in submit(project, name="more", **LONG)
+    open_once_saved(project, gate)
     wait_until_empty(slurm)
     assert "] requeued" in project.logs()
     assert "NO_SUCH_FOLDER-is-unset" in project.logs()

@@ -68,7 +68,7 @@ def test_a_fault_in_the_midst_of_a_slurm_task_loses_no_saved_work(slurm, project
     project.at_start_up(PRETEND.replace("FAULT", "assert call < 32, 'illegal memory access'"))
     site = project.site(device="cpu", checkpoint_seconds=0, compile_cache=str(project.folder))
     project.run("hpc.submit", project.sweep(), "--site", site)
-    wait_for(lambda: "] done" in project.logs(), 200)
+    wait_for(lambda: "] done" in project.logs())
     found = [(a["kernels"], a["first_step"], a["last_step"]) for a in attempts_of(project)]
     assert found == [("compiled", 0, 30), ("compiled", 30, 60), ("eager", 60, 100)]
     assert "illegal memory access" in attempts_of(project)[-1]["warnings"][0]
@@ -174,7 +174,7 @@ def test_without_a_compiler_it_runs_uncompiled_and_says_so(project, unbroken):
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")
 @pytest.mark.slow
-def test_compiled_training_compiles_once_and_resumes_to_the_same_bits(project, tmp_path):
+def test_compiled_training_compiles_once_and_resumes_to_the_same_bits(project, gate, tmp_path):
     """One worker meets two primes and a dwindling ensemble; the other run is killed and grown."""
     changes = {
         "primes": [7, 13],
@@ -195,12 +195,14 @@ def test_compiled_training_compiles_once_and_resumes_to_the_same_bits(project, t
     assert any(len(set(condition_file.read_trajectories(f).logs)) > 1 for f in whole.files())
 
     sweep = project.sweep(seeds=5, **changes)
+    gate.close(after=30)
     process = project.start(
         "hpc.submit", sweep, *LOCALLY, "--compile", "--seeds", 3, "--checkpoint-seconds", 0
     )
-    wait_for(project.files, 400)
+    gate.wait()
     process.kill()
     process.wait()
+    gate.open()
     project.train(sweep, "--compile", *SAVING_RARELY)
     assert_same_results(project.files(), whole.files())
     assert all(
