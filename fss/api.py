@@ -1,4 +1,4 @@
-"""The functions for notebooks. `fss` exports them."""
+"""The public functions for notebooks and scripts, which the package `fss` exports."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,7 +20,21 @@ from observables.trajectory import Trajectories
 
 
 def load_tables(sweep: str, *, root: str | Path = layout.DEFAULT_ROOT) -> Tables:
-    """A sweep's tables, aggregated first if they are stale."""
+    """Load a sweep's results as pandas tables.
+
+    The tables are first brought up to date with the sweep's condition files. If the root is
+    writable, `seeds.csv` and `conditions.csv` are updated too.
+
+    Args:
+        sweep: The sweep's name.
+        root: The folder that holds the sweep.
+
+    Returns:
+        The `Tables`. Its `seeds` can be passed to `run_chain` or `fit_collapse`, a grid at a time.
+
+    Raises:
+        UserError: If the root has no such sweep, or the sweep's manifest cannot be read.
+    """
     return sweep_tables.load(Path(root), manifest.read(Path(root), sweep))
 
 
@@ -35,7 +49,30 @@ def load_trajectories(
     scan: dict[str, float] | None = None,
     root: str | Path = layout.DEFAULT_ROOT,
 ) -> Trajectories:
-    """Every log of one condition. Name whatever else the sweep has several of."""
+    """Load every log of every seed of one of a sweep's conditions.
+
+    The arguments must match exactly one condition. None matches any value, so give `operation`,
+    `weight_decay`, `variant` or `scan` only where the sweep has several.
+
+    Args:
+        sweep: The sweep's name.
+        p: The condition's prime.
+        fraction: Its training fraction, exactly as the sweep has it.
+        operation: Its operation, such as "add".
+        weight_decay: Its weight decay.
+        variant: The name of its variant.
+        scan: Its values of scanned settings, such as `{"model.width": 64}`.
+        root: The folder that holds the sweep.
+
+    Returns:
+        The `Trajectories` of all the seeds in the condition's file, finished or not. Its `values`
+        has an array [seed, log] for each observable.
+
+    Raises:
+        UserError: If there is no such sweep, if no condition or several match, or if the
+            condition's file is absent, damaged, of a newer format or unreadable just now.
+        PermissionError: If you may not read that file.
+    """
     root = Path(root)
     entry = manifest.read(root, sweep).find(p, fraction, operation, weight_decay, variant, scan)
     path = condition_file.existing(root, entry.condition)
@@ -52,10 +89,37 @@ def run_chain(
     dimension: float | None = None,
     rules: Rules | None = None,
 ) -> Verdict:
-    """Both verdicts on one grid: any table of samples, or rows of a seed table.
+    """Judge whether one grid shows a phase transition, by the paper's rules and by the audit.
 
-    In a seed table the size is `p`, the control `fraction` and the value `htc`, unless they name
-    other columns. Your own columns will do.
+    If the samples have yes-or-no outcomes, their threshold is judged too. That is so for a seed
+    table with a `grok_step` column, and for values that are all 0 or 1.
+
+    The paper's rules need 3 sizes, each with 3 controls of at least 4 samples. The audit needs 4
+    sizes, and 8 independent samples to a cell. With less, that rule set's verdict is
+    "inconclusive", and its `reason` says what is lacking.
+
+    Args:
+        frame: A table with a row for each sample. Named levels of its index count as columns. It
+            may be one grid's rows of a seed table, such as `load_tables(sweep).seeds`. There the
+            size, control and value default to `p`, `fraction` and `htc`, and may name other
+            columns, including ones that you have added.
+        size: The name of the column that holds the system's size.
+        control: The name of the column that holds the control, such as a temperature.
+        seed: The name of the column that tells a cell's samples apart.
+        value: The name of the column to judge, such as an order parameter.
+        dimension: The power d, from 0 to 10, in the susceptibility χ = size^d × variance. Give it
+            if the value is an average over the system, as a magnetisation is. With None, χ is the
+            paper's seeds × variance.
+        rules: The limits and levels that the tests use. With None, they are those of `Rules()`.
+
+    Returns:
+        The `Verdict`, with the conclusions in `paper`, `audit` and `threshold`, and with the grid's
+        `curves` and `figures`.
+
+    Raises:
+        UserError: If a column is missing or holds unusable values, if two rows give different
+            values for one sample, if a seed table does not hold exactly one grid, or if `dimension`
+            is outside its limits.
     """
     grid = _only_grid(_flattened(frame), Columns(size, control, seed, value))
     return Verdict.of(analysis.analyse(grid, rules or Rules(), dimension))
@@ -74,9 +138,34 @@ def fit_collapse(
     inv_nu: float | None = None,
     beta_over_nu: float | None = None,
 ) -> Collapse:
-    """What `python -m fss.collapse` does: for samples, or for the columns `mean` and `err`.
+    """Fit a critical point and exponents by data collapse, as `python -m fss.collapse` does.
 
-    The size and the control may be levels of the index.
+    The form is mean = size^(−β/ν) · F((control − critical) · size^(1/ν)), with corrections to
+    scaling. The fit assumes a continuous transition. Use `run_chain` to test for one.
+
+    Args:
+        frame: A table of samples or one grid's rows of a seed table, as for `run_chain`, though the
+            seed column is optional. Or a table with a row for each size and control, with the
+            column `mean` and optionally its standard error `err`. Named levels of the index count
+            as columns, so a Series indexed by size and control will do.
+        size: The name of the column that holds the system's size.
+        control: The name of the column that holds the control.
+        seed: The name of the column that tells a cell's samples apart.
+        value: The name of the column of samples, or of the means if that is not `mean`.
+        sizes: The sizes to fit. With None, the search may drop the smallest of the table's.
+        window: The lowest and the highest scaled control, (control − critical) · size^(1/ν), to
+            fit. With None, the search chooses them.
+        critical: A value at which to hold the critical control, or None to fit it.
+        inv_nu: A value at which to hold 1/ν, or None to fit it.
+        beta_over_nu: A value at which to hold β/ν, or None to fit it.
+
+    Returns:
+        The `Collapse`. A poor fit is returned too, so check its `reliable` before you use it.
+
+    Raises:
+        UserError: If a column is missing or holds unusable values, if a seed table does not hold
+            exactly one grid, if one of `sizes` is not in the table, if `window` does not rise, or
+            if there are too few or too many points to fit. At least two sizes are needed.
     """
     columns = Columns(size, control, seed, value)
     table = _flattened(frame if isinstance(frame, pd.DataFrame) else frame.to_frame(value))
@@ -89,18 +178,19 @@ def fit_collapse(
 
 
 def _flattened(frame: pd.DataFrame) -> pd.DataFrame:
-    """With the index's named levels as columns."""
+    """Return the table with its index's named levels as columns, and its rows renumbered."""
     levels = [name for name in frame.index.names if name is not None and name not in frame]
     return (frame.reset_index(levels) if levels else frame).reset_index(drop=True)
 
 
 def _only_grid(frame: pd.DataFrame, columns: Columns, may_lack_seeds: bool = False) -> Grid:
+    """Return the table's one grid. Raises UserError if a seed table holds several, or none."""
     if not grid_sources.is_seed_table(frame, columns):
         return grid_sources.from_samples(frame, "", columns, may_lack_seeds)
-    found = grid_sources.from_seed_table(frame, "", columns)
-    if len(found) != 1:
+    grids = grid_sources.from_seed_table(frame, "", columns)
+    if len(grids) != 1:
         raise UserError(
-            f"these rows hold {len(found)} grids, not one; select one of "
-            + ", ".join(repr(grid.title) for grid in found[:8])
+            f"these rows hold {len(grids)} grids, not one; select one of "
+            + ", ".join(repr(grid.title) for grid in grids[:8])
         )
-    return found[0]
+    return grids[0]

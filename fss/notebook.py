@@ -1,4 +1,4 @@
-"""The verdict as a notebook gets it: with its curves and its figures."""
+"""The verdict that `fss.run_chain` returns, with its curves and its figures."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,20 +16,46 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Verdict(worded.WordedVerdict):
-    """Its fields are those of `verdict.json`, so `dataclasses.asdict` gives plain values."""
+    """The answer for one grid, as `fss.run_chain` returns it.
+
+    Its fields are named as in `verdict.json`, and `dataclasses.asdict` turns them into plain
+    values. An estimate has a `value` and a 95% interval from `low` to `high`, or is None where the
+    data cannot give it. The properties `curves` and `figures` are computed on first use.
+
+    Attributes:
+        paper: The verdict by the paper's rules. Its `transition` is "supported", "rejected" or
+            "inconclusive", and `reason` says why. Its `order` is "continuous", "first-order" or
+            "unresolved". `f_c` estimates the critical control, and `links` holds each test's
+            result. It also has the numbers of the paper's tables, such as `delta_aic`.
+        audit: The verdict by the audit, whose error rates are measured. It too has `transition`,
+            `reason`, `order`, `f_c` and `links`. Its `flags` are warnings by name, and its
+            `remedies` say what would decide an inconclusive verdict.
+        threshold: The verdict on the threshold of a yes-or-no outcome, or None if the samples have
+            no such outcome. It says whether the threshold is `sharp`, whether its `location` is
+            fixed and whether it has settled in `time`. `by_size` has its midpoints and widths.
+    """
 
     @classmethod
     def of(cls, analysis: Analysis) -> "Verdict":
+        """Put an analysis's verdict into words, and keep the analysis for curves and figures."""
         verdict = cls(**vars(worded.in_words(analysis.verdict)))
         object.__setattr__(verdict, "_analysis", analysis)
         return verdict
 
     @cached_property
     def curves(self) -> pd.DataFrame:
-        """A row for each size and control. Each `_error` is one bootstrap standard error."""
+        """A table of statistics, with a row for each `size` and `control`.
+
+        It has the number of `samples`, their `mean`, the `susceptibility` and the Binder cumulant
+        `binder`. Where there are yes-or-no outcomes, `share` is the share of yeses. Each statistic
+        has its bootstrap standard error in a column such as `mean_error`.
+
+        Raises:
+            UserError: If this verdict did not come from `fss.run_chain`.
+        """
         analysis, frames = self._source(), []
-        study, found = analysis.main.study, analysis.threshold
-        shares = {curve.size: curve for curve in found.outcomes.every_curve} if found else {}
+        study, fit = analysis.main.study, analysis.threshold
+        shares = {curve.size: curve for curve in fit.outcomes.every_curve} if fit else {}
         for curve in study.every_curve:
             frame = pd.DataFrame({"size": curve.size, "samples": curve.counts}, curve.controls)
             statistics = [
@@ -47,7 +73,13 @@ class Verdict(worded.WordedVerdict):
 
     @cached_property
     def figures(self) -> dict[str, "Figure"]:
-        """The report's figures of this grid, by name. Each one's caption is its label."""
+        """The report's matplotlib figures of this grid, by name. Nothing is saved.
+
+        A figure's `get_label()` gives its caption.
+
+        Raises:
+            UserError: If this verdict did not come from `fss.run_chain`.
+        """
         from fss.report import plates
         from fss.report.figures import canvas
 
