@@ -1,1 +1,1 @@
-"""Every number and decision about a grid."""
+"""The tests of a grid and their conclusions, as numbers. `fss.report` puts them into words."""

@@ -14,11 +14,24 @@ from fss.verdict.study import Study
 
 @dataclass(frozen=True)
 class OrderDetails:
+    """One size's measures of whether its samples split into two groups.
+
+    Attributes:
+        size: The size.
+        binder_minimum: The least Binder cumulant over the controls.
+        trimmed_minimum: The same, after the share `trim` is cut from each tail of each cell.
+        control: The control of the most nearly bimodal cell, which the remaining fields describe.
+        values: That cell's samples.
+        kde_modes: The number of modes in their kernel density estimate.
+        gap: Their widest balanced gap, in standard deviations.
+        dip: The result of Hartigan's dip test on them.
+        separation: The distance between the means of their two groups.
+    """
+
     size: float
     binder_minimum: Estimate | None
     trimmed_minimum: float
     control: float
-    """Of the most nearly bimodal cell, which the rest describes."""
     values: np.ndarray
     kde_modes: int
     gap: float

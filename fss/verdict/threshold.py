@@ -1,4 +1,4 @@
-"""The threshold of a yes-or-no outcome: is it sharp, and does it stay put as size grows?"""
+"""The tests of whether a yes-or-no outcome's threshold is sharp, and stays put as size grows."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -18,9 +18,18 @@ FEWEST_THRESHOLD_SIZES = 3
 
 @dataclass(frozen=True)
 class ThresholdFit:
+    """The fits to a yes-or-no outcome at every size, and the verdict that they give.
+
+    Attributes:
+        outcomes: The study of the outcomes, each of which is 1 or 0.
+        sigmoids: The fitted curve of each size whose threshold is inside the grid.
+        laws: The laws in size that were fitted to the midpoints. It is None if there are too few
+            midpoints, or if they are not clear of zero.
+        verdict: The conclusions, except for those on training time.
+    """
+
     outcomes: Study
     sigmoids: list[Sigmoid]
-    """Of the sizes whose threshold is inside the grid."""
     laws: SizeLaws | None
     verdict: Threshold
 
@@ -28,11 +37,15 @@ class ThresholdFit:
     def of(
         cls, outcomes: Study, asked: Iterable[float] = (), shape: binomial.Shape | None = None
     ) -> "ThresholdFit":
-        """The sizes that were `asked` for are listed even if they have no outcomes."""
+        """Fit each size's threshold, and judge its sharpness and its location.
+
+        The verdict lists the sizes in `asked` even if they have no outcomes. `shape` is passed on
+        to `binomial.fit`.
+        """
         sigmoids = binomial.fit(outcomes.every_curve, shape)
-        found = {each.curve.size: _at_size(each) for each in sigmoids}
+        located = {each.curve.size: _at_size(each) for each in sigmoids}
         sizes = sorted({*map(float, asked), *(curve.size for curve in outcomes.every_curve)})
-        verdict = Threshold(tuple(found.get(x, SizeThreshold(x, None, None)) for x in sizes))
+        verdict = Threshold(tuple(located.get(x, SizeThreshold(x, None, None)) for x in sizes))
         sharp, exponent = _sharpness(outcomes, sigmoids)
         verdict = dataclasses.replace(verdict, sharp=sharp, width_exponent=exponent)
         laws = None
@@ -52,12 +65,12 @@ def midpoints_of(sigmoids: list[Sigmoid]) -> Resampled:
 
 
 def is_positive(sigmoids: list[Sigmoid]) -> bool:
-    """Whether the control's zero is clear of every threshold, so that ratios mean something."""
+    """Tell whether every midpoint is over half a width above zero, so that ratios make sense."""
     return all(each.midpoint.value > each.width.value / 2 for each in sigmoids)
 
 
 def relative_widths(sigmoids: list[Sigmoid]) -> Resampled:
-    """Over the midpoint, where that means something."""
+    """Return each width over its midpoint, or the plain widths unless `is_positive` holds."""
     widths = stack(each.width for each in sigmoids)
     return widths / abs(midpoints_of(sigmoids)) if is_positive(sigmoids) else widths
 
@@ -70,6 +83,13 @@ def _at_size(sigmoid: Sigmoid) -> SizeThreshold:
 
 
 def _sharpness(study: Study, sigmoids: list[Sigmoid]) -> tuple[Transition, Estimate | None]:
+    """Judge whether the threshold narrows with size, and estimate the power of size in its width.
+
+    The power is the weighted slope of ln(relative width) against ln size. Sharpness is supported if
+    it is significantly below −`negligible_sharpening`, and still below that over the upper half of
+    the sizes. It is rejected if either slope is significantly above that, and none of the widths
+    used is a mere upper bound.
+    """
     # An upper bound on a width can only hide sharpening if it is at the largest sizes.
     resolved = [each.curve.size for each in sigmoids if each.is_resolved]
     used = [x for x in sigmoids if x.is_resolved or x.curve.size > max(resolved, default=np.inf)]
@@ -93,7 +113,17 @@ def _sharpness(study: Study, sigmoids: list[Sigmoid]) -> tuple[Transition, Estim
 def _with_location(
     verdict: Threshold, study: Study, sigmoids: list[Sigmoid], laws: SizeLaws
 ) -> Threshold:
-    rules, limit, midpoints = study.rules, study.z_limit(), midpoints_of(sigmoids)
+    """Return the verdict with its conclusion on whether the midpoints tend to a limit.
+
+    They drift if their power of size is significantly beyond ±`negligible_sharpening`. The first of
+    these cases that applies decides, where a clear win is a lead of over `delta_aic`:
+
+    - They are moving if they drift, and a law without a limit clearly wins.
+    - They are fixed if the limit is significantly within `limit_reach` of the last midpoint, or
+      within a factor of two if the law with a limit clearly wins.
+    - They are moving if they drift, and the limit is significantly beyond `limit_reach`.
+    """
+    rules, z_limit, midpoints = study.rules, study.z_limit(), midpoints_of(sigmoids)
     exponent = fits.weighted_trend(sizes_of(sigmoids), fits.log(midpoints))
     unbounded = {name: aic for name, aic in laws.aic.items() if name != size_laws.LIMIT}
     law = min(unbounded, key=unbounded.__getitem__)
@@ -103,13 +133,13 @@ def _with_location(
     arrival = laws.limit / midpoints.value[-1]
 
     def above(share: float) -> bool:
-        return bool((arrival - share).z_score.value > limit)
+        return bool((arrival - share).z_score.value > z_limit)
 
     def below(share: float) -> bool:
-        return bool((arrival - share).z_score.value < -limit)
+        return bool((arrival - share).z_score.value < -z_limit)
 
     low, high = 1 - rules.limit_reach, 1 + rules.limit_reach
-    drifts = (abs(exponent) - rules.negligible_sharpening).z_score.value > limit
+    drifts = (abs(exponent) - rules.negligible_sharpening).z_score.value > z_limit
     location: Location = "inconclusive"
     if drifts and lead < -rules.delta_aic:
         location = "moving"
@@ -128,6 +158,7 @@ def _with_location(
 
 
 def _remedies(verdict: Threshold, sigmoids: list[Sigmoid]) -> tuple[Remedy, ...]:
+    """Return what would decide the sharpness or the location, if either is inconclusive."""
     if "inconclusive" not in (verdict.sharp, verdict.location):
         return ()
     needs: dict[Remedy, bool] = {

@@ -28,7 +28,7 @@ class Fitting:
     """Which networks fitted their training set, as truth values for the rows of the grid."""
 
     seeds: pd.Series
-    """Whether the row's own seed did."""
+    """Whether the row's own seed fitted its training set."""
     cells: pd.Series
     """Whether most seeds of the row's condition fitted their training set."""
 
