@@ -1,4 +1,4 @@
-"""All that the choice of a next step rests on, for one grid."""
+"""What is known about one grid, as the basis for choosing what to sample next."""
 
 from functools import cached_property
 
@@ -20,7 +20,11 @@ LOCATED = 6
 
 
 class Situation:
-    """The verdicts are worked out only if they are asked for."""
+    """One grid's design, posteriors and verdicts, with the scope within which it may grow.
+
+    It is in charge of saying which sizes are worth more samples, and where their thresholds are
+    likely to lie. The posteriors and the verdicts are computed on first use.
+    """
 
     def __init__(
         self,
@@ -47,7 +51,7 @@ class Situation:
 
     @cached_property
     def threshold(self) -> Threshold:
-        """Without the cost of the audit."""
+        """The threshold's verdict, which is computed without the cost of running the audit."""
         if self._given_analysis and self._given_analysis.verdict.threshold:
             return self._given_analysis.verdict.threshold
         study, record = study_of(self.grid, self.rules, None), self.grid.training
@@ -57,7 +61,10 @@ class Situation:
 
     @cached_property
     def outcomes(self) -> pd.Series | None:
-        """1 or 0 for each row. A seed that diverged has not generalised."""
+        """Each row's outcome as 1 or 0, or None if the grid has no yes-or-no outcomes.
+
+        A seed that diverged counts as one that did not generalise.
+        """
         if self._ignores_outcomes:
             return None
         if record := self.grid.training:
@@ -66,7 +73,7 @@ class Situation:
 
     @cached_property
     def direction(self) -> int:
-        """1 if yeses grow with the control, as generalisation does with the fraction."""
+        """The sign of the trend in the outcomes: 1 if yeses grow with the control, else −1."""
         record, rows = self.grid.training, self.grid.rows
         if self.outcomes is None or (record and record.has_usual_axes):
             return 1
@@ -75,19 +82,21 @@ class Situation:
 
     @cached_property
     def posteriors(self) -> dict[float, Posterior]:
+        """The posterior of each size's threshold. There are none without outcomes."""
         if self.outcomes is None:
             return {}
-        cells, found = self.outcomes.groupby(self.grid.cells).agg(["sum", "count"]), {}
+        cells, by_size = self.outcomes.groupby(self.grid.cells).agg(["sum", "count"]), {}
         for size in self.design.sizes:
             own = cells.loc[size]
             tally = Tally(own.index.to_numpy(), own["sum"].to_numpy(), own["count"].to_numpy())
-            found[size] = Posterior.of(tally, self._search_range(size, tally), self.direction)
-        return found
+            by_size[size] = Posterior.of(tally, self._search_range(size, tally), self.direction)
+        return by_size
 
     def _search_range(self, size: float, tally: Tally) -> tuple[float, float]:
-        """Beyond the fractions tried, the search for a threshold goes by factors of two.
+        """Return the least and the greatest control at which to look for this size's threshold.
 
-        A leap to a limit would leave a handful of examples on one side of the split, which tells
+        For training fractions, the search goes beyond those tried by a factor of two at a time. A
+        leap to a limit would leave a handful of examples on one side of the split, which tells
         little of the threshold and gives outlying values of every observable.
         """
         low, high = self.scope.limits(size)
@@ -104,24 +113,24 @@ class Situation:
         if (record := self.grid.training) is None:
             return set()
         trained = (Fitting.of(self.grid, record).seeds & record.survived).groupby(self.grid.cells)
-        shares, found = trained.mean(), set()
+        shares, unfit_sizes = trained.mean(), set()
         for size, posterior in self.posteriors.items():
             failing = posterior.tally.controls[posterior.tally.mostly_no][:: self.direction]
             if len(failing) and shares[size, failing[-1]] <= 0.5:
-                found.add(size)
-        return found
+                unfit_sizes.add(size)
+        return unfit_sizes
 
     @cached_property
     def beyond(self) -> set[float]:
         """The sizes whose threshold lies past the control's limits."""
-        found = set()
+        out_of_reach = set()
         for size, posterior in self.posteriors.items():
             tally = posterior.tally
             hardest, easiest = self.scope.limits(size)[:: self.direction]
             too_easy = hardest in tally.controls[tally.mostly_yes]
             if too_easy or (easiest in tally.controls and tally.mostly_no.all()):
-                found.add(size)
-        return found
+                out_of_reach.add(size)
+        return out_of_reach
 
     @property
     def active(self) -> list[float]:
@@ -130,6 +139,7 @@ class Situation:
 
     @property
     def unlocated(self) -> list[float]:
+        """The active sizes whose outcomes do not yet say where the threshold is."""
         return [size for size in self.active if self.posteriors[size].information < LOCATED]
 
     @property
@@ -139,7 +149,11 @@ class Situation:
         return largest in self.active and bool(self.posteriors[largest].tally.yeses.any())
 
     def expected_midpoint(self, size: float) -> float | None:
-        """At a new size, by the power law through the two nearest whose threshold is bracketed."""
+        """Predict the threshold's midpoint at a new size, or return None if nothing predicts it.
+
+        It follows the power law through the two nearest sizes whose outcomes bracket a positive
+        midpoint. If there is only one such size, the prediction is that size's midpoint.
+        """
         bracketed = (x for x in self.active if self.posteriors[x].tally.brackets_the_midpoint)
         known = [x for x in bracketed if self.posteriors[x].midpoint > 0]
         if not (nearest := sorted(known, key=lambda each: abs(np.log(each / size)))[:2]):
