@@ -11,11 +11,11 @@ def main() -> int:
     from fss.data import sweep_tables
 
     for sweep in manifest.select(flags.root, flags.sweeps):
-        tables, reread = sweep_tables.aggregate(flags.root, sweep)
+        tables, newly_read = sweep_tables.aggregate(flags.root, sweep)
         states = tables.conditions["state"]
         print(
             f"{sweep.name}: {states.eq('done').sum()} of {len(states)} conditions are done, "
-            f"{reread} of them newly read. "
+            f"{newly_read} of them newly read. "
             f"The tables are in {layout.sweep(flags.root, sweep.name)}."
         )
         for row in tables.conditions.query("file_state == 'damaged'").itertuples():

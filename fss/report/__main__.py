@@ -26,6 +26,7 @@ def _parse() -> argparse.Namespace:
 
 
 def _source(path: Path) -> str:
+    """Return the sentence that names a table's file and its hash, for the report's provenance."""
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
     return f"From the table {path.name}, SHA-256 {digest}."
@@ -50,17 +51,17 @@ def main() -> int:
     out = flags.out or layout.report(flags.root)
     folder.check(out)
     if flags.table:
-        found = grid_sources.from_files(
+        grids = grid_sources.from_files(
             TableFiles(flags.table, flags.columns, flags.pattern), names
         )
         source = " ".join(map(_source, flags.table))
     else:
         sweeps = manifest.select(flags.root, flags.sweeps)
-        made = [sweep_tables.load(flags.root, sweep) for sweep in sweeps]
-        found = [grid for each in made for grid in grid_sources.from_tables(each, names)]
+        sweeps_tables = [sweep_tables.load(flags.root, sweep) for sweep in sweeps]
+        grids = [grid for each in sweeps_tables for grid in grid_sources.from_tables(each, names)]
         source = f"Sweeps: {', '.join(sweep.name for sweep in sweeps)}."
-        attempts = sweep_tables.joint_provenance(made)
-    analyses = [analysis.analyse(grid, rules, flags.dimension) for grid in found]
+        attempts = sweep_tables.joint_provenance(sweeps_tables)
+    analyses = [analysis.analyse(grid, rules, flags.dimension) for grid in grids]
     report = page.Report(analyses, lambda each: next_step.advise(each, rules))
     width = min(100, shutil.get_terminal_size((100, 0)).columns)
     summary = report.compose(attempts, source, width)

@@ -15,6 +15,10 @@ _AIMS: dict[Aim, str] = {
 
 
 def sentences(advice: Advice, grid: Grid, sweep_file: str | None) -> list[str]:
+    """Say what the advice is, what it costs, and how to follow it.
+
+    `sweep_file` is the name of the file that holds the proposal, if one was written.
+    """
     aim, so_far = _AIMS[advice.aim], _amount(advice.cost_so_far, advice.unit)
     chance = "" if advice.chance is None else f"about {advice.chance:.0%}"
     if advice.action == "nothing affordable" or advice.cost is None:
@@ -48,7 +52,10 @@ def sentences(advice: Advice, grid: Grid, sweep_file: str | None) -> list[str]:
 
 
 def sweep_file(advice: Advice, grid: Grid) -> str | None:
-    """As TOML. A user's own files lie beside the sweep file, so they get none."""
+    """Return the advised proposal as the text of a sweep file, or None if it cannot be one.
+
+    A grid that needs a user's own code gets none, because that code must lie beside the sweep file.
+    """
     record = grid.training
     if advice.action != "step" or advice.unit == "samples" or not record or record.settings is None:
         return None
@@ -72,6 +79,7 @@ def sweep_file(advice: Advice, grid: Grid) -> str | None:
 
 
 def _step(advice: Advice) -> str:
+    """List the proposal's changes in words."""
     words = {
         "longer training": f"training for {advice.max_steps or 0:,} steps",
         "finer grid": "a finer grid",
@@ -81,5 +89,6 @@ def _step(advice: Advice) -> str:
 
 
 def _amount(number: float, unit: str) -> str:
+    """Write a cost to two significant digits, with its unit."""
     rounded = float(f"{number:.2g}")
     return f"{rounded:,.0f} {unit}" if rounded >= 10 else f"{rounded:g} {unit}"

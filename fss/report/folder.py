@@ -1,4 +1,4 @@
-"""Putting a report's files in place of an earlier report's, in a folder that may hold others."""
+"""The replacement of an earlier report's files, in a folder that may also hold a user's own."""
 
 import hashlib
 import json
@@ -11,11 +11,11 @@ from observables.support.errors import UserError
 
 PAGE = "report.md"
 _INVENTORY = ".written.json"
-"""For each file that a report wrote, the digests of what it may hold."""
+"""The file that lists each file that a report wrote, with the digests of what it may hold."""
 
 
 def check(folder: Path) -> None:
-    """Refuse at once, not after the analysis."""
+    """Raise UserError if the folder is not writable, so that no analysis is run in vain."""
     nearest = next(path for path in (folder, *folder.parents) if path.exists())
     try:
         tempfile.TemporaryFile(dir=nearest).close()
@@ -26,7 +26,11 @@ def check(folder: Path) -> None:
 
 
 def publish(folder: Path, files: dict[str, bytes]) -> None:
-    """At any moment the page in the folder has all its figures, and no file goes unlisted."""
+    """Write a report's files, and delete the unchanged ones that only an earlier report had.
+
+    The order of the writes makes an interruption safe. At any moment the page in the folder has all
+    its figures, and the inventory lists every file that was written.
+    """
     earlier, new = _inventory(folder), {name: [_digest(data)] for name, data in files.items()}
     both = {name: [*earlier.get(name, []), *new.get(name, [])] for name in earlier | new}
     atomic.replace(folder / _INVENTORY, json.dumps(both))
@@ -40,6 +44,7 @@ def publish(folder: Path, files: dict[str, bytes]) -> None:
 
 
 def _inventory(folder: Path) -> dict[str, list[str]]:
+    """Return the digests of the files that earlier reports wrote here, by name."""
     try:
         return dict(json.loads((folder / _INVENTORY).read_bytes()))
     except (FileNotFoundError, ValueError):
@@ -47,7 +52,10 @@ def _inventory(folder: Path) -> dict[str, list[str]]:
 
 
 def _figures_of_page(folder: Path) -> list[Path]:
-    """A report without an inventory still names its figures, each with its name as its text."""
+    """Find the figures of an earlier report that has no inventory, from the links in its page.
+
+    A report's links are recognised by their text, which is the figure's name.
+    """
     page = (folder / PAGE).read_bytes() if (folder / PAGE).exists() else b""
     names = re.findall(rb"(?m)^!\[([a-z0-9.-]+)\]\(\1\.png\)$", page)
     paths = (folder / f"{name.decode()}.{kind}" for name in names for kind in ("png", "pdf"))

@@ -1,4 +1,4 @@
-"""A table of text, and its forms: terminal, Markdown, CSV and LaTeX. Text stays text in each."""
+"""Tables of text, written for the terminal or as Markdown, CSV or LaTeX."""
 
 import csv
 import io
@@ -11,8 +11,10 @@ from tabulate import tabulate
 
 @dataclass(frozen=True)
 class Table:
+    """A table of text, which escapes its cells so that no format reads them as markup or code."""
+
     name: str
-    """Of its files."""
+    """The name of its files, without their extension."""
     header: list[str]
     rows: list[list[str]]
 
@@ -32,6 +34,7 @@ class Table:
         return file.getvalue()
 
     def files(self) -> dict[str, bytes]:
+        """Return the contents of the table's CSV and LaTeX files, by name."""
         return {f"{self.name}.csv": self.csv().encode(), f"{self.name}.tex": self.latex().encode()}
 
     @staticmethod
@@ -41,7 +44,10 @@ class Table:
 
 
 def escape(text: str) -> str:
-    """For Markdown. Brackets and underscores are escaped only where they could form markup."""
+    """Escape a text for Markdown, and put it on one line.
+
+    Brackets and underscores are escaped only where they could form markup.
+    """
     return re.sub(
         r"[\\`*<>|#&$~]|\](?=[(\[:])|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", _one_line(text)
     )
@@ -53,7 +59,7 @@ def _as_latex(text: str) -> str:
 
 
 def _as_cell(text: str) -> str:
-    """A spreadsheet would run some texts as formulas. Our own negative numbers are left alone."""
+    """Quote a text that a spreadsheet would run as a formula. Negative numbers are left alone."""
     return f"'{text}" if re.match(r"\s*([=+@]|-(?![\d\s.,eE+\[\]-]*$))", text) else text
 
 

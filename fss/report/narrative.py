@@ -32,15 +32,21 @@ _CURES: dict[Remedy, str] = {
 
 @dataclass(frozen=True)
 class Account:
+    """One grid's verdict in sentences, ready to be laid out as Markdown or for the terminal."""
+
     answer: list[str]
     lists: dict[str, list[str]]
-    """Sentences under each heading that has any."""
+    """The sentences under "Why", "Beware" and "Next". A heading that has none is left out."""
 
 
 def account(
     analysis: Analysis, advice: Advice | None, sweep_file: str | None, name_all: bool = False
 ) -> Account:
-    """`sweep_file` is the name of the file that holds the advice's step."""
+    """Put a grid's verdict and its advice into sentences.
+
+    `sweep_file` is the name of the file that holds the advised proposal. With `name_all`, every
+    missing condition is named, and not only the first few.
+    """
     grid, verdict, names = analysis.grid, analysis.verdict, Names(analysis.grid)
     faults, threshold = verdict.audit.faults, verdict.threshold
     answer = [_headline(faults, names)] if faults else []
@@ -67,7 +73,10 @@ def account(
 
 
 def _only_the_threshold_is_decided(verdict: Verdict) -> bool:
-    """Then it leads, and the audit's tests are left to the report's table of them."""
+    """Tell whether the audit is inconclusive while something about the threshold is decided.
+
+    The threshold then leads the answer, and the audit's failing tests are only named.
+    """
     threshold = verdict.threshold
     if threshold is None or verdict.audit.transition != "inconclusive":
         return False
@@ -75,7 +84,10 @@ def _only_the_threshold_is_decided(verdict: Verdict) -> bool:
 
 
 def _sentence(clause: str) -> str:
-    """A clause starts with a word of ours, never with a name of the user's."""
+    """Give a clause a capital and a full stop.
+
+    The clause must not start with a user's name for something, whose case would be changed.
+    """
     return f"{clause[0].upper()}{clause[1:]}."
 
 
@@ -91,6 +103,7 @@ def _headline(faults: list[Flag], names: Names) -> str:
 
 
 def _transition(verdict: Verdict, names: Names) -> str:
+    """State the audit's conclusion on the transition in one sentence."""
     audit = verdict.audit
     if audit.transition == "supported":
         kind = "" if audit.order == "unresolved" else f"{audit.order} "
@@ -105,6 +118,7 @@ def _transition(verdict: Verdict, names: Names) -> str:
 
 
 def _why(verdict: Verdict) -> list[str]:
+    """Give the reasons for the audit's conclusion, unless a fault has already explained it."""
     audit = verdict.audit
     if audit.transition == "supported":
         return [
@@ -125,6 +139,7 @@ def _failures(verdict: RuleSetVerdict) -> str:
 
 
 def _paper(verdict: Verdict) -> list[str]:
+    """Say whether the paper's rules agree with the audit and, if not, why they differ."""
     paper, audit = verdict.paper, verdict.audit
     if not paper.links:
         return []
@@ -150,6 +165,7 @@ def _paper(verdict: Verdict) -> list[str]:
 
 
 def _missing(grid: Grid, name_all: bool) -> list[str]:
+    """Say which conditions are unfinished, and how many have results but no usable file."""
     said = []
     if grid.training and (missing := grid.training.missing):
         shown = missing if name_all else missing[:_MISSING_NAMED]
@@ -167,6 +183,7 @@ def _missing(grid: Grid, name_all: bool) -> list[str]:
 
 
 def _cautions(analysis: Analysis) -> list[str]:
+    """Word the warnings that the rest of the account does not already give."""
     audit, record = analysis.verdict.audit, analysis.grid.training
     told = {findings.Incomplete.name, *(fault.name for fault in audit.faults)}
     if analysis.verdict.threshold and analysis.verdict.threshold.time == "moving":
@@ -182,6 +199,7 @@ def _cautions(analysis: Analysis) -> list[str]:
 
 
 def _next(analysis: Analysis, advice: Advice | None, sweep_file: str | None) -> list[str]:
+    """Say what to do next: finish the sweep, or else mend its faults and sample more."""
     if not analysis.grid.complete:
         return ["Resume the sweep to finish it."]
     remedies = analysis.remedies

@@ -1,4 +1,4 @@
-"""Putting the report together: `report.md`, with its tables and figures beside it."""
+"""The layout of the report: `report.md`, with its tables and figures beside it."""
 
 import re
 import textwrap
@@ -22,6 +22,11 @@ from fss.verdict.analysis import Analysis
 
 
 class Report:
+    """The report on some grids, which is in charge of its sections, their order and its file names.
+
+    Call `compose` once. It leaves each file's contents in `files`, and writes nothing to disk.
+    """
+
     def __init__(
         self, analyses: list[Analysis], advise: Callable[[Analysis], Advice | None]
     ) -> None:
@@ -40,7 +45,11 @@ class Report:
         self._slugs: dict[str, str] = {}
 
     def compose(self, provenance: pd.DataFrame, source: str, width: int) -> str:
-        """Fill `files`. Returns the answers and the verdict table, for a terminal this wide."""
+        """Fill `files`, and return the answers and the verdict table as text for the terminal.
+
+        `provenance` has a row for each attempt at training, and `source` says where the data came
+        from. `width` is the terminal's, in characters.
+        """
         summary = self._verdict(width)
         for analysis in self._judged:
             self._details(analysis)
@@ -56,6 +65,7 @@ class Report:
         return summary
 
     def _verdict(self, width: int) -> str:
+        """Add each grid's account and Table 1 to the page, and return them for the terminal."""
         complete = all(grid.complete for grid in self._grids)
         self._blocks.append("# Verdict" if complete else "# Verdict (incomplete)")
         table, said = tables.verdicts(self._judged), []
@@ -75,6 +85,7 @@ class Report:
         return "\n\n".join([*said, table.terminal(), textwrap.fill(key, width)])
 
     def _across_grids(self) -> None:
+        """Add the sections that set the grids side by side: Table 2 and the Binder minima."""
         with_evidence = [analysis for analysis in self._judged if analysis.main.statistics]
         if any(analysis.grid.training for analysis in with_evidence):
             remark = "The mean and spread of all crossings, not only of those where most lie."
@@ -88,6 +99,7 @@ class Report:
         self._figure("order", Plate(partial(chain.order, with_evidence, self._colours), caption))
 
     def _is_mapped(self, grid: Grid) -> bool:
+        """Tell whether the grid is part of a phase map."""
         record = grid.training
         return (
             record is not None
@@ -96,6 +108,7 @@ class Report:
         )
 
     def _variants(self) -> None:
+        """Add a section for each group of grids that differ only in their variant."""
         named = [record for record in self._records if record.variant]
         for title, records in _families(named, _variants_title).items():
             name = f"{self._slug(title)}-variants"
@@ -106,6 +119,7 @@ class Report:
                 self._figure(name, Plate(partial(training.variants, records), caption))
 
     def _phase_map(self, title: str, records: list[TrainingRecord]) -> None:
+        """Add, for each prime, a map of what seeds do over fractions and weight decays."""
         rows = pd.concat([record.seeds for record in records if len(record.seeds)])
         words = terms.phases(records[0].setting("observables.instant_steps"))
         caption = "What the seeds do. In (c), white is where most never grok."
@@ -117,20 +131,21 @@ class Report:
             self.files |= tables.phases(name, own, words).files()
 
     def _details(self, analysis: Analysis) -> None:
+        """Add one grid's own section, with its tables and figures."""
         grid, slug = analysis.grid, self._slug(analysis.grid.title)
-        if not (found := plates.of_grid(analysis, self._colours)):
+        if not (grid_plates := plates.of_grid(analysis, self._colours)):
             return
 
         def figures(*names: str) -> None:
-            for name in filter(found.__contains__, names):
-                self._figure(f"{slug}-{name}", found[name])
+            for name in filter(grid_plates.__contains__, names):
+                self._figure(f"{slug}-{name}", grid_plates[name])
 
         self._section(2, f"Details of {grid.title}")
         if threshold := analysis.verdict.threshold:
             table = tables.threshold(f"{slug}-boundaries", analysis, threshold)
             self._section(3, "The threshold", terms.THRESHOLD, table)
             figures("threshold")
-        if "time" in found or analysis.cuts:
+        if "time" in grid_plates or analysis.cuts:
             self._training_time(analysis, slug)
         figures("time", "training-curves", "fourier")
         self._section(3, "The tests")
@@ -201,7 +216,7 @@ class Report:
         self._blocks += [f"![{name}]({name}.png)", caption]
 
     def _slug(self, title: str) -> str:
-        """A file name for a title, and never the same one for two."""
+        """Return a file name for a title. Titles that would share one get a number added."""
         if title not in self._slugs:
             slug = re.sub(r"[^a-z0-9.]+", "-", title.lower()).strip("-.")[:100] or "table"
             taken = slug in self._slugs.values()
@@ -237,7 +252,7 @@ def _variants_title(record: TrainingRecord) -> str:
 def _families(
     records: list[TrainingRecord], title_of: Callable[[TrainingRecord], str]
 ) -> dict[str, list[TrainingRecord]]:
-    """The groups that share a title, and have several members and some seeds to compare."""
+    """Group the records by title, and keep the groups of several that have seeds to compare."""
     groups: dict[str, list[TrainingRecord]] = {}
     for record in records:
         if record.has_outcomes and record.has_usual_axes:

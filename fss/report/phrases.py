@@ -7,7 +7,10 @@ from fss.stats.resampled import Estimate
 
 
 def show(estimate: Estimate | None, digits: int = 4) -> str:
-    """The value and its interval, to the digits that the interval supports, and at most these."""
+    """Write an estimate as "value [low, high]", or None as "not determined".
+
+    It gets as many significant digits as its interval supports, up to `digits`.
+    """
     if estimate is None:
         return "not determined"
     numbers = (estimate.value, estimate.low, estimate.high)
@@ -22,11 +25,12 @@ def show(estimate: Estimate | None, digits: int = 4) -> str:
 
 
 def show_control(estimate: Estimate | None) -> str:
-    """A critical point can be known to many digits."""
+    """Write an estimate of a control with up to 8 digits, which a critical point can need."""
     return show(estimate, digits=8)
 
 
 def listed(names: Iterable[str]) -> str:
+    """Join one or more names, as in "a, b and c"."""
     *others, last = names
     return f"{', '.join(others)} and {last}" if others else last
 

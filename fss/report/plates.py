@@ -1,4 +1,4 @@
-"""A grid's figures, each with its caption. For the report, and for notebooks."""
+"""The choice of a grid's figures and their captions, for the report and for notebooks."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,11 +16,14 @@ _BAND = "The dotted line is the paper's f_c, and the grey band its 95% interval.
 
 @dataclass(frozen=True)
 class Plate:
+    """A figure that is not drawn yet, with its caption."""
+
     draw: Callable[[], Figure]
     caption: str
 
 
 def of_grid(analysis: Analysis, colours: Colours) -> dict[str, Plate]:
+    """Return the plates that this grid has the data for, by name."""
     if not analysis.grid.has_values:
         return {}
     value = analysis.grid.labels.value
@@ -101,9 +104,15 @@ def _of_chain(analysis: Analysis, colours: Colours) -> dict[str, Plate]:
         )
     if analysis.screened:
         plates["screening"] = plate(chain.screening, "The mean of each observable.")
-    if (found := analysis.exponents) and found.collapse:
+    if (exponents := analysis.exponents) and exponents.collapse:
         plates["collapse"] = Plate(
-            partial(collapse.collapse, found.points, found.collapse, analysis.grid.labels, colours),
+            partial(
+                collapse.collapse,
+                exponents.points,
+                exponents.collapse,
+                analysis.grid.labels,
+                colours,
+            ),
             f"The means (a) as measured, and (b) rescaled to fall on one curve. {_BARS}",
         )
     return plates

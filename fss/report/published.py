@@ -52,7 +52,11 @@ ASSUMED = {
 
 
 def grid_of(grid: Grid) -> str | None:
-    """Which of the paper's grids this is: its points, and no setting that the paper contradicts."""
+    """Return the name of the paper's grid that this one reproduces, or None.
+
+    It must judge the HTC at the same sizes and controls, and change no setting that the paper
+    states.
+    """
     record = grid.training
     if (
         record is None
@@ -67,8 +71,10 @@ def grid_of(grid: Grid) -> str | None:
 
 
 def table_1(grid: Grid) -> dict[str, str] | None:
+    """Return the column of the paper's Table 1 that matches this grid, if there is one."""
     return TABLE_1.get(grid_of(grid) or "") if grid.operation == "add" else None
 
 
 def table_2(grid: Grid) -> dict[str, str] | None:
+    """Return the entries of the paper's Table 2 that match this grid, if there are any."""
     return TABLE_2.get(grid.operation or "") if grid_of(grid) == "coarse" else None

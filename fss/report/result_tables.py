@@ -1,4 +1,4 @@
-"""The report's tables, as text."""
+"""The contents of the report's tables. A parameter `name` is the name of a table's files."""
 
 import json
 import math
@@ -20,12 +20,12 @@ from observables.condition import Condition
 
 
 def verdicts(analyses: list[Analysis]) -> Table:
-    """The audited verdict, and under it the paper's Table 1."""
+    """Tabulate each grid's audited verdict, and under it the rows of the paper's Table 1."""
     return _by_grid("table1", analyses, _verdict_column, published.table_1)
 
 
 def operations(analyses: list[Analysis]) -> Table:
-    """The paper's Table 2."""
+    """Tabulate each grid's values of the quantities in the paper's Table 2."""
 
     def column(analysis: Analysis) -> dict[str, str]:
         paper = analysis.verdict.paper
@@ -39,6 +39,7 @@ def operations(analyses: list[Analysis]) -> Table:
 
 
 def links(name: str, analysis: Analysis) -> Table:
+    """Tabulate the result of every test of both rule sets."""
     in_words = worded.in_words(analysis.verdict)
     rule_sets = {"Audit": in_words.audit, "Paper": in_words.paper}
     rows = [
@@ -50,6 +51,7 @@ def links(name: str, analysis: Analysis) -> Table:
 
 
 def order(name: str, analysis: Analysis) -> Table:
+    """Tabulate each size's measures of whether its samples split into two groups."""
     rows = [
         [
             f"{each.size:g}",
@@ -70,7 +72,7 @@ def order(name: str, analysis: Analysis) -> Table:
 
 
 def chains(name: str, heading: str, labelled: dict[str, Chains]) -> Table:
-    """The chain run again on other values."""
+    """Tabulate both verdicts on other values of a grid. `heading` stands over their labels."""
     rows = []
     for label, chain in labelled.items():
         paper = chain.verdict.paper
@@ -82,21 +84,27 @@ def chains(name: str, heading: str, labelled: dict[str, Chains]) -> Table:
     return Table(name, header, rows)
 
 
-def threshold(name: str, analysis: Analysis, found: Threshold) -> Table:
-    """With, for trained networks, the judged value's own midpoint."""
+def threshold(name: str, analysis: Analysis, verdict: Threshold) -> Table:
+    """Tabulate the threshold's midpoint and width at each size.
+
+    For trained networks, a further column says where the judged value is halfway up.
+    """
     labels, chain = analysis.grid.labels, analysis.main
     header = [labels.size, f"Midpoint in {labels.control}", "Width"]
-    rows = [[f"{x.size:g}", show_control(x.midpoint), show(x.width)] for x in found.by_size]
+    rows = [[f"{x.size:g}", show_control(x.midpoint), show(x.width)] for x in verdict.by_size]
     if analysis.grid.training:
         header.append(f"{labels.value} is halfway up at")
         own = dict(zip(chain.study.sizes, chain.midpoints, strict=True))
-        for row, each in zip(rows, found.by_size, strict=True):
+        for row, each in zip(rows, verdict.by_size, strict=True):
             row.append(show(own[each.size].interval if each.size in own else None))
     return Table(name, header, rows)
 
 
 def times(name: str, analysis: Analysis) -> Table:
-    """Median steps. A seed that never gets there counts as latest."""
+    """Tabulate each cell's median steps to fit, to generalise and to grok.
+
+    A seed that never gets there counts as later than all that do.
+    """
     headings = {"fit_step": "Fits", "generalise_step": "Passes held-out", "grok_step": "Groks"}
     known = {text: analysis.times[key] for key, text in headings.items() if key in analysis.times}
     cells = analysis.times["grok_step"]
@@ -112,12 +120,14 @@ def times(name: str, analysis: Analysis) -> Table:
 
 
 def exponents(name: str, analysis: Analysis) -> Table:
+    """Tabulate the exploratory exponents, each with what it rests on."""
     quantities = analysis.exponents.quantities if analysis.exponents else []
     rows = [[x.name, show(x.estimate), sentences.describe(x.finding)] for x in quantities]
     return Table(name, ["Exploratory quantity", "Estimate", "Remark"], rows)
 
 
 def phases(name: str, rows: pd.DataFrame, names: dict[str, str]) -> Table:
+    """Tabulate a phase map from rows of a seed table. `names` has the words for each phase."""
     cells = ensembles.by_condition(rows).sort_values(["weight_decay", "fraction"])
     lines = [
         [
@@ -137,7 +147,7 @@ def phases(name: str, rows: pd.DataFrame, names: dict[str, str]) -> Table:
 
 
 def variants(name: str, records: list[TrainingRecord]) -> Table:
-    """Each variant's seeds at each condition, a column per variant."""
+    """Tabulate what the seeds do at each prime and fraction, with a column for each variant."""
     cells: dict[tuple[float, float], dict[str, dict[str, str]]] = {}
     for record in records:
         for each in ensembles.outcomes(record.seeds).itertuples():
@@ -160,6 +170,7 @@ def variants(name: str, records: list[TrainingRecord]) -> Table:
 
 
 def settings(records: list[TrainingRecord]) -> Table:
+    """Tabulate each setting: whether the paper states it, its default, and the values used."""
     known = {
         " ".join(filter(None, (x.sweep, x.variant, x.scan))): x.settings or {} for x in records
     }
@@ -181,6 +192,7 @@ def rules(chosen: Rules) -> Table:
 
 
 def provenance(attempts: pd.DataFrame) -> Table:
+    """Tabulate the conditions, attempts and hours of each mix of software and device."""
     keys = ["code", "torch", "device", "precision", "compiled", "kernels"]
     rows = [
         [
@@ -202,6 +214,7 @@ def _by_grid(
     ours: Callable[[Analysis], dict[str, str]],
     theirs: Callable[[Grid], dict[str, str] | None],
 ) -> Table:
+    """Make a table with a column for each grid, followed by the paper's own where it has one."""
     titles, columns = [], []
     for analysis in analyses:
         titles.append(analysis.grid.title)
@@ -215,7 +228,7 @@ def _by_grid(
 
 
 def _shape(grid: Grid) -> str:
-    """Each size may have its own controls."""
+    """Write the grid's shape as sizes × controls, with a range if the sizes differ in controls."""
     counts = grid.rows.groupby("size")["control"].nunique()
     if not grid.complete or counts.empty:
         return f"{len(grid.sizes)} × {len(grid.controls)}"
@@ -224,6 +237,7 @@ def _shape(grid: Grid) -> str:
 
 
 def _verdict_column(analysis: Analysis) -> dict[str, str]:
+    """Return one grid's column of Table 1, by the rows' headings."""
     grid, paper, audit = analysis.grid, analysis.verdict.paper, analysis.verdict.audit
     unknown, shape = show(None), _shape(grid)
     drift = null = unknown

@@ -44,7 +44,10 @@ EXPONENTS = (
 
 
 class Names:
-    """Of one grid's axes: in full the first time, and short from then on."""
+    """The names of one grid's size, control and value, for use in consecutive sentences.
+
+    For trained networks, a name such as HTC is explained on its first use, and short from then on.
+    """
 
     def __init__(self, grid: Grid) -> None:
         self._labels, self.of_networks = grid.labels, grid.training is not None
@@ -69,7 +72,10 @@ class Names:
 
 
 def phases(instant_steps: int) -> dict[str, str]:
-    """In words. A short delay can still be several times the time taken to fit."""
+    """Return the words for each phase of a seed.
+
+    They give the delay in steps, since an "instant" one can be several times the time taken to fit.
+    """
     return {
         grokking.NO_MEMORISATION: "never fit",
         grokking.MEMORISATION_ONLY: "only memorise",

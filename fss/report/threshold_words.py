@@ -20,7 +20,10 @@ _RIVAL_AIC = 4
 
 
 def answer(threshold: Threshold, names: Names, room: int = 2) -> list[str]:
-    """In at most `room` sentences, which never omit that it was still moving."""
+    """State the threshold's verdict in at most `room` sentences.
+
+    If the threshold was still moving when training ended, even a single sentence says so.
+    """
     subject = "The threshold of generalisation" if names.of_networks else "The threshold"
     if not (located := threshold.located):
         return [f"{subject} is not inside the grid at any size."]
@@ -41,7 +44,10 @@ def answer(threshold: Threshold, names: Names, room: int = 2) -> list[str]:
 
 
 def _findings(threshold: Threshold, falls: bool) -> str:
-    """What is known comes first. A clear drift is known even if its end is not."""
+    """Say whether the threshold is sharp and whether it settles, starting with what is known.
+
+    A significant drift is reported even if it is unknown whether it ends at a limit.
+    """
     exponent, sharp = threshold.midpoint_exponent, _SHARP[threshold.sharp]
     if threshold.width_exponent is None and exponent is None:
         return "is measured at too few sizes to judge"
@@ -60,6 +66,7 @@ def _findings(threshold: Threshold, falls: bool) -> str:
 
 
 def why(threshold: Threshold, names: Names) -> list[str]:
+    """Give the numbers behind the threshold's verdict, in sentences."""
     said, size = [], names.size() if threshold.located else ""
     if exponent := threshold.width_exponent:
         meaning = "A clearly negative power is what “sharp” means."
@@ -86,6 +93,7 @@ def why(threshold: Threshold, names: Names) -> list[str]:
 
 
 def _laws(threshold: Threshold, size: str) -> str:
+    """Name the law that moving midpoints follow best, and any rivals that fit nearly as well."""
     if threshold.law is None:
         return ""
     words = {

@@ -11,6 +11,7 @@ FORMAT = 1
 
 
 def as_json(analyses: list[Analysis], advice: dict[Analysis, Advice | None]) -> str:
+    """Return the text of `verdict.json`, with each grid's verdict and advice."""
     grids = []
     for analysis in analyses:
         grid, verdict = analysis.grid, dataclasses.asdict(worded.in_words(analysis.verdict))
@@ -19,7 +20,7 @@ def as_json(analyses: list[Analysis], advice: dict[Analysis, Advice | None]) -> 
         ]
         about = {"name": grid.name, "operation": grid.operation, "complete": grid.complete}
         missing = grid.training.missing if grid.training else []
-        step = dataclasses.asdict(own) if (own := advice.get(analysis)) else None
-        grids.append(about | {"missing": missing} | verdict | {"next": step})
+        next_step = dataclasses.asdict(own) if (own := advice.get(analysis)) else None
+        grids.append(about | {"missing": missing} | verdict | {"next": next_step})
     document = {"format": FORMAT, "grids": grids}
     return json.dumps(document, indent=1, allow_nan=False, ensure_ascii=False) + "\n"

@@ -111,6 +111,7 @@ class WordedVerdict:
 
 
 def in_words(verdict: Verdict) -> WordedVerdict:
+    """Return the verdict in its public form, with a sentence for each finding."""
     paper, audit = WordedPaper.of(verdict.paper), WordedAudit.of(verdict.audit)
     return WordedVerdict(paper, audit, verdict.threshold)
 
