@@ -54,6 +54,7 @@ def first_look(system, seeds, random):
     return drawn(system, {(n, x): range(seeds) for n in SIZES for x in CONTROLS}, random)
 
 
+@pytest.mark.slow
 def test_a_step_keeps_every_sample_and_decides_about_as_often_as_it_says():
     system, random = step_system(0.5), np.random.default_rng(1)
     frame = first_look(system, 12, random)
@@ -74,6 +75,7 @@ def test_a_step_keeps_every_sample_and_decides_about_as_often_as_it_says():
     assert decided == pytest.approx(advice.chance, abs=0.35)
 
 
+@pytest.mark.slow
 def test_nothing_is_advised_once_decided_or_if_nothing_affordable_would_decide():
     random = np.random.default_rng(0)
     assert next_step.advise(analysed(first_look(step_system(0.5), 2000, random)), QUICK) is None

@@ -5,6 +5,7 @@ import json
 import re
 from functools import partial
 
+import effort
 import numpy as np
 import pandas as pd
 import pytest
@@ -178,7 +179,7 @@ def test_too_little_data_is_inconclusive_with_the_reason(magnet, keep, reason, r
     assert verdict.audit.remedies == (remedy,)
 
 
-@settings(max_examples=60)
+@settings(max_examples=effort.examples(25, 60))
 @given(st.integers(0, 10**6), st.sampled_from([0, 0.02, 0.5, 1]), st.floats(0.3, 1), st.booleans())
 def test_degenerate_tables_give_a_verdict_without_nan(seed, varied, kept, own_controls):
     random = np.random.default_rng(seed)
@@ -225,6 +226,7 @@ def test_the_calibrate_command(project):
     assert "Smooth step" in project.run(*quick, "nonsense", fails=True)
 
 
+@pytest.mark.slow
 def test_the_binder_figure_says_when_it_has_no_crossing_to_show(magnet):
     apart = step(noise=lambda p: 0).assign(value=lambda t: 3 + (t.seed % 2) * t["size"] / 200)
     for table, texts in ((apart, ["no crossing found"]), (magnet, [])):

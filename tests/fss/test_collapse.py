@@ -102,6 +102,7 @@ def test_sizes_that_do_not_overlap_are_not_reliable():
     assert not fss.fit_collapse(apart, critical=2, inv_nu=1.1).reliable
 
 
+@pytest.mark.slow
 def test_what_is_assumed_of_missing_errors_is_said():
     table = simulated("A majority of votes")
     assert (table["err"] == 0).any()

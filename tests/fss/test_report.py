@@ -224,6 +224,7 @@ def test_published_values_stand_beside_the_papers_grids_only(settings, shown):
     assert any("16.8" in row for row in table.rows) == shown
 
 
+@pytest.mark.slow
 def test_the_report_says_why_the_rule_sets_differ_and_keeps_text_as_text(project):
     frame = frame_of(SYSTEMS[1].sample(np.random.default_rng(0), 200))
     name, column = "=a|<b>$x^$_[c](d).csv", r"$\bad{$ *m*"

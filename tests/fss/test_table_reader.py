@@ -1,6 +1,7 @@
 import gzip
 import re
 
+import effort
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -168,7 +169,7 @@ def rewritings(draw):
     return text, is_plain and not any(title.startswith("#") for title in titles)
 
 
-@settings(max_examples=300)
+@settings(max_examples=effort.examples(100, 300))
 @given(rewritings())
 def test_a_rewritten_table_reads_the_same_or_is_refused(tmp_path_factory, rewriting):
     text, has_one_meaning = rewriting

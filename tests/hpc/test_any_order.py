@@ -6,6 +6,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from unittest import mock
 
+import effort
 from helpers import Project
 from hypothesis import settings
 from hypothesis import strategies as st
@@ -150,5 +151,6 @@ class AnyOrder(RuleBasedStateMachine):
 
 TestAnyOrder = AnyOrder.TestCase
 TestAnyOrder.settings = settings(
-    max_examples=int(os.environ.get("GROKFSS_ORDERS", 40)), stateful_step_count=20
+    max_examples=int(os.environ.get("GROKFSS_ORDERS", effort.examples(10, 40))),
+    stateful_step_count=20,
 )

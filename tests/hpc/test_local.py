@@ -110,6 +110,7 @@ def test_a_task_wrongly_taken_for_dead_saves_nothing_more(project, gate):
     assert first.attempt(0).state == "superseded"
 
 
+@pytest.mark.slow
 def test_growing_trains_only_what_is_new_and_equals_training_it_at_once(project, gate, unbroken):
     process, _ = start(project, gate, "--seeds", 2)
     process.terminate()

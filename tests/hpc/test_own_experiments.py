@@ -166,6 +166,7 @@ def test_an_observable_that_fails_later_fails_the_task_with_its_line(project):
     assert "mine.py, line 4, for seed 2 at step 25" in output
 
 
+@pytest.mark.slow
 def test_the_published_curve_and_the_polynomial_that_does_not_generalise(project):
     """Doshi passes 98% at step 40, and Power et al. found that this cubic never generalises."""
     (project.folder / "mine.py").write_text(POLYNOMIAL)
@@ -183,6 +184,7 @@ def test_the_published_curve_and_the_polynomial_that_does_not_generalise(project
     assert cubic.values["test_accuracy"].max() < 0.05
 
 
+@pytest.mark.slow
 def test_any_column_can_be_an_axis(project):
     grid = {"weight_decays": [0.1, 1, 3], "scan__model__width": [8, 12, 16], "seeds": 4}
     project.train(project.sweep(model__kind="quadratic", fractions=[0.5, 0.6], **grid))

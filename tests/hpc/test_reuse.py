@@ -4,6 +4,7 @@ import json
 import shutil
 from contextlib import nullcontext
 
+import effort
 import h5py
 import numpy as np
 import pytest
@@ -86,7 +87,7 @@ changes = st.fixed_dictionaries(
 )
 
 
-@settings(max_examples=8)
+@settings(max_examples=effort.examples(3, 8))
 @given(
     st.lists(st.tuples(changes, st.integers(3, SEEDS)), min_size=2, max_size=3),
     st.sampled_from(["all", "logs"]),

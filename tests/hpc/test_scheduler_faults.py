@@ -145,6 +145,7 @@ class TestChainOfAttempts:
 
         return run
 
+    @pytest.mark.slow
     def test_six_interruptions_still_finish(self, project, attempt, tmp_path):
         for number in [signal.SIGUSR2, signal.SIGTERM] * 3:
             assert attempt(number, after=7) == 1

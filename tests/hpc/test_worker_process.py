@@ -49,6 +49,7 @@ def attempts_of(project):
     return condition_file.read_provenance(project.files()[0])
 
 
+@pytest.mark.slow
 def test_a_backend_that_crashes_its_process_is_tried_in_an_empty_cache_and_dropped(
     project, unbroken
 ):
@@ -75,6 +76,7 @@ def test_a_fault_in_the_midst_of_a_slurm_task_loses_no_saved_work(slurm, project
     assert_same_results(project.files(), unbroken)
 
 
+@pytest.mark.slow
 def test_a_condition_keeps_the_backend_that_it_began_with(project):
     project.at_start_up(PRETEND.replace("FAULT", "pass"))
     project.env["CXX"] = "/no/such/compiler"

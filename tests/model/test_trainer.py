@@ -1,6 +1,7 @@
 import itertools
 import multiprocessing
 
+import effort
 import helpers
 import numpy as np
 import pytest
@@ -80,7 +81,7 @@ def test_running_ahead_of_the_spectra_changes_no_log(together, lag):
         assert_same_seed(overlapped, together, seed)
 
 
-@settings(max_examples=6)
+@settings(max_examples=effort.examples(3, 6))
 @given(st.integers(3, 40), st.sampled_from([0, GPU_LAG]))
 def test_stopping_at_any_step_or_in_a_log_changes_nothing(together, period, lag):
     trajectories, checkpoint, calls = Trajectories.empty(STOPPING, 6), None, itertools.count(1)
