@@ -40,7 +40,7 @@ class Kernels:
     prepare: Callable[[Weights], Any]
     """`prepare(weights)` works out whatever `evaluate` needs that depends on the weights alone."""
     evaluate: Callable[[Weights, Any, Tensor], Scores]
-    """`evaluate(weights, prepared, rows)` scores the rows [B, 3], which all seeds share."""
+    """`evaluate(weights, prepared, rows)` scores rows (a, b, label), the same for every seed."""
     chunk_numbers: int
     """The size of a log's chunks, as the count of numbers in one seed's widest activation."""
     replayed: bool = False
@@ -118,5 +118,5 @@ def clip_scales(training: TrainingSettings, gradient_norms: Tensor) -> Tensor:
 def norms(w: Weights) -> Tensor:
     """Return each seed's Euclidean norm over all its tensors."""
     matrices = (x if x.ndim > 1 else x[:, None] for x in w.values())
-    # Added one by one: a sum over a stack would round by a seed's place in the ensemble.
+    # Added one by one, because a sum over a stack rounds differently for each place in it.
     return reduce(torch.add, (x.square().flatten(1).sum(dim=1) for x in matrices)).sqrt()

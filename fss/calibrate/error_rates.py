@@ -30,7 +30,7 @@ class ErrorRates:
     samples: int
     """The number of samples in each cell."""
     rules: str
-    """`paper` or `audit` for a transition, and `threshold` for the sharpness of one."""
+    """`paper` or `audit` for a transition, or `threshold` for a yes-or-no threshold."""
     supported: float
     rejected: float
     right_order: float | None = None

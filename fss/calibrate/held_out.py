@@ -1,4 +1,6 @@
-"""Systems that were first run after the tests had their form.
+"""Simulated systems of known truth that played no part in designing the audit.
+
+`fss.calibrate --held-out` runs them.
 
 One that leads to a change of a test is held out no longer: move it to `systems`, and add another.
 """

@@ -31,7 +31,7 @@ class Precision:
     samples: int
     """The number of samples in each cell of the fixed grid."""
     fixed_error: float
-    """The root mean square error of the grid's midpoints, over sizes and replicates, in widths."""
+    """The root mean square error of the grid's midpoints, divided by the threshold's width."""
     campaign_error: float
     """The campaign's error. For both, the truth is the grid's mean over the replicates."""
     spent: float
@@ -81,7 +81,7 @@ def replicate(system: Sampled, count: int, seed: int, rules: Rules, number: int)
         return next(fitting, "budget")
 
     def near(size: int) -> np.ndarray:
-        """Keep the controls near this size's own. Others have one outcome, and some are slow."""
+        """Keep the controls near this size's own. Farther ones give all yes or all no."""
         usual = system.controls_at(size)
         return controls[(controls >= usual.min() / 2) & (controls <= 2 * usual.max())]
 

@@ -59,7 +59,7 @@ def _as_latex(text: str) -> str:
 
 
 def _as_cell(text: str) -> str:
-    """Quote a text that a spreadsheet would run as a formula. Negative numbers are left alone."""
+    """Put an apostrophe before a text that a spreadsheet would run. Negative numbers get none."""
     return f"'{text}" if re.match(r"\s*([=+@]|-(?![\d\s.,eE+\[\]-]*$))", text) else text
 
 

@@ -79,7 +79,7 @@ class Report:
             account = partial(narrative.account, analysis, advice, name)
             self._blocks += _as_markdown(title, account(name_all=True))
             said += _as_text(title, account(), width)
-        key = f"{terms.OF_NETWORKS} {terms.KEY}" if self._records else terms.KEY
+        key = f"{terms.OF_NETWORKS} {terms.LEGEND}" if self._records else terms.LEGEND
         self._blocks.append(key)
         self._section(2, "Table 1: diagnostics", terms.TABLE_1, table)
         return "\n\n".join([*said, table.terminal(), textwrap.fill(key, width)])

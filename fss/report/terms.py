@@ -12,7 +12,7 @@ _IN_FULL = {
     "p": "size p",
 }
 
-KEY = (
+LEGEND = (
     "Brackets are 95% intervals. The audit is our test of a transition, with measured error rates. "
     "The paper's rules are those of Bi et al. (arXiv:2603.24746)."
 )

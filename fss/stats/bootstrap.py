@@ -7,7 +7,8 @@ import numpy as np
 from fss.stats.resampled import Resampled
 from fss.stats.samples import Cell, Samples
 
-# More seeds than this are resampled in fixed groups. A prime, so no stride of seeds shares a group.
+# More seeds than this are resampled in fixed groups. It is prime, so that evenly spaced seed
+# numbers spread over all the groups.
 _MAX_GROUPS = 1_999
 # Blocks of five correlation times lose a tenth of the variance at their edges. A short chain gets
 # shorter ones, since the longest of many cells' estimated times is itself an overestimate.
@@ -36,7 +37,7 @@ class Bootstrap:
         random = np.random.default_rng(0)
         self._half = random.permutation(groups) % 2
         drawn = random.multinomial(groups, np.full(groups, 1 / groups), size=resamples)
-        self._weights = np.vstack([np.ones(groups), drawn])
+        self._weights = np.vstack([np.ones(groups), drawn])  # Row 0 is the data itself.
 
     def independent(self, samples: Samples) -> int:
         """Count the independent samples in a typical cell of the least sampled size.
@@ -46,13 +47,16 @@ class Bootstrap:
         return self._independent_blocks if self.correlation_time > 1 else _typical_count(samples)
 
     def half(self, cell: Cell) -> np.ndarray:
-        """Return 0 or 1 for each sample: a random split of the seeds, the same in every cell."""
+        """Return 0 or 1 for each sample: a random split of the seeds, the same in every cell.
+
+        `curves` uses it to take each cell's mean in two independent halves.
+        """
         return self._half[self._groups(cell)]
 
     def sums(self, cell: Cell, terms: np.ndarray) -> Resampled:
         """Sum each of `terms`, given as [term, sample], over the cell's seeds in every resample."""
         groups, count = self._groups(cell), len(self._half)
-        if 8 * len(groups) < count:
+        if 8 * len(groups) < count:  # Both ways give the same sums. This one suits a sparse cell.
             return Resampled(self._weights[:, groups] @ terms.T)
         by_group = np.array([np.bincount(groups, term, count) for term in terms])
         return Resampled(self._weights @ by_group.T)

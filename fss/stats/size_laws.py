@@ -1,4 +1,4 @@
-"""Fits of how a positive quantity depends on size: it nears a limit, or its law has none."""
+"""Fits of a threshold's midpoint against size, to tell if it nears a limit or keeps moving."""
 
 from dataclasses import dataclass
 
@@ -44,7 +44,8 @@ class SizeLaws:
             laws[LOG_OVER_SIZE] = in_logarithms([ones], np.log(np.log(sizes) / sizes)), 1
             laws[LOG_POWER] = in_logarithms([ones, np.log(np.log(sizes))]), 2
         misfits = {k: (((y.value - fitted) / errors) ** 2).sum() for k, (fitted, _) in laws.items()}
-        # Sizes may scatter about every law, as primes do. That scatter is then the error.
+        # The values may miss every law by more than their errors, as those of different primes do.
+        # The errors are then scaled up to that scatter. Here n is a law's number of parameters.
         scatter = min(misfits[k] / (len(sizes) - n) for k, (_, n) in laws.items() if n < len(sizes))
         aic = {k: misfits[k] / max(1, scatter) + 2 * n for k, (_, n) in laws.items()}
         return cls(
