@@ -85,6 +85,10 @@ class Site:
         return [*wanted, self.constraint, self.partition]
 
     @property
+    def reserves_gpus(self) -> bool:
+        return any(key.startswith(("gres", "gpu")) for key in self.sbatch)
+
+    @property
     def takes_whole_nodes(self) -> bool:
         return self.sbatch.get("exclusive") is True or self.devices_per_node > 0
 

@@ -97,9 +97,14 @@ def reopen(root: Path, sweep: str) -> None:
     layout.ending(root, sweep).unlink(missing_ok=True)
 
 
+def exists(root: Path, sweep: str) -> bool:
+    """Whether the sweep is a campaign."""
+    return layout.campaign(root, sweep).exists()
+
+
 def is_going(root: Path, sweep: str) -> bool:
     """Whether the sweep is a campaign that has not ended."""
-    return layout.campaign(root, sweep).exists() and not layout.ending(root, sweep).exists()
+    return exists(root, sweep) and not layout.ending(root, sweep).exists()
 
 
 def _entries(documents: list[dict[str, Any]]) -> tuple[Entry, ...]:

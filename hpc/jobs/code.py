@@ -19,7 +19,7 @@ _PACKAGES = ("observables", "model", "fss", "hpc")
 def _sources() -> dict[str, bytes]:
     top = Path(__file__).parents[2]
     paths = (file for package in _PACKAGES for file in (top / package).rglob("*"))
-    files = sorted(file for file in paths if file.suffix in (".py", ".cpp", ".h"))
+    files = sorted(file for file in paths if file.suffix in (".py", ".sh", ".cpp", ".h"))
     return {str(file.relative_to(top)): file.read_bytes() for file in files}
 
 

@@ -1,11 +1,16 @@
-"""Counting the device-hours that a campaign spends.
+"""Counting the device-hours that a campaign spends, and stopping its tasks when they are gone.
 
-Each run of a job, and each local run, rewrites a record of its own as a heartbeat. A record is
-written ahead of the time that it covers. So a job that is killed is not undercounted, and jobs that
-run side by side see each other's hours before the budget is gone.
+Each run of a job, and each local run, has a meter, which rewrites a record of its own as a
+heartbeat. A record is written ahead of the time that it covers. So a job that is killed is not
+undercounted, and jobs that run side by side see each other's hours before the budget is gone.
+
+A Slurm job's meter is `meter.sh`, because it must count from the script's first line, when there
+may be no Python yet. It follows the same rules as `LocalMeter`.
 """
 
 import json
+import math
+import os
 import secrets
 import time
 from contextlib import suppress
@@ -13,12 +18,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hpc.jobs import campaign
+from hpc.jobs.launch import Launch
 from observables.files import atomic, layout, records
 
 _READINGS = 500
 """The number of heartbeats in the time that one device would take to spend the whole budget."""
 _INTERVALS = (0.2, 30)
 _SECONDS_TO_STOP = 1
+SECONDS_TO_SAVE = 30
+"""A task that has not ended this long after its meter told it to stop is killed."""
 
 
 class Record(NamedTuple):
@@ -53,11 +61,11 @@ class Ledger:
         return list(self._records.values())
 
 
-class UsageHeartbeat:
-    """Keeps one job's record up to date, and notices when the campaign's budget runs out.
+class LocalMeter:
+    """Keeps a local run's record up to date, and notices when the campaign's budget runs out.
 
-    The job calls `count` several times a second, and `close` at its end. Unless the sweep is a
-    campaign that has not ended, nothing is written.
+    The run calls `count` several times a second, and `close` at its end. Unless the sweep is a
+    campaign, nothing is written.
     """
 
     def __init__(self, root: Path, sweep: str) -> None:
@@ -65,12 +73,18 @@ class UsageHeartbeat:
         self._path = self._ledger.folder / f"{secrets.token_hex(8)}.json"
         self._seconds = self._stopped_at = 0.0
         self._counted = self._due = time.monotonic()
-        self._is_on = campaign.is_going(root, sweep)
+        self._is_on = campaign.exists(root, sweep)
+        self._deadline = math.inf
         self._budget, self._stamp = 0.0, 0
 
     @property
     def has_run_out(self) -> bool:
         return self._stopped_at > 0
+
+    @property
+    def is_overdue(self) -> bool:
+        """Whether the time for saving has passed since the budget ran out."""
+        return time.monotonic() > self._deadline
 
     def count(self, devices: int) -> None:
         """Add the time since the last call, for this many devices, and write the record if due."""
@@ -85,7 +99,7 @@ class UsageHeartbeat:
             self._due = now + interval
             self._write(self._seconds + devices * (2 * interval + _SECONDS_TO_STOP), is_final=False)
             if self._ledger.has_run_out(budget):
-                self._stopped_at = budget
+                self._stopped_at, self._deadline = budget, now + SECONDS_TO_SAVE
 
     def close(self) -> None:
         if self._is_on:
@@ -103,3 +117,33 @@ class UsageHeartbeat:
         if self._ledger.folder.parent.exists():  # A root that was moved is not made again.
             record = Record(seconds / 3600, is_final, self._stopped_at)
             atomic.replace(self._path, json.dumps(record._asdict()))
+
+
+class ScriptMeter:
+    """A Slurm job's link to `meter.sh`, with the interface of `LocalMeter`.
+
+    The two talk through files whose names begin with `stem`. Only a campaign's job has one.
+    """
+
+    is_overdue = False  # The script ends the job itself.
+
+    def __init__(self, stem: str) -> None:
+        self._stem = stem
+        self.has_run_out = False
+        if stem:
+            with suppress(OSError):
+                Path(f"{stem}listening").touch()
+        self.count(0)
+
+    def count(self, devices: int) -> None:
+        self.has_run_out = bool(self._stem) and Path(f"{self._stem}stop").exists()
+
+    def close(self) -> None:
+        pass
+
+
+def meter_of(launch: Launch) -> LocalMeter | ScriptMeter:
+    """Return the meter for this process's part of a launch."""
+    if launch.kind == "local":
+        return LocalMeter(launch.root, launch.sweep)
+    return ScriptMeter(os.environ.get("GROKFSS_METER", ""))

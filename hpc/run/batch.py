@@ -9,15 +9,16 @@ from pathlib import Path
 
 import submitit
 
+from hpc.config.resources import Resources
 from hpc.config.site import Directives, Site
-from hpc.jobs import code, scheduler
+from hpc.jobs import campaign, code, scheduler
 from hpc.jobs.causes import HOST_LINE
 from hpc.jobs.launch import Launch
 from hpc.run.task import SIGNAL_FILES
 from hpc.worker import training
 from observables.files import atomic, layout
 
-_JOB_PREFIXES = ("SLURM_", "SLURMD_", "SRUN_", "SUBMITIT_", "PMI_", "PMIX_")
+_JOB_PREFIXES = ("SLURM_", "SLURMD_", "SRUN_", "SUBMITIT_", "PMI_", "PMIX_", "GROKFSS_METER")
 _CLUSTER_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 _ALLOCATION_VARIABLES = ("CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "TMPDIR")
 # Any SBATCH_ variable beats the script, so only these stay, and only where the script is silent.
@@ -51,6 +52,7 @@ class Batch(submitit.SlurmExecutor):
         options: Directives,
         command: list[str],
         after: Sequence[str],
+        device: str,
     ) -> None:
         super().__init__(launch.folder)
         self._path = launch.folder / "job.sh"
@@ -65,7 +67,7 @@ class Batch(submitit.SlurmExecutor):
             wckey=None,
             stderr_to_stdout=True,
             use_srun=False,
-            setup=_setup(launch.root, site),
+            setup=[*_metering(launch, site, device), *_setup(launch.root, site)],
             additional_parameters=self.options,
         )
 
@@ -93,21 +95,29 @@ class Batch(submitit.SlurmExecutor):
         return name in _CLUSTER_VARIABLES or not name.startswith(_JOB_PREFIXES)
 
 
-def array(launch: Launch, site: Site, size: int, throttle: int, after: Sequence[str] = ()) -> Batch:
+def array(
+    launch: Launch, resources: Resources, size: int, throttle: int, after: Sequence[str] = ()
+) -> Batch:
     """Return an array of `size` tasks, `throttle` of which run at once, behind the jobs `after`."""
     options = {"array": f"0-{size - 1}%{throttle}", "output": str(launch.folder / "%a.log")}
-    return _training(launch, site, options, [], after)
+    return _training(launch, resources, options, [], after)
 
 
-def pack(launch: Launch, site: Site) -> Batch:
+def pack(launch: Launch, resources: Resources) -> Batch:
     """Return a packed job, whose workers take the launch's tasks one after another."""
     # Left to itself, srun may bind the one task to one core of its node.
-    return _training(launch, site, {"output": str(launch.job_log())}, ["--cpu-bind=none"], ())
+    return _training(launch, resources, {"output": str(launch.job_log())}, ["--cpu-bind=none"], ())
 
 
 def _training(
-    launch: Launch, site: Site, own: dict[str, str], srun_args: list[str], after: Sequence[str]
+    launch: Launch,
+    resources: Resources,
+    own: dict[str, str],
+    srun_args: list[str],
+    after: Sequence[str],
 ) -> Batch:
+    site = resources.site
+    assert site is not None
     options: Directives = {
         "constraint": site.constraint,
         "exclude": site.exclude,
@@ -124,14 +134,23 @@ def _training(
         srun.append(f"--cpus-per-task={cpus}")  # Slurm 22.05 does not pass it on.
     shell = ["bash", "-c", _ABOVE_A_WRAPPER, str(launch.folder)] if site.python else []
     task = [*_python(site), "-m", "hpc.run.task", str(launch.folder)]
-    return Batch(launch, site, options, [*srun, *site.srun_args, *shell, *task], after)
+    return Batch(
+        launch,
+        site,
+        options,
+        [*srun, *site.srun_args, *shell, *task],
+        after,
+        resources.options.device,
+    )
 
 
-def closing(launch: Launch, site: Site, after: Sequence[str]) -> Batch:
+def closing(launch: Launch, resources: Resources, after: Sequence[str]) -> Batch:
     """Return the closing job, which starts when the jobs `after` have ended.
 
     Unless the profile sends it to another partition, it asks for what the tasks' partition demands.
     """
+    site = resources.site
+    assert site is not None
     options: Directives = {"time": min(_CLOSING_MINUTES, site.time_minutes)}
     demanded: Sequence[str] = ("account", "wckey")
     if "partition" not in site.report:
@@ -142,9 +161,11 @@ def closing(launch: Launch, site: Site, after: Sequence[str]) -> Batch:
         options["partition"] = site.partition
     options |= {**site.report, "output": str(launch.job_log())}
     command = ["fss.report", "--root", str(launch.root)]
-    if layout.campaign(launch.root, launch.sweep).exists():
+    if campaign.exists(launch.root, launch.sweep):
         command = ["hpc.run.closing", str(launch.folder)]
-    return Batch(launch, site, options, [*_python(site), "-m", *command], after)
+    return Batch(
+        launch, site, options, [*_python(site), "-m", *command], after, resources.options.device
+    )
 
 
 def _expanding(path: str) -> str:
@@ -162,6 +183,21 @@ def _expanding(path: str) -> str:
 
 def _python(site: Site) -> list[str]:
     return [site.python or sys.executable, "-u"]
+
+
+def _metering(launch: Launch, site: Site, device: str) -> list[str]:
+    """Return a campaign's first lines, which run the rest of the script under `meter.sh`."""
+    if not campaign.exists(launch.root, launch.sweep):
+        return []
+    # A closing job that holds no GPU costs a campaign on GPUs nothing.
+    on_gpus = device == "cuda" or (device == "auto" and site.reserves_gpus)
+    unit = (
+        "gpus" if on_gpus and launch.kind == "report" else "cores" if device == "cpu" else "either"
+    )
+    meter = code.snapshot_path(launch.root) / "hpc/jobs/meter.sh"
+    folders = map(str, (meter, layout.sweep(launch.root, launch.sweep), launch.folder))
+    command = shlex.join(["bash", *folders, unit, launch.kind])
+    return [f'[ "$1" = metered ] || exec {command} "$0"', "shift"]
 
 
 def _setup(root: Path, site: Site) -> list[str]:

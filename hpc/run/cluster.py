@@ -89,7 +89,9 @@ class _Submission:
         while entries := list(self.waiting)[:size]:
             launch, number = self._new_launch("array"), len(self.ids)
             after = [self.ids[-len(lanes)]] if number >= len(lanes) else []
-            job = batch.array(launch, self.site, len(entries), lanes[number % len(lanes)], after)
+            job = batch.array(
+                launch, self._resources, len(entries), lanes[number % len(lanes)], after
+            )
             try:
                 self._queue(job, launch, entries, f"an array of {len(entries)} conditions")
             except SchedulerError as error:
@@ -102,7 +104,7 @@ class _Submission:
         for pack in packs(self._root, statuses, self._resources, max_running):
             while entries := [entry for entry in pack if entry in self.waiting]:
                 launch = self._new_launch("pack")
-                job = batch.pack(launch, self.site)
+                job = batch.pack(launch, self._resources)
                 self._queue(job, launch, entries, f"one task for {len(entries)} conditions")
 
     def hand_back(self) -> None:
@@ -147,7 +149,7 @@ def queue_closing_job(
     try:
         scheduler.cancel(replaced)
         with launch.owned([], resources) as receipt:
-            receipt["job_id"] = _submit(batch.closing(launch, resources.site, after), launch)
+            receipt["job_id"] = _submit(batch.closing(launch, resources, after), launch)
     except SchedulerError as error:
         print(
             f"error: the closing job was not queued: {error}\nTraining is not affected. Run "

@@ -102,7 +102,7 @@ def _billing(price: Price, site: Site) -> list[str]:
         lines.append(f"warning: a task uses only {used} of them. Add --pack, or reserve fewer.")
     elif site.pack and billed - start_up > _WASTEFUL * price.total:
         lines.append("warning: so few conditions leave much of that idle. Reserve fewer.")
-    if price.device == "cpu" and any(key.startswith(("gres", "gpu")) for key in site.sbatch):
+    if price.device == "cpu" and site.reserves_gpus:
         lines.append("warning: the profile reserves a GPU, which --device cpu does not use.")
     return lines
 
@@ -124,13 +124,15 @@ def _first_script(request: Request, action: QueueTasks) -> list[str]:
     root, site, count = request.root, request.resources.site, len(action.statuses)
     assert site is not None
     if site.pack:
-        job = batch.pack(Launch.new(root, request.sweep, "pack"), site)
+        job = batch.pack(Launch.new(root, request.sweep, "pack"), request.resources)
         packs = cluster.packs(root, action.statuses, request.resources, action.max_running)
         jobs = f"Packed tasks: {len(packs)}"
     else:
         size = min(count, cluster.array_size(site))
         throttle = max(cluster.throttles(count, size, action.max_running))
-        job = batch.array(Launch.new(root, request.sweep, "array"), site, size, throttle)
+        job = batch.array(
+            Launch.new(root, request.sweep, "array"), request.resources, size, throttle
+        )
         jobs = f"Arrays: {math.ceil(count / size)}, of up to {size} tasks"
     about = "This is the first one's script; only the launch's name will differ."
     return [f"{jobs}, then a closing job. {about}", "", job.script]

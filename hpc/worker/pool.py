@@ -11,8 +11,8 @@ from typing import Any
 
 import psutil
 
+from hpc.jobs import spending
 from hpc.jobs.launch import Attempt, Launch
-from hpc.jobs.spending import UsageHeartbeat
 from hpc.worker import probe
 from hpc.worker.process import Death, Notice, ShareDone, Slot, WorkerProcess
 from observables import cost
@@ -67,7 +67,7 @@ class Pool:
         self.waiting = deque(tasks)
         self.outcomes: dict[int, Attempt] = {}
         self.is_stopping = False
-        self.usage = UsageHeartbeat(launch.root, launch.sweep)
+        self.usage = spending.meter_of(launch)
         self._workers: list[Any] = []
         self._training: set[WorkerProcess] = set()
 
@@ -77,14 +77,15 @@ class Pool:
             self._spawn(slot)
         while self._workers:
             tick()
-            # A job holds its idle devices too.
-            held = [x.slot for x in self._workers] if self._launch.kind == "local" else slots
+            devices = sum(process.slot.devices for process in self._workers)
             for process in wait(self._workers, _TICK_SECONDS):
                 assert isinstance(process, WorkerProcess)
                 self._listen(process)
-            self.usage.count(sum(slot.devices for slot in held))
+            self.usage.count(devices)
             if self.usage.has_run_out and not self.is_stopping:
                 self.signal(if_training=signal.SIGTERM, if_starting=signal.SIGKILL)
+            if self.usage.is_overdue:
+                self.signal(if_training=signal.SIGKILL, if_starting=signal.SIGKILL)
         self.usage.close()
         if self.usage.has_run_out:
             self._note_end_of_budget()

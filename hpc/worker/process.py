@@ -43,11 +43,8 @@ class Slot(NamedTuple):
 
     @property
     def devices(self) -> int:
-        """Return how many devices it is billed for: its one GPU, or else its cores."""
-        may_have_a_gpu = self.gpus is None and (
-            os.environ.get("CUDA_VISIBLE_DEVICES") or os.environ.get("SLURM_JOB_GPUS")
-        )
-        return 1 if self.gpus or may_have_a_gpu else self.cores
+        """Return how many devices a local run counts it as: its one GPU, or else its cores."""
+        return 1 if self.gpus else self.cores
 
 
 class ShareDone(NamedTuple):

@@ -10,6 +10,8 @@ import pytest
 from helpers import DATA, toml
 
 from hpc.config import site, toml_file
+from hpc.config.options import Options
+from hpc.config.resources import Resources
 from hpc.config.site import Site
 from hpc.jobs.launch import Launch
 from hpc.run import batch, cluster
@@ -17,7 +19,8 @@ from observables.support.errors import UserError
 
 
 def script_of(tmp_path, **values):
-    return batch.array(Launch.new(tmp_path, "a", "array"), site.from_dict(values), 5, 2).script
+    resources = Resources(site.from_dict(values), Options())
+    return batch.array(Launch.new(tmp_path, "a", "array"), resources, 5, 2).script
 
 
 def test_a_dry_run_needs_no_slurm_and_writes_nothing(project):
