@@ -6,18 +6,24 @@ import shutil
 import subprocess
 import sys
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from hpc.jobs import relay
 from observables.support.errors import UserError
 
 TIMEOUT_SECONDS = 60
 DEFAULT_MAX_ARRAY = 1_001
 _SLOW_SECONDS = 5
+_QUEUE_OPTIONS = ("-h", "-r", "-a", "-o", "%i|%T|%j|%r")
 _MOST_NAMES, _MOST_IDS = 100, 1_000  # In one command line.
+# A task that is told to stop has little time, so it asks a few times and never waits long.
+_PAUSES_IN_A_TASK, _TIMEOUT_IN_A_TASK = (1, 3), 8
+_LIVE_STATES = ("RUNNING", "SIGNALING", "SUSPENDED", "STOPPED", "RESIZING", "CONFIGURING")
 
 
 class SchedulerError(UserError):
@@ -60,7 +66,7 @@ class Job:
 
 
 def is_installed() -> bool:
-    return shutil.which("sbatch") is not None
+    return relay.is_in_use() or shutil.which("sbatch") is not None
 
 
 def live_jobs(addresses: Iterable[Address]) -> list[Job]:
@@ -77,8 +83,10 @@ def live_jobs(addresses: Iterable[Address]) -> list[Job]:
     return jobs
 
 
-def is_running(job_id: str, cluster: str) -> bool:
-    return [job.state for job in _queue(cluster, "-j", job_id)] == ["RUNNING"]
+def holds_its_allocation(job_id: str, cluster: str) -> bool:
+    """Whether the job lives on, and is neither cancelled nor being requeued by Slurm itself."""
+    listing = _run_in_a_task(cluster, "squeue", *_QUEUE_OPTIONS, "-j", job_id)
+    return any(job.state in _LIVE_STATES for job in _jobs_in(listing, cluster))
 
 
 def submit(script: Path, environment: Mapping[str, str]) -> str:
@@ -96,7 +104,7 @@ def submit(script: Path, environment: Mapping[str, str]) -> str:
 
 
 def requeue(job_id: str, cluster: str) -> None:
-    _run(cluster, "scontrol", "requeue", job_id)
+    _run_in_a_task(cluster, "scontrol", "requeue", job_id)
 
 
 def cancel(jobs: Collection[Job], whole_arrays: bool = True) -> None:
@@ -119,7 +127,10 @@ def max_array_size(cluster: str) -> int:
 
 
 def _queue(cluster: str, *filters: str) -> list[Job]:
-    listing = _run(cluster, "squeue", "-h", "-r", "-a", *filters, "-o", "%i|%T|%j|%r")
+    return _jobs_in(_run(cluster, "squeue", *_QUEUE_OPTIONS, *filters), cluster)
+
+
+def _jobs_in(listing: str, cluster: str) -> list[Job]:
     lines = (line.strip() for line in listing.splitlines() if not line.startswith("CLUSTER: "))
     rows = [line.split("|", 3) for line in lines if line]
     if any(len(row) != 4 for row in rows):
@@ -127,24 +138,42 @@ def _queue(cluster: str, *filters: str) -> list[Job]:
     return [Job(job_id, state, name, reason, cluster) for job_id, state, name, reason in rows]
 
 
+def _run_in_a_task(cluster: str, *command: str) -> str:
+    """Run a command for a task that is about to end, and try again if it fails."""
+    for pause in _PAUSES_IN_A_TASK:
+        try:
+            return _run(cluster, *command, timeout=_TIMEOUT_IN_A_TASK)
+        except SchedulerError:
+            time.sleep(pause)
+    return _run(cluster, *command, timeout=_TIMEOUT_IN_A_TASK)
+
+
 def _run(
-    cluster: str, program: str, *arguments: str, environment: Mapping[str, str] = os.environ
+    cluster: str,
+    program: str,
+    *arguments: str,
+    environment: Mapping[str, str] = os.environ,
+    timeout: float = 0,
 ) -> str:
     """Run one Slurm command and return its output. Raises `SchedulerError` if it fails."""
     # A user's SQUEUE_STATES or SLURM_CLUSTERS would hide living jobs.
     hiding = ("SQUEUE_", "SCANCEL_", "SCONTROL_", "SLURM_CLUSTERS")
     env = {name: value for name, value in environment.items() if not name.startswith(hiding)}
     command = [program, *([f"--clusters={cluster}"] if cluster else []), *arguments]
+    timeout = timeout or TIMEOUT_SECONDS
     try:
         # A site's filter may print its refusal on either stream.
-        result = subprocess.run(
-            command, capture_output=True, env=env, timeout=TIMEOUT_SECONDS, check=False
-        )
+        if relay.is_in_use():
+            result = relay.run(command, env, timeout)
+        else:
+            result = subprocess.run(
+                command, capture_output=True, env=env, timeout=timeout, check=False
+            )
     except OSError as error:
         raise SchedulerError(f"{program} failed: {error}") from error
     except subprocess.TimeoutExpired as error:
         said = _words(error.stdout, error.stderr)
-        raise SchedulerError(f"{program} timed out after {TIMEOUT_SECONDS} s. {said}") from error
+        raise SchedulerError(f"{program} timed out after {timeout:g} s. {said}") from error
     if result.returncode:
         raise SchedulerError(f"{program} failed: {_words(result.stdout, result.stderr)}")
     return result.stdout.decode(errors="replace")

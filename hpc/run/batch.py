@@ -11,30 +11,27 @@ import submitit
 
 from hpc.config.resources import Resources
 from hpc.config.site import Directives, Site
-from hpc.jobs import campaign, code, scheduler
+from hpc.jobs import campaign, code, relay, scheduler
 from hpc.jobs.causes import HOST_LINE
 from hpc.jobs.launch import Launch
-from hpc.run.task import SIGNAL_FILES
 from hpc.worker import training
 from observables.files import atomic, layout
 
-_JOB_PREFIXES = ("SLURM_", "SLURMD_", "SRUN_", "SUBMITIT_", "PMI_", "PMIX_", "GROKFSS_METER")
-_CLUSTER_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
+_JOB_PREFIXES = (
+    "SLURM_",
+    "SLURMD_",
+    "SRUN_",
+    "SUBMITIT_",
+    "PMI_",
+    "PMIX_",
+    "GROKFSS_METER",
+    relay.VARIABLE,
+)
+_SBATCH_INPUTS = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_UMASK", "SLURM_HINT")
 _ALLOCATION_VARIABLES = ("CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "TMPDIR")
 # Any SBATCH_ variable beats the script, so only these stay, and only where the script is silent.
 _SITE_DEFAULTS = ("account", "qos", "partition", "reservation", "constraint", "wckey")
 _CLOSING_MINUTES = 30
-
-# Slurm may signal only a step's top process. Were that a wrapper script, the signal would end it
-# and never reach Python. So this shell stands above it, and passes each signal on as a file.
-_ABOVE_A_WRAPPER = f"""
-export {SIGNAL_FILES}="$0/${{SLURM_ARRAY_TASK_ID:-job}}."
-rm -f "${SIGNAL_FILES}"SIG*
-for name in SIGUSR2 SIGTERM; do trap "touch \\"\\${SIGNAL_FILES}\\"$name" $name; done
-(trap '' USR2 TERM; exec "$@") &
-while wait $!; status=$?; kill -0 $! 2>/dev/null; do :; done
-exit $status
-"""
 
 
 class Batch(submitit.SlurmExecutor):
@@ -63,12 +60,12 @@ class Batch(submitit.SlurmExecutor):
         self.update_parameters(
             job_name=launch.job_name,
             dependency=f"afterany:{':'.join(after)}" if after else None,
-            signal_delay_s=site.lead_seconds,
             wckey=None,
             stderr_to_stdout=True,
             use_srun=False,
             setup=[*_metering(launch, site, device), *_setup(launch.root, site)],
-            additional_parameters=self.options,
+            # submitit would take the signal from SUBMITIT_PREEMPT_SIGNAL.
+            additional_parameters=self.options | {"signal": f"USR2@{site.lead_seconds}"},
         )
 
     @classmethod
@@ -92,7 +89,7 @@ class Batch(submitit.SlurmExecutor):
             return option in _SITE_DEFAULTS and option not in self.options
         if name in _ALLOCATION_VARIABLES:
             return "SLURM_JOB_ID" not in os.environ
-        return name in _CLUSTER_VARIABLES or not name.startswith(_JOB_PREFIXES)
+        return name in _SBATCH_INPUTS or not name.startswith(_JOB_PREFIXES)
 
 
 def array(
@@ -132,16 +129,9 @@ def _training(
     srun = ["srun", "--unbuffered", "--export=ALL", *srun_args]
     if cpus := site.sbatch.get("cpus-per-task"):
         srun.append(f"--cpus-per-task={cpus}")  # Slurm 22.05 does not pass it on.
-    shell = ["bash", "-c", _ABOVE_A_WRAPPER, str(launch.folder)] if site.python else []
-    task = [*_python(site), "-m", "hpc.run.task", str(launch.folder)]
-    return Batch(
-        launch,
-        site,
-        options,
-        [*srun, *site.srun_args, *shell, *task],
-        after,
-        resources.options.device,
-    )
+    task = _python(launch, site, ["hpc.run.task", str(launch.folder)])
+    command = [*srun, *site.srun_args, *task]
+    return Batch(launch, site, options, command, after, resources.options.device)
 
 
 def closing(launch: Launch, resources: Resources, after: Sequence[str]) -> Batch:
@@ -164,7 +154,7 @@ def closing(launch: Launch, resources: Resources, after: Sequence[str]) -> Batch
     if campaign.exists(launch.root, launch.sweep):
         command = ["hpc.run.closing", str(launch.folder)]
     return Batch(
-        launch, site, options, [*_python(site), "-m", *command], after, resources.options.device
+        launch, site, options, _python(launch, site, command), after, resources.options.device
     )
 
 
@@ -181,8 +171,12 @@ def _expanding(path: str) -> str:
     return "".join(quoted)
 
 
-def _python(site: Site) -> list[str]:
-    return [site.python or sys.executable, "-u"]
+def _python(launch: Launch, site: Site, program: list[str]) -> list[str]:
+    """Return the command that runs a module with its arguments, through the site's own `python`."""
+    if not site.python:
+        return [sys.executable, "-u", "-m", *program]
+    shell = code.snapshot_path(launch.root) / "hpc/run/above_wrapper.sh"
+    return ["bash", str(shell), str(launch.folder), site.python, *program]
 
 
 def _metering(launch: Launch, site: Site, device: str) -> list[str]:

@@ -20,11 +20,6 @@ if TYPE_CHECKING:
 
 MAX_STALLS = 3
 """A job is not requeued after this many attempts in a row that gained no step."""
-SIGNAL_FILES = "GROKFSS_SIGNALS"
-"""An environment variable with the prefix of the files by which a shell passes signals on.
-
-It is set only if the site runs Python through a wrapper script. See `batch._ABOVE_A_WRAPPER`.
-"""
 
 
 class Signals:
@@ -41,11 +36,15 @@ class Signals:
         for number in self.NUMBERS:
             signal.signal(number, lambda number, _: self._received.add(signal.Signals(number)))
 
+    @property
+    def received(self) -> set[signal.Signals]:
+        from hpc.jobs import relay
+
+        return self._received | set(filter(relay.has_received, self.NUMBERS))
+
     def pass_on(self, workers: "Pool") -> None:
         """Send each signal that has arrived to the workers, once."""
-        if stem := os.environ.get(SIGNAL_FILES):
-            self._received |= {each for each in self.NUMBERS if Path(stem + each.name).exists()}
-        for number in self._received - self._passed_on:
+        for number in self.received - self._passed_on:
             workers.signal(number, number)
             self._passed_on.add(number)
 
@@ -82,7 +81,7 @@ def main(folder: Path, signals: Signals) -> int:
         if attempt.state == "running":
             log(attempt.reason)
     if workers.is_stopping and (workers.waiting or states & {"interrupted", "running"}):
-        _conclude(launch, workers)
+        _conclude(launch, workers, signals)
         return 1
     return int(bool(states & {"failed", "running"}))
 
@@ -107,12 +106,27 @@ def _slots(launch: "Launch", tasks: list[int]) -> list["Slot"]:
     cores = min(usable_cores(), int(allotted or 1))
     if launch.kind == "array":
         return [Slot("" if launch.options().device == "cpu" else None, cores)]
-    memory = float(os.environ.get("SLURM_MEM_PER_NODE", 0)) * 2**20 or math.inf
     own = launch.tasks()
-    return pool.slots(own.resources.options.device, [own.entries[t] for t in tasks], cores, memory)
+    return pool.slots(
+        own.resources.options.device, [own.entries[t] for t in tasks], cores, memory_of_job()
+    )
 
 
-def _conclude(launch: "Launch", workers: "Pool") -> None:
+def memory_of_job() -> float:
+    """Return the bytes that Slurm allows this job, however they were asked for."""
+
+    def number(name: str) -> float:
+        return float(os.environ.get(f"SLURM_{name}") or 0)
+
+    megabytes = (
+        number("MEM_PER_NODE")
+        or number("MEM_PER_CPU") * (number("CPUS_PER_TASK") or number("CPUS_ON_NODE"))
+        or number("MEM_PER_GPU") * number("GPUS_ON_NODE")
+    )
+    return megabytes * 2**20 or math.inf
+
+
+def _conclude(launch: "Launch", workers: "Pool", signals: Signals) -> None:
     """Requeue a job that was told to stop with work left, or record why it is not requeued."""
     from hpc.jobs import scheduler
     from hpc.worker.training import log
@@ -130,8 +144,7 @@ def _conclude(launch: "Launch", workers: "Pool") -> None:
         job_id = os.environ["SLURM_JOB_ID"]
     stalled = [attempt.stalls >= MAX_STALLS for attempt in workers.outcomes.values()]
     try:
-        # A job that is no longer RUNNING was cancelled, or is being requeued by Slurm itself.
-        if not scheduler.is_running(job_id, launch.cluster):
+        if not _lives_on(job_id, launch.cluster, signals):
             note("stopped by Slurm: cancelled, preempted or out of time")
         elif not launch.options().requeue:
             note("not requeued, as the site profile says")
@@ -142,6 +155,18 @@ def _conclude(launch: "Launch", workers: "Pool") -> None:
             scheduler.requeue(job_id, launch.cluster)
     except scheduler.SchedulerError as error:
         note(f"could not requeue: {error}")
+
+
+def _lives_on(job_id: str, cluster: str, signals: Signals) -> bool:
+    """Whether the job still holds its allocation. A requeue would bring a cancelled job back."""
+    from hpc.jobs import scheduler
+
+    try:
+        return scheduler.holds_its_allocation(job_id, cluster)
+    except scheduler.SchedulerError:
+        if signal.SIGTERM in signals.received:
+            raise
+        return True  # Slurm cancels with TERM, so this was only the warning of the time limit.
 
 
 if __name__ == "__main__":

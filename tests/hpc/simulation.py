@@ -76,7 +76,7 @@ class Simulation:
         self.jobs, self.trainers, self._on_training = {}, Counter(), on_training
         self._ids = itertools.count(1)
 
-    def run(self, cluster, program, *arguments, environment=None):
+    def run(self, cluster, program, *arguments, **options):
         """In place of the real commands."""
         if program == "sbatch":
             return self._sbatch(Path(*arguments))
