@@ -18,8 +18,9 @@ from observables.files import layout
 from observables.files.manifest import Entry
 from observables.support.errors import UserError
 
-# Not "job submit limit": Slurm says that of every limit, those on time included.
-_TOO_MANY_JOBS = re.compile(r"MaxSubmit|GrpSubmit|too many jobs|queue (is )?full", re.IGNORECASE)
+# Not "job submit limit": Slurm says that of every limit, those on time included. Nor "queue
+# full", which is the whole cluster's MaxJobCount, and makes each sbatch wait until it times out.
+_TOO_MANY_JOBS = re.compile(r"MaxSubmit|GrpSubmit|too many jobs", re.IGNORECASE)
 _MOST_NAMED = 20
 
 
