@@ -12,7 +12,7 @@ def main() -> int:
 
     for sweep in manifest.select(flags.root, flags.sweeps):
         print(*stopping.stop(flags.root, sweep), sep="\n")
-        statuses = survey.take(flags.root, sweep.name, sweep.entries).statuses
+        statuses = survey.take(flags.root, sweep.name, sweep.wanted).statuses
         if shared := sum(status.is_alive for status in statuses):
             print(f"{shared} of its conditions go on, in another sweep's jobs or on another host.")
     return 0

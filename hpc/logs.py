@@ -27,8 +27,8 @@ def main() -> int:
                 if launch.kind == "report" and launch.job_log().exists():
                     logs[f"{sweep.name} report"] = launch.job_log()
             continue
-        held = claims.latest(flags.root, [entry.condition.key for entry in sweep.entries])
-        for entry in sweep.entries:
+        held = claims.latest(flags.root, [entry.condition.key for entry in sweep.wanted])
+        for entry in sweep.wanted:
             c = entry.condition
             asked = (
                 (c.operation, flags.operations),

@@ -16,14 +16,14 @@ def main() -> int:
 
     rows = []
     for sweep in manifest.select(flags.root, flags.sweeps):
-        surveyed = survey.take(flags.root, sweep.name, sweep.entries)
+        surveyed = survey.take(flags.root, sweep.name, sweep.wanted)
         if error := surveyed.liveness.error:
             print(f"warning: {error}; its tasks count as alive", file=sys.stderr)
         if flags.json:
             rows += [overview.record(sweep.name, status) for status in surveyed.statuses]
         else:
             lines = campaign_overview.describe(flags.root, sweep.name, surveyed)
-            print(overview.describe(sweep.name, surveyed), *lines, sep="\n", end="\n\n")
+            print(overview.describe(sweep.name, surveyed, not lines), *lines, sep="\n", end="\n\n")
     if flags.json:
         print(json.dumps(rows, indent=1))
     return 0

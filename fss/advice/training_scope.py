@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
@@ -73,11 +73,19 @@ class TrainingScope:
     """
 
     def __init__(
-        self, asked: Sequence[Entry], record: TrainingRecord | None, speed: TrainingSpeed | None
+        self,
+        asked: Sequence[Entry],
+        record: TrainingRecord | None,
+        speed: TrainingSpeed | None,
+        lost: Collection[Cell] = (),
     ) -> None:
-        """`asked` are one grid's entries, and `record` is what has been trained of it."""
-        self._models = {float(entry.condition.p): entry for entry in asked}
-        self._largest = self._models[max(self._models)]
+        """`asked` are one grid's entries, and `record` is what has been trained of it.
+
+        The `lost` cells have results but no file, so any change trains all their seeds again.
+        """
+        known = [*(record.entries if record else ()), *asked]
+        self._models = {float(entry.condition.p): entry for entry in known}
+        self._largest, self._lost = max(reversed(asked), key=lambda e: e.condition.p), lost
         self.asked = Design(
             {(float(e.condition.p), e.condition.fraction): e.seeds for e in asked},
             self._largest.condition.training.max_steps,
@@ -132,9 +140,14 @@ class TrainingScope:
             seeds = 3 * seeds // 4
         return seeds
 
-    def longer(self, design: Design) -> Design | None:
-        steps = 2 * design.steps
-        if "training.max_steps" in self._largest.scanned:
+    def longer(self, design: Design, steps: int | None = None) -> Design | None:
+        """Return the same cells with this many `steps`, by default twice as many, or else None.
+
+        Longer training changes nothing if every seed has diverged or stopped early.
+        """
+        steps = steps or 2 * design.steps
+        has_ended = self._steps and all(x.max() < design.steps for x in self._steps.values())
+        if steps <= design.steps or has_ended or "training.max_steps" in self._largest.scanned:
             return None
         fits = all(self._allows(cell, seeds, steps) for cell, seeds in design.seeds.items())
         return Design(design.seeds, steps) if fits else None
@@ -143,6 +156,8 @@ class TrainingScope:
         total = 0.0
         for cell, seeds in after.seeds.items():
             had = before.seeds.get(cell, 0)
+            if cell in self._lost and (seeds > had or after.steps > before.steps):
+                had = 0
             seed_steps = (seeds - had) * self._steps_of_a_seed(cell, after.steps)
             if had and after.steps > before.steps:
                 seed_steps += self._steps_to_go_on(cell, had, before.steps, after.steps)

@@ -84,6 +84,12 @@ class TrainingRecord:
             "file_state"
         )
 
+    @property
+    def cells_without_files(self) -> set[tuple[float, float]]:
+        """The size and the fraction of each condition that has no sound, finished file."""
+        lost = self.planned.query("file_state != 'sound'")
+        return set(zip(lost["p"].astype(float), lost["fraction"], strict=True))
+
     def column(self, name: str) -> pd.Series | None:
         """Return a column of `seeds`, or None if it is absent or no seed has a value in it."""
         values = self.seeds.get(name)

@@ -1,7 +1,7 @@
 """A campaign's records, in its sweep's folder.
 
 campaign.json   the question, the budget, and the grid that the user laid out
-rounds/N.json   all the conditions after round N. Only one process can create it
+rounds/N.json   the Nth round, as `history.py` explains. Only one process can create it
 ending.json     why it ended, if it has
 """
 
@@ -40,7 +40,7 @@ class Round:
     entries: tuple[Entry, ...]
     """All the campaign's entries once this round is done, the earlier rounds' included."""
     changes: tuple[str, ...] = ()
-    """What the round adds. It is empty if the round only takes over what the sweep had trained."""
+    """What the round adds. It is empty if the round only settles entries that are finished."""
     estimate: float = 0
     """The device-hours that the round was expected to take."""
     spent_before: float = 0

@@ -38,7 +38,8 @@ def record(sweep: str, status: Status) -> dict[str, Any]:
     }
 
 
-def describe(sweep: str, surveyed: Survey) -> str:
+def describe(sweep: str, surveyed: Survey, advises_resume: bool = True) -> str:
+    """Describe a sweep. A campaign gives its own advice on resuming."""
     statuses = surveyed.statuses
     counts = Counter(status.state for status in statuses)
     tally = ", ".join(f"{n} {state} ({_MARKS[state]})" for state, n in counts.most_common())
@@ -61,7 +62,7 @@ def describe(sweep: str, surveyed: Survey) -> str:
     reasons = Counter((s.state, s.reason) for s in statuses if s.reason and s.state != "failed")
     lines += [f"{count} {state}: {reason}" for (state, reason), count in reasons.items()]
     lines += _closing_job(surveyed)
-    if any(status.needs_launch for status in statuses):
+    if advises_resume and any(status.needs_launch for status in statuses):
         lines += ["", "`python -m hpc.resume` continues whatever is neither done nor alive."]
     return "\n".join(lines)
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from hpc.jobs import causes, claims, scheduler
+from hpc.jobs import campaign, causes, claims, scheduler
 from hpc.jobs.claims import Claim
 from hpc.jobs.launch import Launch
 from hpc.jobs.scheduler import Job, SchedulerError
@@ -126,7 +126,7 @@ def take(root: Path, sweep: str, entries: Sequence[Entry]) -> Survey:
         if holder:
             launch = launches[holder.launch_folder]
             statuses[position] = _from_task(statuses[position], launch, holder.task, liveness)
-    return Survey(_with_kept_results(root, statuses), liveness, own)
+    return Survey(_with_kept_results(root, statuses, campaign.exists(root, sweep)), liveness, own)
 
 
 def _from_file(entry: Entry, claim: Claim) -> Status:
@@ -172,11 +172,16 @@ def _from_task(status: Status, launch: Launch, task: int, liveness: Liveness) ->
     )
 
 
-def _with_kept_results(root: Path, statuses: list[Status]) -> list[Status]:
-    """Mark as done those entries whose file is gone, but whose results a sweep has kept."""
-    unlaunched = (status.entry for status in statuses if status.needs_launch)
-    absent = [entry for entry in unlaunched if not layout.condition(root, entry.condition).exists()]
-    kept = kept_results.find(root, absent)
+def _with_kept_results(root: Path, statuses: list[Status], is_campaign: bool) -> list[Status]:
+    """Mark as done those entries whose file is gone, but whose results a sweep has kept.
+
+    A campaign's file may also be there and half trained again, for a round that was cut short.
+    """
+    unlaunched = [status.entry for status in statuses if status.needs_launch]
+    lost = [
+        e for e in unlaunched if is_campaign or not layout.condition(root, e.condition).exists()
+    ]
+    kept = kept_results.find(root, lost)
     for position, status in enumerate(statuses):
         if summary := kept.get(status.entry.condition.key):
             step = max(row["steps"] for row in summary["seeds"])

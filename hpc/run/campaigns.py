@@ -1,164 +1,197 @@
 """Running a campaign, round after round, until it ends or Slurm has its tasks.
 
-No process stays in charge. A submit, a resume and a closing job each read the campaign's records,
-and do whatever comes next.
+No process stays in charge. A submit, a resume and a closing job each read the campaign's history,
+and carry out what `history.next_action` says.
 """
 
 import dataclasses
-from collections.abc import Sequence
+import time
+from collections.abc import Iterable
 from contextlib import nullcontext
-from typing import Literal
 
 from fss.data import sweep_tables
 from hpc.jobs import campaign, campaign_overview, survey
-from hpc.jobs.campaign import Campaign, Ending, Round
+from hpc.jobs.campaign import Campaign, Round
+from hpc.jobs.history import Choose, End, History, Settle, Train, next_action
 from hpc.jobs.launch import Launch
-from hpc.jobs.spending import Ledger
-from hpc.run import dispatch, next_round
+from hpc.jobs.survey import Status
+from hpc.run import campaign_edits, dispatch, next_round
 from hpc.run.dispatch import Outcome
 from hpc.run.request import Request
-from observables.files import layout, manifest, user_files
-from observables.files.manifest import Entry, Manifest
+from observables.files import manifest
+from observables.files.manifest import Entry
 from observables.support.errors import UserError
 
-_Progress = Literal["finished", "cut short", "unfinished"]
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 30.0
 
 
 def submit(request: Request, wanted: Campaign) -> bool:
     """Begin a campaign, or give one another budget, question or sweep file."""
-    root, name = request.root, request.sweep
     dispatch.check_for_slurm(request.resources)
-    history = campaign.rounds(root, name)
-    if (start := _start(request, wanted)) is not None and not start.entries:
-        first_round(request, wanted)
-    user_files.store(root, [entry.condition for entry in wanted.asked])
-    if start is not None:
-        campaign.add_round(root, name, history, start)
-    campaign.write(root, name, wanted)
-    campaign.reopen(root, name)
-    return run(request)
+    edit = campaign_edits.plan(request.root, request.sweep, wanted)
+    if not edit.history.wanted:
+        _next_entries(request, edit.history)  # It refuses a budget that pays for nothing.
+    if edit.notice:
+        print(edit.notice, flush=True)
+    campaign_edits.apply(request.root, request.sweep, edit)
+    return _Driver(request).run()
+
+
+def preview(request: Request, wanted: Campaign) -> tuple[Entry, ...]:
+    """Return the entries of the round that a submit would train first. Nothing is written."""
+    edit = campaign_edits.plan(request.root, request.sweep, wanted)
+    if edit.notice:
+        print(edit.notice)
+    return _next_entries(request, edit.history)
 
 
 def resume(request: Request) -> bool:
     """Go on with a campaign. One that has ended for any reason but a cancel stays ended."""
-    if campaign.ending(request.root, request.sweep) in (None, "cancelled"):
+    if campaign.ending(request.root, request.sweep) == "cancelled":
         campaign.reopen(request.root, request.sweep)
-        return run(request)
-    print(campaign_overview.describe_ending(request.root, request.sweep))
-    return dispatch.dispatch(request)
-
-
-def first_round(request: Request, wanted: Campaign) -> Round:
-    """Return the round that a submit would train first, without writing anything."""
-    root, name = request.root, request.sweep
-    start, history = _start(request, wanted), list(campaign.rounds(root, name).values())
-    history += [start] if start is not None else []
-    if _progress(request, history[-1].entries) != "finished":
-        return history[-1]
-    spent = Ledger(root, name).total()
-    choice = next_round.choose(root, name, wanted, history, spent, request.resources)
-    if isinstance(choice, Round):
-        return choice
-    if not history[-1].entries:
-        raise UserError(
-            f"a budget of {wanted.budget:g} device-hours, of which {spent:.3g} are spent, does not "
-            "pay for a few seeds at the smallest size; raise it, or lower max_steps"
-        )
-    return dataclasses.replace(history[-1], changes=())
-
-
-def run(request: Request) -> bool:
-    """Train or queue rounds for as long as they finish here. Returns whether all went well."""
-    root, name, outcome = request.root, request.sweep, Outcome(ok=True, needs_watching=False)
-    # Between two local rounds, this is how a cancel finds the process.
-    driver = Launch.new(root, name, "local")
-    with nullcontext() if request.resources.site else driver.owned([], request.resources):
-        while entries := _entries_to_train(request):
-            manifest.write(root, Manifest(name, entries, is_campaign=True))
-            outcome = dispatch.carry_out(dataclasses.replace(request, entries=entries))
-            if _progress(request, entries) == "unfinished":
-                break
-    if campaign.ending(root, name):
-        print(campaign_overview.describe_ending(root, name))
-    dispatch.say_what_is_next(request, outcome)
-    return outcome.ok
+    return _Driver(request).run()
 
 
 def advance(request: Request) -> bool:
-    """Queue the next round from a closing job, and return whether one was queued.
+    """Go on from a closing job, and return whether another closing job now waits in the queue.
 
-    A round whose tasks have failed is left for the user to resume.
+    What the campaign's own tasks have left unfinished is left for the user to resume.
     """
-    if not campaign.is_going(request.root, request.sweep):
-        return False
-    *_, latest = campaign.rounds(request.root, request.sweep).values()
-    if _progress(request, latest.entries) == "unfinished":
-        print("The round is unfinished; `python -m hpc.resume` continues the campaign.")
-        return False
-    return run(request) and campaign.is_going(request.root, request.sweep)
+    driver, own = _Driver(request), {x.folder for x in Launch.of_sweep(request.root, request.sweep)}
+    _, statuses = driver.read()
+    for status in statuses:
+        if (
+            status.needs_launch
+            and (holder := status.claim.holder())
+            and holder.launch_folder in own
+        ):
+            driver.tried.add(status.entry)
+    driver.run()
+    return driver.is_queued
 
 
-def _start(request: Request, wanted: Campaign) -> Round | None:
-    """Return a round that takes over what the sweep has trained, or None to simply go on."""
-    root, name = request.root, request.sweep
-    earlier = campaign.read(root, name)
-    if earlier and earlier.asked == wanted.asked and campaign.rounds(root, name):
-        return None
-    if name not in layout.sweep_names(root):
-        return Round(())
-    before = manifest.read(root, name)
-    statuses = survey.take(root, name, before.entries).statuses
-    finished = [status.entry for status in statuses if status.state == "done"]
-    return Round(tuple(next_round.taken_over(wanted.asked, finished, before.is_campaign)))
+def _next_entries(request: Request, history: History) -> tuple[Entry, ...]:
+    """Return the entries of the open round, or else of the round that would be chosen."""
+    statuses = survey.take(request.root, request.sweep, history.wanted).statuses
+    if isinstance(next_action(history, statuses), Settle):
+        history = history.followed_by(Round(history.wanted))
+    if history.open_round:
+        return history.wanted
+    choice = next_round.choose(request.root, request.sweep, history, request.resources)
+    if isinstance(choice, Round):
+        return choice.entries
+    if not history.results:
+        raise UserError(
+            f"a budget of {history.campaign.budget:g} device-hours, of which {history.spent:.3g} "
+            "are spent, does not pay for a few seeds at the smallest size; raise it, or lower "
+            "max_steps"
+        )
+    return history.results
 
 
-def _entries_to_train(request: Request) -> tuple[Entry, ...]:
-    """Return the entries of the unfinished round, or choose and store a new round.
+class _Driver:
+    """Carries out a campaign's actions in this process, for as long as any is left to it."""
 
-    If there is no next round, this ends the campaign and returns nothing.
-    """
-    root, name = request.root, request.sweep
-    while campaign.is_going(root, name) and (wanted := campaign.read(root, name)):
-        numbered = campaign.rounds(root, name)
-        history = list(numbered.values())
-        entries = history[-1].entries if history else ()
-        if (progress := _progress(request, entries)) == "unfinished":
-            return entries
-        if progress == "cut short":
-            # Half a round would be a biased sample. Its checkpoints wait for a larger budget.
-            earlier = (each.entries for each in reversed(history))
-            whole = (each for each in earlier if _progress(request, each) == "finished")
-            _end(request, "budget", next(whole, ()))
-            continue
-        if entries:  # From here on, the round's results outlive its files.
-            sweep_tables.aggregate(root, Manifest(name, entries, is_campaign=True))
-        spent = Ledger(root, name).total()
-        choice = next_round.choose(root, name, wanted, history, spent, request.resources)
+    def __init__(self, request: Request) -> None:
+        self._request, self._root, self._name = request, request.root, request.sweep
+        self._outcome = Outcome(ok=True, needs_watching=False)
+        self._pause = _FIRST_PAUSE
+        self.tried: set[Entry] = set()
+        """The entries that this process must not launch again, so that a failure is no loop."""
+        self.is_queued = False
+        """Whether a new closing job will go on with the campaign."""
+
+    def read(self) -> tuple[History, list[Status]]:
+        history = History.read(self._root, self._name)
+        return history, survey.take(self._root, self._name, history.wanted).statuses
+
+    def run(self) -> bool:
+        """Go on until the campaign ends, waits for Slurm or fails. Returns False if it fails."""
+        resources = self._request.resources
+        # Between two local rounds, this is how a cancel finds the process.
+        itself = Launch.new(self._root, self._name, "local")
+        with nullcontext() if resources.site else itself.owned([], resources):
+            while self._take_an_action():
+                pass
+        if campaign.ending(self._root, self._name):
+            print(campaign_overview.describe_ending(self._root, self._name))
+        dispatch.say_what_is_next(self._request, self._outcome)
+        return self._outcome.ok
+
+    def _take_an_action(self) -> bool:
+        """Carry out the next action, and return whether this process has more to do."""
+        root, name = self._root, self._name
+        history, statuses = self.read()
+        action = next_action(history, statuses)
+        if isinstance(action, Settle):
+            settling = Round(history.wanted)
+            # From here on, the round's results outlive its files.
+            sweep_tables.aggregate(root, history.followed_by(settling).manifest(name))
+            campaign.add_round(root, name, history.rounds, settling)
+            return True
+        if history.wanted:
+            manifest.write(root, history.manifest(name))
+        if self._request.retrain:
+            if not history.has_run_out:
+                self._launch(status for status in statuses if status.outlived_file)
+            self._request = dataclasses.replace(self._request, retrain=False)
+            return True
+        match action:
+            case Choose():
+                self._choose(history)
+            case End():
+                campaign.end(root, name, "budget")
+            case Train(unfinished):
+                return self._train(unfinished)
+        return action is not None
+
+    def _choose(self, history: History) -> None:
+        choice = next_round.choose(self._root, self._name, history, self._request.resources)
         if not isinstance(choice, Round):
-            _end(request, choice, entries)
-            continue
-        campaign.add_round(root, name, numbered, choice)
-        number = 1 + sum(bool(each.changes) for each in history)
+            campaign.end(self._root, self._name, choice)
+            return
+        campaign.add_round(self._root, self._name, history.rounds, choice)
+        self.tried.clear()
+        number = 1 + sum(bool(each.changes) for each in history.rounds.values())
         print(
             f"Round {number}: {campaign_overview.describe_round(choice)}, for about "
-            f"{choice.estimate:.2g} device-hours. {spent:.3g} of {wanted.budget:g} are spent.",
+            f"{choice.estimate:.2g} device-hours. {history.spent:.3g} of "
+            f"{history.campaign.budget:g} are spent.",
             flush=True,
         )
-    return ()
 
+    def _train(self, unfinished: list[Status]) -> bool:
+        """Launch what is due, or wait for other sweeps. Returns whether to read the state again."""
+        due = [x for x in unfinished if not x.is_alive and x.entry not in self.tried]
+        alive = [status for status in unfinished if status.is_alive]
+        if site := self._request.resources.site:
+            # A closing job can wait only for jobs on its own cluster.
+            if due or any(job.cluster == site.cluster for x in alive for job in x.jobs):
+                self._launch(due + alive)
+                self.is_queued = self._outcome.needs_watching and self._outcome.ok
+                return not self._outcome.needs_watching  # Relatives may have finished them all.
+        elif due:
+            self._launch(due)
+            return True
+        elif shared := [x for x in alive if x.launch and x.launch.sweep != self._name]:
+            self.tried -= {status.entry for status in shared}
+            self._wait(len(shared))
+            return True
+        if alive:
+            print(f"{self._name}: {len(alive)} conditions are queued or running.")
+        else:
+            print("The round is unfinished; `python -m hpc.resume` continues the campaign.")
+        self._outcome = Outcome(self._outcome.ok and bool(alive), needs_watching=True)
+        return False
 
-def _end(request: Request, why: Ending, entries: tuple[Entry, ...]) -> None:
-    if entries:
-        manifest.write(request.root, Manifest(request.sweep, entries, is_campaign=True))
-    campaign.end(request.root, request.sweep, why)
+    def _launch(self, statuses: Iterable[Status]) -> None:
+        if entries := [status.entry for status in statuses]:
+            self._outcome = dispatch.carry_out(dataclasses.replace(self._request, entries=entries))
+            self.tried.update(entries)
+            self._pause = _FIRST_PAUSE
 
-
-def _progress(request: Request, entries: Sequence[Entry]) -> _Progress:
-    """Survey a round. It is cut short if the budget is spent and none of its tasks is alive."""
-    root, name = request.root, request.sweep
-    statuses = survey.take(root, name, entries).statuses
-    if all(status.state == "done" for status in statuses):
-        return "finished"
-    wanted = campaign.read(root, name)
-    is_spent = wanted is not None and Ledger(root, name).has_run_out(wanted.budget)
-    return "cut short" if is_spent and not any(x.is_alive for x in statuses) else "unfinished"
+    def _wait(self, count: int) -> None:
+        if self._pause == _FIRST_PAUSE:
+            print(f"Waiting for {count} conditions that another sweep is training.", flush=True)
+        time.sleep(self._pause)
+        self._pause = min(1.5 * self._pause, _LONGEST_PAUSE)

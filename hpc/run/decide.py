@@ -89,7 +89,7 @@ def _needs_closing_job(request: Request, state: SweepState) -> bool:
     if request.new_resources and any(live.resources != request.resources for live in waiting):
         return True
     # A campaign's round may be wholly in other sweeps' jobs, and somebody must start the next.
-    return state.is_going_campaign and not waiting and any(x.is_alive for x in state.statuses)
+    return state.is_campaign and not waiting and any(x.is_alive for x in state.statuses)
 
 
 def _overrides(sweep: str, state: SweepState) -> Overrides:
@@ -108,9 +108,10 @@ def _overrides(sweep: str, state: SweepState) -> Overrides:
         for entry in live.entries:
             if (seeds := state.asked.get(entry.condition.key, 0)) < entry.seeds:
                 wanted[overrides.scope_of(live.launch)][entry.condition.key] = seeds
-    # Whichever task holds a requested condition is raised to the request.
+    # Whichever task holds a requested condition is raised to the request. A campaign waits for
+    # another sweep's task instead, because that task is not on its meter.
     for status in state.statuses:
-        if launch := status.launch:
+        if (launch := status.launch) and (launch.sweep == sweep or not state.is_campaign):
             by_key, key = wanted[overrides.scope_of(launch)], status.claim.key
             launched = state.launches[launch.name].entries[status.task].seeds
             # Another sweep may later lower its own task, so that task is always given an override.

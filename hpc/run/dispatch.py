@@ -110,7 +110,7 @@ def _prepare(request: Request) -> tuple[SweepState, list[Action]]:
 
 
 def _read(request: Request) -> SweepState:
-    state = sweep_state.read(request, manifest.read(request.root, request.sweep).entries)
+    state = sweep_state.read(request, manifest.read(request.root, request.sweep).wanted)
     if state.slurm_error:
         raise UserError(
             f"{state.slurm_error}\nNothing more was launched, because jobs of {request.sweep} may "
@@ -183,7 +183,7 @@ def _queue_closing_job(request: Request, new_jobs: list[str]) -> bool:
     assert site is not None
     # The whole sweep is read again. The closing job must also wait for the part that this request
     # leaves out, and for whatever another submit has queued since the first reading.
-    state = _read(dataclasses.replace(request, entries=manifest.read(root, sweep).entries))
+    state = _read(dataclasses.replace(request, entries=manifest.read(root, sweep).wanted))
     if cancellation := decide.cancellation_for(sweep, state):  # The jobs that tasks have just left.
         _cancel(cancellation)
     jobs = {job for status in state.statuses for job in status.jobs}

@@ -6,8 +6,6 @@ each grid, and this module shares the remaining budget among them.
 
 import dataclasses
 import math
-from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,6 +21,7 @@ from fss.verdict.rules import Rules
 from hpc.config import hours
 from hpc.config.resources import Resources
 from hpc.jobs.campaign import Campaign, Ending, Round
+from hpc.jobs.history import GridKey, History, by_grid
 from observables import cost
 from observables.files.manifest import Entry, Manifest
 
@@ -46,28 +45,25 @@ class _GridInCampaign:
 
     def choose(self, campaign: Campaign, allowance: float) -> Proposal | Ending:
         """Return a proposal that costs at most `allowance` device-hours, or why there is none."""
-        if self.situation:
+        if not self.situation:
+            proposal = proposals.start(self.scope)
+        elif longer := self.scope.longer(self.design, self.scope.asked.steps):
+            proposal = Proposal(longer, ("longer training",))  # The user has raised max_steps.
+        else:
             return rounds.next_round(self.situation, campaign.question, allowance)
-        proposal = proposals.start(self.scope)
         return proposal if self.price(proposal) <= allowance else "budget"
 
     def price(self, proposal: Proposal) -> float:
         return self.scope.price(self.design, proposal.design)
 
 
-def choose(
-    root: Path,
-    name: str,
-    campaign: Campaign,
-    history: list[Round],
-    spent: float,
-    resources: Resources,
-) -> Round | Ending:
-    """Return the next round, or why the campaign ends. The last round of `history` is finished."""
-    grids = _grids(root, name, history[-1].entries if history else ())
-    asked = by_grid(campaign.asked)
+def choose(root: Path, name: str, history: History, resources: Resources) -> Round | Ending:
+    """Return the round that builds on the campaign's results, or why the campaign ends."""
+    campaign, spent, asked = history.campaign, history.spent, by_grid(history.campaign.asked)
+    grids = _grids(root, name, history.results)
     parts = [_part(root, own, grids.get(key), resources) for key, own in asked.items()]
-    left = (campaign.budget - spent) / _overrun(history, spent)
+    overrun = _overrun(list(history.rounds.values()), spent)
+    left = 0 if history.has_run_out else (campaign.budget - spent) / overrun
     wanting = [part for part in parts if isinstance(part.choose(campaign, math.inf), Proposal)]
     choices = [part.choose(campaign, left / max(1, len(wanting))) for part in parts]
     if not any(isinstance(choice, Proposal) for choice in choices):
@@ -78,7 +74,7 @@ def choose(
                 break
         else:
             return next((x for x in ("budget", "limits") if x in choices), "decided")
-    entries: list[Entry] = []
+    entries = [entry for entry in history.results if entry.grid not in asked]
     changes: list[str] = []
     estimate = 0.0
     for part, choice in zip(parts, choices, strict=True):
@@ -91,30 +87,7 @@ def choose(
     return Round(tuple(entries), tuple(dict.fromkeys(changes)), estimate, spent)
 
 
-def taken_over(
-    asked: Iterable[Entry], finished: Iterable[Entry], may_be_longer: bool
-) -> list[Entry]:
-    """Return those `finished` entries that belong to the grids that are `asked` for now."""
-    scopes = {key: TrainingScope(own, None, None) for key, own in by_grid(asked).items()}
-    taken = []
-    for entry in finished:
-        condition = entry.condition
-        if (scope := scopes.get(entry.grid)) and condition.p in scope.asked.sizes:
-            steps = max(scope.asked.steps, condition.training.max_steps if may_be_longer else 0)
-            ours = scope.entry((condition.p, condition.fraction), entry.seeds, steps)
-            if ours.condition == condition:
-                taken.append(ours)
-    return taken
-
-
-def by_grid(entries: Iterable[Entry]) -> dict[tuple[str, str, float], list[Entry]]:
-    grids = defaultdict(list)
-    for entry in entries:
-        grids[entry.grid].append(entry)
-    return grids
-
-
-def _grids(root: Path, name: str, entries: tuple[Entry, ...]) -> dict[tuple[str, str, float], Grid]:
+def _grids(root: Path, name: str, entries: tuple[Entry, ...]) -> dict[GridKey, Grid]:
     if not entries:
         return {}
     tables = sweep_tables.read(root, Manifest(name, entries, is_campaign=True))
@@ -129,7 +102,7 @@ def _part(
     rates = (TrainingSpeed.measured(record) if record else None) or _assumed_rates(
         root, asked, resources
     )
-    scope = TrainingScope(asked, record, rates)
+    scope = TrainingScope(asked, record, rates, record.cells_without_files if record else ())
     return _GridInCampaign(scope, Situation(grid, scope, Rules()) if grid else None)
 
 

@@ -23,6 +23,8 @@ class Request:
     """Whether the user has just named resources, so that waiting tasks should get them too."""
     retrain: bool = False
     """Whether to train conditions again whose files are gone, although their results are kept."""
+    is_preset: bool | None = False
+    """Whether the entries come from the preset of the sweep's name, if that is known."""
 
     @property
     def distinct_entries(self) -> list[Entry]:

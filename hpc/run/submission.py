@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from hpc.config import resources, sweep
@@ -19,17 +20,37 @@ from observables.support.errors import UserError
 def of_submission(flags: argparse.Namespace, typed: str, narrowing: dict[str, Any]) -> Request:
     """Make the request for one SWEEP argument of `hpc.submit`.
 
-    A file or a preset trains where the flags say. The name of a submitted sweep keeps that sweep's
-    resources, as a resume does.
+    A file or a preset trains where the flags say. The name of a submitted sweep means that sweep,
+    even if a preset has the same name, and keeps its resources as a resume does.
     """
-    name = manifest.name_of(flags.root, typed)
-    if sweep.is_file_or_preset(typed) or name not in layout.sweep_names(flags.root):
-        asked = sweep.load(typed, narrowing)
+    root, is_file = flags.root, Path(typed).is_file()
+    is_preset = not is_file and sweep.is_file_or_preset(typed)
+    name, names = manifest.name_of(root, typed), layout.sweep_names(root)
+    if is_preset and name not in names:
+        name = name.lower()
+    if is_file or name not in names:
+        asked = dataclasses.replace(sweep.load(typed, narrowing), is_preset=is_preset)
         chosen = resources.from_flags(flags)
-        return _request(flags, asked, chosen, resources.read(flags.root, asked.name, flags))
-    going = campaign.read(flags.root, name)
-    submitted = Manifest(name, going.asked) if going else manifest.read(flags.root, name)
-    return _as_before(flags, sweep.narrowed(submitted, narrowing))
+        return _request(flags, asked, chosen, resources.read(root, asked.name, flags))
+    if going := campaign.read(root, name):
+        return _as_before(flags, sweep.narrowed(Manifest(name, going.asked), narrowing))
+    submitted = manifest.read(root, name)
+    if is_preset and _came_from_its_preset(submitted):  # It may be a narrowed part of the preset.
+        asked = dataclasses.replace(sweep.load(typed, narrowing), is_preset=True)
+        if resources.names_a_place(flags):
+            return _request(
+                flags, asked, resources.from_flags(flags), resources.read(root, name, flags)
+            )
+        return _as_before(flags, asked)
+    asked = dataclasses.replace(sweep.narrowed(submitted, narrowing), is_preset=submitted.is_preset)
+    return _as_before(flags, asked)
+
+
+def _came_from_its_preset(submitted: Manifest) -> bool:
+    if submitted.is_preset is not None:
+        return submitted.is_preset
+    of_preset = {entry.condition for entry in sweep.load(submitted.name).entries}
+    return all(entry.condition in of_preset for entry in submitted.entries)
 
 
 def campaign_of(flags: argparse.Namespace, request: Request) -> Campaign | None:
@@ -63,12 +84,12 @@ def preview(
         return request, _new_manifest(request, is_narrowed).entries
     from hpc.run import campaigns
 
-    first = campaigns.first_round(request, wanted)
+    entries = campaigns.preview(request, wanted)
     print(
         f"{request.sweep} is a campaign of at most {wanted.budget:g} device-hours. Only its next "
         "round is shown, since each later one depends on the results."
     )
-    return dataclasses.replace(request, entries=first.entries), first.entries
+    return dataclasses.replace(request, entries=entries), entries
 
 
 def submit(request: Request, wanted: Campaign | None, is_narrowed: bool) -> bool:
@@ -95,7 +116,7 @@ def resume(flags: argparse.Namespace, submitted: Manifest) -> bool:
     """Launch whatever is left of a sweep. Returns whether all is done or in a task's hands."""
     request = _as_before(flags, submitted)
     dispatch.check_for_slurm(request.resources)
-    if layout.campaign(request.root, request.sweep).exists():
+    if campaign.exists(request.root, request.sweep):
         from hpc.run import campaigns
 
         return campaigns.resume(request)
@@ -104,10 +125,10 @@ def resume(flags: argparse.Namespace, submitted: Manifest) -> bool:
 
 def _new_manifest(request: Request, is_narrowed: bool) -> Manifest:
     """Return the manifest to store. A narrowed submission adds to it, and any other replaces it."""
-    requested = Manifest(request.sweep, tuple(request.entries))
+    whole = Manifest(request.sweep, tuple(request.entries))
     if is_narrowed and request.sweep in layout.sweep_names(request.root):
-        return sweep.merge(manifest.read(request.root, request.sweep), requested)
-    return requested
+        whole = sweep.merge(manifest.read(request.root, request.sweep), whole)
+    return dataclasses.replace(whole, is_preset=request.is_preset)
 
 
 def _as_before(flags: argparse.Namespace, asked: Manifest) -> Request:
@@ -121,5 +142,12 @@ def _request(
 ) -> Request:
     new_resources = resources.asks_for_resources(flags)
     return Request(
-        flags.root, asked.name, asked.entries, chosen, earlier, new_resources, flags.retrain
+        flags.root,
+        asked.name,
+        asked.entries,
+        chosen,
+        earlier,
+        new_resources,
+        flags.retrain,
+        asked.is_preset,
     )

@@ -50,7 +50,7 @@ class SweepState:
     """Every sweep's stored overrides, by the sweep's name."""
     reuse: list[Reuse]
     """What relatives offer to each entry that needs a launch."""
-    is_going_campaign: bool = False
+    is_campaign: bool = False
     slurm_error: str = ""
     """Why Slurm could not be asked, if it could not. Its tasks then count as alive."""
 
@@ -80,7 +80,7 @@ def read(request: Request, whole_sweep: Sequence[Entry]) -> SweepState:
         _live_launches(request, surveyed.liveness),
         overrides.read_all(root),
         reuse.assess(root, to_launch),
-        campaign.is_going(root, sweep),
+        campaign.exists(root, sweep),
         surveyed.liveness.error,
     )
 

@@ -62,7 +62,17 @@ class Manifest:
 
     name: str
     entries: tuple[Entry, ...]
+    """The entries of the sweep's tables."""
     is_campaign: bool = False
+    in_training: tuple[Entry, ...] = ()
+    """The entries of a campaign's open round, which join the tables once they are all done."""
+    is_preset: bool | None = None
+    """Whether the sweep was submitted from the preset of its name. Release 0.1 did not say."""
+
+    @property
+    def wanted(self) -> tuple[Entry, ...]:
+        """The entries that tasks should train."""
+        return self.in_training or self.entries
 
     def find(
         self,
@@ -132,7 +142,9 @@ def read(root: Path, typed: str) -> Manifest:
         if (version := document["format"]) > FORMAT:
             raise UserError(f"it has format {version}, which needs a newer grokfss")
         entries = tuple(map(Entry.from_dict, document["entries"]))
-        return Manifest(name, entries, document.get("is_campaign", False))
+        in_training = tuple(map(Entry.from_dict, document.get("in_training", ())))
+        is_campaign = document.get("is_campaign", False)
+        return Manifest(name, entries, is_campaign, in_training, document.get("is_preset"))
 
     cure = "if it is damaged, delete it and submit the sweep again, which keeps all training"
     return records.read(layout.manifest(root, name), build, cure)

@@ -1,0 +1,165 @@
+"""A campaign's history, and the pure function that gives its next action.
+
+The history is the campaign's numbered rounds, and it only grows. A round with `changes` proposes
+work. A round without them *settles* finished entries, which are in the campaign's tables from then
+on. So what the tables hold follows from the history alone, and never from which files still exist.
+"""
+
+import dataclasses
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from hpc.jobs import campaign
+from hpc.jobs.campaign import Campaign, Ending, Round
+from hpc.jobs.spending import Ledger
+from hpc.jobs.survey import Status
+from observables.files.manifest import Entry, Manifest
+
+GridKey = tuple[str, str, float]
+
+
+@dataclass(frozen=True)
+class History:
+    """Everything that is recorded of one campaign."""
+
+    campaign: Campaign
+    rounds: dict[int, Round]
+    """The rounds by their numbers, oldest first."""
+    ending: Ending | None = None
+    spent: float = 0
+    has_run_out: bool = False
+    """Whether the budget is spent, or has stopped a job."""
+
+    @classmethod
+    def read(cls, root: Path, sweep: str, wanted: Campaign | None = None) -> "History":
+        """Read a campaign's records. With `wanted`, give them as they would be after its submit."""
+        asked, ledger = wanted or campaign.read(root, sweep), Ledger(root, sweep)
+        assert asked is not None
+        ending = None if wanted else campaign.ending(root, sweep)
+        rounds = campaign.rounds(root, sweep)
+        return cls(asked, rounds, ending, ledger.total(), ledger.has_run_out(asked.budget))
+
+    def followed_by(self, new: Round) -> "History":
+        rounds = self.rounds | {max(self.rounds, default=0) + 1: new}
+        return dataclasses.replace(self, rounds=rounds)
+
+    @property
+    def open_round(self) -> Round | None:
+        """The latest round, if it proposes work and is not yet settled."""
+        latest = next(reversed(self.rounds.values()), None)
+        return latest if latest and latest.changes else None
+
+    @cached_property
+    def results(self) -> tuple[Entry, ...]:
+        """The entries of the campaign's tables.
+
+        Each grid has every settled cell at its longest training, with the most seeds that the cell
+        has had. Only entries with other settings than their grid has now are left out.
+        """
+        settled = [entry for each in self._finished_rounds() for entry in each.entries]
+        settings = {entry.grid: settings_of(entry) for entry in (*settled, *self.campaign.asked)}
+        scanned = self.campaign.asked[0].scanned
+        comparable = (
+            entry
+            for entry in dict.fromkeys(settled)
+            if entry.scanned == scanned and settings_of(entry) == settings[entry.grid]
+        )
+        results: list[Entry] = []
+        for own in by_grid(comparable).values():
+            own.sort(key=lambda e: (e.condition.p, e.condition.fraction, e.seeds))
+            longest = max(map(steps_of, own))
+            results += {e.condition: e for e in own if steps_of(e) == longest}.values()
+        return tuple(results)
+
+    @property
+    def wanted(self) -> tuple[Entry, ...]:
+        """The entries that must be done before the campaign can go on."""
+        return self.open_round.entries if self.open_round else self.results
+
+    def manifest(self, sweep: str) -> Manifest:
+        """Return the sweep's manifest. Until there are results, its tables show the open round."""
+        is_training = self.open_round and self.results and self.ending in (None, "cancelled")
+        in_training = self.wanted if is_training else ()
+        return Manifest(sweep, self.results or self.wanted, True, in_training)
+
+    def _finished_rounds(self) -> Iterable[Round]:
+        # Release 0.1 settled nothing, but proposed a round only when the one before was finished.
+        for this, following in itertools.pairwise([*self.rounds.values(), Round(())]):
+            if not this.changes or following.changes:
+                yield this
+
+
+@dataclass(frozen=True)
+class Settle:
+    """Keep the open round's results, and add them to the tables."""
+
+
+@dataclass(frozen=True)
+class Choose:
+    """Choose the next round, or else end the campaign."""
+
+
+@dataclass(frozen=True)
+class Train:
+    """Launch those of these unfinished entries that are not alive, and wait for them all."""
+
+    unfinished: list[Status]
+
+
+@dataclass(frozen=True)
+class End:
+    """End the campaign, because its budget has cut a round short."""
+
+
+def next_action(
+    history: History, statuses: Sequence[Status]
+) -> Settle | Choose | Train | End | None:
+    """Return what the campaign does next, or None if it has ended.
+
+    `statuses` are those of `history.wanted`.
+    """
+    settled = set(history.results)
+    # A settled entry's results are kept, so damage to its file holds nothing up.
+    unfinished = [
+        x for x in statuses if x.state != "done" and not (x.blocked and x.entry in settled)
+    ]
+    if history.open_round and not unfinished:
+        return Settle()
+    if history.ending:
+        return None
+    if not unfinished:
+        return Choose()
+    if not history.has_run_out:
+        return Train(unfinished)
+    # Half a round would be a biased sample, so its checkpoints wait for a larger budget.
+    alive = [status for status in unfinished if status.is_alive]
+    return Train(alive) if alive else End()
+
+
+def settings_of(entry: Entry) -> tuple[object, ...]:
+    """Return a value that is equal for entries whose results can stand in one grid.
+
+    It leaves out what a campaign chooses by itself: the size, the fraction, the seeds and the
+    length of training.
+    """
+    condition = entry.condition
+    values = {field.name: getattr(condition, field.name) for field in dataclasses.fields(condition)}
+    values |= dict.fromkeys(("p", "fraction", "network"))
+    values["task"] = condition.task and condition.task.file
+    values["training"] = dataclasses.replace(condition.training, max_steps=1)
+    return tuple(values.values())
+
+
+def steps_of(entry: Entry) -> int:
+    return entry.condition.training.max_steps
+
+
+def by_grid(entries: Iterable[Entry]) -> dict[GridKey, list[Entry]]:
+    grids = defaultdict(list)
+    for entry in entries:
+        grids[entry.grid].append(entry)
+    return grids

@@ -1,0 +1,121 @@
+"""Beginning a campaign, or changing one, without losing any of its results.
+
+`plan` works out what a submit would change, and writes nothing. `apply` stores the change.
+"""
+
+import dataclasses
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from fss.data import sweep_tables
+from hpc.jobs import campaign, stopping, survey
+from hpc.jobs.campaign import Campaign, Round
+from hpc.jobs.history import History, settings_of, steps_of
+from observables.files import atomic, layout, manifest, user_files
+from observables.files.manifest import Entry, Manifest
+
+_LONGEST_STEM = 50  # It leaves room for a suffix within the limit on a sweep's name.
+
+
+@dataclass(frozen=True)
+class Edit:
+    """What one submit changes about a sweep that is, or becomes, a campaign."""
+
+    history: History
+    """The campaign's history as it will be."""
+    settling: Round | None = None
+    """The round that settles what is finished so far, if the rest of the work is given up."""
+    has_live_work: bool = False
+    """Whether the sweep has tasks that are alive, and must be stopped."""
+    archive: Manifest | None = None
+    """A new sweep for the earlier tables, if they cannot be compared with the new settings."""
+    notice: str = ""
+    """What the user must be told before anything is spent."""
+
+
+def plan(root: Path, name: str, wanted: Campaign) -> Edit:
+    """Work out what a submit of `wanted` does to the sweep's history."""
+    history, earlier = History.read(root, name, wanted), campaign.read(root, name)
+    if earlier and history.rounds:
+        if _layout_of(earlier) == _layout_of(wanted):
+            return Edit(history)
+        before = dataclasses.replace(history, campaign=earlier)
+        candidates, is_campaign = before.wanted, True
+    elif name in layout.sweep_names(root):
+        stored = manifest.read(root, name)
+        before = History(dataclasses.replace(wanted, asked=stored.entries), history.rounds)
+        candidates, is_campaign = stored.entries, stored.is_campaign
+    else:
+        return Edit(history)
+    surveyed = survey.take(root, name, candidates)
+    finished = [status.entry for status in surveyed.statuses if status.state == "done"]
+    settling = Round(_without_half_longer_grids(finished, candidates, before.results))
+    history, tables = history.followed_by(settling), before.followed_by(settling).results
+    edit = Edit(history, settling, any(map(surveyed.liveness.is_alive, surveyed.own_launches)))
+    if displaced := set(tables) - set(history.results):
+        archive = Manifest(_name_for_archive(root, name, tables), tables, is_campaign)
+        notice = (
+            f"The new settings of {name} differ from those of {_seeds(displaced):,} finished "
+            "seeds, so the two cannot be compared. The tables so far are kept as the sweep "
+            f"{archive.name}: see `python -m fss.report {archive.name}`. The hours already spent "
+            "still count against the budget."
+        )
+        return dataclasses.replace(edit, archive=archive, notice=notice)
+    notice = (
+        f"{name} keeps its {_seeds(tables):,} finished seeds, and may add to any of their sizes."
+    )
+    return dataclasses.replace(edit, notice=notice if tables else "")
+
+
+def apply(root: Path, name: str, edit: Edit) -> None:
+    """Store the edit. After a kill at any point, the same submit completes it."""
+    wanted = edit.history.campaign
+    if edit.has_live_work:  # It has no meter, or belongs to a round that is given up.
+        print(f"Stopping the live tasks of {name}. Their checkpoints are kept.", flush=True)
+        stopping.stop(root, manifest.read(root, name))
+    if edit.archive:
+        for path_of in (layout.plan, layout.measured):
+            if (path := path_of(root, name)).exists():
+                atomic.replace(path_of(root, edit.archive.name), path.read_bytes())
+        sweep_tables.aggregate(root, edit.archive)
+        manifest.write(root, edit.archive)
+    user_files.store(root, [entry.condition for entry in wanted.asked])
+    if edit.settling:
+        if edit.history.results:
+            sweep_tables.aggregate(root, edit.history.manifest(name))
+        campaign.add_round(root, name, campaign.rounds(root, name), edit.settling)
+    campaign.write(root, name, wanted)
+    campaign.reopen(root, name)
+
+
+def _layout_of(which: Campaign) -> set[tuple[object, ...]]:
+    """Return what a round depends on. An edit that changes this gives the open round up."""
+    return {(e.grid, settings_of(e), e.condition.p, steps_of(e)) for e in which.asked}
+
+
+def _without_half_longer_grids(
+    finished: list[Entry], of_round: tuple[Entry, ...], results: tuple[Entry, ...]
+) -> tuple[Entry, ...]:
+    """Leave out each grid of which only a part has been trained for longer than its results."""
+    steps = {entry.grid: steps_of(entry) for entry in results}
+    partial = {entry.grid for entry in set(of_round) - set(finished)}
+    return tuple(
+        entry
+        for entry in finished
+        if entry.grid not in partial or steps_of(entry) == steps.get(entry.grid, steps_of(entry))
+    )
+
+
+def _name_for_archive(root: Path, name: str, tables: tuple[Entry, ...]) -> str:
+    """Return the first name that is free, or that already holds these same tables."""
+    names, taken = (
+        (f"{name[:_LONGEST_STEM]}.earlier-{n}" for n in itertools.count(1)),
+        layout.sweep_names(root),
+    )
+    return next(x for x in names if x not in taken or manifest.read(root, x).entries == tables)
+
+
+def _seeds(entries: Iterable[Entry]) -> int:
+    return sum(entry.seeds for entry in entries)
