@@ -194,26 +194,30 @@ def frame_of(samples):
     )
 
 
+def synthetic_contents(entry):
+    """A finished file's made-up seeds, which grok above f = 0.4, and sooner at higher f."""
+    condition = entry.condition
+    random = np.random.default_rng(int(condition.key[-8:], 16))
+    made = Trajectories.empty(condition, entry.seeds)
+    time = made.steps / condition.training.max_steps
+    ease = (condition.fraction - 0.4) * condition.p**0.5 * min(condition.weight_decay, 1)
+    when = 0.6 - ease + random.normal(0, 0.1, (entry.seeds, 1))
+    grokked = 0.5 + np.tanh((time - when.clip(min=0.1)) * 20) / 2
+    for name in SCALARS:
+        made.values[name][:] = grokked + random.normal(0, 1e-3, grokked.shape)
+    made.values["train_accuracy"][:] = (time * 20).clip(max=1)
+    decay = (0.02 + 0.3 * grokked + random.uniform(0, 0.01, when.shape)).astype(np.float32)
+    masses = np.exp(-decay[..., None] * np.arange(condition.model.width, dtype=np.float32))
+    masses /= masses.sum(axis=-1, keepdims=True)
+    made.values["spectrum"] = masses
+    made.values["htc"] = np.log(masses[..., :5].sum(-1) / masses[..., 5:].sum(-1), dtype=float)
+    made.logs[:], made.state[:] = condition.training.logs, SeedState.COMPLETED
+    attempt = dict.fromkeys(("date", "code", "torch", "device", "precision"), "synthetic")
+    attempt |= {"compiled": False, "warnings": [], "first_step": 0, "seconds": 1.0}
+    return Contents(made, [], [attempt])
+
+
 def write_synthetic_sweep(root, sweep):
-    """Condition files of made-up seeds that grok above f = 0.4, and sooner at higher f."""
     for entry in sweep.entries:
-        condition = entry.condition
-        random = np.random.default_rng(int(condition.key[-8:], 16))
-        made = Trajectories.empty(condition, entry.seeds)
-        time = made.steps / condition.training.max_steps
-        ease = (condition.fraction - 0.4) * condition.p**0.5 * min(condition.weight_decay, 1)
-        when = 0.6 - ease + random.normal(0, 0.1, (entry.seeds, 1))
-        grokked = 0.5 + np.tanh((time - when.clip(min=0.1)) * 20) / 2
-        for name in SCALARS:
-            made.values[name][:] = grokked + random.normal(0, 1e-3, grokked.shape)
-        made.values["train_accuracy"][:] = (time * 20).clip(max=1)
-        decay = (0.02 + 0.3 * grokked + random.uniform(0, 0.01, when.shape)).astype(np.float32)
-        masses = np.exp(-decay[..., None] * np.arange(condition.model.width, dtype=np.float32))
-        masses /= masses.sum(axis=-1, keepdims=True)
-        made.values["spectrum"] = masses
-        made.values["htc"] = np.log(masses[..., :5].sum(-1) / masses[..., 5:].sum(-1), dtype=float)
-        made.logs[:], made.state[:] = condition.training.logs, SeedState.COMPLETED
-        attempt = dict.fromkeys(("date", "code", "torch", "device", "precision"), "synthetic")
-        attempt |= {"compiled": False, "warnings": [], "first_step": 0, "seconds": 1.0}
-        condition_file.write(layout.condition(root, condition), Contents(made, [], [attempt]))
+        condition_file.write(layout.condition(root, entry.condition), synthetic_contents(entry))
     manifest.write(root, sweep)
