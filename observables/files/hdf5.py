@@ -15,6 +15,7 @@ import h5py
 import numpy as np
 
 from observables.files import atomic
+from observables.support import memory
 from observables.support.errors import UserError
 
 T = TypeVar("T")
@@ -27,7 +28,7 @@ class DamagedFileError(UserError):
 
 
 class UnreadableFileError(UserError):
-    """The file system failed to deliver a file, which may well be sound."""
+    """The file system or the memory failed to deliver a file, which may well be sound."""
 
 
 def write(path: Path, fill: Callable[[h5py.File], None]) -> None:
@@ -53,7 +54,8 @@ def read(path: Path, reader: Callable[[h5py.File], T]) -> T:
         raise
     except _FAILURES:
         pass
-    # HDF5 reports both kinds of trouble alike. From a copy in memory, only damage can fail.
+    # HDF5 reports both kinds of trouble alike. From a copy in memory, only damage can fail,
+    # or the memory itself.
     content = None
     try:
         content = path.read_bytes()
@@ -62,6 +64,11 @@ def read(path: Path, reader: Callable[[h5py.File], T]) -> T:
     except DamagedFileError:
         raise
     except _FAILURES as error:
+        if memory.has_run_out(error):
+            raise UnreadableFileError(
+                f"{path} could not be read because memory ran out, and may well be sound; try "
+                "again with more memory"
+            ) from error
         if content is None or getattr(error, "errno", None) == errno.ESTALE:
             raise UnreadableFileError(
                 f"{path} could not be read just now ({error}). That is the file system's trouble, "
