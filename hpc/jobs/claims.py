@@ -5,6 +5,8 @@ To take over from a dead task one creates N + 1, which only one process can do. 
 wrongly taken for dead sees N + 1 and ends without saving.
 """
 
+import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -39,10 +41,10 @@ class Claim:
         return Claim(self.root, self.key, self.number + 1)
 
     def holder(self) -> Holder | None:
-        """Return the task that it names. None if the number is 0, or that launch was deleted."""
-        if self.number == 0:
+        """Return the task that it names. None if it names none, or that launch was deleted."""
+        if self.number == 0 or (text := self._read()) is None:
             return None
-        name, _, index = self.path.read_text(errors="replace").strip().partition(" ")
+        name, _, index = text.strip().partition(" ")
         if not index.isdigit():
             raise UserError(
                 f"{self.path} is damaged, so it is not known who trains that condition; run "
@@ -50,6 +52,16 @@ class Claim:
             )
         folder = layout.launches(self.root) / name
         return Holder(folder, int(index)) if Launch.exists(folder) else None
+
+    def _read(self) -> str | None:
+        """Return the claim's text, or None if it is a symbolic link that leads nowhere.
+
+        Where hard links are made as symbolic ones, a new claim is such a link for an instant, and
+        earlier releases left it so.
+        """
+        with suppress(FileNotFoundError):
+            return self.path.read_text(errors="replace")
+        return None if self.path.is_symlink() else self.path.read_text(errors="replace")
 
     def pass_to(self, launch: Launch, index: int) -> bool:
         """Give the condition to a new task. False if another process got there first."""
@@ -61,7 +73,7 @@ class Claim:
 
     def is_superseded(self) -> bool:
         """Whether a later claim has taken the condition over."""
-        return self.successor.path.exists()
+        return os.path.lexists(self.successor.path)
 
 
 def latest(root: Path, keys: list[str]) -> dict[str, Claim]:

@@ -5,6 +5,7 @@ import glob
 import os
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from observables.support.errors import UserError
@@ -34,12 +35,24 @@ def _link(source: Path, path: Path) -> None:
     try:
         os.link(source, path)
     except OSError as error:
-        if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.EXDEV, errno.EMLINK):
+        if error.errno in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.EXDEV, errno.EMLINK):
+            raise UserError(
+                f"the file system of {path.parent} has no hard links ({error.strerror}), which "
+                "keep two tasks from training one condition; choose a --root on another, such as "
+                "scratch"
+            ) from error
+        # If NFS loses the reply, it sends the request again, which then meets the first one's link.
+        if not _is_linked(source, path):
             raise
-        raise UserError(
-            f"the file system of {path.parent} has no hard links ({error.strerror}), which keep "
-            "two tasks from training one condition; choose a --root on another, such as scratch"
-        ) from error
+    # BeeGFS can be set to make a symbolic link instead. That is as exclusive, but would dangle.
+    if path.is_symlink():
+        source.replace(path)
+
+
+def _is_linked(source: Path, path: Path) -> bool:
+    with suppress(OSError):
+        return source.stat().st_nlink > 1 or path.samefile(source)
+    return False
 
 
 def remove_leftovers(path: Path) -> None:

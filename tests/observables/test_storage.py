@@ -17,7 +17,7 @@ import fss
 import model
 from fss.data import summaries
 from observables.condition import Condition
-from observables.files import atomic, condition_file
+from observables.files import atomic, condition_file, hdf5
 from observables.files.condition_file import Contents
 from observables.files.hdf5 import DamagedFileError
 from observables.files.manifest import Entry
@@ -209,3 +209,25 @@ def test_a_stale_handle_is_not_damage(project):
     assert "0 to train" in said
     assert "move it" not in said
     assert "damaged" not in said
+
+
+@pytest.mark.parametrize(
+    "error",
+    [MemoryError(), OSError("Can't read data (memory allocation failed for raw data chunk)")],
+)
+def test_a_lack_of_memory_does_not_make_a_sound_file_damaged(tmp_path, error):
+    def reader(file):
+        raise error
+
+    hdf5.write(path := tmp_path / "sound.h5", lambda file: None)
+    with pytest.raises(hdf5.UnreadableFileError, match="memory ran out"):
+        hdf5.read(path, reader)
+
+
+@pytest.mark.parametrize("link", [os.link, os.symlink])
+def test_only_the_first_creation_succeeds_even_if_every_reply_is_lost(tmp_path, monkeypatch, link):
+    monkeypatch.setattr(os, "link", lambda *paths: (link(*paths), link(*paths)))
+    atomic.create(tmp_path / "claim", "first")
+    with pytest.raises(FileExistsError):
+        atomic.create(tmp_path / "claim", "second")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["first"]
