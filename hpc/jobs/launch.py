@@ -135,19 +135,37 @@ class Launch:
     def is_a_copy(self) -> bool:
         """Whether this root is a copy of the one that was launched. Only the original owns jobs.
 
-        Renaming keeps a folder's inode, and copying does not. Some file systems change inodes by
-        themselves, so a root in the same place counts as a copy only where there is no Slurm to
-        ask.
+        Renaming keeps a folder's inode, and copying does not. Nor does a move to another file
+        system, but that leaves no original behind. Some file systems change inodes by themselves,
+        so a root in the same place counts as a copy only where there is no Slurm to ask.
         """
         if not self.inode or self.folder.stat().st_ino == self.inode:
             return False
-        in_another_place = str(self.root) != self.root_then
-        return in_another_place or (self.kind != "local" and not scheduler.is_installed())
+        if str(self.root) == self.root_then:
+            return self.kind != "local" and not scheduler.is_installed()
+        try:
+            return not self._record_then.samefile(self.folder / "launch.json")
+        except (FileNotFoundError, NotADirectoryError):
+            # From another machine, an original that still exists cannot be seen either.
+            return not self._is_within_reach()
+        except OSError:
+            return True
+
+    @property
+    def _record_then(self) -> Path:
+        """Return the path at which `launch.json` was written."""
+        return layout.launches(Path(self.root_then)) / self.name / "launch.json"
+
+    def _is_within_reach(self) -> bool:
+        """Whether this user, on this machine, could stop the launch."""
+        if self.uid != os.getuid():
+            return False
+        return self.host == platform.node() if self.kind == "local" else scheduler.is_installed()
 
     @cached_property
     def trouble(self) -> str:
         """Return why the launch's live jobs cannot succeed, or an empty string."""
-        if not self.root_then or Path(self.root_then).exists():
+        if not self.root_then or self._record_then.exists():
             return ""
         return f"its job needs the root at {self.root_then}; move it back, or cancel and resume"
 
