@@ -6,6 +6,7 @@ from pathlib import Path
 from hpc.config import hours
 from hpc.config.options import Options
 from hpc.config.resources import Resources
+from hpc.jobs.finished_before import FinishedBefore
 from hpc.jobs.launch import Launch
 from hpc.jobs.survey import Status
 from observables.files import condition_file, layout
@@ -43,7 +44,7 @@ class Reuse:
 
 
 def assess(root: Path, entries: list[Entry]) -> list[Reuse]:
-    relatives = Relatives(root)
+    relatives = Relatives(root, FinishedBefore(root).seeds)
     return [Reuse(entry, relatives.offers(entry)) for entry in entries]
 
 
@@ -65,7 +66,8 @@ def describe(root: Path, reuses: list[Reuse], resources: Resources) -> list[str]
 
 def finish(root: Path, sweep: str, statuses: list[Status]) -> set[str]:
     """Write the files of conditions that need no training. Returns the keys that are done."""
-    relatives, launch, done = Relatives(root), Launch.new(root, sweep, "local"), set()
+    relatives = Relatives(root, FinishedBefore(root).seeds)
+    launch, done = Launch.new(root, sweep, "local"), set()
     with launch.owned([status.entry for status in statuses], Resources(None, Options())):
         for index, status in enumerate(statuses):
             entry = status.entry

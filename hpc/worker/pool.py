@@ -4,7 +4,7 @@ import math
 import os
 import platform
 import signal
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import wait
 from typing import Any
@@ -13,7 +13,7 @@ import psutil
 
 from hpc.jobs import spending
 from hpc.jobs.launch import Attempt, Launch
-from hpc.worker import probe
+from hpc.worker import probe, training
 from hpc.worker.process import Death, Notice, ShareDone, Slot, WorkerProcess
 from observables import cost
 from observables.files.manifest import Entry
@@ -70,6 +70,7 @@ class Pool:
         self.usage = spending.meter_of(launch)
         self._workers: list[Any] = []
         self._training: set[WorkerProcess] = set()
+        self._failed_checks: dict[Slot, dict[str, str]] = defaultdict(dict)
 
     def run(self, slots: list[Slot], tick: Callable[[], None]) -> None:
         """Work until no task is left or `signal` stops it, and call `tick` often meanwhile."""
@@ -97,7 +98,9 @@ class Pool:
             process.signal(if_training if process in self._training else if_starting)
 
     def _spawn(self, slot: Slot) -> None:
-        self._workers.append(process := WorkerProcess(self._launch, slot))
+        self._workers.append(
+            process := WorkerProcess(self._launch, slot, self._failed_checks[slot])
+        )
         self._assign(process)
 
     def _assign(self, process: WorkerProcess) -> None:
@@ -116,27 +119,36 @@ class Pool:
                 self._end(process.task, attempt)
                 # Slurm's signal may have reached the worker first.
                 self.is_stopping = self.is_stopping or attempt.state == "interrupted"
-                self._assign(process)
+                if attempt.state == "failed":  # It may have left the memory full or corrupt.
+                    self._replace(process)
+                else:
+                    self._assign(process)
             case Notice(text):
                 self._listener.warn(text)
             case ShareDone(share):
                 self._training.add(process)
                 self._listener.reach(process.task, share)
             case Death() as death:
-                process.close()
-                self._workers.remove(process)
                 self._note_death(process, death)
+                self._replace(process)
+
+    def _replace(self, process: WorkerProcess) -> None:
+        """End a worker, and start another in its slot if a task is left."""
+        process.close()
+        self._workers.remove(process)
+        self._training.discard(process)
+        if self.waiting and not self.is_stopping:
+            self._spawn(process.slot)
 
     def _note_death(self, process: WorkerProcess, death: Death) -> None:
-        if self.is_stopping or self._launch.kind == "array":
+        if self.is_stopping or (death.is_a_stop and self._launch.kind == "array"):
             # The record stays open. Status reads the job's log, where Slurm names the cause.
             self._end(process.task, Attempt(platform.node(), "running", death.reason))
             return
         failure = Attempt(platform.node(), "failed", death.reason)
         self._launch.record(process.task, failure)
+        process.log(training.dated(f"failed: {death.reason}\n"))
         self._end(process.task, failure)
-        if self.waiting:
-            self._spawn(process.slot)
 
     def _note_end_of_budget(self) -> None:
         stopped = Attempt(platform.node(), "interrupted", "the campaign's budget is spent")

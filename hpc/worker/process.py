@@ -3,7 +3,10 @@
 Before a worker runs a backend, it tells its parent which trial of a backend that is. So if the
 worker dies, the parent knows what to blame. It starts a new worker, which tries that backend once
 more in an empty compile cache, because a kill during compilation can leave broken code in the usual
-one. After a second death the backend is left out. No CUDA context outlives a fault.
+one. After a second death the backend is left out: for later conditions too if it died in its own
+self-check, and otherwise for this one alone. No CUDA context outlives a fault.
+
+A death in the user's code, or for lack of memory, is no backend's. It fails its condition at once.
 """
 
 import math
@@ -23,14 +26,17 @@ from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import NamedTuple
 
+from hpc.jobs import causes
 from hpc.jobs.launch import Attempt, Launch
-from hpc.worker import training
+from hpc.worker import blame, stacks, training
+from observables.condition import Condition
+from observables.support import memory
 from observables.support.errors import summary
 from observables.user_code import UserCodeError
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGUSR2)
-# A person, Slurm or the kernel sends these. They say nothing of the backend.
-_FROM_OUTSIDE = (*STOP_SIGNALS, signal.SIGKILL, signal.SIGINT, signal.SIGHUP)
+# A person or Slurm sends these. They say nothing of the backend or of the condition.
+_FROM_OUTSIDE = (*STOP_SIGNALS, signal.SIGINT, signal.SIGHUP)
 _CACHE_VARIABLES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 
 
@@ -63,17 +69,20 @@ class Death(NamedTuple):
     """The end of a worker's process. A negative `exit_code` is the signal that ended it."""
 
     exit_code: int
+    cause: str = ""
+    """What is known of it beyond the exit code."""
 
     @property
     def reason(self) -> str:
-        if self.exit_code == -signal.SIGKILL:
-            return "the worker was killed; if memory ran out, ask for more or train fewer seeds"
+        if self.cause:
+            return self.cause
         if self.exit_code < 0:
-            return f"the worker was ended by {signal.Signals(-self.exit_code).name}"
+            return f"the worker was ended by {_name_of_signal(-self.exit_code)}"
         return f"the worker died with exit code {self.exit_code}"
 
     @property
-    def is_from_outside(self) -> bool:
+    def is_a_stop(self) -> bool:
+        """Whether somebody told it to stop. KILL does not count, since the kernel sends it too."""
         return -self.exit_code in _FROM_OUTSIDE
 
 
@@ -84,6 +93,7 @@ class _Order(NamedTuple):
     task: int
     cores: int
     failures: dict[str, str]
+    passed: set[str]
     is_second_try: bool
 
 
@@ -91,7 +101,12 @@ class _Suspect(NamedTuple):
     """A worker's message of which trial to blame if it dies now. An empty one blames none."""
 
     trial: str = ""
+    is_check: bool = False
+    """Whether the trial has yet to pass its self-check."""
+    is_replayed: bool = False
     reason: str = ""
+    """The error that the worker is about to die of, if it has caught one."""
+    stack: str = ""
 
 
 class WorkerProcess:
@@ -102,10 +117,9 @@ class WorkerProcess:
 
     _process: subprocess.Popen[bytes]
 
-    def __init__(self, launch: Launch, slot: Slot) -> None:
-        self._launch, self.slot = launch, slot
-        self._tried: set[str] = set()
-        self._failures: dict[str, str] = {}
+    def __init__(self, launch: Launch, slot: Slot, failed_checks: dict[str, str]) -> None:
+        """Start a worker. `failed_checks` has the trials given up in this slot, and gains more."""
+        self._launch, self.slot, self._failed_checks = launch, slot, failed_checks
         self._signals: set[int] = set()
         self._empty_cache = ""
         self._start()
@@ -115,7 +129,14 @@ class WorkerProcess:
 
     def assign(self, task: int) -> None:
         self.task = task
-        order = _Order(self._launch, task, self.slot.cores, self._failures, bool(self._empty_cache))
+        self._tried: set[str] = set()
+        self._failures = dict(self._failed_checks)
+        self._passed: set[str] = set()
+        self._send_order()
+
+    def _send_order(self) -> None:
+        history = (self._failures, self._passed, bool(self._empty_cache))
+        order = _Order(self._launch, self.task, self.slot.cores, *history)
         with suppress(BrokenPipeError):  # Its death shows at the next read.
             self._pipe.send(order)
 
@@ -138,33 +159,74 @@ class WorkerProcess:
         self._process.kill()
         self._process.communicate()
         self._pipe.close()
-        if self._empty_cache:
-            shutil.rmtree(self._empty_cache, ignore_errors=True)
+        for folder in filter(None, (self._empty_cache, self._stacks)):
+            shutil.rmtree(folder, ignore_errors=True)
 
     def _after_death(self, death: Death) -> Death | None:
-        """Restart the worker if a backend is to blame. Otherwise return the death."""
-        trial, reason = self._suspect
-        if death.is_from_outside or signal.SIGTERM in self._signals or not trial:
+        """Restart the worker if a backend may be to blame. Otherwise return the death."""
+        if death.is_a_stop or self._signals & {signal.SIGTERM, signal.SIGKILL}:
             return death
+        suspect, condition = self._suspect, blame.condition_of(self._launch, self.task)
+        if cause := self._cause_in_condition(death, condition):
+            return death._replace(cause=cause)
+        reason = (suspect.reason or death.reason) + (
+            "" if suspect.is_check else blame.suspects(condition)
+        )
+        if not (trial := suspect.trial):
+            return death._replace(cause=reason)
         self.close()
         if trial in self._tried:
-            self._failures[trial], self._empty_cache = reason or death.reason, ""
+            self._failures[trial], self._empty_cache = reason, ""
+            if not suspect.is_check:
+                self._passed.add(trial)
+            elif condition and not condition.model.own_class:
+                self._failed_checks[trial] = reason
         else:
             self._tried.add(trial)
             usual = os.environ.get("TORCHINDUCTOR_CACHE_DIR") or f"{tempfile.gettempdir()}/grokfss"
             self._empty_cache = f"{usual}-{secrets.token_hex(4)}"
         self._start()
-        self.assign(self.task)
+        self._send_order()
         return None
+
+    def _cause_in_condition(self, death: Death, condition: Condition | None) -> str:
+        """Name the memory or the user's code, if either brought the worker down."""
+        launch, suspect = self._launch, self._suspect
+        if death.exit_code == -signal.SIGKILL:
+            return (
+                "the worker was killed, as happens when memory runs out; train fewer seeds or a "
+                f"smaller size, or {blame.cure_for_memory(launch)}{blame.suspects(condition)}"
+            )
+        # A library that aborts says why only in the log.
+        last_words = "".join(causes.log_tail(launch.log_path(self.task), 1)).strip()
+        recorded = stacks.read(Path(self._stacks)) if self._stacks else ""
+        self.log(recorded)
+        where = blame.place(condition, recorded) or blame.place(condition, suspect.stack)
+        if not suspect.reason and memory.is_lacking_in(last_words):
+            return blame.of_memory(launch, where, last_words)
+        # A sound network may do what a CUDA graph cannot hold, which costs only the graph.
+        if not where or (suspect.is_check and suspect.is_replayed):
+            return ""
+        return f"{where}: {suspect.reason or death.reason}"
+
+    def log(self, text: str) -> None:
+        """Add text to the log of the worker's task, once the worker no longer can."""
+        if self._launch.kind == "array":  # There, this process writes to the same log.
+            print(text, end="", file=sys.stderr, flush=True)
+        else:
+            with suppress(OSError), self._launch.log_path(self.task).open("a") as log:
+                log.write(text)
 
     def _start(self) -> None:
         self._pipe, theirs = Pipe()
-        self._suspect = _Suspect()
+        self._suspect, self._stacks = _Suspect(), ""
+        with suppress(OSError):  # The worker can train without it.
+            self._stacks = tempfile.mkdtemp(prefix="grokfss-stacks-")
         caches = dict.fromkeys(_CACHE_VARIABLES, self._empty_cache) if self._empty_cache else {}
         gpus = {} if self.slot.gpus is None else {"CUDA_VISIBLE_DEVICES": self.slot.gpus}
         program = (
             f"import sys; sys.path[:] = {sys.path!r}; "  # Not the working folder, as -c would have.
-            f"from {__name__} import serve; serve({theirs.fileno()})"
+            f"from {__name__} import serve; serve({theirs.fileno()}, {self._stacks!r})"
         )
         # The worker inherits this mask, so signals wait until it can take them.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
@@ -193,6 +255,8 @@ class _Supervisor:
     def __init__(self, pipe: Connection) -> None:
         self._pipe = pipe
         self.failures: dict[str, str] = {}
+        self.passed: set[str] = set()
+        self._checked: set[str] = set()
         self.cores, self.is_second_try = 1, False
         self._terminated = self._training = self._warned_in_start_up = False
         self._warned_at = math.inf
@@ -221,31 +285,37 @@ class _Supervisor:
 
     @contextmanager
     def watch(self, trial: str) -> Iterator[None]:
-        import torch
+        from model.backends import choice  # It loads torch, which the parent never does.
 
-        self._pipe.send(_Suspect(trial))
+        suspect = _Suspect(trial, trial not in self._checked, choice.is_replayed(trial))
+        self._pipe.send(suspect)
         try:
             yield
-        except (MemoryError, torch.OutOfMemoryError, UserCodeError):  # No backend mends these.
-            raise
-        except Exception as error:  # A broken compiler or card can raise nearly anything.
+            self._checked.add(trial)
+        # A broken compiler or card can raise nearly anything, and a user's network may exit.
+        except (Exception, SystemExit) as error:
+            if isinstance(error, UserCodeError) or memory.has_run_out(error):
+                raise  # No backend mends these.
             traceback.print_exc()
-            self._pipe.send(_Suspect(trial, summary(error)))
-            os._exit(1)
+            self._pipe.send(suspect._replace(reason=summary(error), stack=traceback.format_exc()))
+            stacks.exit_unrecorded(1)
         finally:
             self._pipe.send(_Suspect())
 
 
-def serve(descriptor: int) -> None:
+def serve(descriptor: int, stack_folder: str) -> None:
     """Run in the worker: take tasks from the pipe with this descriptor, one at a time."""
+    if stack_folder:
+        stacks.record_in(Path(stack_folder))
     pipe = Connection(descriptor)
     # A compiler that outlived the worker would hold the pipe open, and hide the death.
     os.set_inheritable(descriptor, False)
     os.register_at_fork(after_in_child=pipe.close)
-    threading.Thread(target=_die_with_parent, daemon=True).start()
+    threading.Thread(target=_die_with_parent, args=(stack_folder,), daemon=True).start()
     supervisor = _Supervisor(pipe)
     while True:
-        launch, task, supervisor.cores, supervisor.failures, supervisor.is_second_try = pipe.recv()
+        launch, task, supervisor.cores, *history = pipe.recv()
+        supervisor.failures, supervisor.passed, supervisor.is_second_try = history
         if launch.kind != "array":  # There, Slurm has opened the log.
             with suppress(FileNotFoundError):  # The attempt says that the root is gone.
                 _write_output_to(launch.log_path(task))
@@ -258,6 +328,14 @@ def _write_output_to(path: Path) -> None:
         os.dup2(log.fileno(), sys.stderr.fileno())
 
 
-def _die_with_parent() -> None:
+def _name_of_signal(number: int) -> str:
+    with suppress(ValueError):  # Real-time signals have no names.
+        return signal.Signals(number).name
+    return f"signal {number}"
+
+
+def _die_with_parent(stack_folder: str) -> None:
     os.read(sys.stdin.fileno(), 1)  # The parent writes nothing, so this ends when it does.
-    os._exit(1)
+    if stack_folder:
+        shutil.rmtree(stack_folder, ignore_errors=True)
+    stacks.exit_unrecorded(1)

@@ -46,7 +46,13 @@ def start(
     device = devices.open_device(options.device)
     name = devices.device_name(device)
     chooser = Chooser(
-        condition, device, options.compile, supervisor.failures, supervisor.watch, seeds
+        condition,
+        device,
+        options.compile,
+        supervisor.failures,
+        supervisor.watch,
+        seeds,
+        supervisor.passed,
     )
     # A local run's cache outlives it.
     shares = launch.kind != "local" and options.compile and not supervisor.is_second_try

@@ -16,13 +16,16 @@ class Supervisor(Protocol):
     """How many CPU cores the worker may use."""
     failures: dict[str, str]
     """The trials of backends that have been given up, each with its reason."""
+    passed: set[str]
+    """Those of `failures` that had passed their self-check, and failed only with this condition."""
     is_second_try: bool
     """Whether this process tries again what brought down the last, in an empty compile cache."""
 
     def watch(self, trial: str) -> AbstractContextManager[None]:
         """Blame this trial of a backend if the block fails, or if the process dies in it.
 
-        The attempt then starts again in a new process.
+        The attempt then starts again in a new process, unless the cause is the user's code or the
+        memory. A trial's first block in a process is its self-check.
         """
 
     def should_stop(self, warning_seconds: float) -> bool:

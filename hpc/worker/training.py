@@ -15,13 +15,16 @@ import numpy as np
 from hpc.config.options import Options
 from hpc.jobs import claims, overrides
 from hpc.jobs.claims import Claim, Holder
+from hpc.jobs.finished_before import FinishedBefore
 from hpc.jobs.launch import Attempt, Launch
+from hpc.worker import blame
 from hpc.worker.supervisor import Supervisor
 from observables.files import atomic, condition_file, layout, user_files
 from observables.files.condition_file import Contents
 from observables.files.manifest import Entry
 from observables.files.relatives import Relatives
-from observables.support.errors import UserError, summary
+from observables.support import memory
+from observables.support.errors import UserError
 from observables.trajectory import SeedState, Trajectories, share_done
 
 # BLAS reads these when it loads, so whoever starts a worker puts them in its environment.
@@ -94,18 +97,21 @@ def attempt(launch: Launch, task: int, supervisor: Supervisor) -> Attempt:
         outcome = _train_until_settled(launch, task, running, supervisor)
     except _DismissedError as dismissal:
         outcome = Attempt(host, dismissal.state, _DISMISSALS[dismissal.state])
-    except (UserError, OSError, MemoryError) as error:
-        outcome = Attempt(host, "failed", str(error) or "out of memory")
     except Exception as error:
-        traceback.print_exc()
-        outcome = Attempt(host, "failed", summary(error))
+        if not (isinstance(error, UserError | OSError) or memory.has_run_out(error)):
+            traceback.print_exc()
+        outcome = Attempt(host, "failed", blame.of_error(launch, task, error))
     launch.record(task, outcome)
     log(f"{outcome.state}: {outcome.reason}" if outcome.reason else outcome.state)
     return outcome
 
 
 def log(message: str) -> None:
-    print(f"[{datetime.now():%Y-%m-%d %H:%M:%S}] {message}", file=sys.stderr, flush=True)
+    print(dated(message), file=sys.stderr, flush=True)
+
+
+def dated(message: str) -> str:
+    return f"[{datetime.now():%Y-%m-%d %H:%M:%S}] {message}"
 
 
 def _train_until_settled(
@@ -140,7 +146,8 @@ def train(assignment: Assignment, entry: Entry, options: Options, supervisor: Su
     atomic.remove_leftovers(path)
     if condition_file.read_progress(path, condition, entry.seeds).done:
         return Result(is_done=True, has_gained=False)
-    stored = Relatives(launch.root).gather(entry, with_weights=True)
+    relatives = Relatives(launch.root, FinishedBefore(launch.root).seeds)
+    stored = relatives.gather(entry, with_weights=True)
     trajectories = stored.trajectories
     if not _unfinished(trajectories, entry):  # A relative has finished since the launch.
         assignment.save(stored)

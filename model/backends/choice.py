@@ -6,7 +6,7 @@ again from a new process.
 """
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
@@ -20,6 +20,12 @@ from observables.support.errors import UserError
 
 _VERIFIED: dict[tuple[Backend, Condition, torch.device, bool], Kernels] = {}
 """The kernels that have passed in this process, which later conditions need not check again."""
+_IN_A_GRAPH = " in a graph"
+
+
+def is_replayed(trial: str) -> bool:
+    """Tell whether the trial with this name runs its kernels as a CUDA graph."""
+    return _IN_A_GRAPH in trial
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,8 @@ class Chooser:
     """Takes a trial's name, and returns the context in which that trial runs."""
     seeds: int = 50
     """How many seeds the task trains at once. Checks and timings use no more."""
+    passed: Collection[str] = ()
+    """Those of `failures` that had passed their self-check, and failed only with this condition."""
 
     def candidates(self) -> list[Backend]:
         """List the backends that are allowed and serve the condition, fastest first."""
@@ -91,9 +99,13 @@ class Chooser:
     def _last_resort(self) -> Choice:
         in_fp32 = self.condition.with_settings({"training.precision": "fp32"})
         chooser = dataclasses.replace(self, condition=in_fp32)
-        if obstacle := chooser.obstacle(EAGER):
-            raise UserError(f"this device cannot train correctly: {obstacle}")
-        return chooser.take(EAGER)
+        if not (obstacle := chooser.obstacle(EAGER)):
+            return chooser.take(EAGER)
+        if chooser._trial(EAGER) in self.passed:
+            raise UserError(f"the self-check passes, but this condition then fails: {obstacle}")
+        if own := self.condition.model.own_class:  # Its self-check runs the user's code.
+            raise UserError(f"the network {own.file}:{own.name} fails its self-check: {obstacle}")
+        raise UserError(f"this device cannot train correctly: {obstacle}")
 
     def _try(self, backend: Backend, replayed: bool) -> Choice:
         trial = self._trial(backend, replayed)
@@ -118,7 +130,7 @@ class Chooser:
 
     def _trial(self, backend: Backend, replayed: bool = False) -> str:
         """Name a trial. Conditions that run the same kernels get the same name."""
-        how = f"{backend.name} in a graph" if replayed else backend.name
+        how = backend.name + _IN_A_GRAPH if replayed else backend.name
         return f"{how} for {self_check.stand_in(self.condition).key}"
 
     def _failure(self, trial: str) -> str:

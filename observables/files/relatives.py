@@ -8,6 +8,7 @@ has the optimiser's state, which `SeedState.keeps_optimiser` decides.
 
 import dataclasses
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -49,10 +50,14 @@ class Relatives:
     """Finds a condition's relatives in one root, and takes over what they have trained.
 
     It lists the root's files only once, however many conditions it is asked about.
+
+    `finished_before` counts the seeds of an entry that were once finished. If those are wanted
+    again, their file was lost, and with it their weights. So a relative stands in for them only if
+    it holds the weights too.
     """
 
-    def __init__(self, root: Path) -> None:
-        self._root = root
+    def __init__(self, root: Path, finished_before: Callable[[Entry], int] = lambda _: 0) -> None:
+        self._root, self._finished_before = root, finished_before
         self._read: dict[str, list[Condition]] = {}
 
     @cached_property
@@ -115,7 +120,10 @@ class Relatives:
         trajectories = _as_read_by(target, read(path, source))
         listings = condition_file.read_listings(path, source)
         seeds = range(min(entry.seeds, len(trajectories.logs)))
-        return {seed: _offer(trajectories, seed, listings, target) for seed in seeds}
+        offers = {seed: _offer(trajectories, seed, listings, target) for seed in seeds}
+        bare = {s for s, offer in offers.items() if not _has_weights(offer, s, listings, entry)}
+        lost = self._finished_before(entry) if bare and source != target else 0
+        return {seed: offer for seed, offer in offers.items() if seed >= lost or seed not in bare}
 
     def _inherit(
         self,
@@ -198,6 +206,14 @@ def _offer(
     steps = (each.step for each in listings if each.has_optimiser and seed in each.seeds)
     usable = (step for step in steps if step <= training.step_of(logs + 1))
     return Offer(trajectories.condition, logs, SeedState.UNFINISHED, max(usable, default=0))
+
+
+def _has_weights(offer: Offer, seed: int, listings: list[Listing], entry: Entry) -> bool:
+    """Tell whether a relative holds all the weights that `entry` keeps, as far as it offers."""
+    wanted = {step for step in entry.snapshots if 0 < step <= offer.step}
+    if offer.has_ended and entry.keep != "logs":
+        wanted.add(offer.step)
+    return wanted <= {each.step for each in listings if seed in each.seeds}
 
 
 def _worth_keeping(

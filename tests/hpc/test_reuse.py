@@ -34,7 +34,7 @@ class Unsupervised:
     watch = nullcontext
 
     def __init__(self):
-        self.failures = {}
+        self.failures, self.passed = {}, set()
 
     def should_stop(self, warning_seconds):
         return False
@@ -189,3 +189,37 @@ def test_format_1_says_that_a_longer_run_starts_again_and_what_that_costs(projec
     assert "core-hours" in output.partition("Repeating those steps costs")[2].splitlines()[0]
     shorter = project.sweep(seeds=2, **settings | {"training.max_steps": 50})
     assert "0 to train" in project.train(shorter)
+
+
+@pytest.mark.parametrize("record", ["kept results", "tasks"])
+def test_retraining_brings_back_weights_that_a_relative_lacks(project, record):
+    path = train(project.root, {}, seeds=2)
+    before = arrays_of(path)
+    project.train(project.sweep(name="tail", seeds=2, observables__tail_logs=2, **STOPPING))
+    if record == "kept results":
+        fss.load_tables("tiny", root=project.root)
+        shutil.rmtree(project.root / "launches")
+    path.unlink()
+    sweep = project.sweep(seeds=2, **STOPPING)
+    assert "1 to train" in project.train(sweep, "--retrain")
+    assert arrays_of(path) == before
+
+
+def test_an_interrupted_retraining_goes_on_and_does_not_take_the_bare_logs(tmp_path, monkeypatch):
+    before = arrays_of(path := train(tmp_path, {}))
+    train(tmp_path, {"observables__tail_logs": 2}, keep="logs")
+    path.unlink()
+    with monkeypatch.context() as patch, pytest.raises(AssertionError, match="interrupted"):
+        answers = iter([False] * 4)
+        patch.setattr(Unsupervised, "should_stop", lambda *_: next(answers, True))
+        train(tmp_path, {})
+    assert path.exists()
+    assert arrays_of(train(tmp_path, {})) == before
+
+
+def test_a_lost_file_is_not_trained_again_if_a_relative_has_its_weights(tmp_path):
+    before = arrays_of(path := train(tmp_path, {}))
+    train(tmp_path, {"observables__tail_logs": 2})
+    path.unlink()
+    assert arrays_of(train(tmp_path, {})) == before
+    assert own_attempts(path) == []
