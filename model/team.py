@@ -10,7 +10,9 @@ import math
 import multiprocessing
 import os
 import signal
+import traceback
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
@@ -22,6 +24,8 @@ from model.device import download
 from model.ensemble import Ensemble
 from model.kernels import Kernels
 from observables.condition import Condition
+from observables.support import memory
+from observables.support.errors import summary
 from observables.trajectory import Checkpoint
 from observables.user_code import UserCodeError
 
@@ -148,7 +152,7 @@ class Team:
                     answers[pipe] = pipe.recv()
                 except (EOFError, ConnectionError):
                     raise self._loss_of(pipe) from None
-                if isinstance(answers[pipe], UserCodeError):
+                if isinstance(answers[pipe], Exception):
                     raise answers[pipe]
             self._unanswered -= 1
         return list(answers.values())
@@ -159,6 +163,8 @@ class Team:
         process.join()
         if process.exitcode == -signal.SIGKILL:
             return MemoryError("a helper was killed; if memory ran out, ask for more")
+        if process.exitcode < 0:
+            return RuntimeError(f"a helper crashed ({signal.strsignal(-process.exitcode)})")
         return RuntimeError(f"a helper died with exit code {process.exitcode}")
 
 
@@ -190,7 +196,21 @@ def _help(
                 pipe.send(finish and finish())
             else:
                 pipe.send(solo.checkpoint().arrays)
-    except UserCodeError as error:
-        pipe.send(error)
     except (EOFError, ConnectionError):
         return
+    except (Exception, SystemExit) as error:
+        with suppress(EOFError, ConnectionError):
+            pipe.send(_portable(error))
+            while True:  # If this helper went, the team could find it gone before it read why.
+                pipe.recv()
+
+
+def _portable(error: BaseException) -> Exception:
+    """Return an error that survives pickling, with the traceback as a note."""
+    portable: Exception = RuntimeError(summary(error))
+    if memory.has_run_out(error):
+        portable = MemoryError(str(error.__cause__ or error))
+    elif isinstance(error, UserCodeError):
+        portable = UserCodeError(str(error))
+    portable.add_note("".join(traceback.format_exception(error)))
+    return portable
