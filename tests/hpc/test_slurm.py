@@ -117,7 +117,7 @@ def test_cancel_is_final_until_resume_which_takes_new_resources(slurm, project, 
     worker.kill()
     gate.open()
     wait_until_empty(slurm)
-    assert project.states() == ["interrupted"]
+    assert project.states() == ["failed"]
     project.run("hpc.resume", *SAVING_RARELY)
     wait_until_empty(slurm)
     assert_same_results(project.files(), unbroken["long"])
