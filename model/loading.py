@@ -46,8 +46,8 @@ def load(
         weight_decay: The weight decay.
         variant: The name of one of the sweep's variants.
         scan: The values of scanned settings, as in `{"model.width": 64}`.
-        trust_code: Whether to run a user's own class even though you did not submit that very file
-            yourself.
+        trust_code: Whether to run a user's own class even though you did not submit that very file,
+            and the sweep's `files`, yourself.
         root: The folder that holds the sweep.
 
     Returns:
@@ -82,7 +82,19 @@ def allow_own_class(root: Path, condition: Condition, trust_code: bool) -> None:
                 f"{layout.user_file(root, pointer.digest)}, and to run it pass trust_code=True, or "
                 "--trust-code to a command"
             )
+        allow_listed_files(root, condition, trust_code)
         user_files.load(root, condition)
+
+
+def allow_listed_files(root: Path, condition: Condition, trust_code: bool) -> None:
+    """Raise `UserError` if the condition has `files` that are not trusted, since they can run."""
+    files = condition.files
+    if files and not (trust_code or user_files.was_submitted_by_this_user(files)):
+        raise UserError(
+            f"this sweep comes with modules or data that you did not submit. They are listed in "
+            f"{layout.user_file(root, files)} and lie beside it. Read them, and to use them pass "
+            "trust_code=True, or --trust-code to a command"
+        )
 
 
 def kept_weights(root: Path, entry: Entry, seed: int, step: int | None = None) -> Checkpoint:

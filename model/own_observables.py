@@ -9,10 +9,9 @@ from torch import Tensor
 
 from model import network, task
 from model.reference import Network, initial_network, put_tensors
-from observables import user_code
 from observables.condition import Condition
 from observables.trajectory import Checkpoint
-from observables.user_code import Pointer
+from observables.user_code import Code, Pointer
 
 
 class Data(NamedTuple):
@@ -32,16 +31,21 @@ def network_of(condition: Condition, checkpoint: Checkpoint, seed: int) -> Netwo
 
 
 def measure(
-    condition: Condition, checkpoint: Checkpoint, functions: Iterable[Pointer]
+    condition: Condition,
+    checkpoint: Checkpoint,
+    functions: Iterable[Pointer],
+    is_local: bool = False,
 ) -> dict[str, np.ndarray]:
     """Call each function on each of the checkpoint's seeds, and return the values by name.
 
-    Each call gets a fresh network and random state, so that it cannot disturb training. Raises
+    Each call gets a fresh network and random state, so that it cannot disturb training. With
+    `is_local`, the functions do not travel, and may also use the files beside them. Raises
     `UserCodeError` if a function fails or does not return one number.
     """
     examples, measured = task.examples(condition), {}
     for pointer in functions:
-        function, values = user_code.fetch(pointer), []
+        code = Code(pointer, condition.files, is_local)
+        function, values = code.fetch(), []
         for seed in checkpoint.seeds.tolist():
             rows = torch.from_numpy(examples[task.split_order(condition, seed)])
             arguments = (
@@ -49,7 +53,7 @@ def measure(
                 Data(*rows.split(list(condition.split_sizes))),
             )
             when = f"for seed {seed} at step {checkpoint.step}"
-            with user_code.blamed(pointer, when), torch.random.fork_rng(devices=[]):
+            with code.running(when), torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(seed)
                 values.append(_as_number(function(*arguments)))
         measured[pointer.name] = np.array(values)

@@ -5,6 +5,7 @@ It draws every seed's first weights, and every backend must match its steps.
 
 import copy
 import pkgutil
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,10 +13,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from model.task import inputs_and_labels
-from observables import user_code
 from observables.condition import Condition
 from observables.settings import TrainingSettings
-from observables.user_code import Pointer
+from observables.user_code import Code, Pointer
 
 FIXED = "fixed:"
 """The prefix that marks a buffer or a frozen parameter, which the optimiser leaves alone."""
@@ -79,10 +79,15 @@ def build_own_class(condition: Condition) -> Network:
     """Build the user's class. Raises `UserCodeError` if that fails or gives no usable module."""
     pointer = Pointer.parse(condition.model.kind)
     sizes = (condition.tokens, condition.classes, condition.model.width)
-    with user_code.blamed(pointer, f"when built as {pointer.name}{sizes}"):
-        network = user_code.fetch(pointer)(*sizes)
+    code = Code(pointer, condition.files)
+    with code.running(f"when built as {pointer.name}{sizes}"):
+        network = code.fetch()(*sizes)
         if not (isinstance(network, nn.Module) and hasattr(network, "represent")):
             raise TypeError("it must be an nn.Module with represent(pairs) and forward(pairs)")
+    if condition.files:  # Whoever calls the network later, it must find its files.
+        for name in ("forward", "represent"):
+            if not isinstance(method := getattr(network, name), nn.Module):
+                setattr(network, name, partial(Code.call, code, method))
     return network
 
 
@@ -91,7 +96,7 @@ def initial_network(condition: Condition, seed: int) -> Network:
     build = pkgutil.resolve_name(condition.model.architecture.builder)
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         if pointer := condition.model.own_class:  # The file may seed torch as it loads.
-            user_code.fetch(pointer)
+            Code(pointer, condition.files).fetch()
         torch.default_generator.manual_seed(seed)
         network = build(condition)
         for weight in network.parameters():

@@ -66,8 +66,12 @@ class Condition:
     observables: ObservableSettings = ObservableSettings()
     task: OwnTask | None = None
     network: OwnNetwork | None = dataclasses.field(default=None, compare=False)
+    files: str = ""
+    """The digest of the listing of the sweep's `files`. Without a user's code, it is made empty."""
 
     def __post_init__(self) -> None:
+        if self.files and not self.has_own_code:
+            object.__setattr__(self, "files", "")
         p = self.p
         if self.task is None:
             if self.operation not in OPERATIONS:
@@ -123,11 +127,16 @@ class Condition:
         return train if self.training.sampling == "full" else self.training.batch_size
 
     @property
+    def has_own_code(self) -> bool:
+        return bool(self.task or self.model.own_class or self.observables.custom)
+
+    @property
     def own_files(self) -> list[str]:
-        """The digests of the user's files and examples that this condition needs."""
+        """The digests of the user's code, examples and listing of `files` that it needs."""
         pointers = [self.model.own_class, *self.observables.own_functions.values()]
         of_task = [self.task.file, self.task.examples] if self.task else []
-        return [*of_task, *(pointer.digest for pointer in pointers if pointer)]
+        listing = [self.files] if self.files else []
+        return [*of_task, *(pointer.digest for pointer in pointers if pointer), *listing]
 
     @cached_property
     def split_sizes(self) -> tuple[int, int, int]:
@@ -165,6 +174,8 @@ class Condition:
         identity = [self.operation, self.p, self.fraction, self.weight_decay, self.changed_settings]
         if self.task:
             identity += [self.task.file, self.task.examples]
+        if self.files:
+            identity.append({"files": self.files})
         # Read back with every number as a float, so that 1 and 1.0 are one setting.
         canonical = json.dumps(json.loads(json.dumps(identity), parse_int=float), sort_keys=True)
         digest = hashlib.sha256(canonical.encode()).hexdigest()[:16]
@@ -184,7 +195,8 @@ class Condition:
             for name, value in getattr(self, section).changed.items()
             if getattr(self, section).shapes_trajectory(name)
         }
-        return self.operation, self.p, self.fraction, self.weight_decay, self.task, shaping
+        family = self.operation, self.p, self.fraction, self.weight_decay, self.task, shaping
+        return (*family, self.files) if self.files else family
 
     @property
     def label(self) -> str:
@@ -224,6 +236,7 @@ class Condition:
             _section(ObservableSettings, **observables),
             OwnTask(**values["task"]) if values.get("task") else None,
             OwnNetwork(**values["network"]) if values.get("network") else None,
+            values.get("files", ""),
         )
 
 

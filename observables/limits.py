@@ -2,6 +2,7 @@
 
 from observables import cost
 from observables.files.manifest import Entry
+from observables.settings import MAX_PRIME
 from observables.support.errors import UserError
 
 MAX_SEEDS = 1_000
@@ -15,6 +16,12 @@ MAX_MEMORY_GB = 64
 def check_seeds(seeds: int) -> None:
     if not 1 <= seeds <= MAX_SEEDS:
         raise UserError(f"seeds = {seeds} is outside its limits, 1 to {MAX_SEEDS}")
+
+
+def check_own_size(size: int) -> None:
+    """Raise `UserError` if a user's learning task must not be run at this size."""
+    if not 1 <= size <= MAX_PRIME:
+        raise UserError(f"the size {size} is outside the limits, 1 to {MAX_PRIME}; change sizes")
 
 
 def check_count(count: int) -> None:

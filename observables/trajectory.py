@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from observables import column_names
 from observables.condition import Condition
 
 SCALARS = (
@@ -34,26 +35,7 @@ def scalars_of(condition: Condition) -> tuple[str, ...]:
 
 def is_reserved(name: str) -> bool:
     """Tell whether a user's observable of this name would clash with an array or a column."""
-    built_in = (
-        *(*SCALARS, "spectrum", "step", "steps", "seed", "logs", "state", "checkpoints", "power"),
-        *("sweep", "variant", "operation", "p", "fraction", "weight_decay", "phase", "complete"),
-        *(
-            "settings",
-            "key",
-            "size",
-            "control",
-            "value",
-            "grok_step",
-            "fit_step",
-            "generalise_step",
-        ),
-        *("spectral_entropy", "effective_rank", "participation_ratio", "top_mass"),
-    )
-    return (
-        name in built_in
-        or name.startswith("htc_")
-        or name.endswith(("_half", "_quarter", "_previous"))
-    )
+    return name in SCALARS or column_names.has_meaning(name)
 
 
 class SeedState(IntEnum):

@@ -5,19 +5,27 @@ must `hold` that content, which it reads from beside a sweep file or from a root
 """
 
 import hashlib
-import linecache
+import json
+import os
 import re
 import sys
 import traceback
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from observables.support.errors import UserError, summary
+from observables.workspace import Workspace
 
 _HELD: dict[str, bytes] = {}
+_WORKSPACES: dict["Code", Workspace] = {}
+_WHAT_TRAVELS = (
+    "\nYour code runs in a folder of its own. It cannot import its neighbours or open your data "
+    'unless the sweep key `files` lists them, as in files = ["data.csv", "helper.py"].'
+)
 
 
 class UserCodeError(UserError):
@@ -64,22 +72,57 @@ def is_held(digest: str) -> bool:
     return digest in _HELD
 
 
-def fetch(pointer: Pointer) -> Any:
-    """Return the function or class that a pointer names, running its file the first time.
+def hold_listing(contents: dict[str, bytes]) -> str:
+    """Hold some named files and a listing of them, and return the listing's digest."""
+    digests = {name: hold(content) for name, content in contents.items()}
+    return hold(json.dumps(digests, sort_keys=True).encode())
 
-    Raises `UserCodeError` if the file fails or does not define that name.
-    """
-    with blamed(pointer, "on loading"):
-        module = _module(pointer.file, pointer.digest)
-    if not callable(definition := getattr(module, pointer.name, None)):
-        defined = [
-            k for k, x in vars(module).items() if getattr(x, "__module__", "") == module.__name__
-        ]
-        raise UserCodeError(
-            f"{pointer.file} defines no function or class {pointer.name}; it has: "
-            f"{', '.join(defined) or 'none'}"
-        )
-    return definition
+
+def listing(digest: str) -> dict[str, str]:
+    """Return the digest of each file in a held listing, by name. An empty digest lists nothing."""
+    return json.loads(held(digest)) if digest else {}
+
+
+class Code(NamedTuple):
+    """A user's function or class, with the files that it can open and import."""
+
+    pointer: Pointer
+    files: str = ""
+    """The digest of the listing of the files that travel with it, or empty if none do."""
+    is_local: bool = False
+    """Whether it never travels, and so may also use what lies beside it on this machine."""
+
+    def fetch(self) -> Any:
+        """Return the function or class, running its file the first time.
+
+        Raises `UserCodeError` if the file fails or does not define that name.
+        """
+        pointer = self.pointer
+        with self.running("on loading"):
+            module = _module(_workspace(self), pointer.digest)
+        if not callable(definition := getattr(module, pointer.name, None)):
+            defined = [
+                name
+                for name, x in vars(module).items()
+                if getattr(x, "__module__", "") == module.__name__
+            ]
+            raise UserCodeError(
+                f"{pointer.file} defines no function or class {pointer.name}; it has: "
+                f"{', '.join(defined) or 'none'}"
+            )
+        return definition
+
+    @contextmanager
+    def running(self, when: str) -> Iterator[None]:
+        """Run the block among this code's files, and report its errors as `blamed` does."""
+        workspace = _workspace(self)
+        with blamed(self.pointer, when), workspace.entered():
+            yield
+
+    def call(self, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+        """Call a function among this code's files, and leave its errors as they are."""
+        with _workspace(self).entered():
+            return function(*arguments, **options)
 
 
 @contextmanager
@@ -94,28 +137,75 @@ def blamed(pointer: Pointer, when: str) -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
-        lines = [(each.lineno, each.line) for each in frames if each.filename == pointer.file]
+        lines = [(each.filename, each.lineno, each.line) for each in frames]
         if isinstance(error, SyntaxError):
-            lines.append((error.lineno, error.text))
+            lines.append((error.filename or "", error.lineno, error.text))
         place, code = f"{pointer.file}:{pointer.name}", ""
-        if lines:
-            number, text = lines[-1]
-            place, code = f"{pointer.file}, line {number}", f"\n    {(text or '').strip()}"
-        alone = "\nOnly this file travels with a sweep, so it cannot import its neighbours."
-        hint = alone if isinstance(error, ModuleNotFoundError) else ""
-        raise UserCodeError(f"{place}, {when}: {summary(error)}{code}{hint}") from error
+        for path, number, text in lines:
+            if file := _name_of(path):
+                place, code = f"{file}, line {number}", f"\n    {(text or '').strip()}"
+        hint = _WHAT_TRAVELS if is_about_a_file(error) else ""
+        raise UserCodeError(f"{place}, {when}: {_summary(error)}{code}{hint}") from error
+
+
+def is_about_a_file(error: BaseException | None) -> bool:
+    """Tell whether an error, or one that led to it, may come from a missing file or module."""
+    while error and not isinstance(error, ImportError | OSError):
+        error = error.__context__
+    return error is not None
+
+
+def _summary(error: BaseException) -> str:
+    """Describe an error in one line, without the temporary folders that mean nothing to a user."""
+    text = summary(error)
+    for workspace in _WORKSPACES.values():
+        if workspace.top:
+            text = text.replace(f"{workspace.folder}{os.sep}", "")
+    return text
+
+
+def _name_of(path: str) -> str | None:
+    """Return the user's name for a file in a traceback, or None if it is not theirs."""
+    for code, workspace in _WORKSPACES.items():
+        if name := workspace.name_of(path):
+            return code.pointer.file if path == str(workspace.file) else name
+    return None
+
+
+def _workspace(code: Code) -> Workspace:
+    """Return the workspace that all the functions and classes of the code's file share."""
+    if (whole := code._replace(pointer=code.pointer._replace(name=""))) not in _WORKSPACES:
+        _WORKSPACES[whole] = _new_workspace(whole)
+    return _WORKSPACES[whole]
+
+
+def _new_workspace(code: Code) -> Workspace:
+    file, source = code.pointer.file, held(code.pointer.digest)
+    files = {name: held(digest) for name, digest in listing(code.files).items()}
+    if not code.is_local:
+        return Workspace.unpacked(file, source, files)
+    path = Path(os.path.normpath(Path.cwd() / file))
+    if not files:
+        return Workspace(path, Path.cwd())
+    # The sweep file's folder is not recorded. It is taken to be the one from which this file lies
+    # in a folder that travels, or else the nearest that has one of the listed files.
+    folders = {folder for name in files for folder in PurePosixPath(name).parents}
+    fitting = [
+        x for x in reversed(path.parents) if PurePosixPath(path.parent.relative_to(x)) in folders
+    ]
+    having = [x for x in path.parents if any((x / name).exists() for name in files)]
+    base = fitting[0] if len(fitting) > 1 or not having else having[0]
+    workspace = Workspace.unpacked(path.relative_to(base).as_posix(), source, files)
+    workspace.add_links(base)
+    return workspace
 
 
 @cache
-def _module(file: str, digest: str) -> types.ModuleType:
-    module, source = types.ModuleType(f"grokfss_user_{digest}"), held(digest)
-    sys.modules[module.__name__] = module  # Dataclasses look their module up.
-    # Tracebacks then quote the file as it was submitted, not as it is now.
-    linecache.cache[file] = (
-        len(source),
-        None,
-        source.decode(errors="replace").splitlines(True),
-        file,
-    )
-    exec(compile(source, file, "exec", dont_inherit=True), vars(module))
+def _module(workspace: Workspace, digest: str) -> types.ModuleType:
+    name = f"grokfss_user_{digest}"
+    if name in sys.modules:  # The same file has been run among other files.
+        name += f"_{id(workspace):x}"
+    module = sys.modules[name] = types.ModuleType(name)  # Dataclasses look their module up.
+    module.__file__ = str(workspace.file)
+    exec(compile(held(digest), module.__file__, "exec", dont_inherit=True), vars(module))
     return module

@@ -4,9 +4,8 @@ import numpy as np
 import pandas as pd
 
 from observables import grokking
+from observables.column_names import CONDITION_KEYS
 from observables.condition import NUMERIC_SETTINGS
-
-CONDITION_KEYS = ["sweep", "variant", "operation", "p", "fraction", "weight_decay"]
 
 
 def scanned_in(table: pd.DataFrame) -> list[str]:

@@ -20,6 +20,7 @@ from fss.data.table_files import TableFiles
 from fss.data.time_cuts import CUTS, HALF
 from fss.data.training_record import TrainingRecord
 from observables import grokking
+from observables.column_names import CAMPAIGN
 from observables.condition import Condition
 from observables.support.errors import UserError
 
@@ -143,12 +144,12 @@ def from_seed_table(text: pd.DataFrame, name: str, columns: Columns) -> list[Gri
         "phase": "",
         "settings": "",
         "complete": "true",
-        "campaign": "",
+        CAMPAIGN: "",
     }
     for column, default in ({"operation": ""} | defaults).items():
         table[column] = table_numbers.as_text(text[column]) if column in text else default
     # A user's file keeps its letter case.
-    for column in ("operation", "phase", "complete", "campaign"):
+    for column in ("operation", "phase", "complete", CAMPAIGN):
         table[column] = table[column].where(
             table[column].str.contains(":"), table[column].str.lower()
         )
@@ -235,5 +236,5 @@ def _seed_grid(
     size, control = ("f" if axis == "fraction" else axis for axis in record.axes)
     labels = Columns(size, control, "seed", "HTC" if record.judges_order_parameter else value)
     name = "/".join(filter(None, (sweep, variant, *marks.values())))
-    is_campaign = "campaign" in rows and bool(rows["campaign"].isin((True, "true")).any())
+    is_campaign = CAMPAIGN in rows and bool(rows[CAMPAIGN].isin((True, "true")).any())
     return Grid(name, samples, labels, record, is_campaign)

@@ -8,6 +8,8 @@ import numpy as np
 
 from fss.data.time_cuts import CUTS, HALF
 from observables import grokking, spectrum
+from observables.column_names import SPECTRAL
+from observables.column_names import TIMES as TIMES
 from observables.condition import Condition
 from observables.files import condition_file
 from observables.files.manifest import Entry
@@ -16,7 +18,6 @@ from observables.trajectory import SCALARS, SeedState, Trajectories, scalars_of
 ORDER_PARAMETER = "htc"
 CUTOFFS = {f"htc_k{k}": k for k in (3, 5, 10)}
 """The columns that hold HTC with other numbers k of head directions."""
-SPECTRAL = ("spectral_entropy", "effective_rank", "participation_ratio", "top_mass")
 OBSERVABLES = (
     "htc",
     *(name for name in SCALARS if name != "htc"),
@@ -29,8 +30,6 @@ OBSERVABLES = (
 """The seed table's columns of observables."""
 AT_HALF_TIME = tuple(HALF.column(name) for name in SCALARS if name != "htc")
 """The columns of what the other logged observables were after half of `max_steps`."""
-TIMES = ("grok_step", "fit_step", "generalise_step")
-"""The columns that hold the step of an event. They are empty where it never happened."""
 CURVES = ("train_accuracy", "test_accuracy", "htc", "fourier")
 SINGLE_SEEDS = ("seed", "step", "train_accuracy", "test_accuracy", "htc")
 _CURVE_POINTS = 80

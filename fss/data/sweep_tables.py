@@ -9,9 +9,10 @@ from typing import Any
 import pandas as pd
 
 from fss.data import results, summaries
-from fss.data.ensembles import CONDITION_KEYS, by_condition, scanned_in
+from fss.data.ensembles import by_condition, scanned_in
 from fss.data.results import Results
 from fss.data.time_cuts import HALF
+from observables.column_names import CAMPAIGN, CONDITION_KEYS
 from observables.files import atomic, condition_file, layout, measured
 from observables.files.manifest import Entry, Manifest
 
@@ -173,7 +174,7 @@ def _assemble(root: Path, sweep: Manifest, collected: Results) -> Tables:
     )
     table = table.astype(kinds | dict(conditions.dtypes[of_condition]))
     if sweep.is_campaign:
-        table["campaign"] = True
+        table[CAMPAIGN] = True
     conditions = conditions.merge(by_condition(table), on=of_condition, how="left")
     states = [collected.file_states[entry.condition.key] for entry in sweep.entries]
     conditions.insert(conditions.columns.get_loc("phase") + 1, "file_state", states)

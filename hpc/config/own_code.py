@@ -5,16 +5,19 @@ Only a submission runs this. Tasks and reports use the copies that it stores in 
 
 import dataclasses
 import posixpath
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import numpy as np
 
+from hpc.config import travelling_files
 from model.task import STORED_TYPE, inputs_and_labels
-from observables import user_code
+from observables import user_code, workspace
 from observables.condition import Condition, OwnNetwork, OwnTask
 from observables.settings import MAX_PRIME
 from observables.support.errors import UserError
-from observables.user_code import Pointer
+from observables.user_code import Code, Pointer
 
 MAX_BYTES = 1_000_000
 MAX_EXAMPLES = MAX_PRIME**2
@@ -23,8 +26,10 @@ MAX_EXAMPLES = MAX_PRIME**2
 class OwnCode:
     """The user's code for one sweep file. It reads each file once, and makes each trial once."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, files: Sequence[str] = ()) -> None:
+        """Read the `files` that travel with the code. All paths are relative to `folder`."""
         self._folder = folder
+        self._files = travelling_files.hold(folder, files)
         self._digests: dict[str, str] = {}
         self._tasks: dict[tuple[str, int], OwnTask] = {}
         self._networks: dict[tuple[object, ...], OwnNetwork] = {}
@@ -46,15 +51,19 @@ class OwnCode:
         if not user_code.is_pointer(operation):
             return None
         if (operation, size) not in self._tasks:
-            self._tasks[operation, size] = _task(self.pin(operation), size)
+            code = Code(self.pin(operation), self._files)
+            with self._as_a_task():
+                self._tasks[operation, size] = _task(code, size)
         return self._tasks[operation, size]
 
     def tried(self, condition: Condition) -> Condition:
         """Try the condition's own network and observables on a CPU.
 
-        Returns the condition with the network's measured sizes. Raises `UserError` if the code
-        fails.
+        Returns the condition with the sweep's `files` and the network's measured sizes. Raises
+        `UserError` if the code fails.
         """
+        if self._files:
+            condition = dataclasses.replace(condition, files=self._files)
         pointer, functions = condition.model.own_class, condition.observables.custom
         if not (pointer or functions):
             return condition
@@ -63,28 +72,41 @@ class OwnCode:
         if pointer:
             built = (pointer, condition.tokens, condition.classes, condition.model.width)
             if built not in self._networks:
-                self._networks[built] = trial_run.measure_network(condition, pointer)
+                with self._as_a_task():
+                    self._networks[built] = trial_run.measure_network(condition, pointer)
             condition = dataclasses.replace(condition, network=self._networks[built])
-        if (trial := (condition.model.kind, condition.operation, functions)) not in self._tried:
-            self._tried.add(trial)
-            if pointer:
+        if pointer and self._is_new(pointer, condition.operation):
+            with self._as_a_task():
                 trial_run.check_batching(condition, pointer)
-            trial_run.check_observables(condition)
+        # An observable may open another file at each size.
+        if functions and self._is_new(
+            condition.model.kind, condition.operation, condition.p, functions
+        ):
+            with self._as_a_task():
+                trial_run.check_observables(condition)
         return condition
 
+    def _is_new(self, *trial: object) -> bool:
+        is_new = trial not in self._tried
+        self._tried.add(trial)
+        return is_new
 
-def _task(pointer: Pointer, size: int) -> OwnTask:
-    if size < 1:
-        raise UserError(f"the size {size} must be at least 1")
-    function = user_code.fetch(pointer)
-    with user_code.blamed(pointer, f"at size {size}"):
+    def _as_a_task(self) -> AbstractContextManager[None]:
+        """Hide the modules in the user's folders, which a task will not have."""
+        of_code = [(self._folder / file).parent for file in self._digests]
+        return workspace.away_from([Path(), self._folder, *of_code])
+
+
+def _task(code: Code, size: int) -> OwnTask:
+    function = code.fetch()
+    with code.running(f"at size {size}"):
         rows = _checked(np.asarray(function(size)))
         if not np.array_equal(rows, function(size)):
             raise ValueError("two calls gave different examples; seed its random numbers")
     examples = user_code.hold(rows.astype(STORED_TYPE).tobytes())
     inputs, labels = inputs_and_labels(rows)
     return OwnTask(
-        pointer.digest, examples, len(rows), int(inputs.max()) + 1, int(labels.max()) + 1
+        code.pointer.digest, examples, len(rows), int(inputs.max()) + 1, int(labels.max()) + 1
     )
 
 

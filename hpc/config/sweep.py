@@ -8,7 +8,7 @@ from pathlib import Path
 from hpc.config import sweep_file, toml_file
 from hpc.config.own_code import OwnCode
 from hpc.config.sweep_file import SweepFile, Table
-from observables import limits
+from observables import limits, user_code
 from observables.condition import Condition
 from observables.files import manifest
 from observables.files.manifest import Entry, Manifest
@@ -23,7 +23,7 @@ def load(name_or_path: str, narrowing: Table | None = None) -> Manifest:
     try:
         sweep, cells = sweep_file.parse({"name": path.stem} | document, narrowing or {})
         name = manifest.check_name(sweep.name)
-        return Manifest(name, tuple(_entries(sweep, cells, OwnCode(path.parent))))
+        return Manifest(name, tuple(_entries(sweep, cells, OwnCode(path.parent, sweep.files))))
     except UserError as error:
         raise UserError(f"{name_or_path}: {error}") from error
 
@@ -58,12 +58,14 @@ def merge(earlier: Manifest, narrowed: Manifest) -> Manifest:
     files = {
         e.condition.operation: e.condition.task.file for e in narrowed.entries if e.condition.task
     }
+    listings = {e.condition.files for e in narrowed.entries if e.condition.has_own_code}
     merged = {
         (entry.variant, entry.condition): entry
         for entry in earlier.entries
         if _settings_of(entry) in settings
         if not (task := entry.condition.task)
         or files.get(entry.condition.operation, task.file) == task.file
+        if not (listings and entry.condition.has_own_code) or entry.condition.files in listings
     }
     for entry in narrowed.entries:
         old = merged.get((entry.variant, entry.condition), entry)
@@ -92,6 +94,7 @@ def _known(submitted: Manifest, like: Condition, operation: str, p: int) -> Cond
                 fraction=other.fraction,
                 task=other.task,
                 network=other.network,
+                files=like.files or other.files,
             )
     raise UserError(
         f"{operation} at size {p} needs your own code to run, so submit the sweep's file"
@@ -103,6 +106,9 @@ def _entries(sweep: SweepFile, cells: dict[tuple[int, float], int], code: OwnCod
     for seeds in set(cells.values()):
         limits.check_seeds(seeds)
     operations, decays = sweep.all_operations, sorted(set(sweep.weight_decays))
+    if any(map(user_code.is_pointer, operations)):
+        for size in sweep.all_sizes:
+            limits.check_own_size(size)
     counts = [
         len(operations),
         len(cells),

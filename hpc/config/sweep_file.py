@@ -35,6 +35,7 @@ class SweepFile:
     seeds: int = 50
     keep: Keep = "all"
     snapshots: tuple[int, ...] = ()
+    files: tuple[str, ...] = ()
     data: Table = field(default_factory=dict)
     model: Table = field(default_factory=dict)
     training: Table = field(default_factory=dict)

@@ -12,6 +12,7 @@ from observables.trajectory import is_reserved, scalars_of
 def measure(root: Path, sweep_name: str, functions: list[str], trust_code: bool) -> str:
     """Store each function's value for every finished seed, and return a message for the user.
 
+    The functions get the stored copies of the sweep's `files`, and whatever else lies beside them.
     After an error, nothing is stored.
     """
     sweep, code = manifest.read(root, sweep_name), OwnCode(Path())
@@ -33,9 +34,11 @@ def measure(root: Path, sweep_name: str, functions: list[str], trust_code: bool)
     for entry in finished:
         condition = entry.condition
         loading.allow_own_class(root, condition, trust_code)
+        loading.allow_listed_files(root, condition, trust_code)
         user_files.load(root, condition)
         for weights in loading.final_weights(root, entry):
-            for name, values in own_observables.measure(condition, weights, pointers).items():
+            by_name = own_observables.measure(condition, weights, pointers, is_local=True)
+            for name, values in by_name.items():
                 by_seed = columns[name].setdefault(condition.key, [0.0] * entry.seeds)
                 for seed, value in zip(weights.seeds, values.tolist(), strict=True):
                     by_seed[seed] = value

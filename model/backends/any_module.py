@@ -1,5 +1,7 @@
 """The eager kernels for any `nn.Module`, which `torch.func` batches over seeds."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -31,13 +33,16 @@ class _ForwardOrRepresent(nn.Module):
 def build(condition: Condition, device: torch.device) -> Kernels:
     """Return kernels for the condition's network. They work in fp32, or on a GPU in tf32."""
     devices.set_precision(condition.training.precision, device, condition)
-    module = _ForwardOrRepresent(initial_network(condition, 0)).to(device)
+    # Steps take the network as it was built, in training mode, and logs take it in evaluation mode.
+    stepped, logged = (
+        _ForwardOrRepresent(initial_network(condition, 0)).to(device) for _ in range(2)
+    )
     return Kernels(
         backend="eager",
         precision=devices.precision_in_force(torch.float32, device),
-        step=partial(_step, module, condition.training),
+        step=partial(_step, stepped, condition.training),
         prepare=lambda w: None,
-        evaluate=partial(_evaluate, module, condition.training),
+        evaluate=partial(_evaluate, logged.eval(), condition.training),
         chunk_numbers=chunk_numbers(device),
     )
 
@@ -52,8 +57,19 @@ def _call(
         return func.functional_call(module, named, (pairs, represent))
 
     # The fused attention kernels have no batching rule on every device.
-    with nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH):
+    with nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH), _without_fused_layers():
         return func.vmap(of_one_seed)(w, pairs)
+
+
+@contextmanager
+def _without_fused_layers() -> Iterator[None]:
+    """Keep torch's transformer layers from their path for evaluation mode, which cannot batch."""
+    was_enabled = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(was_enabled)
 
 
 def _step(

@@ -74,6 +74,8 @@ class Follower:
         ensemble, training = self._ensemble, self._condition.training
         inputs, _ = task.inputs_and_labels(ensemble.examples.cpu())
         train, probe, test = torch.arange(len(inputs)).split(list(self._condition.split_sizes))
+        if self._condition.model.own_class:  # The built-in networks have only one mode.
+            self._net.eval()
         # Only here: kernels first called without gradients would be compiled again for training.
         with torch.no_grad():
             pooled = self._net.represent(inputs[probe])

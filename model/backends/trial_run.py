@@ -1,15 +1,16 @@
 """Trying a user's network and observables on a CPU, before anything is queued."""
 
 import torch
+from torch import Tensor
 
 from model import own_observables, task
 from model.backends import any_module, self_check
 from model.ensemble import initial_checkpoint
 from model.kernels import trained
-from model.reference import initial_network, tensors_of
+from model.reference import FIXED, Network, initial_network, put_tensors, tensors_of
 from observables import user_code
 from observables.condition import Condition, OwnNetwork
-from observables.user_code import Pointer, UserCodeError
+from observables.user_code import Code, Pointer, UserCodeError
 
 _PAIRS = 3
 _CANNOT_BE_BATCHED = (
@@ -17,6 +18,7 @@ _CANNOT_BE_BATCHED = (
     "does), branch on its tensors' values, call .item(), or use a layer that vmap lacks, as "
     "nn.LSTM is."
 )
+_NAN_CURE = "look for a division by zero, or a logarithm or root of zero or of a negative number"
 
 
 def measure_network(condition: Condition, pointer: Pointer) -> OwnNetwork:
@@ -27,7 +29,7 @@ def measure_network(condition: Condition, pointer: Pointer) -> OwnNetwork:
     net = initial_network(condition, 0)
     pairs, _ = task.inputs_and_labels(torch.from_numpy(task.examples(condition)[:_PAIRS]))
     before = {name: x.clone() for name, x in tensors_of(net).items()}
-    with user_code.blamed(pointer, f"on {_PAIRS} pairs"):
+    with Code(pointer, condition.files).running(f"on {_PAIRS} pairs"):
         logits, represented = net(pairs), net.represent(pairs)
         if (shape := tuple(logits.shape)) != (_PAIRS, condition.classes):
             raise ValueError(f"forward gave the shape {shape}, not {(_PAIRS, condition.classes)}")
@@ -37,7 +39,7 @@ def measure_network(condition: Condition, pointer: Pointer) -> OwnNetwork:
             )
         if not trained(before) or any(w.dtype != torch.float32 for w in trained(before).values()):
             raise TypeError("it needs parameters to train, all of float32")
-        if changed := [k for k, x in tensors_of(net).items() if not torch.equal(x, before[k])]:
+        if changed := [k for k, x in tensors_of(net).items() if not _same(x, before[k])]:
             raise RuntimeError(
                 f"it cannot be batched over seeds, because running it changes {changed[0]}, as "
                 "BatchNorm does with track_running_stats"
@@ -48,11 +50,90 @@ def measure_network(condition: Condition, pointer: Pointer) -> OwnNetwork:
 def check_batching(condition: Condition, pointer: Pointer) -> None:
     """Run the self-check on a user's network, and raise `UserCodeError` if it fails."""
     stand_in, cpu = self_check.stand_in(condition), torch.device("cpu")
+    _check_determined_by_tensors(stand_in, pointer)
     try:
         with user_code.blamed(pointer, "where it cannot be batched over seeds"):
             self_check.verify(stand_in, any_module.build(stand_in, cpu), cpu)
     except UserCodeError as error:
+        cause = error.__cause__
+        if isinstance(cause, self_check.DisagreementError):
+            raise _refusal(pointer, _why_it_disagrees(cause)) from error
+        if user_code.is_about_a_file(cause):
+            raise
         raise UserCodeError(f"{error}{_CANNOT_BE_BATCHED}") from error
+
+
+def _check_determined_by_tensors(condition: Condition, pointer: Pointer) -> None:
+    """Check that a seed fixes the network's tensors, and that they fix its results."""
+    first, again, other = (initial_network(condition, seed) for seed in (0, 0, 1))
+    pairs, _ = task.inputs_and_labels(torch.from_numpy(task.examples(condition)[:_PAIRS]))
+
+    def results(net: Network) -> Tensor:
+        with (
+            Code(pointer, condition.files).running(f"on {_PAIRS} pairs"),
+            torch.random.fork_rng(devices=[]),
+            torch.no_grad(),
+        ):
+            torch.default_generator.manual_seed(0)  # Dropout has its own explanation.
+            return torch.cat([net(pairs), net.represent(pairs)], dim=1)
+
+    repeated = tensors_of(again)
+    if differing := [k for k, x in tensors_of(first).items() if not _same(x, repeated[k])]:
+        raise _refusal(
+            pointer,
+            f"building one seed twice gave different values of {differing[0].removeprefix(FIXED)}. "
+            "A seed sets only torch's generator, so draw weights with torch, and not with numpy or "
+            "random",
+        )
+    if (expected := results(other)).isnan().any():
+        raise _refusal(pointer, f"it gives NaN before any training; {_NAN_CURE}")
+    if not _close(results(other), expected):
+        raise _refusal(
+            pointer,
+            "two calls on the same pairs gave different results. It may not draw random numbers "
+            "as it runs, or keep anything from one call to the next",
+        )
+    put_tensors(first, tensors_of(other))
+    if not _close(results(first), expected):
+        theirs = _plain_tensors(other)
+        names = [k for k, x in _plain_tensors(first).items() if not _same(x, theirs.get(k, x))]
+        raise _refusal(
+            pointer,
+            f"it holds a random value{f', {names[0]},' if names else ''} that is neither a "
+            "parameter nor a buffer, and so would not be kept for each seed. Draw it with torch, "
+            "and store it with register_buffer",
+        )
+
+
+def _why_it_disagrees(error: self_check.DisagreementError) -> str:
+    if str(error).endswith(" nan"):
+        return f"it gives NaN in its first steps, in a result or a gradient; {_NAN_CURE}"
+    return (
+        f"it gives other numbers in a batch of seeds than alone ({error}). Its results may depend "
+        "only on its parameters, its buffers and each example's own pair"
+    )
+
+
+def _refusal(pointer: Pointer, reason: str) -> UserCodeError:
+    return UserCodeError(f"{pointer.file}:{pointer.name}: {reason}")
+
+
+def _plain_tensors(net: Network) -> dict[str, Tensor]:
+    """Return the tensors that a network holds as ordinary attributes, by name."""
+    return {
+        f"{prefix}.{name}".lstrip("."): value
+        for prefix, module in net.named_modules()
+        for name, value in vars(module).items()
+        if isinstance(value, Tensor)
+    }
+
+
+def _same(first: Tensor, second: Tensor) -> bool:
+    return torch.equal(first.nan_to_num(), second.nan_to_num())
+
+
+def _close(first: Tensor, second: Tensor) -> bool:
+    return torch.allclose(first, second, rtol=1e-4, atol=1e-6)
 
 
 def check_observables(condition: Condition) -> None:

@@ -13,7 +13,11 @@ from helpers import DATA, Project, assert_same_results
 import fss
 import model
 from hpc.config import sweep
+from model import evaluation
+from model.backends import EAGER
+from model.ensemble import Ensemble, initial_checkpoint
 from observables import UserError
+from observables.trajectory import is_reserved
 
 OWN = {
     "operations": ["model.py:halves"],
@@ -155,6 +159,63 @@ def test_a_mistake_in_the_file_is_shown_before_anything_is_queued(project, use, 
     }
     with pytest.raises(UserError, match=message):
         sweep.load(str(project.sweep(**changes[use])))
+
+
+@pytest.mark.parametrize(
+    ("extra", "result", "message"),
+    [
+        ("abs; self.noise = torch.randn(width)", "x + self.noise", "value, noise, .*_buffer"),
+        (
+            "abs; self.out.bias.data += numpy.random.rand()",
+            "x",
+            "different values of out.bias.*not with numpy",
+        ),
+        ("abs", "x + numpy.random.rand()", "two calls on the same pairs"),
+        ("abs", "(-x).log()", "NaN before any training"),
+        ("abs; self.out.bias.data /= torch.nan", "x", "NaN before any training"),
+        ("abs", "x + (0 * x).sqrt()", "NaN in its first steps"),
+    ],
+)
+def test_a_network_is_refused_for_its_own_reason(project, extra, result, message):
+    (project.folder / "mine.py").write_text("import numpy\n" + NET.format(extra, result))
+    with pytest.raises(UserError, match=message) as refusal:
+        sweep.load(str(project.sweep(model__kind="mine.py:Net")))
+    assert "dropout" not in str(refusal.value)
+
+
+def test_steps_are_taken_in_training_mode_and_logs_in_evaluation_mode(project):
+    """torch's own layer takes another path in evaluation mode, which must batch too."""
+    layer = "torch.nn.TransformerEncoderLayer(width, 2, 8, 0.0, batch_first=True)"
+    source = NET.format(layer, "x * self.training").replace("pairs).sum(1))", "pairs)).sum(1)")
+    (project.folder / "mine.py").write_text(source)
+    condition = sweep.load(str(project.sweep(model__kind="mine.py:Net"))).entries[0].condition
+    cpu = torch.device("cpu")
+    start = initial_checkpoint(condition, [0, 1])
+    ensemble = Ensemble(condition, start, EAGER.build(condition, cpu), cpu)
+    for step in (1, 2):
+        list(ensemble.steps(step))
+        assert not evaluation.measure(ensemble)["covariance"].any()
+        assert ensemble.optimiser_state["second_moment"]["table.weight"].any()
+
+
+def test_a_size_over_the_limit_is_refused_before_the_task_runs(project):
+    (project.folder / "mine.py").write_text("raise SystemExit('it ran')")
+    (path := project.folder / "big.toml").write_text(
+        'operations = ["mine.py:it"]\nsizes = [7, 100000]'
+    )
+    with pytest.raises(UserError, match="100000 is outside the limits"):
+        sweep.load(str(path))
+
+
+def test_no_observable_can_take_the_name_of_a_column(own, project):
+    tables = fss.load_tables("tiny", root=own.root)
+    columns = {*tables.seeds, *tables.conditions, *tables.curves, *tables.single_seeds}
+    assert {x for x in columns if not is_reserved(x)} <= {"held_out_right", "again"}
+    (project.folder / "mine.py").write_text("def Campaign(network, data): return 1")
+    with pytest.raises(UserError, match="name campaign is taken"):
+        sweep.load(str(project.sweep(observables__custom=["mine.py:Campaign"])))
+    function = f"{project.folder}/mine.py:Campaign"
+    assert "name campaign is taken" in own.run("hpc.measure", "tiny", function, fails=True)
 
 
 def test_an_observable_that_fails_later_fails_the_task_with_its_line(project):

@@ -1,0 +1,84 @@
+"""Reading the data files and helper modules that a sweep file lists under `files`."""
+
+import posixpath
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from observables import user_code
+from observables.support.errors import UserError
+
+MAX_MB = 100
+MAX_FILES = 1_000
+
+
+def hold(folder: Path, listed: Sequence[str]) -> str:
+    """Hold the listed files of `folder` in this process, and return the digest of their listing.
+
+    The digest is empty if nothing is listed. It depends on the files' names and contents, and not
+    on how they were spelt or ordered. Raises `UserError` if one cannot travel or if they are over a
+    limit, which is checked before any is read.
+    """
+    sizes: dict[str, int] = {}
+    try:
+        for text in listed:
+            if not (names := _files_of(folder, text)):
+                raise UserError(f"files: the folder {text} holds no files; remove it from the list")
+            sizes |= {name: (folder / name).stat().st_size for name in names}
+            _check_count(len(sizes))
+        if (total := sum(sizes.values()) / 1e6) > MAX_MB:
+            raise UserError(
+                f"files: they take {total:,.1f} MB, over the limit of {MAX_MB} MB, and the largest "
+                f"is {max(sizes, key=sizes.__getitem__)}. Leave large data on a shared file "
+                "system, and open it by its absolute path"
+            )
+        contents = {name: (folder / name).read_bytes() for name in sizes}
+    except OSError as error:
+        raise UserError(f"files: {error.filename} cannot be read ({error.strerror})") from error
+    return user_code.hold_listing(contents) if contents else ""
+
+
+def _files_of(folder: Path, text: str) -> list[str]:
+    """Return the clean names of the files that one item of the list stands for."""
+    if posixpath.isabs(text) or text.startswith("~/"):
+        raise UserError(
+            f"files: {text} is an absolute path, at which your code would go on reading the "
+            "original; name it relative to the sweep file, here and in your code"
+        )
+    name = posixpath.normpath(text)
+    if not (path := folder / name).exists():
+        cure = "paths are relative to the sweep file"
+        if set(text) & set("*?["):
+            cure = "patterns are not expanded, so name each file or their folder"
+        raise UserError(f"files: there is no file or folder {path}; {cure}")
+    if folder.resolve().is_relative_to(path.resolve()):
+        raise UserError(
+            f"files: the folder {text!r} holds the sweep file, and perhaps its results, so every "
+            "submit would train anew; name the files and subfolders that your code needs"
+        )
+    names = []
+    for each in _walk(folder, name, ()):
+        names.append(each)
+        _check_count(len(names))
+    return names
+
+
+def _walk(folder: Path, name: str, above: tuple[Path, ...]) -> Iterator[str]:
+    """Yield `name` if it is a file, or else the files below it, without hidden ones and caches."""
+    if (path := folder / name).is_file():
+        yield name
+    elif not path.is_dir():
+        raise UserError(f"files: {path} is a broken link or no ordinary file; remove it")
+    elif path.resolve() in above:
+        raise UserError(f"files: {path} is a link to a folder that holds it; remove it")
+    else:
+        for child in path.iterdir():
+            if not child.name.startswith(".") and child.name != "__pycache__":
+                yield from _walk(folder, f"{name}/{child.name}", (*above, path.resolve()))
+
+
+def _check_count(count: int) -> None:
+    if count > MAX_FILES:
+        raise UserError(
+            f"files: there are more than the limit of {MAX_FILES:,}; list fewer, or pack the data "
+            "into one file"
+        )

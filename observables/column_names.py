@@ -1,0 +1,27 @@
+"""The names that have a meaning in a sweep's tables and files, which no user's observable may take.
+
+`fss.data` builds the tables from these names.
+"""
+
+CONDITION_KEYS = ["sweep", "variant", "operation", "p", "fraction", "weight_decay"]
+SPECTRAL = ("spectral_entropy", "effective_rank", "participation_ratio", "top_mass")
+TIMES = ("grok_step", "fit_step", "generalise_step")
+"""The columns that hold the step of an event. They are empty where it never happened."""
+CAMPAIGN = "campaign"
+"""The column that marks a seed table as a campaign's."""
+
+_OF_SEEDS = ("seed", "steps", "phase", "complete", "settings", "key")
+_OF_CONDITIONS = ("seeds", "state", "file", "file_state", "diverged")
+_OF_GROKKING = ("grok_share", "grok_step_mean", "grok_step_median")
+_OF_GRIDS = ("size", "control", "value", "f")
+_OF_LOGS = ("step", "logs", "spectrum", "checkpoints", "power", "covariance")
+_NAMES = {
+    *(*CONDITION_KEYS, *SPECTRAL, *TIMES, CAMPAIGN),
+    *(*_OF_SEEDS, *_OF_CONDITIONS, *_OF_GROKKING, *_OF_GRIDS, *_OF_LOGS),
+}
+
+
+def has_meaning(name: str) -> bool:
+    """Tell whether this lower-case name is one of the above, or has the form of a derived one."""
+    is_derived = name.startswith("htc_") or name.endswith(("_half", "_quarter", "_previous"))
+    return is_derived or name in _NAMES

@@ -1,0 +1,202 @@
+"""The private folder in which a user's code runs, wherever the process itself was started.
+
+It holds copies of the files that travel with the code. So relative paths, `__file__` and imports
+mean the same in the trial at submit, in a worker and in a notebook.
+"""
+
+import importlib
+import os
+import posixpath
+import shutil
+import sys
+import tempfile
+import threading
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from multiprocessing import util
+from pathlib import Path
+from types import ModuleType
+
+from observables.support.errors import UserError
+
+_OUR_PACKAGES = ("fss", "hpc", "model", "observables")
+_NEEDED_MODULES = {*sys.stdlib_module_names, "h5py", "numpy", "scipy", "torch"}
+
+# The working folder and the table of modules belong to the whole process.
+_LOCK = threading.RLock()
+_ENTERED: list["Workspace"] = []
+
+
+class Workspace:
+    """A folder for one file of a user's code, with the modules that it has imported from there.
+
+    Those modules are visible only inside `entered`, so two conditions in one process can each have
+    their own `helper`.
+    """
+
+    def __init__(self, file: Path, folder: Path, top: Path | None = None) -> None:
+        """Run `file` in `folder`. `top` holds all the copies, and is None if there are none."""
+        self.file, self.folder, self.top = file, folder, top
+        self._search_path = [str(file.parent), str(folder)]
+        self._names: set[str] = set()
+        """The top-level modules that travel, which go before any others of the same names."""
+        self._modules: dict[str, ModuleType] = {}
+
+    @classmethod
+    def unpacked(cls, file: str, source: bytes, files: dict[str, bytes]) -> "Workspace":
+        """Write the code `file` and the `files` that travel with it into a new temporary folder.
+
+        Raises `UserError` if one of them would hide a module that training needs.
+        """
+        file = posixpath.basename(file) if posixpath.isabs(file) else posixpath.normpath(file)
+        contents = {posixpath.normpath(name).lstrip("/"): x for name, x in files.items()}
+        top = Path(tempfile.mkdtemp(dir=scratch()))
+        # The folder lies deep enough that a name which starts with .. stays inside.
+        depth = max(name.split("/").count("..") for name in (file, *contents))
+        folder = top.joinpath(*["_"] * depth)
+        folder.mkdir(parents=True, exist_ok=True)
+        paths = {name: Path(os.path.normpath(folder / name)) for name in (file, *contents)}
+        for name, content in (contents | {file: source}).items():
+            paths[name].parent.mkdir(parents=True, exist_ok=True)
+            paths[name].write_bytes(content)
+            paths[name].chmod(0o444)
+        made = cls(paths[file], folder, top)
+        if not any(name.endswith(".py") for name in contents):
+            made._search_path = []
+        if hidden := sorted(made._module_names(paths.values()) & _NEEDED_MODULES):
+            raise UserError(
+                f"files: your module {hidden[0]} would hide the installed one of that name, which "
+                "training may need; rename it"
+            )
+        made._names = made._module_names([paths[name] for name in contents])
+        return made
+
+    def add_links(self, source: Path) -> None:
+        """Link to everything in the folder `source` of which this one holds no copy."""
+        _link_missing(source, self.folder)
+        self._search_path = [str(self.file.parent), str(self.folder)]
+
+    def name_of(self, path: str) -> str | None:
+        """Return a file's name as its user knows it, or None if it is not one of this folder's."""
+        is_ours = path == str(self.file) or self._holds(path)
+        return os.path.relpath(path, self.folder) if is_ours else None
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        """Work in this folder and import from it during the block. Blocks may be nested."""
+        with _LOCK:
+            outer = _ENTERED[-1] if _ENTERED else None
+            if outer is self:
+                yield
+                return
+            # A descriptor leads back even to a folder that has been moved or deleted.
+            before = os.open(".", getattr(os, "O_PATH", os.O_RDONLY))
+            try:
+                os.chdir(self.folder)
+                if outer:
+                    outer._withdraw_modules()
+                self._offer_modules()
+                _ENTERED.append(self)
+                try:
+                    yield
+                finally:
+                    _ENTERED.pop()
+                    self._withdraw_modules()
+                    if outer:
+                        outer._offer_modules()
+            finally:
+                os.fchdir(before)
+                os.close(before)
+
+    def _offer_modules(self) -> None:
+        self._hidden, self._path = _take_modules(self._names), sys.path[:]
+        sys.path[:0] = self._search_path
+        sys.modules.update(self._modules)
+        self._count = len(sys.modules)
+
+    def _withdraw_modules(self) -> None:
+        if len(sys.modules) != self._count:
+            self._modules = {
+                name: module
+                for name, module in list(sys.modules.items())
+                if name in self._modules or any(map(self._holds, _locations(module)))
+            }
+        for name in self._modules:
+            sys.modules.pop(name, None)
+        sys.modules.update(self._hidden)
+        # The code may have added folders of its own, which it will expect on its next call.
+        added = [x for x in sys.path if x in self._search_path or x not in self._path]
+        self._search_path = list(dict.fromkeys(added))
+        sys.path[:] = self._path
+
+    def _holds(self, path: str) -> bool:
+        return self.top is not None and path.startswith(f"{self.top}{os.sep}")
+
+    def _module_names(self, paths: Collection[Path]) -> set[str]:
+        """Return the top-level modules and packages that these files provide."""
+        modules = [path.parent if path.name == "__init__.py" else path for path in paths]
+        return {
+            module.name.removesuffix(".py")
+            for path, module in zip(paths, modules, strict=True)
+            if path.suffix == ".py" and str(module.parent) in self._search_path
+        }
+
+
+@cache
+def scratch() -> Path:
+    """Return the temporary folder for the workspaces of this process and of its later forks."""
+    folder = Path(tempfile.mkdtemp(prefix="grokfss-")).resolve()
+    # Unlike `atexit`, this also runs when a worker ends, and does not run when a fork does.
+    util.Finalize(None, shutil.rmtree, (folder,), {"ignore_errors": True}, exitpriority=-1)
+    return folder
+
+
+@contextmanager
+def away_from(folders: Collection[Path]) -> Iterator[None]:
+    """Keep the block from importing modules of these folders, even those imported before."""
+    for name in _OUR_PACKAGES:  # The user's folder may be a checkout, which tasks do have.
+        with suppress(ImportError):
+            importlib.import_module(name)
+    shunned = {folder.resolve() for folder in folders}
+
+    def is_neighbour(name: str, module: ModuleType) -> bool:
+        if "." in name or name in (*_OUR_PACKAGES, "__main__", "__mp_main__"):
+            return False
+        return any(Path(path).parent in shunned for path in _locations(module))
+
+    with _LOCK:
+        path = sys.path[:]
+        hidden = _take_modules({k for k, x in list(sys.modules.items()) if is_neighbour(k, x)})
+        sys.path[:] = [each for each in path if Path(each).resolve() not in shunned]
+        try:
+            yield
+        finally:
+            sys.path[:] = path
+            sys.modules.update(hidden)
+
+
+def _take_modules(names: set[str]) -> dict[str, ModuleType]:
+    """Remove these top-level modules and their submodules from `sys.modules`, and return them."""
+    if not any(name in sys.modules for name in names):
+        return {}
+    return {k: sys.modules.pop(k) for k in list(sys.modules) if k.partition(".")[0] in names}
+
+
+def _locations(module: ModuleType) -> list[str]:
+    """Return the folders of an imported package, or the file of an imported module."""
+    # Some modules run code for an attribute that they lack.
+    spec = vars(module).get("__spec__") if type(module) is ModuleType else None
+    if spec is None:
+        return []
+    with suppress(KeyError):  # A namespace package looks up its parent, which may be hidden.
+        return [*(spec.submodule_search_locations or filter(None, [spec.origin]))]
+    return []
+
+
+def _link_missing(source: Path, target: Path) -> None:
+    for path in source.iterdir():
+        if not (copy := target / path.name).exists():
+            copy.symlink_to(path)
+        elif copy.is_dir() and path.is_dir():
+            _link_missing(path, copy)
