@@ -8,6 +8,7 @@ import importlib
 import os
 import posixpath
 import shutil
+import subprocess
 import sys
 import tempfile
 import threading
@@ -51,7 +52,7 @@ class Workspace:
         """
         file = posixpath.basename(file) if posixpath.isabs(file) else posixpath.normpath(file)
         contents = {posixpath.normpath(name).lstrip("/"): x for name, x in files.items()}
-        top = Path(tempfile.mkdtemp(dir=scratch()))
+        top = Path(tempfile.mkdtemp(dir=_scratch()))
         # The folder lies deep enough that a name which starts with .. stays inside.
         depth = max(name.split("/").count("..") for name in (file, *contents))
         folder = top.joinpath(*["_"] * depth)
@@ -144,11 +145,27 @@ class Workspace:
 
 
 @cache
-def scratch() -> Path:
-    """Return the temporary folder for the workspaces of this process and of its later forks."""
-    folder = Path(tempfile.mkdtemp(prefix="grokfss-")).resolve()
-    # Unlike `atexit`, this also runs when a worker ends, and does not run when a fork does.
+def _scratch() -> Path:
+    """Return the temporary folder for this process's workspaces, which is removed when it ends.
+
+    Workers end by being killed. So a shell also waits on a pipe that closes with this process and
+    its forks, and then removes the folder.
+    """
+    folder = Path(tempfile.mkdtemp(prefix="grokfss-files-")).resolve()
+    # Unlike `atexit`, this does not run when a fork ends.
     util.Finalize(None, shutil.rmtree, (folder,), {"ignore_errors": True}, exitpriority=-1)
+    waiting, _kept_open = os.pipe()
+    with suppress(OSError):
+        subprocess.run(
+            ["/bin/sh", "-c", 'exec 3<&0; (read -r line <&3; rm -rf -- "$0") &', folder],
+            stdin=waiting,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            cwd="/",
+            start_new_session=True,
+            check=False,
+        )
+    os.close(waiting)
     return folder
 
 

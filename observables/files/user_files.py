@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from observables import user_code, workspace
+from observables import user_code
 from observables.condition import Condition
 from observables.files import atomic, layout
 from observables.support.errors import UserError
@@ -34,8 +34,6 @@ def load(root: Path, condition: Condition) -> None:
         _load(root, digest)
     for digest in user_code.listing(condition.files).values():
         _load(root, digest)
-    if condition.own_files:  # Made before any fork, so that this process removes it.
-        workspace.scratch()
 
 
 def _store(root: Path, digest: str) -> None:

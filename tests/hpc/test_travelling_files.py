@@ -90,7 +90,7 @@ def test_they_reach_training_loading_and_measuring_as_submitted(project, monkeyp
     project.run("hpc.measure", "tiny", "mine.py:later")
     seeds = fss.load_tables("tiny", root=project.root).seeds
     assert (set(seeds["total"]), set(seeds["later"])) == ({1111}, {1111.5})
-    assert not list(temporary.glob("grokfss-*"))
+    wait_for(lambda: not list(temporary.glob("grokfss-files-*")))
 
     before = Path.cwd(), sys.path[:]
     net = copy.deepcopy(model.load("tiny", 7, 0.6, 0, root=project.root))
