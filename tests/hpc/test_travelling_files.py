@@ -82,15 +82,12 @@ def condition_of(project, **changes):
 
 def test_they_reach_training_loading_and_measuring_as_submitted(project, monkeypatch):
     write_experiment(project.folder)
-    (temporary := project.folder / "tmp").mkdir()
-    project.env["TMPDIR"] = str(temporary)
     project.train(project.sweep(**OWN))
     write_experiment(project.folder, 2)
     write(project.folder, {"unlisted.py": "MORE = 0.5"})
     project.run("hpc.measure", "tiny", "mine.py:later")
     seeds = fss.load_tables("tiny", root=project.root).seeds
     assert (set(seeds["total"]), set(seeds["later"])) == ({1111}, {1111.5})
-    wait_for(lambda: not list(temporary.glob("grokfss-files-*")))
 
     before = Path.cwd(), sys.path[:]
     net = copy.deepcopy(model.load("tiny", 7, 0.6, 0, root=project.root))
@@ -188,6 +185,15 @@ def test_a_dry_run_stores_nothing_and_measuring_needs_no_list(project):
     project.train(project.sweep(training__max_steps=25))
     project.run("hpc.measure", "tiny", "mine.py:total")
     assert set(fss.load_tables("tiny", root=project.root).seeds["total"]) == {1111}
+
+
+@pytest.mark.slow
+def test_no_temporary_copy_outlives_a_run(project):
+    write_experiment(project.folder)
+    (temporary := project.folder / "tmp").mkdir()
+    project.env["TMPDIR"] = str(temporary)
+    project.train(project.sweep(**OWN))
+    wait_for(lambda: not list(temporary.glob("grokfss-files-*")))
 
 
 def test_an_edit_does_not_reach_a_task_on_slurm(slurm, project):
