@@ -85,7 +85,7 @@ def live_jobs(addresses: Iterable[Address]) -> list[Job]:
 
 def holds_its_allocation(job_id: str, cluster: str) -> bool:
     """Whether the job lives on, and is neither cancelled nor being requeued by Slurm itself."""
-    listing = _run_in_a_task(cluster, "squeue", *_QUEUE_OPTIONS, "-j", job_id)
+    listing = _run_in_a_task(cluster, "squeue", "-j", job_id, *_QUEUE_OPTIONS)
     return any(job.state in _LIVE_STATES for job in _jobs_in(listing, cluster))
 
 
@@ -127,7 +127,7 @@ def max_array_size(cluster: str) -> int:
 
 
 def _queue(cluster: str, *filters: str) -> list[Job]:
-    return _jobs_in(_run(cluster, "squeue", *_QUEUE_OPTIONS, *filters), cluster)
+    return _jobs_in(_run(cluster, "squeue", *filters, *_QUEUE_OPTIONS), cluster)
 
 
 def _jobs_in(listing: str, cluster: str) -> list[Job]:

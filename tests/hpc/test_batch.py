@@ -92,8 +92,7 @@ def test_a_profile_can_say_what_sites_demand(tmp_path):
     options = {"account=phys", "qos=long", "exclude='gpu[07,12]'", "no-requeue", "exclusive"}
     options |= {"gpus-per-node=a100:1", "mem-per-gpu=40G"}
     assert options <= set(re.findall(r"#SBATCH --(.*)", script))
-    assert "--cpu-bind=none bash -c" in script
-    assert "'/opt/my python' -u -m hpc.run.task" in script
+    assert re.search(r"--cpu-bind=none bash \S+/above_wrapper.sh \S+ '/opt/my python'", script)
     assert not re.search("wckey|gres|--mem=|--requeue", script)
 
 
@@ -125,7 +124,7 @@ def test_text_stays_in_its_place_when_bash_runs_the_script(project):
     ran = subprocess.run(
         ["bash", "-c", script], cwd=project.folder, env=project.env, capture_output=True, text=True
     )
-    assert ran.stdout.count(text) == 5
+    assert ran.stdout.count(text) == 6
     assert not (project.folder / "pwned").exists()
 
 

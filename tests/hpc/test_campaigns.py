@@ -99,6 +99,14 @@ def test_a_round_that_is_far_dearer_than_thought_is_stopped_and_a_larger_budget_
     assert (ending(project), len(rounds(project))) == ("limits", 1)
 
 
+def test_seeds_that_all_diverge_are_not_trained_for_longer(project):
+    diverging = QUADRATIC | {"training__optimiser": "sgd", "training__learning_rate": 1e12}
+    project.train(project.sweep(**diverging), "--budget", 1)
+    assert set(fss.load_tables("tiny", root=project.root).seeds["phase"]) == {"diverged"}
+    assert ending(project) == "limits"
+    assert not any("longer training" in each.changes for each in rounds(project))
+
+
 def test_a_dry_run_and_refusals_write_nothing(project):
     sweep = project.sweep(**QUADRATIC)
     assert "Only its next round" in project.train(sweep, "--budget", 1, "--dry-run")

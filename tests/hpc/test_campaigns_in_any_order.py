@@ -38,7 +38,7 @@ class Walk:
         self.user, self.slurm, self.root = user, user.slurm, user.root
         self.pick, self.allowed_seconds, self.shown = random.Random(seed).choice, 0, {}
         self.name = self.pick(["mine", "mine", "demo"])  # The last is also a preset's.
-        self.slurm.slowness = self.pick([1, 1, 5])
+        self.slurm.slowness = self.pick([1, 1, 5, 20])
         self.submit(self.file(), self.pick([12, 30, 60]), *ON_CPUS, *self.pick([SLURM, LOCAL]))
 
     def file(self, **changes):
@@ -75,8 +75,8 @@ class Walk:
                 self.slurm.run_next_job(seconds_until_killed)
 
     def step(self):
-        often = [self.edit, self.change_the_budget, self.run_jobs]
-        self.pick([*often, *often, self.resume, self.cancel, self.crash, self.user.purge])()
+        often = [self.edit, self.change_the_budget, self.run_jobs, self.resume]
+        self.pick([*often, *often, self.cancel, self.crash, self.user.purge])()
 
     def check(self):
         # The clock moves in whole seconds.

@@ -97,7 +97,7 @@ def test_a_campaign_whose_round_is_in_another_sweeps_job_gets_a_closing_job():
     live = array([A], sweep="theirs")
     statuses, wanted = [status(A, "queued", live)], SaveOverrides({"slurm": {A.condition.key: 3}})
     assert decided(statuses, [live]) == [wanted]
-    assert decided(statuses, [live], campaign=True) == [wanted, QueueClosingJob()]
+    assert decided(statuses, [live], campaign=True) == [QueueClosingJob()]
 
 
 def test_the_dry_run_prints_the_actions_that_a_submit_then_takes(project):

@@ -53,6 +53,22 @@ def test_a_queue_limit_takes_what_fits_and_resume_tops_up(any_slurm, project):
     assert len(tasks(any_slurm)) == 5
 
 
+def test_a_full_job_table_is_not_taken_for_a_limit_on_the_user(any_slurm, project):
+    full = (
+        "echo >> calls; echo 'sbatch: error: Slurm job queue full, sleeping and retrying'; exit 1"
+    )
+    wrap(any_slurm, project, "sbatch", full)
+    assert "job queue full" in submit(project, fails=True, **FIVE)
+    assert (project.folder / "calls").read_text() == "\n"
+
+
+def test_the_warning_is_always_usr2_and_sbatch_gets_its_inputs(any_slurm, project, monkeypatch):
+    project.env |= {"SUBMITIT_PREEMPT_SIGNAL": "USR1", "SLURM_UMASK": "0027", "SLURM_HINT": "x"}
+    monkeypatch.setenv("GROKFSS_NO_FORKS", "1")  # submitit reads the signal when it loads.
+    wrap(any_slurm, project, "sbatch", 'grep signal "$1"; echo $SLURM_UMASK $SLURM_HINT; exit 1')
+    assert "#SBATCH --signal=USR2@120 0027 x" in submit(project, fails=True)
+
+
 def test_an_unknown_partition_is_named_and_resume_can_mend_it(any_slurm, project):
     output = project.run("hpc.submit", project.sweep(), "--partition", "a1OO", fails=True)
     assert "invalid partition" in output
@@ -154,6 +170,27 @@ class TestChainOfAttempts:
         unbroken = Project(tmp_path / "unbroken")
         unbroken.train(project.folder / "tiny.toml")
         assert_same_results(project.files(), unbroken.files())
+
+    @pytest.mark.parametrize(
+        ("squeue", "number", "requeues"),
+        [
+            ('echo "5_0|SIGNALING|name|None"', signal.SIGUSR2, True),
+            (
+                '[ -e asked ] || { touch asked; exit 1; }; echo "5_0|RUNNING|a|b"',
+                signal.SIGTERM,
+                True,
+            ),
+            ('echo "5_0|COMPLETING|name|None"', signal.SIGUSR2, False),
+            pytest.param("exit 1", signal.SIGUSR2, True, marks=pytest.mark.slow),
+            pytest.param("exit 1", signal.SIGTERM, False, marks=pytest.mark.slow),
+        ],
+    )
+    def test_only_a_job_that_may_be_cancelled_stays_away(
+        self, project, attempt, squeue, number, requeues
+    ):
+        project.stand_in("squeue", squeue)
+        attempt(number, after=1)
+        assert (project.folder / "requeues").exists() == requeues
 
     def test_attempts_that_gain_no_step_stop_the_chain(self, project, attempt):
         for _ in range(3):

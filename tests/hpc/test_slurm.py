@@ -250,3 +250,22 @@ def test_a_wrapper_that_alone_is_warned_still_saves_and_takes_more_seeds(
     assert "] requeued" in project.logs()
     assert "NO_SUCH_FOLDER-is-unset" in project.logs()
     assert_same_results(project.files(), unbroken["long"])
+
+
+def test_a_container_without_slurm_or_the_environment_requeues_and_starts_the_next_round(
+    slurm, project, gate
+):
+    # Like `apptainer exec --cleanenv`, except that the gate needs a folder on PYTHONPATH.
+    kept = f"PATH=/nonexistent PYTHONPATH={project.folder / 'start-up'}"
+    container = project.stand_in("container", f'exec env -i {kept} {sys.executable} "$@"')
+    site = project.site(python=str(container))
+    gate.close()
+    submit(project, "--site", site, "--budget", 5, **LONG)
+    gate.wait()
+    slurm.run("scancel", "--signal=USR2", *slurm.jobs("-t", "R"))
+    wait_for(lambda: "] requeued" in project.logs())
+    gate.open()
+    wait_for(lambda: "the next round, or else the report" in project.logs())
+    project.run("hpc.cancel", "tiny")
+    assert "] done" in project.logs()
+    assert "could not requeue" not in project.logs()

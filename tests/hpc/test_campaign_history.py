@@ -1,0 +1,138 @@
+"""Changes of mind about a campaign, one by one, on the simulated Slurm."""
+
+import shutil
+
+import pytest
+from helpers import DATA, snapshot
+from simulated_campaign import ON_CPUS, User
+
+from hpc.jobs import campaign
+from observables.files import layout, manifest
+
+LOCALLY = ("--local", *ON_CPUS)
+ON_SLURM = ("--partition", "a100", *ON_CPUS)
+THREE_SIZES = {7: 4, 11: 4, 17: 4}
+
+
+@pytest.fixture
+def user(project):
+    with User.of(project) as made:
+        yield made
+
+
+@pytest.fixture
+def paused(user):
+    """A campaign that has added two sizes by itself, and cannot pay for more seeds."""
+    user.submit(user.project.sweep(), 22, *LOCALLY)
+    assert seeds_by_size(user) == THREE_SIZES
+    return user
+
+
+def seeds_by_size(user, sweep="tiny"):
+    return user.seeds(sweep)["p"].value_counts().to_dict()
+
+
+def test_no_harmless_edit_or_flag_takes_a_seed_out_of_the_tables(paused):
+    paused.submit(paused.project.sweep(seeds=9), 12, *LOCALLY)
+    paused.submit("tiny", 12, "--primes", 11)
+    paused.submit("tiny", 12, "--operations", "sub")
+    paused.submit(paused.project.sweep(training__max_steps=400), 12, *LOCALLY)
+    assert (seeds_by_size(paused), paused.slurm.billed) == (THREE_SIZES, 12)
+    paused.submit("tiny", 1_000)
+    assert set(paused.seeds()["steps"]) == {400}
+    assert seeds_by_size(paused) == {7: 8, 11: 8, 17: 8}
+
+
+def test_other_settings_are_announced_first_and_the_earlier_tables_stay_reportable(paused, capsys):
+    edited, before = paused.project.sweep(training__learning_rate=0.1), snapshot(paused.root)
+    paused.submit(edited, 30, *LOCALLY, "--dry-run")
+    assert "kept as the sweep tiny.earlier-1" in capsys.readouterr().out
+    assert snapshot(paused.root) == before
+    paused.purge()
+    paused.submit(edited, 22, *LOCALLY)
+    assert capsys.readouterr().out.startswith("The new settings of tiny differ from those of 12")
+    assert seeds_by_size(paused, "tiny.earlier-1") == THREE_SIZES
+    assert paused.seeds()["settings"].str.contains('learning_rate":0.1').all()
+    assert paused.run("resume") == 0
+    paused.submit(paused.project.sweep(), paused.slurm.billed, *LOCALLY)  # The edit is undone.
+    assert seeds_by_size(paused) == THREE_SIZES
+
+
+def test_a_round_is_priced_with_the_seeds_that_a_purge_makes_it_train_again(paused):
+    paused.purge()
+    paused.submit("tiny", 12 + 18)  # The new seeds take 12 s, and the lost ones as many again.
+    assert (paused.slurm.billed, seeds_by_size(paused)) == (12, THREE_SIZES)
+    paused.submit("tiny", 12 + 32)
+    assert (paused.slurm.billed, seeds_by_size(paused)) == (36, {7: 8, 11: 8, 17: 8})
+
+
+def test_half_trained_files_do_not_hide_the_kept_results(paused):
+    paused.purge()
+    paused.slurm.slowness = 20
+    paused.submit("tiny", 50)
+    assert (campaign.ending(paused.root, "tiny"), len(paused.project.files())) == ("budget", 1)
+    assert seeds_by_size(paused) == THREE_SIZES
+    assert set(paused.project.states()) == {"done"}
+
+
+def test_resume_trains_nothing_once_the_budget_has_cut_the_first_round_short(user):
+    user.slurm.slowness = 20
+    user.submit(user.project.sweep(), 12, *LOCALLY)
+    billed = user.slurm.billed
+    user.run("resume")
+    user.run("resume", "--retrain")
+    assert user.slurm.billed == billed <= 12
+    status = user.project.run("hpc.status")
+    assert "larger --budget" in status
+    assert "hpc.resume" not in status
+
+
+@pytest.mark.parametrize("budget", [[], ["--budget", 1]])
+def test_a_submitted_sweeps_name_goes_before_a_presets(user, budget):
+    user.run("submit", user.project.sweep(name="demo"), *ON_SLURM, *budget)
+    before = manifest.read(user.root, "demo")
+    user.run("submit", "demo", *budget)
+    user.run("submit", "DEMO", *ON_SLURM, *budget)
+    assert manifest.read(user.root, "demo") == before
+
+
+def test_a_narrowed_preset_still_grows_to_the_whole_preset(user):
+    user.run("submit", "near-critical", "--primes", 113, "--fractions", 0.4, *ON_SLURM)
+    assert len(manifest.read(user.root, "near-critical").entries) == 1
+    user.run("submit", "near-critical")
+    assert len(manifest.read(user.root, "near-critical").entries) == 66
+
+
+def test_a_sweep_that_becomes_a_campaign_keeps_no_task_off_the_meter(user):
+    user.run("submit", user.project.sweep(primes=[7, 11], seeds=50), *ON_SLURM)
+    user.submit("tiny", 15)
+    user.slurm.run_all_jobs()
+    assert 0 < user.slurm.billed <= 15
+
+
+def test_a_campaign_waits_for_another_sweeps_task_and_never_adds_seeds_to_it(user):
+    user.run("submit", user.project.sweep(name="other", seeds=1), *ON_SLURM)
+    user.submit(user.project.sweep(), 1_000, *ON_SLURM)
+    assert not layout.overrides(user.root, "tiny").exists()
+    user.slurm.run_all_jobs()
+    assert campaign.ending(user.root, "tiny") == "decided"
+
+
+def test_a_local_campaign_waits_for_shared_conditions_and_then_goes_on(user, monkeypatch):
+    user.run("submit", user.project.sweep(name="other", seeds=4), *ON_SLURM)
+    monkeypatch.setattr("hpc.run.campaigns._Driver._wait", lambda *_: user.slurm.run_all_jobs())
+    assert user.submit(user.project.sweep(), 1_000, *LOCALLY) == 0
+    assert campaign.ending(user.root, "tiny") == "decided"
+
+
+def test_a_campaign_that_release_0_1_stored_opens_and_goes_on(user):
+    """Its budget had cut its second round short."""
+    shutil.copytree(DATA / "campaign-1" / "root", user.root)
+    before = user.seeds("q")
+    assert len(before) == 8
+    assert "Round 2: wider grid" in user.project.run("hpc.status")
+    assert user.run("resume", "--local") == 0
+    assert (user.slurm.billed, user.seeds("q").equals(before)) == (0, True)
+    user.submit("q", 10_000, "--local")
+    assert campaign.ending(user.root, "q") == "decided"
+    assert set(before["fraction"]) < set(user.seeds("q").query("p == 7")["fraction"])
