@@ -32,15 +32,24 @@ def main() -> int:
             "--replicates must be at least 1, --seed at least 0, and --samples 8 to 10,000"
         )
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # The cores go to replicates.
-    from fss.calibrate import campaigns, collapses, error_rates, held_out, precision, systems
+    from fss.calibrate import (
+        campaigns,
+        collapses,
+        error_rates,
+        held_out,
+        precision,
+        systems,
+        thresholds,
+    )
     from fss.calibrate.system import Sampled
     from fss.verdict.rules import Rules
 
     source = held_out if flags.held_out else systems
-    known: Sequence[Sampled] = [*source.SYSTEMS, *source.YES_OR_NO_SYSTEMS]
+    yes_or_no = thresholds.HELD_OUT if flags.held_out else thresholds.SYSTEMS
+    known: Sequence[Sampled] = [*source.SYSTEMS, *yes_or_no]
     method: ModuleType = campaigns if flags.campaigns else error_rates
     if flags.precision:
-        known, method = source.YES_OR_NO_SYSTEMS, precision
+        known, method = yes_or_no, precision
     elif flags.collapses:
         known, method = collapses.SYSTEMS, collapses
     wanted = [text.casefold() for text in flags.systems or [""]]

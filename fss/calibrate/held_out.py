@@ -9,17 +9,11 @@ from functools import partial
 
 import numpy as np
 
-from fss.calibrate import chances, networks, spins
-from fss.calibrate.system import System, YesOrNoSystem
+from fss.calibrate import networks, spins
+from fss.calibrate.system import System
 
 _ROTORS = (40, 80, 160, 320, 640, 1280)
 _SIDES = (10, 14, 20, 28, 40)
-_ROWS = (15, 40, 100, 250, 600)
-
-
-def _about_log_n_over_n(n: int) -> np.ndarray:
-    return np.geomspace(0.55, 2, 10) * np.log(n) / n
-
 
 SYSTEMS = (
     System(
@@ -66,27 +60,5 @@ SYSTEMS = (
         _ROTORS,
         np.linspace(0.6, 1.5, 19),
         1,
-    ),
-)
-
-YES_OR_NO_SYSTEMS = (
-    YesOrNoSystem(
-        "A majority of votes",
-        chances.wins_vote,
-        (11, 25, 61, 151, 401),
-        np.linspace(0.25, 0.75, 21),
-        True,
-        "fixed",
-    ),
-    YesOrNoSystem(
-        "A site in every row", chances.fills_every_row, _ROWS, _about_log_n_over_n, True, "moving"
-    ),
-    YesOrNoSystem(
-        "Three heads in a row",
-        chances.has_three_in_a_row,
-        tuple(4 * n for n in _ROWS),
-        np.geomspace(0.03, 0.45, 16),
-        False,
-        "moving",
     ),
 )

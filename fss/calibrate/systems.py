@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from fss.calibrate import chances, networks, spins, steps
+from fss.calibrate import networks, spins, steps
 from fss.calibrate.spins import curie_weiss, ising_chain, potts
-from fss.calibrate.system import System, YesOrNoSystem
+from fss.calibrate.system import System
 
 _SPINS = (64, 128, 256, 512, 1024, 2048)
 _TEMPERATURES = np.linspace(0.71, 1.31, 16)
@@ -29,28 +29,11 @@ _FEWER_SPINS = (50, 100, 200, 400, 800)
 _SPIN_ONE_TEMPERATURES = np.linspace(0.46, 0.91, 16)
 _CUBES = (6, 8, 11, 16, 22)
 _CUBIC_CONTROLS = np.linspace(0.22, 0.46, 17)
-_KINDS = (20, 50, 120, 300, 800)
 _SQUARE_LATTICE = 0.592746
 
 
 def _scaled_temperatures(n: int) -> np.ndarray:
     return 1 + np.linspace(-3, 6, 16) / n**0.5
-
-
-def _about_log_n_over_n(n: int) -> np.ndarray:
-    return np.linspace(0.6, 1.8, 11) * np.log(n) / n
-
-
-def _about_one_over_n(n: int) -> np.ndarray:
-    return np.linspace(0.5, 3, 11) / n
-
-
-def _about_n_log_n(n: int) -> np.ndarray:
-    return np.linspace(0.6, 1.8, 11) * n * np.log(n)
-
-
-def _about_root_n(n: int) -> np.ndarray:
-    return np.round(np.linspace(0.3, 2.5, 12) * n**0.5)
 
 
 _in_weak_field = partial(curie_weiss, field=0.01)
@@ -166,68 +149,5 @@ SYSTEMS = (
         (12, 24, 48, 96, 192),
         np.linspace(0.3, 0.9, 16),
         1,
-    ),
-)
-
-YES_OR_NO_SYSTEMS = (
-    YesOrNoSystem(
-        "Connectivity of a random graph",
-        networks.is_connected,
-        _VERTICES,
-        _about_log_n_over_n,
-        True,
-        "moving",
-    ),
-    YesOrNoSystem(
-        "Spanning of a square lattice",
-        networks.spans,
-        _SIDES,
-        np.linspace(0.45, 0.73, 15),
-        True,
-        "fixed",
-    ),
-    YesOrNoSystem(
-        "First triangle of a random graph",
-        networks.has_triangle,
-        _VERTICES,
-        _about_one_over_n,
-        False,
-        "moving",
-    ),
-    YesOrNoSystem("Smooth step", steps.smooth_step, _PRIMES, _FRACTIONS, False, "fixed"),
-    YesOrNoSystem(
-        "Sliding step", steps.sliding_step, _PRIMES, np.linspace(0.15, 0.7, 12), False, "moving"
-    ),
-    YesOrNoSystem(
-        "Spanning of a cubic lattice",
-        partial(networks.spans, dimension=3),
-        _CUBES,
-        _CUBIC_CONTROLS,
-        True,
-        "fixed",
-    ),
-    YesOrNoSystem(
-        "A giant component",
-        networks.has_giant,
-        _FEWER_SPINS,
-        np.linspace(0.8, 2.2, 15),
-        True,
-        "fixed",
-    ),
-    YesOrNoSystem(
-        "Collecting every coupon",
-        chances.has_every_coupon,
-        _KINDS,
-        _about_n_log_n,
-        True,
-        "moving",
-    ),
-    YesOrNoSystem(
-        "A shared birthday",
-        chances.shares_a_birthday,
-        tuple(10 * n for n in _KINDS),
-        _about_root_n,
-        False,
-        "moving",
     ),
 )

@@ -126,11 +126,21 @@ class SizeThreshold:
         midpoint: The control at which half the outcomes are yes, or None if it is outside the grid.
         width: The range of the control from a quarter of yeses to three quarters. If the grid steps
             over the threshold, this is an upper bound, and its interval starts at 0.
+        time: Whether this size's threshold has settled in training: "converged", "moving" or
+            "inconclusive". It is None where the outcomes are not those of training.
+        time_shift: How far it moved in the second half of training, as a share of its midpoint.
+        accuracy_midpoint: The control at which the mean held-out accuracy is halfway up its rise.
+            It is None unless the samples are trained networks, and that rise is inside the grid.
+        accuracy_width: The range of the control from a quarter of that rise to three quarters.
     """
 
     size: float
     midpoint: Estimate | None
     width: Estimate | None
+    time: Convergence | None = None
+    time_shift: Estimate | None = None
+    accuracy_midpoint: Estimate | None = None
+    accuracy_width: Estimate | None = None
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,8 @@ from fss.advice import next_step, proposals, rounds
 from fss.advice.scope import Design
 from fss.advice.situation import Situation
 from fss.advice.training_scope import TrainingScope, TrainingSpeed
-from fss.calibrate import campaigns
+from fss.calibrate import campaigns, thresholds
 from fss.calibrate.system import YesOrNoSystem
-from fss.calibrate.systems import YES_OR_NO_SYSTEMS
 from fss.data import grid_sources
 from fss.data.columns import Columns
 from fss.report import advice_words
@@ -154,7 +153,7 @@ def test_a_campaign_never_passes_its_budget_and_samples_where_the_outcome_is_in_
 @pytest.mark.parametrize("name", ["Collecting every coupon", "A shared birthday"])
 @pytest.mark.slow
 def test_quick_calibration_of_whole_campaigns(name):
-    (system,) = (each for each in YES_OR_NO_SYSTEMS if each.name == name)
+    (system,) = (each for each in thresholds.SYSTEMS if each.name == name)
     for number in range(3):
         found = campaigns.replicate(system, 50, 0, QUICK, number)
         assert (found.answer == "supported", found.location) == (system.is_sharp, "moving")

@@ -9,8 +9,7 @@ import pytest
 from scipy import special
 
 import fss
-from fss.calibrate import error_rates, networks
-from fss.calibrate.systems import YES_OR_NO_SYSTEMS
+from fss.calibrate import error_rates, networks, thresholds
 from fss.data.columns import Columns
 from fss.data.grids import Grid
 from fss.report import threshold_words
@@ -124,7 +123,7 @@ def test_a_long_tail_is_not_taken_for_seeds_that_fail():
         assert each.midpoint.value == pytest.approx(1.073, abs=0.05)
 
 
-@pytest.mark.parametrize("system", YES_OR_NO_SYSTEMS, ids=lambda system: system.name)
+@pytest.mark.parametrize("system", thresholds.SYSTEMS, ids=lambda system: system.name)
 @pytest.mark.slow
 def test_quick_calibration(system):
     verdicts = [error_rates.threshold_of(system, 50, 0, QUICK, n) for n in range(5)]
