@@ -19,7 +19,6 @@ from observables.support.errors import UserError
 TIMEOUT_SECONDS = 60
 DEFAULT_MAX_ARRAY = 1_001
 _SLOW_SECONDS = 5
-_QUEUE_OPTIONS = ("-h", "-r", "-a", "-o", "%i|%T|%j|%r")
 _MOST_NAMES, _MOST_IDS = 100, 1_000  # In one command line.
 # A task that is told to stop has little time, so it asks a few times and never waits long.
 _PAUSES_IN_A_TASK, _TIMEOUT_IN_A_TASK = (1, 3), 8
@@ -85,7 +84,7 @@ def live_jobs(addresses: Iterable[Address]) -> list[Job]:
 
 def holds_its_allocation(job_id: str, cluster: str) -> bool:
     """Whether the job lives on, and is neither cancelled nor being requeued by Slurm itself."""
-    listing = _run_in_a_task(cluster, "squeue", "-j", job_id, *_QUEUE_OPTIONS)
+    listing = _run_in_a_task(cluster, *_squeue("-j", job_id))
     return any(job.state in _LIVE_STATES for job in _jobs_in(listing, cluster))
 
 
@@ -127,7 +126,11 @@ def max_array_size(cluster: str) -> int:
 
 
 def _queue(cluster: str, *filters: str) -> list[Job]:
-    return _jobs_in(_run(cluster, "squeue", *filters, *_QUEUE_OPTIONS), cluster)
+    return _jobs_in(_run(cluster, *_squeue(*filters)), cluster)
+
+
+def _squeue(*filters: str) -> list[str]:
+    return ["squeue", "-h", "-r", "-a", *filters, "-o", "%i|%T|%j|%r"]
 
 
 def _jobs_in(listing: str, cluster: str) -> list[Job]:
