@@ -66,7 +66,12 @@ def dotted(changes):
 
 
 def toml(values):
-    return "".join(f"{key} = {json.dumps(value)}\n" for key, value in values.items())
+    return "".join(
+        toml({f"{key}.{name}": x for name, x in value.items()})
+        if isinstance(value, dict)
+        else f"{key} = {json.dumps(value)}\n"
+        for key, value in values.items()
+    )
 
 
 class Project:

@@ -11,7 +11,7 @@ from fss.advice.scope import Cell, Design, SampleScope, Scope, design_of
 from fss.advice.situation import Situation
 from fss.advice.training_scope import TrainingScope, TrainingSpeed
 from fss.data.grids import Grid
-from fss.data.training_record import TrainingRecord
+from fss.data.training_record import MAX_STEPS, TrainingRecord
 from fss.verdict.analysis import Analysis
 from fss.verdict.conclusions import Remedy
 from fss.verdict.rules import Rules
@@ -46,8 +46,10 @@ class Advice:
         chance: Its simulated chance of meeting the aim, or None if the data allow no simulation.
         reused_samples: The number of samples that the grid has already.
         new_samples: The number that the proposal adds.
-        max_steps: Its length of training, or None if there is none or it is unknown.
+        max_steps: Its longest training, or None if there is none or it is unknown.
         cells: The `size`, `control` and number of `samples` of every cell, old and new.
+        steps: The `size` of every size that is trained, with its `max_steps` after the step and
+            its `steps_so_far`, which are 0 for a new size.
     """
 
     aim: Aim
@@ -61,6 +63,7 @@ class Advice:
     new_samples: int = 0
     max_steps: int | None = None
     cells: list[dict[str, float]] = field(default_factory=list)
+    steps: list[dict[str, float]] = field(default_factory=list)
 
 
 def advise(analysis: Analysis, rules: Rules) -> Advice | None:
@@ -104,7 +107,8 @@ def scope_of(grid: Grid) -> Scope:
 def _condition(cell: Cell, record: TrainingRecord) -> Condition:
     size, fraction = cell
     plain = Condition(record.operation, int(size), fraction, record.weight_decay or 0)
-    return plain.with_settings(record.settings or {})
+    own = {MAX_STEPS: record.steps_by_size[size]} if record.steps_by_size else {}
+    return plain.with_settings((record.settings or {}) | own)
 
 
 _Option = tuple[Proposal, Callable[[], float | None]]
@@ -139,10 +143,10 @@ def _measurements(situation: Situation) -> Iterator[_Option]:
 
 def _longer(situation: Situation) -> Iterator[_Option]:
     """Yield proposals to train 2, 4 and 8 times as long, as far as the scope allows."""
-    design: Design | None = situation.design
+    design = situation.design
     for doublings in (1, 2, 3):
-        if design and (design := situation.scope.longer(design)):
-            proposal = Proposal(design, ("longer training",))
+        steps = {size: n * 2**doublings for size, n in design.steps.items()}
+        if proposal := proposals.longer(design, situation.scope, steps):
             yield proposal, partial(forecast.of_convergence, situation, doublings)
 
 
@@ -186,9 +190,13 @@ def _best(situation: Situation, aim: Aim, options: Iterable[_Option]) -> Advice:
         chance,
         before.total,
         proposal.design.total - before.total,
-        proposal.design.steps or None,
+        max(proposal.design.steps.values(), default=None),
         [
             {"size": a, "control": b, "samples": n}
             for (a, b), n in sorted(proposal.design.seeds.items())
+        ],
+        [
+            {"size": size, "max_steps": n, "steps_so_far": before.steps.get(size, 0)}
+            for size, n in sorted(proposal.design.steps.items())
         ],
     )

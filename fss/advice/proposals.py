@@ -46,22 +46,24 @@ class DesignBuilder:
     """Adds seeds to a copy of a design, within the limits of a scope."""
 
     def __init__(self, design: Design, scope: Scope) -> None:
-        self._seeds, self._steps, self._scope = dict(design.seeds), design.steps, scope
+        self._seeds, self._steps, self._scope = dict(design.seeds), dict(design.steps), scope
 
     @property
     def design(self) -> Design:
-        return Design(dict(self._seeds), self._steps)
+        return Design(dict(self._seeds), dict(self._steps))
 
     def raise_to(self, size: float, control: float, seeds: int) -> None:
         """Raise a cell to this many seeds, as far as the scope allows. It never loses any.
 
         A cell that grows is asked to gain at least the scope's `fewest_new_seeds`.
         """
-        cell = (size, control)
+        cell, steps = (size, control), self._steps_at(size)
         if seeds > self._at(cell):
             seeds = max(seeds, self._at(cell) + self._scope.fewest_new_seeds)
-        if (allowed := min(seeds, self._scope.most_seeds(cell, self._steps))) > self._at(cell):
+        if (allowed := min(seeds, self._scope.most_seeds(cell, steps))) > self._at(cell):
             self._seeds[cell] = allowed
+            if steps:
+                self._steps[size] = steps
 
     def add(self, size: float, targets: np.ndarray, seeds: Iterable[float]) -> None:
         """Add so many seeds near each target control. Each such cell gets at least `FEW`."""
@@ -88,10 +90,18 @@ class DesignBuilder:
     def _at(self, cell: tuple[float, float]) -> int:
         return self._seeds.get(cell, 0)
 
+    def _steps_at(self, size: float) -> int:
+        return steps_for(self.design, self._scope, size)
+
+
+def steps_for(design: Design, scope: Scope, size: float) -> int:
+    """Return a size's steps. A new size trains for as long as the next smaller one, or as asked."""
+    return design.steps.get(size) or max(design.steps_at(size), scope.asked.steps_at(size))
+
 
 def start(scope: Scope) -> Proposal:
     """Propose a few seeds at the smallest size, which also measure the speed of training."""
-    builder, size = DesignBuilder(Design(steps=scope.asked.steps), scope), scope.asked.sizes[0]
+    builder, size = DesignBuilder(Design(), scope), scope.asked.sizes[0]
     for control in _ends_and_middle(scope.asked.controls(size)):
         builder.raise_to(size, control, FEW)
     return Proposal(builder.design, ("wider grid",))
@@ -147,10 +157,17 @@ def measure(situation: Situation, factor: float, new_sizes: Iterable[float] = ()
     return _proposal(situation, builder)
 
 
-def longer(situation: Situation) -> Proposal | None:
-    """Propose the same seeds with twice the training, or return None if the scope forbids it."""
-    design = situation.scope.longer(situation.design)
-    return Proposal(design, ("longer training",)) if design else None
+def longer(design: Design, scope: Scope, steps: dict[float, int]) -> Proposal | None:
+    """Propose the same seeds with these steps by size, or return None if the scope allows none."""
+    allowed = {size: n for size, n in steps.items() if scope.can_train(design, size, n)}
+    if not allowed:
+        return None
+    return Proposal(Design(design.seeds, design.steps | allowed), ("longer training",))
+
+
+def as_long_as_asked(design: Design, scope: Scope) -> Proposal | None:
+    """Propose longer training for any sizes that have had fewer steps than the user asks for."""
+    return longer(design, scope, {size: scope.asked.steps_at(size) for size in design.sizes})
 
 
 def audit(situation: Situation, factor: float, new_sizes: Iterable[float] = ()) -> Proposal:
@@ -230,13 +247,13 @@ def _information_weights(situation: Situation) -> dict[float, float]:
     For a given total variance, the cost is least if information goes as 1 / √price, as in optimal
     allocation for stratified sampling.
     """
-    nothing, prices = Design(steps=situation.design.steps), {}
+    nothing, prices = Design(), {}
     for size in situation.active:
         cell = (
             size,
             float(np.clip(situation.posteriors[size].midpoint, *situation.scope.limits(size))),
         )
-        prices[size] = situation.scope.price(nothing, Design({cell: 50}, nothing.steps))
+        prices[size] = situation.scope.price(nothing, Design({cell: 50}, situation.design.steps))
     return {
         size: min(_MOST_WEIGHT, (max(prices.values()) / x) ** 0.5) for size, x in prices.items()
     }

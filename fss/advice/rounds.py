@@ -125,7 +125,11 @@ def _preparations(situation: Situation) -> Iterator[tuple[Proposal, float]]:
             yield proposals.locate(situation, [*situation.unlocated, *new]), reserve
     for count in range(len(situation.unlocated), 0, -1):
         yield proposals.locate(situation, situation.unlocated[:count]), 0
-    if needs_longer_training(situation) and (proposal := proposals.longer(situation)):
+    if needs_longer_training(situation) and (
+        proposal := proposals.longer(
+            situation.design, situation.scope, {x: 2 * n for x, n in situation.design.steps.items()}
+        )
+    ):
         yield proposal, _reserve(situation, situation.active, proposal.design.steps)
 
 
@@ -165,7 +169,7 @@ def _least_information(situation: Situation) -> float:
     return min(situation.posteriors[size].information for size in situation.active)
 
 
-def _reserve(situation: Situation, sizes: list[float], steps: int) -> float:
+def _reserve(situation: Situation, sizes: list[float], steps: dict[float, int]) -> float:
     """Return the price of `_RESERVE` seeds at the expected midpoint of each of these sizes."""
     cells = {}
     for size in sizes:

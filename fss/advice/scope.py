@@ -11,11 +11,11 @@ Cell = tuple[float, float]
 
 @dataclass(frozen=True)
 class Design:
-    """The number of seeds in each cell of a grid, and the length of training."""
+    """The number of seeds in each cell of a grid, and each size's length of training."""
 
     seeds: dict[Cell, int] = field(default_factory=dict)
-    steps: int = 0
-    """The steps of training, or 0 where nothing is trained."""
+    steps: dict[float, int] = field(default_factory=dict)
+    """The steps of training at each size. It is empty where nothing is trained."""
 
     @property
     def sizes(self) -> list[float]:
@@ -27,6 +27,12 @@ class Design:
 
     def controls(self, size: float) -> list[float]:
         return sorted(control for each, control in self.seeds if each == size)
+
+    def steps_at(self, size: float) -> int:
+        """Return a size's steps. One that has none yet takes those of the next smaller size."""
+        if not self.steps:
+            return 0
+        return self.steps[max((x for x in self.steps if x <= size), default=min(self.steps))]
 
 
 class Scope(Protocol):
@@ -51,8 +57,8 @@ class Scope(Protocol):
     def most_seeds(self, cell: Cell, steps: int) -> int:
         """Return how many seeds the cell can hold at this length of training."""
 
-    def longer(self, design: Design) -> Design | None:
-        """Return the same cells with twice the training, or None if that cannot be had."""
+    def can_train(self, design: Design, size: float, steps: int) -> bool:
+        """Return whether the design's seeds at this size can go on to this many steps."""
 
     def price(self, before: Design, after: Design) -> float:
         """Return the cost of extending one design to the other."""
@@ -61,7 +67,9 @@ class Scope(Protocol):
 def design_of(grid: Grid) -> Design:
     """Return the design that the grid's rows already fill."""
     counts = grid.rows.groupby(["size", "control"]).size()
-    steps = int(grid.training.budget or 0) if grid.training else 0
+    steps = {}
+    if grid.training and (budgets := grid.training.budgets) is not None:
+        steps = {float(a): int(n) for a, n in budgets.groupby(grid.rows["size"]).max().items()}
     return Design({(float(a), float(b)): int(n) for (a, b), n in counts.items()}, steps)
 
 
@@ -87,8 +95,8 @@ class SampleScope:
     def most_seeds(self, cell: Cell, steps: int) -> int:
         return 100_000
 
-    def longer(self, design: Design) -> Design | None:
-        return None
+    def can_train(self, design: Design, size: float, steps: int) -> bool:
+        return False
 
     def price(self, before: Design, after: Design) -> float:
         return after.total - before.total

@@ -88,14 +88,16 @@ class TrainingScope:
         self._largest, self._lost = max(reversed(asked), key=lambda e: e.condition.p), lost
         self.asked = Design(
             {(float(e.condition.p), e.condition.fraction): e.seeds for e in asked},
-            self._largest.condition.training.max_steps,
+            {float(e.condition.p): e.condition.training.max_steps for e in asked},
         )
         self._memory = max(_MEMORY_BYTES, *map(cost.memory_bytes, asked))
         self._speed, self.unit = speed, "device-hours" if speed else "seed-steps"
         self.fewest_new_seeds = cost.SEEDS_TO_FILL_A_CARD if speed and speed.on_a_card else 1
         self._steps: dict[Cell, pd.Series] = {}
-        if record and record.column("steps") is not None:
+        self._budgets: dict[float, float] = {}
+        if record and record.column("steps") is not None and record.budgets is not None:
             self._steps = dict(list(record.seeds.groupby(["p", "fraction"])["steps"]))
+            self._budgets = record.budgets.groupby(record.seeds["p"]).max().to_dict()
 
     def entry(self, cell: Cell, seeds: int, steps: int) -> Entry:
         """Make the entry for a cell, with the settings of its size or else of the largest size."""
@@ -108,7 +110,8 @@ class TrainingScope:
         return dataclasses.replace(like, condition=condition, seeds=seeds)
 
     def entries(self, design: Design) -> list[Entry]:
-        return [self.entry(cell, n, design.steps) for cell, n in sorted(design.seeds.items())]
+        cells = sorted(design.seeds.items())
+        return [self.entry(cell, seeds, design.steps_at(cell[0])) for cell, seeds in cells]
 
     def limits(self, size: float) -> tuple[float, float]:
         """Return the range of fractions that leaves a few examples on each side of the split.
@@ -132,7 +135,7 @@ class TrainingScope:
         larger = itertools.count(math.ceil(_SIZE_RATIO * size))
         only_primes = all(is_prime(int(each)) for each in self._models)
         new_size = float(next(filter(is_prime, larger) if only_primes else larger))
-        return new_size if self.most_seeds((new_size, 0.5), self.asked.steps) else None
+        return new_size if self.most_seeds((new_size, 0.5), self.asked.steps_at(size)) else None
 
     def most_seeds(self, cell: Cell, steps: int) -> int:
         seeds = limits.MAX_SEEDS
@@ -140,29 +143,28 @@ class TrainingScope:
             seeds = 3 * seeds // 4
         return seeds
 
-    def longer(self, design: Design, steps: int | None = None) -> Design | None:
-        """Return the same cells with this many `steps`, by default twice as many, or else None.
-
-        Longer training changes nothing if every seed has diverged or stopped early.
-        """
-        steps = steps or 2 * design.steps
-        has_ended = self._steps and all(x.max() < design.steps for x in self._steps.values())
-        if steps <= design.steps or has_ended or "training.max_steps" in self._largest.scanned:
-            return None
-        fits = all(self._allows(cell, seeds, steps) for cell, seeds in design.seeds.items())
-        return Design(design.seeds, steps) if fits else None
+    def can_train(self, design: Design, size: float, steps: int) -> bool:
+        """Return False also if all the size's seeds have diverged or stopped early."""
+        now, cells = design.steps_at(size), [(size, x) for x in design.controls(size)]
+        has_ended = all(cell in self._steps and self._steps[cell].max() < now for cell in cells)
+        if steps <= now or has_ended or "training.max_steps" in self._largest.scanned:
+            return False
+        return all(self._allows(cell, design.seeds[cell], steps) for cell in cells)
 
     def price(self, before: Design, after: Design) -> float:
         total = 0.0
         for cell, seeds in after.seeds.items():
             had = before.seeds.get(cell, 0)
-            if cell in self._lost and (seeds > had or after.steps > before.steps):
+            steps_before, steps = before.steps_at(cell[0]), after.steps_at(cell[0])
+            if seeds <= had and steps <= steps_before:
+                continue
+            if cell in self._lost:
                 had = 0
-            seed_steps = (seeds - had) * self._steps_of_a_seed(cell, after.steps)
-            if had and after.steps > before.steps:
-                seed_steps += self._steps_to_go_on(cell, had, before.steps, after.steps)
+            seed_steps = (seeds - had) * self._steps_of_a_seed(cell, steps)
+            if had and steps > steps_before:
+                seed_steps += self._steps_to_go_on(cell, had, steps_before, steps)
             if seed_steps and self._speed:
-                total += self._speed.hours(self.entry(cell, 1, after.steps).condition, seed_steps)
+                total += self._speed.hours(self.entry(cell, 1, steps).condition, seed_steps)
             else:
                 total += seed_steps
         return total
@@ -183,7 +185,7 @@ class TrainingScope:
         size, fraction = cell
         if not (harder := [x for x in self._steps if x[0] == size and x[1] <= fraction]):
             return steps
-        taken, last = self._steps[max(harder)], max(each.max() for each in self._steps.values())
+        taken, last = self._steps[max(harder)], self._budgets[size]
         return float(taken.where(taken < last, steps).mean())
 
     def _steps_to_go_on(self, cell: Cell, seeds: int, before: int, after: int) -> float:

@@ -18,7 +18,7 @@ from fss.data.grids import AXES, Grid
 from fss.data.sweep_tables import Tables
 from fss.data.table_files import TableFiles
 from fss.data.time_cuts import CUTS, HALF
-from fss.data.training_record import TrainingRecord
+from fss.data.training_record import MAX_STEPS, TrainingRecord
 from observables import grokking
 from observables.column_names import CAMPAIGN
 from observables.condition import Condition
@@ -57,7 +57,7 @@ def from_tables(tables: Tables, columns: Columns) -> list[Grid]:
             value,
             tables.conditions,
             axes=axes,
-            settings=_settings_of(planned["settings"], set(scanned_in(planned)) - set(keys)),
+            **_settings_of(planned, set(scanned_in(planned)) - set(keys)),
             complete=bool(planned["state"].eq("done").all()),
             planned=planned,
             curves=curves.get(point, tables.curves[:0]),
@@ -165,7 +165,7 @@ def from_seed_table(text: pd.DataFrame, name: str, columns: Columns) -> list[Gri
             value,
             table,
             axes=axes,
-            settings=_settings_of(rows["settings"], set(scanned_in(table)) - set(keys)),
+            **_settings_of(rows, set(scanned_in(table)) - set(keys)),
             complete=bool(rows["complete"].eq("true").all()),
         )
         for point, rows in table.groupby(keys)
@@ -176,22 +176,38 @@ def _observable(value: str) -> str:
     return summaries.ORDER_PARAMETER if value == Columns.value else value
 
 
-def _settings_of(column: pd.Series, varying: Collection[str]) -> dict[str, Any] | None:
-    """Return the changed settings that a grid's rows share, or None if they are not recorded.
+def _settings_of(rows: pd.DataFrame, varying: Collection[str]) -> dict[str, Any]:
+    """Return the `settings` and the `steps_by_size` of a grid's `TrainingRecord`.
 
-    Raises `UserError` if the rows differ in a setting that is not among the `varying` ones.
+    Raises `UserError` if the rows differ in a setting that is not among the `varying` ones. Only
+    `max_steps` may also differ from one p to another.
     """
-    by_row = {}
-    for row, text in column.drop_duplicates().items():
-        try:
-            changed = (
-                Condition("add", 53, 0.5).with_settings(json.loads(text)).changed_settings
-                if text
-                else None
-            )
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise UserError(f"row {row}: the settings cannot be read ({error})") from error
-        by_row[row] = changed and {path: x for path, x in changed.items() if path not in varying}
+    shared: dict[object, dict[str, Any] | None] = {}
+    steps: dict[float, dict[object, int]] = {}
+    for row, p, text in rows[["p", "settings"]].drop_duplicates().itertuples():
+        shared[row] = None
+        if text:
+            condition = _with_settings(row, text)
+            left_out = {*varying, MAX_STEPS}
+            shared[row] = {k: x for k, x in condition.changed_settings.items() if k not in left_out}
+            if MAX_STEPS not in varying:
+                steps.setdefault(float(p), {})[row] = condition.training.max_steps
+    settings, by_size = _common(shared), {p: _common(own) for p, own in sorted(steps.items())}
+    longest = max(by_size.values(), default=Condition.training.max_steps)
+    if longest != Condition.training.max_steps:
+        settings[MAX_STEPS] = longest
+    return {"settings": settings, "steps_by_size": by_size if len({*by_size.values()}) > 1 else {}}
+
+
+def _with_settings(row: object, text: str) -> Condition:
+    try:
+        return Condition("add", 53, 0.5).with_settings(json.loads(text))
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise UserError(f"row {row}: the settings cannot be read ({error})") from error
+
+
+def _common(by_row: dict[object, Any]) -> Any:
+    """Return the settings that all these rows have. Raises `UserError` if they differ."""
     (first, settings), *others = by_row.items()
     if differing := [row for row, theirs in others if theirs != settings]:
         raise UserError(

@@ -1,6 +1,7 @@
 """What training left behind for one grid, beyond the values that are judged."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from fss.data.time_cuts import HALF
 from observables import grokking
 from observables.condition import Condition
 from observables.files.manifest import Entry
+
+MAX_STEPS = "training.max_steps"
 
 
 @dataclass(frozen=True)
@@ -36,10 +39,15 @@ class TrainingRecord:
     has_outcomes: bool
     """Whether it is known which seeds grokked. A seed table made by hand may not say."""
     settings: dict[str, Any] | None
-    """The settings that differ from the protocol's, or None if they are not known."""
+    """The settings that differ from the protocol's, or None if they are not known.
+
+    If the sizes train for different numbers of steps, these hold the greatest.
+    """
     complete: bool
     """Whether all of the grid's conditions are finished."""
     axes: Axes = Axes()
+    steps_by_size: dict[float, int] = field(default_factory=dict)
+    """The `max_steps` of each p, if the settings give them different ones, or else empty."""
     planned: pd.DataFrame = field(
         default_factory=lambda: pd.DataFrame(columns=["p", "fraction", "state", "file_state"])
     )
@@ -98,12 +106,12 @@ class TrainingRecord:
     def values(self, name: str) -> pd.Series:
         """Return a column to be judged, as floats.
 
-        In a column of event times, a seed that never reached the event gets the `budget`, if that
+        In a column of event times, a seed that never reached the event gets its budget, if that
         is known. One that diverged gets NaN.
         """
         values = self.seeds[name].astype(float)
-        if name in TIMES and (budget := self.budget) is not None:
-            return values.fillna(budget).where(self.survived)
+        if name in TIMES and (budgets := self.budgets) is not None:
+            return values.fillna(budgets).where(self.survived)
         return values
 
     @property
@@ -120,14 +128,31 @@ class TrainingRecord:
             failed |= (self.seeds["phase"] == "") & falls_short
         return ~failed
 
+    @cached_property
+    def budgets(self) -> pd.Series | None:
+        """For each seed, the steps that it had in which to generalise.
+
+        It is None if they are unknown, or are an axis. Without settings, a size's budget is the
+        longest training of its seeds that failed, since only success ends training early.
+        """
+        if MAX_STEPS in self.axes:
+            return None
+        sizes = self.seeds["p"].astype(float)
+        if self.settings is not None:
+            return sizes.map(self.steps_by_size).astype(float).fillna(self.setting(MAX_STEPS))
+        if (steps := self.column("steps")) is None:
+            return None
+        steps = steps.astype(float)
+        has_failed = self.grokked().eq(0) if self.has_outcomes else pd.Series(False, steps.index)
+        longest = steps.groupby(sizes).transform("max")
+        return longest.where(has_failed.groupby(sizes).transform("any")).fillna(steps.max())
+
     @property
     def budget(self) -> float | None:
-        """The steps that a seed had in which to generalise, or None if they vary or are unknown."""
-        if "training.max_steps" in self.axes:
+        """The greatest of the `budgets`, or None if they are not known."""
+        if self.budgets is None:
             return None
-        if self.settings is not None:
-            return float(self.setting("training.max_steps"))
-        return None if (steps := self.column("steps")) is None else float(steps.max())
+        return float(self.budgets.max() if self.settings is None else self.setting(MAX_STEPS))
 
     def setting(self, path: str) -> Any:
         """Return a setting such as `training.max_steps`, or the protocol's if it is not known."""
@@ -135,12 +160,14 @@ class TrainingRecord:
         return (self.settings or {}).get(path, getattr(getattr(Condition, section), name))
 
     def grokked(self, share: float = 1) -> pd.Series:
-        """Return 1 for each seed that grokked within this share of the steps, and otherwise 0.
+        """Return 1 for each seed that grokked within this share of its budget, and otherwise 0.
 
         A seed that diverged gets NaN.
         """
-        steps = self.seeds["grok_step"].astype(float)
-        in_time = steps.notna() if share == 1 else steps <= share * (self.budget or 0)
+        steps, budgets = self.seeds["grok_step"].astype(float), self.budgets
+        in_time = steps.notna()
+        if share != 1:
+            in_time = steps <= share * (0 if budgets is None else budgets)
         return in_time.astype(float).where(self.survived)
 
     def timed_like(self, values: pd.Series) -> str | None:

@@ -5,6 +5,7 @@ import re
 
 from fss.advice.next_step import AFFORDABLE, Advice, Aim
 from fss.data.grids import Grid
+from fss.data.training_record import MAX_STEPS
 from fss.report.phrases import listed
 
 _AIMS: dict[Aim, str] = {
@@ -67,25 +68,45 @@ def sweep_file(advice: Advice, grid: Grid) -> str | None:
         "operations": [record.operation],
         "weight_decays": [record.weight_decay],
         **record.settings,
-        "training.max_steps": advice.max_steps,
+        MAX_STEPS: advice.max_steps,
     }
+    if differs_by_size := len({each["max_steps"] for each in advice.steps}) > 1:
+        del document[MAX_STEPS]
     lines = [f"# The next step: {_step(advice)}."]
     lines += [f"{key} = {json.dumps(value)}" for key, value in document.items()]
     for table, column in (("fractions", "control"), ("seeds", "samples")):
         lines += ["", f"[{table}]"]
         for size in dict.fromkeys(cell["size"] for cell in advice.cells):
             lines.append(f"{size:g} = {[x[column] for x in advice.cells if x['size'] == size]}")
+    if differs_by_size:
+        lines += [
+            "",
+            f"[{MAX_STEPS}]",
+            *(f"{x['size']:g} = {x['max_steps']}" for x in advice.steps),
+        ]
     return "\n".join([*lines, ""])
 
 
 def _step(advice: Advice) -> str:
     """List the proposal's changes in words."""
     words = {
-        "longer training": f"training for {advice.max_steps or 0:,} steps",
+        "longer training": _longer_training(advice),
         "finer grid": "a finer grid",
         "wider grid": "a wider grid",
     }
     return listed(words.get(change, change) for change in advice.changes)
+
+
+def _longer_training(advice: Advice) -> str:
+    """Say which sizes are to train for how long, unless all are to train alike."""
+    sizes: dict[float, list[str]] = {}
+    for each in advice.steps:
+        if 0 < each["steps_so_far"] < each["max_steps"]:
+            sizes.setdefault(each["max_steps"], []).append(f"{each['size']:g}")
+    if [len(own) for own in sizes.values()] == [len(advice.steps)]:
+        return f"training for {advice.max_steps:,} steps"
+    parts = (f"for {steps:,} steps at p = {listed(own)}" for steps, own in sizes.items())
+    return f"training {', and '.join(parts)}"
 
 
 def _amount(number: float, unit: str) -> str:

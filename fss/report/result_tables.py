@@ -8,7 +8,7 @@ import pandas as pd
 
 from fss.data import ensembles
 from fss.data.grids import Grid
-from fss.data.training_record import TrainingRecord
+from fss.data.training_record import MAX_STEPS, TrainingRecord
 from fss.report import published, sentences, worded
 from fss.report.formats import Table
 from fss.report.phrases import show, show_control
@@ -171,19 +171,30 @@ def variants(name: str, records: list[TrainingRecord]) -> Table:
 
 def settings(records: list[TrainingRecord]) -> Table:
     """Tabulate each setting: whether the paper states it, its default, and the values used."""
-    known = {
-        " ".join(filter(None, (x.sweep, x.variant, x.scan))): x.settings or {} for x in records
-    }
+    known: dict[str, list[TrainingRecord]] = {}
+    for each in records:
+        name = " ".join(filter(None, (each.sweep, each.variant, each.scan)))
+        known.setdefault(name, []).append(each)
     rows = []
     for path, assumed in published.ASSUMED.items():
         section, key = path.split(".")
         default = getattr(getattr(Condition, section), key)
-        values = [default, *(changed.get(path, default) for changed in known.values())]
-        texts = list(map(json.dumps, values))
+        texts = [json.dumps(default), *(_used(path, own) for own in known.values())]
         if any(path in each.axes for each in records):
             texts[1:] = ["an axis"] * len(known)
         rows.append([path, "assumed" if assumed else "stated", *texts])
     return Table("settings", ["Setting", "In the paper", "Protocol", *known], rows)
+
+
+def _used(path: str, records: list[TrainingRecord]) -> str:
+    """Write the value of a setting. A campaign gives each grid and size its own `max_steps`."""
+    texts = (
+        ", ".join(f"{steps} at p = {p:g}" for p, steps in each.steps_by_size.items())
+        if path == MAX_STEPS and each.steps_by_size
+        else json.dumps(each.setting(path))
+        for each in records
+    )
+    return "; ".join(dict.fromkeys(texts))
 
 
 def rules(chosen: Rules) -> Table:

@@ -36,7 +36,7 @@ def narrowed(submitted: Manifest, narrowing: Table) -> Manifest:
     """Return a submitted sweep with its lists replaced by the flags', as `load` does for a file."""
     given, _ = sweep_file.parse({"name": submitted.name}, narrowing)
     limits.check_seeds(given.seeds)
-    entries = {}
+    entries, lengths = {}, _steps_by_size(submitted)
     for entry in submitted.entries:
         old, seeds = entry.condition, given.seeds if "seeds" in narrowing else entry.seeds
         operations = given.all_operations if "operations" in narrowing else [old.operation]
@@ -46,6 +46,11 @@ def narrowed(submitted: Manifest, narrowing: Table) -> Manifest:
             known = _known(submitted, old, operation, p)
             condition = dataclasses.replace(known, operation=operation, p=p, fraction=fraction)
             new = dataclasses.replace(entry, condition=condition, seeds=seeds)
+            if steps := lengths.get(entry.grid):
+                # A new size trains for as long as the next smaller one.
+                like = max((size for size in steps if size <= p), default=min(steps))
+                if like != old.p:
+                    continue
             limits.check_size(new)
             entries[entry.variant, condition] = new
             limits.check_count(len(entries))
@@ -54,7 +59,18 @@ def narrowed(submitted: Manifest, narrowing: Table) -> Manifest:
 
 def merge(earlier: Manifest, narrowed: Manifest) -> Manifest:
     """Add a narrowed submission to what the sweep already holds at the same settings."""
-    settings = set(map(_settings_of, narrowed.entries))
+    settings = {_settings_of(entry) for entry in narrowed.entries}
+    steps = {(e.suffix, e.condition.p): e.condition.training.max_steps for e in narrowed.entries}
+    shared = {(e.suffix, e.condition.training.max_steps) for e in narrowed.entries}
+    by_size = _steps_by_size(earlier)
+
+    def is_as_long(entry: Entry) -> bool:
+        """Tell whether its length of training fits. One that is set by size may differ."""
+        own = entry.condition.training.max_steps
+        if named := steps.get((entry.suffix, entry.condition.p)):
+            return own == named
+        return entry.grid in by_size or (entry.suffix, own) in shared
+
     files = {
         e.condition.operation: e.condition.task.file for e in narrowed.entries if e.condition.task
     }
@@ -62,7 +78,7 @@ def merge(earlier: Manifest, narrowed: Manifest) -> Manifest:
     merged = {
         (entry.variant, entry.condition): entry
         for entry in earlier.entries
-        if _settings_of(entry) in settings
+        if _settings_of(entry) in settings and is_as_long(entry)
         if not (task := entry.condition.task)
         or files.get(entry.condition.operation, task.file) == task.file
         if not (listings and entry.condition.has_own_code) or entry.condition.files in listings
@@ -74,7 +90,17 @@ def merge(earlier: Manifest, narrowed: Manifest) -> Manifest:
 
 
 def _settings_of(entry: Entry) -> tuple[object, ...]:
-    return entry.variant, entry.scanned, *entry.condition.changed_settings.items()
+    """Return a value that is equal for entries whose settings differ at most in `max_steps`."""
+    settings = entry.condition.changed_settings.items()
+    return entry.variant, entry.scanned, *(x for x in settings if x[0] != "training.max_steps")
+
+
+def _steps_by_size(sweep: Manifest) -> dict[object, dict[int, int]]:
+    """Return the `max_steps` of each size, for the grids whose sizes have different ones."""
+    lengths: dict[object, dict[int, int]] = {}
+    for entry in sweep.entries:
+        lengths.setdefault(entry.grid, {})[entry.condition.p] = entry.condition.training.max_steps
+    return {grid: steps for grid, steps in lengths.items() if len(set(steps.values())) > 1}
 
 
 def _known(submitted: Manifest, like: Condition, operation: str, p: int) -> Condition:
@@ -125,7 +151,8 @@ def _entries(sweep: SweepFile, cells: dict[tuple[int, float], int], code: OwnCod
     for variant, sections in sweep.settings(code):
         for operation, (p, fraction), decay in itertools.product(operations, cells, decays):
             task = code.task(operation, p)
-            condition = code.tried(Condition(operation, p, fraction, decay, **sections, task=task))
+            asked = Condition(operation, p, fraction, decay, **sections[p], task=task)
+            condition = code.tried(asked)
             own = tuple(step for step in snapshots if step <= condition.training.max_steps)
             seeds = cells[p, fraction]
             entries.append(Entry(condition, seeds, variant, sweep.keep, own, tuple(sweep.scan)))

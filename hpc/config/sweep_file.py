@@ -71,8 +71,8 @@ class SweepFile:
     def all_operations(self) -> list[str]:
         return sorted({_plain_or_pointer(each) for each in self.operations})
 
-    def settings(self, code: OwnCode) -> Iterator[tuple[str, Table]]:
-        """Yield the variant's name and its checked settings, for each variant and scanned point."""
+    def settings(self, code: OwnCode) -> Iterator[tuple[str, dict[int, Table]]]:
+        """Yield each variant's name with its checked settings by size, at each scanned point."""
         for variant, overrides in (self.variants or {"": {}}).items():
             if self.variants:
                 manifest.check_name(variant)
@@ -86,10 +86,26 @@ class SweepFile:
                 for path, value in zip(self.scan, point, strict=True):
                     section, key = path.split(".")
                     tables[section][key] = value
-                yield (
-                    variant,
-                    self._sections(tables, f"variant {variant}, " if variant else "", code),
-                )
+                where = f"variant {variant}, " if variant else ""
+                yield variant, self._by_size(tables, where, code)
+
+    def _by_size(self, tables: dict[str, Table], where: str, code: OwnCode) -> dict[int, Table]:
+        """Check the settings of each size. They differ only if `max_steps` is a table of sizes."""
+        if not isinstance(steps := tables["training"].get("max_steps"), dict):
+            return dict.fromkeys(self.all_sizes, self._sections(tables, where, code))
+        if wrong := [size for size in steps if not size.isdecimal()]:
+            raise UserError(
+                f"{where}[training.max_steps] has a number for each size, and {wrong[0]!r} is no "
+                "size"
+            )
+        by_size = {}
+        for size in self.all_sizes:
+            if str(size) not in steps:
+                raise UserError(f"{where}[training.max_steps] has no number for the size {size}")
+            own = {name: dict(table) for name, table in tables.items()}
+            own["training"]["max_steps"] = steps[str(size)]
+            by_size[size] = self._sections(own, where, code)
+        return by_size
 
     def _sections(self, tables: dict[str, Table], where: str, code: OwnCode) -> Table:
         model, observables = tables["model"], tables["observables"]

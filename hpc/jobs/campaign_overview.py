@@ -42,10 +42,11 @@ def describe(root: Path, sweep: str, surveyed: Survey) -> list[str]:
 
 def describe_round(which: Round) -> str:
     conditions = [entry.condition for entry in which.entries]
+    lengths = [each.training.max_steps for each in conditions]
+    steps = " to ".join(f"{each:,}" for each in sorted({min(lengths), max(lengths)}))
     return (
         f"{', '.join(which.changes)} (now {sum(entry.seeds for entry in which.entries):,} seeds, "
-        f"sizes to {max(each.p for each in conditions)}, "
-        f"{max(each.training.max_steps for each in conditions):,} steps)"
+        f"sizes to {max(each.p for each in conditions)}, {steps} steps)"
     )
 
 

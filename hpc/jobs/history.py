@@ -57,8 +57,9 @@ class History:
     def results(self) -> tuple[Entry, ...]:
         """The entries of the campaign's tables.
 
-        Each grid has every settled cell at its longest training, with the most seeds that the cell
-        has had. Only entries with other settings than their grid has now are left out.
+        Each size of a grid has every settled cell at that size's longest training, with the most
+        seeds that the cell has had. Only entries with other settings than their grid has now are
+        left out.
         """
         settled = [entry for each in self._finished_rounds() for entry in each.entries]
         settings = {entry.grid: settings_of(entry) for entry in (*settled, *self.campaign.asked)}
@@ -71,8 +72,9 @@ class History:
         results: list[Entry] = []
         for own in by_grid(comparable).values():
             own.sort(key=lambda e: (e.condition.p, e.condition.fraction, e.seeds))
-            longest = max(map(steps_of, own))
-            results += {e.condition: e for e in own if steps_of(e) == longest}.values()
+            longest = {series_of(e): steps_of(e) for e in sorted(own, key=steps_of)}
+            kept = {e.condition: e for e in own if steps_of(e) == longest[series_of(e)]}
+            results += kept.values()
         return tuple(results)
 
     @property
@@ -156,6 +158,11 @@ def settings_of(entry: Entry) -> tuple[object, ...]:
 
 def steps_of(entry: Entry) -> int:
     return entry.condition.training.max_steps
+
+
+def series_of(entry: Entry) -> tuple[GridKey, int]:
+    """Return the entry's grid and size, whose cells all train for the same number of steps."""
+    return entry.grid, entry.condition.p
 
 
 def by_grid(entries: Iterable[Entry]) -> dict[GridKey, list[Entry]]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from fss.data import sweep_tables
 from hpc.jobs import campaign, stopping, survey
 from hpc.jobs.campaign import Campaign, Round
-from hpc.jobs.history import History, settings_of, steps_of
+from hpc.jobs.history import History, series_of, settings_of, steps_of
 from observables.files import atomic, layout, manifest, user_files
 from observables.files.manifest import Entry, Manifest
 
@@ -51,7 +51,7 @@ def plan(root: Path, name: str, wanted: Campaign) -> Edit:
         return Edit(history)
     surveyed = survey.take(root, name, candidates)
     finished = [status.entry for status in surveyed.statuses if status.state == "done"]
-    settling = Round(_without_half_longer_grids(finished, candidates, before.results))
+    settling = Round(_without_half_longer_sizes(finished, candidates, before.results))
     history, tables = history.followed_by(settling), before.followed_by(settling).results
     edit = Edit(history, settling, any(map(surveyed.liveness.is_alive, surveyed.own_launches)))
     if displaced := set(tables) - set(history.results):
@@ -95,16 +95,16 @@ def _layout_of(which: Campaign) -> set[tuple[object, ...]]:
     return {(e.grid, settings_of(e), e.condition.p, steps_of(e)) for e in which.asked}
 
 
-def _without_half_longer_grids(
+def _without_half_longer_sizes(
     finished: list[Entry], of_round: tuple[Entry, ...], results: tuple[Entry, ...]
 ) -> tuple[Entry, ...]:
-    """Leave out each grid of which only a part has been trained for longer than its results."""
-    steps = {entry.grid: steps_of(entry) for entry in results}
-    partial = {entry.grid for entry in set(of_round) - set(finished)}
+    """Leave out each size of which only a part has been trained for longer than its results."""
+    steps = {series_of(entry): steps_of(entry) for entry in results}
+    partial = {series_of(entry) for entry in set(of_round) - set(finished)}
     return tuple(
         entry
         for entry in finished
-        if entry.grid not in partial or steps_of(entry) == steps.get(entry.grid, steps_of(entry))
+        if series_of(entry) not in partial or steps.get(series_of(entry)) in (None, steps_of(entry))
     )
 
 

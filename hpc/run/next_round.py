@@ -47,8 +47,8 @@ class _GridInCampaign:
         """Return a proposal that costs at most `allowance` device-hours, or why there is none."""
         if not self.situation:
             proposal = proposals.start(self.scope)
-        elif longer := self.scope.longer(self.design, self.scope.asked.steps):
-            proposal = Proposal(longer, ("longer training",))  # The user has raised max_steps.
+        elif longer := proposals.as_long_as_asked(self.design, self.scope):
+            proposal = longer  # The user has raised max_steps.
         else:
             return rounds.next_round(self.situation, campaign.question, allowance)
         return proposal if self.price(proposal) <= allowance else "budget"

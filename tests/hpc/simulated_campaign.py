@@ -13,6 +13,7 @@ from unittest import mock
 from helpers import synthetic_contents
 from simulation import Killed, Simulation
 
+from fss.advice import proposals
 from fss.advice.proposals import Proposal
 from fss.advice.scope import Design
 from fss.data import sweep_tables
@@ -28,7 +29,7 @@ ON_CPUS = ("--device", "cpu", "--no-compile")
 
 
 def scripted_policy(situation, question, allowance):
-    """Add sizes up to three, then more seeds, and then longer training."""
+    """Add sizes up to three, then more seeds, and then longer training, one size at a time."""
     design, scope = situation.design, situation.scope
     sizes = [size for size in scope.asked.sizes if size not in design.sizes]
     if len(design.sizes) < 3:
@@ -37,8 +38,8 @@ def scripted_policy(situation, question, allowance):
         proposal = Proposal(Design(design.seeds | {(sizes[0], 0.6): 4}, design.steps), ("size",))
     elif min(design.seeds.values()) < 8:
         proposal = Proposal(Design(dict.fromkeys(design.seeds, 8), design.steps), ("more seeds",))
-    elif design.steps < 200:
-        proposal = Proposal(scope.longer(design), ("longer training",))
+    elif short := [size for size, steps in design.steps.items() if steps < 200]:
+        proposal = proposals.longer(design, scope, {short[-1]: 2 * design.steps[short[-1]]})
     else:
         return "decided"
     return proposal if scope.price(design, proposal.design) <= allowance else "budget"

@@ -6,6 +6,8 @@ import pytest
 from helpers import DATA, snapshot
 from simulated_campaign import ON_CPUS, User
 
+from fss.data import grid_sources
+from fss.data.columns import Columns
 from hpc.jobs import campaign
 from observables.files import layout, manifest
 
@@ -41,6 +43,22 @@ def test_no_harmless_edit_or_flag_takes_a_seed_out_of_the_tables(paused):
     paused.submit("tiny", 1_000)
     assert set(paused.seeds()["steps"]) == {400}
     assert seeds_by_size(paused) == {7: 8, 11: 8, 17: 8}
+
+
+def test_sizes_with_different_steps_are_one_grid_and_half_a_longer_size_loses_nothing(user):
+    def sweep(**steps):
+        return user.project.sweep(primes=[7, 11], fractions=[0.4, 0.6], **steps)
+
+    user.submit(sweep(), 1_000, *LOCALLY)
+    before = seeds_by_size(user)
+    user.submit(sweep(training__max_steps={7: 200, 11: 400}), 1_000, *LOCALLY)
+    user.submit(sweep(training__max_steps={7: 300, 11: 400}), 1_000, *ON_SLURM)
+    user.slurm.run_next_job()  # One of the two cells of the size 7 is now longer.
+    user.submit(sweep(), user.slurm.billed, *LOCALLY)
+    assert seeds_by_size(user) == before
+    (grid,) = grid_sources.from_seed_table(user.seeds(), "", Columns())
+    assert grid.training.steps_by_size == {7: 200, 11: 400, 17: 400}
+    assert "200 to 400 steps" in user.project.run("hpc.status")
 
 
 def test_other_settings_are_announced_first_and_the_earlier_tables_stay_reportable(paused, capsys):

@@ -27,6 +27,7 @@ EDITS = [
     {"operations": ["add", "sub"]},
     {"training__max_steps": 50},
     {"training__max_steps": 400},
+    {"training__max_steps": {7: 100, 11: 300}},
     {"training__learning_rate": 0.1},
 ]
 FLAGS = [[], [], ["--primes", 11], ["--seeds", 2], ["--operations", "sub"]]

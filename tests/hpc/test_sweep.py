@@ -166,3 +166,18 @@ def test_settings_that_change_nothing_make_no_new_condition(project):
         return sweep.load(str(path)).entries[0].condition.key
 
     assert key() == key(model__layers=3, training__batch_size=99) != key(model__width=10)
+
+
+def test_each_size_may_train_for_its_own_steps_and_flags_keep_them(project):
+    def steps(loaded):
+        return [(e.condition.p, e.condition.training.max_steps) for e in loaded.entries]
+
+    (path := project.folder / "mine.toml").write_text(
+        "primes = [7, 11]\nfractions = [0.5]\n[training.max_steps]\n7 = 100\n11 = 300\n"
+    )
+    whole = sweep.load(str(path))
+    assert steps(whole) == [(7, 100), (11, 300)]
+    assert steps(sweep.narrowed(whole, {"primes": [5, 11, 13]})) == [(5, 100), (11, 300), (13, 300)]
+    assert steps(sweep.merge(whole, sweep.load(str(path), {"primes": [7]}))) == steps(whole)
+    with pytest.raises(UserError, match="no number for the size 13"):
+        sweep.load(str(path), {"primes": [13]})
