@@ -4,7 +4,8 @@ from fss.report.phrases import listed, show, show_control
 from fss.report.terms import Names
 from fss.stats import size_laws
 from fss.stats.resampled import Estimate
-from fss.verdict.conclusions import Threshold
+from fss.verdict.conclusions import SizeThreshold, Threshold
+from fss.verdict.threshold import FEWEST_THRESHOLD_SIZES
 
 _SHARP = {
     "supported": "is sharp",
@@ -67,46 +68,93 @@ def _findings(threshold: Threshold, falls: bool) -> str:
 
 def why(threshold: Threshold, names: Names) -> list[str]:
     """Give the numbers behind the threshold's verdict, in sentences."""
-    said, size = [], names.size() if threshold.located else ""
-    if exponent := threshold.width_exponent:
-        meaning = "A clearly negative power is what “sharp” means."
-        if exponent.high < 0 and threshold.sharp != "supported":
-            meaning = (
-                "So it narrows, but too little for “sharp”, or not over the upper half of the "
-                "sizes."
-            )
-        said.append(
-            f"Relative to its place, the threshold's width goes as {size} to the power "
-            f"{show(exponent)}. {meaning}"
-        )
-    if threshold.midpoint_exponent:
-        power = f"Its place goes as {size} to the power {show(threshold.midpoint_exponent)}."
-        said.append(f"{power} {_laws(threshold, size)}".strip())
-    if (shift := threshold.time_shift) and threshold.time != "moving":
-        percent = Estimate(100 * shift.value, 100 * shift.low, 100 * shift.high)
-        said.append(f"In the second half of training it moved by {show(percent, 2)} per cent.")
-    if threshold.located and (absent := [x for x in threshold.by_size if not x.midpoint]):
-        said.append(
-            f"It is not inside the grid at {size} = {listed(f'{x.size:g}' for x in absent)}."
-        )
+    if not threshold.located:
+        return []
+    size = names.size()
+    said = [*_width(threshold, size), *_place(threshold, size), *_time(threshold, size)]
+    if absent := [x for x in threshold.by_size if not x.midpoint]:
+        said.append(f"It is not inside the grid at {size} = {_sizes(absent)}.")
     return said
 
 
-def _laws(threshold: Threshold, size: str) -> str:
-    """Name the law that moving midpoints follow best, and any rivals that fit nearly as well."""
-    if threshold.law is None:
-        return ""
+def _width(threshold: Threshold, size: str) -> list[str]:
+    """Say by how much the judged width changed, over which sizes, and whether it levels off."""
+    exponent, ratio, of_accuracy = (
+        threshold.width_exponent,
+        threshold.width_ratio,
+        threshold.width_of == "accuracy",
+    )
+    if not (exponent and ratio and threshold.width_sizes):
+        if of_accuracy and len(threshold.located) >= FEWEST_THRESHOLD_SIZES:
+            return [
+                "Sharpness is judged on the rise of held-out accuracy, which the grid spans at too "
+                "few sizes."
+            ]
+        return []
+    first, last = threshold.width_sizes
+    subject = (
+        "the width over which held-out accuracy rises" if of_accuracy else "the threshold's width"
+    )
+    change = (
+        f"From {size} = {first:g} to {last:g}, {subject} goes to {ratio.value:.0%} "
+        f"[{ratio.low:.0%}, {ratio.high:.0%}] of what it was, relative to its place. That is "
+        f"{size} to the power {show(exponent)}."
+    )
+    if threshold.levels_off == "supported":
+        return [f"{change} It narrows at first, but then it levels off."]
+    if threshold.sharp == "supported":
+        return [f"{change} It shows no sign of levelling off, which is what “sharp” means."]
+    if exponent.high < 0 and threshold.levels_off == "inconclusive":
+        return [f"{change} So it narrows, but a width that levels off fits about as well."]
+    return [f"{change} “Sharp” needs a clearly negative power."]
+
+
+def _place(threshold: Threshold, size: str) -> list[str]:
+    """Say how the midpoints depend on size: the best law, how well it fits, and its rivals."""
+    if not (threshold.midpoint_exponent and (fit := threshold.law_fit)):
+        return []
     words = {
         size_laws.POWER: f"a power of {size}",
         size_laws.LOG_OVER_SIZE: f"ln {size} / {size}",
         size_laws.LOG_POWER: f"a power of ln {size}",
-        size_laws.LIMIT: "a slow approach to a far limit",
+        size_laws.SHIFTED_LOG_OVER_SIZE: f"(a + b ln {size}) / {size}",
+        size_laws.LIMIT: "an approach to a limit",
     }
-    best = threshold.laws[threshold.law]
-    rivals = [
-        words[k]
-        for k, aic in threshold.laws.items()
-        if k != threshold.law and aic < best + _RIVAL_AIC
+    said = [
+        f"On average its place goes as {size} to the power {show(threshold.midpoint_exponent)}."
     ]
-    but = f", but {listed(rivals)} cannot be ruled out" if rivals else ""
-    return f"Of the laws without a limit, {words[threshold.law]} fits best{but}."
+    misfit = f"χ² = {fit.chi_squared:,.1f} on {fit.freedom} degrees of freedom"
+    if not fit.fits:
+        said.append(f"None of the laws tried fits the midpoints: {words[fit.law]} has {misfit}.")
+    elif fit.freedom and threshold.location != "inconclusive":
+        rivals = [
+            words[name]
+            for name, aic in threshold.laws.items()
+            if threshold.law and name not in (fit.law, size_laws.LIMIT)
+            if aic < threshold.laws[fit.law] + _RIVAL_AIC
+        ]
+        but = f", but {listed(rivals)} would do too" if rivals else ""
+        said.append(f"The midpoints follow {words[fit.law]} ({misfit}){but}.")
+    if threshold.location != "fixed" and (limit := threshold.fitted_limit):
+        said.append(f"Fitted as a free parameter, their limit is {show_control(limit)}.")
+    return [" ".join(said)]
+
+
+def _time(threshold: Threshold, size: str) -> list[str]:
+    """Say at which sizes the threshold was still moving, or else how little it moved."""
+    shifts = {
+        x.size: x.time_shift.value for x in threshold.by_size if x.time_shift and x.time == "moving"
+    }
+    if shifts:
+        moves = listed(f"{shift:.0%} at {each:g}" for each, shift in shifts.items())
+        settled = [x for x in threshold.by_size if x.time == "converged"]
+        rest = f" It had settled at {size} = {_sizes(settled)}." if settled else ""
+        return [f"In the second half of training it moved, for each {size}, by {moves}.{rest}"]
+    if not (mean := threshold.time_shift):
+        return []
+    percent = Estimate(100 * mean.value, 100 * mean.low, 100 * mean.high)
+    return [f"In the second half of training it moved by {show(percent, 2)} per cent."]
+
+
+def _sizes(thresholds: list[SizeThreshold]) -> str:
+    return listed(f"{each.size:g}" for each in thresholds)

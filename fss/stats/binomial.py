@@ -29,6 +29,10 @@ _TAIL = 0.002
 """A control at which the rise is this near to 0 or 1 lies in a tail of the curve."""
 _CLEAR_GAIN = 5
 """The gain in log-likelihood by which one model clearly beats another: about 3 standard errors."""
+_LEAST_GAIN = 3
+"""The gain over a constant that shows a threshold. With 0, 2 and 4 yeses of 4, it is nearly 5."""
+_MOST_NOISE = 0.05
+"""A mean of measurements, unlike a share of outcomes, counts as 0 or 1 when it is this near."""
 _LEAST_LAPSE, _MOST_LAPSE = 0.02, 0.3
 """A lapse rate below the first is ignored, and one above the second is capped."""
 
@@ -273,7 +277,7 @@ def _initial_candidate(curve: Curve) -> _Candidate | None:
     flat = _log_likelihood(shares, counts, _pooled_share(shares, counts))
     return (
         candidate
-        if candidate.is_inside() and candidate.log_likelihood > flat + _CLEAR_GAIN
+        if candidate.is_inside() and candidate.log_likelihood > flat + _LEAST_GAIN
         else None
     )
 
@@ -354,5 +358,7 @@ def _overlaps(candidate: _Candidate) -> bool:
     inside = candidate.model.counts > 0
     if candidate.model.floor > _EDGE or candidate.model.ceiling < 1 - _EDGE:
         inside &= np.abs(candidate.rise - 0.5) < 0.5 - _TAIL
-    yeses, noes = along[inside & (shares > _EDGE)], along[inside & (shares < 1 - _EDGE)]
+    is_counted = all(np.isin(cell.values, (0, 1)).all() for cell in candidate.curve.series.cells)
+    edge = _EDGE if is_counted else _MOST_NOISE
+    yeses, noes = along[inside & (shares > edge)], along[inside & (shares < 1 - edge)]
     return bool(noes.max(initial=-np.inf) > yeses.min(initial=np.inf))

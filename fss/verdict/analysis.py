@@ -91,7 +91,7 @@ class Analysis:
     @cached_property
     def relative_widths(self) -> Resampled:
         assert self.threshold is not None
-        return threshold.relative_widths(self.threshold.sigmoids)
+        return threshold.relative_widths(self.threshold.judged)
 
     @cached_property
     def times(self) -> dict[str, pd.DataFrame]:

@@ -12,7 +12,7 @@ from fss.data.grids import Grid
 from fss.data.time_cuts import CUTS, HALF, TimeCut
 from fss.data.training_record import TrainingRecord
 from fss.stats.resampled import Estimate, Resampled
-from fss.verdict import findings, training_time, validity
+from fss.verdict import accuracy_rise, findings, training_time, validity
 from fss.verdict.audit import transition, two_phases
 from fss.verdict.audit.checks import Check
 from fss.verdict.audit.two_phases import Phases
@@ -84,7 +84,9 @@ class Networks:
         self.threshold: ThresholdFit | None = None
         self.shift: ThresholdShift | None = None
         if record.has_outcomes:
-            self.threshold = ThresholdFit.of(self._of_outcomes(record.grokked()), grid.sizes)
+            outcomes = self._of_outcomes(record.grokked())
+            rises = accuracy_rise.curves(grid, record, study, self._fitting.cells)
+            self.threshold = ThresholdFit.of(outcomes, grid.sizes, accuracy=rises)
             if self.threshold.sigmoids and record.budget is not None:
                 late = self._of_outcomes(record.grokked() - record.grokked(HALF.share))
                 self.shift = ThresholdShift.of(self.threshold, late)

@@ -144,6 +144,23 @@ class SizeThreshold:
 
 
 @dataclass(frozen=True)
+class LawFit:
+    """How well the best law in size fits the midpoints.
+
+    Attributes:
+        law: The law's name.
+        chi_squared: The sum of the squared residuals, in standard errors.
+        freedom: The number of sizes, less the law's parameters.
+        fits: Whether a worse fit has a chance of at least 1% if the law is true.
+    """
+
+    law: str
+    chi_squared: float
+    freedom: int
+    fits: bool
+
+
+@dataclass(frozen=True)
 class Threshold:
     """The verdict on the threshold of a yes-or-no outcome, such as whether a seed generalises.
 
@@ -152,16 +169,24 @@ class Threshold:
         sharp: Whether the threshold narrows as size grows: "supported", "rejected" or
             "inconclusive".
         location: Whether its midpoints tend to a limit: "fixed", "moving" or "inconclusive".
-        time: Whether it has settled in training: "converged", "moving" or "inconclusive". It is
-            None where the outcomes are not those of training.
-        width_exponent: The power of size in the width over the midpoint.
+        time: Whether it has settled in training at every size: "converged", "moving" or
+            "inconclusive". It is None where the outcomes are not those of training.
+        width_exponent: The power of size in the judged width over its midpoint.
         midpoint_exponent: The power of size in the midpoint.
         limit: The midpoint at infinite size, if the location is fixed.
-        law: The function of size that the midpoints follow best, if they move.
+        law: The function of size that the midpoints follow, if they move and one fits.
         laws: Each such function's AIC, less the best one's.
         time_shift: How far the threshold moved in the second half of training, as a share of its
-            midpoint.
+            midpoint. This is the mean over the sizes.
         remedies: What would decide whatever is inconclusive.
+        width_of: Whose width is judged: that of the "outcomes", or for trained networks that of the
+            mean held-out "accuracy".
+        width_ratio: The judged width over its midpoint at the last of `width_sizes`, as a share of
+            that at the first, by the fitted power.
+        width_sizes: The smallest and the largest size whose widths are judged.
+        levels_off: Whether the width stops shrinking: "supported", "rejected" or "inconclusive".
+        fitted_limit: The limit as a free parameter, whatever the location. It is 0 for a power law.
+        law_fit: How well the best law fits, even if none is named.
     """
 
     by_size: tuple[SizeThreshold, ...]
@@ -175,6 +200,12 @@ class Threshold:
     laws: dict[str, float] = field(default_factory=dict)
     time_shift: Estimate | None = None
     remedies: tuple[Remedy, ...] = ()
+    width_of: Literal["outcomes", "accuracy"] = "outcomes"
+    width_ratio: Estimate | None = None
+    width_sizes: tuple[float, float] | None = None
+    levels_off: Transition = "inconclusive"
+    fitted_limit: Estimate | None = None
+    law_fit: LawFit | None = None
 
     @property
     def located(self) -> list[SizeThreshold]:

@@ -8,12 +8,18 @@ import numpy as np
 
 from fss.stats import binomial, fits, size_laws
 from fss.stats.binomial import Sigmoid
+from fss.stats.curves import Curve
 from fss.stats.resampled import Estimate, Resampled, stack
 from fss.stats.size_laws import SizeLaws
-from fss.verdict.conclusions import Location, Remedy, SizeThreshold, Threshold, Transition
+from fss.stats.size_trends import BySize, Tested
+from fss.verdict.conclusions import LawFit, Location, Remedy, SizeThreshold, Threshold
+from fss.verdict.rules import Rules
+from fss.verdict.sharpness import Sharpness
 from fss.verdict.study import Study
 
 FEWEST_THRESHOLD_SIZES = 3
+_FIT_LEVEL = 0.01
+"""A law does not fit if a worse χ² has less than this chance."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,7 @@ class ThresholdFit:
     Attributes:
         outcomes: The study of the outcomes, each of which is 1 or 0.
         sigmoids: The fitted curve of each size whose threshold is inside the grid.
+        rises: The same for the mean held-out accuracy, or None if no accuracy is known.
         laws: The laws in size that were fitted to the midpoints. It is None if there are too few
             midpoints, or if they are not clear of zero.
         verdict: The conclusions, except for those on training time.
@@ -30,30 +37,52 @@ class ThresholdFit:
 
     outcomes: Study
     sigmoids: list[Sigmoid]
+    rises: list[Sigmoid] | None
     laws: SizeLaws | None
     verdict: Threshold
 
     @classmethod
     def of(
-        cls, outcomes: Study, asked: Iterable[float] = (), shape: binomial.Shape | None = None
+        cls,
+        outcomes: Study,
+        asked: Iterable[float] = (),
+        shape: binomial.Shape | None = None,
+        accuracy: list[Curve] | None = None,
     ) -> "ThresholdFit":
         """Fit each size's threshold, and judge its sharpness and its location.
 
         The verdict lists the sizes in `asked` even if they have no outcomes. `shape` is passed on
-        to `binomial.fit`.
+        to `binomial.fit`. If the curves of `accuracy_rise` are given, they decide the sharpness.
         """
         sigmoids = binomial.fit(outcomes.every_curve, shape)
-        located = {each.curve.size: _at_size(each) for each in sigmoids}
+        rises = None if accuracy is None else binomial.fit(accuracy, shape)
         sizes = sorted({*map(float, asked), *(curve.size for curve in outcomes.every_curve)})
-        verdict = Threshold(tuple(located.get(x, SizeThreshold(x, None, None)) for x in sizes))
-        sharp, exponent = _sharpness(outcomes, sigmoids)
-        verdict = dataclasses.replace(verdict, sharp=sharp, width_exponent=exponent)
-        laws = None
+        by_size = (
+            SizeThreshold(size, *_place(sigmoids, size), None, None, *_place(rises or [], size))
+            for size in sizes
+        )
+        verdict = Threshold(tuple(by_size), width_of="outcomes" if rises is None else "accuracy")
+        judged, laws = sigmoids if rises is None else rises, None
+        verdict = _with_sharpness(verdict, outcomes, judged)
         if len(sigmoids) >= FEWEST_THRESHOLD_SIZES and is_positive(sigmoids):
-            laws = SizeLaws.of(sizes_of(sigmoids), midpoints_of(sigmoids))
-            verdict = _with_location(verdict, outcomes, sigmoids, laws)
-        remedies = _remedies(verdict, sigmoids)
-        return cls(outcomes, sigmoids, laws, dataclasses.replace(verdict, remedies=remedies))
+            laws = SizeLaws.of(_by_size(outcomes, sigmoids, midpoints_of(sigmoids)))
+            verdict = _with_location(verdict, outcomes.rules, sigmoids[-1].midpoint.value, laws)
+        remedies = _remedies(verdict, sigmoids, judged)
+        return cls(outcomes, sigmoids, rises, laws, dataclasses.replace(verdict, remedies=remedies))
+
+    @property
+    def judged(self) -> list[Sigmoid]:
+        """The curves whose widths decide the sharpness."""
+        return self.sigmoids if self.rises is None else self.rises
+
+
+def freedom_of(study: Study, sigmoid: Sigmoid) -> int:
+    """Return the degrees of freedom of one size's errors: its independent samples, less one."""
+    if study.bootstrap.correlation_time > 1:
+        return max(1, study.independent - 1)
+    return max(
+        1, len(np.unique(np.hstack([cell.seeds for cell in sigmoid.curve.series.cells]))) - 1
+    )
 
 
 def sizes_of(sigmoids: list[Sigmoid]) -> np.ndarray:
@@ -75,96 +104,101 @@ def relative_widths(sigmoids: list[Sigmoid]) -> Resampled:
     return widths / abs(midpoints_of(sigmoids)) if is_positive(sigmoids) else widths
 
 
-def _at_size(sigmoid: Sigmoid) -> SizeThreshold:
+def _place(sigmoids: list[Sigmoid], size: float) -> tuple[Estimate | None, Estimate | None]:
+    """Return one size's midpoint and width, or None for both if it has no fit."""
+    if not (sigmoid := next((x for x in sigmoids if x.curve.size == size), None)):
+        return None, None
     width = sigmoid.width.interval
     if width and not sigmoid.is_resolved:
         width = dataclasses.replace(width, low=0.0)
-    return SizeThreshold(sigmoid.curve.size, sigmoid.midpoint.interval, width)
+    return sigmoid.midpoint.interval, width
 
 
-def _sharpness(study: Study, sigmoids: list[Sigmoid]) -> tuple[Transition, Estimate | None]:
-    """Judge whether the threshold narrows with size, and estimate the power of size in its width.
+def _by_size(study: Study, sigmoids: list[Sigmoid], values: Resampled) -> BySize:
+    return BySize(sizes_of(sigmoids), values, np.array([freedom_of(study, x) for x in sigmoids]))
 
-    The power is the weighted slope of ln(relative width) against ln size. Sharpness is supported if
-    it is significantly below −`negligible_sharpening`, and still below that over the upper half of
-    the sizes. It is rejected if either slope is significantly above that, and none of the widths
-    used is a mere upper bound.
-    """
-    # An upper bound on a width can only hide sharpening if it is at the largest sizes.
+
+def _with_sharpness(verdict: Threshold, study: Study, sigmoids: list[Sigmoid]) -> Threshold:
+    """Return the verdict with its conclusion on whether these curves keep narrowing."""
+    # An upper bound on a width says something about narrowing only at the largest sizes.
     resolved = [each.curve.size for each in sigmoids if each.is_resolved]
     used = [x for x in sigmoids if x.is_resolved or x.curve.size > max(resolved, default=np.inf)]
     if len(used) < FEWEST_THRESHOLD_SIZES:
-        return "inconclusive", None
-    sizes, widths = sizes_of(used), fits.log(relative_widths(used))
-    upper = slice((len(used) - 1) // 2, None)
-    overall = fits.weighted_trend(sizes, widths)
-    late = fits.weighted_trend(sizes[upper], widths[upper])
-    # Both are below zero if the width shrinks faster than is negligible.
-    margins = stack([overall, late]) + study.rules.negligible_sharpening
-    of_overall, of_late = margins.z_score.value
-    verdict: Transition = "inconclusive"
-    if of_overall < -study.z_limit() and of_late < 0:
-        verdict = "supported"
-    elif max(of_overall, of_late) > study.z_limit(tests=2) and len(resolved) == len(used):
-        verdict = "rejected"
-    return verdict, overall.interval
+        return verdict
+    widths = _by_size(study, used, fits.log(relative_widths(used)))
+    sharpness = Sharpness.of(widths, study.rules, has_bounds=len(resolved) < len(used))
+    return dataclasses.replace(
+        verdict,
+        sharp=sharpness.verdict,
+        levels_off=sharpness.levels_off,
+        width_exponent=sharpness.exponent,
+        width_ratio=sharpness.ratio,
+        width_sizes=(used[0].curve.size, used[-1].curve.size),
+    )
 
 
-def _with_location(
-    verdict: Threshold, study: Study, sigmoids: list[Sigmoid], laws: SizeLaws
-) -> Threshold:
+def _with_location(verdict: Threshold, rules: Rules, last: float, laws: SizeLaws) -> Threshold:
     """Return the verdict with its conclusion on whether the midpoints tend to a limit.
 
     They drift if their power of size is significantly beyond ±`negligible_sharpening`. The first of
     these cases that applies decides, where a clear win is a lead of over `delta_aic`:
 
     - They are moving if they drift, and a law without a limit clearly wins.
-    - They are fixed if the limit is significantly within `limit_reach` of the last midpoint, or
+    - They are fixed if the limit is significantly within `limit_reach` of the `last` midpoint, or
       within a factor of two if the law with a limit clearly wins.
     - They are moving if they drift, and the limit is significantly beyond `limit_reach`.
     """
-    rules, z_limit, midpoints = study.rules, study.z_limit(), midpoints_of(sigmoids)
-    exponent = fits.weighted_trend(sizes_of(sigmoids), fits.log(midpoints))
+    alpha, negligible = rules.alpha, rules.negligible_sharpening
     unbounded = {name: aic for name, aic in laws.aic.items() if name != size_laws.LIMIT}
-    law = min(unbounded, key=unbounded.__getitem__)
-    lead = unbounded[law] - laws.aic[size_laws.LIMIT]
-
+    best = min(unbounded, key=unbounded.__getitem__)
+    lead = unbounded[best] - laws.aic[size_laws.LIMIT]
     # The limit as a share of the last midpoint: 1 if they have arrived, 0 if they fall to zero.
-    arrival = laws.limit / midpoints.value[-1]
+    arrival = Tested(laws.limit.statistic / last, laws.limit.freedom)
 
-    def above(share: float) -> bool:
-        return bool((arrival - share).z_score.value > z_limit)
-
-    def below(share: float) -> bool:
-        return bool((arrival - share).z_score.value < -z_limit)
+    def is_within(low: float, high: float) -> bool:
+        return arrival.is_above(low, alpha) and arrival.is_below(high, alpha)
 
     low, high = 1 - rules.limit_reach, 1 + rules.limit_reach
-    drifts = (abs(exponent) - rules.negligible_sharpening).z_score.value > z_limit
+    drifts = laws.exponent.is_below(-negligible, alpha) or laws.exponent.is_above(negligible, alpha)
     location: Location = "inconclusive"
     if drifts and lead < -rules.delta_aic:
         location = "moving"
-    elif (above(low) and below(high)) or (lead > rules.delta_aic and above(0.5) and below(2)):
+    elif is_within(low, high) or (lead > rules.delta_aic and is_within(0.5, 2)):
         location = "fixed"
-    elif drifts and (below(low) or above(high)):
+    elif drifts and (arrival.is_below(low, alpha) or arrival.is_above(high, alpha)):
         location = "moving"
+
+    # A power is the plainest law, and over a few sizes the others can all pass for one.
+    if unbounded[size_laws.POWER] <= unbounded[best] + rules.delta_aic:
+        best = size_laws.POWER
+    if location == "fixed" or lead > rules.delta_aic:
+        best = size_laws.LIMIT
+    misfit = laws.misfits[best]
+    law_fit = LawFit(best, misfit.chi_squared, misfit.freedom, misfit.p_value >= _FIT_LEVEL)
+    is_named = location == "moving" and law_fit.fits and best != size_laws.LIMIT
     return dataclasses.replace(
         verdict,
         location=location,
-        midpoint_exponent=exponent.interval,
-        limit=laws.limit.interval if location == "fixed" else None,
-        law=law if location == "moving" else None,
+        midpoint_exponent=laws.exponent.statistic.interval,
+        limit=laws.limit.statistic.interval if location == "fixed" else None,
+        fitted_limit=laws.limit.statistic.interval,
+        law=best if is_named else None,
         laws=laws.aic,
+        law_fit=law_fit,
     )
 
 
-def _remedies(verdict: Threshold, sigmoids: list[Sigmoid]) -> tuple[Remedy, ...]:
+def _remedies(
+    verdict: Threshold, sigmoids: list[Sigmoid], judged: list[Sigmoid]
+) -> tuple[Remedy, ...]:
     """Return what would decide the sharpness or the location, if either is inconclusive."""
     if "inconclusive" not in (verdict.sharp, verdict.location):
         return ()
+    located = min(len(sigmoids), len(judged))
     needs: dict[Remedy, bool] = {
-        "wider grid": len(sigmoids) < len(verdict.by_size),
-        "finer grid": not all(each.is_resolved for each in sigmoids),
-        "more seeds": len(sigmoids) >= FEWEST_THRESHOLD_SIZES,
-        "larger sizes": len(sigmoids) == len(verdict.by_size),
+        "wider grid": located < len(verdict.by_size),
+        "finer grid": not all(each.is_resolved for each in judged),
+        "more seeds": located >= FEWEST_THRESHOLD_SIZES,
+        "larger sizes": located == len(verdict.by_size),
     }
     return tuple(remedy for remedy, is_needed in needs.items() if is_needed)

@@ -2,6 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,7 +22,10 @@ from fss.verdict.findings import (
     ThresholdMoved,
 )
 from fss.verdict.study import Study
-from fss.verdict.threshold import ThresholdFit
+from fss.verdict.threshold import ThresholdFit, freedom_of, sizes_of
+
+_THIN = 3
+"""A size is thin if its shift has this many times the standard error of a typical size's."""
 
 
 def boundary(study: Study) -> Resampled:
@@ -34,13 +38,18 @@ def boundary(study: Study) -> Resampled:
 
 @dataclass(frozen=True)
 class ThresholdShift:
-    """How far the threshold of generalisation moved in the second half of training."""
+    """How far the threshold of generalisation moved in the second half of training, by size."""
 
+    sizes: np.ndarray
+    """The sizes whose threshold is inside the grid."""
     by_size: Resampled
-    """The shift at each size whose threshold is inside the grid, as a share of its midpoint."""
-    moves: Resampled
-    """Whether the mean shift is significant, and above `negligible_shift`."""
-    convergence: Convergence
+    """The shift at each of them, as a share of its midpoint."""
+    moving: Resampled
+    """Whether each one's shift is significant, and above `negligible_shift`."""
+    has_settled: np.ndarray
+    """Whether each one's shift is significantly below `negligible_shift`."""
+    is_thin: np.ndarray
+    """Whether each one's shift is far less precise than the others'."""
 
     @classmethod
     def of(cls, threshold: ThresholdFit, late: Study) -> "ThresholdShift":
@@ -59,26 +68,56 @@ class ThresholdShift:
             # One more late seed could have gone unseen, and a coarse grid hides half its step.
             nearest = np.abs(x - each.midpoint.value).argmin()
             unseen.append(stretches[nearest] / (curve.counts[nearest] if each.is_resolved else 2))
-        by_size, limit = stack(shifts), late.z_limit()
-        shift, negligible = by_size.mean(), late.rules.negligible_shift
-        moves = (shift > negligible) & (shift.z_score > limit)
-        error = np.hypot(shift.error, np.linalg.norm(unseen) / len(unseen))
-        has_settled = shift.value + limit * error < negligible
+        by_size, rules = stack(shifts), late.rules
+        freedoms = np.array([freedom_of(late, each) for each in threshold.sigmoids])
+        errors = np.hypot(by_size.error, unseen)
+        is_thin = errors > _THIN * np.median(errors)
+        # Any one size, or their mean, can show that the threshold moves. They share alpha.
+        level, mean = rules.alpha / (len(shifts) + 1), by_size[~is_thin].mean()
+        in_all = (mean.z_score > stats.t.isf(level, freedoms.max())) & (
+            mean > rules.negligible_shift
+        )
+        is_clear = (by_size.z_score > stats.t.isf(level, freedoms)) | in_all
         return cls(
+            sizes_of(threshold.sigmoids),
             by_size,
-            moves,
-            "moving" if moves.value else "converged" if has_settled else "inconclusive",
+            is_clear & (by_size > rules.negligible_shift),
+            by_size.value + stats.t.isf(rules.alpha, freedoms) * errors < rules.negligible_shift,
+            is_thin,
         )
 
+    @property
+    def moves(self) -> Resampled:
+        """Whether the threshold moves at any size."""
+        return self.moving.any()
+
     def added_to(self, verdict: Threshold) -> Threshold:
-        """Return the threshold's verdict with this shift and its remedy filled in."""
-        longer = ("longer training",) if self.convergence == "moving" else ()
+        """Return the threshold's verdict with the shifts and their remedy filled in.
+
+        The threshold has converged if it has at every size. A thin size cannot undo that, unless it
+        shows a move.
+        """
+        of_size: dict[float, dict[str, Any]] = {
+            size: {"time": _convergence(moves, settled), "time_shift": shift.interval}
+            for size, shift, moves, settled in zip(
+                self.sizes, self.by_size, self.moving.value, self.has_settled, strict=True
+            )
+        }
+        unknown: dict[str, Any] = {"time": "inconclusive"}
+        by_size = (dataclasses.replace(x, **of_size.get(x.size, unknown)) for x in verdict.by_size)
+        time = _convergence(self.moves.value, all(self.has_settled | self.is_thin))
+        longer = ("longer training",) if time == "moving" else ()
         return dataclasses.replace(
             verdict,
-            time=self.convergence,
+            by_size=tuple(by_size),
+            time=time,
             time_shift=self.by_size.mean().interval,
             remedies=(*longer, *verdict.remedies),
         )
+
+
+def _convergence(moves: bool, has_settled: bool) -> Convergence:
+    return "moving" if moves else "converged" if has_settled else "inconclusive"
 
 
 @dataclass(frozen=True)
@@ -101,7 +140,7 @@ class TimeTest:
         late_moves = [shift.moves] if shift else []
         moves: list[ThresholdMoved | MidpointMoved] = []
         if shift and shift.moves.value:
-            moves.append(ThresholdMoved(shift.by_size.mean().value))
+            moves.append(ThresholdMoved(float(shift.by_size.value[shift.moving.value].mean())))
         final, cuts = studies.get(None), {cut: study for cut, study in studies.items() if cut}
         for cut, shorter in cuts.items():
             if not (name and final and final.curves and np.array_equal(shorter.sizes, final.sizes)):

@@ -30,10 +30,7 @@ def threshold(analysis: Analysis, colours: Colours) -> Figure:
         sizes = sizes_of(fit.sigmoids)
         _midpoints(midpoints, fit, [colours[each] for each in sizes])
         canvas.label(midpoints, size, f"midpoint in {control}")
-        canvas.size_bars(widths, sizes, analysis.relative_widths, [colours[each] for each in sizes])
-        canvas.size_axis(widths, sizes)
-        canvas.log_y(widths)
-        canvas.label(widths, size, "width / midpoint" if is_positive(fit.sigmoids) else "width")
+        _widths(widths, analysis, colours)
     return figure
 
 
@@ -75,6 +72,20 @@ def training_time(analysis: Analysis, colours: Colours) -> Figure:
         canvas.size_axis(panel, sizes_of(fit.sigmoids))
         canvas.label(panel, symbol(labels.size), f"midpoint in {symbol(labels.control)}")
     return figure
+
+
+def _widths(axes: Axes, analysis: Analysis, colours: Colours) -> None:
+    """Plot the widths that decide the sharpness against size."""
+    fit = analysis.threshold
+    assert fit is not None
+    if fit.judged:
+        sizes = sizes_of(fit.judged)
+        canvas.size_bars(axes, sizes, analysis.relative_widths, [colours[each] for each in sizes])
+        canvas.size_axis(axes, sizes)
+        canvas.log_y(axes)
+    width = "width" if fit.rises is None else "accuracy's width"
+    relative = f"{width} / midpoint" if is_positive(fit.judged) else width
+    canvas.label(axes, symbol(analysis.grid.labels.size), relative)
 
 
 def _midpoints(axes: Axes, fit: ThresholdFit, colours: list[Colours]) -> None:
