@@ -48,6 +48,8 @@ def main() -> int:
     yes_or_no = thresholds.HELD_OUT if flags.held_out else thresholds.SYSTEMS
     known: Sequence[Sampled] = [*source.SYSTEMS, *yes_or_no]
     method: ModuleType = campaigns if flags.campaigns else error_rates
+    if not (flags.campaigns or flags.held_out):
+        known = [*known, *thresholds.ACCURACY_SYSTEMS]
     if flags.precision:
         known, method = yes_or_no, precision
     elif flags.collapses:

@@ -5,10 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
-from fss.calibrate.system import Sampled, System, YesOrNoSystem
+from fss.calibrate.system import AccuracySystem, Sampled, System, YesOrNoSystem
+from fss.data import grid_sources
+from fss.data.columns import Columns
 from fss.report.formats import Table
-from fss.verdict.chains import Chains
+from fss.stats.samples import Samples
+from fss.verdict.chains import Chains, Networks
 from fss.verdict.conclusions import RuleSetVerdict, Threshold, Verdict
 from fss.verdict.rules import Rules
 from fss.verdict.study import Study
@@ -40,6 +44,8 @@ class ErrorRates:
     right_location: float | None = None
     """How often the threshold is rightly called fixed or moving."""
     wrong_location: float | None = None
+    right_law: float | None = None
+    """How often the law that the midpoints truly follow is named."""
 
 
 def measure(
@@ -72,7 +78,28 @@ def replicate(system: System, count: int, seed: int, rules: Rules, number: int) 
 
 def threshold_of(system: Sampled, count: int, seed: int, rules: Rules, number: int) -> Threshold:
     samples = system.sample(stream(system, seed, count, number), count)
-    return ThresholdFit.of(Study.of(samples, rules)).verdict
+    if not isinstance(system, AccuracySystem):
+        return ThresholdFit.of(Study.of(samples, rules)).verdict
+    (grid,) = grid_sources.from_seed_table(_seed_table(samples), "", Columns())
+    assert grid.training is not None
+    fit = Networks(grid, grid.training, Study.of(grid.samples(), rules, independent=True)).threshold
+    assert fit is not None
+    return fit.verdict
+
+
+def _seed_table(accuracies: Samples) -> pd.DataFrame:
+    """Lay accuracies out as the seeds of a sweep, each of which has its own split."""
+    table = pd.concat(
+        pd.DataFrame(
+            {"p": series.size, "fraction": x, "seed": cell.seeds, "test_accuracy": cell.values}
+        )
+        for series in accuracies.series
+        for x, cell in zip(series.controls, series.cells, strict=True)
+    )
+    accuracy, settings = table["test_accuracy"], '{"data.split": "per-seed"}'
+    grok_step = np.where(accuracy > 0.98, 1, np.nan)
+    table = table.assign(htc=accuracy, grok_step=grok_step, operation="add", settings=settings)
+    return table.reset_index(drop=True)
 
 
 def rates_of(system: System, count: int, rules: str, verdicts: list[RuleSetVerdict]) -> ErrorRates:
@@ -99,6 +126,7 @@ def threshold_rates(system: YesOrNoSystem, count: int, verdicts: list[Threshold]
         _share(sharp, "rejected"),
         right_location=_share(locations, system.location),
         wrong_location=1 - _share(locations, system.location, "inconclusive"),
+        right_law=_share([v.law or "" for v in verdicts], system.law) if system.law else None,
     )
 
 
@@ -109,6 +137,7 @@ def as_tables(rates: list[ErrorRates]) -> list[Table]:
     )
     of_order = {"right_order": "Right order", "wrong_order": "Wrong order", "covers": "Covers f_c"}
     of_location = {"right_location": "Right location", "wrong_location": "Wrong location"}
+    of_location["right_law"] = "Right law"
     return [
         _table("calibration", list(zip(paper, audit, strict=True)), of_order),
         _table("calibration-thresholds", [(each,) for each in thresholds], of_location),

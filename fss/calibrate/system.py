@@ -54,3 +54,13 @@ class YesOrNoSystem(Sampled):
     """Whether the threshold's width, relative to its midpoint, vanishes as the size grows."""
     location: Literal["fixed", "moving"]
     """Whether the midpoint nears a limit above 0 as the size grows, or keeps moving."""
+    law: str | None = None
+    """The name of the law that the midpoints follow exactly, if there is one."""
+
+
+@dataclass(frozen=True)
+class AccuracySystem(YesOrNoSystem):
+    """A system whose samples are networks' held-out accuracies. One generalises above 98%.
+
+    It is sharp only if the curve of the mean accuracy narrows.
+    """

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from fss.calibrate import chances, networks, steps
-from fss.calibrate.system import YesOrNoSystem
+from fss.calibrate.system import AccuracySystem, YesOrNoSystem
 
 _PRIMES = (53, 59, 67, 79, 89, 97, 107, 113, 131, 149, 179, 211, 251)
 _FRACTIONS = np.linspace(0.15, 0.6, 10)
@@ -15,6 +15,10 @@ _FEWER_SPINS = (50, 100, 200, 400, 800)
 _CUBES = (6, 8, 11, 16, 22)
 _CUBIC_CONTROLS = np.linspace(0.22, 0.46, 17)
 _KINDS = (20, 50, 120, 300, 800)
+_DOUBLING = (20, 40, 80, 160, 320)
+_SMALL_PRIMES = (17, 23, 29, 37, 47, 59)
+_ABOUT_THE_STEP = np.linspace(0.15, 0.65, 13)
+_NEAR_THE_STEP = np.linspace(0.25, 0.55, 11)
 _ROWS = (15, 40, 100, 250, 600)
 
 
@@ -36,6 +40,14 @@ def _about_root_n(n: int) -> np.ndarray:
 
 def _widely_about_log_n_over_n(n: int) -> np.ndarray:
     return np.geomspace(0.55, 2, 10) * np.log(n) / n
+
+
+def _about_a_power(power: float, n: int) -> np.ndarray:
+    return n**power * (1 + np.linspace(-2, 2, 9) / n**0.5)
+
+
+def _about_the_rise(p: int) -> np.ndarray:
+    return steps.accuracy_midpoint(p) * np.linspace(0.7, 1.4, 15)
 
 
 SYSTEMS = (
@@ -99,9 +111,6 @@ SYSTEMS = (
         False,
         "moving",
     ),
-)
-
-HELD_OUT = (
     YesOrNoSystem(
         "A majority of votes",
         chances.wins_vote,
@@ -126,4 +135,56 @@ HELD_OUT = (
         False,
         "moving",
     ),
+    *(
+        YesOrNoSystem(
+            name,
+            partial(steps.narrowing_step, partial(steps.power_width, *width)),
+            sizes,
+            controls,
+            False,
+            "fixed",
+        )
+        for name, width, sizes, controls in (
+            ("Step that narrows up to 80", (0.12, -0.4, 80), _DOUBLING, _ABOUT_THE_STEP),
+            ("Step that narrows slowly up to 60", (0.11, -0.3, 60), _DOUBLING, _ABOUT_THE_STEP),
+            ("Step that narrows fast up to 29", (0.07, -0.9, 29), _SMALL_PRIMES, _NEAR_THE_STEP),
+        )
+    ),
+    YesOrNoSystem(
+        "Step that keeps narrowing",
+        partial(steps.narrowing_step, partial(steps.power_width, 0.08, -0.42, np.inf)),
+        _SMALL_PRIMES,
+        _NEAR_THE_STEP,
+        True,
+        "fixed",
+    ),
+    *(
+        YesOrNoSystem(
+            f"Midpoint as a power {power:g}",
+            partial(steps.power_step, power),
+            _DOUBLING,
+            partial(_about_a_power, power),
+            True,
+            "moving",
+            "power",
+        )
+        for power in (-0.2, -0.713, -1.5)
+    ),
 )
+
+ACCURACY_SYSTEMS = tuple(
+    AccuracySystem(name, sampler, _SMALL_PRIMES, _about_the_rise, is_sharp, "moving")
+    for name, sampler, is_sharp in (
+        ("Smooth accuracy, cut at 98%", partial(steps.smooth_accuracy, 0, False), False),
+        (
+            "Smooth accuracy on a plateau, cut at 98%",
+            partial(steps.smooth_accuracy, 0, True),
+            False,
+        ),
+        ("Smooth accuracy that narrows", partial(steps.smooth_accuracy, -0.42, True), True),
+        ("Jumping accuracy", partial(steps.jumping_accuracy, 0), False),
+        ("Jumping accuracy that narrows", partial(steps.jumping_accuracy, -0.42), True),
+    )
+)
+
+HELD_OUT: tuple[YesOrNoSystem, ...] = ()

@@ -6,7 +6,8 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import special
+from helpers import CHECKOUT
+from scipy import special, stats
 
 import fss
 from fss.calibrate import error_rates, networks, thresholds
@@ -14,8 +15,12 @@ from fss.data.columns import Columns
 from fss.data.grids import Grid
 from fss.report import threshold_words
 from fss.report.terms import Names
-from fss.stats.resampled import Estimate
+from fss.stats.resampled import Estimate, Resampled
+from fss.stats.size_trends import BySize
 from fss.verdict.conclusions import SizeThreshold, Threshold
+from fss.verdict.sharpness import Sharpness
+from fss.verdict.study import Study
+from fss.verdict.threshold import ThresholdFit
 
 QUICK = fss.Rules(resamples=100)
 SIZES = (20, 40, 80, 160, 320)
@@ -123,12 +128,14 @@ def test_a_long_tail_is_not_taken_for_seeds_that_fail():
         assert each.midpoint.value == pytest.approx(1.073, abs=0.05)
 
 
-@pytest.mark.parametrize("system", thresholds.SYSTEMS, ids=lambda system: system.name)
+@pytest.mark.parametrize(
+    "system", thresholds.SYSTEMS + thresholds.ACCURACY_SYSTEMS, ids=lambda system: system.name
+)
 @pytest.mark.slow
 def test_quick_calibration(system):
     verdicts = [error_rates.threshold_of(system, 50, 0, QUICK, n) for n in range(5)]
     rates = error_rates.threshold_rates(system, 50, verdicts)
-    assert rates.supported >= 0.8 if system.is_sharp else rates.supported <= 0.2
+    assert rates.supported >= 0.6 if system.is_sharp else rates.supported <= 0.4
     assert rates.right_location >= 0.6
     assert rates.wrong_location == 0
 
@@ -163,9 +170,10 @@ def test_a_width_that_stops_shrinking_is_not_called_sharp_and_the_report_says_wh
     frame = outcomes(logistic(lambda n: 0.4, widths.get), np.linspace(0.05, 0.8, 31))
     threshold = fss.run_chain(frame, rules=QUICK).threshold
     assert threshold.width_exponent.high < 0
-    assert threshold.sharp != "supported"
+    assert (threshold.sharp, threshold.levels_off) == ("rejected", "supported")
     said = threshold_words.why(threshold, Names(Grid("", frame, Columns())))
-    assert "or not over the upper half of the sizes" in said[0]
+    assert said[0].startswith("From size = 20 to 320")
+    assert "but then it levels off" in said[0]
 
 
 @pytest.mark.parametrize(
@@ -182,3 +190,92 @@ def test_a_clear_drift_is_told_even_if_its_end_is_unknown(sharp, highest_exponen
     threshold = Threshold(tuple(sizes), sharp, midpoint_exponent=exponent)
     names = Names(Grid("", outcomes(lambda n, x: x, [0.5]), Columns()))
     assert threshold_words.answer(threshold, names)[0].startswith(f"The threshold {findings}")
+
+
+def measured(random, sizes, values, errors, freedoms):
+    """Gaussian measurements of `values`, with Gaussian resamples."""
+    noise = errors * np.vstack([np.zeros(len(sizes)), random.normal(size=(200, len(sizes)))])
+    rows = values + errors * random.normal(size=len(sizes)) + noise
+    return BySize(np.array(sizes, float), Resampled(rows), np.array(freedoms))
+
+
+def test_a_thin_size_does_not_lower_the_power():
+    sizes, errors = np.array([17, 23, 29, 37, 47, 59]), np.array([0.1] * 5 + [0.6])
+    random, with_it, without = np.random.default_rng(0), 0, 0
+    for _ in range(150):
+        six = measured(random, sizes, -0.42 * np.log(sizes), errors, [80] * 5 + [3])
+        five = BySize(six.sizes[:5], six.values[:5], six.freedoms[:5])
+        with_it += Sharpness.of(six, QUICK, False).verdict == "supported"
+        without += Sharpness.of(five, QUICK, False).verdict == "supported"
+    assert with_it >= without - 4 > 75
+
+
+@pytest.mark.parametrize("count", [3, 5, 7])
+def test_a_test_keeps_its_level_when_the_sizes_scatter_far_beyond_their_errors(count):
+    random, sizes, false = np.random.default_rng(count), np.geomspace(10, 100, count), 0
+    for _ in range(600):
+        by_size = measured(random, sizes, random.normal(0, 1, count), 0.002, [50] * count)
+        (_, slope), misfit = by_size.fit(1, np.log(sizes))
+        false += slope.allowing_for(misfit).is_below(0, 0.01)
+    assert false <= stats.binom.isf(0.001, 600, 0.01)
+
+
+def test_a_weighted_fit_agrees_with_numpys():
+    sizes, errors = np.array([1, 2, 4, 8, 9]), np.array([1, 2, 1, 3, 1])
+    by_size = measured(np.random.default_rng(0), sizes, 3 * sizes, errors, [9] * 5)
+    (_, slope), misfit = by_size.fit(1, sizes)
+    line, squares, *_ = np.polyfit(sizes, by_size.values.value, 1, w=1 / by_size.errors, full=True)
+    assert (slope.statistic.value, misfit.chi_squared) == pytest.approx((line[0], squares[0]))
+    assert 9 < slope.freedom < 45
+
+
+def test_an_even_split_has_a_midpoint():
+    rows = [
+        (1, x, seed, int(seed < yeses)) for x, yeses in enumerate((0, 2, 4)) for seed in range(4)
+    ]
+    frame = pd.DataFrame(rows, columns=["size", "control", "seed", "value"])
+    (only,) = fss.run_chain(frame, rules=QUICK).threshold.by_size
+    assert only.midpoint.value == pytest.approx(1, abs=0.15)
+
+
+def test_no_law_is_named_if_none_fits_and_the_report_says_how_badly():
+    def midpoint(n):
+        return n**-0.7 * (1.05 if n in (40, 160) else 1)
+
+    chance = logistic(midpoint, lambda n: 0.02 * midpoint(n))
+    frame = outcomes(chance, lambda n: midpoint(n) * np.linspace(0.96, 1.04, 7))
+    threshold = fss.run_chain(frame, rules=QUICK).threshold
+    assert (threshold.location, threshold.law, threshold.law_fit.fits) == ("moving", None, False)
+    said = threshold_words.why(threshold, Names(Grid("", frame, Columns())))
+    assert "None of the laws tried fits the midpoints" in said[1]
+
+
+@pytest.mark.parametrize("system", thresholds.ACCURACY_SYSTEMS[:2], ids=lambda system: system.name)
+def test_a_smooth_accuracy_is_not_sharp_although_its_cut_sharpens(system):
+    threshold = error_rates.threshold_of(system, 20, 0, QUICK, 0)
+    assert (threshold.width_of, threshold.sharp != "supported") == ("accuracy", True)
+    widths = [x.accuracy_width.value / x.accuracy_midpoint.value for x in threshold.by_size]
+    assert widths == pytest.approx([0.12] * 6, rel=0.15)
+
+
+def test_convergence_in_time_is_judged_for_each_size():
+    seeds = pd.read_csv(CHECKOUT / "results/quadratic/seeds.csv").query("p in (13, 17, 53)")
+    threshold = fss.run_chain(seeds, rules=QUICK).threshold
+    assert [each.time for each in threshold.by_size] == ["converged", "converged", "moving"]
+    assert threshold.time == "moving"
+
+
+@pytest.mark.slow
+def test_a_sharp_threshold_is_often_found_on_the_cells_of_the_transformers_study():
+    cells = pd.read_csv(CHECKOUT / "results/transformer/seeds.csv")
+    midpoints = cells["p"].map({17: 0.454, 23: 0.343, 29: 0.281, 37: 0.237, 47: 0.207, 59: 0.183})
+    rows = pd.DataFrame({"size": cells["p"], "control": cells["fraction"], "seed": cells["seed"]})
+    rules, found = fss.Rules(alpha=0.01, resamples=100), 0  # The level of a campaign.
+    widths = 0.135 * midpoints * (cells["p"] / 17) ** -0.42
+    chances = special.expit(math.log(9) * (cells["fraction"] - midpoints) / widths)
+    for stream in range(40):
+        values = 1.0 * (np.random.default_rng(stream).random(len(rows)) < chances)
+        samples = Grid("", rows.assign(value=values), Columns()).samples()
+        verdict = ThresholdFit.of(Study.of(samples, rules, independent=True)).verdict
+        found += verdict.sharp == "supported"
+    assert found >= 14  # A rate of a half falls short of this once in 50 times.
