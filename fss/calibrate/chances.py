@@ -27,3 +27,29 @@ def has_three_in_a_row(random: np.random.Generator, n: int, p: float, count: int
     """Sample whether n tosses, each heads with the chance p, have three heads in a row."""
     heads = random.random((count, n)) < p
     return (heads[:, 2:] & heads[:, 1:-1] & heads[:, :-2]).sum(axis=1) > 0
+
+
+def wins_swayed_vote(random: np.random.Generator, n: int, p: float, count: int) -> np.ndarray:
+    """Sample a vote in which one common mood shifts every voter's chance, by about 0.07.
+
+    It narrows while the voters' own noise is the larger, and then levels off.
+    """
+    return random.binomial(n, random.normal(p, 0.07, count).clip(0, 1)) > n / 2
+
+
+def survives(random: np.random.Generator, n: int, children: float, count: int) -> np.ndarray:
+    """Sample whether a family with so many children on average lasts n generations: coarse."""
+    dies_out = 0.0
+    for _ in range(n):
+        dies_out = np.exp(children * (dies_out - 1))
+    return random.random(count) > dies_out
+
+
+def spans_the_space(random: np.random.Generator, n: int, vectors: float, count: int) -> np.ndarray:
+    """Sample whether so many random vectors of n bits span all the others: sharp, just above n."""
+    return random.random(count) < np.prod((1 - 2.0 ** (np.arange(n) - int(vectors))).clip(0))
+
+
+def has_no_gap(random: np.random.Generator, n: int, arc: float, count: int) -> np.ndarray:
+    """Sample whether n random arcs of this length cover a circle of length 1: sharp."""
+    return random.dirichlet(np.ones(n), count).max(axis=1) < arc

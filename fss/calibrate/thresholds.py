@@ -46,6 +46,10 @@ def _about_a_power(power: float, n: int) -> np.ndarray:
     return n**power * (1 + np.linspace(-2, 2, 9) / n**0.5)
 
 
+def _about_n(n: int) -> np.ndarray:
+    return n + np.arange(-3.0, 7)
+
+
 def _about_the_rise(p: int) -> np.ndarray:
     return steps.accuracy_midpoint(p) * np.linspace(0.7, 1.4, 15)
 
@@ -187,4 +191,47 @@ ACCURACY_SYSTEMS = tuple(
     )
 )
 
-HELD_OUT: tuple[YesOrNoSystem, ...] = ()
+# These played no part in the design. One that leads to a change of a test moves to `SYSTEMS`.
+HELD_OUT = (
+    YesOrNoSystem(
+        "A vote with a common mood",
+        chances.wins_swayed_vote,
+        (11, 31, 91, 271, 811),
+        np.linspace(0.25, 0.75, 13),
+        False,
+        "fixed",
+    ),
+    YesOrNoSystem(
+        "Survival of a family",
+        chances.survives,
+        (2, 4, 8, 16, 32),
+        np.linspace(0.5, 2.6, 15),
+        False,
+        "fixed",
+    ),
+    YesOrNoSystem(
+        "Random vectors span a space",
+        chances.spans_the_space,
+        (10, 14, 19, 26, 36),
+        _about_n,
+        True,
+        "moving",
+    ),
+    YesOrNoSystem(
+        "Arcs cover a circle",
+        chances.has_no_gap,
+        (10, 25, 60, 150, 400),
+        _about_log_n_over_n,
+        True,
+        "moving",
+    ),
+    YesOrNoSystem(
+        "Midpoint as a power -0.45, on small primes",
+        partial(steps.power_step, -0.45),
+        _SMALL_PRIMES,
+        partial(_about_a_power, -0.45),
+        True,
+        "moving",
+        "power",
+    ),
+)
