@@ -43,19 +43,24 @@ def curves(
 
     Only the rows that `usable` marks are counted.
     """
-    if (column := record.column(COLUMN)) is None:
+    if (accuracy := known(record, usable)) is None:
         return None
-    accuracy = column.astype(float).where(usable & record.survived)
-    if not accuracy.dropna().between(0, 1).all() or accuracy.isna().all():
-        return None
-    plateau = _plateau(grid, record, accuracy)
+    plateau = plateau_of(grid, record, accuracy)
     rise = study.of_other(grid.samples((accuracy - plateau) / (1 - plateau)))
     return [
         _weighted(curve, _shared_examples(grid, record, curve.size)) for curve in rise.every_curve
     ]
 
 
-def _plateau(grid: Grid, record: TrainingRecord, accuracy: pd.Series) -> pd.Series:
+def known(record: TrainingRecord, usable: pd.Series) -> pd.Series | None:
+    """Return the accuracy of each `usable` row, or None if the table holds no accuracies."""
+    if (column := record.column(COLUMN)) is None:
+        return None
+    accuracy = column.astype(float).where(usable & record.survived)
+    return accuracy if accuracy.dropna().between(0, 1).all() and accuracy.notna().any() else None
+
+
+def plateau_of(grid: Grid, record: TrainingRecord, accuracy: pd.Series) -> pd.Series:
     """Estimate, for each row, the accuracy of a network that has only memorised.
 
     It is the lowest mean of any cell or, if that is more, a share of the training fraction. Under a
