@@ -8,7 +8,7 @@ import numpy as np
 
 from fss.calibrate import chances, networks, spins
 from fss.calibrate.error_rates import stream
-from fss.calibrate.system import Sampled
+from fss.calibrate.system import Sampled, Sampler
 from fss.report.formats import Table
 from fss.scaling import search
 from fss.scaling.points import Points
@@ -22,6 +22,8 @@ class Scaling(Sampled):
 
     truth: tuple[float, float, float] | None
     """The critical point, 1/ν and β/ν of its mean, or None for a crossover."""
+    seeds: int | None = None
+    """The samples in each cell, if having few is the point of the system."""
 
     def points(self, random: np.random.Generator, count: int) -> Points:
         """Draw `count` samples in each cell, and return their means and standard errors."""
@@ -75,6 +77,61 @@ def _levelling(random: np.random.Generator, size: int, control: float, count: in
     return random.normal(_step((control - 2) * -np.expm1(-size / 20) * 6), 0.1, count)
 
 
+def _exact(
+    shape: Callable[[np.ndarray], np.ndarray],
+    beta_over_nu: float,
+    added: Callable[[float, float], float] | None,
+    random: np.random.Generator,
+    size: int,
+    control: float,
+    count: int,
+) -> np.ndarray:
+    """Sample a scaling form without corrections, plus a term `added` for each size and control.
+
+    Its critical point is 2, with 1/ν = 0.8. Both the size and the term are relative to size 16.
+    """
+    x, relative = (control - 2) * size**0.8 / 2, size / 16
+    background = added(relative, control - 2) if added else 0
+    return relative**-beta_over_nu * random.normal(shape(x), 0.2, count) + background
+
+
+def _skewed(random: np.random.Generator, size: int, control: float, count: int) -> np.ndarray:
+    """Sample an exact scaling form with exponential noise, whose error grows with its mean."""
+    return size**-0.3 * random.exponential(_step((control - 2) * size**0.8 / 2), count)
+
+
+def _slope(x: np.ndarray) -> np.ndarray:
+    return 3 - np.arcsinh(x)
+
+
+def _logarithm(strength: float, size: float, control: float) -> float:
+    return strength * np.log(size)
+
+
+def _power(strength: float, power: float, size: float, control: float) -> float:
+    return strength * size**power
+
+
+def _regular(size: float, control: float) -> float:
+    return 0.5 + control
+
+
+def _with_background(
+    name: str,
+    shape: Callable[[np.ndarray], np.ndarray],
+    beta_over_nu: float,
+    added: Callable[[float, float], float],
+) -> Scaling:
+    sampler = partial(_exact, shape, beta_over_nu, added)
+    return Scaling(name, sampler, _DOUBLINGS, np.linspace(1.8, 2.2, 17), (2, 0.8, beta_over_nu))
+
+
+def _with_few_seeds(name: str, sampler: Sampler, seeds: int) -> Scaling:
+    sizes, controls = (16, 24, 32, 48, 64, 96, 128), np.linspace(1.8, 2.2, 100)
+    return Scaling(name, sampler, sizes, controls, (2, 0.8, 0.3), seeds)
+
+
+_DOUBLINGS = (16, 32, 64, 128, 256)
 _SIDES, _SPINS = (8, 12, 16, 24, 32, 48), (64, 128, 256, 512, 1024, 2048)
 _AROUND_TWO, _TEMPERATURES = np.linspace(1.6, 2.4, 33), np.linspace(0.6, 1.4, 33)
 _OCCUPATIONS = np.linspace(0.45, 0.73, 21)
@@ -119,6 +176,13 @@ SYSTEMS = (
         "Ising chain", spins.ising_chain, (16, 32, 64, 128, 256), np.linspace(0.2, 1.4, 25), None
     ),
     Scaling("A step that stops sharpening", _levelling, (8, 16, 32, 64, 128), _AROUND_TWO, None),
+    _with_few_seeds("Few seeds: a step", partial(_exact, _step, 0.3, None), 4),
+    _with_few_seeds("Few seeds: skewed noise", _skewed, 8),
+    _with_background("Added: 1.5 ln size", _slope, 0, partial(_logarithm, 1.5)),
+    _with_background("Added: −0.3 ln size", _step, 0, partial(_logarithm, -0.3)),
+    _with_background("Added: 0.05 ln size", _step, 0.3, partial(_logarithm, 0.05)),
+    _with_background("Added: 0.2 √size", _peak, 0, partial(_power, 0.2, 0.5)),
+    _with_background("Added: a regular part", _step, 0.3, _regular),
 )
 
 
@@ -128,7 +192,7 @@ def measure(
     """Yield the rates for each system and count. `rules` is unused, since a collapse has none."""
     for system in systems:
         assert isinstance(system, Scaling)
-        for count in counts:
+        for count in [system.seeds] if system.seeds else counts:
             arguments = [(system, count, seed, number) for number in range(replicates)]
             reliable = [each for each in cores.map_over(replicate, arguments) if each.reliable]
             covers = None

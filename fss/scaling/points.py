@@ -8,6 +8,10 @@ from scipy import ndimage, stats
 
 _STENCIL = 5
 _NEIGHBOURHOOD = 7
+_ENOUGH_FREEDOM = 100
+"""Errors with this many degrees of freedom raise χ² by only 2%, as Student's t has d / (d − 2)."""
+_MOST_POOLED = 1 / 8
+"""True errors vary along a curve, so no more than about this share of it is pooled."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,8 @@ def with_usable_errors(points: Points) -> tuple[Points, list[str]]:
     """Return the points with every error above zero, and notes on what was assumed.
 
     If no error is given, all are estimated from the scatter. Otherwise a zero becomes the least
-    other error of its size, and an error far below its neighbours' is raised.
+    other error of its size, noisy errors are pooled with their neighbours', and an error far below
+    its neighbours' is raised.
     """
     least = 1e-9 * (np.abs(points.mean).max() or 1)
     missing = points.error <= least
@@ -62,28 +67,63 @@ def with_usable_errors(points: Points) -> tuple[Points, list[str]]:
         guessed = np.concatenate([_from_scatter(curve) for curve in points.by_size])
         note = "no errors were given, so each is taken from the scatter of its neighbouring points"
         return points.with_errors(np.maximum(guessed, 1e3 * least)), [note]
-    errors = []
+    errors, freedom, is_pooled = [], _freedom_of_errors(points[~missing]), False
     for curve in points.by_size:
         known = curve.error[curve.error > least]
         floored = np.maximum(
             curve.error, known.min() if len(known) else points.error[~missing].min()
         )
+        if reach := int(min(_ENOUGH_FREEDOM / freedom / 2, len(curve) * _MOST_POOLED / 2)):
+            floored, is_pooled = _pooled(floored, reach), True
         # An error that is small by chance would rule the fit.
         errors.append(
             np.maximum(floored, 0.7 * ndimage.median_filter(floored, _STENCIL, mode="nearest"))
         )
-    note = f"{missing.sum()} errors of zero are taken to be the least other error of their size"
-    return points.with_errors(np.concatenate(errors)), [note] if missing.any() else []
+    notes = {
+        f"{missing.sum()} errors of zero are taken to be the least other error of their size": (
+            missing.any()
+        ),
+        "the errors are uneven, as from few samples, so each is pooled with its neighbours": (
+            is_pooled
+        ),
+    }
+    return points.with_errors(np.concatenate(errors)), [x for x, holds in notes.items() if holds]
 
 
-def scatter_ratio(points: Points) -> float:
-    """Return the scatter along each size's curve, over what the errors lead one to expect.
+def _freedom_of_errors(points: Points) -> float:
+    """Estimate the errors' degrees of freedom d from their own roughness along the curves.
 
-    It compares a low quantile, since sharp bends of a curve also pass for scatter. With too few
+    The logarithm of an error from d + 1 normal samples has a variance of about 1 / (2d).
+    """
+    logs = dataclasses.replace(points, mean=np.log(points.error))
+    rough = np.concatenate([_roughness(curve, np.ones(len(curve))) for curve in logs.by_size])
+    deviation = np.median(rough) / stats.halfnorm.median() if len(rough) else 0
+    return 1 / (2 * max(deviation, 1e-6) ** 2)
+
+
+def _pooled(errors: np.ndarray, reach: int) -> np.ndarray:
+    """Average one curve's variances over `reach` neighbours on each side.
+
+    An error from few samples is often too small by chance, which inflates χ² and gives its point
+    too much weight.
+    """
+    return ndimage.convolve1d(errors**2, np.full(2 * reach + 1, 1 / (2 * reach + 1))) ** 0.5
+
+
+def scatter_ratio(points: Points, residuals: np.ndarray) -> float:
+    """Return the scatter of a fit's residuals, given in standard errors, from point to point.
+
+    It is the root mean square of their second differences along each curve, over √6 (von Neumann
+    and others, 1941). A misfit is smooth and hardly adds to it, so it is near 1 if the errors are
+    right. Sharp bends of a misfit are cut off at three robust standard deviations. With too few
     points it returns 1.
     """
-    scores = np.concatenate([_roughness(curve, curve.error) for curve in points.by_size])
-    return float(np.quantile(scores, 0.3) / stats.halfnorm.ppf(0.3)) if len(scores) > 9 else 1
+    differences = np.concatenate([np.diff(residuals[points.size == x], 2) for x in points.sizes])
+    if len(differences) < 10:
+        return 1
+    scores = np.abs(differences) / 6**0.5
+    most = 3 * np.median(scores) / stats.halfnorm.median()
+    return float(np.mean(scores.clip(max=most) ** 2) ** 0.5)
 
 
 def _roughness(curve: Points, errors: np.ndarray) -> np.ndarray:

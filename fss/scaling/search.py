@@ -2,17 +2,21 @@
 
 The scaling form holds only at large sizes and near the critical point. So it is fitted many times,
 with small sizes dropped and the window narrowed, and the fit that collapses the most points wins.
+Such a search can hide what is wrong, by leaving out the points that show it. So the winner is then
+set against two other explanations: that the errors are too small, and that the form lacks a
+background.
 """
 
+import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
 from fss.scaling import start
 from fss.scaling.form import PARAMETERS, Form, FormFit, Frame
-from fss.scaling.points import Points, scatter_ratio, with_usable_errors
+from fss.scaling.points import Points, with_usable_errors
 from fss.stats.resampled import Estimate
 from observables.support.errors import UserError
 
@@ -25,6 +29,10 @@ _FEWEST_PER_SIZE, _FEWEST_POINTS, _LEAST_FREEDOM = 3, 15, 5
 _NARROWING, _MOST_WINDOWS, _MOST_CUTS = 0.7, 12, 5
 _LEAST_CHANCE, _FAIR_QUALITY = 0.02, 1.3
 """Points collapse if noise has this chance of scattering them so, or if their quality is fair."""
+_FAIR_SCATTER = 1.1
+"""Errors are taken as given unless the points scatter by more than this factor of them."""
+_NEAR_WINDOWS = 3
+"""A window that is narrowed up to this many more times than the best is near it."""
 _MOST_STRENGTH = 0.25
 """Corrections of this `FormFit.strength` or more are too large for a collapse."""
 _MOST_STRENGTH_PER_INV_NU = 0.5
@@ -42,7 +50,7 @@ class CollapseFit:
     parameters: np.ndarray
     """The estimates, in the order of `PARAMETERS`."""
     errors: np.ndarray
-    """Their standard errors, which include the dependence on the window and the sizes."""
+    """Their standard errors, which include the dependence on the window, sizes and form."""
     quality: float
     """χ² per degree of freedom."""
     kept: np.ndarray
@@ -83,6 +91,10 @@ class _Trial:
     """Whether the sizes' scaled curves overlap enough to be compared."""
 
     @property
+    def count(self) -> int:
+        return int(self.kept.sum())
+
+    @property
     def is_within_noise(self) -> bool:
         fit = self.fit
         if fit.freedom < _LEAST_FREEDOM:
@@ -93,6 +105,41 @@ class _Trial:
     @property
     def collapses(self) -> bool:
         return self.is_within_noise and self.overlaps and self.fit.strength < _MOST_STRENGTH
+
+    def may_be_luck_beside(self, other: "_Trial") -> bool:
+        """Return whether `other` keeps more points and fails, though it fits no worse than this.
+
+        The test is Chow's (1960): F = (Δχ² / Δfreedom) / quality, in which the errors' scale
+        cancels.
+        """
+        added = other.fit.freedom - self.fit.freedom
+        if added < 1 or other.is_within_noise or not other.overlaps:
+            return False
+        excess = (other.fit.squares - self.fit.squares) / added
+        limit = stats.f.isf(_LEAST_CHANCE, added, max(1, self.fit.freedom))
+        return bool(excess < limit * self.fit.quality)
+
+
+@dataclass(frozen=True)
+class _Rival:
+    """The fit of the form with an added background."""
+
+    fit: FormFit
+    chance: float
+    """Its posterior probability against the plain form, from even odds."""
+
+    def overturns(self, plain: np.ndarray, variances: np.ndarray) -> bool:
+        """Return whether it is the likelier form, and lies outside a `plain` 95% interval."""
+        is_outside = np.abs(self.fit.parameters - plain) > 1.96 * np.sqrt(variances)
+        return self.chance > 0.5 and bool(is_outside.any())
+
+    def widened(self, plain: np.ndarray, variances: np.ndarray) -> np.ndarray:
+        """Return the `plain` estimates' mean squared errors over both forms, if those are larger.
+
+        This is Bayesian model averaging (Hoeting and others, 1999).
+        """
+        if_true = (self.fit.parameters - plain) ** 2 + self.fit.variances * max(1, self.fit.quality)
+        return variances + self.chance * (if_true - variances).clip(min=0)
 
 
 def collapse(
@@ -110,52 +157,117 @@ def collapse(
         raise UserError("the window's first end must be below its second")
     points, notes = with_usable_errors(given)
     frame, guess = start.guess(points, fixed)
-    trials = list(_trials(points, frame, guess, window, all_sizes))
-    if not any(each.collapses for each in trials) and (ratio := scatter_ratio(points)) > 1.2:
+    trials = _search(points, frame, guess, window, all_sizes)
+    if (failed := _unexplained(trials)) and (ratio := failed.fit.scatter) > _FAIR_SCATTER:
         notes.append(
             f"each size's points scatter {ratio:.2g} times as much as their errors say, so the "
             "errors were raised by that factor"
         )
         points = points.with_errors(ratio * points.error)
-        trials = list(_trials(points, frame, guess, window, all_sizes))
-    if good := [each for each in trials if each.collapses]:
-        best = max(good, key=lambda each: each.kept.sum())
-    else:
-        best = min(
-            trials, key=lambda x: (not x.overlaps, x.fit.quality * len(points) / x.kept.sum())
-        )
+        trials = _search(points, frame, guess, window, all_sizes)
+    best = _best(trials)
     variances = best.fit.variances * max(1, best.fit.quality)
     if best.fit.quality < _TOO_SMOOTH and given.draws is None and given.error.any():
         notes.append(
             "the points are far smoother than their errors, as after reweighting, so each size is "
             "counted as only four independent points"
         )
-        variances = variances * max(1, best.kept.sum() / len(points[best.kept].sizes) / 4)
-    errors = np.sqrt(variances + _dependence_on_choices(best, trials))
-    return _concluded(points, frame, best, errors, window, notes)
+        variances = variances * max(1, best.count / len(points[best.kept].sizes) / 4)
+    variances = variances + _dependence_on_choices(best, trials)
+    doubts = []
+    if best.collapses:
+        rival = _rival(points, frame, best, trials)
+        if rival.overturns(best.fit.parameters, variances):
+            doubts.append(
+                "the means fit better with an added background, such as a term in ln(size), which "
+                "moves the estimates out of their intervals; subtract it, or collapse a derivative"
+            )
+        variances = rival.widened(best.fit.parameters, variances)
+    return _concluded(points, frame, best, np.sqrt(variances), window, doubts, notes)
 
 
-def _trials(
+def _search(
     points: Points, frame: Frame, guess: np.ndarray, window: Window | None, all_sizes: bool
-) -> Iterator[_Trial]:
-    """Fit each choice of the smallest size, in ever narrower windows."""
+) -> list[_Trial]:
+    """Fit each choice of the smallest size, in ever narrower windows.
+
+    A choice is passed over if it keeps fewer points than one that collapses, unless it is near.
+    """
     droppable = 0 if all_sizes else max(0, len(points.sizes) - FEWEST_COLLAPSE_SIZES)
     firsts = np.unique(np.linspace(0, droppable, _MOST_CUTS).round().astype(int))
+    trials: list[_Trial] = []
     for cut, smallest in enumerate(points.sizes[firsts]):
-        large, parameters = points.size >= smallest, guess
-        for narrowed in range(1 if window else _MOST_WINDOWS):
-            inside = large & _inside(points, large, frame, parameters, window, narrowed)
-            if inside.sum() < _FEWEST_POINTS and (cut or narrowed):
+        large = points.size >= smallest
+        most = large.sum()
+        narrowing = _narrowing(points, frame, guess, window, cut, large)
+        for narrowed in range(_MOST_WINDOWS):
+            if trials and (best := _best(trials)).collapses:
+                is_near = cut <= best.cut + 1 and narrowed <= best.narrowed + _NEAR_WINDOWS
+                if most <= best.count and not is_near:
+                    break
+            if (trial := next(narrowing, None)) is None:
                 break
-            kept = large  # If next to nothing is inside, the user still gets a picture.
-            for _ in range(4 if window else 2):  # The window moves with the parameters.
-                moved = large & _inside(points, large, frame, parameters, window, narrowed)
-                if moved.sum() > len(PARAMETERS) and len(points[moved].sizes) > 1:
-                    kept = moved
-                fit = _fit(points[kept], frame, parameters)
-                parameters = fit.parameters
-            overlaps = kept is moved and _overlap(points, kept, frame, parameters)
-            yield _Trial(cut, narrowed, kept, fit, overlaps)
+            trials.append(trial)
+            most = trial.count
+    return trials
+
+
+def _narrowing(
+    points: Points,
+    frame: Frame,
+    parameters: np.ndarray,
+    window: Window | None,
+    cut: int,
+    large: np.ndarray,
+) -> Iterator[_Trial]:
+    """Fit the points of the `large` sizes in ever narrower windows, or in the user's alone."""
+    for narrowed in range(1 if window else _MOST_WINDOWS):
+        inside = large & _inside(points, large, frame, parameters, window, narrowed)
+        if inside.sum() < _FEWEST_POINTS and (cut or narrowed):
+            break
+        kept = large  # If next to nothing is inside, the user still gets a picture.
+        for _ in range(4 if window else 2):  # The window moves with the parameters.
+            moved = large & _inside(points, large, frame, parameters, window, narrowed)
+            if moved.sum() > len(PARAMETERS) and len(points[moved].sizes) > 1:
+                kept = moved
+            fit = _fit(points[kept], frame, parameters)
+            parameters = fit.parameters
+        overlaps = kept is moved and _overlap(points, kept, frame, parameters)
+        yield _Trial(cut, narrowed, kept, fit, overlaps)
+
+
+def _best(trials: list[_Trial]) -> _Trial:
+    """Return the trial that collapses the most points or, if none collapses, the least bad."""
+    if good := [each for each in trials if each.collapses]:
+        return max(good, key=lambda each: each.count)
+    return min(trials, key=lambda each: (not each.overlaps, each.fit.quality / each.count))
+
+
+def _unexplained(trials: list[_Trial]) -> _Trial | None:
+    """Return the trial whose failure calls the errors into question, if there is one.
+
+    If none collapses, it is the least bad. Otherwise it is the widest that fits no worse than the
+    best.
+    """
+    if not (best := _best(trials)).collapses:
+        return best
+    as_good = [each for each in trials if best.may_be_luck_beside(each)]
+    return max(as_good, key=lambda each: each.count, default=None)
+
+
+def _rival(points: Points, frame: Frame, best: _Trial, trials: list[_Trial]) -> _Rival:
+    """Fit the form with a background to the most points that it collapses, or else to the best's.
+
+    The points that the search left out are tried too, since it may have hidden a background by
+    leaving them out.
+    """
+    wider = [each for each in trials if each.overlaps and each.count > best.count]
+    parameters = start.with_background(points, frame, best.fit.parameters)
+    for plain in [*sorted(wider, key=lambda each: -each.count), best]:
+        fit = _fit_with_background(points[plain.kept], frame, parameters)
+        if dataclasses.replace(plain, fit=fit).collapses:
+            break
+    return _Rival(fit, float(special.expit(fit.log_evidence - plain.fit.log_evidence)))
 
 
 def _fit(points: Points, frame: Frame, start: np.ndarray) -> FormFit:
@@ -164,6 +276,17 @@ def _fit(points: Points, frame: Frame, start: np.ndarray) -> FormFit:
     form.descend()
     form.choose_terms()
     return form.posterior()
+
+
+def _fit_with_background(points: Points, frame: Frame, start: np.ndarray) -> FormFit:
+    """Fit the rival form. Its spline has terms to spare, since a stiff one would bias it."""
+    form = Form(points, frame, start, corrected=True, with_background=True)
+    form.choose_terms(spare=2)
+    form.descend()
+    again = Form(points, frame, form.posterior().parameters, corrected=True, with_background=True)
+    again.terms = form.terms
+    again.descend()
+    return again.posterior()
 
 
 def _inside(
@@ -206,14 +329,17 @@ def _overlap(points: Points, kept: np.ndarray, frame: Frame, parameters: np.ndar
 def _dependence_on_choices(best: _Trial, trials: list[_Trial]) -> np.ndarray:
     """Return the variance that the choice of window and sizes adds to each parameter.
 
-    It is the largest squared difference from a nearby choice that fits as well, less what that
-    choice's larger variance explains.
+    It is the largest squared difference from a choice that fits as well, less what that choice's
+    larger variance explains. The choices are the nearby ones, and any wider one that the best may
+    have beaten by luck.
     """
     excess = [np.zeros(len(PARAMETERS))]
     for other in trials:
-        is_near = other.cut - best.cut in (0, 1) and -1 <= other.narrowed - best.narrowed <= 3
+        is_near = (
+            other.cut - best.cut in (0, 1) and -1 <= other.narrowed - best.narrowed <= _NEAR_WINDOWS
+        )
         is_as_good = other.overlaps and other.fit.quality < 1.25 * best.fit.quality
-        if is_near and (other.collapses or is_as_good):
+        if (is_near and (other.collapses or is_as_good)) or best.may_be_luck_beside(other):
             noise = (other.fit.variances - best.fit.variances).clip(min=0)
             excess.append((other.fit.parameters - best.fit.parameters) ** 2 - noise)
     return np.max(excess, axis=0)
@@ -225,6 +351,7 @@ def _concluded(
     best: _Trial,
     errors: np.ndarray,
     window: Window | None,
+    other_doubts: list[str],
     notes: list[str],
 ) -> CollapseFit:
     """Make the result from the best trial, and list every reason to doubt it."""
@@ -262,6 +389,6 @@ def _concluded(
         used.sizes.tolist(),
         fit.strength if fit.has_correction else None,
         at_limit,
-        [text for text, holds in doubts.items() if holds],
+        [text for text, holds in doubts.items() if holds] + other_doubts,
         notes,
     )

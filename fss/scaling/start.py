@@ -25,10 +25,7 @@ def guess(points: Points, fixed: dict[str, float]) -> tuple[Frame, np.ndarray]:
     """
     frame, held = _frame(points, fixed), np.array([fixed.get(name, 0) for name in PARAMETERS])
     curves = points.by_size
-    ranges = np.concatenate([np.full(len(each), np.ptp(each.mean)) for each in curves])
-    blurred = points.with_errors(np.hypot(points.error, _BLUR * ranges))
-    blurred = blurred[np.arange(0, len(points), -(-len(points) // _MOST_POINTS))]
-    forms = []
+    blurred, forms = _blurred(points), []
     for critical, inv_nu in itertools.product(_likely_criticals(curves[-1]), _INV_NUS):
         start = np.where(frame.free, [critical, inv_nu, _decay_at(curves, critical)], held)
         forms.append(form := Form(blurred, frame, start, corrected=False))
@@ -38,6 +35,27 @@ def guess(points: Points, fixed: dict[str, float]) -> tuple[Frame, np.ndarray]:
         form.descend()
     form = min(best, key=lambda form: form.squares)
     return frame._replace(width=form.width), form.parameters
+
+
+def with_background(points: Points, frame: Frame, plain: np.ndarray) -> np.ndarray:
+    """Return the parameters from which the form with a background starts.
+
+    A background misleads the `plain` estimates, so other exponents are tried beside them.
+    """
+    blurred, forms = _blurred(points), []
+    for other in (plain, *(np.array([plain[0], inv_nu, 0]) for inv_nu in _INV_NUS)):
+        start = np.where(frame.free, other, plain)
+        forms.append(form := Form(blurred, frame, start, corrected=False, with_background=True))
+        form.terms = min(_TERMS, max(form.terms, len(blurred) // 3))
+        form.descend()
+    return min(forms, key=lambda form: form.squares).parameters
+
+
+def _blurred(points: Points) -> Points:
+    """Return at most `_MOST_POINTS` of the points, with `_BLUR` added to their errors."""
+    ranges = np.concatenate([np.full(len(each), np.ptp(each.mean)) for each in points.by_size])
+    blurred = points.with_errors(np.hypot(points.error, _BLUR * ranges))
+    return blurred[np.arange(0, len(points), -(-len(points) // _MOST_POINTS))]
 
 
 def _frame(points: Points, fixed: dict[str, float]) -> Frame:
