@@ -1,14 +1,20 @@
 """The conversion of a table's text to numbers, with the checks that a user's table must pass."""
 
-from collections.abc import Iterable
+import math
+import re
+from collections.abc import Collection, Iterable
 
 import pandas as pd
 
 from observables.support.errors import UserError
 
 MAX_MAGNITUDE = 1e60  # The fourth power must still be a number.
-NUMBER = r"[-+−]?(\d+[.,]?\d*|[.,]\d+)([eEdD][-+−]?\d+)?"
+_DIGITS = r"[-+−]?(\d+[.,]?\d*|[.,]\d+)([eEdD][-+−]?\d+)?"
 """A number as people write it: with a decimal point or comma, and E or Fortran's D."""
+_INFINITIES = ("inf", "+inf", "infinity", "+infinity", "∞")
+_WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(_INFINITIES, math.inf)
+NUMBER = f"{_DIGITS}|(?i:{'|'.join(map(re.escape, _WORDS))})"
+"""An entry that is read as a number: digits, or in any letter case True, False or infinity."""
 _AS_PYTHON = str.maketrans(",−dD", ".-ee")
 
 
@@ -18,12 +24,16 @@ def as_text(column: pd.Series) -> pd.Series:
 
 
 def numbers(
-    text: pd.DataFrame, columns: Iterable[str], optional: Iterable[str] = ()
+    text: pd.DataFrame,
+    columns: Iterable[str],
+    optional: Iterable[str] = (),
+    times: Collection[str] = (),
 ) -> pd.DataFrame:
     """Return these columns as floats. Only the `optional` ones may hold empty or NaN entries.
 
-    Raises `UserError` for a missing column, an entry that is no usable number, or mixed decimal
-    marks.
+    True and False are 1 and 0. The columns in `times` may hold +∞, unless a negative entry shows
+    that they are no times. Raises `UserError` for a missing column, an entry that is no usable
+    number, or mixed decimal marks.
     """
     result, optional = {}, set(optional)
     marks: dict[str, str] = {}
@@ -36,13 +46,17 @@ def numbers(
         else:
             values, blank = _parse(column := as_text(column), marks)
         wrong = ~(values.abs() <= MAX_MAGNITUDE) & ~(blank & (name in optional))
+        if name in times and not (values < 0).any():
+            wrong &= values != math.inf
         if wrong.any():
             listed = "; ".join(
                 f"row {row}: {str(x)[:40]!r}" for row, x in column[wrong].iloc[:5].items()
             )
+            has_infinity = (values[wrong] == math.inf).any()
+            hint = ": only a sample's time, which is never negative, may be infinite"
             raise UserError(
                 f"{name} is not a finite number (at most {MAX_MAGNITUDE:g}) in {wrong.sum()} rows: "
-                f"{listed}. Mend or delete them"
+                f"{listed}. Mend or delete them{hint if has_infinity else ''}"
             )
         result[name] = values
     if len(marks) > 1:
@@ -61,9 +75,11 @@ def _parse(column: pd.Series, marks: dict[str, str]) -> tuple[pd.Series, pd.Seri
     for mark in ",.":
         if (marked := column[column.str.contains(mark, regex=False)]).size:
             marks.setdefault(mark, f"{marked.iloc[0]!r} in row {marked.index[0]}")
-    cleaned, is_number = column.str.translate(_AS_PYTHON), column.str.fullmatch(NUMBER)
+    cleaned, is_number = column.str.translate(_AS_PYTHON), column.str.fullmatch(_DIGITS)
     # Python's conversion is exact, which pandas' own is not.
     values = cleaned.where(is_number, "nan").to_numpy(object).astype(float)
+    words = column[~is_number].str.lower()
+    values[~is_number.to_numpy(bool)] = words.map(_WORDS).to_numpy(float)
     return pd.Series(values, column.index), column.str.lower().isin(("", "nan", "na"))
 
 

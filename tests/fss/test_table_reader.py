@@ -3,6 +3,7 @@ import re
 
 import effort
 import pytest
+from helpers import CHECKOUT
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -13,6 +14,7 @@ from observables.support.errors import UserError
 
 ROWS = [(8, 0.5, 0, 0.1 + 0.2), (8, 0.5, 1, -1e-05), (16, 0.25, 0, 3.0), (16, 0.25, 1, 2.5)]
 LINES = ["size,control,seed,value", *(",".join(map(str, row)) for row in ROWS)]
+INPUTS = CHECKOUT.parent / "shared" / "inputs"
 CLEAN = "\n".join(LINES) + "\n"
 
 
@@ -65,6 +67,8 @@ def test_gzip_and_named_columns(tmp_path):
             "value is not a finite number.*row 6: 'n/a'; row 7: ''",
         ),
         (CLEAN + "8,0.5,2,inf\n", "row 6: 'inf'"),
+        (LINES[0] + "\n8,0.5,0,-inf\n", "row 2: '-inf'"),
+        (LINES[0] + "\n8,inf,0,1\n", "control is not a finite.*only a sample's time"),
         (CLEAN + "0,0.5,2,1\n", "row 6: the size 0"),
         (CLEAN + "8,0,5,2,1\n", "row 6 has more fields"),
         (CLEAN + "8,0,5,2,1,5\n", "row 6 has more fields"),
@@ -82,6 +86,29 @@ def test_gzip_and_named_columns(tmp_path):
 def test_faults_are_named(tmp_path, content, message):
     with pytest.raises(UserError, match=message):
         load(tmp_path, content)
+
+
+def test_true_and_false_are_numbers_in_any_case_and_without_a_header(tmp_path):
+    words = ["True", "FALSE", " true", "false", "1"]
+    rows = "\n".join(f"8,0.5,{seed},{word},False,inf,Inf" for seed, word in enumerate(words))
+    expected = [(8, 0.5, seed, value) for seed, value in enumerate([1, 0, 1, 0, 1])]
+    assert load(tmp_path, f"{LINES[0]},a,b,c\n{rows}") == expected
+    assert load(tmp_path, rows, names=[*LINES[0].split(","), "a", "b", "c"]) == expected
+
+
+@pytest.mark.skipif(not INPUTS.exists(), reason="needs ../shared/inputs")
+def test_the_shared_forms_of_one_table(tmp_path):
+    def read(name, **options):
+        return load(tmp_path, (INPUTS / name).read_bytes(), name, **options)
+
+    base = read("base.csv")
+    for name in ("comment_quote.csv", "comment_mid.dat", "comment_above.csv", "fortran.dat"):
+        assert read(name) == base
+    assert read("seed64.csv") == [(a, b, seed + 1, d) for a, b, seed, d in base]
+    assert read("T_and_t.csv", columns=Columns("L", "T")) == base
+    assert read("noheader.dat", names=LINES[0].split(",")) == base
+    with pytest.raises(UserError, match="Write each name as one word"):
+        read("unit_in_header.dat")
 
 
 def test_a_table_past_the_limit_is_refused(tmp_path, monkeypatch):
