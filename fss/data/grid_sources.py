@@ -5,12 +5,13 @@ samples has a size, a control, a seed and a value, and is one grid.
 """
 
 import json
+import math
 from collections.abc import Collection
 from typing import Any
 
 import pandas as pd
 
-from fss.data import summaries, table_numbers, table_reader
+from fss.data import censoring, summaries, table_numbers, table_reader
 from fss.data.axes import NAMES, Axes
 from fss.data.columns import Columns
 from fss.data.ensembles import scanned_in
@@ -109,7 +110,8 @@ def from_samples(
     """
     if len(set(vars(columns).values())) < len(vars(columns)):
         raise UserError("the size, control, seed and value must be four different columns")
-    rows = table_numbers.numbers(table, [columns.size, columns.control, columns.value])
+    names = [columns.size, columns.control, columns.value]
+    rows = table_numbers.numbers(table, names, times=[columns.value])
     rows = rows.set_axis(["size", "control", "value"], axis=1)
     table_numbers.check_sizes(rows["size"])
     if columns.seed in table:
@@ -118,7 +120,8 @@ def from_samples(
         rows.insert(2, "seed", rows.groupby(["size", "control"]).cumcount())
     else:
         raise UserError(f"there is no column {columns.seed!r}")
-    return Grid(name, table_numbers.without_duplicates(rows, AXES, ["value"]), columns)
+    rows, censored = censoring.made_finite(table_numbers.without_duplicates(rows, AXES, ["value"]))
+    return Grid(name, rows, columns, censoring=censored)
 
 
 def from_seed_table(text: pd.DataFrame, name: str, columns: Columns) -> list[Grid]:
@@ -137,7 +140,10 @@ def from_seed_table(text: pd.DataFrame, name: str, columns: Columns) -> list[Gri
     timed = [x for x in text if isinstance(x, str) and HALF.column(x) in text]
     measured = (value, *_MEASURED, *timed, *(cut.column(x) for cut in CUTS for x in timed))
     optional = [c for c in dict.fromkeys(measured) if c in text and c not in required]
-    table = table_numbers.numbers(text, dict.fromkeys(required + optional), optional)
+    # A column of the user's own may be a time. In ours, "not by the end" is kept as NaN.
+    times = {*summaries.TIMES, *({value} - {*_MEASURED, *required})}
+    table = table_numbers.numbers(text, dict.fromkeys(required + optional), optional, times)
+    table = table.replace(dict.fromkeys(summaries.TIMES, math.inf), math.nan)
     defaults = {
         "sweep": name,
         "variant": "",
@@ -253,4 +259,5 @@ def _seed_grid(
     labels = Columns(size, control, "seed", "HTC" if record.judges_order_parameter else value)
     name = "/".join(filter(None, (sweep, variant, *marks.values())))
     is_campaign = CAMPAIGN in rows and bool(rows[CAMPAIGN].isin((True, "true")).any())
-    return Grid(name, samples, labels, record, is_campaign)
+    censored = censoring.Censoring.of(record.uncapped(value))
+    return Grid(name, samples, labels, record, is_campaign, censored)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from fss.data.censoring import Censoring
 from fss.data.columns import Columns
 from fss.data.training_record import TrainingRecord
 from fss.stats.samples import Samples
@@ -25,6 +26,8 @@ class Grid:
     """What else is known, if the samples are trained networks."""
     is_campaign: bool = False
     """Whether its cells were chosen from its own data, which were judged again and again."""
+    censoring: Censoring | None = None
+    """What was done to make the values finite, if some were times with no known end."""
 
     @property
     def operation(self) -> str | None:

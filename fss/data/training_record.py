@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fss.data import censoring
 from fss.data.axes import Axes
 from fss.data.summaries import ORDER_PARAMETER, TIMES
 from fss.data.time_cuts import HALF
@@ -104,15 +105,21 @@ class TrainingRecord:
         return values if values is not None and values.notna().any() else None
 
     def values(self, name: str) -> pd.Series:
-        """Return a column to be judged, as floats.
+        """Return a column to be judged, as floats, with any infinite times capped."""
+        return censoring.capped(self.uncapped(name), self.seeds[self.axes.size])
 
-        In a column of event times, a seed that never reached the event gets its budget, if that
-        is known. One that diverged gets NaN.
+    def uncapped(self, name: str) -> pd.Series:
+        """Return a column as floats.
+
+        In a column of event times, a seed that never reached the event gets its budget, or
+        infinity if that is not known. One that diverged gets NaN.
         """
         values = self.seeds[name].astype(float)
-        if name in TIMES and (budgets := self.budgets) is not None:
-            return values.fillna(budgets).where(self.survived)
-        return values
+        if name in TIMES:
+            ends = self.seeds.get(MAX_STEPS, np.inf) if self.budgets is None else self.budgets
+            return values.fillna(ends).where(self.survived)
+        # In a sweep's own tables, an infinity is an overflow and no time.
+        return values.where(np.isfinite(values)) if self.entries else values
 
     @property
     def survived(self) -> pd.Series:
@@ -164,10 +171,10 @@ class TrainingRecord:
 
         A seed that diverged gets NaN.
         """
-        steps, budgets = self.seeds["grok_step"].astype(float), self.budgets
+        steps = self.seeds["grok_step"].astype(float)
         in_time = steps.notna()
         if share != 1:
-            in_time = steps <= share * (0 if budgets is None else budgets)
+            in_time = steps <= share * (0 if self.budgets is None else self.budgets)
         return in_time.astype(float).where(self.survived)
 
     def timed_like(self, values: pd.Series) -> str | None:

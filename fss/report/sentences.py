@@ -232,6 +232,19 @@ def _censored_seeds(flag: findings.CensoredSeeds) -> str:
     )
 
 
+@describe.register
+def _censored_times(flag: findings.CensoredTimes) -> str:
+    done = (
+        "they are at least half of some cell, so each sample counts as yes if its time is finite "
+        "and as no otherwise, and the times themselves are not judged"
+        if flag.as_outcomes
+        else "each counts as the longest finite time of its size, so means are lower bounds"
+    )
+    return (
+        f"{flag.count:,} of the times are infinite, or censored, meaning “not by the end”; {done}"
+    )
+
+
 # Flags on training time.
 
 

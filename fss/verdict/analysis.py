@@ -160,6 +160,7 @@ def analyse(grid: Grid, rules: Rules, dimension: float | None) -> Analysis:
     absent = int(grid.rows["value"].isna().sum())
     flags |= findings.by_name(
         findings.DivergedSeeds(absent) if absent else None,
+        findings.CensoredTimes(**vars(grid.censoring)) if grid.censoring else None,
         findings.ChosenByCampaign(study.rules.alpha) if grid.is_campaign else None,
         None if grid.complete else findings.Incomplete(),
     )

@@ -53,7 +53,10 @@ def points_of(curves: list[Curve], every: int = 1) -> Points:
     means = join(curve.mean[::every] for curve in curves)
     controls = [curve.controls[::every] for curve in curves]
     sizes = np.repeat([curve.size for curve in curves], list(map(len, controls)))
-    return Points(sizes, np.concatenate(controls), means.value, means.error, means.draws.T)
+    # The bootstrap's variance of a mean of n samples is too small by the factor (n − 1) / n.
+    counts = np.concatenate([curve.counts[::every] for curve in curves])
+    errors = means.error * np.sqrt(counts / np.maximum(counts - 1, 1))
+    return Points(sizes, np.concatenate(controls), means.value, errors, means.draws.T)
 
 
 def explore(study: Study, statistics: PaperStatistics) -> Exponents:

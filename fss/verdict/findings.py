@@ -226,6 +226,15 @@ class CensoredSeeds(Flag):
     max_steps: float
 
 
+@dataclass(frozen=True)
+class CensoredTimes(Flag):
+    """Some values are times with no known end. The fields are those of `Censoring`."""
+
+    name = "censored_times"
+    count: int
+    as_outcomes: bool
+
+
 # Flags on training time.
 
 
