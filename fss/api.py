@@ -92,7 +92,11 @@ def run_chain(
     """Judge whether one grid shows a phase transition, by the paper's rules and by the audit.
 
     If the samples have yes-or-no outcomes, their threshold is judged too. That is so for a seed
-    table with a `grok_step` column, and for values that are all 0 or 1.
+    table with a `grok_step` column, and for values that are all 0 or 1, or True or False.
+
+    An infinite time means "not by the end". If at least half of some cell's times are infinite, a
+    table of samples is judged by whether each time is finite. Otherwise each counts as the longest
+    finite time of its size. The flag `censored_times` says which was done.
 
     The paper's rules need 3 sizes, each with 3 controls of at least 4 samples. The audit needs 4
     sizes, and 8 independent samples to a cell. With less, that rule set's verdict is
@@ -170,11 +174,10 @@ def fit_collapse(
     columns = Columns(size, control, seed, value)
     table = _flattened(frame if isinstance(frame, pd.DataFrame) else frame.to_frame(value))
     if loading.holds_means(table, columns):
-        points, labels = loading.of_table_of_means(table, columns, sizes), columns
+        loaded = loading.of_table_of_means(table, columns, sizes)
     else:
-        grid = _only_grid(table, columns, may_lack_seeds=True)
-        points, labels = loading.of_samples(grid, sizes), grid.labels
-    return result.fit(points, labels, (critical, inv_nu, beta_over_nu), window, sizes is not None)
+        loaded = loading.of_samples(_only_grid(table, columns, may_lack_seeds=True), sizes)
+    return result.fit(loaded, (critical, inv_nu, beta_over_nu), window, sizes is not None)
 
 
 def _flattened(frame: pd.DataFrame) -> pd.DataFrame:

@@ -43,9 +43,9 @@ def main() -> int:
     from fss.report.figures import canvas
 
     files = TableFiles(flags.files, flags.columns, flags.pattern)
-    points, labels = loading.from_files(files, columns.from_flags(flags), flags.sizes, flags.grid)
+    loaded = loading.from_files(files, columns.from_flags(flags), flags.sizes, flags.grid)
     held = (flags.critical, flags.inv_nu, flags.beta_over_nu)
-    collapse = result.fit(points, labels, held, flags.window, all_sizes=bool(flags.sizes))
+    collapse = result.fit(loaded, held, flags.window, all_sizes=bool(flags.sizes))
     out = flags.out or layout.report(flags.root)
     atomic.replace_all(out, canvas.render(collapse.figure(), "collapse"))
     if flags.json:

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -12,7 +13,7 @@ from fss.data.table_files import TableFiles
 from fss.report import sentences
 from fss.scaling.points import Points
 from fss.stats.samples import MAX_SIZES
-from fss.verdict import exponents
+from fss.verdict import exponents, findings, validity
 from fss.verdict.rules import Rules
 from fss.verdict.study import Study
 from observables.support.errors import UserError
@@ -25,20 +26,26 @@ Sizes = Sequence[float] | None
 """The sizes to use, or None for all of the table's."""
 
 
-def from_files(
-    files: TableFiles, columns: Columns, sizes: Sizes, grid_name: str | None
-) -> tuple[Points, Columns]:
-    """Read the files, and return their points and what the user calls their columns."""
+class Loaded(NamedTuple):
+    """A table's points, with what the user calls its columns and what was done to its values."""
+
+    points: Points
+    labels: Columns
+    notes: Sequence[str] = ()
+
+
+def from_files(files: TableFiles, columns: Columns, sizes: Sizes, grid_name: str | None) -> Loaded:
+    """Read the files as one table, of means or of samples."""
     axes = [columns.size, columns.control]
     of_means = [[*axes, MEAN, ERROR], [*axes, MEAN], [*axes, columns.value]]
     text = files.read([*grid_sources.layouts(columns), *of_means], columns)
     if holds_means(text, columns):
         try:
-            return of_table_of_means(text, columns, sizes), columns
+            return of_table_of_means(text, columns, sizes)
         except UserError as error:
             raise UserError(f"{files.label}: {error}") from error
     grid = choose(grid_sources.from_text(text, files, columns), grid_name)
-    return of_samples(grid, sizes), grid.labels
+    return of_samples(grid, sizes)
 
 
 def holds_means(table: pd.DataFrame, columns: Columns) -> bool:
@@ -56,7 +63,7 @@ def holds_means(table: pd.DataFrame, columns: Columns) -> bool:
     return ERROR in table or not table.duplicated(axes).any()
 
 
-def of_table_of_means(text: pd.DataFrame, columns: Columns, sizes: Sizes) -> Points:
+def of_table_of_means(text: pd.DataFrame, columns: Columns, sizes: Sizes) -> Loaded:
     """Check a table of means and return its points. Without an `err` column, the errors are 0."""
     is_named = columns.value in text and (columns.value != Columns.value or MEAN not in text)
     names = {"size": columns.size, "control": columns.control}
@@ -71,16 +78,22 @@ def of_table_of_means(text: pd.DataFrame, columns: Columns, sizes: Sizes) -> Poi
     if (wrong := table.index[table[ERROR] < 0]).size:
         raise UserError(f"row {wrong[0]}: {ERROR} is below 0")
     size, control, mean, error = table.sort_values(axes).to_numpy().T
-    return _within_limits(Points(size, control, mean, error))
+    return Loaded(_within_limits(Points(size, control, mean, error)), columns)
 
 
-def of_samples(grid: Grid, sizes: Sizes) -> Points:
+def of_samples(grid: Grid, sizes: Sizes) -> Loaded:
     """Return the mean of each cell, with its standard error from the bootstrap."""
     samples = dataclasses.replace(grid, rows=_of_sizes(grid.rows, sizes)).samples()
     study = Study.of(samples, Rules(resamples=RESAMPLES), independent=grid.training is not None)
     if lacks := study.shortfall(2):
         raise UserError(sentences.describe_all(lacks.values()))
-    return _within_limits(exponents.points_of(study.curves))
+    cautions = validity.cautions(grid.training) if grid.training else {}
+    flags = [
+        cautions.get(findings.CensoredSeeds.name),
+        findings.CensoredTimes(**vars(grid.censoring)) if grid.censoring else None,
+    ]
+    notes = [sentences.describe(flag) for flag in flags if flag]
+    return Loaded(_within_limits(exponents.points_of(study.curves)), grid.labels, notes)
 
 
 def choose(grids: list[Grid], name: str | None) -> Grid:

@@ -1,11 +1,12 @@
 """A collapse as its user gets it: plain values, text and a figure."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from fss.collapse.loading import Loaded
 from fss.data.columns import Columns
 from fss.report.phrases import listed, show_control
 from fss.scaling import search
@@ -122,15 +123,13 @@ class Collapse:
 
 
 def fit(
-    points: Points,
-    labels: Columns,
-    held: Sequence[float | None],
-    window: Window | None,
-    all_sizes: bool,
+    loaded: Loaded, held: Sequence[float | None], window: Window | None, all_sizes: bool
 ) -> Collapse:
     """Fit a collapse. For each of `PARAMETERS`, `held` has a fixed value, or None to fit it."""
+    points, labels, notes = loaded
     fixed = {name: x for name, x in zip(PARAMETERS, held, strict=True) if x is not None}
     best = search.collapse(points, fixed, window, all_sizes)
+    best = replace(best, notes=[*notes, *best.notes])
     critical, inv_nu, beta_over_nu = best.estimates.values()
     return Collapse(
         critical,
