@@ -53,7 +53,7 @@ def main() -> int:
     if flags.precision:
         known, method = yes_or_no, precision
     elif flags.collapses:
-        known, method = collapses.SYSTEMS, collapses
+        known, method = collapses.HELD_OUT if flags.held_out else collapses.SYSTEMS, collapses
     wanted = [text.casefold() for text in flags.systems or [""]]
     if not (selected := [x for x in known if any(text in x.name.casefold() for text in wanted)]):
         raise UserError(f"no such system; there are: {'; '.join(each.name for each in known)}")

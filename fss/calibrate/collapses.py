@@ -100,6 +100,10 @@ def _skewed(random: np.random.Generator, size: int, control: float, count: int) 
     return size**-0.3 * random.exponential(_step((control - 2) * size**0.8 / 2), count)
 
 
+def _yes_or_no(random: np.random.Generator, size: int, control: float, count: int) -> np.ndarray:
+    return random.random(count) < (1 + np.tanh((control - 2) * size**0.8 / 2)) / 2
+
+
 def _slope(x: np.ndarray) -> np.ndarray:
     return 3 - np.arcsinh(x)
 
@@ -120,15 +124,15 @@ def _with_background(
     name: str,
     shape: Callable[[np.ndarray], np.ndarray],
     beta_over_nu: float,
-    added: Callable[[float, float], float],
+    added: Callable[[float, float], float] | None,
 ) -> Scaling:
     sampler = partial(_exact, shape, beta_over_nu, added)
     return Scaling(name, sampler, _DOUBLINGS, np.linspace(1.8, 2.2, 17), (2, 0.8, beta_over_nu))
 
 
-def _with_few_seeds(name: str, sampler: Sampler, seeds: int) -> Scaling:
+def _with_few_seeds(name: str, sampler: Sampler, seeds: int, beta_over_nu: float = 0.3) -> Scaling:
     sizes, controls = (16, 24, 32, 48, 64, 96, 128), np.linspace(1.8, 2.2, 100)
-    return Scaling(name, sampler, sizes, controls, (2, 0.8, 0.3), seeds)
+    return Scaling(name, sampler, sizes, controls, (2, 0.8, beta_over_nu), seeds)
 
 
 _DOUBLINGS = (16, 32, 64, 128, 256)
@@ -184,6 +188,18 @@ SYSTEMS = (
     _with_background("Added: 0.2 √size", _peak, 0, partial(_power, 0.2, 0.5)),
     _with_background("Added: a regular part", _step, 0.3, _regular),
 )
+
+HELD_OUT = (
+    _with_background("Added: −0.8 ln size, on a peak", _peak, 0, partial(_logarithm, -0.8)),
+    _with_background(
+        "Added: 0.4 ln size, on a growing peak", _peak, -0.4, partial(_logarithm, 0.4)
+    ),
+    _with_background("Added: −0.5 / size", _slope, 0.2, partial(_power, -0.5, -1)),
+    _with_background("Added: 0.02 size", _step, 0, partial(_power, 0.02, 1)),
+    _with_background("Added: nothing", _slope, 0.2, None),
+    _with_few_seeds("Few seeds: yes or no", _yes_or_no, 6, 0),
+)
+"""The systems that were first run after the rules were fixed."""
 
 
 def measure(

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 
 import numpy as np
@@ -8,6 +9,7 @@ from helpers import CHECKOUT, frame_of
 import fss
 from fss.calibrate import collapses
 from fss.calibrate.systems import SYSTEMS
+from fss.scaling.points import Points, with_usable_errors
 from fss.verdict import exponents
 from fss.verdict.paper import links
 from fss.verdict.rules import Rules
@@ -15,6 +17,7 @@ from fss.verdict.study import Study
 
 SHARED = CHECKOUT.parent / "shared" / "data"
 PERCOLATION = SHARED / "percolation2d" / "tidy.csv"
+ADDED_LOG = SHARED.parent / "inputs" / "added_log.csv"
 ISING = np.log(1 + 2**0.5) / 2
 SIMULATED = {system.name: system for system in collapses.SYSTEMS}
 
@@ -93,6 +96,51 @@ def test_a_crossover_is_not_reliable_and_says_so_first(name):
     found = fss.fit_collapse(simulated(name))
     assert not found.reliable
     assert str(found).startswith("NOT RELIABLE")
+
+
+@pytest.mark.skipif(not ADDED_LOG.exists(), reason="needs ../shared/inputs")
+def test_an_added_logarithm_is_named_as_the_doubt():
+    found = fss.fit_collapse(pd.read_csv(ADDED_LOG))
+    assert not found.reliable
+    assert "added background" in str(found).splitlines()[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in SIMULATED if name.startswith("Added")])
+def test_with_a_background_a_fit_is_right_or_not_reliable(name):
+    found = fss.fit_collapse(simulated(name))
+    assert not found.reliable or all(holds(found, *SIMULATED[name].truth))
+
+
+def test_errors_from_few_samples_are_pooled_and_exact_ones_are_not():
+    samples = np.random.default_rng(0).normal(size=(4000, 8))
+    sizes, controls = np.repeat([8.0, 16, 32, 64], 1000), np.tile(np.arange(1000.0), 4)
+    noisy = Points(sizes, controls, samples.mean(axis=1), samples.std(axis=1, ddof=1) / 8**0.5)
+    pooled, (note,) = with_usable_errors(noisy)
+    assert np.mean((noisy.mean / noisy.error) ** 2) == pytest.approx(7 / 5, abs=0.1)
+    assert np.mean((pooled.mean / pooled.error) ** 2) == pytest.approx(1, abs=0.06)
+    assert "pooled" in note
+    exact = noisy.with_errors(np.exp(controls / 300))
+    assert with_usable_errors(exact)[1] == []
+
+
+@pytest.mark.parametrize("understated", [1, pytest.param(1.25, marks=pytest.mark.slow)])
+def test_noise_alone_drops_no_size(understated):
+    table = simulated("Few seeds: a step", count=4)
+    found = fss.fit_collapse(table.assign(err=table["err"] / understated))
+    assert found.reliable
+    assert all(holds(found, 2, 0.8, 0.3))
+    assert found.points["kept"].mean() > 0.9
+    assert ("errors were raised" in str(found)) == (understated > 1)
+
+
+@pytest.mark.slow
+def test_many_cells_of_eight_seeds_keep_all_their_sizes():
+    sizes, controls = tuple(np.geomspace(16, 256, 10).astype(int)), np.linspace(1.8, 2.2, 500)
+    system = dataclasses.replace(SIMULATED["Few seeds: a step"], sizes=sizes, controls=controls)
+    found = fss.fit_collapse(frame_of(system.sample(np.random.default_rng(0), 8)))
+    assert (found.reliable, len(found.sizes)) == (True, 10)
+    assert all(holds(found, 2, 0.8, 0.3))
 
 
 def test_sizes_that_do_not_overlap_are_not_reliable():
