@@ -61,4 +61,14 @@ SYSTEMS = (
         np.linspace(0.6, 1.5, 19),
         1,
     ),
+    System(
+        "Blume–Capel magnet",
+        spins.blume_capel,
+        (14, 22, 34, 52, 80),
+        np.linspace(0.42, 0.58, 21),
+        1,
+        "first-order",
+        0.4867,
+    ),
+    System("Magnet of grains", spins.grains, (15, 30, 60, 120, 240), np.linspace(0.5, 0.86, 19), 1),
 )

@@ -62,12 +62,34 @@ def ising_chain(random: np.random.Generator, n: int, temperature: float, count: 
 
 
 @cache
-def _spin_one_law(n: int, temperature: float, field: float) -> tuple[np.ndarray, np.ndarray]:
+def _helix_law(n: int, field: float) -> tuple[np.ndarray, np.ndarray]:
+    junction = 0.01
+    # The weight of each count of helical units, for chains that end in a helix and in a coil.
+    helical, coiled = np.eye(n + 1)[[1, 0]] * [[np.exp(field)], [1]]
+    for _ in range(n - 1):
+        ends = np.roll(helical + junction * coiled, 1) * np.exp(field), junction * helical + coiled
+        helical, coiled = np.array(ends) / np.sum(ends)
+    return np.arange(n + 1) / n, (helical + coiled).cumsum()
+
+
+def helix(random: np.random.Generator, n: int, field: float, count: int) -> np.ndarray:
+    """Sample the helical share of a chain whose junctions of helix and coil have the weight 0.01.
+
+    This is the model of Zimm and Bragg (1959). A short chain is all helix or all coil, as at a
+    first-order transition. Past about 100 units it breaks into domains, and the jump is rounded.
+    """
+    return _draw(random, _helix_law(n, field), count)
+
+
+@cache
+def _spin_one_law(
+    n: int, temperature: float, field: float, cost: float = 0
+) -> tuple[np.ndarray, np.ndarray]:
     up, both = np.triu_indices(n + 1)
     counts = np.array([up, both - up, n - both])
     m = (2 * up - both) / n
     entropy = -special.gammaln(np.arange(n + 1) + 1)[counts].sum(axis=0)
-    return _law(np.abs(m), entropy + n * (m * m / 2 + field * m) / temperature)
+    return _law(np.abs(m), entropy + (n * (m * m / 2 + field * m) - cost * both) / temperature)
 
 
 def spin_one(
@@ -75,6 +97,20 @@ def spin_one(
 ) -> np.ndarray:
     """Sample |m| of n fully connected spins of −1, 0 or 1. Without a field, T_c = 2/3."""
     return _draw(random, _spin_one_law(n, temperature, field), count)
+
+
+def blume_capel(random: np.random.Generator, n: int, cost: float, count: int) -> np.ndarray:
+    """Sample |m| of `spin_one` at T = 0.2, if each spin of ±1 has a cost. It jumps at 0.4867."""
+    return _draw(random, _spin_one_law(n, 0.2, 0, cost), count)
+
+
+def grains(random: np.random.Generator, n: int, coupling: float, count: int) -> np.ndarray:
+    """Sample the mean |m| of independent `three_spin` magnets, which share n spins.
+
+    A grain holds about 60 spins at most, so the jump sharpens up to that size and no further.
+    """
+    number = -(-n // 60)
+    return three_spin(random, n // number, coupling, count * number).reshape(count, -1).mean(axis=1)
 
 
 def three_spin(

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from fss.calibrate import networks, spins, steps
+from fss.calibrate import lattice_potts, networks, spins, steps
 from fss.calibrate.spins import curie_weiss, ising_chain, potts
 from fss.calibrate.system import System
 
@@ -150,4 +150,32 @@ SYSTEMS = (
         np.linspace(0.3, 0.9, 16),
         1,
     ),
+    System(
+        "Ten-state lattice magnet",
+        lattice_potts.magnetisation,
+        (6, 8, 12, 16, 24),
+        np.linspace(1.2, 1.6, 17),
+        2,
+        "first-order",
+        np.log1p(10**0.5),
+    ),
+    System(
+        "Eight-state lattice magnet",
+        partial(lattice_potts.magnetisation, states=8),
+        (8, 12, 16, 24, 32),
+        np.linspace(1.26, 1.4, 21),
+        2,
+        "first-order",
+        np.log1p(8**0.5),
+    ),
+    System(
+        "Ten-state lattice magnet, energy",
+        lattice_potts.equal_neighbours,
+        (8, 12, 16, 20, 24),
+        np.linspace(1.34, 1.48, 15),
+        2,
+        "first-order",
+        np.log1p(10**0.5),
+    ),
+    System("Helix–coil chain", spins.helix, _VERTICES[:-1], np.linspace(-0.25, 0.25, 21), 1),
 )
