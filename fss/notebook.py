@@ -60,7 +60,7 @@ class Verdict(worded.WordedVerdict):
             frame = pd.DataFrame({"size": curve.size, "samples": curve.counts}, curve.controls)
             statistics = [
                 ("mean", curve, curve.mean),
-                ("susceptibility", curve, curve.susceptibility(study.dimension)),
+                ("susceptibility", curve, study.susceptibility(curve)),
                 ("binder", curve, curve.binder()),
             ]
             if outcomes := shares.get(curve.size):

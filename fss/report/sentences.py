@@ -61,6 +61,14 @@ def _too_few_independent(finding: findings.TooFewIndependent) -> str:
     return f"too few {what} ({finding.count} to a cell; the audit needs {finding.needed})"
 
 
+@describe.register
+def _only_yes_or_no(finding: findings.OnlyYesOrNo) -> str:
+    return (
+        "every value is 0 or 1, so the variance only repeats the mean; the question for such "
+        "outcomes is whether their threshold is sharp"
+    )
+
+
 # The paper's tests.
 
 
@@ -112,6 +120,8 @@ def _flank_phases(finding: findings.FlankPhases) -> str:
         )
     if not finding.has_disordered:
         return "neither side of the variance's peak behaves as a disordered phase"
+    if finding.coexist:
+        return "at the variance's peak the samples form two phases, which size draws apart"
     return "the relative spread of the samples falls with size on one side of the peak only"
 
 
@@ -280,6 +290,12 @@ def _cells_left_out(flag: findings.CellsLeftOut) -> str:
         f"{flag.count} cells were left out for having under {flag.seeds_needed} samples, or a size "
         f"with under {flag.controls_needed} control values"
     )
+
+
+@describe.register
+def _thin_sizes(flag: findings.ThinSizes) -> str:
+    sizes = listed(f"{size:g}" for size in flag.sizes)
+    return f"the audit leaves out size {sizes}, which had too few samples to add to the others"
 
 
 @describe.register

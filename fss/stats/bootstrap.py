@@ -27,7 +27,7 @@ class Bootstrap:
     """
 
     def __init__(self, samples: Samples, resamples: int, correlation_time: float = 1) -> None:
-        self.correlation_time = correlation_time
+        self.resamples, self.correlation_time = resamples, correlation_time
         shortest = min((len(cell.values) for cell in samples.cells), default=1)
         times = np.clip(shortest / _ENOUGH_BLOCKS / correlation_time, *_TIMES_PER_BLOCK)
         wanted = math.ceil(times * correlation_time) if correlation_time > 1 else 1
@@ -44,7 +44,9 @@ class Bootstrap:
 
         If the samples are correlated, count the independent blocks in the shortest cell instead.
         """
-        return self._independent_blocks if self.correlation_time > 1 else _typical_count(samples)
+        if self.correlation_time > 1:
+            return self._independent_blocks
+        return min((series.typical_count for series in samples.series), default=1)
 
     def half(self, cell: Cell) -> np.ndarray:
         """Return 0 or 1 for each sample: a random split of the seeds, the same in every cell.
@@ -72,12 +74,3 @@ class Bootstrap:
     def _groups(self, cell: Cell) -> np.ndarray:
         """Return, for each sample, the index of the group of seeds with which it is drawn."""
         return cell.seeds // self._block % len(self._half)
-
-
-def _typical_count(samples: Samples) -> int:
-    """Return the least, over sizes, of the number of samples in a typical cell.
-
-    That number is the median over samples and not over cells, so that thin cells do not lower it.
-    """
-    counts = ([len(cell.values) for cell in series.cells] for series in samples.series)
-    return min((int(np.median(np.repeat(each, each))) for each in counts), default=1)

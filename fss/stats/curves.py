@@ -54,9 +54,14 @@ class Curve:
         """The slope of the mean between each two neighbouring controls."""
         return self.mean.diff() / np.diff(self.controls)
 
-    def susceptibility(self, dimension: float | None) -> Resampled:
-        """Return size^dimension × variance or, with no dimension, the paper's seeds × variance."""
-        return self.variance * (self.counts if dimension is None else self.size**dimension)
+    def bimodality(self) -> Resampled:
+        """Return Sarle's bimodality coefficient, (skewness² + 1) / kurtosis, or 0 for a constant.
+
+        It is 1/3 for a Gaussian. By Pearson's inequality it is at most 1, which only two points
+        reach, in whatever proportion.
+        """
+        second = self.second.at_least(1e-100)
+        return (self.third**2 / second + self.second**2) / self.fourth.at_least(1e-300)
 
     def moment_ratio(self, origin: float = 0) -> Resampled:
         """Return ⟨m⁴⟩ / ⟨m²⟩², with m measured from `origin`. It is 1 for any constant, even 0."""

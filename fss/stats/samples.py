@@ -28,6 +28,15 @@ class Series:
     controls: np.ndarray
     cells: list[Cell]
 
+    @property
+    def typical_count(self) -> int:
+        """The number of samples in a typical cell.
+
+        It is the median over samples and not over cells, so that thin cells do not lower it.
+        """
+        counts = [len(cell.values) for cell in self.cells]
+        return int(np.median(np.repeat(counts, counts)))
+
 
 @dataclass(frozen=True)
 class Samples:

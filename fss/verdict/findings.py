@@ -48,6 +48,11 @@ class TooFewIndependent(Finding):
     in_blocks: bool
 
 
+@dataclass(frozen=True)
+class OnlyYesOrNo(Finding):
+    """Every value is 0 or 1, so the variance follows from the mean and cannot grow with size."""
+
+
 # The paper's tests.
 
 
@@ -99,10 +104,11 @@ class Steepening(Finding):
 
 @dataclass(frozen=True)
 class FlankPhases(Finding):
-    """Which phases the two flanks of the variance's peak behave as."""
+    """Which phases the two flanks of the variance's peak behave as, and whether they meet at it."""
 
     has_ordered: bool
     has_disordered: bool
+    coexist: bool
 
 
 @dataclass(frozen=True)
@@ -273,6 +279,14 @@ class CellsLeftOut(Flag):
     count: int
     seeds_needed: int
     controls_needed: int
+
+
+@dataclass(frozen=True)
+class ThinSizes(Flag):
+    """The audit's verdict rests on the other sizes, because these have far fewer samples."""
+
+    name = "thin_sizes"
+    sizes: tuple[float, ...]
 
 
 @dataclass(frozen=True)

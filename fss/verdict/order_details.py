@@ -24,7 +24,7 @@ class OrderDetails:
         values: That cell's samples.
         kde_modes: The number of modes in their kernel density estimate.
         gap: Their widest balanced gap, in standard deviations.
-        dip: The result of Hartigan's dip test on them.
+        dip: The result of Hartigan's dip test on them. Its p-value allows for the cell's choice.
         separation: The distance between the means of their two groups.
     """
 

@@ -1,5 +1,6 @@
 """A study: one observable's samples with their curves and resamples, ready for the tests."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -10,6 +11,7 @@ from fss.stats import autocorrelation
 from fss.stats.bootstrap import Bootstrap
 from fss.stats.curves import Curve
 from fss.stats.pooling import Pooled
+from fss.stats.resampled import Resampled
 from fss.stats.samples import Samples
 from fss.verdict.conclusions import Remedy
 from fss.verdict.findings import Finding, TooFew
@@ -66,6 +68,34 @@ class Study:
         usable = samples.having(FEWEST_SEEDS, FEWEST_CONTROLS)
         curves = [Curve.of(series, self.bootstrap) for series in usable.series]
         return Study(samples, curves, self.bootstrap, self.dimension, self.rules)
+
+    def without(self, sizes: Collection[float]) -> "Study":
+        """Return the study of the other sizes.
+
+        Independent samples keep their resamples. A Markov chain gets as many new ones, because the
+        length of its blocks follows the shortest cell.
+        """
+        kept = [series for series in self.samples.series if series.size not in sizes]
+        samples, bootstrap = Samples(kept, self.samples.seeds), self.bootstrap
+        if bootstrap.correlation_time > 1:
+            usable = samples.having(FEWEST_SEEDS, FEWEST_CONTROLS)
+            bootstrap = Bootstrap(usable, bootstrap.resamples, autocorrelation.longest_time(usable))
+        return Study(samples, [], bootstrap, self.dimension, self.rules).of_other(samples)
+
+    def susceptibility(self, curve: Curve) -> Resampled:
+        """Return size^dimension × variance or, with no dimension, the paper's seeds × variance.
+
+        All cells share one number of seeds, their median. With each cell's own, the peak would show
+        where the seeds were spent.
+        """
+        multiplier = self._seeds if self.dimension is None else curve.size**self.dimension
+        return curve.variance * multiplier
+
+    @cached_property
+    def _seeds(self) -> float:
+        return float(
+            np.median(np.concatenate([each.counts for each in self.curves or self.every_curve]))
+        )
 
     @property
     def sizes(self) -> np.ndarray:

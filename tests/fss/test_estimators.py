@@ -43,7 +43,9 @@ def test_moments_in_the_data_and_in_a_resample(seed, shift):
         m = np.array([bootstrap.draw(cell, row) for cell in series.cells])
         binder = 1 - (m**4).mean(1) / (3 * (m**2).mean(1) ** 2)
         np.testing.assert_allclose(curve.binder().rows[row], binder)
-        np.testing.assert_allclose(curve.susceptibility(None).rows[row], 30 * m.var(1, ddof=1))
+        np.testing.assert_allclose(curve.variance.rows[row], m.var(1, ddof=1))
+        sarle = (stats.skew(m, axis=1) ** 2 + 1) / stats.kurtosis(m, axis=1, fisher=False)
+        np.testing.assert_allclose(curve.bimodality().rows[row], sarle)
         np.testing.assert_allclose(curve.steepest_slope().rows[row], abs(np.diff(m.mean(1))).max())
     assert np.array_equal(bootstrap.draw(series.cells[0], 0), series.cells[0].values)
 

@@ -58,7 +58,7 @@ def susceptibility(analysis: Analysis, colours: Colours) -> Figure:
     assert statistics is not None
     study = chain.study
     figure, (curves, peaks) = _panels(analysis, 2, colours)
-    _curves(curves, chain, lambda curve: curve.susceptibility(study.dimension), colours)
+    _curves(curves, chain, study.susceptibility, colours)
     canvas.label(curves, symbol(labels.control), r"$\chi$")
     canvas.size_bars(peaks, study.sizes, statistics.peaks, [colours[size] for size in study.sizes])
     x = np.geomspace(*study.sizes[[0, -1]])

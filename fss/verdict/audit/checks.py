@@ -53,11 +53,12 @@ class Peaks(NamedTuple):
         return cls(heights, np.array([peak.grid_error.value for peak in peaks]))
 
 
-def sharpening(study: Study) -> Check:
+def sharpening(study: Study, phases: Phases) -> Check:
     """Test that the mean's steepest slope grows with size, and still does at the larger sizes.
 
     The slope's trend over its mean is the power of size that the finding reports. The claim is
-    refuted if that power is significantly below `negligible_sharpening`.
+    refuted if that power is significantly below `negligible_sharpening`. Where two phases coexist,
+    the mean soon jumps within one grid step, so the slope need not go on growing.
     """
     # With one bandwidth for all, a mean that does not depend on size has one slope at all sizes.
     bandwidth = float(np.median([each.bandwidth for each in study.pooled[study.upper]]))
@@ -65,7 +66,8 @@ def sharpening(study: Study) -> Check:
     gain, level, limit = fits.trend(study.sizes, slopes), slopes.mean(), study.z_limit()
     late = fits.trend(study.sizes[study.upper], slopes[study.upper])
     negligible = study.rules.negligible_sharpening * level
-    steepens, goes_on = gain.z_score > limit, (late > negligible) & (late > gain / 2)
+    steepens = gain.z_score > limit
+    goes_on = ((late > negligible) & (late > gain / 2)) | phases.coexist
     refuted = ~steepens & ((gain - negligible).z_score < -limit) & (level.z_score > limit)
     scale = abs(level.value) or 1
     finding = findings.Steepening(
@@ -76,7 +78,9 @@ def sharpening(study: Study) -> Check:
 
 def crossing(phases: Phases) -> Check:
     """Test that the variance's peak divides an ordered phase from a disordered one."""
-    finding = findings.FlankPhases(phases.orders.value, phases.disorders.value)
+    finding = findings.FlankPhases(
+        phases.orders.value, phases.disorders.value, phases.coexist.value
+    )
     return Check("Binder crossing", phases.holds, never(phases.holds), finding, ("more seeds",))
 
 
@@ -133,15 +137,17 @@ def peak_inside(study: Study) -> Check:
     return Check("Peak inside the grid", holds, never(holds), finding, (remedy,))
 
 
-def growth(study: Study, peaks: Peaks) -> Check:
+def growth(study: Study, peaks: Peaks, phases: Phases) -> Check:
     """Test that γ/ν, the trend of ln χ at its peak, is significant and not negligible.
 
-    That must hold over all sizes, and again over their upper half.
+    That must hold over all sizes, and again over their upper half. Where two phases coexist, a
+    large size's peak falls between the controls, so the upper half's need not be significant.
     """
     overall = fits.trend(study.sizes, peaks.log_heights)
     late = fits.trend(study.sizes[study.upper], peaks.log_heights[study.upper])
     exponents, negligible = stack([overall, late]), _negligible_growth(study)
-    holds = ((exponents.z_score > study.z_limit()) & (exponents > negligible)).all()
+    of_overall, of_late = exponents.z_score > study.z_limit()
+    holds = of_overall & (of_late | phases.coexist) & (exponents > negligible).all()
     refuted = (exponents - negligible).z_score.min() < -study.z_limit()
     finding = findings.PeakGrowth(
         holds.value, overall.interval, late.interval, times_volume=bool(study.dimension)

@@ -21,6 +21,7 @@ class Modes:
     cell: int
     """Its index among the size's controls."""
     dip: Dip
+    """Its dip test, with a p-value that allows for the choice among the size's cells."""
     separation: Resampled
     """The distance between the means of the two groups."""
     depth: Resampled
@@ -30,17 +31,20 @@ class Modes:
 def modes_of(study: Study, curve: Curve) -> Modes:
     """Find one size's most nearly bimodal cell near the peak, and split it into two groups.
 
-    That is the cell with the greatest dip statistic (Hartigan and Hartigan, Ann. Statist. 13, 70,
-    1985). Correlated samples are thinned first, because the dip test assumes independent ones.
+    That is the cell with the least p-value in the dip test (Hartigan and Hartigan, Ann. Statist.
+    13, 70, 1985), since the statistic itself favours small cells. The p-value is multiplied by
+    the number of cells tried (Bonferroni's correction). Correlated samples are thinned first,
+    because the test assumes independent ones.
     """
     cells, thinning = curve.series.cells, round(study.bootstrap.correlation_time)
     dips = {i: modality.dip(cells[i].values[::thinning]) for i in critical_cells(curve)}
-    best = max(dips, key=lambda i: dips[i].statistic)
+    best = min(dips, key=lambda i: (dips[i].p_value, -dips[i].statistic))
+    dip = Dip(dips[best].statistic, min(1, len(dips) * dips[best].p_value))
     x = cells[best].values
     upper = x > modality.best_split(x)
     if upper.all() or not upper.any():
         nothing = curve.mean[best].map(np.zeros_like)
-        return Modes(curve.size, best, dips[best], nothing, nothing)
+        return Modes(curve.size, best, dip, nothing, nothing)
     low, high = x[~upper].mean(), x[upper].mean()
     thirds = [np.abs(x - centre) <= (high - low) / 6 for centre in (low, (low + high) / 2, high)]
     terms = np.array([~upper, np.where(upper, 0, x), upper, np.where(upper, x, 0), *thirds])
@@ -49,7 +53,7 @@ def modes_of(study: Study, curve: Curve) -> Modes:
     separation = where((n_low > 0) & (n_high > 0), distance, 0)
     # Counting one more in the middle keeps a few outliers from passing for a mode.
     depth = (1 - (middle + 1) / left.at_most(right).at_least(1)).at_least(0)
-    return Modes(curve.size, best, dips[best], separation, depth)
+    return Modes(curve.size, best, dip, separation, depth)
 
 
 def orders(study: Study, resolved: Resampled) -> tuple[Resampled, Coexistence]:
@@ -61,9 +65,9 @@ def orders(study: Study, resolved: Resampled) -> tuple[Resampled, Coexistence]:
     """
     sizes, upper, alpha, limit = study.sizes, study.upper, study.rules.alpha, study.z_limit()
     modes = [modes_of(study, curve) for curve in study.curves]
-    # Three cells at each of two sizes were tried. A resample repeats values, which the dip test
-    # would take for modes, so the data's result stands for every resample.
-    p_value = min(1, 6 * min(each.dip.p_value for each in modes[-2:]))
+    # Two sizes are tried. A resample repeats values, which the dip test would take for modes,
+    # so the data's result stands for every resample.
+    p_value = min(1, 2 * min(each.dip.p_value for each in modes[-2:]))
     depths = stack(each.depth for each in modes)
     deepens = (fits.trend(sizes, depths).z_score > limit) | (depths[-2:].max() > 1 - alpha)
     has_two_modes = deepens & (p_value < alpha)

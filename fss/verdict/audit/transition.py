@@ -5,7 +5,10 @@ any one test whose claim is untrue. This is an intersection–union test (Berger
 295, 1982). It is `rejected` only if some test is refuted, and not because one fails to hold.
 """
 
+import dataclasses
 from collections.abc import Sequence
+
+import numpy as np
 
 from fss.stats import fits
 from fss.stats.resampled import stack, where
@@ -19,14 +22,51 @@ from fss.verdict.study import FEWEST_CONTROLS, FEWEST_SEEDS, Study
 
 FEWEST_AUDIT_SIZES = 4  # One more than the sigmoid has parameters.
 FEWEST_INDEPENDENT = 8
+_THIN = 0.5
+"""A size is thin with less than this share of the samples of the fourth best sampled size."""
 
 
 def judge(study: Study, extra_tests: Sequence[Check] = ()) -> tuple[AuditVerdict, Phases | None]:
     """Run the audit, and return its verdict with the two phases that it looked for.
 
     `extra_tests` are those that need more than the samples, such as that of training time. If there
-    is too little data, the verdict is inconclusive and the phases are None.
+    is too little data, or only 0 and 1, the verdict is inconclusive and the phases are None.
+
+    A thin size may help to decide, but its noise must not undo what the others show. So if all
+    sizes together leave the verdict open, it is that of the sizes that are not thin.
     """
+    cells = list(study.samples.cells)
+    if cells and all(np.isin(cell.values, (0, 1)).all() for cell in cells):
+        reason = (findings.OnlyYesOrNo(),)
+        return AuditVerdict("inconclusive", shortfalls=reason, flags=_flags(study)), None
+    verdict, phases = _judge_all_sizes(study, extra_tests)
+    if verdict.transition != "inconclusive" or not (thin := _thin_sizes(study)):
+        return verdict, phases
+    of_rest, phases_of_rest = _judge_all_sizes(study.without(thin), extra_tests)
+    if of_rest.shortfalls:
+        return verdict, phases
+    flags = of_rest.flags | _flags(study) | findings.by_name(findings.ThinSizes(thin))
+    return dataclasses.replace(of_rest, flags=flags), phases_of_rest
+
+
+def _thin_sizes(study: Study) -> tuple[float, ...]:
+    """Return the sizes that have far fewer samples than the best sampled, or too few to a cell.
+
+    There are none if the audit could not run without them.
+    """
+    totals = {
+        curve.size: curve.counts.sum() * (curve.series.typical_count >= FEWEST_INDEPENDENT)
+        for curve in study.curves
+    }
+    if len(totals) < FEWEST_AUDIT_SIZES:
+        return ()
+    enough = _THIN * sorted(totals.values())[-FEWEST_AUDIT_SIZES]
+    return tuple(size for size, total in totals.items() if total < enough)
+
+
+def _judge_all_sizes(
+    study: Study, extra_tests: Sequence[Check]
+) -> tuple[AuditVerdict, Phases | None]:
     flags, shortfalls = _flags(study), study.shortfall(FEWEST_AUDIT_SIZES)
     if not shortfalls and (count := study.independent) < FEWEST_INDEPENDENT:
         in_blocks = study.bootstrap.correlation_time > 1
@@ -44,11 +84,11 @@ def judge(study: Study, extra_tests: Sequence[Check] = ()) -> tuple[AuditVerdict
     resolved, climbs_out = checks.is_resolved(study.largest), checks.climbs_out(study)
     phases = two_phases.find(study)
     tests = [
-        checks.sharpening(study),
+        checks.sharpening(study, phases),
         checks.crossing(phases),
         checks.common_boundary(study),
         checks.peak_inside(study),
-        checks.growth(study, peaks),
+        checks.growth(study, peaks, phases),
         checks.null_models(study, peaks),
         *extra_tests,
     ]

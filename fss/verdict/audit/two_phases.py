@@ -3,6 +3,11 @@
 With m measured from its value in the disordered phase, the ratio ⟨m²⟩ / ⟨m⟩² falls with size in
 an ordered phase and rises in a disordered one. It is the lowest of Binder's ratios, and the least
 noisy. At a crossover the system stays ordered on both sides, if only weakly.
+
+Beside a first-order transition the ratio overshoots, because a few samples are in the other phase,
+and then falls with size on both flanks (Vollmayr and others, Z. Phys. B 91, 113, 1993). There the
+two phases show at the peak itself, as two groups of samples that size draws apart. At a rounded
+jump the groups merge.
 """
 
 from dataclasses import dataclass
@@ -20,6 +25,8 @@ _FOOT = 0.001
 """A flank of the peak ends at this share of its height, or at the grid's edge."""
 _SHOULDER = 0.2
 """It starts after this share of its fall, in logarithms: a peak can lie well inside one phase."""
+_FLAT = 5 / 9
+"""The bimodality coefficient of a uniform distribution, and of an exponential one."""
 
 
 class Flanks(NamedTuple):
@@ -39,7 +46,12 @@ class Phases:
     orders: Resampled
     """Whether the ratio falls significantly with size on the ordered flank."""
     disorders: Resampled
-    """Whether, on the other flank, the mean falls with size as in a disordered phase."""
+    """Whether the other flank is a second phase, towards whose value the mean falls with size."""
+    coexist: Resampled
+    """Whether the samples at the peak form two groups that grow more distinct with size.
+
+    The ratio must also fall on one flank and the mean on the other, which a drifting peak fails.
+    """
 
     @property
     def holds(self) -> Resampled:
@@ -69,8 +81,23 @@ def about(study: Study, origin: float) -> Phases:
     sizes, log_means = _on_flank(study, means, flanks.disordered)
     if len(sizes) > 2:
         score = score - fits.curvature(sizes, log_means).z_score
-    vanishes = _trend(sizes, log_means) < 0
-    return Phases(float(origin), flanks, orders, vanishes & (score > 0))
+    fans_out = (_trend(sizes, log_means) < 0) & (score > 0)
+    # Not in logarithms, where one stray sample among zeros would be a significant fall.
+    falls = _trend(sizes, np.exp(log_means)).z_score < -study.z_limit()
+    coexist = _splits(study) & orders & falls
+    return Phases(float(origin), flanks, orders, fans_out | coexist, coexist)
+
+
+def _splits(study: Study) -> Resampled:
+    """Tell whether the samples at the variance's peak near two points as size grows.
+
+    Their bimodality coefficient must be significantly above a flat distribution's in the upper half
+    of the sizes, and must rise with size, both over all sizes and over that half.
+    """
+    coefficients = stack(curve.bimodality().at(curve.variance.argmax()) for curve in study.curves)
+    upper = coefficients[study.upper]
+    trends = stack([_trend(study.sizes, coefficients), _trend(study.sizes[study.upper], upper)])
+    return ((upper.mean() - _FLAT).z_score > study.z_limit()) & (trends > 0).all()
 
 
 def log_ratio(curve: Curve, origin: float) -> Resampled:
@@ -82,7 +109,9 @@ def critical_point(study: Study, phases: Phases) -> Estimate | None:
     """Estimate f_c, where the ratio stops falling with size. It is None without two phases.
 
     The interval reaches 1.96 standard errors to each side, plus half a grid step, plus twice the
-    distance to the estimate from the upper half of the sizes alone.
+    distance to the estimate from the upper half of the sizes alone. If the phases coexist, the
+    ratio need not stop falling. Then f_c is the largest size's peak, and the distance is to the
+    middle size's.
     """
     if not phases.holds.value:
         return None
@@ -97,9 +126,13 @@ def critical_point(study: Study, phases: Phases) -> Estimate | None:
         zero = Zeros.of(x, trends).nearest(trends[0].map(lambda rows: np.full_like(rows, start)))
         return where(np.isfinite(zero), zero, end)
 
-    place, late = crossing(slice(None)), crossing(study.upper)
+    if phases.coexist.value:
+        peaks = [each.variance.argmax().look_up(each.controls) for each in study.pooled]
+        place, other = peaks[-1], peaks[study.upper.start]
+    else:
+        place, other = crossing(slice(None)), crossing(study.upper)
     spacing = np.interp(place.value, x[1:], np.diff(x)) if len(x) > 1 else 0
-    margin = float(1.96 * place.error + spacing / 2 + 2 * abs(late.value - place.value))
+    margin = float(1.96 * place.error + spacing / 2 + 2 * abs(other.value - place.value))
     return Estimate(place.value, place.value - margin, place.value + margin)
 
 

@@ -46,7 +46,7 @@ def gather(study: Study) -> PaperStatistics | None:
     if study.shortfall():
         return None
     curves, sizes = study.curves, study.sizes
-    peaks = stack(curve.susceptibility(study.dimension).max() for curve in curves)
+    peaks = stack(study.susceptibility(curve).max() for curve in curves)
     minima = stack(curve.binder().min() for curve in curves)
     power, saturating = fits.power_law(sizes, peaks), fits.saturating(sizes, peaks)
     return PaperStatistics(
