@@ -155,6 +155,8 @@ def _paper(verdict: Verdict) -> list[str]:
     theirs = f"by the paper's rules {_failures(paper) or 'every test holds'}"
     if audit.misses_grokking:
         ours = "the audit first asks whether the value sees grokking at all"
+    elif findings.OnlyYesOrNo() in audit.shortfalls:
+        ours = "the audit is not run on values of 0 and 1, for which the threshold is the answer"
     elif not audit.links:
         ours = "the audit has too little data to run"
     else:

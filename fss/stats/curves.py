@@ -60,8 +60,8 @@ class Curve:
         It is 1/3 for a Gaussian. By Pearson's inequality it is at most 1, which only two points
         reach, in whatever proportion.
         """
-        second = self.second.at_least(1e-100)
-        return (self.third**2 / second + self.second**2) / self.fourth.at_least(1e-300)
+        skew_term = (self.third / self.second.at_least(1e-150)) ** 2 * self.second
+        return (skew_term + self.second**2) / self.fourth.at_least(1e-300)
 
     def moment_ratio(self, origin: float = 0) -> Resampled:
         """Return ⟨m⁴⟩ / ⟨m²⟩², with m measured from `origin`. It is 1 for any constant, even 0."""

@@ -18,6 +18,9 @@ from fss.calibrate import error_rates
 from fss.calibrate.spins import curie_weiss
 from fss.calibrate.system import System
 from fss.calibrate.systems import SYSTEMS
+from fss.stats.samples import Samples
+from fss.verdict.audit.transition import judge
+from fss.verdict.study import Study
 
 PRIMES = (53, 79, 113, 149, 211, 251)
 CURIE_WEISS, POTTS = SYSTEMS[:2]
@@ -177,6 +180,54 @@ def test_too_little_data_is_inconclusive_with_the_reason(magnet, keep, reason, r
         assert rules.transition == "inconclusive"
         assert rules.reason.startswith(f"too few {reason}")
     assert verdict.audit.remedies == (remedy,)
+
+
+def test_the_audit_is_not_run_on_values_of_0_and_1(magnet):
+    verdict = fss.run_chain(magnet.assign(value=1 * (magnet.value > 0.4)), rules=QUICK)
+    audit = verdict.audit
+    assert (audit.transition, audit.links, audit.remedies) == ("inconclusive", (), ())
+    assert "threshold" in audit.reason
+    assert verdict.threshold.sharp == "supported"
+
+
+def audit_of(frame):
+    columns = (frame[name].to_numpy(float) for name in ("size", "control", "seed", "value"))
+    audit, _ = judge(Study.of(Samples.from_columns(*columns), QUICK, 1))
+    return audit
+
+
+@pytest.mark.parametrize("replicates", [1, pytest.param(15, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("size", "seeds", "controls"),
+    [(4096, 4, 16), (4096, 10, 16), (4096, 50, 4), (700, 8, 16), (32, 5, 16)],
+)
+def test_a_thin_size_does_not_lower_the_audits_power(size, seeds, controls, replicates):
+    thin = dataclasses.replace(CURIE_WEISS, sizes=(size,), controls=CURIE_WEISS.controls[:controls])
+    without, with_it = 0, 0
+    for seed in range(replicates):
+        frame = draw(CURIE_WEISS, 50, seed)
+        without += audit_of(frame).transition == "supported"
+        with_it += audit_of(pd.concat([frame, draw(thin, seeds, seed)])).transition == "supported"
+    assert with_it >= without > replicates / 2
+
+
+def test_a_thin_size_is_named_if_it_is_left_out_and_counts_if_it_is_needed(magnet):
+    thin = magnet.query("size < 2048 or seed < 5")
+    audit = fss.run_chain(thin, dimension=1, rules=QUICK).audit
+    assert audit.transition == "supported"
+    assert "size 2048" in audit.flags["thin_sizes"]
+    assert (
+        "thin_sizes"
+        not in audit_of(magnet.query("size > 128 and (size < 2048 or seed < 99)")).flags
+    )
+
+
+def test_a_short_chain_at_one_size_does_not_stop_the_audit():
+    once = draw(CURIE_WEISS, 200)
+    chains = once.loc[once.index.repeat(5)].assign(seed=lambda t: np.arange(len(t)) % 1000)
+    audit = audit_of(chains.query("size > 64 or seed < 20"))
+    assert audit.transition == "supported"
+    assert {"correlated_samples", "thin_sizes"} <= audit.flags.keys()
 
 
 @settings(max_examples=effort.examples(25, 60))

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, signal, stats
 
-from fss.calibrate import spins
+from fss.calibrate import lattice_potts, spins
 from fss.report import sentences
 from fss.stats import autocorrelation, fits, modality, pooling
 from fss.stats.bootstrap import Bootstrap
@@ -15,6 +15,7 @@ from fss.stats.interpolation import Line, Zeros
 from fss.stats.resampled import Resampled, stack, where
 from fss.stats.samples import Samples
 from fss.verdict import exponents
+from fss.verdict.audit import order
 from fss.verdict.paper import crossings
 from fss.verdict.rules import Rules
 from fss.verdict.study import Study
@@ -172,6 +173,44 @@ def test_cross_fitting_keeps_noise_from_passing_for_a_slope():
     found = Study.of(samples_of(noise), Rules(resamples=50)).pooled
     assert np.mean([each.curve.steepest_slope().value for each in found]) > 0.3
     assert abs(np.mean([each.cross_fitted_slope(0.3).value for each in found])) < 0.1
+
+
+def test_the_dip_test_prefers_a_large_bimodal_cell_to_small_ones_and_allows_for_the_choice():
+    random, counts = np.random.default_rng(0), [8, 200, 8]
+    control, seed = np.repeat([0.0, 1, 2], counts), np.concatenate([*map(np.arange, counts)])
+    found = 0
+    for _ in range(20):
+        value = random.normal(np.where(control == 1, 2 * (-1) ** seed, 0))
+        samples = Samples.from_columns(np.ones(len(seed)), control, seed, value)
+        study = Study.of(samples, Rules(resamples=50), independent=True)
+        modes = order.modes_of(study, study.largest)
+        alone = modality.dip(study.largest.series.cells[modes.cell].values)
+        assert modes.dip.p_value == pytest.approx(min(1, 3 * alone.p_value))
+        found += modes.cell == 1
+    assert found >= 18
+
+
+def test_the_susceptibility_has_one_multiplier_whatever_a_cells_seeds():
+    values = np.random.default_rng(0).normal(size=(2, 3, 90))
+    values[:, [0, 2], 30:] = np.nan
+    study = Study.of(samples_of(values), Rules(resamples=50))
+    for curve, own in zip(study.curves, values, strict=True):
+        expected = 30 * np.nanvar(own, axis=1, ddof=1)
+        np.testing.assert_allclose(study.susceptibility(curve).value, expected)
+
+
+@pytest.mark.parametrize("coupling", [0.7, 1.0, 1.3])
+def test_the_lattice_magnet_follows_the_sum_over_all_states(coupling):
+    states = np.indices([3] * 9).reshape(3, 3, -1)
+    equal = sum((states == np.roll(states, 1, axis)).sum(axis=(0, 1)) for axis in (0, 1))
+    commonest = np.max([(states == each).mean(axis=(0, 1)) for each in range(3)], axis=0)
+    for sampler, exact in (
+        (lattice_potts.magnetisation, (3 * commonest - 1) / 2),
+        (lattice_potts.equal_neighbours, equal / 18),
+    ):
+        drawn = sampler(np.random.default_rng(0), 3, coupling, 50_000, states=3)
+        expected = np.average(exact, weights=np.exp(coupling * equal))
+        assert drawn.mean() == pytest.approx(expected, abs=0.015)
 
 
 def test_bimodality_tests():

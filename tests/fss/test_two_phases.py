@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from scipy import special
 
+from fss.calibrate.system import System
+from fss.calibrate.systems import SYSTEMS
 from fss.stats.samples import Samples
-from fss.verdict.audit import two_phases
+from fss.verdict.audit import transition, two_phases
 from fss.verdict.rules import Rules
 from fss.verdict.study import Study
 
@@ -46,3 +48,37 @@ def test_other_curves_do_not_count(share_of_ones):
     found = two_phases.about(study, 0)
     assert not found.holds.value
     assert two_phases.critical_point(study, found) is None
+
+
+def jump(random, side, control, count):
+    """Two Gaussian phases whose odds go as e^(volume · (control − 1))."""
+    is_ordered = random.random(count) < 8 / (8 + np.exp(-0.6 * side**2 * (control - 1)))
+    return random.normal(np.where(is_ordered, 0.8, 0.2 + 1 / side), 0.8 / side)
+
+
+JUMP = System("", jump, (8, 12, 16, 24, 32), np.linspace(0.9, 1.06, 21), 2)
+
+
+def sampled(system, count):
+    samples = system.sample(np.random.default_rng(0), count)
+    return Study.of(samples, Rules(resamples=100), system.dimension)
+
+
+@pytest.mark.parametrize("count", [50, 1000])
+def test_a_jump_is_found_although_the_ratio_falls_on_both_flanks(count):
+    study = sampled(JUMP, count)
+    audit, found = transition.judge(study)
+    beside = np.isin(JUMP.controls, found.flanks.disordered)
+    ratios = [two_phases.log_ratio(c, found.origin).value[beside].mean() for c in study.curves]
+    assert ratios[-1] < ratios[0]
+    assert found.coexist.value
+    assert audit.transition == "supported"
+    assert audit.f_c.low < 1 < audit.f_c.high < audit.f_c.low + 0.08
+
+
+@pytest.mark.parametrize("name", ["Helix–coil chain", "Ising chain"])
+def test_two_groups_that_merge_or_drift_are_no_coexisting_phases(name):
+    (system,) = (each for each in SYSTEMS if each.name == name)
+    study = sampled(system, 200)
+    assert study.curves[0].bimodality().max().value > 0.9
+    assert not two_phases.find(study).holds.value
