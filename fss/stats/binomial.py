@@ -135,36 +135,40 @@ class _Model:
         (chances,) = self.chances(rise)
         return _log_likelihood(shares, self.counts, chances)
 
-    def fit(self, shares: np.ndarray, start: Parameters) -> tuple[Parameters, Parameters]:
-        """Fit each row of `shares` by Fisher scoring, and return estimates and standard errors.
+    def score(self, shares: np.ndarray, at: Parameters) -> tuple[np.ndarray, np.ndarray]:
+        """Return one step of Fisher scoring for each row of `shares`, and the fit's covariance.
 
-        Each control gets half its leverage as both a yes and a no (Firth, 1993). That keeps the
-        width above zero where the yeses and the noes do not overlap.
+        Both are for the centre, in units of the width, and for the log width. Each control gets
+        half its leverage as both a yes and a no (Firth, 1993). That keeps the width above zero
+        where the yeses and the noes do not overlap.
         """
-        x = self.axis(self.controls)
+        rise, slopes = self.rise(at, self.controls)
+        chances = self.chances(rise)
+        slopes[0] *= np.exp(at.log_width)[:, None]
+        slopes = np.moveaxis(slopes, 0, -1) * (self.ceiling - self.floor)
+        weighted = slopes / (chances * (1 - chances))[..., None]
+        information = (weighted * self.counts[:, None]).mT @ slopes
+        covariance = np.linalg.inv(information + 0.01 * np.eye(2))
+        leverage = self.counts * (slopes @ covariance * weighted).sum(axis=-1)
+        residuals = self.counts * (shares - chances) + leverage * (0.5 - chances)
+        return (covariance @ (weighted.mT @ residuals[..., None]))[..., 0], covariance
+
+    def fit(self, shares: np.ndarray, start: Parameters) -> Parameters:
+        """Fit one row of `shares` by damped steps of Fisher scoring."""
+        x, (centre, log_width) = self.axis(self.controls), start
         span = np.ptp(x)
-        centre, log_width = (np.broadcast_to(each, len(shares)) for each in start)
         for _ in range(_MOST_ITERATIONS):
-            rise, slopes = self.rise(Parameters(centre, log_width), self.controls)
-            chances, width = self.chances(rise), np.exp(log_width)
-            # The centre moves in units of the width.
-            slopes[0] *= width[:, None]
-            slopes = np.moveaxis(slopes, 0, -1) * (self.ceiling - self.floor)
-            weighted = slopes / (chances * (1 - chances))[..., None]
-            information = (weighted * self.counts[:, None]).mT @ slopes
-            covariance = np.linalg.inv(information + 0.01 * np.eye(2))
-            leverage = self.counts * (slopes @ covariance * weighted).sum(axis=-1)
-            residuals = self.counts * (shares - chances) + leverage * (0.5 - chances)
-            update = (covariance @ (weighted.mT @ residuals[..., None]))[..., 0]
-            update = 0.8 * update / np.maximum(1, 2 * np.abs(update).max(axis=1, keepdims=True))
-            centre = (centre + width * update[:, 0]).clip(x.min() - span, x.max() + span)
+            update, _ = self.score(shares, Parameters(centre, log_width))
+            update = 0.8 * update / max(1, 2 * np.abs(update).max())
+            centre = (centre + np.exp(log_width) * update[:, 0]).clip(
+                x.min() - span, x.max() + span
+            )
             log_width = (log_width + update[:, 1]).clip(
                 np.log(np.diff(x).min() / 8), np.log(span) + 2
             )
-            if np.quantile(np.abs(update), 0.98) < 1e-3:
+            if np.abs(update).max() < 1e-3:
                 break
-        errors = np.sqrt(np.diagonal(covariance, axis1=1, axis2=2))
-        return Parameters(centre, log_width), Parameters(width * errors[:, 0], errors[:, 1])
+        return Parameters(centre, log_width)
 
 
 @dataclass(frozen=True)
@@ -197,8 +201,7 @@ class _Candidate(NamedTuple):
 
     @classmethod
     def of(cls, curve: Curve, model: _Model, start: Parameters) -> "_Candidate":
-        parameters, _ = model.fit(curve.mean.rows[:1], start)
-        return cls(curve, model, parameters)
+        return cls(curve, model, model.fit(curve.mean.rows[:1], start))
 
     @property
     def log_likelihood(self) -> float:
@@ -323,14 +326,20 @@ def _pooled_share(shares: np.ndarray, counts: np.ndarray) -> float:
 
 
 def _with_errors(candidate: _Candidate, number: int) -> Sigmoid:
-    """Fit every resample, and return the sigmoid with its uncertainty.
+    """Return the sigmoid with its uncertainty.
 
-    The bootstrap includes the effect of seeds that cells share. Where its standard error is below
+    Each resample is one step of scoring away from the fit (Davidson and MacKinnon, 1999). The
+    bootstrap includes the effect of seeds that cells share. Where its standard error is below
     the binomial one, Gaussian noise makes up the difference. `number` seeds that noise.
     """
     curve, model = candidate.curve, candidate.model
-    parameters, errors = model.fit(curve.mean.rows, candidate.parameters)
-    centre_error, width_error = (Resampled(each).value for each in errors)
+    steps, (covariance,) = model.score(curve.mean.rows, candidate.parameters)
+    units = np.array([np.exp(candidate.parameters.log_width.item()), 1])
+    rows = np.hstack(candidate.parameters) + (steps - steps[0]) * units
+    parameters, (centre_error, width_error) = (
+        Parameters(*rows.T),
+        units * np.diag(covariance) ** 0.5,
+    )
     if not (is_resolved := _overlaps(candidate)):
         x = model.axis(curve.controls)
         right = np.searchsorted(x, candidate.parameters.centre.item()).clip(1, len(x) - 1)
@@ -344,6 +353,8 @@ def _with_errors(candidate: _Candidate, number: int) -> Sigmoid:
     parameters = Parameters(
         topped_up(parameters.centre, centre_error), topped_up(parameters.log_width, width_error)
     )
+    widest = np.log(np.ptp(model.axis(curve.controls))) + 2
+    parameters = parameters._replace(log_width=parameters.log_width.clip(max=widest))
     low, midpoint, high = Resampled(model.quartiles(parameters))
     return Sigmoid(curve, midpoint, abs(high - low), is_resolved, model, candidate.parameters)
 

@@ -8,6 +8,9 @@ from scipy import stats
 
 from fss.stats.resampled import Resampled
 
+_CHANCE_SCATTER = 0.5
+"""With a few sizes, χ² / freedom often passes 1 by this much although the errors are right."""
+
 
 @dataclass(frozen=True)
 class Tested:
@@ -26,11 +29,11 @@ class Tested:
     def allowing_for(self, misfit: "Misfit") -> "Tested":
         """Widen the error to the sizes' scatter about their fit, if that exceeds their errors.
 
-        The variance grows by the factor φ = χ² / freedom (Birge, 1932). Its added share, 1 − 1/φ,
-        is known only from the fit's few degrees of freedom, so the two parts' freedoms are combined
-        by the rule of Satterthwaite (1946).
+        The variance grows by the factor φ = χ² / freedom (Birge, 1932), less `_CHANCE_SCATTER`. Its
+        added share, 1 − 1/φ, is known only from the fit's few degrees of freedom, so the two parts'
+        freedoms are combined by the rule of Satterthwaite (1946).
         """
-        if (factor := misfit.reduced) <= 1:
+        if (factor := misfit.reduced - _CHANCE_SCATTER) <= 1:
             return self
         freedom = 1 / (factor**-2 / self.freedom + (1 - 1 / factor) ** 2 / misfit.freedom)
         centre = self.statistic.value
