@@ -1,12 +1,11 @@
-"""The report's advice: one proposal, with what it reuses and costs, and its chance to decide."""
+"""The report's advice: a campaign's next step, with what it reuses and costs, and its chance."""
 
-from collections.abc import Callable, Iterable, Iterator
+import math
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Literal
 
-from fss.advice import forecast, proposals, rounds
-from fss.advice.proposals import Proposal
+from fss.advice import forecast, open_questions, rounds
+from fss.advice.proposals import Proposal, Target
 from fss.advice.scope import Cell, Design, SampleScope, Scope, design_of
 from fss.advice.situation import Situation
 from fss.advice.training_scope import TrainingScope, TrainingSpeed
@@ -15,18 +14,22 @@ from fss.data.training_record import MAX_STEPS, TrainingRecord
 from fss.verdict.analysis import Analysis
 from fss.verdict.conclusions import Remedy
 from fss.verdict.rules import Rules
-from fss.verdict.threshold import FEWEST_THRESHOLD_SIZES
 from observables.condition import Condition
 from observables.files.manifest import Entry
 from observables.support.errors import UserError
 
 AFFORDABLE = 10
-"""A proposal may cost this many times what the grid has cost so far."""
+"""A step is scaled up until it costs this many times what the grid has cost so far."""
+_CHEAP_HOURS = 1
+"""A step of this many device-hours is affordable, however little the grid has cost."""
+_GROWTHS = (4, 16)
+"""The factors by which the information is raised, where a campaign's doubling is too little."""
 _GOOD_CHANCE, _FAIR_CHANCE = 0.8, 0.5
 _MOST_ROWS = 100_000
 """A grid with more rows gets no advice, since simulating would take far longer than the report."""
 
 Aim = Literal["threshold", "time", "transition"]
+_AIMS: dict[Target, Aim] = {"time": "time", "transition": "transition"}
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ class Advice:
     """What to sample next for one grid. `verdict.json` holds it under the key `next`.
 
     The fields from `changes` on describe the advised proposal, or else the best that was turned
-    down. They keep their defaults if no proposal was within the limit on cost.
+    down.
 
     Attributes:
         aim: The open question that the proposal is to decide.
@@ -43,13 +46,15 @@ class Advice:
         cost_so_far: What the grid has cost.
         changes: How the proposal differs from the grid, such as by "more seeds".
         cost: What the proposal would add to the cost.
-        chance: Its simulated chance of meeting the aim, or None if the data allow no simulation.
-        reused_samples: The number of samples that the grid has already.
+        chance: Its simulated chance of deciding the `target`, or None if the data cannot show it.
+        reused_samples: The number of the grid's samples that need not be made again.
         new_samples: The number that the proposal adds.
         max_steps: Its longest training, or None if there is none or it is unknown.
         cells: The `size`, `control` and number of `samples` of every cell, old and new.
         steps: The `size` of every size that is trained, with its `max_steps` after the step and
             its `steps_so_far`, which are 0 for a new size.
+        target: The key of the verdict that the proposal is to decide: "sharp", "location", "time"
+            or "transition". It is "midpoints" if the thresholds must first be found.
     """
 
     aim: Aim
@@ -64,10 +69,11 @@ class Advice:
     max_steps: int | None = None
     cells: list[dict[str, float]] = field(default_factory=list)
     steps: list[dict[str, float]] = field(default_factory=list)
+    target: Target = "midpoints"
 
 
 def advise(analysis: Analysis, rules: Rules) -> Advice | None:
-    """Choose what to sample next. Open questions on the threshold come before the transition.
+    """Advise the step that a campaign would take next, scaled up until its chance is good.
 
     Returns None if everything is decided, or if more samples are not the cure. A grid that is
     incomplete, has no values, is too large to simulate or has correlated samples also gets None.
@@ -77,12 +83,16 @@ def advise(analysis: Analysis, rules: Rules) -> Advice | None:
     if not grid.complete or not grid.has_values or is_too_large:
         return None
     situation = Situation(grid, scope_of(grid), rules, study.dimension, analysis=analysis)
-    has_threshold = situation.outcomes is not None and analysis.verdict.threshold is not None
-    if has_threshold and (advice := _for_the_threshold(situation)):
-        return advice
-    if not rounds.is_transition_open(situation) or (grid.is_yes_or_no and not grid.training):
+    is_only_yes_or_no = grid.is_yes_or_no and not grid.training
+    return advise_on(situation, "threshold" if is_only_yes_or_no else "transition")
+
+
+def advise_on(situation: Situation, question: rounds.Question) -> Advice | None:
+    """Advise on this question, or return None if it is decided or no step could help."""
+    if open_questions.is_decided(situation, with_audit=question == "transition"):
         return None
-    return _best(situation, "transition", _audits(situation))
+    first = rounds.next_round(situation, question, math.inf)
+    return _scaled_up(situation, question, first) if isinstance(first, Proposal) else None
 
 
 def scope_of(grid: Grid) -> Scope:
@@ -111,92 +121,74 @@ def _condition(cell: Cell, record: TrainingRecord) -> Condition:
     return plain.with_settings((record.settings or {}) | own)
 
 
-_Option = tuple[Proposal, Callable[[], float | None]]
-"""A proposal, and a function that simulates its chance of deciding."""
+def _scaled_up(situation: Situation, question: rounds.Question, first: Proposal) -> Advice:
+    """Return the first affordable scale of the step that has a good chance, or else the likeliest.
 
-
-def _for_the_threshold(situation: Situation) -> Advice | None:
-    """Advise on the threshold, or return None if nothing about it needs more work.
-
-    Longer training comes first. If no affordable training would let the threshold settle, the
-    advice is to measure it at the present length of training.
+    A step without a chance is advised as it is. One is turned down only if its chance stays poor
+    up to the limit of what is affordable.
     """
-    time_advice = None
-    if rounds.needs_longer_training(situation):
-        time_advice = _best(situation, "time", _longer(situation))
-        if time_advice.action == "step" or len(situation.active) < FEWEST_THRESHOLD_SIZES:
-            return time_advice
-    threshold = situation.threshold
-    if situation.active and "inconclusive" in (threshold.sharp, threshold.location, threshold.time):
-        return _best(situation, "threshold", _measurements(situation))
-    return time_advice
-
-
-def _measurements(situation: Situation) -> Iterator[_Option]:
-    """Yield ever larger proposals for measuring the threshold."""
-    for factor, more_sizes in ((2, 0), (5, 0), (5, 1), (15, 1)):
-        proposal = proposals.measure(
-            situation, factor, proposals.further_sizes(situation, more_sizes)
+    scope, before = situation.scope, situation.design
+    limit = AFFORDABLE * scope.price(Design(), before)
+    limit = max(limit, _CHEAP_HOURS) if scope.unit == "device-hours" else limit
+    best, best_chance = first, forecast.of(situation, first)
+    if best_chance is None:
+        return _advice(situation, first, None, "step")
+    last, is_at_limit = first, False
+    for growth in _GROWTHS:
+        if best_chance >= _GOOD_CHANCE or is_at_limit:
+            break
+        whole, proposal = (
+            rounds.next_round(situation, question, allowance, growth)
+            for allowance in (math.inf, limit)
         )
-        yield proposal, partial(forecast.of_threshold, situation, proposal.design)
+        if not isinstance(proposal, Proposal):
+            break
+        is_at_limit = proposal != whole and scope.price(before, proposal.design) > limit / 2
+        if proposal.design.total > last.design.total:
+            last, chance = proposal, forecast.of(situation, proposal)
+            if chance is not None and chance > best_chance:
+                best, best_chance = proposal, chance
+    is_hopeless = is_at_limit and best_chance < _FAIR_CHANCE
+    return _advice(situation, best, best_chance, "nothing affordable" if is_hopeless else "step")
 
 
-def _longer(situation: Situation) -> Iterator[_Option]:
-    """Yield proposals to train 2, 4 and 8 times as long, as far as the scope allows."""
-    design = situation.design
-    for doublings in (1, 2, 3):
-        steps = {size: n * 2**doublings for size, n in design.steps.items()}
-        if proposal := proposals.longer(design, situation.scope, steps):
-            yield proposal, partial(forecast.of_convergence, situation, doublings)
-
-
-def _audits(situation: Situation) -> Iterator[_Option]:
-    """Yield proposals for deciding the audit, with more samples or with a further size."""
-    for factor, more_sizes in ((2, 0), (8, 0), (2, 1)):
-        proposal = proposals.audit(
-            situation, factor, proposals.further_sizes(situation, more_sizes)
-        )
-        yield proposal, partial(forecast.of_transition, situation, proposal.design)
-
-
-def _best(situation: Situation, aim: Aim, options: Iterable[_Option]) -> Advice:
-    """Choose the first affordable option with a good chance, or else the likeliest.
-
-    An option whose chance cannot be simulated is preferred to one with less than a fair chance.
-    """
-    before, scope = situation.design, situation.scope
-    so_far = scope.price(Design(steps=before.steps), before)
-    tried: list[tuple[Proposal, float, float | None]] = []
-    for proposal, simulate in options:
-        price = scope.price(before, proposal.design)
-        is_new = proposal.design not in (before, *(each.design for each, _, _ in tried))
-        if is_new and price <= AFFORDABLE * so_far:
-            tried.append((proposal, price, chance := simulate()))
-            if chance is not None and chance >= _GOOD_CHANCE:
-                break
-    if not tried:
-        return Advice(aim, "nothing affordable", scope.unit, so_far)
-    # An unknown chance ranks just under a fair one.
-    proposal, price, chance = max(
-        tried, key=lambda x: _FAIR_CHANCE - 0.01 if x[2] is None else x[2]
-    )
+def _advice(
+    situation: Situation,
+    proposal: Proposal,
+    chance: float | None,
+    action: Literal["step", "nothing affordable"],
+) -> Advice:
+    scope, before, after = situation.scope, situation.design, proposal.design
+    kept = _reusable(situation, after)
     return Advice(
-        aim,
-        "step" if chance is None or chance >= _FAIR_CHANCE else "nothing affordable",
+        _AIMS.get(proposal.target, "threshold"),
+        action,
         scope.unit,
-        so_far,
+        scope.price(Design(), before),
         proposal.changes,
-        price,
+        scope.price(kept, after),
         chance,
-        before.total,
-        proposal.design.total - before.total,
-        max(proposal.design.steps.values(), default=None),
+        kept.total,
+        after.total - before.total,
+        max(after.steps.values(), default=None),
+        [{"size": a, "control": b, "samples": n} for (a, b), n in sorted(after.seeds.items())],
         [
-            {"size": a, "control": b, "samples": n}
-            for (a, b), n in sorted(proposal.design.seeds.items())
+            {"size": size, "max_steps": steps, "steps_so_far": before.steps.get(size, 0)}
+            for size, steps in sorted(after.steps.items())
         ],
-        [
-            {"size": size, "max_steps": n, "steps_so_far": before.steps.get(size, 0)}
-            for size, n in sorted(proposal.design.steps.items())
-        ],
+        proposal.target,
     )
+
+
+def _reusable(situation: Situation, after: Design) -> Design:
+    """Return the part of the grid that need not be made again for this design.
+
+    A sweep reuses the conditions whose files are at hand, and a seed table alone has none. Any
+    other table keeps its rows, except at the sizes that train for longer.
+    """
+    design, record = situation.design, situation.grid.training
+    if record and isinstance(situation.scope, TrainingScope):
+        cells = design.seeds.keys() - record.cells_without_files if record.entries else set()
+    else:
+        cells = {x for x in design.seeds if design.steps_at(x[0]) == after.steps_at(x[0])}
+    return Design({cell: design.seeds[cell] for cell in cells}, design.steps)

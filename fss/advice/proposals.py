@@ -1,17 +1,20 @@
 """The ways to extend a design. Each gives a proposal that keeps all the seeds already there.
 
-`rounds` and `next_step` choose among them.
+`rounds` chooses among them.
 """
 
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Literal, NamedTuple
 
 import numpy as np
+from scipy import special
 
 from fss.advice.scope import Design, Scope
-from fss.advice.situation import LOCATED, Situation
+from fss.advice.situation import Situation
+from fss.stats.posterior import Posterior
 from fss.verdict.audit.transition import FEWEST_AUDIT_SIZES, FEWEST_INDEPENDENT
 from fss.verdict.conclusions import Remedy
 
@@ -19,15 +22,38 @@ FEW = 4
 """The number of seeds for a first look at a cell."""
 LEAST_INFORMATION = 24
 """A size is brought to this much `Posterior.information` before its threshold is judged."""
+ENOUGH_IF_SMOOTH = 40
+"""With this information on a smooth rise's width, the error that is left is the curve's shape."""
 
-# A logistic curve's midpoint and width together are best measured at 18% and 82% (Abdelbasit and
-# Plackett, 1983). The middle tells its shape, and the ends the seeds that generalise late.
-_CHANCES = np.array([0.03, 0.18, 0.5, 0.82, 0.97])
-"""The chances of a yes at which new seeds are placed."""
-_PORTIONS = np.array([0.05, 0.27, 0.36, 0.27, 0.05])
-"""The share of the new seeds that goes to each of those chances."""
-_INFORMATION_PER_SEED = _PORTIONS @ (4 * _CHANCES * (1 - _CHANCES))
-_MOST_WEIGHT = 3
+Target = Literal["midpoints", "sharp", "location", "time", "transition"]
+"""What a proposal is for: finding the thresholds, or deciding that key of the verdict."""
+
+
+class _Layout(NamedTuple):
+    """Where along a curve new seeds go, and the share of them that each place gets."""
+
+    chances: np.ndarray
+    portions: np.ndarray
+
+
+# A logistic curve's width is best measured at 8% and 92%, and its midpoint at 50% (Abdelbasit and
+# Plackett, J. Am. Stat. Assoc. 78, 90, 1983). The other places guard against a wrong guess.
+_FLANKS = _Layout(np.array([0.08, 0.5, 0.92]), np.array([0.45, 0.1, 0.45]))
+_MIDDLE = _Layout(np.array([0.25, 0.5, 0.75]), np.array([0.25, 0.5, 0.25]))
+_EVENLY = _Layout(special.expit(np.linspace(-2.5, 2.5, 8)), np.full(8, 1 / 8))
+"""The layout for a smooth rise, of which a few seeds measure any one place."""
+_SEARCH = np.array([0.18, 0.5, 0.82])
+"""The chances of a yes at which a threshold is searched."""
+_ACROSS_A_RISE = np.array([0.08, 0.27, 0.5, 0.73, 0.92])
+_FOOT, _PLATEAU = 0.02, 0.006
+"""A cell below the first share of the rise is on its plateau. A new one is put at the second."""
+_LOWEST_PLATEAU = 0.6
+"""A cell at this share of the rise's midpoint counts as on the plateau, however wide the rise."""
+_MIDDLE_PER_FLANK = 0.3
+"""While the width is measured, the information on the midpoint keeps up at this rate."""
+_ANCHOR_WEIGHT = 3
+"""For a width, the sizes at the ends and in the middle get this many times the information."""
+_MOST_WEIGHT = 2
 """A cheap size gets up to this many times the information of the dearest."""
 _GUESS = np.array([0.85, 1, 1.18])
 """The first controls of a new size, as multiples of its expected midpoint."""
@@ -40,6 +66,7 @@ class Proposal:
     design: Design
     changes: tuple[Remedy, ...]
     """The ways in which it goes beyond the present design."""
+    target: Target = "midpoints"
 
 
 class DesignBuilder:
@@ -66,12 +93,18 @@ class DesignBuilder:
                 self._steps[size] = steps
 
     def add(self, size: float, targets: np.ndarray, seeds: Iterable[float]) -> None:
-        """Add so many seeds near each target control. Each such cell gets at least `FEW`."""
+        """Add so many seeds near each target control. Each such cell ends with at least `FEW`."""
         tolerance = float(np.abs(np.diff(targets)).min()) / 3
         for target, count in zip(targets, seeds, strict=True):
             control = self.control_near(size, target, tolerance)
             had = self._at((size, control))
             self.raise_to(size, control, max(FEW, had + round(count)))
+
+    def worth(self, size: float, posterior: Posterior, for_width: bool = False) -> float:
+        """Return the information that this size's seeds hold, by `Posterior.worth`."""
+        controls = self.design.controls(size)
+        seeds = [self._at((size, control)) for control in controls]
+        return float(posterior.worth(np.array(controls), for_width) @ seeds)
 
     def control_near(self, size: float, target: float, tolerance: float) -> float:
         """Return an existing control within `tolerance` of the target, or else a round number.
@@ -114,9 +147,14 @@ def locate(situation: Situation, sizes: list[float]) -> Proposal:
     from the user's grid.
     """
     builder = DesignBuilder(situation.design, situation.scope)
+    _search(builder, situation, sizes)
+    return _proposal(situation, builder, "midpoints")
+
+
+def _search(builder: DesignBuilder, situation: Situation, sizes: Iterable[float]) -> None:
     for size in sizes:
         if posterior := situation.posteriors.get(size):
-            builder.add(size, posterior.controls_at(_CHANCES[1:-1]), [FEW] * 3)
+            builder.add(size, posterior.controls_at(_SEARCH), [FEW] * 3)
         elif midpoint := situation.expected_midpoint(size):
             builder.add(size, midpoint * _GUESS, [FEW] * 3)
         else:
@@ -125,36 +163,105 @@ def locate(situation: Situation, sizes: list[float]) -> Proposal:
                 asked.controls(size) or asked.controls(asked.sizes[-1])
             ):
                 builder.raise_to(size, control, FEW)
-    return _proposal(situation, builder)
 
 
-def measure(situation: Situation, factor: float, new_sizes: Iterable[float] = ()) -> Proposal:
-    """Propose seeds across each active size's threshold, to raise its information to one level.
+def bracket_rises(situation: Situation) -> Proposal:
+    """Propose a few seeds across each rise of accuracy that lacks a cell in either half.
 
-    The level is `factor` times that of the least informed size, and cheap sizes get more. Each of
-    `new_sizes` is sampled about its expected midpoint, if it has one.
+    A size without a cell on the plateau below its rise also gets one.
     """
-    builder, weights = (
-        DesignBuilder(situation.design, situation.scope),
-        _information_weights(situation),
-    )
-    poorest = min(
-        situation.posteriors[size].information / weight for size, weight in weights.items()
-    )
-    level = factor * max(poorest, LEAST_INFORMATION / 2)
+    builder = DesignBuilder(situation.design, situation.scope)
+    for size, rise in situation.judged.items() if situation.accuracy else ():
+        controls = np.array(situation.design.controls(size))
+        shares = rise.curves.chance(controls) @ rise.weights
+        targets = rise.controls_at(np.r_[_PLATEAU, _ACROSS_A_RISE])
+        if not all((abs(shares - centre) < 0.2).any() for centre in (0.32, 0.68)):
+            builder.add(size, targets[1:], [0] * len(_ACROSS_A_RISE))
+        has_plateau = shares.min() < _FOOT
+        if rise.curves.in_logarithm:
+            reach = rise.midpoint * _LOWEST_PLATEAU ** np.array([1, -1])
+            has_plateau |= (controls * situation.direction).min() <= min(
+                reach * situation.direction
+            )
+            targets[0] = targets[0].clip(0.9 * reach[0], 1.1 * reach[1])
+        if not has_plateau:
+            tolerance = abs(targets[0] - rise.midpoint) / 10
+            builder.raise_to(size, builder.control_near(size, targets[0], tolerance), FEW)
+    return _proposal(situation, builder, "midpoints")
+
+
+def measure(
+    situation: Situation, target: Target, growth: float, new_sizes: Iterable[float] = ()
+) -> Proposal:
+    """Propose seeds that multiply the information on the target by `growth`.
+
+    For the sharpness they go to the flanks of the judged curve, or evenly across it if it is
+    smooth. Otherwise they go to the middle of the threshold. The least informed sizes get them
+    first. The `new_sizes` are only searched.
+    """
+    builder, weights = DesignBuilder(situation.design, situation.scope), _weights(situation)
+    if target == "time":
+        settled = {each.size for each in situation.threshold.by_size if each.time == "converged"}
+        weights = {size: x for size, x in weights.items() if size not in settled} or weights
+        for size in weights:  # The shift's error comes from the cells that have late seeds.
+            tally = situation.posteriors[size].tally
+            for control in tally.controls[tally.yeses > situation.earlier_tally(size).yeses]:
+                seeds = situation.design.seeds[size, control]
+                builder.raise_to(size, control, math.ceil(growth * seeds))
+    if target == "sharp":
+        weights |= {size: _ANCHOR_WEIGHT * weights[size] for size in _anchors(list(weights))}
+        have = {size: builder.worth(size, situation.judged[size], True) for size in weights}
+        level = _level(have, weights, growth)
+        for size, weight in weights.items():
+            wanted, layout = level * weight, _FLANKS
+            if situation.is_smooth(size):
+                wanted, layout = min(wanted, ENOUGH_IF_SMOOTH), _EVENLY
+            _fill(builder, size, situation.judged[size], wanted, layout, for_width=True)
+        level *= _MIDDLE_PER_FLANK
+    else:
+        have = {size: situation.posteriors[size].information for size in weights}
+        level = 0 if target == "midpoints" else _level(have, weights, growth)
+    least = LEAST_INFORMATION * min(1, growth - 1)
     for size, weight in weights.items():
-        posterior = situation.posteriors[size]
-        if (lack := level * weight - posterior.information) > 0:
-            # Samples that are spread over a doubtful place tell less.
-            waste = 2 if posterior.information < LOCATED else 1
-            seeds = waste * lack / _INFORMATION_PER_SEED * _PORTIONS
-            builder.add(size, posterior.controls_at(_CHANCES), seeds)
-    last = situation.posteriors[situation.active[-1]]
-    for size in new_sizes:
-        if midpoint := situation.expected_midpoint(size):
-            targets = last.controls_at(_CHANCES) * midpoint / last.midpoint
-            builder.add(size, targets, level / _INFORMATION_PER_SEED * _PORTIONS)
-    return _proposal(situation, builder)
+        _fill(builder, size, situation.posteriors[size], max(level * weight, least), _MIDDLE)
+    _search(builder, situation, new_sizes)
+    return _proposal(situation, builder, target)
+
+
+def _anchors(sizes: list[float]) -> set[float]:
+    """Return the smallest size, the largest, and the one nearest to their geometric mean.
+
+    The test of sharpness needs a line's slope and whether the line bends, which these tell best.
+    """
+    centre = math.log(sizes[0] * sizes[-1]) / 2
+    return {sizes[0], min(sizes, key=lambda size: abs(math.log(size) - centre)), sizes[-1]}
+
+
+def _level(have: dict[float, float], weights: dict[float, float], growth: float) -> float:
+    """Return the level at which the information grows by this factor.
+
+    Each size that has less than the level times its weight is raised to that.
+    """
+    present, shares = (np.array([each[size] for size in weights]) for each in (have, weights))
+    wanted = growth * max(present.sum(), len(present) * LEAST_INFORMATION / 2)
+    levels = np.r_[np.sort(present / shares), wanted / shares.min()]
+    totals = np.maximum(present, levels[:, None] * shares).sum(axis=1)
+    return float(np.interp(wanted, totals, levels))
+
+
+def _fill(
+    builder: DesignBuilder,
+    size: float,
+    posterior: Posterior,
+    information: float,
+    layout: _Layout,
+    for_width: bool = False,
+) -> None:
+    """Add seeds in this layout, until the size has this much information."""
+    if (lack := information - builder.worth(size, posterior, for_width)) > 1:
+        targets = posterior.controls_at(layout.chances)
+        seeds = lack / max(0.3, posterior.worth(targets, for_width) @ layout.portions)
+        builder.add(size, targets, seeds * layout.portions)
 
 
 def longer(design: Design, scope: Scope, steps: dict[float, int]) -> Proposal | None:
@@ -162,7 +269,7 @@ def longer(design: Design, scope: Scope, steps: dict[float, int]) -> Proposal | 
     allowed = {size: n for size, n in steps.items() if scope.can_train(design, size, n)}
     if not allowed:
         return None
-    return Proposal(Design(design.seeds, design.steps | allowed), ("longer training",))
+    return Proposal(Design(design.seeds, design.steps | allowed), ("longer training",), "time")
 
 
 def as_long_as_asked(design: Design, scope: Scope) -> Proposal | None:
@@ -199,7 +306,7 @@ def audit(situation: Situation, factor: float, new_sizes: Iterable[float] = ()) 
             builder.raise_to(size, control, seeds)
         for target in more:
             builder.raise_to(size, builder.control_near(size, target, abs(spacing) / 10), seeds)
-    return _proposal(situation, builder)
+    return _proposal(situation, builder, "transition")
 
 
 def further_sizes(situation: Situation, at_least: int = 0) -> list[float]:
@@ -223,7 +330,7 @@ def further_sizes(situation: Situation, at_least: int = 0) -> list[float]:
     return sizes
 
 
-def _proposal(situation: Situation, builder: DesignBuilder) -> Proposal:
+def _proposal(situation: Situation, builder: DesignBuilder, target: Target) -> Proposal:
     """Make a proposal of the builder's design, naming how it differs from the present one."""
     before, after = situation.design, builder.design
     new = [cell for cell in after.seeds.keys() - before.seeds.keys() if cell[0] in before.sizes]
@@ -234,14 +341,14 @@ def _proposal(situation: Situation, builder: DesignBuilder) -> Proposal:
         "finer grid": any(inside),
         "more seeds": any(after.seeds[cell] > seeds for cell, seeds in before.seeds.items()),
     }
-    return Proposal(after, tuple(name for name, is_made in changes.items() if is_made))
+    return Proposal(after, tuple(name for name, is_made in changes.items() if is_made), target)
 
 
 def _ends_and_middle(controls: list[float]) -> list[float]:
     return [controls[0], controls[len(controls) // 2], controls[-1]]
 
 
-def _information_weights(situation: Situation) -> dict[float, float]:
+def _weights(situation: Situation) -> dict[float, float]:
     """Return how much information each active size should get, relative to the dearest size.
 
     For a given total variance, the cost is least if information goes as 1 / √price, as in optimal

@@ -1,13 +1,14 @@
-"""A campaign's policy: given the data so far and what may be spent, the next round or the end.
+"""The policy: given the data so far and what may be spent, the next step or the end.
 
-The order matters. Longer training moves the threshold, which strands the seeds placed around it. So
-sizes and training time are settled with a few seeds, and the many come last.
+A campaign takes the step, and a report advises it. The order matters. Longer training moves the
+threshold, which strands the seeds placed around it. So each size's training and the place of its
+threshold are settled with a few seeds, and the many come last.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Literal
 
-from fss.advice import proposals
+from fss.advice import open_questions, proposals, training_length
 from fss.advice.proposals import Proposal
 from fss.advice.scope import Design
 from fss.advice.situation import Situation
@@ -18,159 +19,134 @@ Question = Literal["threshold", "transition"]
 Ending = Literal["decided", "budget", "limits"]
 """Why a campaign ends: its question is answered, it cannot pay, or nothing more can be sampled."""
 
-_RESERVE = 150
-"""A size or longer training is added only if this many seeds a size can still be paid for."""
-_FACTORS = (2, 1.6, 1.3)
-"""The factors by which a round may raise the information. Less is not worth another look."""
-_FIRM_SHARE = 0.8
-"""Support for a transition ends a campaign only if it recurs in this share of the resamples."""
+_RESERVE = 100
+"""A size or longer training is added only if each size can still get this much information."""
+_LEAST_GROWTH = 1.1
+"""A last round must raise the information by this factor, or it is not worth another look."""
 _PLENTY = 100
-"""If this much information at every size has not decided, a larger size beats more seeds."""
+"""If this much information at every size has not decided, a larger size is tried too."""
+
+_Option = tuple[Proposal, float]
+"""A proposal, and what must be left of the allowance after it."""
 
 
-def next_round(situation: Situation, question: Question, allowance: float) -> Proposal | Ending:
+def next_round(
+    situation: Situation, question: Question, allowance: float, growth: float = 2
+) -> Proposal | Ending:
     """Return the first proposal that adds something and can be paid for, or else the ending.
 
     Preparations come first, then measurements of the threshold, and then the audit if the question
-    is a transition. `allowance` is what may be spent, in the scope's unit.
+    is a transition. `allowance` is what may be spent, in the scope's unit. A measurement multiplies
+    the information by `growth`, or by less if it then uses the allowance up.
+
+    No ending is considered while a preparation is due. So from one look at the verdict to the next
+    the information doubles, on which the error rates in `open_questions` rest.
     """
-    has_outcomes, over_budget = situation.outcomes is not None, False
-    for proposal, reserve in _preparations(situation) if has_outcomes else ():
+    is_over_budget = False
+    for proposal, reserve in _options(situation, question, allowance, growth):
         if proposal.design != situation.design:
-            if situation.scope.price(situation.design, proposal.design) + reserve <= allowance:
+            if _price(situation, proposal) + reserve <= allowance:
                 return proposal
-            over_budget = True
-    threshold_is_open = has_outcomes and is_threshold_open(situation)
-    if threshold_is_open:
-        candidates = _measurements(situation)
-    elif question == "transition" and (is_transition_open(situation) or _is_shaky(situation)):
-        candidates = _audits(situation)
-    elif has_outcomes and situation.threshold.time == "moving":
-        return "budget" if over_budget else "limits"
-    else:
+            is_over_budget = True
+    has_enough = situation.outcomes is None or open_questions.is_measured(situation)
+    if has_enough and open_questions.is_decided(situation, with_audit=question == "transition"):
         return "decided"
-    for proposal in candidates:
-        if proposal.design != situation.design:
-            if situation.scope.price(situation.design, proposal.design) <= allowance:
-                return proposal
-            over_budget = True
-    return "budget" if over_budget else "limits"
+    return "budget" if is_over_budget else "limits"
 
 
-def is_threshold_open(situation: Situation) -> bool:
-    """Return whether more seeds at this length of training could tell more about the threshold."""
-    if (
-        len(situation.active) < FEWEST_THRESHOLD_SIZES
-        or _least_information(situation) < proposals.LEAST_INFORMATION * 2 / 3
-    ):
-        return True
-    threshold = situation.threshold
-    return "inconclusive" in (threshold.sharp, threshold.location, threshold.time)
-
-
-def is_transition_open(situation: Situation) -> bool:
-    """Return whether the audit is inconclusive in a way that more data could mend.
-
-    They cannot if the judged observable does not respond to generalisation.
-    """
-    audit = situation.analysis.verdict.audit
-    return audit.transition == "inconclusive" and "value_misses_grokking" not in audit.flags
-
-
-def _is_shaky(situation: Situation) -> bool:
-    """Return whether the audit supports a transition, but in too few of the resamples.
-
-    Not every test of the audit has a significance level, so a campaign that looks often would find
-    support by luck.
-    """
-    audit = situation.analysis.verdict.audit
-    return audit.transition == "supported" and (audit.transition_share or 0) < _FIRM_SHARE
-
-
-def needs_longer_training(situation: Situation) -> bool:
-    """Return whether training may be too short to show the threshold, or to let it settle."""
-    if not situation.design.steps:
-        return False
-    if len(situation.active) < FEWEST_THRESHOLD_SIZES:
-        # Unless every seed generalises already, time may be what the other sizes lack.
-        tallies = (situation.posteriors[size].tally for size in situation.unfit | situation.beyond)
-        return any(each.mostly_no.any() for each in tallies)
-    threshold = situation.threshold
-    if threshold.time != "inconclusive" or threshold.time_shift is None:
-        return threshold.time == "moving"
-    # No number of seeds tells on which side of the rule a shift lies that is right at it.
-    is_all_that_is_left = "inconclusive" not in (threshold.sharp, threshold.location)
-    return (
-        is_all_that_is_left and threshold.time_shift.value > 0.75 * situation.rules.negligible_shift
-    )
-
-
-def _preparations(situation: Situation) -> Iterator[tuple[Proposal, float]]:
-    """Yield proposals that add sizes, locate thresholds or train longer, with the best first.
-
-    Each comes with the reserve: what must be left of the allowance after it.
-    """
-    waiting = [size for size in situation.scope.asked.sizes if size not in situation.design.sizes]
-    waiting = [*waiting, *proposals.further_sizes(situation)]
-    if not situation.may_grow:
-        waiting = [size for size in waiting if size < situation.design.sizes[-1]]
-    for new in (waiting[:2], waiting[:1]):
-        if new:
-            sizes = [*situation.active, *new]
-            reserve = (
-                _reserve(situation, sizes, situation.design.steps)
-                if len(sizes) > FEWEST_AUDIT_SIZES
-                else 0
+def _options(
+    situation: Situation, question: Question, allowance: float, growth: float
+) -> Iterator[_Option]:
+    """Yield what could be done next, with the best first."""
+    if situation.outcomes is not None:
+        yield from _longer(situation, training_length.too_short(situation))
+        yield from _searches(situation)
+        if len(situation.active) < FEWEST_THRESHOLD_SIZES:
+            return
+        yield from _longer(situation, training_length.unsettled(situation))
+        if target := open_questions.of_threshold(situation):
+            yield from _with_a_larger_size(situation, target, growth)
+            yield from _within(
+                situation, allowance, growth, lambda x: proposals.measure(situation, target, x)
             )
-            yield proposals.locate(situation, [*situation.unlocated, *new]), reserve
-    for count in range(len(situation.unlocated), 0, -1):
-        yield proposals.locate(situation, situation.unlocated[:count]), 0
-    if needs_longer_training(situation) and (
-        proposal := proposals.longer(
-            situation.design, situation.scope, {x: 2 * n for x, n in situation.design.steps.items()}
-        )
-    ):
-        yield proposal, _reserve(situation, situation.active, proposal.design.steps)
+            return
+        if situation.threshold.sharp == "inconclusive":  # Only a larger size can tell more.
+            sizes = proposals.further_sizes(situation, 1)
+            yield proposals.locate(situation, sizes), _reserve(situation, sizes, situation.design)
+    if question == "transition" and open_questions.needs_audit(situation):
+        audit = situation.analysis.verdict.audit
+        if sizes := proposals.further_sizes(situation, int(audit.remedies == ("larger sizes",))):
+            yield proposals.audit(situation, 1 if audit.shortfalls else growth, sizes), 0
+        yield from _within(situation, allowance, growth, lambda x: proposals.audit(situation, x))
 
 
-def _measurements(situation: Situation) -> Iterator[Proposal]:
-    """Yield proposals that measure the thresholds more precisely, with the best first."""
-    if len(situation.active) < FEWEST_THRESHOLD_SIZES:
+def _longer(situation: Situation, sizes: list[float]) -> Iterator[_Option]:
+    """Yield proposals to double the training of these sizes, and then of only the smaller ones."""
+    design = situation.design
+    for count in range(len(sizes), 0, -1):
+        steps = {size: 2 * design.steps[size] for size in sizes[:count]}
+        if proposal := proposals.longer(design, situation.scope, steps):
+            to_measure = [*situation.active, *_waiting_sizes(situation)]
+            yield proposal, _reserve(situation, to_measure, proposal.design)
+
+
+def _searches(situation: Situation) -> Iterator[_Option]:
+    """Yield proposals of a few seeds that add sizes, or find thresholds and the accuracy's rise."""
+    waiting, unlocated = _waiting_sizes(situation), situation.unlocated
+    for new in (waiting[:2], waiting[:1]) if waiting else ():
+        sizes = [*situation.active, *new]
+        is_needed = len(sizes) <= FEWEST_AUDIT_SIZES
+        reserve = 0 if is_needed else _reserve(situation, sizes, situation.design)
+        yield proposals.locate(situation, [*unlocated, *new]), reserve
+    for count in range(len(unlocated), 0, -1):
+        yield proposals.locate(situation, unlocated[:count]), 0
+    if len(situation.active) >= FEWEST_THRESHOLD_SIZES:
+        yield proposals.bracket_rises(situation), 0
+
+
+def _waiting_sizes(situation: Situation) -> list[float]:
+    """Return the sizes that are asked for or needed, and have no seeds yet."""
+    sizes = situation.design.sizes
+    waiting = [x for x in situation.scope.asked.sizes if x not in sizes]
+    waiting += proposals.further_sizes(situation)
+    return waiting if situation.may_grow else [size for size in waiting if size < sizes[-1]]
+
+
+def _with_a_larger_size(
+    situation: Situation, target: proposals.Target, growth: float
+) -> Iterator[_Option]:
+    """Yield a measurement that also looks for a larger size's threshold, if that is worth it.
+
+    It is not if measuring that size as well as the others would cost over twice this round.
+    """
+    least = min(situation.posteriors[size].information for size in situation.active)
+    if least <= _PLENTY or "larger sizes" not in situation.threshold.remedies:
         return
-    if _least_information(situation) > _PLENTY and "larger sizes" in situation.threshold.remedies:
-        yield from _a_larger_size(situation)
-    for factor in _FACTORS:
-        yield proposals.measure(situation, factor)
+    has_all = situation.scope.asked.sizes[-1] in situation.design.sizes
+    if has_all and (sizes := proposals.further_sizes(situation, 1)):
+        proposal = proposals.measure(situation, target, growth, sizes)
+        to_catch_up = _reserve(situation, sizes, situation.design) * least / _RESERVE
+        if to_catch_up <= 2 * _price(situation, proposal):
+            yield proposal, to_catch_up
 
 
-def _a_larger_size(situation: Situation) -> Iterator[Proposal]:
-    """Yield a proposal with one larger size, unless it costs over twice what doubling would."""
-    if situation.scope.asked.sizes[-1] in situation.design.sizes and (
-        sizes := proposals.further_sizes(situation, 1)
-    ):
-        proposal, doubling = proposals.measure(situation, 1, sizes), proposals.measure(situation, 2)
-        price, other = (
-            situation.scope.price(situation.design, x.design) for x in (proposal, doubling)
-        )
-        if price <= 2 * other:
-            yield proposal
+def _within(
+    situation: Situation, allowance: float, growth: float, propose: Callable[[float], Proposal]
+) -> Iterator[_Option]:
+    """Yield the proposal for this growth, and then ever smaller ones that aim at the allowance."""
+    while growth >= _LEAST_GROWTH:
+        yield (proposal := propose(growth)), 0
+        if not (price := _price(situation, proposal)):
+            return
+        growth = 1 + (growth - 1) * min(0.95, max(0.5, allowance / price))
 
 
-def _audits(situation: Situation) -> Iterator[Proposal]:
-    """Yield proposals that could decide the audit, with the best first."""
-    wants_only_sizes = situation.analysis.verdict.audit.remedies == ("larger sizes",)
-    if sizes := proposals.further_sizes(situation, int(wants_only_sizes)):
-        yield proposals.audit(situation, 1, sizes)
-    for factor in _FACTORS:
-        yield proposals.audit(situation, factor)
+def _price(situation: Situation, proposal: Proposal) -> float:
+    return situation.scope.price(situation.design, proposal.design)
 
 
-def _least_information(situation: Situation) -> float:
-    return min(situation.posteriors[size].information for size in situation.active)
-
-
-def _reserve(situation: Situation, sizes: list[float], steps: dict[float, int]) -> float:
-    """Return the price of `_RESERVE` seeds at the expected midpoint of each of these sizes."""
+def _reserve(situation: Situation, sizes: list[float], design: Design) -> float:
+    """Return the price of bringing each size's information to `_RESERVE`, at these steps."""
     cells = {}
     for size in sizes:
         posterior, (low, high) = situation.posteriors.get(size), situation.scope.limits(size)
@@ -179,5 +155,7 @@ def _reserve(situation: Situation, sizes: list[float], steps: dict[float, int]) 
             if posterior
             else situation.expected_midpoint(size) or (low + high) / 2
         )
-        cells[size, min(max(midpoint, low), high)] = _RESERVE
-    return situation.scope.price(Design(steps=steps), Design(cells, steps))
+        have = round(posterior.information) if posterior else 0
+        cells[size, min(max(midpoint, low), high)] = max(0, _RESERVE - have)
+    steps = {size: proposals.steps_for(design, situation.scope, size) for size in sizes}
+    return situation.scope.price(Design(), Design(cells, steps))

@@ -96,7 +96,12 @@ class SampleScope:
         return 100_000
 
     def can_train(self, design: Design, size: float, steps: int) -> bool:
-        return False
+        return 0 < design.steps_at(size) < steps
 
     def price(self, before: Design, after: Design) -> float:
-        return after.total - before.total
+        """Count the new samples, and those that must be trained again for longer."""
+        return after.total - sum(
+            seeds
+            for (size, _), seeds in before.seeds.items()
+            if before.steps_at(size) == after.steps_at(size)
+        )

@@ -1,12 +1,15 @@
 """What is known about one grid, as the basis for choosing what to sample next."""
 
+import dataclasses
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
+from fss.advice.accuracy import Accuracy
 from fss.advice.scope import Design, Scope, design_of
 from fss.data.grids import Grid
+from fss.data.time_cuts import HALF
 from fss.stats.posterior import Posterior, Tally
 from fss.verdict.analysis import Analysis, analyse, study_of
 from fss.verdict.chains import Networks
@@ -17,6 +20,10 @@ from fss.verdict.validity import Fitting
 
 LOCATED = 6
 """With this much `Posterior.information`, a size's threshold has been found."""
+_SMOOTH = 0.2
+"""A rise is smooth if its `Accuracy.dispersions` is below this."""
+FIRM_LEVEL = 0.5
+"""A verdict on the threshold is firm if it also holds at this share of its level."""
 
 
 class Situation:
@@ -49,15 +56,34 @@ class Situation:
     def analysis(self) -> Analysis:
         return self._given_analysis or analyse(self.grid, self.rules, self.dimension)
 
-    @cached_property
+    @property
     def threshold(self) -> Threshold:
-        """The threshold's verdict, which is computed without the cost of running the audit."""
-        if self._given_analysis and self._given_analysis.verdict.threshold:
-            return self._given_analysis.verdict.threshold
-        study, record = study_of(self.grid, self.rules, None), self.grid.training
+        """The threshold's verdict. Like `fit` and `stricter`, it needs a grid with outcomes."""
+        return self._judgement[1]
+
+    @property
+    def fit(self) -> ThresholdFit:
+        return self._judgement[0]
+
+    @cached_property
+    def stricter(self) -> Threshold:
+        """The threshold's verdict at `FIRM_LEVEL` times the level."""
+        return self._judge(dataclasses.replace(self.rules, alpha=FIRM_LEVEL * self.rules.alpha))[1]
+
+    @cached_property
+    def _judgement(self) -> tuple[ThresholdFit, Threshold]:
+        if (given := self._given_analysis) and given.threshold and given.verdict.threshold:
+            return given.threshold, given.verdict.threshold
+        return self._judge(self.rules)
+
+    def _judge(self, rules: Rules) -> tuple[ThresholdFit, Threshold]:
+        """Fit and judge the threshold, without the cost of running the audit."""
+        study, record = study_of(self.grid, rules, None), self.grid.training
         if record is None:
-            return ThresholdFit.of(study).verdict
-        return Networks(self.grid, record, study).threshold_verdict or Threshold(())
+            return (fit := ThresholdFit.of(study)), fit.verdict
+        networks = Networks(self.grid, record, study)
+        assert networks.threshold and networks.threshold_verdict
+        return networks.threshold, networks.threshold_verdict
 
     @cached_property
     def outcomes(self) -> pd.Series | None:
@@ -85,12 +111,47 @@ class Situation:
         """The posterior of each size's threshold. There are none without outcomes."""
         if self.outcomes is None:
             return {}
-        cells, by_size = self.outcomes.groupby(self.grid.cells).agg(["sum", "count"]), {}
-        for size in self.design.sizes:
-            own = cells.loc[size]
-            tally = Tally(own.index.to_numpy(), own["sum"].to_numpy(), own["count"].to_numpy())
-            by_size[size] = Posterior.of(tally, self._search_range(size, tally), self.direction)
-        return by_size
+        tallies = self._tallies(self.outcomes)
+        return {size: self.posterior_of(size, tally) for size, tally in tallies.items()}
+
+    @cached_property
+    def accuracy(self) -> Accuracy | None:
+        return Accuracy.of(self.grid)
+
+    @cached_property
+    def judged(self) -> dict[float, Posterior]:
+        """For each active size, the posterior of the curve whose width decides the sharpness.
+
+        That is the rise of the held-out accuracy where it is known, and otherwise the threshold.
+        """
+        rises = self.accuracy.tallies if self.accuracy else {}
+        return {
+            size: self.posterior_of(size, rises[size]) if size in rises else self.posteriors[size]
+            for size in self.active
+        }
+
+    def is_smooth(self, size: float) -> bool:
+        """Return whether all of a size's seeds follow nearly the same rise of accuracy."""
+        return self.accuracy is not None and self.accuracy.dispersions.get(size, 1) < _SMOOTH
+
+    def earlier_tally(self, size: float) -> Tally:
+        """Return a size's outcomes as they were halfway through its training."""
+        return self._earlier_tallies[size]
+
+    def posterior_of(self, size: float, tally: Tally) -> Posterior:
+        return Posterior.of(tally, self._search_range(size, tally), self.direction)
+
+    @cached_property
+    def _earlier_tallies(self) -> dict[float, Tally]:
+        assert self.grid.training is not None
+        return self._tallies(self.grid.training.grokked(HALF.share).fillna(0))
+
+    def _tallies(self, outcomes: pd.Series) -> dict[float, Tally]:
+        cells = outcomes.groupby(self.grid.cells).agg(["sum", "count"]).reset_index()
+        return {
+            float(size): Tally(*own[["control", "sum", "count"]].to_numpy(float).T)
+            for size, own in cells.groupby("size")
+        }
 
     def _search_range(self, size: float, tally: Tally) -> tuple[float, float]:
         """Return the least and the greatest control at which to look for this size's threshold.
@@ -132,7 +193,7 @@ class Situation:
                 out_of_reach.add(size)
         return out_of_reach
 
-    @property
+    @cached_property
     def active(self) -> list[float]:
         """The sizes that are worth more samples."""
         return [size for size in self.design.sizes if size not in self.unfit | self.beyond]

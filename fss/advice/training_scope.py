@@ -94,6 +94,8 @@ class TrainingScope:
         self._speed, self.unit = speed, "device-hours" if speed else "seed-steps"
         self.fewest_new_seeds = cost.SEEDS_TO_FILL_A_CARD if speed and speed.on_a_card else 1
         self._steps: dict[Cell, pd.Series] = {}
+        survivors = record.survived.groupby(record.seeds["p"]).sum() if record else pd.Series()
+        self._diverged = set(survivors.index[survivors == 0])
         self._budgets: dict[float, float] = {}
         if record and record.column("steps") is not None and record.budgets is not None:
             self._steps = dict(list(record.seeds.groupby(["p", "fraction"])["steps"]))
@@ -144,11 +146,11 @@ class TrainingScope:
         return seeds
 
     def can_train(self, design: Design, size: float, steps: int) -> bool:
-        """Return False also if all the size's seeds have diverged or stopped early."""
-        now, cells = design.steps_at(size), [(size, x) for x in design.controls(size)]
-        has_ended = all(cell in self._steps and self._steps[cell].max() < now for cell in cells)
-        if steps <= now or has_ended or "training.max_steps" in self._largest.scanned:
+        """Return False also if all the size's seeds have diverged."""
+        is_fixed = size in self._diverged or "training.max_steps" in self._largest.scanned
+        if is_fixed or steps <= design.steps_at(size):
             return False
+        cells = [(size, control) for control in design.controls(size)]
         return all(self._allows(cell, design.seeds[cell], steps) for cell in cells)
 
     def price(self, before: Design, after: Design) -> float:

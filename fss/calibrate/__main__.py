@@ -25,6 +25,7 @@ def main() -> int:
     add = parser.add_mutually_exclusive_group().add_argument
     add("--campaigns", action="store_true", help="run whole campaigns in place of fixed grids")
     add("--precision", action="store_true", help="compare their midpoints with a fixed grid's")
+    add("--forecasts", action="store_true", help="check the chances that the advice quotes")
     add("--collapses", action="store_true", help="test fss.collapse on known exponents")
     flags = parser.parse_args()
     if flags.replicates < 1 or flags.seed < 0 or not all(8 <= n <= 10_000 for n in flags.samples):
@@ -36,7 +37,9 @@ def main() -> int:
         campaigns,
         collapses,
         error_rates,
+        forecasts,
         held_out,
+        learners,
         precision,
         systems,
         thresholds,
@@ -46,10 +49,15 @@ def main() -> int:
 
     source = held_out if flags.held_out else systems
     yes_or_no = thresholds.HELD_OUT if flags.held_out else thresholds.SYSTEMS
-    known: Sequence[Sampled] = [*source.SYSTEMS, *yes_or_no]
-    method: ModuleType = campaigns if flags.campaigns else error_rates
-    if not (flags.campaigns or flags.held_out):
-        known = [*known, *thresholds.ACCURACY_SYSTEMS]
+    known: Sequence[Sampled | learners.Learner] = [*source.SYSTEMS, *yes_or_no]
+    method: ModuleType = (
+        campaigns if flags.campaigns else forecasts if flags.forecasts else error_rates
+    )
+    if not flags.held_out:
+        known = [
+            *known,
+            *(thresholds.ACCURACY_SYSTEMS if method is error_rates else learners.LEARNERS),
+        ]
     if flags.precision:
         known, method = yes_or_no, precision
     elif flags.collapses:

@@ -9,12 +9,11 @@ import pandas as pd
 
 from fss.advice import proposals, rounds
 from fss.advice.proposals import Proposal
-from fss.advice.scope import Design, SampleScope
 from fss.advice.situation import Situation
-from fss.calibrate.error_rates import stream
+from fss.calibrate import learners
+from fss.calibrate.learners import Learner
+from fss.calibrate.simulation import Simulation
 from fss.calibrate.system import Sampled, System, YesOrNoSystem
-from fss.data.columns import Columns
-from fss.data.grids import Grid
 from fss.report.formats import Table
 from fss.verdict.rules import Rules
 from observables.support import cores
@@ -30,7 +29,7 @@ class CampaignRates:
     system: str
     truth: str
     samples: int
-    """The number of samples in each cell of the fixed grid."""
+    """The number of samples in each cell of the fixed grid. A learner has none, and gets 0."""
     supported: float
     rejected: float
     wrong_location: float | None
@@ -38,7 +37,13 @@ class CampaignRates:
     rounds: float
     """The mean number of rounds."""
     spent: float
-    """The mean number of samples drawn, as a share of the fixed grid's."""
+    """The mean number of samples drawn, as a share of the fixed grid's or a learner's budget."""
+    decided: float
+    """How often the campaign ended as `decided`."""
+    settled: float | None
+    """How often a learner's every size had trained until its true shift was negligible."""
+    falsely_settled: float | None
+    """How often it had not, although the verdict said that it had converged."""
 
 
 class Replicate(NamedTuple):
@@ -49,80 +54,92 @@ class Replicate(NamedTuple):
     location: str | None
     rounds: int
     spent: float
+    ending: rounds.Ending
+    is_settled: bool
+    time: str | None
 
 
 def run(
-    system: Sampled,
-    asked: Design,
-    random: np.random.Generator,
-    rules: Rules,
-    choose: Callable[[Situation], Proposal | rounds.Ending],
-) -> tuple[Situation, int]:
-    """Simulate a campaign, and return its last situation and its number of rounds.
+    simulation: Simulation, choose: Callable[[Situation], Proposal | rounds.Ending]
+) -> tuple[Situation, int, rounds.Ending]:
+    """Simulate a campaign, and return its last situation, its number of rounds and its ending.
 
     `choose` is the policy, which gives the next proposal or an ending after each round.
     """
-    scope, dimension = SampleScope(asked), system.dimension if isinstance(system, System) else None
-    proposal: Proposal | rounds.Ending = proposals.start(scope)
-    design, parts, number = Design(), [], 0
+    proposal: Proposal | rounds.Ending = proposals.start(simulation.scope)
+    number = 0
     while isinstance(proposal, Proposal):
-        for (size, control), seeds in proposal.design.seeds.items():
-            if len(new := np.arange(design.seeds.get((size, control), 0), seeds)):
-                values = system.sampler(random, int(size), control, len(new))
-                parts.append(np.broadcast_arrays(size, control, new, values))
-        rows = pd.DataFrame(np.hstack(parts).T, columns=["size", "control", "seed", "value"])
-        design, number = proposal.design, number + 1
-        grid = Grid("", rows, Columns(), is_campaign=True)
-        is_magnet = isinstance(system, System)  # A few samples of a magnet may all be 0 or 1.
-        situation = Situation(grid, scope, rules, dimension, ignore_outcomes=is_magnet)
+        situation, number = simulation.after(proposal.design), number + 1
         proposal = choose(situation)
-    return situation, number
+    return situation, number, proposal
 
 
-def replicate(system: Sampled, count: int, seed: int, rules: Rules, number: int) -> Replicate:
-    """Simulate one campaign, whose budget is `BUDGET` times a grid of `count` samples a cell."""
-    cells = ((float(size), float(x)) for size in system.sizes for x in system.controls_at(size))
-    asked = Design(dict.fromkeys(cells, count))
-    question: rounds.Question = "transition" if isinstance(system, System) else "threshold"
+def replicate(
+    system: Sampled | Learner, count: int, seed: int, rules: Rules, number: int
+) -> Replicate:
+    """Simulate one campaign, whose budget is `BUDGET` times a grid of `count` samples a cell.
+
+    A learner's budget is `learners.SEEDS` instead.
+    """
+    simulation = Simulation.of(system, count, (seed, count, number), rules, is_campaign=True)
+    whole = learners.SEEDS if isinstance(system, Learner) else simulation.scope.asked.total
+    budget = whole if isinstance(system, Learner) else BUDGET * whole
 
     def choose(situation: Situation) -> Proposal | rounds.Ending:
-        return rounds.next_round(situation, question, BUDGET * asked.total - situation.design.total)
+        return rounds.next_round(situation, simulation.question, budget - situation.design.total)
 
-    situation, taken = run(system, asked, stream(system, seed, count, number), rules, choose)
-    spent = situation.design.total / asked.total
+    situation, taken, ending = run(simulation, choose)
+    shifts = (learners.true_shift(*each) for each in situation.design.steps.items())
+    course = taken, situation.design.total / whole, ending
+    is_settled = all(shift < rules.negligible_shift for shift in shifts)
     if isinstance(system, System):
-        return Replicate(situation.analysis.verdict.audit.transition, None, taken, spent)
-    return Replicate(situation.threshold.sharp, situation.threshold.location, taken, spent)
+        return Replicate(situation.analysis.verdict.audit.transition, None, *course, True, None)
+    verdict = situation.threshold
+    return Replicate(verdict.sharp, verdict.location, *course, is_settled, verdict.time)
 
 
 def measure(
-    systems: Sequence[Sampled], replicates: int, counts: list[int], seed: int, rules: Rules
+    systems: Sequence[Sampled | Learner],
+    replicates: int,
+    counts: list[int],
+    seed: int,
+    rules: Rules,
 ) -> Iterator[CampaignRates]:
     for system in systems:
-        for count in counts:
+        for count in [0] if isinstance(system, Learner) else counts:
             arguments = [(system, count, seed, rules, number) for number in range(replicates)]
             yield _rates(system, count, pd.DataFrame(cores.map_over(replicate, arguments)))
 
 
 def as_tables(rates: list[CampaignRates]) -> list[Table]:
-    header = ["System", "Truth", "Samples", "Supported", "Rejected", "Wrong location"]
+    header = ["System", "Truth", "Samples", "Supported", "Rejected", "Wrong location", "Decided"]
+    header += ["Settled", "Falsely settled", "Rounds", "Spent"]
     rows = []
-    for each in rates:
-        shares = (each.supported, each.rejected, each.wrong_location)
-        texts = ["" if share is None else f"{share:.1%}" for share in shares]
-        costs = [f"{each.rounds:.1f}", f"{each.spent:.0%}"]
-        rows.append([each.system, each.truth, str(each.samples), *texts, *costs])
-    return [Table("calibration-campaigns", [*header, "Rounds", "Spent"], rows)]
+    for x in rates:
+        shares = (x.supported, x.rejected, x.wrong_location, x.decided, x.settled)
+        texts = ["" if share is None else f"{share:.1%}" for share in (*shares, x.falsely_settled)]
+        costs = [f"{x.rounds:.1f}", f"{x.spent:.0%}"]
+        rows.append([x.system, x.truth, str(x.samples or ""), *texts, *costs])
+    return [Table("calibration-campaigns", header, rows)]
 
 
-def _rates(system: Sampled, count: int, replicates: pd.DataFrame) -> CampaignRates:
+def _rates(system: Sampled | Learner, count: int, replicates: pd.DataFrame) -> CampaignRates:
     truth: str = system.order if isinstance(system, System) and system.order else "none"
-    wrong = None
-    if isinstance(system, YesOrNoSystem):
+    wrong = settled = falsely_settled = None
+    if isinstance(system, YesOrNoSystem | Learner):
         truth = f"{'sharp' if system.is_sharp else 'coarse'}, {system.location}"
         wrong = float(1 - replicates["location"].isin((system.location, "inconclusive")).mean())
+    if isinstance(system, Learner):
+        settled = float(replicates["is_settled"].mean())
+        falsely_settled = float(
+            np.mean(~replicates["is_settled"] & replicates["time"].eq("converged"))
+        )
     supported, rejected = (
         float(replicates["answer"].eq(x).mean()) for x in ("supported", "rejected")
     )
     taken, spent = float(replicates["rounds"].mean()), float(replicates["spent"].mean())
-    return CampaignRates(system.name, truth, count, supported, rejected, wrong, taken, spent)
+    decided = float(replicates["ending"].eq("decided").mean())
+    return CampaignRates(
+        *(system.name, truth, count, supported, rejected, wrong, taken, spent),
+        *(decided, settled, falsely_settled),
+    )

@@ -8,10 +8,11 @@ import pandas as pd
 
 from fss.advice import proposals, rounds
 from fss.advice.proposals import Proposal
-from fss.advice.scope import Design
+from fss.advice.scope import Design, SampleScope
 from fss.advice.situation import Situation
 from fss.calibrate import campaigns
 from fss.calibrate.error_rates import stream
+from fss.calibrate.simulation import Simulation
 from fss.calibrate.system import Sampled
 from fss.report.formats import Table
 from fss.verdict.rules import Rules
@@ -74,7 +75,7 @@ def replicate(system: Sampled, count: int, seed: int, rules: Rules, number: int)
     def choose(situation: Situation) -> Proposal | rounds.Ending:
         if situation.unlocated or len(situation.design.sizes) < len(system.sizes):
             return rounds.next_round(situation, "threshold", np.inf)
-        candidates = (proposals.measure(situation, factor) for factor in (2, 1.6, 1.3, 1.1))
+        candidates = (proposals.measure(situation, "location", x) for x in (2, 1.6, 1.3, 1.1))
         fitting = (
             x for x in candidates if situation.design.total < x.design.total <= SHARE * asked.total
         )
@@ -85,7 +86,7 @@ def replicate(system: Sampled, count: int, seed: int, rules: Rules, number: int)
         usual = system.controls_at(size)
         return controls[(controls >= usual.min() / 2) & (controls <= 2 * usual.max())]
 
-    situation, _ = campaigns.run(system, asked, random, rules, choose)
+    situation, *_ = campaigns.run(Simulation(system, SampleScope(asked), random, rules), choose)
     samples = Sampled(system.name, system.sampler, system.sizes, near).sample(random, count)
     fixed = ThresholdFit.of(Study.of(samples, rules, independent=True)).verdict.located
     columns = {

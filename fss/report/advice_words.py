@@ -3,13 +3,16 @@
 import json
 import re
 
-from fss.advice.next_step import AFFORDABLE, Advice, Aim
+from fss.advice.next_step import AFFORDABLE, Advice
+from fss.advice.proposals import Target
 from fss.data.grids import Grid
 from fss.data.training_record import MAX_STEPS
 from fss.report.phrases import listed
 
-_AIMS: dict[Aim, str] = {
-    "threshold": "decide what is open about the threshold",
+_TARGETS: dict[Target, str] = {
+    "midpoints": "find the threshold well enough to judge it",
+    "sharp": "decide whether the threshold is sharp",
+    "location": "decide whether the threshold stays put",
     "time": "let the threshold settle in training time",
     "transition": "decide whether there is a phase transition",
 }
@@ -20,24 +23,21 @@ def sentences(advice: Advice, grid: Grid, sweep_file: str | None) -> list[str]:
 
     `sweep_file` is the name of the file that holds the proposal, if one was written.
     """
-    aim, so_far = _AIMS[advice.aim], _amount(advice.cost_so_far, advice.unit)
-    chance = "" if advice.chance is None else f"about {advice.chance:.0%}"
+    aim, so_far = _TARGETS[advice.target], _amount(advice.cost_so_far, advice.unit)
+    step, chance = _step(advice, grid), _chance(advice.chance or 0)
     if advice.action == "nothing affordable" or advice.cost is None:
-        best = f" The best step tried, {_step(advice)}, has a chance of {chance}." if chance else ""
         return [
             f"Nothing affordable is likely to {aim}: no step that costs up to {AFFORDABLE} times "
-            f"the {so_far} spent so far.{best}"
+            f"the {so_far} spent so far. The best step tried, {step}, has a chance of {chance}."
         ]
-    samples = "seeds" if grid.training else "samples"
-    adds = f" and adds {advice.new_samples:,}" if advice.new_samples else ""
     rates = " at the measured speeds" if advice.unit == "device-hours" else ""
     said = [
-        f"To {aim}: {_step(advice)}. That reuses all {advice.reused_samples:,} {samples}{adds}. It "
-        f"costs about {_amount(advice.cost, advice.unit)}{rates}, against {so_far} so far. "
+        f"To {aim}: {step}. {_reuse(advice, grid)} It costs about "
+        f"{_amount(advice.cost, advice.unit)}{rates}, against {so_far} so far. "
         + (
-            f"Simulated from the data in hand, its chance is {chance}."
-            if chance
-            else "The data in hand are too few, or too far from it, to simulate its chance."
+            "The data in hand cannot show its chance, and further steps may follow."
+            if advice.chance is None
+            else f"Simulated from the data in hand, its chance is {chance}."
         )
     ]
     if grid.training and grid.training.entries and grid.training.has_usual_axes:
@@ -50,6 +50,28 @@ def sentences(advice: Advice, grid: Grid, sweep_file: str | None) -> list[str]:
     else:
         said.append(f"Its points are in {sweep_file or 'verdict.json'}.")
     return said
+
+
+def _reuse(advice: Advice, grid: Grid) -> str:
+    """Say how many samples the step adds, and how many of those so far it must make again."""
+    samples, had = "seeds" if grid.training else "samples", len(grid.rows)
+    adds = f" and adds {advice.new_samples:,}" if advice.new_samples else ""
+    if advice.reused_samples == had:
+        return f"That reuses all {had:,} {samples}{adds}."
+    which = f"{had - advice.reused_samples:,} of the" if advice.reused_samples else "all"
+    again = f"That trains {which} {had:,} seeds again"
+    if advice.unit == "samples":
+        return f"{again}{adds}."
+    if grid.training and grid.training.entries:
+        return f"{again}, whose files are lost{',' if adds else ''}{adds}."
+    return f"{again} (unless it runs in the root that holds their files){adds}."
+
+
+def _chance(chance: float) -> str:
+    """Write a chance no more precisely than its few simulations give it."""
+    if not 0.1 <= chance <= 0.9:
+        return "under 10%" if chance < 0.1 else "over 90%"
+    return f"about {round(chance, 1):.0%}"
 
 
 def sweep_file(advice: Advice, grid: Grid) -> str | None:
@@ -72,7 +94,7 @@ def sweep_file(advice: Advice, grid: Grid) -> str | None:
     }
     if differs_by_size := len({each["max_steps"] for each in advice.steps}) > 1:
         del document[MAX_STEPS]
-    lines = [f"# The next step: {_step(advice)}."]
+    lines = [f"# The next step: {_step(advice, grid)}."]
     lines += [f"{key} = {json.dumps(value)}" for key, value in document.items()]
     for table, column in (("fractions", "control"), ("seeds", "samples")):
         lines += ["", f"[{table}]"]
@@ -87,17 +109,17 @@ def sweep_file(advice: Advice, grid: Grid) -> str | None:
     return "\n".join([*lines, ""])
 
 
-def _step(advice: Advice) -> str:
+def _step(advice: Advice, grid: Grid) -> str:
     """List the proposal's changes in words."""
     words = {
-        "longer training": _longer_training(advice),
+        "longer training": _longer_training(advice, grid.labels.size),
         "finer grid": "a finer grid",
         "wider grid": "a wider grid",
     }
     return listed(words.get(change, change) for change in advice.changes)
 
 
-def _longer_training(advice: Advice) -> str:
+def _longer_training(advice: Advice, size: str) -> str:
     """Say which sizes are to train for how long, unless all are to train alike."""
     sizes: dict[float, list[str]] = {}
     for each in advice.steps:
@@ -105,7 +127,7 @@ def _longer_training(advice: Advice) -> str:
             sizes.setdefault(each["max_steps"], []).append(f"{each['size']:g}")
     if [len(own) for own in sizes.values()] == [len(advice.steps)]:
         return f"training for {advice.max_steps:,} steps"
-    parts = (f"for {steps:,} steps at p = {listed(own)}" for steps, own in sizes.items())
+    parts = (f"for {steps:,} steps at {size} = {listed(own)}" for steps, own in sizes.items())
     return f"training {', and '.join(parts)}"
 
 

@@ -7,6 +7,7 @@ the scale. It only chooses where to sample and what to simulate. No verdict rest
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -16,9 +17,11 @@ _LAPSE = 0.01
 """The lapse rate: the share of outcomes that go the wrong way, however far from the threshold."""
 _CENTRES, _ZOOMS = 121, 3
 _SCALES = np.geomspace(0.001, 1, 22)
-"""The scales that are tried, as shares of the control or, if it can be 0 or less, of its range."""
-_LOG_PRIOR = -((np.log(_SCALES / 0.04) / 1.3) ** 2) / 2
+"""The first scales to try, as shares of the control or, if it can be 0 or less, of its range."""
+_USUAL_SCALE, _LOG_SCALE_SPREAD = 0.04, 1.3
 """The prior of the scales. Without it, a few mixed outcomes would send new samples far away."""
+_BEST_FOR_A_WIDTH = 0.439
+"""The greatest value of q (1 − q) logit(q)², which it takes at chances of 8% and 92%."""
 
 
 class Tally(NamedTuple):
@@ -58,8 +61,11 @@ class Logistic(NamedTuple):
 
     def chance(self, controls: np.ndarray) -> np.ndarray:
         """Return the chance of a yes, without lapses, as [control, curve]."""
+        return special.expit(self.logit(controls))
+
+    def logit(self, controls: np.ndarray) -> np.ndarray:
         along = np.log(controls) if self.in_logarithm else controls
-        return special.expit((along[:, None] - self.centre) / self.scale)
+        return (along[:, None] - self.centre) / self.scale
 
     def control(self, along: np.ndarray) -> np.ndarray:
         """Convert positions along the curves' axis to controls."""
@@ -76,38 +82,45 @@ class Posterior:
 
     @classmethod
     def of(cls, tally: Tally, limits: tuple[float, float], direction: int) -> "Posterior":
-        """Compute the posterior, zooming the grid of centres in on where its mass lies.
+        """Compute the posterior, zooming its grid in on where its mass lies.
 
         `limits` are the least and the greatest control that can be sampled. `direction` is 1 if
         yeses grow with the control, and −1 if they fall.
         """
         in_logarithm = min(limits[0], tally.controls.min()) > 0
         low, high = np.log(limits) if in_logarithm else limits
-        scales = direction * _SCALES * (1 if in_logarithm else high - low)
+        shares, unit = _SCALES, direction * (1 if in_logarithm else high - low)
         # The threshold may lie beyond the limits, and then the limit itself must be tried.
         low, high = low - (high - low) / 10, high + (high - low) / 10
         for _ in range(_ZOOMS):
             centres = np.linspace(low, high, _CENTRES)
-            pairs = np.meshgrid(centres, scales, indexing="ij")
+            pairs = np.meshgrid(centres, unit * shares, indexing="ij")
             curves = Logistic(in_logarithm, *(each.ravel() for each in pairs))
             chances = _LAPSE + (1 - 2 * _LAPSE) * curves.chance(tally.controls)
             noes = tally.counts - tally.yeses
             log_likelihood = tally.yeses @ np.log(chances) + noes @ np.log1p(-chances)
-            weights = special.softmax(log_likelihood + np.tile(_LOG_PRIOR, _CENTRES))
-            below = weights.reshape(_CENTRES, -1).sum(axis=1).cumsum()
-            first, last = np.searchsorted(below, [0.001, 0.999])
-            low, high = centres[max(first - 1, 0)], centres[min(last + 1, _CENTRES - 1)]
+            log_prior = -((np.log(shares / _USUAL_SCALE) / _LOG_SCALE_SPREAD) ** 2) / 2
+            weights = special.softmax(log_likelihood + np.tile(log_prior, _CENTRES))
+            table = weights.reshape(_CENTRES, -1)
+            low, high = _bulk(centres, table.sum(axis=1))
+            shares = np.geomspace(*_bulk(shares, table.sum(axis=0)), len(_SCALES))
         return cls(tally, curves, weights)
 
-    @property
+    @cached_property
     def information(self) -> float:
-        """The posterior mean of Σ 4 q (1 − q) over all outcomes, where q is the chance of a yes.
+        """The sum over all outcomes of their `worth` for the midpoint."""
+        return float(self.tally.counts @ self.worth(self.tally.controls))
 
-        An outcome at the midpoint counts 1, and one far from it 0. For a given scale, the sum is
-        proportional to the Fisher information about the centre.
+    def worth(self, controls: np.ndarray, for_width: bool = False) -> np.ndarray:
+        """Return how much an outcome at each control tells, against one at the best place.
+
+        It is the posterior mean of the Fisher information. With q as the chance of a yes, that goes
+        as q (1 − q) for the midpoint, and as q (1 − q) logit(q)² for the width.
         """
-        chances = self.curves.chance(self.tally.controls)
-        return float(self.tally.counts @ (4 * chances * (1 - chances)) @ self.weights)
+        logits = self.curves.logit(controls)
+        variances = special.expit(logits) * special.expit(-logits)
+        factor = logits**2 / _BEST_FOR_A_WIDTH if for_width else 4
+        return (variances * factor) @ self.weights
 
     def controls_at(self, shares: np.ndarray) -> np.ndarray:
         """Find, by bisection, the controls at which the predictive chance of a yes is `shares`."""
@@ -133,6 +146,12 @@ class Posterior:
 
     @property
     def log_scale_error(self) -> float:
-        """The posterior standard deviation of ln |scale|, widened for the grid's own spacing."""
+        """The posterior standard deviation of ln |scale|."""
         logarithms = np.log(np.abs(self.curves.scale))
-        return float(np.hypot(np.cov(logarithms, aweights=self.weights, ddof=0) ** 0.5, 0.1))
+        return float(np.cov(logarithms, aweights=self.weights, ddof=0) ** 0.5) or 1e-3
+
+
+def _bulk(values: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    """Return the two of these ascending values that enclose nearly all of the weight."""
+    first, last = np.searchsorted(weights.cumsum(), [0.001, 0.999])
+    return values[max(first - 1, 0)], values[min(last + 1, len(values) - 1)]

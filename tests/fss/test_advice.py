@@ -1,6 +1,7 @@
 """The next step and a campaign's policy, on synthetic samples of known curves."""
 
 import dataclasses
+import json
 
 import numpy as np
 import pandas as pd
@@ -8,20 +9,22 @@ import pytest
 from scipy import special
 
 import fss
-from fss.advice import next_step, proposals, rounds
-from fss.advice.scope import Design
-from fss.advice.situation import Situation
+from fss.advice import forecast, next_step, proposals, rounds
+from fss.advice.scope import Design, SampleScope, design_of
+from fss.advice.situation import FIRM_LEVEL, Situation
 from fss.advice.training_scope import TrainingScope, TrainingSpeed
-from fss.calibrate import campaigns, thresholds
+from fss.calibrate import campaigns, forecasts, learners, systems, thresholds
+from fss.calibrate.simulation import Simulation
 from fss.calibrate.system import YesOrNoSystem
 from fss.data import grid_sources
 from fss.data.columns import Columns
 from fss.report import advice_words
-from fss.verdict.analysis import analyse
+from fss.verdict.analysis import CAMPAIGN_LOOKS, analyse
 from hpc.config import sweep
 
 QUICK = fss.Rules(resamples=60)
 SIZES, CONTROLS = (20, 40, 80, 160), np.linspace(0.1, 0.9, 9)
+LEARNER, *_, SMOOTH = learners.LEARNERS
 
 
 def step_system(sharpening):
@@ -53,25 +56,129 @@ def first_look(system, seeds, random):
     return drawn(system, {(n, x): range(seeds) for n in SIZES for x in CONTROLS}, random)
 
 
-@pytest.mark.slow
-def test_a_step_keeps_every_sample_and_decides_about_as_often_as_it_says():
-    system, random = step_system(0.5), np.random.default_rng(1)
-    frame = first_look(system, 12, random)
-    advice = next_step.advise(analysed(frame), QUICK)
+def test_the_advice_is_a_campaigns_next_round_and_keeps_every_sample(monkeypatch):
+    monkeypatch.setattr(forecast, "of", lambda *_: 0.9)
+    frame = first_look(step_system(0.2), 20, np.random.default_rng(1))
+    analysis = analysed(frame)
+    advice = next_step.advise(analysis, QUICK)
     assert (advice.aim, advice.action, advice.reused_samples) == ("threshold", "step", len(frame))
-    had = frame.groupby(["size", "control"]).size().to_dict()
+    found = Situation(analysis.grid, next_step.scope_of(analysis.grid), QUICK)
     after = {(x["size"], x["control"]): x["samples"] for x in advice.cells}
-    assert all(after[cell] >= count for cell, count in had.items())
+    assert after == rounds.next_round(found, "threshold", np.inf).design.seeds
+    assert all(after[cell] >= count for cell, count in found.design.seeds.items())
     assert advice.cost == advice.new_samples == sum(after.values()) - len(frame)
-    new = {cell: range(had.get(cell, 0), count) for cell, count in after.items()}
-    verdicts = [
-        analysed(
-            pd.concat([frame, drawn(system, new, random)], ignore_index=True)
-        ).verdict.threshold
-        for _ in range(10)
-    ]
-    decided = np.mean(["inconclusive" not in (x.sharp, x.location) for x in verdicts])
-    assert decided == pytest.approx(advice.chance, abs=0.35)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("system", [step_system(0.3), LEARNER], ids=["table", "learner"])
+def test_steps_decide_about_as_often_as_they_say(system):
+    steps = [forecasts.replicate(system, 20, 0, QUICK, number) for number in range(10)]
+    quoted, decided = np.mean([each for each in steps if each], axis=0)
+    assert decided == pytest.approx(quoted, abs=0.35)
+
+
+@pytest.mark.slow
+def test_steps_for_the_audit_decide_about_as_often_as_they_say():
+    (system,) = (each for each in systems.SYSTEMS if each.name == "Curie–Weiss")
+    steps = [forecasts.replicate(system, 12, 0, QUICK, number) for number in range(10)]
+    quoted, decided = np.mean([each for each in steps if each], axis=0)
+    assert decided == pytest.approx(quoted, abs=0.35)
+
+
+@pytest.mark.parametrize(("target", "least", "most"), [("sharp", 0, 0.25), ("location", 0.9, 1)])
+def test_seeds_go_to_the_flanks_for_a_width_and_double_what_is_known(target, least, most):
+    grid = analysed(first_look(step_system(0), 200, np.random.default_rng(0))).grid
+    found = Situation(grid, next_step.scope_of(grid), QUICK)
+    after = proposals.measure(found, target, 2).design.seeds
+    size, control = np.transpose(list(after))
+    new = np.array([n - found.design.seeds.get(cell, 0) for cell, n in after.items()])
+    logit = (control - 0.4 - 1 / size) / 0.06
+    assert least <= np.average(abs(logit) < 1.6, weights=new) <= most
+    worth = special.expit(logit) * special.expit(-logit) * (logit**2 if target == "sharp" else 1)
+    assert worth @ list(after.values()) / (worth @ (list(after.values()) - new)) == pytest.approx(
+        2, rel=0.15
+    )
+
+
+def test_eleven_doubling_looks_at_the_firm_level_and_a_last_one_keep_to_alpha():
+    information = np.r_[2.0 ** np.arange(11), 1.9 * 2**10]
+    steps = np.random.default_rng(0).normal(size=(200_000, 12))
+    z = (steps * np.diff(information, prepend=0) ** 0.5).cumsum(axis=1) / information**0.5
+    levels = 0.05 / CAMPAIGN_LOOKS * np.r_[[FIRM_LEVEL] * 11, 1]
+    assert (z > -special.ndtri(levels)).any(axis=1).mean() < 0.05
+
+
+def trained(learner, steps, fractions, seeds=8):
+    """Return a bare seed table's grid. `fractions` are multiples of each size's midpoint."""
+    cells = {(p, round(x * learners.midpoint(p), 3)): seeds for p in steps for x in fractions}
+    table = learner.grid(Design(cells, steps), 0, False).training.seeds
+    settings = [json.dumps({"training.max_steps": steps[p]}) for p in table["p"]]
+    table = table.assign(operation="add", htc=table["test_accuracy"], settings=settings)
+    (grid,) = grid_sources.from_seed_table(table, "mine", Columns())
+    return grid
+
+
+def test_only_the_sizes_that_move_train_longer_and_the_sweep_file_says_so(tmp_path):
+    steps = {17: 400_000, 23: 400_000, 29: 4_000}
+    grid = trained(LEARNER, steps, np.linspace(0.7, 1.6, 10))
+    assert grid.training.grokked(0.5).equals(
+        (grid.training.seeds["grok_step"] <= grid.rows["size"].map(steps) / 2).astype(float)
+    )
+    advice = next_step.advise(analyse(grid, QUICK, None), QUICK)
+    assert (advice.aim, advice.changes, advice.chance) == ("time", ("longer training",), None)
+    said = advice_words.sentences(advice, grid, None)[0]
+    assert "training for 8,000 steps at p = 29." in said
+    # The table came without its conditions' files.
+    assert advice.reused_samples == 0
+    assert "reuses" not in said
+    (path := tmp_path / "next.toml").write_text(advice_words.sweep_file(advice, grid))
+    conditions = [entry.condition for entry in sweep.load(str(path)).entries]
+    assert {c.p: c.training.max_steps for c in conditions} == steps | {29: 8_000}
+    old = next_step.scope_of(grid).entries(design_of(grid))
+    assert {entry.condition for entry in old if entry.condition.p != 29} < set(conditions)
+
+
+@pytest.mark.parametrize(
+    ("learner", "fractions"),
+    [(LEARNER, (1, 1.3, 1.6, 1.9)), (LEARNER, (1.5, 1.7)), (SMOOTH, (0.8, 1, 1.1))],
+    ids=["inside", "below the grid", "above the grid"],
+)
+def test_one_size_that_still_moves_trains_longer_wherever_its_threshold_is(learner, fractions):
+    grid = trained(learner, {17: 1_500}, fractions)
+    advice = next_step.advise(analyse(grid, QUICK, None), QUICK)
+    assert (advice.action, advice.changes, advice.max_steps) == ("step", ("longer training",), 3000)
+
+
+def test_one_size_that_has_settled_is_not_told_that_nothing_is_affordable():
+    grid = trained(LEARNER, {17: 400_000}, (0.7, 1, 1.3), seeds=4)
+    advice = next_step.advise(analyse(grid, QUICK, None), QUICK)
+    assert (advice.action, advice.chance) == ("step", None)
+    assert "larger sizes" in advice.changes
+
+
+def test_a_rise_of_accuracy_far_below_the_threshold_is_followed_down_to_its_plateau():
+    steps = dict.fromkeys((17.0, 23.0, 29.0), 10**6)
+    cells = {(p, round(x * learners.midpoint(p), 3)): 8 for p in steps for x in (0.98, 1, 1.02)}
+    simulation = Simulation(SMOOTH, learners.LearnerScope(), np.random.default_rng(0), QUICK)
+    design = Design(cells, steps)
+    for _ in range(8):
+        design = proposals.bracket_rises(found := simulation.after(design)).design
+    assert design == found.design
+    assert design.total < 3 * 24 + 3 * 60
+    rows = found.grid.rows
+    rise = (rows["value"] - rows["control"]) / (1 - rows["control"])
+    for _, own in rise.groupby(found.grid.cells).mean().groupby("size"):
+        assert own.min() < 0.06
+        assert own.between(0.1, 0.9).sum() >= 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["Learner that jumps, very sharp", "Smooth learner, sharp"])
+def test_a_campaign_trains_a_learner_until_it_settles_and_ends_as_decided(name):
+    (learner,) = (each for each in learners.LEARNERS if each.name == name)
+    found = campaigns.replicate(learner, 0, 0, QUICK, 0)
+    assert (found.ending, found.answer, found.location) == ("decided", "supported", "moving")
+    assert (found.time, found.is_settled) == ("converged", True)
 
 
 @pytest.mark.slow
@@ -142,7 +249,8 @@ def test_a_campaign_never_passes_its_budget_and_samples_where_the_outcome_is_in_
     def choose(found):
         return rounds.next_round(found, "threshold", budget - found.design.total)
 
-    found, _ = campaigns.run(step_system(0.5), asked, np.random.default_rng(0), QUICK, choose)
+    simulation = Simulation(step_system(0.5), SampleScope(asked), np.random.default_rng(0), QUICK)
+    found, *_ = campaigns.run(simulation, choose)
     assert found.design.total <= budget
     if budget > 1000:
         rows = found.grid.rows

@@ -166,10 +166,11 @@ def test_the_next_step_is_priced_and_is_a_sweep_that_keeps_the_grid(reported, tm
     advice = verdicts(reported.root / "report")["grids"][2]["next"]
     assert (advice["unit"], advice["reused_samples"]) == ("device-hours", 288)
     assert advice["cost_so_far"] == pytest.approx(24 / 3600, rel=0.2)  # A second for each file.
-    assert advice["action"] == "nothing affordable"
-    assert not list((reported.root / "report").glob("*-next.toml"))
+    assert advice["action"] == "step"  # Nothing is too dear after so little training.
+    made = sweep.load(str(reported.root / "report" / "made-add-next.toml")).entries
+    assert sum(entry.seeds for entry in made) == 288 + advice["new_samples"]
 
-    # Had the step been worth its price, its file would keep the variant's settings.
+    # A variant's file keeps its settings.
     seeds = fss.load_tables("both", root=reported.root).seeds
     (grid,) = grid_sources.from_seed_table(seeds[seeds.variant == "a"], "", Columns(value="htc"))
     step = verdicts(reported.root / "report")["grids"][0]["next"] | {"action": "step"}
