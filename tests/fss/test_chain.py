@@ -222,6 +222,13 @@ def test_a_thin_size_is_named_if_it_is_left_out_and_counts_if_it_is_needed(magne
     )
 
 
+def test_a_thin_size_can_still_refute_a_transition():
+    frame = step(noise=lambda p: p**0.5 / 60 if p < 251 else 0.02)
+    assert fss.run_chain(frame.query("size < 251"), rules=QUICK).audit.transition == "supported"
+    audit = fss.run_chain(frame.query("size < 251 or seed < 100"), rules=QUICK).audit
+    assert audit.transition == "rejected"
+
+
 def test_a_short_chain_at_one_size_does_not_stop_the_audit():
     once = draw(CURIE_WEISS, 200)
     chains = once.loc[once.index.repeat(5)].assign(seed=lambda t: np.arange(len(t)) % 1000)

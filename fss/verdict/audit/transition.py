@@ -33,16 +33,20 @@ def judge(study: Study, extra_tests: Sequence[Check] = ()) -> tuple[AuditVerdict
     is too little data, or only 0 and 1, the verdict is inconclusive and the phases are None.
 
     A thin size may help to decide, but its noise must not undo what the others show. So if all
-    sizes together leave the verdict open, it is that of the sizes that are not thin.
+    sizes together leave the verdict open, it is that of the sizes that are not thin. So it is too
+    if they reject, but a thin size's controls miss the peak, which then only seems low.
     """
     cells = list(study.samples.cells)
     if cells and all(np.isin(cell.values, (0, 1)).all() for cell in cells):
         reason = (findings.OnlyYesOrNo(),)
         return AuditVerdict("inconclusive", shortfalls=reason, flags=_flags(study)), None
     verdict, phases = _judge_all_sizes(study, extra_tests)
-    if verdict.transition != "inconclusive" or not (thin := _thin_sizes(study)):
+    if verdict.transition == "supported" or not (thin := _thin_sizes(study)):
         return verdict, phases
-    of_rest, phases_of_rest = _judge_all_sizes(study.without(thin), extra_tests)
+    rest = study.without(thin)
+    if verdict.transition == "rejected" and _thin_span_the_peak(study, rest):
+        return verdict, phases
+    of_rest, phases_of_rest = _judge_all_sizes(rest, extra_tests)
     if of_rest.shortfalls:
         return verdict, phases
     flags = of_rest.flags | _flags(study) | findings.by_name(findings.ThinSizes(thin))
@@ -62,6 +66,14 @@ def _thin_sizes(study: Study) -> tuple[float, ...]:
         return ()
     enough = _THIN * sorted(totals.values())[-FEWEST_AUDIT_SIZES]
     return tuple(size for size, total in totals.items() if total < enough)
+
+
+def _thin_span_the_peak(study: Study, rest: Study) -> bool:
+    """Tell whether each size that `rest` lacks has controls on both sides of its last peak."""
+    largest = rest.pooled[-1]
+    peak = largest.controls[largest.variance.argmax().value]
+    thin = (curve for curve in study.curves if curve.size not in rest.sizes)
+    return all(curve.controls[0] < peak < curve.controls[-1] for curve in thin)
 
 
 def _judge_all_sizes(
