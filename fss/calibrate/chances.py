@@ -53,3 +53,15 @@ def spans_the_space(random: np.random.Generator, n: int, vectors: float, count: 
 def has_no_gap(random: np.random.Generator, n: int, arc: float, count: int) -> np.ndarray:
     """Sample whether n random arcs of this length cover a circle of length 1: sharp."""
     return random.dirichlet(np.ones(n), count).max(axis=1) < arc
+
+
+def wins_from(
+    start: float, random: np.random.Generator, n: int, p: float, count: int
+) -> np.ndarray:
+    """Sample whether a gambler reaches n coins before ruin, winning each bet with the chance p.
+
+    A `start` below 1 is a share of n, which gives a sharp threshold. A fixed number of coins gives
+    a coarse one.
+    """
+    odds = (1 - p) / p
+    return random.random(count) < (1 - odds ** (start * n if start < 1 else start)) / (1 - odds**n)

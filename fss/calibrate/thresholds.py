@@ -19,6 +19,8 @@ _DOUBLING = (20, 40, 80, 160, 320)
 _SMALL_PRIMES = (17, 23, 29, 37, 47, 59)
 _ABOUT_THE_STEP = np.linspace(0.15, 0.65, 13)
 _NEAR_THE_STEP = np.linspace(0.25, 0.55, 11)
+_PURSES = (4, 6, 10, 16, 26)
+_BETS = np.linspace(0.3, 0.8, 21) + 0.001  # The formula has no value at exactly a half.
 _ROWS = (15, 40, 100, 250, 600)
 
 
@@ -155,6 +157,22 @@ SYSTEMS = (
         )
     ),
     YesOrNoSystem(
+        "A vote with a common mood",
+        chances.wins_swayed_vote,
+        (11, 31, 91, 271, 811),
+        np.linspace(0.25, 0.75, 13),
+        False,
+        "fixed",
+    ),
+    YesOrNoSystem(
+        "Survival of a family",
+        chances.survives,
+        (2, 4, 8, 16, 32),
+        np.linspace(0.5, 2.6, 15),
+        False,
+        "fixed",
+    ),
+    YesOrNoSystem(
         "Step that keeps narrowing",
         partial(steps.narrowing_step, partial(steps.power_width, 0.08, -0.42, np.inf)),
         _SMALL_PRIMES,
@@ -194,19 +212,14 @@ ACCURACY_SYSTEMS = tuple(
 # These played no part in the design. One that leads to a change of a test moves to `SYSTEMS`.
 HELD_OUT = (
     YesOrNoSystem(
-        "A vote with a common mood",
-        chances.wins_swayed_vote,
-        (11, 31, 91, 271, 811),
-        np.linspace(0.25, 0.75, 13),
-        False,
-        "fixed",
+        "A gambler with two coins", partial(chances.wins_from, 2), _PURSES, _BETS, False, "fixed"
     ),
     YesOrNoSystem(
-        "Survival of a family",
-        chances.survives,
-        (2, 4, 8, 16, 32),
-        np.linspace(0.5, 2.6, 15),
-        False,
+        "A gambler with half the coins",
+        partial(chances.wins_from, 0.5),
+        _PURSES,
+        _BETS,
+        True,
         "fixed",
     ),
     YesOrNoSystem(

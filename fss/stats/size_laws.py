@@ -43,7 +43,7 @@ class SizeLaws:
     def of(cls, measured: BySize) -> "SizeLaws":
         """Fit every law to positive values at three sizes or more."""
         n, count = measured.sizes, len(measured.sizes)
-        limit, approach = _approach(measured)
+        limit, approach = fit_approach(measured)
         (_, exponent), of_power = BySize(n, fits.log(measured.values), measured.freedoms).fit(
             1, np.log(n)
         )
@@ -80,7 +80,7 @@ def _power_of(x: np.ndarray, measured: BySize) -> np.ndarray:
     return np.exp(_sum_of([np.ones(len(x)), np.log(x)], logarithms))
 
 
-def _approach(measured: BySize) -> tuple[Tested, np.ndarray]:
+def fit_approach(measured: BySize) -> tuple[Tested, np.ndarray]:
     """Fit limit + a·size^(−b). Return the limit, and the values fitted to the data.
 
     The exponent is searched on a grid, and again on a finer one around the data's best.

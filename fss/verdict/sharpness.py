@@ -2,13 +2,15 @@
 
 Two accounts of ln(width) against ln(size) compete. In one the width *keeps narrowing*, as a power
 of the size or of its logarithm. In its rival the width *levels off*: it falls as a power up to some
-size in the lower half, and is constant from there on.
+size in the lower half, and is constant from there on. Precise widths can also show a gradual
+approach to a floor, which is enough to withhold support.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from fss.stats import size_laws
 from fss.stats.resampled import Estimate
 from fss.stats.size_trends import BySize, Misfit
 from fss.verdict.conclusions import Transition
@@ -82,6 +84,18 @@ def _levels_off(log_widths: BySize, of_narrowing: Misfit, rules: Rules) -> Trans
     narrows_at_all, still_narrows = early.statistic.value < 0, late.is_below(0, _LATE_LEVEL)
     if lead < -rules.delta_aic:
         return "supported" if narrows_at_all and not still_narrows else "inconclusive"
+    if _nears_a_floor(log_widths, of_narrowing, rules):
+        return "inconclusive"
     return (
         "rejected" if (narrows_at_all and lead > _LEAST_LEAD) or still_narrows else "inconclusive"
     )
+
+
+def _nears_a_floor(log_widths: BySize, of_narrowing: Misfit, rules: Rules) -> bool:
+    """Tell whether floor + a·size^(−b) clearly wins by AIC, and the floor is most of the width."""
+    widths = BySize(log_widths.sizes, log_widths.values.map(np.exp), log_widths.freedoms)
+    floor, fitted = size_laws.fit_approach(widths)
+    residuals = (log_widths.values.value - np.log(fitted.clip(1e-300))) / log_widths.errors
+    misfit = Misfit(float(residuals @ residuals), len(fitted) - 3)
+    lead = (of_narrowing.chi_squared - misfit.chi_squared) / max(1, misfit.reduced) - 2
+    return lead > rules.delta_aic and floor.statistic.value > fitted[-1] / 2
