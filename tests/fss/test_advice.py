@@ -70,19 +70,13 @@ def test_the_advice_is_a_campaigns_next_round_and_keeps_every_sample(monkeypatch
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("system", [step_system(0.3), LEARNER], ids=["table", "learner"])
-def test_steps_decide_about_as_often_as_they_say(system):
-    steps = [forecasts.replicate(system, 20, 0, QUICK, number) for number in range(10)]
+def test_steps_decide_about_as_often_as_they_say_over_a_range_of_truths():
+    """A chance is an average over the truths that the data allow, so it holds for no single one."""
+    magnets = [each for each in systems.SYSTEMS if "uneven grid" in each.name]
+    truths = [*map(step_system, np.linspace(0, 0.7, 8)), *learners.LEARNERS[:4], *magnets]
+    steps = [forecasts.replicate(each, 12, 0, QUICK, number) for number, each in enumerate(truths)]
     quoted, decided = np.mean([each for each in steps if each], axis=0)
-    assert decided == pytest.approx(quoted, abs=0.35)
-
-
-@pytest.mark.slow
-def test_steps_for_the_audit_decide_about_as_often_as_they_say():
-    (system,) = (each for each in systems.SYSTEMS if each.name == "Curie–Weiss")
-    steps = [forecasts.replicate(system, 12, 0, QUICK, number) for number in range(10)]
-    quoted, decided = np.mean([each for each in steps if each], axis=0)
-    assert decided == pytest.approx(quoted, abs=0.35)
+    assert decided == pytest.approx(quoted, abs=0.3)
 
 
 @pytest.mark.parametrize(("target", "least", "most"), [("sharp", 0, 0.25), ("location", 0.9, 1)])
@@ -182,13 +176,20 @@ def test_a_campaign_trains_a_learner_until_it_settles_and_ends_as_decided(name):
 
 
 @pytest.mark.slow
-def test_nothing_is_advised_once_decided_or_if_nothing_affordable_would_decide():
-    random = np.random.default_rng(0)
-    assert next_step.advise(analysed(first_look(step_system(0.5), 2000, random)), QUICK) is None
-    # Right at the rule, no number of samples can tell.
-    borderline = step_system(0.1)
-    advice = next_step.advise(analysed(first_look(borderline, 10, random)), QUICK)
-    assert advice.action == "nothing affordable"
+def test_nothing_is_advised_once_decided():
+    frame = first_look(step_system(0.5), 2000, np.random.default_rng(0))
+    assert next_step.advise(analysed(frame), QUICK) is None
+
+
+@pytest.mark.parametrize(("limit", "action"), [(2, "nothing affordable"), (100, "step")])
+def test_a_poor_step_is_turned_down_only_if_it_was_tried_at_the_limit(monkeypatch, limit, action):
+    tried = []
+    monkeypatch.setattr(forecast, "of", lambda _, step: tried.append(step.design.total) or 0.2)
+    monkeypatch.setattr(next_step, "AFFORDABLE", limit)
+    frame = first_look(step_system(0.1), 30, np.random.default_rng(0))
+    advice = next_step.advise(analysed(frame), QUICK)
+    assert (advice.action, advice.chance) == (action, 0.2)
+    assert len(frame) < max(tried) - len(frame) <= limit * len(frame)
 
 
 def test_a_jump_between_two_fractions_gets_a_finer_grid_as_a_sweep_file(tmp_path):
