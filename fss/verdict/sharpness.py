@@ -9,6 +9,7 @@ approach to a floor, which is enough to withhold support.
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import stats
 
 from fss.stats import size_laws
 from fss.stats.resampled import Estimate
@@ -82,7 +83,8 @@ def _levels_off(log_widths: BySize, of_narrowing: Misfit, rules: Rules) -> Trans
     scatter = max(1, min(of_rival.reduced, of_narrowing.reduced))
     lead = (of_rival.chi_squared - of_narrowing.chi_squared) / scatter
     narrows_at_all, still_narrows = early.statistic.value < 0, late.is_below(0, _LATE_LEVEL)
-    if lead < -rules.delta_aic:
+    # If the width keeps narrowing, the rival leads by z² at most as often as a Gaussian exceeds z.
+    if lead < -max(rules.delta_aic, stats.norm.isf(rules.alpha) ** 2):
         return "supported" if narrows_at_all and not still_narrows else "inconclusive"
     if _nears_a_floor(log_widths, of_narrowing, rules):
         return "inconclusive"
