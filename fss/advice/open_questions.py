@@ -12,7 +12,7 @@ from scipy import stats
 from fss.advice.proposals import ENOUGH_IF_SMOOTH, LEAST_INFORMATION, DesignBuilder, Target
 from fss.advice.situation import FIRM_LEVEL, Situation
 from fss.stats import fits
-from fss.verdict import threshold
+from fss.verdict import findings, threshold
 from fss.verdict.threshold import FEWEST_THRESHOLD_SIZES
 
 _FIRM_SHARE = 0.8
@@ -57,10 +57,11 @@ def needs_audit(situation: Situation) -> bool:
 def is_transition_open(situation: Situation) -> bool:
     """Return whether the audit is inconclusive in a way that more data could mend.
 
-    They cannot if the judged observable does not respond to generalisation.
+    They cannot if the judged observable does not respond to generalisation, or is only 0 or 1.
     """
     audit = situation.analysis.verdict.audit
-    return audit.transition == "inconclusive" and not audit.misses_grokking
+    is_yes_or_no = any(isinstance(each, findings.OnlyYesOrNo) for each in audit.shortfalls)
+    return audit.transition == "inconclusive" and not (audit.misses_grokking or is_yes_or_no)
 
 
 def is_decided(situation: Situation, with_audit: bool) -> bool:

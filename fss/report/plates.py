@@ -41,9 +41,11 @@ def _of_threshold(analysis: Analysis, colours: Colours) -> dict[str, Plate]:
     what = "seeds that generalise" if analysis.grid.training else "outcomes that are 1"
     caption = f"The share of {what}, with the fitted curves."
     if located > 1:
-        dashed = "" if verdict.location == "inconclusive" else "; the dashed line is the best law"
+        dashed = "; the dashed line is the best law" if verdict.limit or verdict.law else ""
+        of_accuracy = verdict.width_of == "accuracy"
+        widths = "The widths of the rise in held-out accuracy" if of_accuracy else "Their widths"
         caption = (
-            f"(a) {caption} (b) Their midpoints{dashed}. (c) Their widths, which fall if the "
+            f"(a) {caption} (b) Their midpoints{dashed}. (c) {widths}, which fall if the "
             "threshold is sharp."
         )
     plates = {

@@ -87,7 +87,8 @@ def chains(name: str, heading: str, labelled: dict[str, Chains]) -> Table:
 def threshold(name: str, analysis: Analysis, verdict: Threshold) -> Table:
     """Tabulate the threshold's midpoint and width at each size.
 
-    For trained networks, a further column says where the judged value is halfway up.
+    For trained networks, further columns give the accuracy's rise, the state in training time, and
+    where the judged value is halfway up.
     """
     labels, chain = analysis.grid.labels, analysis.main
     header = [labels.size, f"Midpoint in {labels.control}", "Width"]
@@ -97,6 +98,12 @@ def threshold(name: str, analysis: Analysis, verdict: Threshold) -> Table:
         own = dict(zip(chain.study.sizes, chain.midpoints, strict=True))
         for row, each in zip(rows, verdict.by_size, strict=True):
             row.append(show(own[each.size].interval if each.size in own else None))
+            row += [
+                show_control(each.accuracy_midpoint),
+                show(each.accuracy_width),
+                each.time or "",
+            ]
+        header += ["Accuracy's midpoint", "Accuracy's width", "In training time"]
     return Table(name, header, rows)
 
 

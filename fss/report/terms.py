@@ -29,8 +29,9 @@ TABLE_1 = (
 )
 THRESHOLD = (
     "The midpoint is where half the outcomes are yes, and the width runs from a quarter to three "
-    "quarters. A threshold is sharp if its width shrinks with size, relative to its midpoint. It "
-    "is fixed if the midpoints tend to a limit above zero, and moving if they keep going."
+    "quarters. A threshold is sharp if its width shrinks with size, relative to its midpoint. "
+    "For trained networks, that is the width over which the mean held-out accuracy rises. A "
+    "threshold is fixed if the midpoints tend to a limit above zero, and moving if they keep going."
 )
 ORDER = (
     "At a first-order transition the samples split into two groups. The table tests that at each "

@@ -24,8 +24,7 @@ from observables.user_code import Pointer
 CAMPAIGN_LOOKS = 5
 """A campaign's tests share `alpha` among this many looks, as in Pocock's design.
 
-See Biometrika 64, 191, 1977. Each look doubles the samples, so five span a factor of 16. Looks are
-correlated, which leaves room for a few more.
+See Biometrika 64, 191, 1977. `fss/advice/open_questions.py` says how a campaign keeps to that.
 """
 SCREENED = (
     "train_loss",

@@ -43,8 +43,10 @@ def training_time(analysis: Analysis, colours: Colours) -> Figure:
     assert fit is not None and record is not None
     figure, (steps, *midpoint_panels) = canvas.panels(2 if fit.sigmoids else 1)
     times = analysis.times["grok_step"]
-    end = record.budget or record.seeds["grok_step"].max()
+    longest = record.seeds["grok_step"] if record.budgets is None else record.budgets
+    ends = longest.groupby(analysis.grid.rows["size"]).max().fillna(longest.max())
     for size, of_size in times.groupby("size"):
+        end = ends[size]
         x, colour, reached = of_size["control"], colours[size], np.isfinite(of_size["median"])
         steps.plot(
             x, of_size["median"].where(reached), "o-", color=colour, markersize=3, linewidth=1.1
