@@ -71,7 +71,7 @@ def scontrol(queue, *arguments):
     match arguments:
         case ("show", "config"):
             print(f"MaxArraySize = {MAX_ARRAY_SIZE}")
-        case ("hold", *ids):
+        case ("uhold", *ids):
             for job in queue["jobs"]:
                 if _is_named(job, ids):
                     job["r"] = "JobHeldUser"

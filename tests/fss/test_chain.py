@@ -274,13 +274,13 @@ def test_the_stated_limit_a_crossover_that_levels_off_late_passes():
 @pytest.mark.slow
 def test_the_calibrate_command(project):
     quick = ("fss.calibrate", "--replicates", 1, "--samples", 20, "--systems")
-    rows = json.loads(project.run(*quick, "potts", "smooth", "--json"))
+    rows = json.loads(project.run(*quick, "potts", "smooth step", "--json"))
     assert [(row["system"], row["rules"]) for row in rows] == [
         ("Three-state Potts", "paper"),
         ("Three-state Potts", "audit"),
         ("Smooth step", "threshold"),
     ]
-    assert "Right location" in project.run(*quick, "votes", "--held-out")
+    assert "Right location" in project.run(*quick, "gambler", "--held-out")
     assert "Smooth step" in project.run(*quick, "nonsense", fails=True)
 
 

@@ -54,8 +54,13 @@ def test_a_sweeps_folder_alone_and_read_only_gives_the_whole_report(reported, pr
     assert snapshot(project.root) == before
     assert (reported.root / "report" / "tiny-add-training-curves.png").exists()
     for path in (reported.root / "report").iterdir():
-        if path.name not in ("report.md", ".written.json"):
+        if path.name not in ("report.md", ".written.json", "verdict.json"):
             assert (project.folder / "mine" / path.name).read_bytes() == path.read_bytes(), path
+    folders = (reported.root / "report", project.folder / "mine")
+    (whole,), (kept,) = (json.loads((x / "verdict.json").read_text())["grids"] for x in folders)
+    # Without the files, the next step must train every seed again.
+    assert [each.pop("next")["reused_samples"] for each in (whole, kept)] == [9, 0]
+    assert kept == whole
 
 
 @pytest.mark.parametrize("summaries_too", [False, True])

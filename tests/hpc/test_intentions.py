@@ -68,7 +68,7 @@ def test_a_job_that_can_never_start_says_why_and_takes_new_resources(slurm, proj
 
 def test_a_held_job_says_how_to_release_it(any_slurm, project):
     submit(project)
-    any_slurm.run("scontrol", "hold", any_slurm.jobs("-S", "i")[0])
+    any_slurm.run("scontrol", "uhold", any_slurm.jobs("-S", "i")[0])
     assert "it is held; run `scontrol release`" in project.run("hpc.status")
 
 
