@@ -11,7 +11,7 @@ from typing import Any
 
 import psutil
 
-from hpc.jobs import spending
+from hpc.jobs import causes, spending
 from hpc.jobs.launch import Attempt, Launch
 from hpc.worker import probe, training
 from hpc.worker.process import Death, Notice, ShareDone, Slot, WorkerProcess
@@ -151,7 +151,7 @@ class Pool:
         self._end(process.task, failure)
 
     def _note_end_of_budget(self) -> None:
-        stopped = Attempt(platform.node(), "interrupted", "the campaign's budget is spent")
+        stopped = Attempt(platform.node(), "interrupted", causes.BUDGET_SPENT)
         for task in (*self.waiting, *(k for k, x in self.outcomes.items() if not x.is_final)):
             self._launch.record(task, stopped)
 
