@@ -65,3 +65,20 @@ def wins_from(
     """
     odds = (1 - p) / p
     return random.random(count) < (1 - odds ** (start * n if start < 1 else start)) / (1 - odds**n)
+
+
+def wins_led_vote(random: np.random.Generator, n: int, p: float, count: int) -> np.ndarray:
+    """Sample a vote in which each voter copies one of 20 leaders: it narrows towards a floor."""
+    return random.binomial(n, random.binomial(20, p, count) / 20) > n / 2
+
+
+def exceeds_the_mean(
+    most: float, random: np.random.Generator, n: int, mark: float, count: int
+) -> np.ndarray:
+    """Sample whether the mark exceeds the mean of n exponential readings, or of `most` if fewer."""
+    return random.gamma(min(n, most), 1 / min(n, most), count) < mark
+
+
+def outlasts_all_waits(random: np.random.Generator, n: int, time: float, count: int) -> np.ndarray:
+    """Sample whether n exponential waits all end within the time: sharp, at ln n."""
+    return random.random(count) < (-np.expm1(-time)) ** n

@@ -36,6 +36,10 @@ def _about_n_log_n(n: int) -> np.ndarray:
     return np.linspace(0.6, 1.8, 11) * n * np.log(n)
 
 
+def _about_log_n(n: int) -> np.ndarray:
+    return np.linspace(0.5, 2, 13) * np.log(n)
+
+
 def _about_root_n(n: int) -> np.ndarray:
     return np.round(np.linspace(0.3, 2.5, 12) * n**0.5)
 
@@ -192,25 +196,6 @@ SYSTEMS = (
         )
         for power in (-0.2, -0.713, -1.5)
     ),
-)
-
-ACCURACY_SYSTEMS = tuple(
-    AccuracySystem(name, sampler, _SMALL_PRIMES, _about_the_rise, is_sharp, "moving")
-    for name, sampler, is_sharp in (
-        ("Smooth accuracy, cut at 98%", partial(steps.smooth_accuracy, 0, False), False),
-        (
-            "Smooth accuracy on a plateau, cut at 98%",
-            partial(steps.smooth_accuracy, 0, True),
-            False,
-        ),
-        ("Smooth accuracy that narrows", partial(steps.smooth_accuracy, -0.42, True), True),
-        ("Jumping accuracy", partial(steps.jumping_accuracy, 0), False),
-        ("Jumping accuracy that narrows", partial(steps.jumping_accuracy, -0.42), True),
-    )
-)
-
-# These played no part in the design. One that leads to a change of a test moves to `SYSTEMS`.
-HELD_OUT = (
     YesOrNoSystem(
         "A gambler with two coins", partial(chances.wins_from, 2), _PURSES, _BETS, False, "fixed"
     ),
@@ -246,5 +231,56 @@ HELD_OUT = (
         True,
         "moving",
         "power",
+    ),
+)
+
+ACCURACY_SYSTEMS = tuple(
+    AccuracySystem(name, sampler, _SMALL_PRIMES, _about_the_rise, is_sharp, "moving")
+    for name, sampler, is_sharp in (
+        ("Smooth accuracy, cut at 98%", partial(steps.smooth_accuracy, 0, False), False),
+        (
+            "Smooth accuracy on a plateau, cut at 98%",
+            partial(steps.smooth_accuracy, 0, True),
+            False,
+        ),
+        ("Smooth accuracy that narrows", partial(steps.smooth_accuracy, -0.42, True), True),
+        ("Jumping accuracy", partial(steps.jumping_accuracy, 0), False),
+        ("Jumping accuracy that narrows", partial(steps.jumping_accuracy, -0.42), True),
+    )
+)
+
+# These played no part in the design. One that leads to a change of a test moves to `SYSTEMS`.
+HELD_OUT = (
+    YesOrNoSystem(
+        "A vote that follows 20 leaders",
+        chances.wins_led_vote,
+        (5, 15, 45, 135, 405),
+        np.linspace(0.15, 0.85, 15),
+        False,
+        "fixed",
+    ),
+    YesOrNoSystem(
+        "A mean of at most 16 readings",
+        partial(chances.exceeds_the_mean, 16),
+        (4, 8, 16, 32, 64, 128),
+        np.linspace(0.3, 1.9, 17),
+        False,
+        "fixed",
+    ),
+    YesOrNoSystem(
+        "A mean of all readings",
+        partial(chances.exceeds_the_mean, np.inf),
+        (4, 6, 9, 14, 20),
+        np.linspace(0.3, 1.9, 17),
+        True,
+        "fixed",
+    ),
+    YesOrNoSystem(
+        "The longest of many waits",
+        chances.outlasts_all_waits,
+        (8, 25, 80, 250, 800),
+        _about_log_n,
+        True,
+        "moving",
     ),
 )
