@@ -7,12 +7,10 @@ then keep a one-sided test's true level below `alpha`.
 """
 
 import numpy as np
-from scipy import stats
 
 from fss.advice.proposals import ENOUGH_IF_SMOOTH, LEAST_INFORMATION, DesignBuilder, Target
 from fss.advice.situation import FIRM_LEVEL, Situation
-from fss.stats import fits
-from fss.verdict import findings, threshold
+from fss.verdict import findings, sharpness, threshold
 from fss.verdict.threshold import FEWEST_THRESHOLD_SIZES
 
 _FIRM_SHARE = 0.8
@@ -90,10 +88,9 @@ def _is_sharpness_firm(situation: Situation) -> bool:
     look. So support is firm only if the upper half of the sizes narrow at that level too.
     """
     if (sharp := situation.threshold.sharp) == "supported":
-        fit = situation.fit
-        upper = fit.judged[(len(fit.judged) - 1) // 2 :]
-        widths = fits.log(threshold.relative_widths(upper))
-        late = fits.weighted_trend(threshold.sizes_of(upper), widths)
-        if late.z_score.value > stats.norm.ppf(FIRM_LEVEL * fit.outcomes.rules.alpha):
+        study = situation.fit.outcomes
+        widths = threshold.log_widths_of(study, situation.fit.judged)
+        assert widths, "Support rests on these widths."
+        if not sharpness.late_slope(widths).is_below(0, FIRM_LEVEL * study.rules.alpha):
             return False
     return situation.stricter.sharp == sharp

@@ -103,7 +103,7 @@ def _width(threshold: Threshold, size: str) -> list[str]:
     if threshold.levels_off == "supported":
         return [f"{change} It narrows at first, but then it levels off."]
     if threshold.sharp == "supported":
-        return [f"{change} It shows no sign of levelling off, which is what “sharp” means."]
+        return [f"{change} It does not level off over these sizes, which is what “sharp” means."]
     if exponent.high < 0 and threshold.levels_off == "inconclusive":
         return [f"{change} So it narrows, but a width that levels off fits about as well."]
     return [f"{change} “Sharp” needs a clearly negative power."]

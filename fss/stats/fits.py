@@ -42,25 +42,6 @@ def trend(sizes: np.ndarray, y: Resampled) -> Resampled:
     return line(np.log(sizes), y).slope
 
 
-def weighted_trend(sizes: np.ndarray, y: Resampled) -> Resampled:
-    """Return the slope of `y` against ln size, with inverse-variance weights.
-
-    If the points scatter more than their standard errors allow, the slope's error grows to match.
-    """
-    x, weights = np.log(sizes), np.maximum(y.error, 1e-9) ** -2.0
-    slope, intercept = map(Resampled, _line(x, y.rows, weights))
-    misfit = weights @ (y.value - slope.value * x - intercept.value) ** 2
-    return widened(slope, misfit / (len(x) - 2)) if len(x) > 2 else slope
-
-
-def widened(statistic: Resampled, reduced_misfit: float) -> Resampled:
-    """Scale a statistic's error by √`reduced_misfit`, if that is above 1 (Birge, 1932).
-
-    `reduced_misfit` is a fit's χ² per degree of freedom.
-    """
-    return statistic.value + (statistic - statistic.value) * max(1, reduced_misfit) ** 0.5
-
-
 def curvature(sizes: np.ndarray, y: Resampled) -> Resampled:
     """Return the coefficient of (ln size)² in a parabola fitted to `y`."""
     x = np.log(sizes)

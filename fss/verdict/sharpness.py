@@ -1,9 +1,9 @@
 """The test of whether a threshold is sharp: does its width keep shrinking as the size grows?
 
 Two accounts of ln(width) against ln(size) compete. In one the width *keeps narrowing*, as a power
-of the size or of its logarithm. In its rival the width *levels off*: it falls as a power up to some
-size in the lower half, and is constant from there on. Precise widths can also show a gradual
-approach to a floor, which is enough to withhold support.
+of the size or of its logarithm. In its rival the width *levels off*, in either of two ways: it
+falls as a power up to a *knee* in the lower half of the sizes and is constant from there on, or it
+gradually nears a *floor* that is most of the largest size's width.
 """
 
 from dataclasses import dataclass
@@ -11,18 +11,21 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
-from fss.stats import size_laws
 from fss.stats.resampled import Estimate
-from fss.stats.size_trends import BySize, Misfit
+from fss.stats.size_trends import BySize, Misfit, Tested
 from fss.verdict.conclusions import Transition
 from fss.verdict.rules import Rules
 
 _KNEES = np.linspace(0.04, 1, 13)
 """Where the rival may level off, as shares of the way from the smallest size to the middle."""
 _LEAST_LEAD = 0.5
-"""The χ² by which the rival must fit worse. With it, about one levelling width in ten passes."""
+"""The χ² by which a knee must fit worse. With it, about one levelling width in ten passes."""
 _LATE_LEVEL = 0.1
-"""The level at which narrowing in the upper half rules the rival out by itself."""
+"""The level at which narrowing in the upper half keeps the rival from being supported."""
+_FLOORS = np.linspace(0.8, 0.995, 10)
+"""The floors that the rival may near, as shares of the largest size's width."""
+_FLOOR_PENALTY = 2
+"""What AIC charges for the floor, a parameter that a narrowing width does not have."""
 _MARGIN_LEVEL = 0.05
 """The level at which the narrowing must be more than negligible, even under a stricter `alpha`."""
 
@@ -68,36 +71,49 @@ class Sharpness:
         return cls(verdict, levels_off, slope.statistic.interval, ratio.interval)
 
 
+def late_slope(log_widths: BySize) -> Tested:
+    """Return the power of size in the width, over the upper half of the sizes."""
+    x, middle = np.log(log_widths.sizes), _middle(log_widths)
+    (*_, late), misfit = log_widths.fit(1, np.minimum(x, middle), np.maximum(x, middle))
+    return late.allowing_for(misfit)
+
+
+def _middle(log_widths: BySize) -> float:
+    """Return the weighted mean of ln size, which a size with few samples hardly moves."""
+    return float(np.average(np.log(log_widths.sizes), weights=log_widths.errors**-2))
+
+
 def _levels_off(log_widths: BySize, of_narrowing: Misfit, rules: Rules) -> Transition:
-    """Judge the rival, by its fit and by the slope in the upper half of the sizes.
-
-    The middle is the weighted mean of ln size, so a size with few samples hardly moves it.
-    """
+    """Judge the rival. It is rejected only if it fits worse in both of its forms."""
     x = np.log(log_widths.sizes)
-    middle = np.average(x, weights=log_widths.errors**-2)
-    knees = x.min() + _KNEES * (middle - x.min())
+    knees = x.min() + _KNEES * (_middle(log_widths) - x.min())
     rivals = [log_widths.fit(1, np.minimum(x, knee)) for knee in knees]
-    (_, early), of_rival = min(rivals, key=lambda fit: fit[1].chi_squared)
-    (*_, late), of_both = log_widths.fit(1, np.minimum(x, middle), np.maximum(x, middle))
-    late = late.allowing_for(of_both)
-    scatter = max(1, min(of_rival.reduced, of_narrowing.reduced))
-    lead = (of_rival.chi_squared - of_narrowing.chi_squared) / scatter
-    narrows_at_all, still_narrows = early.statistic.value < 0, late.is_below(0, _LATE_LEVEL)
-    # If the width keeps narrowing, the rival leads by z² at most as often as a Gaussian exceeds z.
-    if lead < -max(rules.delta_aic, stats.norm.isf(rules.alpha) ** 2):
-        return "supported" if narrows_at_all and not still_narrows else "inconclusive"
-    if _nears_a_floor(log_widths, of_narrowing, rules):
+    (_, early), of_knee = min(rivals, key=lambda fit: fit[1].chi_squared)
+    if early.statistic.value >= 0:  # Only a width that has fallen can level off.
         return "inconclusive"
-    return (
-        "rejected" if (narrows_at_all and lead > _LEAST_LEAD) or still_narrows else "inconclusive"
-    )
+    scatter = max(1, min(of_knee.reduced, of_narrowing.reduced))
+    over_knee = (of_knee.chi_squared - of_narrowing.chi_squared) / scatter
+    over_floor = (_misfit_of_floor(log_widths) - of_narrowing.chi_squared) / scatter
+    if over_knee > _LEAST_LEAD and over_floor > -_FLOOR_PENALTY:
+        return "rejected"
+    # If the width keeps narrowing, a knee leads by z² at most as often as a Gaussian exceeds z.
+    knee_wins = over_knee < -max(rules.delta_aic, stats.norm.isf(rules.alpha) ** 2)
+    if knee_wins and not late_slope(log_widths).is_below(0, _LATE_LEVEL):
+        return "supported"
+    return "inconclusive"
 
 
-def _nears_a_floor(log_widths: BySize, of_narrowing: Misfit, rules: Rules) -> bool:
-    """Tell whether floor + a·size^(−b) clearly wins by AIC, and the floor is most of the width."""
-    widths = BySize(log_widths.sizes, log_widths.values.map(np.exp), log_widths.freedoms)
-    floor, fitted = size_laws.fit_approach(widths)
-    residuals = (log_widths.values.value - np.log(fitted.clip(1e-300))) / log_widths.errors
-    misfit = Misfit(float(residuals @ residuals), len(fitted) - 3)
-    lead = (of_narrowing.chi_squared - misfit.chi_squared) / max(1, misfit.reduced) - 2
-    return lead > rules.delta_aic and floor.statistic.value > fitted[-1] / 2
+def _misfit_of_floor(log_widths: BySize) -> float:
+    """Return the least χ² of width^k = floor^k + (a·size^(−b))^k, for any of `_FLOORS`.
+
+    The two parts add plainly for k = 1, and as independent noises do for k = 2.
+    """
+    weights = log_widths.errors**-2
+    x = np.log(log_widths.sizes) - _middle(log_widths)
+    # Evenly spread sizes end about √2 standard deviations above their middle. Beyond that lie only
+    # sizes with few samples, which should not move the rival.
+    x -= min(x.max(), np.sqrt(2 * np.average(x**2, weights=weights)))
+    k, b, floor, x = np.ix_([1, 2, 4], np.geomspace(0.3, 3, 14), _FLOORS, x)
+    residuals = log_widths.values.value - np.log(floor**k + (1 - floor**k) * np.exp(-k * b * x)) / k
+    residuals -= np.average(residuals, axis=-1, weights=weights, keepdims=True)
+    return float((residuals**2 @ weights).min())

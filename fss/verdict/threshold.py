@@ -118,22 +118,28 @@ def _by_size(study: Study, sigmoids: list[Sigmoid], values: Resampled) -> BySize
     return BySize(sizes_of(sigmoids), values, np.array([freedom_of(study, x) for x in sigmoids]))
 
 
-def _with_sharpness(verdict: Threshold, study: Study, sigmoids: list[Sigmoid]) -> Threshold:
-    """Return the verdict with its conclusion on whether these curves keep narrowing."""
+def log_widths_of(study: Study, sigmoids: list[Sigmoid]) -> BySize | None:
+    """Return the logarithms of the relative widths that can be judged, or None for too few."""
     # An upper bound on a width says something about narrowing only at the largest sizes.
     resolved = [each.curve.size for each in sigmoids if each.is_resolved]
     used = [x for x in sigmoids if x.is_resolved or x.curve.size > max(resolved, default=np.inf)]
     if len(used) < FEWEST_THRESHOLD_SIZES:
+        return None
+    return _by_size(study, used, fits.log(relative_widths(used)))
+
+
+def _with_sharpness(verdict: Threshold, study: Study, sigmoids: list[Sigmoid]) -> Threshold:
+    """Return the verdict with its conclusion on whether these curves keep narrowing."""
+    if not (widths := log_widths_of(study, sigmoids)):
         return verdict
-    widths = _by_size(study, used, fits.log(relative_widths(used)))
-    sharpness = Sharpness.of(widths, study.rules, has_bounds=len(resolved) < len(used))
+    sharpness = Sharpness.of(widths, study.rules, has_bounds=not sigmoids[-1].is_resolved)
     return dataclasses.replace(
         verdict,
         sharp=sharpness.verdict,
         levels_off=sharpness.levels_off,
         width_exponent=sharpness.exponent,
         width_ratio=sharpness.ratio,
-        width_sizes=(used[0].curve.size, used[-1].curve.size),
+        width_sizes=(float(widths.sizes[0]), float(widths.sizes[-1])),
     )
 
 

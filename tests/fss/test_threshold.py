@@ -23,7 +23,7 @@ from fss.verdict.study import Study
 from fss.verdict.threshold import ThresholdFit
 
 QUICK = fss.Rules(resamples=100)
-GRADUAL = ("A vote with a common mood", "Survival of a family")
+GRADUAL = ("A vote with a common mood", "Survival of a family", "A gambler with two coins")
 SIZES = (20, 40, 80, 160, 320)
 
 
@@ -283,6 +283,7 @@ def test_a_sharp_threshold_is_often_found_on_the_cells_of_the_transformers_study
     assert found >= 14  # A rate of a half falls short of this once in 50 times.
 
 
-def test_precise_widths_that_near_a_floor_gradually_are_not_called_sharp():
-    (vote,) = (system for system in thresholds.SYSTEMS if system.name == GRADUAL[0])
-    assert error_rates.threshold_of(vote, 1_000, 0, QUICK, 0).sharp == "inconclusive"
+@pytest.mark.parametrize("name", GRADUAL)
+def test_precise_widths_that_near_a_floor_gradually_are_not_called_sharp(name):
+    (system,) = (system for system in thresholds.SYSTEMS if system.name == name)
+    assert error_rates.threshold_of(system, 1_000, 0, QUICK, 0).sharp != "supported"
