@@ -79,6 +79,22 @@ def exceeds_the_mean(
     return random.gamma(min(n, most), 1 / min(n, most), count) < mark
 
 
-def outlasts_all_waits(random: np.random.Generator, n: int, time: float, count: int) -> np.ndarray:
-    """Sample whether n exponential waits all end within the time: sharp, at ln n."""
-    return random.random(count) < (-np.expm1(-time)) ** n
+def exceeds_a_shifted_mean(
+    random: np.random.Generator, n: int, mark: float, count: int
+) -> np.ndarray:
+    """Sample whether the mark exceeds the mean of n readings that share an error of about 0.2."""
+    return random.gamma(n, 1 / n, count) + random.normal(0, 0.2, count) < mark
+
+
+def outlasts_the_waits(
+    most: float, random: np.random.Generator, n: int, time: float, count: int
+) -> np.ndarray:
+    """Sample whether n exponential waits, or `most` if fewer, all end within the time."""
+    return random.random(count) < (-np.expm1(-time)) ** min(n, most)
+
+
+def exceeds_all_readings(
+    random: np.random.Generator, n: int, mark: float, count: int
+) -> np.ndarray:
+    """Sample whether the mark exceeds all of n Gaussian readings: sharp, near √(2 ln n)."""
+    return random.standard_normal((count, n)).max(axis=1) < mark

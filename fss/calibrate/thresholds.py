@@ -232,25 +232,6 @@ SYSTEMS = (
         "moving",
         "power",
     ),
-)
-
-ACCURACY_SYSTEMS = tuple(
-    AccuracySystem(name, sampler, _SMALL_PRIMES, _about_the_rise, is_sharp, "moving")
-    for name, sampler, is_sharp in (
-        ("Smooth accuracy, cut at 98%", partial(steps.smooth_accuracy, 0, False), False),
-        (
-            "Smooth accuracy on a plateau, cut at 98%",
-            partial(steps.smooth_accuracy, 0, True),
-            False,
-        ),
-        ("Smooth accuracy that narrows", partial(steps.smooth_accuracy, -0.42, True), True),
-        ("Jumping accuracy", partial(steps.jumping_accuracy, 0), False),
-        ("Jumping accuracy that narrows", partial(steps.jumping_accuracy, -0.42), True),
-    )
-)
-
-# These played no part in the design. One that leads to a change of a test moves to `SYSTEMS`.
-HELD_OUT = (
     YesOrNoSystem(
         "A vote that follows 20 leaders",
         chances.wins_led_vote,
@@ -277,9 +258,52 @@ HELD_OUT = (
     ),
     YesOrNoSystem(
         "The longest of many waits",
-        chances.outlasts_all_waits,
+        partial(chances.outlasts_the_waits, np.inf),
         (8, 25, 80, 250, 800),
         _about_log_n,
+        True,
+        "moving",
+    ),
+)
+
+ACCURACY_SYSTEMS = tuple(
+    AccuracySystem(name, sampler, _SMALL_PRIMES, _about_the_rise, is_sharp, "moving")
+    for name, sampler, is_sharp in (
+        ("Smooth accuracy, cut at 98%", partial(steps.smooth_accuracy, 0, False), False),
+        (
+            "Smooth accuracy on a plateau, cut at 98%",
+            partial(steps.smooth_accuracy, 0, True),
+            False,
+        ),
+        ("Smooth accuracy that narrows", partial(steps.smooth_accuracy, -0.42, True), True),
+        ("Jumping accuracy", partial(steps.jumping_accuracy, 0), False),
+        ("Jumping accuracy that narrows", partial(steps.jumping_accuracy, -0.42), True),
+    )
+)
+
+# These played no part in the design. One that leads to a change of a test moves to `SYSTEMS`.
+HELD_OUT = (
+    YesOrNoSystem(
+        "A mean with a common error",
+        chances.exceeds_a_shifted_mean,
+        (3, 8, 20, 50, 125, 300),
+        np.linspace(0.2, 1.9, 18),
+        False,
+        "fixed",
+    ),
+    YesOrNoSystem(
+        "The longest of at most 30 waits",
+        partial(chances.outlasts_the_waits, 30),
+        (3, 8, 25, 80, 250, 800),
+        np.linspace(0.5, 7, 21),
+        False,
+        "fixed",
+    ),
+    YesOrNoSystem(
+        "The highest of many readings",
+        chances.exceeds_all_readings,
+        (5, 15, 50, 150, 500),
+        np.linspace(0.2, 4, 20),
         True,
         "moving",
     ),
