@@ -22,10 +22,8 @@ _LEAST_LEAD = 0.5
 """The χ² by which a knee must fit worse. With it, about one levelling width in ten passes."""
 _LATE_LEVEL = 0.1
 """The level at which narrowing in the upper half keeps the rival from being supported."""
-_FLOORS = np.linspace(0.8, 0.995, 10)
+_FLOORS = np.linspace(0.9, 0.995, 10)
 """The floors that the rival may near, as shares of the largest size's width."""
-_FLOOR_PENALTY = 2
-"""What AIC charges for the floor, a parameter that a narrowing width does not have."""
 _MARGIN_LEVEL = 0.05
 """The level at which the narrowing must be more than negligible, even under a stricter `alpha`."""
 
@@ -54,7 +52,10 @@ class Sharpness:
         (_, slope), of_power = log_widths.fit(1, x)
         narrowing = [of_power, *([log_widths.fit(1, np.log(x))[1]] if x.min() > 0 else [])]
         misfit = min(narrowing, key=lambda each: each.chi_squared)
-        slope, levels_off = slope.allowing_for(misfit), _levels_off(log_widths, misfit, rules)
+        slope, levels_off = (
+            slope.allowing_for(misfit),
+            _levels_off(log_widths, of_power, misfit, rules),
+        )
         shrinks = slope.is_below(0, rules.alpha) and slope.is_below(
             negligible, max(rules.alpha, _MARGIN_LEVEL)
         )
@@ -83,8 +84,13 @@ def _middle(log_widths: BySize) -> float:
     return float(np.average(np.log(log_widths.sizes), weights=log_widths.errors**-2))
 
 
-def _levels_off(log_widths: BySize, of_narrowing: Misfit, rules: Rules) -> Transition:
-    """Judge the rival. It is rejected only if it fits worse in both of its forms."""
+def _levels_off(
+    log_widths: BySize, of_power: Misfit, of_narrowing: Misfit, rules: Rules
+) -> Transition:
+    """Judge the rival, given the misfits of a plain power and of the better law of narrowing.
+
+    It is rejected if a knee fits worse, unless a floor fits best and clearly beats the power.
+    """
     x = np.log(log_widths.sizes)
     knees = x.min() + _KNEES * (_middle(log_widths) - x.min())
     rivals = [log_widths.fit(1, np.minimum(x, knee)) for knee in knees]
@@ -93,8 +99,8 @@ def _levels_off(log_widths: BySize, of_narrowing: Misfit, rules: Rules) -> Trans
         return "inconclusive"
     scatter = max(1, min(of_knee.reduced, of_narrowing.reduced))
     over_knee = (of_knee.chi_squared - of_narrowing.chi_squared) / scatter
-    over_floor = (_misfit_of_floor(log_widths) - of_narrowing.chi_squared) / scatter
-    if over_knee > _LEAST_LEAD and over_floor > -_FLOOR_PENALTY:
+    to_beat = min(of_narrowing.chi_squared, of_power.chi_squared - scatter * rules.delta_aic)
+    if over_knee > _LEAST_LEAD and _misfit_of_floor(log_widths) > to_beat:
         return "rejected"
     # If the width keeps narrowing, a knee leads by z² at most as often as a Gaussian exceeds z.
     knee_wins = over_knee < -max(rules.delta_aic, stats.norm.isf(rules.alpha) ** 2)

@@ -23,7 +23,12 @@ from fss.verdict.study import Study
 from fss.verdict.threshold import ThresholdFit
 
 QUICK = fss.Rules(resamples=100)
-GRADUAL = ("A vote with a common mood", "Survival of a family", "A gambler with two coins")
+GRADUAL = (
+    "A vote with a common mood",
+    "Survival of a family",
+    "A gambler with two coins",
+    "A vote that follows 20 leaders",
+)
 SIZES = (20, 40, 80, 160, 320)
 
 
