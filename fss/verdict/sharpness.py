@@ -119,7 +119,7 @@ def _misfit_of_floor(log_widths: BySize) -> float:
     # Evenly spread sizes end about √2 standard deviations above their middle. Beyond that lie only
     # sizes with few samples, which should not move the rival.
     x -= min(x.max(), np.sqrt(2 * np.average(x**2, weights=weights)))
-    k, b, floor, x = np.ix_([1, 2, 4], np.geomspace(0.3, 3, 14), _FLOORS, x)
+    k, b, floor, x = np.ix_(np.array([1.0, 2, 4]), np.geomspace(0.3, 3, 14), _FLOORS, x)
     residuals = log_widths.values.value - np.log(floor**k + (1 - floor**k) * np.exp(-k * b * x)) / k
     residuals -= np.average(residuals, axis=-1, weights=weights, keepdims=True)
     return float((residuals**2 @ weights).min())
