@@ -17,6 +17,7 @@ from model.kernels import Kernels, OptimiserState, dynamic, rates_at, trained
 from model.network import Weights
 from model.reference import Network, initial_network, tensors_of
 from observables import fourier
+from observables.column_names import START_ACCURACY
 from observables.condition import Condition
 from observables.trajectory import WEIGHTS, Checkpoint
 
@@ -28,16 +29,18 @@ def initial_checkpoint(
     seeds: Sequence[int],
     draw: Callable[[Condition, int], Network] = initial_network,
 ) -> Checkpoint:
-    """Return the checkpoint of step 0, with weights from `draw` and the optimiser's state zero."""
+    """Return the checkpoint before any step, with weights from `draw` and all else zero."""
     weights = network.stack(
         [tensors_of(draw(condition, seed)) for seed in seeds], condition.model.architecture
     )
-    arrays = {"grad_norm": np.zeros(len(seeds), np.float32)}
+    arrays: dict[str, np.ndarray] = {"grad_norm": np.zeros(len(seeds), np.float32)}
+    if condition.start.steps:
+        arrays[START_ACCURACY] = np.zeros(len(seeds))
     arrays |= {WEIGHTS + name: w.numpy() for name, w in weights.items()}
     slots = condition.training.optimiser_slots
     for name, w in trained(weights).items():
         arrays |= {f"{slot}/{name}": np.zeros_like(w.numpy()) for slot in slots}
-    return Checkpoint(0, np.array(seeds), arrays)
+    return Checkpoint(condition.first_step, np.array(seeds), arrays)
 
 
 class Ensemble:
@@ -67,13 +70,19 @@ class Ensemble:
         """Each seed's gradient norm in the latest step, before any clipping."""
         return self._state["grad_norm"]
 
+    @property
+    def start_accuracy(self) -> Tensor:
+        """Each seed's held-out accuracy at the end of its first stage, if it has one."""
+        return self._state[START_ACCURACY]
+
     def keep(self, seeds: list[int]) -> None:
         """Drop every seed but these, and put them in this order."""
         rows = [self.seeds.index(seed) for seed in seeds]
         # A lone seed is carried twice: an axis of length 1 would be compiled anew.
         rows *= 2 if len(rows) == 1 else 1
         carried = [self.seeds[row] for row in rows]
-        self._batches = Batches(self.condition, carried, self.device)
+        self._stage = self.condition.stage_at(self.step)
+        self._batches = Batches(self._stage, carried, self.device)
         self.orders: Tensor | None = None
         """[seed, example]: each seed's `task.split_order`. None if they share one split."""
         if self.condition.data.split == "per-seed":
@@ -100,29 +109,36 @@ class Ensemble:
     def steps(self, until: int) -> Iterator[None]:
         """Train up to step `until`, yielding after each step. Nothing here waits for a GPU."""
         while self.step < until:
-            stop = min(until, self.step + _STEPS_DRAWN_AT_ONCE)
-            numbers = range(self.step + 1, stop + 1)
+            stop = min(until, self.step + _STEPS_DRAWN_AT_ONCE, 0 if self.step < 0 else until)
+            # The optimiser and the batches count their steps through both stages.
+            taken = self.step - self.condition.first_step
+            numbers = range(taken + 1, taken + 1 + stop - self.step)
             rates = torch.tensor([rates_at(self.condition, number) for number in numbers])
-            for batch, rate in zip(
-                self._batches_until(stop), upload(rates, self.device), strict=True
-            ):
+            batches = self._next_batches(taken, len(numbers))
+            for batch, rate in zip(batches, upload(rates, self.device), strict=True):
                 self.grad_norm.copy_(self._step(batch, rate.clone()))
                 self.step += 1
+                if self.step == 0:
+                    self.end_first_stage()
                 yield
 
-    def _batches_until(self, stop: int) -> Iterator[Tensor]:
+    def end_first_stage(self) -> None:
+        """Switch to the condition's own training set. The optimiser keeps its state."""
+        self.keep(self.seeds)
+
+    def _next_batches(self, taken: int, count: int) -> Iterator[Tensor]:
         """Yield the rows [seed, batch, 3] of each step. A full batch is always the same tensor."""
         if self.condition.training.sampling != "full":
-            indices = self._batches.indices(self.step, stop)
+            indices = self._batches.indices(taken, taken + count)
             if self.orders is not None:
                 indices = self.orders.expand(len(indices), -1, -1).gather(2, indices)
             return (dynamic(self.examples[index], 0) for index in indices)
         if self._full_batch is None:
-            size = self.condition.batch
+            size = self._stage.batch
             shared = torch.arange(size, device=self.device).repeat(len(self.grad_norm), 1)
             rows = shared if self.orders is None else self.orders[:, :size]
             self._full_batch = dynamic(self.examples[rows], 0, 1)
-        return itertools.repeat(self._full_batch, stop - self.step)
+        return itertools.repeat(self._full_batch, count)
 
     def _grouped(self, tensors: dict[str, Tensor]) -> tuple[Weights, OptimiserState]:
         """Sort tensors that have a checkpoint's names into weights and the optimiser's state."""

@@ -14,6 +14,7 @@ from torch import Tensor
 from model.ensemble import Ensemble
 from model.kernels import dynamic, norms, trained
 from observables import fourier, spectrum
+from observables.column_names import START_ACCURACY
 from observables.condition import Condition
 
 # Chunks are padded to whole vectors, or the last seed's last pairs would round differently.
@@ -71,16 +72,14 @@ def measure(
     It returns None if `interrupted`, which it asks before each chunk, becomes true.
     """
     condition, w, kernels = ensemble.condition, ensemble.weights, ensemble.kernels
-    train, probe, _ = condition.split_sizes
+    (train, probe, test), (_, probe_size, _) = condition.splits, condition.split_sizes
     prepared, seeds, pairs = kernels.prepare(w), len(ensemble.grad_norm), len(ensemble.examples)
     edges = chunk_edges(condition, pairs, kernels.chunk_numbers)
     padded = ensemble.examples[torch.arange(edges[-1], device=ensemble.device) % pairs]
     scores = ensemble.grad_norm.new_empty(2, seeds, edges[-1])
     orders = ensemble.orders
     covariance = _Covariance(seeds, condition.features, ensemble.device)
-    seed_probes = (
-        None if orders is None else _PerSeedProbes(orders[:, train : train + probe], edges[-1])
-    )
+    seed_probes = None if orders is None else _PerSeedProbes(orders[:, probe], edges[-1])
     for start, stop in pairwise(edges):
         if interrupted():
             return None
@@ -89,14 +88,14 @@ def measure(
         scores[0, :, start:stop], scores[1, :, start:stop] = loss, correct
         if seed_probes:
             seed_probes.collect(pooled, start)
-        elif start < train + probe and stop > train:
-            covariance.add(pooled[:, max(train - start, 0) : train + probe - start])
+        elif start < probe.stop and stop > probe.start:
+            covariance.add(pooled[:, max(probe.start - start, 0) : probe.stop - start])
     if orders is not None and seed_probes:
         scores = scores.gather(2, orders.expand(2, -1, -1))
-        for part in seed_probes.pooled[:, :probe].split(edges[1], dim=1):
+        for part in seed_probes.pooled[:, :probe_size].split(edges[1], dim=1):
             covariance.add(part)
-    on_train = scores[..., :train].double().mean(dim=-1)
-    on_test = scores[..., train + probe : pairs].double().mean(dim=-1)
+    on_train = scores[..., train].double().mean(dim=-1)
+    on_test = scores[..., test].double().mean(dim=-1)
     measured = {
         "train_loss": on_train[0],
         "train_accuracy": on_train[1],
@@ -104,8 +103,10 @@ def measure(
         "test_accuracy": on_test[1],
         "weight_norm": norms(trained(w)),
         "grad_norm": ensemble.grad_norm,
-        "covariance": covariance.over(probe),
+        "covariance": covariance.over(probe_size),
     }
+    if condition.start.steps:
+        measured[START_ACCURACY] = ensemble.start_accuracy
     if len(ensemble.cyclic_order) and (embedding := condition.model.architecture.fourier_weight):
         measured["power"] = _power(w[embedding][:, ensemble.cyclic_order])
     return {name: values[: len(ensemble.seeds)] for name, values in measured.items()}

@@ -27,13 +27,14 @@ def load(
     weight_decay: float | None = None,
     variant: str | None = None,
     scan: dict[str, float] | None = None,
+    start: str | None = None,
     trust_code: bool = False,
     root: str | Path = layout.DEFAULT_ROOT,
 ) -> nn.Module:
     """Load one seed's network, for use in a notebook or a script.
 
-    `operation`, `weight_decay`, `variant` and `scan` are needed only where the sweep has several
-    conditions at this size and fraction.
+    `operation`, `weight_decay`, `variant`, `scan` and `start` are needed only where the sweep has
+    several conditions at this size and fraction.
 
     Args:
         sweep: The sweep's name.
@@ -41,11 +42,13 @@ def load(
         fraction: The training fraction.
         seed: The seed's number, from 0.
         step: The step whose weights to load: 0, or one of the sweep's `snapshots`. With None, the
-            final weights are loaded.
+            final weights are loaded. For a generalised start, step 0 is the end of the first stage,
+            and must be among the `snapshots` too.
         operation: The operation, such as "add".
         weight_decay: The weight decay.
         variant: The name of one of the sweep's variants.
         scan: The values of scanned settings, as in `{"model.width": 64}`.
+        start: "random" or "generalised".
         trust_code: Whether to run a user's own class even though you did not submit that very file,
             and the sweep's `files`, yourself.
         root: The folder that holds the sweep.
@@ -60,12 +63,13 @@ def load(
             or if the network's code is not trusted.
     """
     root = Path(root)
-    entry = manifest.read(root, sweep).find(p, fraction, operation, weight_decay, variant, scan)
+    coordinates = p, fraction, operation, weight_decay, variant, scan, start
+    entry = manifest.read(root, sweep).find(*coordinates)
     condition = entry.condition
     if seed not in range(entry.seeds):
         raise UserError(f"{entry.label} has the seeds 0 to {entry.seeds - 1}, and no seed {seed}")
     allow_own_class(root, condition, trust_code)
-    if step == 0:
+    if step == condition.first_step:
         return initial_network(condition, seed).eval()
     return network_of(condition, kept_weights(root, entry, seed, step), seed)
 
@@ -111,8 +115,9 @@ def kept_weights(root: Path, entry: Entry, seed: int, step: int | None = None) -
     if wanted not in holders:
         raise UserError(
             f"seed {seed} of {entry.label} has no weights at step {wanted}, only at "
-            f"{', '.join(map(str, [0, *sorted(holders)]))}. A run keeps those that `keep` and "
-            "`snapshots` asked for when it was trained, and files of format 1 keep none"
+            f"{', '.join(map(str, [condition.first_step, *sorted(holders)]))}. A run keeps those "
+            "that `keep` and `snapshots` asked for when it was trained, and files of format 1 keep "
+            "none"
         )
     holder = holders[wanted]
     checkpoint, *_ = condition_file.read_checkpoints(

@@ -50,7 +50,7 @@ def measure(
             rows = torch.from_numpy(examples[task.split_order(condition, seed)])
             arguments = (
                 network_of(condition, checkpoint, seed),
-                Data(*rows.split(list(condition.split_sizes))),
+                Data(*(rows[part] for part in condition.splits)),
             )
             when = f"for seed {seed} at step {checkpoint.step}"
             with code.running(when), torch.random.fork_rng(devices=[]):

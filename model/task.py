@@ -18,7 +18,7 @@ STORED_TYPE = "<u2"
 
 
 def examples(condition: Condition) -> np.ndarray:
-    """Return all rows (a, b, label), shuffled: the training set, the probe, then evaluation."""
+    """Return all rows (a, b, label), shuffled. `Condition.splits` says where each set is."""
     order, p = _permutation(condition.data.seed, SPLIT, 0, condition.examples), condition.p
     if condition.task:
         stored = np.frombuffer(user_code.held(condition.task.examples), STORED_TYPE)
@@ -49,11 +49,14 @@ def split_order(condition: Condition, seed: int) -> np.ndarray:
 
 
 def batch_indices(condition: Condition, seed: int, start: int, stop: int) -> np.ndarray:
-    """Return one seed's batches for steps `start` to `stop` - 1, as training rows [step, batch]."""
-    size, pool = condition.training.batch_size, condition.split_sizes[0]
+    """Return one seed's batches for steps `start` to `stop` - 1, as training rows [step, batch].
+
+    The steps must all lie in one stage. A second stage goes on in the first one's random numbers.
+    """
+    size, pool = condition.training.batch_size, condition.stage_at(start).split_sizes[0]
     if condition.training.sampling == "full":
         return np.tile(np.arange(pool), (stop - start, 1))
-    first, count = start * size, (stop - start) * size
+    first, count = (start - condition.first_step) * size, (stop - start) * size
     if condition.training.sampling == "replacement":
         drawn = (draw(seed, BATCHES, first, count) % np.uint64(pool)).astype(np.int64)
     else:

@@ -50,6 +50,13 @@ class Solo(Ensemble):
             custom = own_observables.measure(self.condition, weights, functions)
         return lambda: evaluation.finish(self.condition, arrived()) | custom
 
+    def end_first_stage(self) -> None:
+        """Also measure whether the seeds have generalised, which every later log repeats."""
+        super().end_first_stage()
+        measured = evaluation.measure(self)
+        assert measured is not None
+        self.start_accuracy[: len(self.seeds)] = measured["test_accuracy"]
+
     def close(self) -> None:
         """Do nothing, since there are no processes to end."""
 

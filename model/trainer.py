@@ -82,15 +82,17 @@ class Trainer:
         """Train up to the next log and take it.
 
         Returns early, after a whole step, once `stop` or `pause` is true. Only `stop` abandons a
-        log half taken, which the next call then takes from its start.
+        log half taken, which the next call then takes from its start. A first stage has no logs,
+        but returns as often as if it had.
         """
         training = self._condition.training
-        for _ in self._ensemble.steps(training.step_of(self._logs + 1)):
+        due = training.step_of(self._logs + 1)
+        for _ in self._ensemble.steps(min(due, self.step + training.log_every)):
             if self.step in self._snapshots:
                 self._kept.append(self._ensemble.hold_weights(copy=False)())
             if stop() or pause():
                 return
-        if (finish := self._ensemble.start_log(stop)) is None:
+        if self.step < due or (finish := self._ensemble.start_log(stop)) is None:
             return
         self._logs += 1
         values = self._host.submit(finish)
@@ -154,9 +156,11 @@ class Trainer:
         """Decide whether a seed's latest log ends it, and note the step if it has just grokked."""
         training, rules = self._condition.training, self._condition.observables
         logs = int(self.trajectories.logs[seed])
+        if logs == 1 and grokking.has_failed_start(self.trajectories.of_seed(seed), rules):
+            return SeedState.FAILED_START
         if logs == training.logs:
             return SeedState.COMPLETED
-        if not training.early_stop:
+        if not self._condition.stops_early:
             return SeedState.UNFINISHED
         step = training.step_of(logs)
         test, train, htc = (

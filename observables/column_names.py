@@ -7,6 +7,10 @@ CONDITION_KEYS = ["sweep", "variant", "operation", "p", "fraction", "weight_deca
 SPECTRAL = ("spectral_entropy", "effective_rank", "participation_ratio", "top_mass")
 TIMES = ("grok_step", "fit_step", "generalise_step")
 """The columns that hold the step of an event. They are empty where it never happened."""
+START = "start"
+"""The column that says whether a seed had a "random" or a "generalised" start."""
+START_ACCURACY = "start_accuracy"
+"""The held-out accuracy of a generalised start at the end of its first stage."""
 CAMPAIGN = "campaign"
 """The column that marks a seed table as a campaign's."""
 
@@ -16,7 +20,7 @@ _OF_GROKKING = ("grok_share", "grok_step_mean", "grok_step_median")
 _OF_GRIDS = ("size", "control", "value", "f")
 _OF_LOGS = ("step", "logs", "spectrum", "checkpoints", "power", "covariance")
 _NAMES = {
-    *(*CONDITION_KEYS, *SPECTRAL, *TIMES, CAMPAIGN),
+    *(*CONDITION_KEYS, *SPECTRAL, *TIMES, START, START_ACCURACY, CAMPAIGN, "test_accuracy_eighth"),
     *(*_OF_SEEDS, *_OF_CONDITIONS, *_OF_GROKKING, *_OF_GRIDS, *_OF_LOGS),
 }
 

@@ -10,12 +10,16 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from observables.settings import (
+    GENERALISED,
     MAX_PRIME,
     OPERATIONS,
+    RANDOM,
     SECTIONS,
     DataSettings,
     ModelSettings,
     ObservableSettings,
+    Start,
+    StartSettings,
     TrainingSettings,
     is_prime,
 )
@@ -68,6 +72,7 @@ class Condition:
     network: OwnNetwork | None = dataclasses.field(default=None, compare=False)
     files: str = ""
     """The digest of the listing of the sweep's `files`. Without a user's code, it is made empty."""
+    start: StartSettings = StartSettings()
 
     def __post_init__(self) -> None:
         if self.files and not self.has_own_code:
@@ -87,6 +92,17 @@ class Condition:
             raise UserError(f"fractions: {self.fraction} must lie between 0 and 1, exclusive")
         if not 0 <= self.weight_decay < math.inf:
             raise UserError(f"weight_decays: {self.weight_decay} must be finite and at least 0")
+        if self.start.steps:
+            if self.start.fraction <= self.fraction:
+                raise UserError(
+                    f"[start] fraction = {self.start.fraction} must be above every fraction of its "
+                    f"size, and p = {p} has {self.fraction}; raise it"
+                )
+            if self.split_sizes[1] < 2 or self.split_sizes[2] < 1:
+                raise UserError(
+                    f"[start] fraction = {self.start.fraction} at p = {p} leaves too few of the "
+                    f"{self.examples} pairs for the probe and the evaluation set; lower it"
+                )
         splits = zip(("training", "probe", "evaluation"), self.split_sizes, (1, 2, 1), strict=True)
         for name, size, least in splits:
             if size < least:
@@ -102,7 +118,7 @@ class Condition:
 
     @property
     def examples(self) -> int:
-        """The number of examples in all three splits together."""
+        """The number of the task's examples."""
         if self.task:
             return self.task.count
         return self.p * (self.p - 1 if self.operation == "div" else self.p)
@@ -140,11 +156,39 @@ class Condition:
 
     @cached_property
     def split_sizes(self) -> tuple[int, int, int]:
-        """The numbers of examples in the training, probe and evaluation sets."""
-        train = _part(self.fraction, self.examples)
-        held_out = self.examples - train
+        """The numbers of examples in the training, probe and evaluation sets.
+
+        The last two share the examples that no stage trains on.
+        """
+        held_out = self.examples - _part(max(self.fraction, self.start.fraction), self.examples)
         probe = min(self.data.probe_max, _part(self.data.probe_share, held_out))
-        return train, probe, held_out - probe
+        return _part(self.fraction, self.examples), probe, held_out - probe
+
+    @property
+    def splits(self) -> tuple[slice, slice, slice]:
+        """The places of those three sets in the shuffled examples."""
+        (train, probe, test), end = self.split_sizes, self.examples
+        return slice(0, train), slice(end - test - probe, end - test), slice(end - test, end)
+
+    @property
+    def start_name(self) -> Start:
+        return GENERALISED if self.start.steps else RANDOM
+
+    @property
+    def first_step(self) -> int:
+        """The step of the untrained network. Steps count from the end of any first stage."""
+        return -self.start.steps
+
+    def stage_at(self, step: int) -> "Condition":
+        """Return the condition on whose training set the step after this one is taken."""
+        if step >= 0:
+            return self
+        return dataclasses.replace(self, fraction=self.start.fraction, start=StartSettings())
+
+    @property
+    def stops_early(self) -> bool:
+        """Whether a seed ends once it has grokked. A generalised start may yet lose the rule."""
+        return self.training.early_stop and not self.start.steps
 
     @property
     def parameters(self) -> int:
@@ -202,7 +246,8 @@ class Condition:
     def label(self) -> str:
         """The short name that messages use. Unlike the key, it need not be unique."""
         decay = "" if self.weight_decay == 1 else f" wd={self.weight_decay:g}"
-        return f"{self.operation} p={self.p} f={self.fraction:g}{decay}"
+        start = f" start={GENERALISED}" if self.start.steps else ""
+        return f"{self.operation} p={self.p} f={self.fraction:g}{decay}{start}"
 
     def setting(self, path: str) -> Any:
         """Return the value of the setting `section.name`."""
@@ -237,6 +282,7 @@ class Condition:
             OwnTask(**values["task"]) if values.get("task") else None,
             OwnNetwork(**values["network"]) if values.get("network") else None,
             values.get("files", ""),
+            _section(StartSettings, **values.get("start", {})),
         )
 
 
@@ -244,8 +290,9 @@ NUMERIC_SETTINGS = [
     f"{section}.{name}"
     for section in SECTIONS
     for name, default in dataclasses.asdict(getattr(Condition, section)).items()
-    if type(default) in (int, float)
+    if type(default) in (int, float) and section != "start"
 ]
+"""The settings that a sweep can scan. A random start has none of those under [start]."""
 
 
 @lru_cache(typed=True)

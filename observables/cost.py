@@ -20,7 +20,13 @@ def flops_per_seed_step(condition: Condition) -> float:
 
 
 def flops(entry: Entry) -> float:
-    return flops_per_seed_step(entry.condition) * entry.condition.training.max_steps * entry.seeds
+    condition = entry.condition
+    first_stage = condition.start.steps * flops_per_seed_step(
+        condition.stage_at(condition.first_step)
+    )
+    return (
+        first_stage + condition.training.max_steps * flops_per_seed_step(condition)
+    ) * entry.seeds
 
 
 def log_bytes(entry: Entry) -> int:
@@ -42,8 +48,8 @@ def checkpoint_bytes(entry: Entry) -> int:
 
 
 def snapshot_bytes(entry: Entry) -> int:
-    """Return the size of the snapshots. That of step 0 is not stored, but drawn again."""
-    return weight_bytes(entry) * sum(step > 0 for step in entry.snapshots)
+    """Return the size of the snapshots. An untrained network is not stored, but drawn again."""
+    return weight_bytes(entry) * sum(step > entry.condition.first_step for step in entry.snapshots)
 
 
 def finished_bytes(entry: Entry, keep: Keep) -> int:
@@ -56,7 +62,8 @@ def activation_bytes(entry: Entry) -> int:
     """Estimate roughly the size of a step's activations and of a log's scores for each example."""
     condition = entry.condition
     hidden = condition.model.architecture.activations_per_example(condition)
-    numbers = condition.batch * (hidden + 3 * condition.classes) + 4 * condition.examples
+    batch = condition.stage_at(condition.first_step).batch
+    numbers = batch * (hidden + 3 * condition.classes) + 4 * condition.examples
     if condition.data.split == "per-seed":  # Its order, and its probe's representations.
         numbers += 6 * condition.examples + condition.split_sizes[1] * condition.features
     return 4 * entry.seeds * numbers

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from observables.column_names import START_ACCURACY
 from observables.settings import ObservableSettings
 
 Trajectory = Mapping[str, np.ndarray]
@@ -17,6 +18,8 @@ MEMORISATION_ONLY = "memorisation_only"
 GROKKING = "grokking"
 INSTANT = "instant_generalisation"
 DIVERGED = "diverged"
+FAILED_START = "failed_start"
+"""What stands in place of a phase if the first stage of a generalised start did not generalise."""
 PHASES = (NO_MEMORISATION, MEMORISATION_ONLY, GROKKING, INSTANT, DIVERGED)
 
 
@@ -34,13 +37,25 @@ def has_grokked(test: np.ndarray, train: np.ndarray, rules: ObservableSettings) 
 
 
 def grok_step(trajectory: Trajectory, rules: ObservableSettings) -> int | None:
-    """Return the step of the first log at which the seed has grokked, or None if it never has."""
+    """Return the step of the first log at which the seed has grokked, or None if it never has.
+
+    A generalised start begins so, and therefore counts only if it is still so at its last log.
+    """
     if len(trajectory["step"]) < rules.grok_logs:
         return None
     ends = slice(rules.grok_logs - 1, None)
     windows = sliding_window_view(trajectory["test_accuracy"], rules.grok_logs)
     holds = has_grokked(windows, trajectory["train_accuracy"][ends], rules)
+    if START_ACCURACY in trajectory and not holds[-1]:
+        return None
     return _first(trajectory["step"][ends], holds)
+
+
+def has_failed_start(trajectory: Trajectory, rules: ObservableSettings) -> bool:
+    """Tell whether the seed has a first stage, and did not generalise in it."""
+    return any(
+        accuracy <= rules.grok_accuracy for accuracy in trajectory.get(START_ACCURACY, ())[:1]
+    )
 
 
 def should_stop(htc: np.ndarray, steps_since_grok: int, rules: ObservableSettings) -> bool:

@@ -1,4 +1,4 @@
-"""The settings that affect a condition's numbers, in the four sections of a sweep file.
+"""The settings that affect a condition's numbers, in the five sections of a sweep file.
 
 Each setting declares its default, its limits, whether the paper states it, and whether it shapes
 the trajectory. The defaults are the protocol's. A condition's key hashes only the values that
@@ -22,7 +22,12 @@ KINDS = tuple(architectures.BUILT_IN)
 Precision = Literal["fp32", "tf32", "bf16"]
 
 MAX_PRIME = 2_500
-SECTIONS = ("data", "model", "training", "observables")
+SECTIONS = ("data", "model", "training", "observables", "start")
+Start = Literal["random", "generalised"]
+RANDOM, GENERALISED = get_args(Start)
+MAX_STEPS = "training.max_steps"
+BY_SIZE = (MAX_STEPS, "model.width", "start.fraction", "start.steps")
+"""The settings that may differ between the sizes of one grid."""
 _MOMENTS = ("first_moment", "second_moment")
 # SGD's momentum is its first moment. It never uses the second, which the stored format includes.
 _OPTIMISER_SLOTS = {"adamw": _MOMENTS, "adam": _MOMENTS, "sgd": _MOMENTS}
@@ -208,3 +213,20 @@ class ObservableSettings(Section):
     def own_functions(self) -> dict[str, Pointer]:
         """The user's own observables, by the name that each is logged under."""
         return {pointer.name: pointer for pointer in map(Pointer.parse, self.custom)}
+
+
+@dataclass(frozen=True)
+class StartSettings(Section):
+    """The section [start], which gives the first stage of a generalised start.
+
+    The network first trains for `steps` on this larger `fraction` of the same shuffle. A random
+    start has no first stage, and both are 0.
+    """
+
+    fraction: float = assumed(0.0, 0, 1)
+    steps: int = assumed(0, 0, 10_000_000)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if bool(self.fraction) != bool(self.steps):
+            raise UserError("give both the first stage's fraction and its steps, each above 0")

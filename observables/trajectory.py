@@ -30,7 +30,8 @@ which adds the optimiser's state if the seed could train on."""
 
 
 def scalars_of(condition: Condition) -> tuple[str, ...]:
-    return (*SCALARS, *condition.observables.own_functions)
+    of_start = (column_names.START_ACCURACY,) if condition.start.steps else ()
+    return (*SCALARS, *of_start, *condition.observables.own_functions)
 
 
 def is_reserved(name: str) -> bool:
@@ -45,6 +46,8 @@ class SeedState(IntEnum):
     COMPLETED = 1
     STOPPED_EARLY = 2
     DIVERGED = 3
+    FAILED_START = 4
+    """Its first stage did not generalise, so it ended at its first log."""
 
     def keeps_optimiser(self, keep: Keep) -> bool:
         """Tell whether a seed in this state is saved with the optimiser's state, to train on."""
@@ -63,7 +66,7 @@ class Trajectories:
             "spectrum" an array [seed, log, width].
         logs: How many logs each seed has.
         state: For each seed, 0 if it is unfinished, 1 if it reached `max_steps`, 2 if it stopped
-            early and 3 if it diverged.
+            early, 3 if it diverged, and 4 if the first stage of its start did not generalise.
     """
 
     condition: Condition
@@ -136,7 +139,7 @@ class Checkpoint:
     seeds: np.ndarray
     arrays: dict[str, np.ndarray]
     """The arrays by name: `weights/NAME` and, with the optimiser's state, `SLOT/NAME` for each of
-    the optimiser's slots and `grad_norm`."""
+    the optimiser's slots, `grad_norm`, and for a generalised start `start_accuracy`."""
 
     @property
     def weights(self) -> dict[str, np.ndarray]:

@@ -73,7 +73,7 @@ class Follower:
         """Compare a log with the reference's. This overwrites the ensemble's labels."""
         ensemble, training = self._ensemble, self._condition.training
         inputs, _ = task.inputs_and_labels(ensemble.examples.cpu())
-        train, probe, test = torch.arange(len(inputs)).split(list(self._condition.split_sizes))
+        train, probe, test = self._condition.splits
         if self._condition.model.own_class:  # The built-in networks have only one mode.
             self._net.eval()
         # Only here: kernels first called without gradients would be compiled again for training.

@@ -17,7 +17,7 @@ from model.ensemble import Ensemble, initial_checkpoint
 from model.kernels import GPU_CHUNK_NUMBERS, Kernels
 from model.reference import Network, initial_network
 from observables.condition import Condition
-from observables.settings import ObservableSettings, Precision
+from observables.settings import ObservableSettings, Precision, StartSettings
 
 FEWEST_SEEDS = 2
 
@@ -62,6 +62,7 @@ def stand_in(condition: Condition) -> Condition:
             model=model,
             training=training,
             observables=rules,
+            start=StartSettings(),
         )
     return Condition("add", 53, 0.5, model=model, training=training, observables=rules)
 

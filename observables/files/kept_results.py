@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from observables.column_names import CAMPAIGN, START
 from observables.condition import Condition
 from observables.files import layout
 from observables.files.manifest import Entry
@@ -57,7 +58,8 @@ def _from_seed_table(path: Path) -> dict[str, Summary]:
         for row in csv.DictReader(file):
             *_, operation, p, fraction, decay, _, settings = map(row.pop, _ABOUT_THE_CONDITION)
             about = (row.pop("key", ""), operation, p, fraction, decay, settings)
-            row.pop("campaign", None)
+            for name in (CAMPAIGN, START):
+                row.pop(name, None)
             values = {name: _KINDS.get(name, float)(text) for name, text in row.items() if text}
             seeds.setdefault(about, {})[row["seed"]] = values
     summaries: dict[str, Summary] = {}

@@ -1,14 +1,18 @@
 """A sweep's manifest, which lists the conditions that it asks for and their numbers of seeds."""
 
 import dataclasses
+import itertools
 import json
 import re
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from observables.condition import Condition
 from observables.files import atomic, layout, records
+from observables.settings import BY_SIZE
 from observables.support.errors import UserError
 from observables.trajectory import Keep
 
@@ -41,7 +45,7 @@ class Entry:
 
     @property
     def grid(self) -> tuple[str, str, float]:
-        """A value that is equal for entries of a sweep that differ only in size and fraction."""
+        """A value that is equal for a sweep's entries that differ in size, fraction or start."""
         return self.suffix, self.condition.operation, self.condition.weight_decay
 
     @property
@@ -82,6 +86,7 @@ class Manifest:
         weight_decay: float | None,
         variant: str | None,
         scan: dict[str, float] | None = None,
+        start: str | None = None,
     ) -> Entry:
         """Return the one entry that matches, or raise `UserError`. None matches any value."""
         matches = [
@@ -91,6 +96,7 @@ class Manifest:
             and operation in (None, entry.condition.operation)
             and weight_decay in (None, entry.condition.weight_decay)
             and variant in (None, entry.variant)
+            and start in (None, entry.condition.start_name)
             and (scan or {}).items() <= entry.scan.items()
         ]
         if len(matches) != 1:
@@ -99,6 +105,18 @@ class Manifest:
                 f"{len(matches)} conditions of {self.name} match, not one. {labels}".strip()
             )
         return matches[0]
+
+
+def varying_by_size(entries: Iterable[Entry]) -> dict[object, set[str]]:
+    """Return the settings that differ between a grid's sizes, for each grid that has any."""
+    values = defaultdict(set)
+    for entry, path in itertools.product(entries, BY_SIZE):
+        values[entry.grid, entry.condition.start_name, path].add(entry.condition.setting(path))
+    varying: dict[object, set[str]] = {}
+    for (grid, _, path), distinct in values.items():
+        if len(distinct) > 1:
+            varying.setdefault(grid, set()).add(path)
+    return varying
 
 
 def check_name(name: str) -> str:

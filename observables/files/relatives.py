@@ -195,22 +195,25 @@ def _offer(
     # A run's last log may fall between two regular ones, where the other run has none.
     if logs and trajectories.condition.training.step_of(logs) != training.step_of(logs):
         logs -= 1
+    if logs and grokking.has_failed_start(trajectories.of_seed(seed), target.observables):
+        return Offer(trajectories.condition, 1, SeedState.FAILED_START, training.step_of(1))
     diverged = trajectories.state[seed] == SeedState.DIVERGED and logs == stored
     may_stop = min(logs - 1 if diverged else logs, training.logs - 1)
     shared = {name: values[:may_stop] for name, values in trajectories.of_seed(seed).items()}
-    if training.early_stop and (stop := grokking.logs_until_stop(shared, target.observables)):
+    if target.stops_early and (stop := grokking.logs_until_stop(shared, target.observables)):
         return Offer(trajectories.condition, stop, SeedState.STOPPED_EARLY, training.step_of(stop))
     if diverged or logs == training.logs:
         state = SeedState.DIVERGED if diverged else SeedState.COMPLETED
         return Offer(trajectories.condition, logs, state, training.step_of(logs))
     steps = (each.step for each in listings if each.has_optimiser and seed in each.seeds)
-    usable = (step for step in steps if step <= training.step_of(logs + 1))
+    usable = (step for step in steps if 0 < step <= training.step_of(logs + 1))
     return Offer(trajectories.condition, logs, SeedState.UNFINISHED, max(usable, default=0))
 
 
 def _has_weights(offer: Offer, seed: int, listings: list[Listing], entry: Entry) -> bool:
     """Tell whether a relative holds all the weights that `entry` keeps, as far as it offers."""
-    wanted = {step for step in entry.snapshots if 0 < step <= offer.step}
+    first = entry.condition.first_step
+    wanted = {step for step in entry.snapshots if first < step <= offer.step}
     if offer.has_ended and entry.keep != "logs":
         wanted.add(offer.step)
     return wanted <= {each.step for each in listings if seed in each.seeds}
