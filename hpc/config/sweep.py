@@ -3,6 +3,8 @@
 import dataclasses
 import itertools
 import math
+from collections import defaultdict
+from collections.abc import Collection
 from pathlib import Path
 
 from hpc.config import sweep_file, toml_file
@@ -12,6 +14,7 @@ from observables import limits, user_code
 from observables.condition import Condition
 from observables.files import manifest
 from observables.files.manifest import Entry, Manifest
+from observables.settings import BY_SIZE, RANDOM, StartSettings
 from observables.support.errors import UserError
 
 PRESETS = "hpc.config.presets"
@@ -36,40 +39,53 @@ def narrowed(submitted: Manifest, narrowing: Table) -> Manifest:
     """Return a submitted sweep with its lists replaced by the flags', as `load` does for a file."""
     given, _ = sweep_file.parse({"name": submitted.name}, narrowing)
     limits.check_seeds(given.seeds)
-    entries, lengths = {}, _steps_by_size(submitted)
+    entries, varying = {}, manifest.varying_by_size(submitted.entries)
+    sizes_of_grid = defaultdict(set)
+    for entry in submitted.entries:
+        sizes_of_grid[entry.grid].add(entry.condition.p)
     for entry in submitted.entries:
         old, seeds = entry.condition, given.seeds if "seeds" in narrowing else entry.seeds
+        known_sizes = sizes_of_grid[entry.grid]
         operations = given.all_operations if "operations" in narrowing else [old.operation]
         sizes = given.all_sizes if narrowing.keys() & {"primes", "sizes"} else [old.p]
         fractions = given.fractions if "fractions" in narrowing else [old.fraction]
         for operation, p, fraction in itertools.product(operations, sizes, fractions):
+            # Where settings differ by size, a new size has those of the next smaller one.
+            like = max((size for size in known_sizes if size <= p), default=min(known_sizes))
+            if entry.grid in varying and like != old.p:
+                continue
             known = _known(submitted, old, operation, p)
             condition = dataclasses.replace(known, operation=operation, p=p, fraction=fraction)
             new = dataclasses.replace(entry, condition=condition, seeds=seeds)
-            if steps := lengths.get(entry.grid):
-                # A new size trains for as long as the next smaller one.
-                like = max((size for size in steps if size <= p), default=min(steps))
-                if like != old.p:
-                    continue
             limits.check_size(new)
             entries[entry.variant, condition] = new
             limits.check_count(len(entries))
     return Manifest(submitted.name, tuple(entries.values()))
 
 
-def merge(earlier: Manifest, narrowed: Manifest) -> Manifest:
-    """Add a narrowed submission to what the sweep already holds at the same settings."""
-    settings = {_settings_of(entry) for entry in narrowed.entries}
-    steps = {(e.suffix, e.condition.p): e.condition.training.max_steps for e in narrowed.entries}
-    shared = {(e.suffix, e.condition.training.max_steps) for e in narrowed.entries}
-    by_size = _steps_by_size(earlier)
+def paths_by_size(path: str, narrowing: Table) -> set[str]:
+    """Return the settings that a sweep file, which `load` has accepted, gives for each size."""
+    sweep, _ = sweep_file.parse({"name": ""} | toml_file.read(path, PRESETS, "sweep"), narrowing)
+    return sweep.paths_by_size
 
-    def is_as_long(entry: Entry) -> bool:
-        """Tell whether its length of training fits. One that is set by size may differ."""
-        own = entry.condition.training.max_steps
-        if named := steps.get((entry.suffix, entry.condition.p)):
-            return own == named
-        return entry.grid in by_size or (entry.suffix, own) in shared
+
+def merge(earlier: Manifest, narrowed: Manifest, by_size: Collection[str] = ()) -> Manifest:
+    """Add a narrowed submission to what the sweep already holds at the same settings.
+
+    `by_size` names the settings that the submitted file gives for each size.
+    """
+    settings = {_settings_of(entry) for entry in narrowed.entries}
+    varying = manifest.varying_by_size(earlier.entries)
+    of_size = {(_settings_of(e), e.condition.p): e.condition for e in narrowed.entries}
+
+    def suits(entry: Entry, path: str) -> bool:
+        """Tell whether its value of a setting that may differ by size agrees with the new ones."""
+        own, series = entry.condition.setting(path), _settings_of(entry)
+        if named := of_size.get((series, entry.condition.p)):
+            return bool(own == named.setting(path))
+        if path in by_size or path in varying.get(entry.grid, ()):
+            return True
+        return any(key == series and own == x.setting(path) for (key, _), x in of_size.items())
 
     files = {
         e.condition.operation: e.condition.task.file for e in narrowed.entries if e.condition.task
@@ -78,7 +94,7 @@ def merge(earlier: Manifest, narrowed: Manifest) -> Manifest:
     merged = {
         (entry.variant, entry.condition): entry
         for entry in earlier.entries
-        if _settings_of(entry) in settings and is_as_long(entry)
+        if _settings_of(entry) in settings and all(suits(entry, path) for path in BY_SIZE)
         if not (task := entry.condition.task)
         or files.get(entry.condition.operation, task.file) == task.file
         if not (listings and entry.condition.has_own_code) or entry.condition.files in listings
@@ -90,17 +106,9 @@ def merge(earlier: Manifest, narrowed: Manifest) -> Manifest:
 
 
 def _settings_of(entry: Entry) -> tuple[object, ...]:
-    """Return a value that is equal for entries whose settings differ at most in `max_steps`."""
-    settings = entry.condition.changed_settings.items()
-    return entry.variant, entry.scanned, *(x for x in settings if x[0] != "training.max_steps")
-
-
-def _steps_by_size(sweep: Manifest) -> dict[object, dict[int, int]]:
-    """Return the `max_steps` of each size, for the grids whose sizes have different ones."""
-    lengths: dict[object, dict[int, int]] = {}
-    for entry in sweep.entries:
-        lengths.setdefault(entry.grid, {})[entry.condition.p] = entry.condition.training.max_steps
-    return {grid: steps for grid, steps in lengths.items() if len(set(steps.values())) > 1}
+    """Return a value that is equal for entries whose settings differ at most in `BY_SIZE`."""
+    shared = (x for x in entry.condition.changed_settings.items() if x[0] not in BY_SIZE)
+    return entry.suffix, entry.scanned, entry.condition.start_name, *shared
 
 
 def _known(submitted: Manifest, like: Condition, operation: str, p: int) -> Condition:
@@ -129,7 +137,8 @@ def _known(submitted: Manifest, like: Condition, operation: str, p: int) -> Cond
 
 def _entries(sweep: SweepFile, cells: dict[tuple[int, float], int], code: OwnCode) -> list[Entry]:
     """List the sweep's entries. `cells` gives the seeds at each size and fraction."""
-    for seeds in set(cells.values()):
+    most = limits.MAX_SEEDS if sweep.generalised_seeds is None else sweep.generalised_seeds
+    for seeds in {*cells.values(), most}:
         limits.check_seeds(seeds)
     operations, decays = sweep.all_operations, sorted(set(sweep.weight_decays))
     if any(map(user_code.is_pointer, operations)):
@@ -139,6 +148,7 @@ def _entries(sweep: SweepFile, cells: dict[tuple[int, float], int], code: OwnCod
         len(operations),
         len(cells),
         len(decays),
+        len(sweep.all_starts),
         len(sweep.variants) or 1,
         *(len(set(x)) for x in sweep.scan.values()),
     ]
@@ -149,12 +159,14 @@ def _entries(sweep: SweepFile, cells: dict[tuple[int, float], int], code: OwnCod
         )
     entries = []
     for variant, sections in sweep.settings(code):
-        for operation, (p, fraction), decay in itertools.product(operations, cells, decays):
+        points = itertools.product(operations, cells, decays, sweep.all_starts)
+        for operation, (p, fraction), decay, start in points:
             task = code.task(operation, p)
-            asked = Condition(operation, p, fraction, decay, **sections[p], task=task)
+            settings: Table = sections[p] | ({"start": StartSettings()} if start == RANDOM else {})
+            asked = Condition(operation, p, fraction, decay, **settings, task=task)
             condition = code.tried(asked)
             own = tuple(step for step in snapshots if step <= condition.training.max_steps)
-            seeds = cells[p, fraction]
+            seeds = cells[p, fraction] if start == RANDOM else min(cells[p, fraction], most)
             entries.append(Entry(condition, seeds, variant, sweep.keep, own, tuple(sweep.scan)))
             limits.check_size(entries[-1])
     last = max(entry.condition.training.max_steps for entry in entries)

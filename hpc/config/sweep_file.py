@@ -11,7 +11,7 @@ from hpc.config.own_code import OwnCode
 from observables import architectures, user_code
 from observables.condition import NUMERIC_SETTINGS, Condition
 from observables.files import manifest
-from observables.settings import MAX_PRIME, SECTIONS, is_prime
+from observables.settings import BY_SIZE, GENERALISED, MAX_PRIME, RANDOM, SECTIONS, Start, is_prime
 from observables.support.errors import UserError
 from observables.trajectory import Keep, is_reserved
 
@@ -32,7 +32,9 @@ class SweepFile:
     sizes: tuple[int, ...] | None = None
     fractions: tuple[float, ...] = (0.15, 0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6)
     weight_decays: tuple[float, ...] = (1.0,)
+    starts: tuple[str, ...] = (RANDOM,)
     seeds: int = 50
+    generalised_seeds: int | None = None
     keep: Keep = "all"
     snapshots: tuple[int, ...] = ()
     files: tuple[str, ...] = ()
@@ -40,6 +42,7 @@ class SweepFile:
     model: Table = field(default_factory=dict)
     training: Table = field(default_factory=dict)
     observables: Table = field(default_factory=dict)
+    start: Table = field(default_factory=dict)
     variants: dict[str, dict[str, Table]] = field(default_factory=dict)
     scan: dict[str, tuple[int | float, ...]] = field(default_factory=dict)
 
@@ -58,10 +61,22 @@ class SweepFile:
             )
         lists = {
             name: getattr(self, name)
-            for name in ("operations", "primes", "sizes", "fractions", "weight_decays")
+            for name in ("operations", "primes", "sizes", "fractions", "weight_decays", "starts")
         }
         if empty := [name for name, values in (lists | self.scan).items() if values == ()]:
             raise UserError(f"{empty[0]} is empty; give at least one value")
+        if unknown := [name for name in self.starts if _start_named(name) is None]:
+            raise UserError(f'starts: {unknown[0]!r} is not "{RANDOM}" or "{GENERALISED}"')
+
+    @property
+    def all_starts(self) -> list[Start]:
+        return [x for x in (RANDOM, GENERALISED) if x in map(_start_named, self.starts)]
+
+    @property
+    def paths_by_size(self) -> set[str]:
+        """The settings that the file, or one of its variants, gives for each size."""
+        everywhere = [{name: getattr(self, name) for name in SECTIONS}, *self.variants.values()]
+        return {path for tables in everywhere for path in _given_by_size(tables)}
 
     @property
     def all_sizes(self) -> list[int]:
@@ -90,20 +105,21 @@ class SweepFile:
                 yield variant, self._by_size(tables, where, code)
 
     def _by_size(self, tables: dict[str, Table], where: str, code: OwnCode) -> dict[int, Table]:
-        """Check the settings of each size. They differ only if `max_steps` is a table of sizes."""
-        if not isinstance(steps := tables["training"].get("max_steps"), dict):
+        """Check the settings of each size. They differ only where one is a table of sizes."""
+        if not (given := _given_by_size(tables)):
             return dict.fromkeys(self.all_sizes, self._sections(tables, where, code))
-        if wrong := [size for size in steps if not size.isdecimal()]:
-            raise UserError(
-                f"{where}[training.max_steps] has a number for each size, and {wrong[0]!r} is no "
-                "size"
-            )
         by_size = {}
         for size in self.all_sizes:
-            if str(size) not in steps:
-                raise UserError(f"{where}[training.max_steps] has no number for the size {size}")
             own = {name: dict(table) for name, table in tables.items()}
-            own["training"]["max_steps"] = steps[str(size)]
+            for path, values in given.items():
+                if wrong := [key for key in values if not key.isdecimal()]:
+                    raise UserError(
+                        f"{where}[{path}] has a number for each size, and {wrong[0]!r} is no size"
+                    )
+                if str(size) not in values:
+                    raise UserError(f"{where}[{path}] has no number for the size {size}")
+                section, key = path.split(".")
+                own[section][key] = values[str(size)]
             by_size[size] = self._sections(own, where, code)
         return by_size
 
@@ -123,6 +139,11 @@ class SweepFile:
             tables[section].pop(key, None)
         if isinstance(custom := observables.get("custom"), list):
             observables["custom"] = _own_observables(custom, code)
+        if GENERALISED in self.all_starts and not any(tables["start"].values()):
+            raise UserError(
+                f'{where}a "{GENERALISED}" start needs the table [start], with the fraction and '
+                "the steps of its first stage"
+            )
         kinds = {name: type(getattr(Condition, name)) for name in SECTIONS}
         return {
             name: toml_file.validate(kinds[name], table, f"{where}[{name}] ")
@@ -167,6 +188,18 @@ def parse(document: Table, narrowing: Table) -> tuple[SweepFile, dict[tuple[int,
             seeds = _seeds_at(size, own_seeds.get(str(size)), len(fractions))
         cells |= {(size, f): count for f, count in sorted(zip(fractions, seeds, strict=True))}
     return sweep, cells
+
+
+def _start_named(text: str) -> str | None:
+    """Return the start that a user typed, in either spelling, or None if there is no such start."""
+    name = text.lower().replace("ized", "ised")
+    return name if name in (RANDOM, GENERALISED) else None
+
+
+def _given_by_size(tables: dict[str, Table]) -> dict[str, Table]:
+    """Return the settings whose value is a table of sizes, by their paths."""
+    values = {f"{name}.{key}": x for name, table in tables.items() for key, x in table.items()}
+    return {path: values[path] for path in BY_SIZE if isinstance(values.get(path), dict)}
 
 
 def _seeds_at(size: int, given: Any, fractions: int) -> list[int]:

@@ -34,6 +34,7 @@ def record(sweep: str, status: Status) -> dict[str, Any]:
         "step": status.progress.step,
         "host": status.host,
         "reason": status.reason,
+        "start": condition.start_name,
         **status.entry.scan,
     }
 
@@ -48,7 +49,8 @@ def describe(sweep: str, surveyed: Survey, advises_resume: bool = True) -> str:
     for status in statuses:
         condition = status.entry.condition
         title = f"{status.entry.suffix} {condition.operation} wd={condition.weight_decay:g}"
-        grids.setdefault(title.removesuffix(" wd=1").strip(), []).append(status)
+        start = f" start={condition.start_name}" if condition.start.steps else ""
+        grids.setdefault(title.removesuffix(" wd=1").strip() + start, []).append(status)
     for title, own in grids.items():
         lines += ["", title, *_map(own)]
     failed = [status for status in statuses if status.state == "failed"]

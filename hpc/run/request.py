@@ -1,6 +1,6 @@
 """A request: what one submit or resume asks for, for one sweep."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,6 +25,8 @@ class Request:
     """Whether to train conditions again whose files are gone, although their results are kept."""
     is_preset: bool | None = False
     """Whether the entries come from the preset of the sweep's name, if that is known."""
+    by_size: Collection[str] = ()
+    """The settings that the submitted file gives for each size."""
 
     @property
     def distinct_entries(self) -> list[Entry]:

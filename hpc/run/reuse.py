@@ -92,5 +92,6 @@ def count_lacking_snapshots(root: Path, finished: list[Entry]) -> int:
                 for source in (condition, *relatives.of(condition))
                 for listing in condition_file.read_listings(layout.condition(root, source), source)
             }
-            count += any(0 < step <= last and step not in kept for step in entry.snapshots)
+            wanted = (step for step in entry.snapshots if condition.first_step < step <= last)
+            count += not kept.issuperset(wanted)
     return count

@@ -31,7 +31,8 @@ def of_submission(flags: argparse.Namespace, typed: str, narrowing: dict[str, An
     if is_file or name not in names:
         asked = dataclasses.replace(sweep.load(typed, narrowing), is_preset=is_preset)
         chosen = resources.from_flags(flags)
-        return _request(flags, asked, chosen, resources.read(root, asked.name, flags))
+        request = _request(flags, asked, chosen, resources.read(root, asked.name, flags))
+        return dataclasses.replace(request, by_size=sweep.paths_by_size(typed, narrowing))
     if going := campaign.read(root, name):
         return _as_before(flags, sweep.narrowed(Manifest(name, going.asked), narrowing))
     submitted = manifest.read(root, name)
@@ -63,6 +64,8 @@ def campaign_of(flags: argparse.Namespace, request: Request) -> Campaign | None:
         if flags.question:
             raise UserError("--question is for a campaign; add --budget HOURS")
         return None
+    if all(entry.condition.start.steps for entry in asked):
+        raise UserError('a campaign places its seeds by the random start; add "random" to starts')
     if earlier is None:
         return Campaign(flags.budget, flags.question or "threshold", asked)
     if flags.budget is None and asked != earlier.asked:
@@ -127,7 +130,7 @@ def _new_manifest(request: Request, is_narrowed: bool) -> Manifest:
     """Return the manifest to store. A narrowed submission adds to it, and any other replaces it."""
     whole = Manifest(request.sweep, tuple(request.entries))
     if is_narrowed and request.sweep in layout.sweep_names(request.root):
-        whole = sweep.merge(manifest.read(request.root, request.sweep), whole)
+        whole = sweep.merge(manifest.read(request.root, request.sweep), whole, request.by_size)
     return dataclasses.replace(whole, is_preset=request.is_preset)
 
 
