@@ -33,6 +33,9 @@ class Verdict(worded.WordedVerdict):
         threshold: The verdict on the threshold of a yes-or-no outcome, or None if the samples have
             no such outcome. It says whether the threshold is `sharp`, whether its `location` is
             fixed and whether it has settled in `time`. `by_size` has its midpoints and widths.
+        hysteresis: The verdict on two starts, or None without them. Its `verdict` is "supported",
+            "rejected" or "inconclusive", and `by_size` has the `lower` and `upper` end of each
+            size's bracket.
     """
 
     @classmethod

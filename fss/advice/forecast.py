@@ -12,6 +12,7 @@ from fss.advice.proposals import Proposal
 from fss.advice.scope import Design
 from fss.advice.situation import LOCATED, Situation
 from fss.data.grids import Grid
+from fss.data.time_cuts import ACCURACY
 from fss.stats.binomial import Shape
 from fss.stats.posterior import Logistic, Posterior
 from fss.verdict import accuracy_rise, analysis
@@ -82,7 +83,7 @@ def _fit_accuracy(
         nearest[own.index] = distances[accuracy.rise.notna()].idxmin()
     plateau = accuracy.plateau[nearest].to_numpy()
     seeds = record.seeds.loc[nearest].set_index(new.index)
-    seeds[accuracy_rise.COLUMN] = (plateau + (1 - plateau) * rise).clip(0, 1)
+    seeds[ACCURACY] = (plateau + (1 - plateau) * rise).clip(0, 1)
     seeds[record.axes.control] = new["control"]
     record = dataclasses.replace(record, seeds=pd.concat([record.seeds, seeds], ignore_index=True))
     grid = _grid(situation, [rows.assign(value=accuracy.rise), new.assign(value=rise)])

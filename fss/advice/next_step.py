@@ -10,12 +10,13 @@ from fss.advice.scope import Cell, Design, SampleScope, Scope, design_of
 from fss.advice.situation import Situation
 from fss.advice.training_scope import TrainingScope, TrainingSpeed
 from fss.data.grids import Grid
-from fss.data.training_record import MAX_STEPS, TrainingRecord
+from fss.data.training_record import TrainingRecord
 from fss.verdict.analysis import Analysis
 from fss.verdict.conclusions import Remedy
 from fss.verdict.rules import Rules
 from observables.condition import Condition
 from observables.files.manifest import Entry
+from observables.settings import RANDOM
 from observables.support.errors import UserError
 
 AFFORDABLE = 10
@@ -77,10 +78,14 @@ def advise(analysis: Analysis, rules: Rules) -> Advice | None:
 
     Returns None if everything is decided, or if more samples are not the cure. A grid that is
     incomplete, has no values, is too large to simulate or has correlated samples also gets None.
+    So does one whose next step no campaign could take: a table of two starts, or a generalised
+    start alone.
     """
     grid, study = analysis.grid, analysis.main.study
     is_too_large = len(grid.rows) > _MOST_ROWS or study.bootstrap.correlation_time > 1
     if not grid.complete or not grid.has_values or is_too_large:
+        return None
+    if (grid.training.start != RANDOM) if grid.training else grid.starts:
         return None
     situation = Situation(grid, scope_of(grid), rules, study.dimension, analysis=analysis)
     is_only_yes_or_no = grid.is_yes_or_no and not grid.training
@@ -105,9 +110,14 @@ def scope_of(grid: Grid) -> Scope:
     if record is None or not record.has_usual_axes or record.settings is None:
         return SampleScope(design)
     if record.entries:
-        return TrainingScope(record.entries, record, TrainingSpeed.measured(record))
+        asked = [entry for each in record.of_each_start for entry in each.entries]
+        return TrainingScope(asked, record, TrainingSpeed.measured(record))
     try:
-        entries = [Entry(_condition(cell, record), n) for cell, n in design.seeds.items()]
+        entries = [
+            Entry(_condition(cell, each), len(rows))
+            for each in record.of_each_start
+            for cell, rows in each.seeds.groupby(["p", "fraction"])
+        ]
     except UserError:
         return SampleScope(design)
     has_own_code = any(entry.condition.own_files for entry in entries)
@@ -116,9 +126,8 @@ def scope_of(grid: Grid) -> Scope:
 
 def _condition(cell: Cell, record: TrainingRecord) -> Condition:
     size, fraction = cell
-    plain = Condition(record.operation, int(size), fraction, record.weight_decay or 0)
-    own = {MAX_STEPS: record.steps_by_size[size]} if record.steps_by_size else {}
-    return plain.with_settings((record.settings or {}) | own)
+    plain = Condition(record.operation, int(size), float(fraction), record.weight_decay or 0)
+    return plain.with_settings(record.settings_at(size))
 
 
 def _scaled_up(situation: Situation, question: rounds.Question, first: Proposal) -> Advice:

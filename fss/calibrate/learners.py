@@ -13,8 +13,9 @@ from fss.advice.scope import Design, SampleScope
 from fss.data.columns import Columns
 from fss.data.grids import Grid
 from fss.data.time_cuts import HALF
-from fss.data.training_record import MAX_STEPS, TrainingRecord
+from fss.data.training_record import TrainingRecord
 from observables import grokking
+from observables.settings import MAX_STEPS
 
 SEEDS = 1_877
 """The budget of a learner's campaign. It is the number of seeds of the `transformer` study."""
@@ -67,7 +68,7 @@ class Learner:
             has_outcomes=True,
             settings={"data.split": "per-seed", MAX_STEPS: max(design.steps.values())},
             complete=True,
-            steps_by_size=design.steps,
+            by_size={MAX_STEPS: design.steps},
         )
         rows = seeds[["p", "fraction", "seed", "test_accuracy"]]
         rows = rows.set_axis(["size", "control", "seed", "value"], axis=1)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from observables import grokking
-from observables.column_names import CONDITION_KEYS
+from observables.column_names import CONDITION_KEYS, START
 from observables.condition import NUMERIC_SETTINGS
 
 
@@ -32,11 +32,12 @@ def times(cells: pd.DataFrame, steps: pd.Series) -> pd.DataFrame:
 
 def by_condition(seeds: pd.DataFrame) -> pd.DataFrame:
     """Compute the statistics of `conditions.csv`, with a row for each condition."""
-    grokked = seeds["grok_step"].notna()
+    has_started = seeds["phase"] != grokking.FAILED_START
+    grokked = seeds["grok_step"].notna().astype(float).where(has_started)
     flags = seeds.assign(grokked=grokked, diverged=seeds["phase"] == grokking.DIVERGED)
     flags = flags.astype({"grok_step": float})
     return (
-        flags.groupby([*CONDITION_KEYS, *scanned_in(seeds)], as_index=False)
+        flags.groupby([*CONDITION_KEYS, START, *scanned_in(seeds)], as_index=False)
         .agg(
             diverged=("diverged", "sum"),
             htc_mean=("htc", "mean"),

@@ -4,6 +4,7 @@ A seed table has the columns of a sweep's `seeds.csv`, and may hold several grid
 samples has a size, a control, a seed and a value, and is one grid.
 """
 
+import dataclasses
 import json
 import math
 from collections.abc import Collection
@@ -19,16 +20,26 @@ from fss.data.grids import AXES, Grid
 from fss.data.sweep_tables import Tables
 from fss.data.table_files import TableFiles
 from fss.data.time_cuts import CUTS, HALF
-from fss.data.training_record import MAX_STEPS, TrainingRecord
+from fss.data.training_record import TrainingRecord
+from fss.data.two_starts import StartColumns, TwoStarts
 from observables import grokking
-from observables.column_names import CAMPAIGN
+from observables.column_names import CAMPAIGN, START
 from observables.condition import Condition
+from observables.settings import BY_SIZE, GENERALISED, RANDOM
 from observables.support.errors import UserError
 
 _SEED_TABLE = ("operation", "p", "fraction", "seed", "htc")
 """The columns by which a seed table is recognised."""
+_DEFAULTS = Condition("add", 2_003, 1e-6)
+"""A condition with the default settings, whose split any first stage's fraction suits."""
 _SHORT = {"weight_decay": "wd", "fraction": "f"}
-_MEASURED = (*summaries.OBSERVABLES, *summaries.AT_HALF_TIME, *summaries.TIMES, "steps")
+_MEASURED = (
+    *summaries.OBSERVABLES,
+    *summaries.AT_HALF_TIME,
+    *summaries.EARLY_ACCURACIES,
+    *summaries.TIMES,
+    "steps",
+)
 
 
 def from_tables(tables: Tables, columns: Columns) -> list[Grid]:
@@ -46,13 +57,13 @@ def from_tables(tables: Tables, columns: Columns) -> list[Grid]:
             raise UserError(
                 f"there is no numeric column {axis!r}; choose from {', '.join(numeric)}"
             )
-    keys = [*NAMES, *axes.fixed_in(tables.seeds)]
+    keys = [*NAMES, *axes.fixed_in(tables.seeds), START]
     seeds, curves, single_seeds = (
         dict(list(table.groupby(keys)))
         for table in (tables.seeds, tables.curves, tables.single_seeds)
     )
-    return [
-        _seed_grid(
+    grids = {
+        point: _seed_grid(
             dict(zip(keys, point, strict=True)),
             seeds.get(point, tables.seeds[:0]),
             value,
@@ -67,7 +78,8 @@ def from_tables(tables: Tables, columns: Columns) -> list[Grid]:
             attempts=tables.provenance,
         )
         for point, planned in tables.conditions.groupby(keys, sort=False)
-    ]
+    }
+    return _with_starts_paired(grids)
 
 
 def layouts(columns: Columns) -> list[list[str]]:
@@ -79,20 +91,26 @@ def _plain(columns: Columns) -> Columns:
     return Columns(*map(table_reader.plain, vars(columns).values()))
 
 
-def from_files(files: TableFiles, columns: Columns) -> list[Grid]:
+def from_files(
+    files: TableFiles, columns: Columns, starts: StartColumns | None = None
+) -> list[Grid]:
     """Read the files as one table, and return its grids."""
-    accepted = layouts(columns)
+    of_samples, of_seeds = layouts(columns)
+    of_starts = starts.names if starts else []
+    accepted = [of_samples + of_starts, of_seeds]
     if files.pattern or files.columns:  # A series of samples is often kept without their numbers.
-        accepted.append([columns.size, columns.control, columns.value])
-    return from_text(files.read(accepted, columns), files, columns)
+        accepted.append([columns.size, columns.control, columns.value, *of_starts])
+    return from_text(files.read(accepted, columns), files, columns, starts)
 
 
-def from_text(text: pd.DataFrame, files: TableFiles, columns: Columns) -> list[Grid]:
+def from_text(
+    text: pd.DataFrame, files: TableFiles, columns: Columns, starts: StartColumns | None = None
+) -> list[Grid]:
     """Return the grids of a table that `files.read` gave. An error's message names the files."""
     try:
         if is_seed_table(plain := text.rename(columns=table_reader.plain), _plain(columns)):
             return from_seed_table(plain, files.name, _plain(columns))
-        return [from_samples(text, files.name, columns, may_lack_seeds=True)]
+        return [from_samples(text, files.name, columns, may_lack_seeds=True, starts=starts)]
     except UserError as error:
         raise UserError(f"{files.label}: {error}") from error
 
@@ -102,24 +120,34 @@ def is_seed_table(table: pd.DataFrame, columns: Columns) -> bool:
 
 
 def from_samples(
-    table: pd.DataFrame, name: str, columns: Columns, may_lack_seeds: bool = False
+    table: pd.DataFrame,
+    name: str,
+    columns: Columns,
+    may_lack_seeds: bool = False,
+    starts: StartColumns | None = None,
 ) -> Grid:
     """Check a table of samples and make its grid.
 
     With `may_lack_seeds`, a table that has no seed column gets its samples numbered in each cell.
+    With `starts`, it holds the samples of two starts.
     """
     if len(set(vars(columns).values())) < len(vars(columns)):
         raise UserError("the size, control, seed and value must be four different columns")
     names = [columns.size, columns.control, columns.value]
-    rows = table_numbers.numbers(table, names, times=[columns.value])
+    rows = table_numbers.numbers(table, names, times=[] if starts else [columns.value])
     rows = rows.set_axis(["size", "control", "value"], axis=1)
     table_numbers.check_sizes(rows["size"])
     if columns.seed in table:
         rows.insert(2, "seed", table_numbers.seeds(table[columns.seed]))
-    elif may_lack_seeds:
-        rows.insert(2, "seed", rows.groupby(["size", "control"]).cumcount())
-    else:
+    elif not may_lack_seeds:
         raise UserError(f"there is no column {columns.seed!r}")
+    if starts:
+        if len({*starts.names, *vars(columns).values()}) < len(starts.names) + len(vars(columns)):
+            raise UserError("the starts and the times must be columns of their own")
+        both = TwoStarts.of_table(rows, table, starts, columns.value)
+        return Grid(name, both.last_of_disordered(), columns, starts=both)
+    if "seed" not in rows:
+        rows.insert(2, "seed", rows.groupby(["size", "control"]).cumcount())
     rows, censored = censoring.made_finite(table_numbers.without_duplicates(rows, AXES, ["value"]))
     return Grid(name, rows, columns, censoring=censored)
 
@@ -151,21 +179,28 @@ def from_seed_table(text: pd.DataFrame, name: str, columns: Columns) -> list[Gri
         "settings": "",
         "complete": "true",
         CAMPAIGN: "",
+        START: RANDOM,
     }
     for column, default in ({"operation": ""} | defaults).items():
         table[column] = table_numbers.as_text(text[column]) if column in text else default
     # A user's file keeps its letter case.
-    for column in ("operation", "phase", "complete", CAMPAIGN):
+    for column in ("operation", "phase", "complete", CAMPAIGN, START):
         table[column] = table[column].where(
             table[column].str.contains(":"), table[column].str.lower()
         )
     table = table.assign(weight_decay=table.get("weight_decay", 1.0))
-    keys = [*NAMES, *axes.fixed_in(table)]
+    table[START] = table[START].replace(
+        "", RANDOM
+    )  # Older tables may have been joined to new ones.
+    if len(unknown := table[START][~table[START].isin((RANDOM, GENERALISED))]):
+        raise UserError(f"row {unknown.index[0]}: the start is not {RANDOM} or {GENERALISED}")
+    keys = [*NAMES, *axes.fixed_in(table), START]
     table = table_numbers.without_duplicates(table, [*keys, *axes, "seed"], [value])
-    if (empty := table.index[table["htc"].isna() & (table["phase"] != grokking.DIVERGED)]).size:
+    is_left_out = table["phase"].isin((grokking.DIVERGED, grokking.FAILED_START))
+    if (empty := table.index[table["htc"].isna() & ~is_left_out]).size:
         raise UserError(f"row {empty[0]} has no htc, and its phase is not {grokking.DIVERGED}")
-    return [
-        _seed_grid(
+    grids = {
+        point: _seed_grid(
             dict(zip(keys, point, strict=True)),
             rows,
             value,
@@ -175,7 +210,26 @@ def from_seed_table(text: pd.DataFrame, name: str, columns: Columns) -> list[Gri
             complete=bool(rows["complete"].eq("true").all()),
         )
         for point, rows in table.groupby(keys)
-    ]
+    }
+    return _with_starts_paired(grids)
+
+
+def _with_starts_paired(grids: dict[tuple[Any, ...], Grid]) -> list[Grid]:
+    """Make one grid of each two whose points differ only in their last part, which is the start."""
+    paired = []
+    for (*point, start), grid in grids.items():
+        random, other = (grids.get((*point, name)) for name in (RANDOM, GENERALISED))
+        if not (random and random.training and other and other.training):
+            paired.append(grid)
+        elif start == RANDOM:
+            record = dataclasses.replace(
+                random.training,
+                other_start=other.training,
+                complete=random.complete and other.complete,
+            )
+            starts = TwoStarts.of_networks(record, other.training)
+            paired.append(dataclasses.replace(random, training=record, starts=starts))
+    return paired
 
 
 def _observable(value: str) -> str:
@@ -183,31 +237,35 @@ def _observable(value: str) -> str:
 
 
 def _settings_of(rows: pd.DataFrame, varying: Collection[str]) -> dict[str, Any]:
-    """Return the `settings` and the `steps_by_size` of a grid's `TrainingRecord`.
+    """Return the `settings` and the `by_size` of a grid's `TrainingRecord`.
 
     Raises `UserError` if the rows differ in a setting that is not among the `varying` ones. Only
-    `max_steps` may also differ from one p to another.
+    those of `BY_SIZE` may also differ from one p to another.
     """
     shared: dict[object, dict[str, Any] | None] = {}
-    steps: dict[float, dict[object, int]] = {}
+    of_size: dict[float, dict[object, dict[str, Any]]] = {}
+    paths = [path for path in BY_SIZE if path not in varying]
     for row, p, text in rows[["p", "settings"]].drop_duplicates().itertuples():
         shared[row] = None
         if text:
-            condition = _with_settings(row, text)
-            left_out = {*varying, MAX_STEPS}
-            shared[row] = {k: x for k, x in condition.changed_settings.items() if k not in left_out}
-            if MAX_STEPS not in varying:
-                steps.setdefault(float(p), {})[row] = condition.training.max_steps
-    settings, by_size = _common(shared), {p: _common(own) for p, own in sorted(steps.items())}
-    longest = max(by_size.values(), default=Condition.training.max_steps)
-    if longest != Condition.training.max_steps:
-        settings[MAX_STEPS] = longest
-    return {"settings": settings, "steps_by_size": by_size if len({*by_size.values()}) > 1 else {}}
+            changed = _changed_settings(row, text)
+            shared[row] = {k: x for k, x in changed.items() if k not in {*varying, *BY_SIZE}}
+            own = {path: changed.get(path, _DEFAULTS.setting(path)) for path in paths}
+            of_size.setdefault(float(p), {})[row] = own
+    settings, sizes = _common(shared), {p: _common(own) for p, own in sorted(of_size.items())}
+    by_size = {}
+    for path in paths if sizes else ():
+        values = {p: own[path] for p, own in sizes.items()}
+        if (greatest := max(values.values())) != _DEFAULTS.setting(path):
+            settings[path] = greatest
+        if len(set(values.values())) > 1:
+            by_size[path] = values
+    return {"settings": settings, "by_size": by_size}
 
 
-def _with_settings(row: object, text: str) -> Condition:
+def _changed_settings(row: object, text: str) -> dict[str, Any]:
     try:
-        return Condition("add", 53, 0.5).with_settings(json.loads(text))
+        return _DEFAULTS.with_settings(json.loads(text)).changed_settings
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise UserError(f"row {row}: the settings cannot be read ({error})") from error
 
@@ -231,7 +289,9 @@ def _seed_grid(
     `point` holds the coordinates that the rows share. The grid's name shows those that vary in
     `whole`, the table that it is part of. `known` holds further fields of its `TrainingRecord`.
     """
-    sweep, variant, operation = (point.pop(name) for name in NAMES)
+    sweep, variant, operation, start = (point.pop(name) for name in (*NAMES, START))
+    has_failed = rows["phase"] == grokking.FAILED_START
+    rows = rows[~has_failed]
     marks = {k: f"{_SHORT.get(k, k)}={x:g}" for k, x in point.items() if whole[k].nunique() > 1}
     scan = " ".join(mark for key, mark in marks.items() if key != "weight_decay")
     record = TrainingRecord(
@@ -243,6 +303,8 @@ def _seed_grid(
         rows,
         value,
         "grok_step" in rows,
+        start=start,
+        failed_starts=int(has_failed.sum()),
         **known,
     )
     size, control = record.axes

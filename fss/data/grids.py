@@ -7,6 +7,7 @@ import pandas as pd
 from fss.data.censoring import Censoring
 from fss.data.columns import Columns
 from fss.data.training_record import TrainingRecord
+from fss.data.two_starts import TwoStarts
 from fss.stats.samples import Samples
 
 AXES = ["size", "control", "seed"]
@@ -28,6 +29,8 @@ class Grid:
     """Whether its cells were chosen from its own data, which were judged again and again."""
     censoring: Censoring | None = None
     """What was done to make the values finite, if some were times with no known end."""
+    starts: TwoStarts | None = None
+    """The samples of both starts, if there are two. `rows` then holds the disordered one's last."""
 
     @property
     def operation(self) -> str | None:

@@ -16,7 +16,7 @@ from observables.files.kept_results import Summary
 from observables.files.manifest import Entry, Manifest
 
 # Raise this whenever a summary's content changes, so that kept summaries are made again.
-_SUMMARY_VERSION = 2
+_SUMMARY_VERSION = 3
 
 FileState = Literal["sound", "absent", "unfinished", "damaged", "unreadable"]
 
@@ -60,7 +60,7 @@ def examples(sweep: Manifest, results: Results) -> list[Entry]:
     grids, plotted = defaultdict(list), []
     for entry in sweep.entries:
         if entry.condition.key in results.finished:
-            grids[entry.grid].append(entry)
+            grids[entry.grid, entry.condition.start_name].append(entry)
     for entries in grids.values():
         p = max(entry.condition.p for entry in entries)
         row = sorted((e for e in entries if e.condition.p == p), key=lambda e: e.condition.fraction)

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from fss.data.time_cuts import CUTS, HALF
+from fss.data.time_cuts import ACCURACY, CUTS, DOUBLINGS, HALF
 from observables import grokking, spectrum
-from observables.column_names import SPECTRAL
+from observables.column_names import SPECTRAL, START_ACCURACY
 from observables.column_names import TIMES as TIMES
 from observables.condition import Condition
 from observables.files import condition_file
@@ -30,6 +30,7 @@ OBSERVABLES = (
 """The seed table's columns of observables."""
 AT_HALF_TIME = tuple(HALF.column(name) for name in SCALARS if name != "htc")
 """The columns of what the other logged observables were after half of `max_steps`."""
+EARLY_ACCURACIES = tuple(cut.column(ACCURACY) for cut in DOUBLINGS if cut != HALF)
 CURVES = ("train_accuracy", "test_accuracy", "htc", "fourier")
 SINGLE_SEEDS = ("seed", "step", "train_accuracy", "test_accuracy", "htc")
 _CURVE_POINTS = 80
@@ -63,12 +64,16 @@ def single_seeds(path: Path, entry: Entry) -> dict[str, list[float]]:
 def _seed_row(trajectories: Trajectories, seed: int, spectra: np.ndarray) -> dict[str, Any]:
     """Summarise one seed. Each observable is its mean over the last logs.
 
-    `spectra` are the seed's spectra at those logs. A seed that diverged gets no observables.
+    `spectra` are the seed's spectra at those logs. A seed that diverged, or whose first stage
+    failed, gets no observables.
     """
     trajectory, rules = trajectories.of_seed(seed), trajectories.condition.observables
     row: dict[str, Any] = {"seed": seed, "steps": int(trajectory["step"][-1])}
     if trajectories.state[seed] == SeedState.DIVERGED:
         return row | {"phase": grokking.DIVERGED}
+    if trajectories.state[seed] == SeedState.FAILED_START:
+        accuracy = float(trajectory[START_ACCURACY][0])
+        return row | {"phase": grokking.FAILED_START, START_ACCURACY: accuracy}
     scalars = scalars_of(trajectories.condition)
     row |= {name: grokking.tail_mean(trajectory[name], rules) for name in scalars}
     derived = spectrum.spectral_summaries(spectra)
@@ -99,6 +104,7 @@ def _earlier(trajectory: grokking.Trajectory, condition: Condition) -> dict[str,
         HALF.column(name): trajectory[name][steps <= HALF.share * last]
         for name in scalars_of(condition)
     }
+    parts |= {x.column(ACCURACY): trajectory[ACCURACY][steps <= x.share * last] for x in DOUBLINGS}
     parts["htc_previous"] = htc[: -rules.tail_logs]
     result = {name: grokking.tail_mean(part, rules) for name, part in parts.items() if len(part)}
     memorised, generalised = grokking.milestones(trajectory, rules)
@@ -107,11 +113,12 @@ def _earlier(trajectory: grokking.Trajectory, condition: Condition) -> dict[str,
 
 
 def _mean_curves(trajectories: Trajectories, seeds: int) -> dict[str, list[float]]:
-    """Average the logs of the seeds that did not diverge, at evenly spaced steps.
+    """Average the logs of the seeds that are not left out, at evenly spaced steps.
 
     A seed that stopped early keeps its last value.
     """
-    kept = np.flatnonzero(trajectories.state[:seeds] != SeedState.DIVERGED)
+    left_out = SeedState.DIVERGED, SeedState.FAILED_START
+    kept = np.flatnonzero(~np.isin(trajectories.state[:seeds], left_out))
     if not len(kept):
         return {name: [] for name in ("step", *CURVES)}
     steps = trajectories.steps

@@ -12,7 +12,7 @@ from fss.data import results, summaries
 from fss.data.ensembles import by_condition, scanned_in
 from fss.data.results import Results
 from fss.data.time_cuts import HALF
-from observables.column_names import CAMPAIGN, CONDITION_KEYS
+from observables.column_names import CAMPAIGN, CONDITION_KEYS, START, START_ACCURACY
 from observables.files import atomic, condition_file, layout, measured
 from observables.files.manifest import Entry, Manifest
 
@@ -28,6 +28,9 @@ SEED_COLUMNS = [
     "fit_step",
     "generalise_step",
     *summaries.AT_HALF_TIME,
+    *summaries.EARLY_ACCURACIES,
+    START,
+    START_ACCURACY,
 ]
 
 
@@ -36,7 +39,8 @@ class Tables:
     """A sweep's results, as pandas tables. `fss.load_tables` returns it.
 
     All but `provenance` name a row's condition in the columns `sweep`, `variant`, `operation`, `p`,
-    `fraction` and `weight_decay`, and in one for each scanned setting, such as `model.width`.
+    `fraction`, `weight_decay` and `start`, and in one for each scanned setting, such as
+    `model.width`.
 
     Attributes:
         seeds: A row for each seed of every finished condition, as in `seeds.csv`. It has each
@@ -131,7 +135,7 @@ def _assemble(root: Path, sweep: Manifest, collected: Results) -> Tables:
     for entry in sweep.entries:
         c, summary = entry.condition, collected.finished.get(entry.condition.key)
         point = (sweep.name, entry.variant, c.operation, c.p, c.fraction, c.weight_decay)
-        keys = dict(zip(CONDITION_KEYS, point, strict=True)) | entry.scan
+        keys = dict(zip(CONDITION_KEYS, point, strict=True)) | {START: c.start_name} | entry.scan
         settings = json.dumps(c.changed_settings, separators=(",", ":"))
         state = "damaged" if collected.file_states[c.key] == "damaged" else "unfinished"
         file = layout.condition(root, c).relative_to(root)
@@ -166,9 +170,10 @@ def _assemble(root: Path, sweep: Manifest, collected: Results) -> Tables:
         *map(HALF.column, logged),
         *(name for name in measured_later if name not in logged),
     ]
-    kinds = dict.fromkeys((*summaries.OBSERVABLES, *summaries.AT_HALF_TIME, *user_columns), "float")
+    earlier = (*summaries.AT_HALF_TIME, *summaries.EARLY_ACCURACIES, START_ACCURACY)
+    kinds = dict.fromkeys((*summaries.OBSERVABLES, *earlier, *user_columns), "float")
     kinds |= dict.fromkeys(summaries.TIMES, "Int64")
-    of_condition = [*CONDITION_KEYS, *scanned]
+    of_condition = [*CONDITION_KEYS, START, *scanned]
     table = pd.DataFrame(
         seeds, columns=[*SEED_COLUMNS, *scanned, *user_columns, *(["key"] if has_own_code else [])]
     )

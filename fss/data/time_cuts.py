@@ -16,3 +16,7 @@ class TimeCut(NamedTuple):
 
 QUARTER, HALF = TimeCut("quarter", 0.25), TimeCut("half", 0.5)
 CUTS = (QUARTER, HALF)
+
+ACCURACY = "test_accuracy"
+DOUBLINGS = (TimeCut("eighth", 0.125), *CUTS)
+"""The times at which `ACCURACY` is recorded, to show how the gap between two starts closes."""

@@ -10,12 +10,11 @@ import pandas as pd
 from fss.data import censoring
 from fss.data.axes import Axes
 from fss.data.summaries import ORDER_PARAMETER, TIMES
-from fss.data.time_cuts import HALF
+from fss.data.time_cuts import ACCURACY, DOUBLINGS, HALF
 from observables import grokking
 from observables.condition import Condition
 from observables.files.manifest import Entry
-
-MAX_STEPS = "training.max_steps"
+from observables.settings import GENERALISED, MAX_STEPS, RANDOM
 
 
 @dataclass(frozen=True)
@@ -42,13 +41,18 @@ class TrainingRecord:
     settings: dict[str, Any] | None
     """The settings that differ from the protocol's, or None if they are not known.
 
-    If the sizes train for different numbers of steps, these hold the greatest.
+    Of a setting that differs between the sizes, these hold the greatest value.
     """
     complete: bool
     """Whether all of the grid's conditions are finished."""
     axes: Axes = Axes()
-    steps_by_size: dict[float, int] = field(default_factory=dict)
-    """The `max_steps` of each p, if the settings give them different ones, or else empty."""
+    by_size: dict[str, dict[float, Any]] = field(default_factory=dict)
+    """The value at each p of every setting that differs between the sizes."""
+    start: str = RANDOM
+    failed_starts: int = 0
+    """The number of seeds that `seeds` leaves out, because their first stage did not generalise."""
+    other_start: "TrainingRecord | None" = None
+    """The record of the generalised start, if the grid has both. This one is then the random."""
     planned: pd.DataFrame = field(
         default_factory=lambda: pd.DataFrame(columns=["p", "fraction", "state", "file_state"])
     )
@@ -58,6 +62,20 @@ class TrainingRecord:
     entries: tuple[Entry, ...] = ()
     attempts: pd.DataFrame = field(default_factory=pd.DataFrame)
     """The whole sweep's `Tables.provenance`."""
+
+    @property
+    def steps_by_size(self) -> dict[float, int]:
+        """The `max_steps` of each p, if the settings give them different ones, or else empty."""
+        return self.by_size.get(MAX_STEPS, {})
+
+    @property
+    def of_each_start(self) -> list["TrainingRecord"]:
+        return [self, self.other_start] if self.other_start else [self]
+
+    def settings_at(self, size: float) -> dict[str, Any]:
+        """Return the `settings` of one p. A new one gets those of the largest."""
+        own = {path: x.get(size, x[max(x)]) for path, x in self.by_size.items()}
+        return (self.settings or {}) | own
 
     @property
     def judges_order_parameter(self) -> bool:
@@ -80,10 +98,12 @@ class TrainingRecord:
                 [
                     f"p={row.p} f={row.fraction:g}",
                     *(f"{k}={row[k]:g}" for k in others),
+                    *([f"start={GENERALISED}"] if record.start == GENERALISED else []),
                     f"({row.state})",
                 ]
             )
-            for _, row in self.planned.query("state != 'done'").iterrows()
+            for record in self.of_each_start
+            for _, row in record.planned.query("state != 'done'").iterrows()
         ]
 
     @property
@@ -169,11 +189,15 @@ class TrainingRecord:
     def grokked(self, share: float = 1) -> pd.Series:
         """Return 1 for each seed that grokked within this share of its budget, and otherwise 0.
 
-        A seed that diverged gets NaN.
+        A seed that diverged gets NaN. A generalised start counts if it was still accurate by then.
         """
         steps = self.seeds["grok_step"].astype(float)
         in_time = steps.notna()
-        if share != 1:
+        if share != 1 and self.start == GENERALISED:
+            (column,) = (cut.column(ACCURACY) for cut in DOUBLINGS if cut.share == share)
+            if (accuracy := self.column(column)) is not None:
+                in_time = accuracy > self.setting("observables.grok_accuracy")
+        elif share != 1:
             in_time = steps <= share * (0 if self.budgets is None else self.budgets)
         return in_time.astype(float).where(self.survived)
 

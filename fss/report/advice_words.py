@@ -6,8 +6,8 @@ import re
 from fss.advice.next_step import AFFORDABLE, Advice
 from fss.advice.proposals import Target
 from fss.data.grids import Grid
-from fss.data.training_record import MAX_STEPS
 from fss.report.phrases import listed
+from observables.settings import MAX_STEPS
 
 _TARGETS: dict[Target, str] = {
     "midpoints": "find the threshold well enough to judge it",
@@ -78,34 +78,33 @@ def sweep_file(advice: Advice, grid: Grid) -> str | None:
     """Return the advised proposal as the text of a sweep file, or None if it cannot be one.
 
     A grid that needs a user's own code gets none, because that code must lie beside the sweep file.
+    Nor does a grid with two starts, because a file gives both of them the same cells and seeds.
     """
     record = grid.training
     if advice.action != "step" or advice.unit == "samples" or not record or record.settings is None:
         return None
-    if any(entry.condition.own_files for entry in record.entries):
+    if record.other_start or any(entry.condition.own_files for entry in record.entries):
         return None
     name = re.sub(r"[^A-Za-z0-9._]+", "-", grid.title).strip("-._")[:55]
+    steps = {each["size"]: each["max_steps"] for each in advice.steps}
+    settings = record.settings | {MAX_STEPS: advice.max_steps}
+    by_size = {path: {x: record.settings_at(x)[path] for x in steps} for path in record.by_size}
+    by_size[MAX_STEPS] = steps
+    by_size = {path: values for path, values in by_size.items() if len({*values.values()}) > 1}
     document = {
         "name": record.sweep if record.sweep.endswith("-next") else f"{name}-next",
         "operations": [record.operation],
         "weight_decays": [record.weight_decay],
-        **record.settings,
-        MAX_STEPS: advice.max_steps,
+        **{path: value for path, value in settings.items() if path not in by_size},
     }
-    if differs_by_size := len({each["max_steps"] for each in advice.steps}) > 1:
-        del document[MAX_STEPS]
     lines = [f"# The next step: {_step(advice, grid)}."]
     lines += [f"{key} = {json.dumps(value)}" for key, value in document.items()]
     for table, column in (("fractions", "control"), ("seeds", "samples")):
         lines += ["", f"[{table}]"]
         for size in dict.fromkeys(cell["size"] for cell in advice.cells):
             lines.append(f"{size:g} = {[x[column] for x in advice.cells if x['size'] == size]}")
-    if differs_by_size:
-        lines += [
-            "",
-            f"[{MAX_STEPS}]",
-            *(f"{x['size']:g} = {x['max_steps']}" for x in advice.steps),
-        ]
+    for path, values in by_size.items():
+        lines += ["", f"[{path}]", *(f"{size:g} = {value}" for size, value in values.items())]
     return "\n".join([*lines, ""])
 
 

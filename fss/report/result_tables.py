@@ -8,15 +8,16 @@ import pandas as pd
 
 from fss.data import ensembles
 from fss.data.grids import Grid
-from fss.data.training_record import MAX_STEPS, TrainingRecord
+from fss.data.training_record import TrainingRecord
 from fss.report import published, sentences, worded
 from fss.report.formats import Table
 from fss.report.phrases import show, show_control
 from fss.verdict.analysis import Analysis
 from fss.verdict.chains import Chains
-from fss.verdict.conclusions import RuleSetVerdict, Threshold
+from fss.verdict.conclusions import Hysteresis, RuleSetVerdict, Threshold
 from fss.verdict.rules import Rules
 from observables.condition import Condition
+from observables.settings import RANDOM
 
 
 def verdicts(analyses: list[Analysis]) -> Table:
@@ -107,6 +108,26 @@ def threshold(name: str, analysis: Analysis, verdict: Threshold) -> Table:
     return Table(name, header, rows)
 
 
+def brackets(name: str, grid: Grid, verdict: Hysteresis) -> Table:
+    """Tabulate each size's bracket at each doubling of the time."""
+    assert grid.starts is not None
+    header = [
+        grid.labels.size,
+        grid.starts.time_label,
+        "Lower end",
+        "Upper end",
+        "Gap",
+        "The starts",
+    ]
+    rows = []
+    for each in verdict.by_size:
+        for x in each.by_time:
+            ends = (show_control(end) if end else "outside the grid" for end in (x.lower, x.upper))
+            rows.append([f"{each.size:g}", f"{x.time:.10g}", *ends, show(x.gap), ""])
+        rows[-1][-1] = "meet" if each.meets else "are apart" if each.is_open else "may meet"
+    return Table(name, header, rows)
+
+
 def times(name: str, analysis: Analysis) -> Table:
     """Tabulate each cell's median steps to fit, to generalise and to grok.
 
@@ -185,6 +206,8 @@ def settings(records: list[TrainingRecord]) -> Table:
     rows = []
     for path, assumed in published.ASSUMED.items():
         section, key = path.split(".")
+        if section == "start" and all(x.start == RANDOM and not x.other_start for x in records):
+            continue
         default = getattr(getattr(Condition, section), key)
         texts = [json.dumps(default), *(_used(path, own) for own in known.values())]
         if any(path in each.axes for each in records):
@@ -194,12 +217,13 @@ def settings(records: list[TrainingRecord]) -> Table:
 
 
 def _used(path: str, records: list[TrainingRecord]) -> str:
-    """Write the value of a setting. A campaign gives each grid and size its own `max_steps`."""
+    """Write the value of a setting, which may differ between grids and sizes."""
+    of_start = (each.of_each_start[-1] if path.startswith("start.") else each for each in records)
     texts = (
-        ", ".join(f"{steps} at p = {p:g}" for p, steps in each.steps_by_size.items())
-        if path == MAX_STEPS and each.steps_by_size
+        ", ".join(f"{value} at p = {p:g}" for p, value in each.by_size[path].items())
+        if path in each.by_size
         else json.dumps(each.setting(path))
-        for each in records
+        for each in of_start
     )
     return "; ".join(dict.fromkeys(texts))
 

@@ -323,6 +323,14 @@ def _diverged_seeds(flag: findings.DivergedSeeds) -> str:
 
 
 @describe.register
+def _failed_starts(flag: findings.FailedStarts) -> str:
+    return (
+        f"{flag.count} seeds did not generalise in their first stage, and were left out; raise the "
+        "steps or the fraction under [start] to keep them"
+    )
+
+
+@describe.register
 def _chosen_by_campaign(flag: findings.ChosenByCampaign) -> str:
     return (
         "a campaign chose these points and judged them repeatedly, so each test is held to the "

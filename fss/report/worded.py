@@ -12,6 +12,7 @@ from fss.report import sentences
 from fss.stats.resampled import Estimate
 from fss.verdict.conclusions import (
     AuditVerdict,
+    Hysteresis,
     Order,
     PaperEstimates,
     PaperVerdict,
@@ -108,12 +109,13 @@ class WordedVerdict:
     paper: WordedPaper
     audit: WordedAudit
     threshold: Threshold | None = None
+    hysteresis: Hysteresis | None = None
 
 
 def in_words(verdict: Verdict) -> WordedVerdict:
     """Return the verdict in its public form, with a sentence for each finding."""
     paper, audit = WordedPaper.of(verdict.paper), WordedAudit.of(verdict.audit)
-    return WordedVerdict(paper, audit, verdict.threshold)
+    return WordedVerdict(paper, audit, verdict.threshold, verdict.hysteresis)
 
 
 def _fields(public: type[WordedRuleSet], verdict: RuleSetVerdict, **words: Any) -> dict[str, Any]:

@@ -13,13 +13,13 @@ import numpy as np
 import pandas as pd
 
 from fss.data.grids import Grid
+from fss.data.time_cuts import ACCURACY
 from fss.data.training_record import TrainingRecord
 from fss.stats.curves import Curve
 from fss.verdict.study import Study
 from observables.condition import Condition
 from observables.support.errors import UserError
 
-COLUMN = "test_accuracy"
 _TOLERANCE = 0.015
 """A real curve may depart from the fitted shape by about this much, however many seeds it has."""
 _NEAR_AN_END = 0.02
@@ -54,7 +54,7 @@ def curves(
 
 def known(record: TrainingRecord, usable: pd.Series) -> pd.Series | None:
     """Return the accuracy of each `usable` row, or None if the table holds no accuracies."""
-    if (column := record.column(COLUMN)) is None:
+    if (column := record.column(ACCURACY)) is None:
         return None
     accuracy = column.astype(float).where(usable & record.survived)
     return accuracy if accuracy.dropna().between(0, 1).all() and accuracy.notna().any() else None
@@ -72,6 +72,14 @@ def plateau_of(grid: Grid, record: TrainingRecord, accuracy: pd.Series) -> pd.Se
         share = (means / fraction).groupby(grid.rows["size"]).min().median()
         plateau = plateau.clip(lower=min(1, share) * fraction)
     return plateau.clip(upper=0.95)
+
+
+def of_both_starts(grid: Grid, record: TrainingRecord, rows: pd.DataFrame) -> pd.Series:
+    """Return the rise of each of `TwoStarts.rows`, from the plateau of the random start up to 1."""
+    accuracy = record.seeds[ACCURACY].astype(float)
+    plateau = plateau_of(grid, record, accuracy).groupby(record.seeds["fraction"]).first()
+    own = np.interp(rows["fraction"], plateau.index, plateau)
+    return (rows["value"] - own) / (1 - own)
 
 
 def _shared_examples(grid: Grid, record: TrainingRecord, size: float) -> float:

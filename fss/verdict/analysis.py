@@ -12,9 +12,10 @@ from fss.data.grids import Grid
 from fss.data.time_cuts import CUTS, TimeCut
 from fss.stats.resampled import Resampled
 from fss.verdict import exponents, findings, threshold
-from fss.verdict.chains import Chains, Networks
+from fss.verdict.chains import Chains, Networks, hysteresis_of
 from fss.verdict.conclusions import Remedy, Verdict
 from fss.verdict.exponents import Exponents
+from fss.verdict.hysteresis import HysteresisFit
 from fss.verdict.order_details import OrderDetails
 from fss.verdict.rules import Rules
 from fss.verdict.study import Study
@@ -49,6 +50,7 @@ class Analysis:
     threshold: ThresholdFit | None
     networks: Networks | None
     """It is None unless the samples are trained networks."""
+    hysteresis: HysteresisFit | None = None
 
     @property
     def verdict(self) -> Verdict:
@@ -150,18 +152,23 @@ def analyse(grid: Grid, rules: Rules, dimension: float | None) -> Analysis:
     if record:
         networks = Networks(grid, record, study)
         chains, fit = networks.judge(record.observable), networks.threshold
+        loop = networks.hysteresis
     else:
+        loop = hysteresis_of(grid.starts, study.rules) if grid.starts else None
         fit = ThresholdFit.of(study) if grid.is_yes_or_no else None
         chains = Chains.run(study).with_verdict(threshold=fit.verdict if fit else None)
     flags = dict(chains.verdict.audit.flags)
     if findings.VarianceFalls.name in flags and not record:
         flags |= findings.by_name(findings.VarianceFalls(may_need_dimension=True))
     absent = int(grid.rows["value"].isna().sum())
+    failed = sum(each.failed_starts for each in record.of_each_start) if record else 0
     flags |= findings.by_name(
+        findings.FailedStarts(failed) if failed else None,
         findings.DivergedSeeds(absent) if absent else None,
         findings.CensoredTimes(**vars(grid.censoring)) if grid.censoring else None,
         findings.ChosenByCampaign(study.rules.alpha) if grid.is_campaign else None,
         None if grid.complete else findings.Incomplete(),
     )
     audit = dataclasses.replace(chains.verdict.audit, flags=flags)
-    return Analysis(grid, chains.with_verdict(audit=audit), fit, networks)
+    chains = chains.with_verdict(audit=audit, hysteresis=loop.verdict if loop else None)
+    return Analysis(grid, chains, fit, networks, loop)

@@ -11,14 +11,17 @@ import pandas as pd
 from fss.data.grids import Grid
 from fss.data.time_cuts import CUTS, HALF, TimeCut
 from fss.data.training_record import TrainingRecord
+from fss.data.two_starts import TwoStarts
 from fss.stats.resampled import Estimate, Resampled
-from fss.verdict import accuracy_rise, findings, training_time, validity
+from fss.verdict import accuracy_rise, brackets, findings, training_time, validity
 from fss.verdict.audit import transition, two_phases
 from fss.verdict.audit.checks import Check
 from fss.verdict.audit.two_phases import Phases
 from fss.verdict.conclusions import Threshold, Verdict
+from fss.verdict.hysteresis import HysteresisFit
 from fss.verdict.paper import links
 from fss.verdict.paper.links import PaperStatistics
+from fss.verdict.rules import Rules
 from fss.verdict.study import Study
 from fss.verdict.threshold import ThresholdFit
 from fss.verdict.training_time import ThresholdShift, TimeTest
@@ -71,6 +74,12 @@ class Chains:
         return dataclasses.replace(self, verdict=dataclasses.replace(self.verdict, **changes))
 
 
+def hysteresis_of(starts: TwoStarts, rules: Rules, rise: pd.Series | None = None) -> HysteresisFit:
+    """Measure the brackets of two starts and judge them. `rise` is as in `brackets.measure`."""
+    is_positive = bool((starts.rows["control"] > 0).all())
+    return HysteresisFit.of(brackets.measure(starts, rules, rise), rules, is_positive)
+
+
 class Networks:
     """A grid of trained networks, which can be judged on any of their observables.
 
@@ -88,8 +97,16 @@ class Networks:
             rises = accuracy_rise.curves(grid, record, study, self._fitting.cells)
             self.threshold = ThresholdFit.of(outcomes, grid.sizes, accuracy=rises)
             if self.threshold.sigmoids and record.budget is not None:
-                late = self._of_outcomes(record.grokked() - record.grokked(HALF.share))
+                late = self._of_outcomes(abs(record.grokked() - record.grokked(HALF.share)))
                 self.shift = ThresholdShift.of(self.threshold, late)
+
+    @cached_property
+    def hysteresis(self) -> HysteresisFit | None:
+        """The brackets of the accuracy's rise, or None unless the networks have two starts."""
+        if (starts := self._grid.starts) is None:
+            return None
+        rise = accuracy_rise.of_both_starts(self._grid, self._record, starts.rows)
+        return hysteresis_of(starts, self._study.rules, rise)
 
     @cached_property
     def threshold_verdict(self) -> Threshold | None:
@@ -101,6 +118,8 @@ class Networks:
             verdict = self.shift.added_to(verdict)
         elif self._record.budget is not None:
             verdict = dataclasses.replace(verdict, time="inconclusive")
+        if self.hysteresis:
+            verdict = self.hysteresis.settling(verdict, self._study.rules)
         if not self._fitting.cells.all() and "inconclusive" in (verdict.sharp, verdict.location):
             others = (each for each in verdict.remedies if each != "larger sizes")
             verdict = dataclasses.replace(verdict, remedies=("networks that fit", *others))

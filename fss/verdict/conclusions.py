@@ -214,6 +214,81 @@ class Threshold:
 
 
 @dataclass(frozen=True)
+class BracketInTime:
+    """Where two starts are halfway up their rise, at one size and time.
+
+    Attributes:
+        time: The time since the start, which for networks is in steps.
+        lower: The lower of their two midpoints in the control, or None if it is outside the grid.
+        upper: The higher one, or None if it is outside the grid.
+        gap: The range of the control in which each start is still in its own phase. It can be
+            negative by chance, and is None if a midpoint is outside the grid.
+    """
+
+    time: float
+    lower: Estimate | None
+    upper: Estimate | None
+    gap: Estimate | None
+
+
+@dataclass(frozen=True)
+class SizeBracket:
+    """The bracket that two starts put around one size's threshold.
+
+    Attributes:
+        size: The size.
+        lower: As in `BracketInTime`, at the last time.
+        upper: The same.
+        gap: The same.
+        meets: Whether the starts are known to agree, so that this size has converged.
+        is_open: Whether they are known to differ. With few samples, both may be false.
+        metastable_at: A control at which the typical run of each start has stayed in its own phase,
+            unchanged, through the last three doublings of the time. It is None if there is none.
+        by_time: The bracket at each doubling of the time, earliest first.
+    """
+
+    size: float
+    lower: Estimate | None
+    upper: Estimate | None
+    gap: Estimate | None
+    meets: bool
+    is_open: bool
+    metastable_at: float | None
+    by_time: tuple[BracketInTime, ...]
+
+
+@dataclass(frozen=True)
+class Hysteresis:
+    """The verdict on two starts, one ordered and one disordered.
+
+    The fields from `location` on are those of `Threshold`, for the midpoints after unlimited time.
+    Each of those is taken to lie anywhere in its size's last bracket.
+
+    Attributes:
+        verdict: "supported" if the gap between the starts lasts and grows, "rejected" if they meet
+            at the two largest sizes, and otherwise "inconclusive".
+        by_size: The bracket of each size.
+        lasts: Whether the gap is known to outlast slow relaxation.
+        grows: Whether it is known to grow with size.
+        time_exponent: The power of time in the gap, at the largest sizes.
+        remedies: What would decide an inconclusive verdict.
+    """
+
+    verdict: Transition
+    by_size: tuple[SizeBracket, ...]
+    lasts: bool = False
+    grows: bool = False
+    time_exponent: Estimate | None = None
+    remedies: tuple[Remedy, ...] = ()
+    location: Location = "inconclusive"
+    midpoint_exponent: Estimate | None = None
+    fitted_limit: Estimate | None = None
+    law: str | None = None
+    laws: dict[str, float] = field(default_factory=dict)
+    law_fit: LawFit | None = None
+
+
+@dataclass(frozen=True)
 class Verdict:
     """The answer for one grid, by both rule sets and for its threshold."""
 
@@ -221,3 +296,5 @@ class Verdict:
     audit: AuditVerdict
     threshold: Threshold | None = None
     """It is None where the samples have no yes-or-no outcome."""
+    hysteresis: Hysteresis | None = None
+    """It is None unless there are samples from two starts."""

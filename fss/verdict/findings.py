@@ -314,6 +314,14 @@ class DivergedSeeds(Flag):
 
 
 @dataclass(frozen=True)
+class FailedStarts(Flag):
+    """The first stage of this many generalised starts did not generalise."""
+
+    name = "failed_starts"
+    count: int
+
+
+@dataclass(frozen=True)
 class ChosenByCampaign(Flag):
     """A campaign chose the cells, so the tests were held to this stricter level."""
 

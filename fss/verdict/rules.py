@@ -45,6 +45,8 @@ class Rules(Section):
             of training, and still count as converged (0 to 1).
         peak_drift: How many times as fast as it narrows the variance's peak may move with size,
             before the audit withholds its support (1 to 1e6).
+        slowest_relaxation: A gap between two starts lasts if it closes significantly more slowly
+            than time to minus this power (0 to 10).
 
     Raises:
         UserError: If a value is outside its range.
@@ -69,6 +71,7 @@ class Rules(Section):
     limit_reach: float = assumed(0.25, 0.01, 0.9)
     negligible_shift: float = assumed(0.02, 0, 1)
     peak_drift: float = assumed(1.2, 1, 1e6)
+    slowest_relaxation: float = assumed(0.3, 0, 10)
 
     @classmethod
     def from_flags(cls, assignments: list[str]) -> "Rules":

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -66,7 +67,8 @@ class ThresholdFit:
         verdict = _with_sharpness(verdict, outcomes, judged)
         if len(sigmoids) >= FEWEST_THRESHOLD_SIZES and is_positive(sigmoids):
             laws = SizeLaws.of(_by_size(outcomes, sigmoids, midpoints_of(sigmoids)))
-            verdict = _with_location(verdict, outcomes.rules, sigmoids[-1].midpoint.value, laws)
+            place = location_of(outcomes.rules, sigmoids[-1].midpoint.value, laws)
+            verdict = dataclasses.replace(verdict, **place)
         remedies = _remedies(verdict, sigmoids, judged)
         return cls(outcomes, sigmoids, rises, laws, dataclasses.replace(verdict, remedies=remedies))
 
@@ -143,8 +145,8 @@ def _with_sharpness(verdict: Threshold, study: Study, sigmoids: list[Sigmoid]) -
     )
 
 
-def _with_location(verdict: Threshold, rules: Rules, last: float, laws: SizeLaws) -> Threshold:
-    """Return the verdict with its conclusion on whether the midpoints tend to a limit.
+def location_of(rules: Rules, last: float, laws: SizeLaws) -> dict[str, Any]:
+    """Judge whether the midpoints tend to a limit, and return those fields of a `Threshold`.
 
     They drift if their power of size is significantly beyond ±`negligible_sharpening`. The first of
     these cases that applies decides, where a clear win is a lead of over `delta_aic`:
@@ -182,16 +184,15 @@ def _with_location(verdict: Threshold, rules: Rules, last: float, laws: SizeLaws
     misfit = laws.misfits[best]
     law_fit = LawFit(best, misfit.chi_squared, misfit.freedom, misfit.p_value >= _FIT_LEVEL)
     is_named = location == "moving" and law_fit.fits and best != size_laws.LIMIT
-    return dataclasses.replace(
-        verdict,
-        location=location,
-        midpoint_exponent=laws.exponent.statistic.interval,
-        limit=laws.limit.statistic.interval if location == "fixed" else None,
-        fitted_limit=laws.limit.statistic.interval,
-        law=best if is_named else None,
-        laws=laws.aic,
-        law_fit=law_fit,
-    )
+    return {
+        "location": location,
+        "midpoint_exponent": laws.exponent.statistic.interval,
+        "limit": laws.limit.statistic.interval if location == "fixed" else None,
+        "fitted_limit": laws.limit.statistic.interval,
+        "law": best if is_named else None,
+        "laws": laws.aic,
+        "law_fit": law_fit,
+    }
 
 
 def _remedies(
