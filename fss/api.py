@@ -11,6 +11,7 @@ from fss.data import grid_sources, sweep_tables
 from fss.data.columns import Columns
 from fss.data.grids import Grid
 from fss.data.sweep_tables import Tables
+from fss.data.two_starts import StartColumns
 from fss.notebook import Verdict
 from fss.verdict import analysis
 from fss.verdict.rules import Rules
@@ -47,12 +48,13 @@ def load_trajectories(
     weight_decay: float | None = None,
     variant: str | None = None,
     scan: dict[str, float] | None = None,
+    start: str | None = None,
     root: str | Path = layout.DEFAULT_ROOT,
 ) -> Trajectories:
     """Load every log of every seed of one of a sweep's conditions.
 
     The arguments must match exactly one condition. None matches any value, so give `operation`,
-    `weight_decay`, `variant` or `scan` only where the sweep has several.
+    `weight_decay`, `variant`, `scan` or `start` only where the sweep has several.
 
     Args:
         sweep: The sweep's name.
@@ -62,6 +64,7 @@ def load_trajectories(
         weight_decay: Its weight decay.
         variant: The name of its variant.
         scan: Its values of scanned settings, such as `{"model.width": 64}`.
+        start: "random" or "generalised".
         root: The folder that holds the sweep.
 
     Returns:
@@ -74,7 +77,8 @@ def load_trajectories(
         PermissionError: If you may not read that file.
     """
     root = Path(root)
-    entry = manifest.read(root, sweep).find(p, fraction, operation, weight_decay, variant, scan)
+    coordinates = p, fraction, operation, weight_decay, variant, scan, start
+    entry = manifest.read(root, sweep).find(*coordinates)
     path = condition_file.existing(root, entry.condition)
     return condition_file.read_trajectories(path, entry.condition)
 
@@ -88,6 +92,8 @@ def run_chain(
     value: str = "value",
     dimension: float | None = None,
     rules: Rules | None = None,
+    start: str | None = None,
+    time: str | None = None,
 ) -> Verdict:
     """Judge whether one grid shows a phase transition, by the paper's rules and by the audit.
 
@@ -115,17 +121,21 @@ def run_chain(
             if the value is an average over the system, as a magnetisation is. With None, χ is the
             paper's seeds × variance.
         rules: The limits and levels that the tests use. With None, they are those of `Rules()`.
+        start: For samples from two starts, the name of the column that says "ordered" or
+            "disordered" (or "cold" or "hot"). A seed table's starts need not be named.
+        time: The name of the column that holds those samples' time since their start.
 
     Returns:
-        The `Verdict`, with the conclusions in `paper`, `audit` and `threshold`, and with the grid's
-        `curves` and `figures`.
+        The `Verdict`, with the conclusions in `paper`, `audit`, `threshold` and `hysteresis`, and
+        with the grid's `curves` and `figures`.
 
     Raises:
         UserError: If a column is missing or holds unusable values, if two rows give different
             values for one sample, if a seed table does not hold exactly one grid, or if `dimension`
             is outside its limits.
     """
-    grid = _only_grid(_flattened(frame), Columns(size, control, seed, value))
+    columns, starts = Columns(size, control, seed, value), StartColumns.of(start, time)
+    grid = _only_grid(_flattened(frame), columns, starts=starts)
     return Verdict.of(analysis.analyse(grid, rules or Rules(), dimension))
 
 
@@ -186,10 +196,15 @@ def _flattened(frame: pd.DataFrame) -> pd.DataFrame:
     return (frame.reset_index(levels) if levels else frame).reset_index(drop=True)
 
 
-def _only_grid(frame: pd.DataFrame, columns: Columns, may_lack_seeds: bool = False) -> Grid:
+def _only_grid(
+    frame: pd.DataFrame,
+    columns: Columns,
+    may_lack_seeds: bool = False,
+    starts: StartColumns | None = None,
+) -> Grid:
     """Return the table's one grid. Raises UserError if a seed table holds several, or none."""
     if not grid_sources.is_seed_table(frame, columns):
-        return grid_sources.from_samples(frame, "", columns, may_lack_seeds)
+        return grid_sources.from_samples(frame, "", columns, may_lack_seeds, starts)
     grids = grid_sources.from_seed_table(frame, "", columns)
     if len(grids) != 1:
         raise UserError(

@@ -21,6 +21,8 @@ def _parse() -> argparse.Namespace:
     )
     add("--dimension", type=float, metavar="D", help="use χ = size^D × variance")
     add("--rule", action="append", default=[], metavar="NAME=VALUE", help="change a threshold")
+    add("--start-column", metavar="NAME", help="of a table with an ordered and a disordered start")
+    add("--time-column", metavar="NAME", help="of such a table: the time since the start")
     columns.add_flags(parser)
     return parser.parse_args()
 
@@ -38,11 +40,14 @@ def main() -> int:
         raise UserError("give either sweeps or --table, not both")
     if not flags.table and (flags.columns or flags.pattern):
         raise UserError("--columns and --pattern are for --table")
+    if not flags.table and (flags.start_column or flags.time_column):
+        raise UserError("--start-column and --time-column are for --table; a sweep needs neither")
     import pandas as pd
 
     from fss.advice import next_step
     from fss.data import grid_sources, sweep_tables
     from fss.data.table_files import TableFiles
+    from fss.data.two_starts import StartColumns
     from fss.report import folder, page
     from fss.verdict import analysis
     from fss.verdict.rules import Rules
@@ -52,7 +57,9 @@ def main() -> int:
     folder.check(out)
     if flags.table:
         grids = grid_sources.from_files(
-            TableFiles(flags.table, flags.columns, flags.pattern), names
+            TableFiles(flags.table, flags.columns, flags.pattern),
+            names,
+            StartColumns.of(flags.start_column, flags.time_column),
         )
         source = " ".join(map(_source, flags.table))
     else:

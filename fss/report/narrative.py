@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from fss.advice.next_step import Advice
 from fss.data.grids import Grid
-from fss.report import advice_words, sentences, threshold_words
+from fss.report import advice_words, hysteresis_words, sentences, threshold_words
 from fss.report.phrases import listed, show_control
 from fss.report.terms import Names
 from fss.verdict import findings
@@ -64,6 +64,13 @@ def account(
             answer += threshold_words.answer(threshold, names, room=3 - len(answer))
         why = _why(verdict)
     why += threshold_words.why(threshold, names) if threshold else []
+    if verdict.hysteresis and grid.starts:
+        # A table of two starts is there for this question, and its other verdicts are of one start.
+        said = hysteresis_words.answer(verdict.hysteresis, grid.starts)
+        reasons = hysteresis_words.why(verdict.hysteresis, grid.starts, names)
+        answer, why = (
+            ([*answer, said], why + reasons) if grid.training else ([said, *answer], reasons + why)
+        )
     lists = {
         "Why": why + after + _paper(verdict),
         "Beware": _missing(grid, name_all) + _cautions(analysis),
@@ -192,6 +199,10 @@ def _cautions(analysis: Analysis) -> list[str]:
         told.add(findings.BoundaryMoves.name)
     untold = (flag for name, flag in audit.flags.items() if name not in told)
     said = [_sentence(sentences.describe(flag)) for flag in untold]
+    if starts := analysis.grid.starts:
+        said.append(
+            f"All verdicts but that on hysteresis are those of the {starts.names[1]} start."
+        )
     if record and record.is_commutative:
         said.append(
             "This task is commutative, so a network that only memorises gets (b, a) for free from "
@@ -210,6 +221,12 @@ def _next(analysis: Analysis, advice: Advice | None, sweep_file: str | None) -> 
         said += advice_words.sentences(advice, analysis.grid, sweep_file)
     elif others := [remedy for remedy in remedies if remedy not in _CURES]:
         said.append(f"What would help: {listed(others)}.")
+    if (hysteresis := analysis.verdict.hysteresis) and hysteresis.remedies:
+        helps = listed(hysteresis.remedies)
+        said.append(
+            "To decide on hysteresis: "
+            f"{helps if analysis.grid.training else helps.replace('training', 'runs')}."
+        )
     record = analysis.grid.training
     if record and record.scan and record.has_usual_axes and len(analysis.grid.sizes) == 1:
         said.append(

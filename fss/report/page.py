@@ -145,6 +145,10 @@ class Report:
             table = tables.threshold(f"{slug}-boundaries", analysis, threshold)
             self._section(3, "The threshold", terms.THRESHOLD, table)
             figures("threshold")
+        if hysteresis := analysis.verdict.hysteresis:
+            table = tables.brackets(f"{slug}-brackets", grid, hysteresis)
+            self._section(3, "Two starts", terms.TWO_STARTS, table)
+            figures("hysteresis")
         if "time" in grid_plates or analysis.cuts:
             self._training_time(analysis, slug)
         figures("time", "training-curves", "fourier")

@@ -6,7 +6,7 @@ from functools import partial
 
 from matplotlib.figure import Figure
 
-from fss.report.figures import chain, collapse, threshold, training
+from fss.report.figures import chain, collapse, hysteresis, threshold, training
 from fss.report.figures.canvas import Colours
 from fss.verdict.analysis import Analysis
 
@@ -31,6 +31,13 @@ def of_grid(analysis: Analysis, colours: Colours) -> dict[str, Plate]:
     draw = partial(chain.order_parameter, analysis, colours)
     plates = {"order-parameter": Plate(draw, f"The mean of {value}, {zoom}. {_BARS}")}
     plates |= _of_threshold(analysis, colours) | _of_training(analysis, colours)
+    if analysis.hysteresis and analysis.hysteresis.sizes:
+        plates["hysteresis"] = Plate(
+            partial(hysteresis.loops, analysis, colours),
+            "The loop of each size: the mean from both starts at the last time, with the bracket "
+            "in grey. The last two panels give the bracket against size, and its gap against time. "
+            f"{_BARS}",
+        )
     return plates | (_of_chain(analysis, colours) if analysis.main.statistics else {})
 
 

@@ -33,6 +33,12 @@ THRESHOLD = (
     "For trained networks, that is the width over which the mean held-out accuracy rises. A "
     "threshold is fixed if the midpoints tend to a limit above zero, and moving if they keep going."
 )
+TWO_STARTS = (
+    "One start is ordered and the other disordered; an ordered network already generalises, and is "
+    "then given less data. Each has a midpoint, where its mean is halfway up. The two bracket the "
+    "threshold of unlimited time, and the gap between them closes as it converges. A gap that "
+    "lasts and grows with size is hysteresis."
+)
 ORDER = (
     "At a first-order transition the samples split into two groups. The table tests that at each "
     "size's likeliest control: by the modes of a kernel density estimate, by the widest gap in "

@@ -4,7 +4,7 @@ from fss.report.phrases import listed, show, show_control
 from fss.report.terms import Names
 from fss.stats import size_laws
 from fss.stats.resampled import Estimate
-from fss.verdict.conclusions import SizeThreshold, Threshold
+from fss.verdict.conclusions import Hysteresis, SizeThreshold, Threshold
 from fss.verdict.threshold import FEWEST_THRESHOLD_SIZES
 
 _SHARP = {
@@ -71,7 +71,7 @@ def why(threshold: Threshold, names: Names) -> list[str]:
     if not threshold.located:
         return []
     size = names.size()
-    said = [*_width(threshold, size), *_place(threshold, size), *_time(threshold, size)]
+    said = [*_width(threshold, size), *place(threshold, size), *_time(threshold, size)]
     if absent := [x for x in threshold.by_size if not x.midpoint]:
         said.append(f"It is not inside the grid at {size} = {_sizes(absent)}.")
     return said
@@ -109,7 +109,7 @@ def _width(threshold: Threshold, size: str) -> list[str]:
     return [f"{change} “Sharp” needs a clearly negative power."]
 
 
-def _place(threshold: Threshold, size: str) -> list[str]:
+def place(threshold: Threshold | Hysteresis, size: str) -> list[str]:
     """Say how the midpoints depend on size: the best law, how well it fits, and its rivals."""
     if not (threshold.midpoint_exponent and (fit := threshold.law_fit)):
         return []
