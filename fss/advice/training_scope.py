@@ -20,6 +20,8 @@ from observables.support.errors import UserError
 
 _FRACTIONS = (0.01, 0.95)
 _SIZE_RATIO = 1.3
+_GENERALISED_SEEDS = 8
+"""The most seeds that a design gives to a cell's generalised start, which never stops early."""
 _MEMORY_BYTES = 4e9
 """What any node is taken to have for a worker. The user's own grid may show that there is more."""
 
@@ -81,10 +83,21 @@ class TrainingScope:
     ) -> None:
         """`asked` are one grid's entries, and `record` is what has been trained of it.
 
-        The `lost` cells have results but no file, so any change trains all their seeds again.
+        The `lost` cells have results but no file, so any change trains all their seeds again. A
+        design counts the seeds of the random start. If a generalised one is asked for too, each
+        cell below its first stage's fraction gets some seeds of that as well.
         """
-        known = [*(record.entries if record else ()), *asked]
-        self._models = {float(entry.condition.p): entry for entry in known}
+        known = [*(e for x in record.of_each_start for e in x.entries), *asked] if record else asked
+        self._models = {float(e.condition.p): e for e in known if not e.condition.start.steps}
+        self._first_stages = {
+            float(e.condition.p): e.condition.start for e in asked if e.condition.start.steps
+        }
+        self._generalised_seeds = {
+            (float(e.condition.p), e.condition.fraction): e.seeds
+            for e in (record.other_start.entries if record and record.other_start else ())
+        }
+        asked = [entry for entry in asked if not entry.condition.start.steps]
+        self._has_widths_by_size = len({entry.condition.model.width for entry in asked}) > 1
         self._largest, self._lost = max(reversed(asked), key=lambda e: e.condition.p), lost
         self.asked = Design(
             {(float(e.condition.p), e.condition.fraction): e.seeds for e in asked},
@@ -113,7 +126,25 @@ class TrainingScope:
 
     def entries(self, design: Design) -> list[Entry]:
         cells = sorted(design.seeds.items())
-        return [self.entry(cell, seeds, design.steps_at(cell[0])) for cell, seeds in cells]
+        random = [self.entry(cell, seeds, design.steps_at(cell[0])) for cell, seeds in cells]
+        return [*random, *filter(None, map(self._generalised, random))]
+
+    def _generalised(self, random: Entry) -> Entry | None:
+        """Return the entry of the same cell's generalised start, or None if it has none.
+
+        A new size has the first stage of the next smaller one.
+        """
+        if not (stages := self._first_stages):
+            return None
+        size, fraction = random.condition.p, random.condition.fraction
+        stage = stages[max((each for each in stages if each <= size), default=min(stages))]
+        had = self._generalised_seeds.get((size, fraction), 0)
+        try:
+            condition = dataclasses.replace(random.condition, start=stage)
+        except UserError:
+            return None
+        seeds = max(had, min(random.seeds, _GENERALISED_SEEDS))
+        return dataclasses.replace(random, condition=condition, seeds=seeds)
 
     def limits(self, size: float) -> tuple[float, float]:
         """Return the range of fractions that leaves a few examples on each side of the split.
@@ -130,9 +161,11 @@ class TrainingScope:
         """Return the first size at least 1.3 times this one, a prime if all the user's sizes are.
 
         Returns None if that size is too large to train. It also does so for a user's own learning
-        task or network, since only their code can say what it is at a new size.
+        task or network, since only their code can say what it is at a new size, and where
+        the user has chosen a width for each size.
         """
-        if self._largest.condition.task or self._largest.condition.network:
+        largest = self._largest.condition
+        if largest.task or largest.network or self._has_widths_by_size:
             return None
         larger = itertools.count(math.ceil(_SIZE_RATIO * size))
         only_primes = all(is_prime(int(each)) for each in self._models)
@@ -165,11 +198,21 @@ class TrainingScope:
             seed_steps = (seeds - had) * self._steps_of_a_seed(cell, steps)
             if had and steps > steps_before:
                 seed_steps += self._steps_to_go_on(cell, had, steps_before, steps)
-            if seed_steps and self._speed:
-                total += self._speed.hours(self.entry(cell, 1, steps).condition, seed_steps)
-            else:
-                total += seed_steps
+            entry = self.entry(cell, seeds, steps)
+            total += self._price_of(entry.condition, seed_steps)
+            if other := self._generalised(entry):
+                old = self._generalised(dataclasses.replace(entry, seeds=had)) if had else None
+                kept = old.seeds if old else 0
+                whole = other.condition.start.steps + steps
+                added = steps - steps_before
+                each = added if not added or relatives.can_go_on(other, other.condition) else whole
+                total += self._price_of(other.condition, kept * each + (other.seeds - kept) * whole)
         return total
+
+    def _price_of(self, condition: Condition, seed_steps: float) -> float:
+        return (
+            self._speed.hours(condition, seed_steps) if seed_steps and self._speed else seed_steps
+        )
 
     def _allows(self, cell: Cell, seeds: int, steps: int) -> bool:
         """Return whether such a condition is within the limits and fits in a worker's memory."""

@@ -8,7 +8,7 @@ on. So what the tables hold follows from the history alone, and never from which
 import dataclasses
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +17,9 @@ from hpc.jobs import campaign
 from hpc.jobs.campaign import Campaign, Ending, Round
 from hpc.jobs.spending import Ledger
 from hpc.jobs.survey import Status
+from observables.files import manifest
 from observables.files.manifest import Entry, Manifest
+from observables.settings import BY_SIZE, MAX_STEPS
 
 GridKey = tuple[str, str, float]
 
@@ -62,12 +64,12 @@ class History:
         left out.
         """
         settled = [entry for each in self._finished_rounds() for entry in each.entries]
-        settings = {entry.grid: settings_of(entry) for entry in (*settled, *self.campaign.asked)}
-        scanned = self.campaign.asked[0].scanned
+        scanned, asked = self.campaign.asked[0].scanned, by_grid(self.campaign.asked)
         comparable = (
             entry
-            for entry in dict.fromkeys(settled)
-            if entry.scanned == scanned and settings_of(entry) == settings[entry.grid]
+            for grid, own in by_grid(dict.fromkeys(settled)).items()
+            for entry in _comparable(own, asked.get(grid) or _latest(grid, settled))
+            if entry.scanned == scanned
         )
         results: list[Entry] = []
         for own in by_grid(comparable).values():
@@ -142,27 +144,50 @@ def next_action(
     return Train(alive) if alive else End()
 
 
-def settings_of(entry: Entry) -> tuple[object, ...]:
-    """Return a value that is equal for entries whose results can stand in one grid.
+def settings_of(entry: Entry, ignored: Collection[str] = ()) -> tuple[object, ...]:
+    """Return a value that is equal for entries whose results can stand in one grid, for one start.
 
-    It leaves out what a campaign chooses by itself: the size, the fraction, the seeds and the
-    length of training.
+    It leaves out the `ignored` settings, and what a campaign chooses by itself: the size, the
+    fraction, the seeds and the length of training.
     """
-    condition = entry.condition
-    values = {field.name: getattr(condition, field.name) for field in dataclasses.fields(condition)}
-    values |= dict.fromkeys(("p", "fraction", "network"))
-    values["task"] = condition.task and condition.task.file
-    values["training"] = dataclasses.replace(condition.training, max_steps=1)
-    return tuple(values.values())
+    c = entry.condition
+    settings = (x for x in c.changed_settings.items() if x[0] not in (MAX_STEPS, *ignored))
+    return c.operation, c.weight_decay, c.task and c.task.file, c.files, *settings
+
+
+def _comparable(entries: list[Entry], asked: list[Entry]) -> Iterator[Entry]:
+    """Yield those of a grid's entries whose settings agree with the `asked` ones.
+
+    A setting that is asked for by size does not count at other sizes. Nor does the first stage, if
+    no generalised start is asked for.
+    """
+    by_size = set().union(*manifest.varying_by_size(asked).values())
+    of_start = {e.condition.start_name: e for e in asked}
+    of_size = {(e.condition.start_name, e.condition.p): e for e in asked}
+    for entry in entries:
+        start = entry.condition.start_name
+        ignored: set[str] = set()
+        if not (like := of_size.get((start, entry.condition.p))):
+            like = of_start.get(start, asked[-1])
+            ignored = by_size if start in of_start else set(BY_SIZE)
+        if settings_of(entry, ignored) == settings_of(like, ignored):
+            yield entry
+
+
+def _latest(grid: GridKey, settled: list[Entry]) -> list[Entry]:
+    """Stand in for what is asked of a grid that no longer is: each size's last comparable entry."""
+    own = [entry for entry in settled if entry.grid == grid]
+    alike = (e for e in own if settings_of(e, BY_SIZE) == settings_of(own[-1], BY_SIZE))
+    return list({series_of(entry): entry for entry in alike}.values())
 
 
 def steps_of(entry: Entry) -> int:
     return entry.condition.training.max_steps
 
 
-def series_of(entry: Entry) -> tuple[GridKey, int]:
-    """Return the entry's grid and size, whose cells all train for the same number of steps."""
-    return entry.grid, entry.condition.p
+def series_of(entry: Entry) -> tuple[GridKey, int, str]:
+    """Return the entry's grid, size and start, whose cells all train for as many steps."""
+    return entry.grid, entry.condition.p, entry.condition.start_name
 
 
 def by_grid(entries: Iterable[Entry]) -> dict[GridKey, list[Entry]]:
