@@ -27,6 +27,7 @@ def main() -> int:
     add("--precision", action="store_true", help="compare their midpoints with a fixed grid's")
     add("--forecasts", action="store_true", help="check the chances that the advice quotes")
     add("--collapses", action="store_true", help="test fss.collapse on known exponents")
+    add("--two-starts", action="store_true", help="look for hysteresis in the dynamics of magnets")
     flags = parser.parse_args()
     if flags.replicates < 1 or flags.seed < 0 or not all(8 <= n <= 10_000 for n in flags.samples):
         raise UserError(
@@ -43,13 +44,14 @@ def main() -> int:
         precision,
         systems,
         thresholds,
+        two_starts,
     )
-    from fss.calibrate.system import Sampled
+    from fss.calibrate.system import Named
     from fss.verdict.rules import Rules
 
     source = held_out if flags.held_out else systems
     yes_or_no = thresholds.HELD_OUT if flags.held_out else thresholds.SYSTEMS
-    known: Sequence[Sampled | learners.Learner] = [*source.SYSTEMS, *yes_or_no]
+    known: Sequence[Named] = [*source.SYSTEMS, *yes_or_no]
     method: ModuleType = (
         campaigns if flags.campaigns else forecasts if flags.forecasts else error_rates
     )
@@ -62,6 +64,8 @@ def main() -> int:
         known, method = yes_or_no, precision
     elif flags.collapses:
         known, method = collapses.HELD_OUT if flags.held_out else collapses.SYSTEMS, collapses
+    elif flags.two_starts:
+        known, method = two_starts.HELD_OUT if flags.held_out else two_starts.SYSTEMS, two_starts
     wanted = [text.casefold() for text in flags.systems or [""]]
     if not (selected := [x for x in known if any(text in x.name.casefold() for text in wanted)]):
         raise UserError(f"no such system; there are: {'; '.join(each.name for each in known)}")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fss.calibrate.system import AccuracySystem, Sampled, System, YesOrNoSystem
+from fss.calibrate.system import AccuracySystem, Named, Sampled, System, YesOrNoSystem
 from fss.data import grid_sources
 from fss.data.columns import Columns
 from fss.report.formats import Table
@@ -63,7 +63,7 @@ def measure(
                     yield rates_of(system, count, name, [getattr(v, name) for v in verdicts])
 
 
-def stream(system: Sampled, *numbers: int) -> np.random.Generator:
+def stream(system: Named, *numbers: int) -> np.random.Generator:
     """Return a generator seeded by the system's name and these numbers.
 
     A system's replicates therefore do not depend on which other systems are run.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Protocol
 
 import numpy as np
 
@@ -11,6 +11,13 @@ from fss.verdict.conclusions import Order
 
 Sampler = Callable[[np.random.Generator, int, float, int], np.ndarray]
 """A function that draws one cell, given a generator, a size, a control and a number of samples."""
+
+
+class Named(Protocol):
+    """A system of any kind, whose name selects it and seeds its random numbers."""
+
+    @property
+    def name(self) -> str: ...
 
 
 @dataclass(frozen=True)
