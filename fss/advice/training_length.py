@@ -22,6 +22,8 @@ def too_short(situation: Situation) -> list[float]:
     sizes = {size for size in situation.design.sizes if _moves(situation, size)}
     if sizes and open_questions.is_measured(situation):
         sizes -= {each.size for each in situation.threshold.by_size if each.time == "converged"}
+    if situation.grid.starts:  # An open bracket shows with far fewer seeds than a shift does.
+        sizes |= {each.size for each in situation.threshold.by_size if each.time == "moving"}
     return [x for x in situation.design.sizes if x in sizes or _may_lack_time(situation, x)]
 
 

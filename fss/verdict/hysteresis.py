@@ -55,7 +55,7 @@ class HysteresisFit:
         by_size = tuple(_described(each, rules) for each in sizes)
         meets = {each.size: each.meets for each in by_size}
         gaps = _Gaps(is_positive)
-        closing, growth = gaps.closing(judged), gaps.growth(judged)
+        closing, growth = gaps.closing(judged), gaps.growth(judged, rules.negligible_sharpening)
         lasts = closing is not None and closing.is_above(-rules.slowest_relaxation, rules.alpha)
         # A start that orders nowhere in the grid may only be coarsening, too slowly to show.
         inside = [each for each in judged if each.last.is_inside]
@@ -139,11 +139,15 @@ class _Gaps:
         slope = fits.line(log_times, gaps.at_least(gaps.value / 10).map(np.log)).slope
         return Tested(slope, sum(each.freedom for each in known))
 
-    def growth(self, sizes: list[SizeBrackets]) -> Tested | None:
-        """Return the last gap in the upper half of the sizes, less that in the lower half."""
+    def growth(self, sizes: list[SizeBrackets], negligible: float) -> Tested | None:
+        """Return the last gap in the upper half of the sizes, less that in the lower half.
+
+        Each is first divided by its size to the `negligible` power, so slower growth is none.
+        """
         if len(sizes) < FEWEST_THRESHOLD_SIZES:
             return None
-        gaps, half = stack(self._of(each.last, each) for each in sizes), len(sizes) // 2
+        gaps = stack(self._of(each.last, each) / each.size**negligible for each in sizes)
+        half = len(sizes) // 2
         return Tested(gaps[-half:].mean() - gaps[:half].mean(), sum(x.freedom for x in sizes))
 
     def _of(self, bracket: Bracket, size: SizeBrackets) -> Resampled:
