@@ -18,7 +18,7 @@ from observables import grokking
 from observables.settings import MAX_STEPS
 
 SEEDS = 1_877
-"""The budget of a learner's campaign. It is the number of seeds of the `transformer` study."""
+"""The budget of a learner's campaign. The small transformer got this many in two core-hours."""
 ASKED = Design(
     {
         (p, f): 4
@@ -27,7 +27,7 @@ ASKED = Design(
     },
     {17.0: 2_000},
 )
-"""The grid and the length of training with which that study began."""
+"""The grid and the length of training with which the campaign begins."""
 _GROK_ACCURACY = 0.98
 _SHARED_LUCK = 0.5
 """The share of the variance of a seed's luck that it keeps from one fraction to the next."""

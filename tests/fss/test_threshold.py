@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import CHECKOUT
+from helpers import DATA
 from scipy import special, stats
 
 import fss
@@ -266,15 +266,18 @@ def test_a_smooth_accuracy_is_not_sharp_although_its_cut_sharpens(system):
 
 
 def test_convergence_in_time_is_judged_for_each_size():
-    seeds = pd.read_csv(CHECKOUT / "results/quadratic/seeds.csv").query("p in (13, 17, 53)")
+    """The seeds are real: the quadratic network at width 256, trained for 8,000 steps."""
+    seeds = pd.read_csv(DATA / "quadratic-times.csv")
     threshold = fss.run_chain(seeds, rules=QUICK).threshold
     assert [each.time for each in threshold.by_size] == ["converged", "converged", "moving"]
     assert threshold.time == "moving"
 
 
 @pytest.mark.slow
-def test_a_sharp_threshold_is_often_found_on_the_cells_of_the_transformers_study():
-    cells = pd.read_csv(CHECKOUT / "results/transformer/seeds.csv")
+def test_a_sharp_threshold_is_often_found_on_the_cells_of_a_real_campaign():
+    """The cells and midpoints are those of a campaign of 1,877 seeds on the small transformer."""
+    cells = pd.read_csv(DATA / "campaign-cells.csv")
+    cells = cells.assign(seed=cells["seeds"].map(range)).explode("seed").astype({"seed": int})
     midpoints = cells["p"].map({17: 0.454, 23: 0.343, 29: 0.281, 37: 0.237, 47: 0.207, 59: 0.183})
     rows = pd.DataFrame({"size": cells["p"], "control": cells["fraction"], "seed": cells["seed"]})
     rules, found = fss.Rules(alpha=0.01, resamples=100), 0  # The level of a campaign.
