@@ -189,11 +189,8 @@ def from_seed_table(text: pd.DataFrame, name: str, columns: Columns) -> list[Gri
             table[column].str.contains(":"), table[column].str.lower()
         )
     table = table.assign(weight_decay=table.get("weight_decay", 1.0))
-    table[START] = table[START].replace(
-        "", RANDOM
-    )  # Older tables may have been joined to new ones.
-    if len(unknown := table[START][~table[START].isin((RANDOM, GENERALISED))]):
-        raise UserError(f"row {unknown.index[0]}: the start is not {RANDOM} or {GENERALISED}")
+    # An older table has no starts, and may have a column of the user's own by that name.
+    table[START] = table[START].where(table[START] == GENERALISED, RANDOM)
     keys = [*NAMES, *axes.fixed_in(table), START]
     table = table_numbers.without_duplicates(table, [*keys, *axes, "seed"], [value])
     is_left_out = table["phase"].isin((grokking.DIVERGED, grokking.FAILED_START))

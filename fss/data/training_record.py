@@ -109,9 +109,8 @@ class TrainingRecord:
     @property
     def outlived_files(self) -> pd.Series:
         """How many finished conditions are known only from kept results, by their files' state."""
-        return self.planned.query("state == 'done' and file_state != 'sound'").value_counts(
-            "file_state"
-        )
+        done = pd.concat(each.planned for each in self.of_each_start).query("state == 'done'")
+        return done.query("file_state != 'sound'").value_counts("file_state")
 
     @property
     def cells_without_files(self) -> set[tuple[float, float]]:

@@ -179,8 +179,9 @@ def _missing(grid: Grid, name_all: bool) -> list[str]:
     if grid.training and (missing := grid.training.missing):
         shown = missing if name_all else missing[:_MISSING_NAMED]
         more = f" and {len(missing) - len(shown)} more" if len(shown) < len(missing) else ""
+        planned = sum(len(each.planned) for each in grid.training.of_each_start)
         said.append(
-            f"Incomplete: {len(missing)} of {len(grid.training.planned)} conditions are missing: "
+            f"Incomplete: {len(missing)} of {planned} conditions are missing: "
             f"{', '.join(shown)}{more}."
         )
     elif not grid.complete:
