@@ -81,6 +81,15 @@ def test_resuming_and_dropping_a_seed_leave_the_others_alone(backend, precision,
     assert_close(resumed, unbroken, max(tolerance, 1e-12), [0, 2])
 
 
+@pytest.mark.parametrize("sampling", ["replacement", "full"])
+def test_a_generalised_start_captures_a_new_graph_at_its_switch(sampling):
+    settings = {"start.fraction": 0.6, "start.steps": 10, "training.sampling": sampling}
+    condition = paper(53, "tf32").with_settings(settings | {"training.max_steps": 25})
+    on_card = finish(trainer_of(Trajectories.empty(condition, 3)))
+    on_host = trainer_of(Trajectories.empty(condition, 3), None, "eager", torch.device("cpu"))
+    assert_close(on_card, finish(on_host), 0.02)
+
+
 @pytest.mark.parametrize("precision", ["tf32", "bf16"])
 def test_fifty_seeds_that_fall_to_five_keep_their_bits(precision):
     """torch's reductions order their sums by the number of seeds, so a log's last digits vary."""
