@@ -73,7 +73,10 @@ def main() -> int:
     width = min(100, shutil.get_terminal_size((100, 0)).columns)
     summary = report.compose(attempts, source, width)
     folder.publish(out, report.files)
-    print(summary, f"The full report: {out / folder.PAGE}", sep="\n\n")
+    print(summary, end="\n\n")
+    if report.main_figure:
+        print(f"The main figure: {out / report.main_figure}")
+    print(f"The full report: {out / folder.PAGE}")
     return 0
 
 

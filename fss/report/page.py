@@ -64,6 +64,14 @@ class Report:
         self.files |= canvas.render_all(self._figures)
         return summary
 
+    @property
+    def main_figure(self) -> str | None:
+        """The file of the figure that shows the threshold or the loop, if only one grid has one."""
+        for kind in ("hysteresis", "threshold"):
+            if len(names := [x for x in self._figures if x.endswith(f"-{kind}")]) == 1:
+                return f"{names[0]}.png"
+        return None
+
     def _verdict(self, width: int) -> str:
         """Add each grid's account and Table 1 to the page, and return them for the terminal."""
         complete = all(grid.complete for grid in self._grids)

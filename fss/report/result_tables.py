@@ -281,7 +281,7 @@ def _shape(grid: Grid) -> str:
 def _verdict_column(analysis: Analysis) -> dict[str, str]:
     """Return one grid's column of Table 1, by the rows' headings."""
     grid, paper, audit = analysis.grid, analysis.verdict.paper, analysis.verdict.audit
-    unknown, shape = show(None), _shape(grid)
+    unknown, shape, hysteresis = show(None), _shape(grid), analysis.verdict.hysteresis
     drift = null = unknown
     if paper.drift:
         drift = "not significant" if paper.drift.low <= 0 <= paper.drift.high else "significant"
@@ -303,6 +303,7 @@ def _verdict_column(analysis: Analysis) -> dict[str, str]:
         "Audited order": _with_share(audit.order, audit.order_share),
         "Audited f_c": show_control(audit.f_c),
         **_threshold_rows(analysis.verdict.threshold),
+        **({"Hysteresis": hysteresis.verdict} if hysteresis else {}),
         "f_c": show_control(paper.f_c),
         "Crossing spread": show(paper.spread),
         "Crossing drift": drift,
