@@ -18,7 +18,7 @@ from observables.support.errors import UserError
         "phase-map": 80,
         "sensitivity": 48,
         "small": 54,
-        "demo": 25,
+        "demo": 40,
     }.items(),
 )
 def test_presets(name, count):
@@ -121,7 +121,9 @@ def test_every_setting_is_part_of_the_key():
     others |= {"tf32": "bf16", (0.9, 0.999): (0.9, 0.98), "shared": "per-seed", "adamw": "sgd"}
     others |= {"transformer": "quadratic", (): ("a.py:b",)}
     keys = [base.key, Condition("sub", 53, 0.5).key, Condition("add", 53, 0.5, 0.1).key]
-    for section in SECTIONS:
+    for fraction, steps in ((0.6, 10), (0.7, 10), (0.6, 20)):  # Neither can be set alone.
+        keys.append(base.with_settings({"start.fraction": fraction, "start.steps": steps}).key)
+    for section in set(SECTIONS) - {"start"}:
         for name, value in dataclasses.asdict(getattr(base, section)).items():
             if isinstance(value, bool):
                 other = not value

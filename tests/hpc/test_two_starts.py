@@ -190,6 +190,9 @@ def test_a_campaign_trains_both_starts_and_keeps_them_through_edits(project):
 
 
 @pytest.mark.parametrize("name", ["quadratic", "quadratic-wide", "transformer"])
-def test_a_studys_sweep_file_is_true_to_its_stored_conditions(name):
-    asked = {x.condition.key for x in sweep.load(f"{CHECKOUT}/results/{name}/sweep.toml").entries}
-    assert asked == set(json.loads((CHECKOUT / "results" / name / "summaries.json").read_text()))
+def test_a_studys_sweep_file_asks_for_every_condition_that_it_stores(name):
+    folder = CHECKOUT / "results" / name
+    asked = {entry.condition.key for entry in sweep.load(str(folder / "sweep.toml")).entries}
+    stored = set(json.loads((folder / "summaries.json").read_text()))
+    assert stored
+    assert stored <= asked
