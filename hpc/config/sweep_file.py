@@ -172,6 +172,11 @@ def parse(document: Table, narrowing: Table) -> tuple[SweepFile, dict[tuple[int,
     if narrowing.keys() & {"primes", "sizes"}:
         values = {key: value for key, value in values.items() if key not in ("primes", "sizes")}
     sweep = toml_file.validate(SweepFile, values | narrowing)
+    if sweep.start and "starts" not in values:
+        raise UserError(
+            f'[start] has no effect without a {GENERALISED} start; add starts = ["{RANDOM}", '
+            f'"{GENERALISED}"]'
+        )
     if not own_fractions or "fractions" in narrowing:
         own_fractions = dict.fromkeys(sweep.all_sizes, sweep.fractions)
     if absent := [size for size in sweep.all_sizes if size not in own_fractions]:

@@ -58,6 +58,7 @@ def test_a_second_start_adds_conditions_and_leaves_the_random_ones_keys(project)
         ({"starts": ["warm"]}, "'warm' is not"),
         ({"starts": []}, "starts is empty"),
         ({"starts": ["generalised"]}, r"needs the table \[start\]"),
+        ({"start__fraction": 0.8, "start__steps": 9}, "no effect without a generalised start"),
         (BOTH | {"start__steps": 0}, "both the first stage's fraction and its steps"),
         (BOTH | {"start__fraction": 0.6}, "must be above every fraction"),
         (BOTH | {"start__fraction": 0.97}, "leaves too few of the 49 pairs"),
