@@ -75,7 +75,7 @@ def measure(
     (train, probe, test), (_, probe_size, _) = condition.splits, condition.split_sizes
     prepared, seeds, pairs = kernels.prepare(w), len(ensemble.grad_norm), len(ensemble.examples)
     edges = chunk_edges(condition, pairs, kernels.chunk_numbers)
-    padded = ensemble.examples[torch.arange(edges[-1], device=ensemble.device) % pairs]
+    padded = first_rows(ensemble.examples, edges[-1])
     scores = ensemble.grad_norm.new_empty(2, seeds, edges[-1])
     orders = ensemble.orders
     covariance = _Covariance(seeds, condition.features, ensemble.device)
@@ -128,6 +128,11 @@ def chunk_edges(condition: Condition, pairs: int, numbers: int) -> list[int]:
     widest = max(condition.model.architecture.widest_activation(condition), condition.classes)
     chunks = -(-blocks // max(1, numbers // widest // _BLOCK))
     return [blocks * index // chunks * _BLOCK for index in range(chunks + 1)]
+
+
+def first_rows(examples: Tensor, count: int) -> Tensor:
+    """Copy this many examples, starting again from the first if there are too few."""
+    return examples[torch.arange(count, device=examples.device) % len(examples)]
 
 
 def _power(embedding: Tensor) -> Tensor:

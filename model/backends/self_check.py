@@ -179,7 +179,9 @@ def _first_unrepeated(
             pass
         w = ensemble.weights
         chunk = evaluation.chunk_edges(condition, condition.examples, kernels.chunk_numbers)[1]
-        scores = kernels.evaluate(w, kernels.prepare(w), ensemble.examples[:chunk].clone())
+        scores = kernels.evaluate(
+            w, kernels.prepare(w), evaluation.first_rows(ensemble.examples, chunk)
+        )
         return {name: x.cpu() for name, x in (w | scores._asdict()).items()}
 
     first, second = (
