@@ -45,6 +45,11 @@ class TwoStarts:
     time_label: str
     value_label: str
 
+    @property
+    def has_relative_gaps(self) -> bool:
+        """Whether gaps are divided by their place, as they are if all controls are positive."""
+        return bool((self.rows["control"] > 0).all())
+
     @classmethod
     def of_networks(cls, random: TrainingRecord, generalised: TrainingRecord) -> "TwoStarts | None":
         """Take the held-out accuracies at each doubling of training, if both starts have some.

@@ -13,7 +13,7 @@ def answer(hysteresis: Hysteresis, starts: TwoStarts) -> str:
     return {
         "supported": (
             "There is hysteresis, the mark of a first-order transition: the gap between "
-            f"{both} lasts, and grows with size."
+            f"{both} lasts, and grows {_with_size(starts)}."
         ),
         "rejected": f"There is no hysteresis: {both} meet at the largest sizes.",
         "inconclusive": f"The data cannot tell whether there is hysteresis between {both}.",
@@ -35,15 +35,16 @@ def why(hysteresis: Hysteresis, starts: TwoStarts, names: Names) -> list[str]:
     if outside := [x for x in hysteresis.by_size if not x.gap]:
         said.append(f"At {size} = {_sizes(outside)}, the grid misses an end of the bracket.")
     if groups["are still apart"]:
-        said.append(_gap(hysteresis, starts.time_label, size, names.control()))
+        said.append(_gap(hysteresis, starts, size, names.control()))
     if place := threshold_words.place(hysteresis, size):
         said.append(f"After unlimited time, the threshold lies between the starts. {place[0]}")
     return said
 
 
-def _gap(hysteresis: Hysteresis, time: str, size: str, control: str) -> str:
+def _gap(hysteresis: Hysteresis, starts: TwoStarts, size: str, control: str) -> str:
     """Say whether the gap grows with size, and what shows that it lasts or may not."""
-    said = [f"The gap {'grows' if hysteresis.grows else 'is not known to grow'} with size."]
+    grows, time = "grows" if hysteresis.grows else "is not known to grow", starts.time_label
+    said = [f"The gap {grows} {_with_size(starts)}."]
     if exponent := hysteresis.time_exponent:
         said.append(f"At the largest sizes it goes as {time} to the power {show(exponent)}.")
     if stuck := [x for x in hysteresis.by_size if x.metastable_at is not None]:
@@ -53,6 +54,10 @@ def _gap(hysteresis: Hysteresis, time: str, size: str, control: str) -> str:
         )
     said.append(f"Slow relaxation {'cannot' if hysteresis.lasts else 'may'} explain it.")
     return " ".join(said)
+
+
+def _with_size(starts: TwoStarts) -> str:
+    return "with size, relative to its place" if starts.has_relative_gaps else "with size"
 
 
 def _sizes(brackets: list[SizeBracket]) -> str:

@@ -76,8 +76,7 @@ class Chains:
 
 def hysteresis_of(starts: TwoStarts, rules: Rules, rise: pd.Series | None = None) -> HysteresisFit:
     """Measure the brackets of two starts and judge them. `rise` is as in `brackets.measure`."""
-    is_positive = bool((starts.rows["control"] > 0).all())
-    return HysteresisFit.of(brackets.measure(starts, rules, rise), rules, is_positive)
+    return HysteresisFit.of(brackets.measure(starts, rules, rise), rules, starts.has_relative_gaps)
 
 
 class Networks:
