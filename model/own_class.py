@@ -1,0 +1,66 @@
+"""Building a user's network, which a sweep file names as FILE.py:CLASS."""
+
+import copy
+import inspect
+from functools import partial
+from typing import Any
+
+from torch import nn
+
+from observables.condition import Condition
+from observables.user_code import Code, Pointer, UserCodeError
+
+
+def build(condition: Condition) -> nn.Module:
+    """Build the user's class. Raises `UserCodeError` if that fails or gives no usable module."""
+    pointer = Pointer.parse(condition.model.kind)
+    code = Code(pointer, condition.files)
+    sizes, named = _arguments(condition, code)
+    shown = ", ".join([*map(str, sizes), *(f"{name}={x!r}" for name, x in named.items())])
+    with code.running(f"when built as {pointer.name}({shown})"):
+        network = code.fetch()(*sizes, **named)
+        if not isinstance(network, nn.Module):
+            raise TypeError("it must be an nn.Module with represent(inputs) and forward(inputs)")
+        if condition.observables.spectrum and not hasattr(network, "represent"):
+            raise TypeError(
+                "it needs represent(inputs) for the spectrum; add that method, or set spectrum = "
+                "false under [observables]"
+            )
+    if condition.files:  # Whoever calls the network later, it must find its files.
+        for name in ("forward", "represent"):
+            if (method := getattr(network, name, None)) and not isinstance(method, nn.Module):
+                setattr(network, name, partial(Code.call, code, method))
+    return network
+
+
+def check_default_dropout(code: Code) -> None:
+    """Raise `UserCodeError` if the class has dropout by default, which a rate of 0 would leave on.
+
+    A rate of 0 cannot be told from none, because it is the setting's own default.
+    """
+    dropout = _parameters(code).get("dropout")
+    if dropout and dropout.default is not dropout.empty and dropout.default:
+        raise UserCodeError(
+            f"{code.pointer.file}:{code.pointer.name} would take its own default, dropout = "
+            f"{dropout.default}, where the sweep asks for 0; remove that default"
+        )
+
+
+def _parameters(code: Code) -> dict[str, inspect.Parameter]:
+    with code.running("on loading"):
+        return dict(inspect.signature(code.fetch()).parameters)
+
+
+def _arguments(condition: Condition, code: Code) -> tuple[list[int], dict[str, Any]]:
+    """Return the three sizes that every class is given, and its further arguments by name."""
+    model, parameters = condition.model, _parameters(code)
+    sizes, named = [condition.tokens, condition.classes, model.width], dict[str, Any]()
+    if next(iter(parameters), "") == "inputs":
+        # On pairs, a first parameter gets the number of tokens under any name.
+        sizes[0] = condition.tokens if condition.has_pairs else condition.inputs
+    elif "inputs" in parameters:
+        named["inputs"] = condition.inputs
+    dropout = parameters.get("dropout")
+    if model.dropout or (dropout and dropout.default is dropout.empty):
+        named["dropout"] = model.dropout
+    return sizes, named | copy.deepcopy(dict(model.options))
