@@ -1,0 +1,36 @@
+"""The eager kernels for the MLP. Over tokens, its first layer is a sum of rows."""
+
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from model.backends import autograd_kernels, in_groups, stacked
+from model.kernels import Kernels
+from model.network import Weights
+from model.networks import ACTIVATIONS
+from model.update import fused_update
+from observables.condition import Condition
+from observables.settings import ModelSettings
+
+
+def build(condition: Condition, device: torch.device) -> Kernels:
+    kernels = autograd_kernels.build(
+        condition, device, partial(forward, condition.model), update=fused_update
+    )
+    return in_groups.on_a_cpu(kernels, condition, device)
+
+
+def forward(model: ModelSettings, w: Weights, inputs: Tensor) -> tuple[Tensor, Tensor]:
+    """Do what `networks.Perceptron` does, for all seeds."""
+    activation, table = ACTIVATIONS[model.activation], w["hidden.0.weight"]
+    if inputs.is_floating_point():
+        x = stacked.linear(w, "hidden.0", inputs)
+    else:
+        rows, tokens = table.shape[1], table.shape[1] // inputs.shape[-1]
+        firsts = torch.arange(0, rows, tokens, device=table.device)
+        x = stacked.sum_of_rows(table, inputs + firsts) + w["hidden.0.bias"][:, None]
+    x = activation(x)
+    for index in range(1, model.layers):
+        x = activation(stacked.linear(w, f"hidden.{index}", x))
+    return stacked.linear(w, "decoder", x), x
