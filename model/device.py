@@ -97,7 +97,7 @@ def set_precision(
         # cores. oneDNN takes up the offer only with AMX, so here the arithmetic stays fp32.
         allowed = "none" if condition and _is_tiny(condition) else "bf16"
         torch.backends.mkldnn.matmul.fp32_precision = allowed  # type: ignore[attr-defined]
-    return torch.bfloat16 if precision == "bf16" else torch.float32
+    return {"bf16": torch.bfloat16, "fp64": torch.float64}.get(precision, torch.float32)
 
 
 def _is_tiny(condition: Condition) -> bool:
@@ -114,6 +114,8 @@ def precision_in_force(
     dtype: torch.dtype, device: torch.device, matmul: Callable[[Tensor, Tensor], Tensor] = torch.bmm
 ) -> Precision:
     """Measure a matmul's precision, since environment variables can override what torch is told."""
+    if dtype == torch.float64:  # Nothing overrides this one.
+        return "fp64"
     noise = torch.randn(2, 2, 256, 256, generator=torch.Generator().manual_seed(0))
     exact = noise[0].double() @ noise[1].double()
     a, b = noise.to(device, dtype)

@@ -13,13 +13,16 @@ from torch import Tensor
 from model import network, task
 from model.batches import Batches
 from model.device import upload
+from model.dropout import DropoutGradients
 from model.kernels import Kernels, OptimiserState, dynamic, rates_at, trained
 from model.network import Weights
+from model.own_optimiser import OwnOptimisers
 from model.reference import Network, initial_network, tensors_of
+from model.update import update
 from observables import fourier
 from observables.column_names import START_ACCURACY
 from observables.condition import Condition
-from observables.trajectory import WEIGHTS, Checkpoint
+from observables.trajectory import OWN_OPTIMISER, WEIGHTS, Checkpoint
 
 _STEPS_DRAWN_AT_ONCE = 25
 
@@ -33,7 +36,8 @@ def initial_checkpoint(
     weights = network.stack(
         [tensors_of(draw(condition, seed)) for seed in seeds], condition.model.architecture
     )
-    arrays: dict[str, np.ndarray] = {"grad_norm": np.zeros(len(seeds), np.float32)}
+    real = np.float64 if condition.training.precision == "fp64" else np.float32
+    arrays: dict[str, np.ndarray] = {"grad_norm": np.zeros(len(seeds), real)}
     if condition.start.steps:
         arrays[START_ACCURACY] = np.zeros(len(seeds))
     arrays |= {WEIGHTS + name: w.numpy() for name, w in weights.items()}
@@ -61,8 +65,17 @@ class Ensemble:
         # Sorted, because the order of tensors is the order of sums, and must survive a resume.
         self._state = {
             name: torch.from_numpy(checkpoint.arrays[name]).to(device)
-            for name in sorted(checkpoint.arrays)
+            for name in sorted(checkpoint.arrays.keys() - {OWN_OPTIMISER})
         }
+        self._dropout = DropoutGradients(condition, device) if condition.has_dropout else None
+        self._own_optimisers = None
+        if condition.training.own_optimiser:
+            self._own_optimisers = OwnOptimisers(
+                condition,
+                self.seeds,
+                _group(self._state, WEIGHTS),
+                checkpoint.arrays.get(OWN_OPTIMISER),
+            )
         self.keep(self.seeds)
 
     @property
@@ -80,7 +93,7 @@ class Ensemble:
         rows = [self.seeds.index(seed) for seed in seeds]
         # A lone seed is carried twice: an axis of length 1 would be compiled anew.
         rows *= 2 if len(rows) == 1 else 1
-        carried = [self.seeds[row] for row in rows]
+        carried = self._carried = [self.seeds[row] for row in rows]
         self._stage = self.condition.stage_at(self.step)
         self._batches = Batches(self._stage, carried, self.device)
         self.orders: Tensor | None = None
@@ -90,13 +103,18 @@ class Ensemble:
             self.orders = upload(torch.from_numpy(orders), self.device)
         self._full_batch: Tensor | None = None
         self.seeds = seeds
+        if self._own_optimisers:
+            self._own_optimisers.keep(seeds)
         self._state = {name: tensor[rows] for name, tensor in self._state.items()}
         self.weights, self.optimiser_state = self._grouped(self._state)
         self._replay: Callable[[Tensor, Tensor], Tensor] | None = None
 
     def checkpoint(self) -> Checkpoint:
         """Copy the weights and the optimiser's state to the host."""
-        return _to_host(self.step, self.seeds, self._state)
+        checkpoint = _to_host(self.step, self.seeds, self._state)
+        if self._own_optimisers:
+            checkpoint.arrays[OWN_OPTIMISER] = self._own_optimisers.saved()
+        return checkpoint
 
     def hold_weights(self, copy: bool) -> Callable[[], Checkpoint]:
         """Return a function that fetches the weights of the present step.
@@ -113,7 +131,8 @@ class Ensemble:
             # The optimiser and the batches count their steps through both stages.
             taken = self.step - self.condition.first_step
             numbers = range(taken + 1, taken + 1 + stop - self.step)
-            rates = torch.tensor([rates_at(self.condition, number) for number in numbers])
+            values = [rates_at(self.condition, number) for number in numbers]
+            rates = torch.tensor(values, dtype=self.grad_norm.dtype)
             batches = self._next_batches(taken, len(numbers))
             for batch, rate in zip(batches, upload(rates, self.device), strict=True):
                 self.grad_norm.copy_(self._step(batch, rate.clone()))
@@ -127,7 +146,7 @@ class Ensemble:
         self.keep(self.seeds)
 
     def _next_batches(self, taken: int, count: int) -> Iterator[Tensor]:
-        """Yield the rows [seed, batch, 3] of each step. A full batch is always the same tensor."""
+        """Yield each step's rows [seed, batch, column]. A full batch is always the same tensor."""
         if self.condition.training.sampling != "full":
             indices = self._batches.indices(taken, taken + count)
             if self.orders is not None:
@@ -148,7 +167,21 @@ class Ensemble:
     def _step_directly(self, batch: Tensor, rates: Tensor) -> Tensor:
         return self.kernels.step(self.weights, *self.optimiser_state.values(), batch, rates)
 
+    def _step_apart(self, batch: Tensor, rates: Tensor) -> Tensor:
+        """Take a step in which dropout or a user's optimiser needs each seed by itself."""
+        number = self.step - self.condition.first_step + 1
+        if self._dropout:
+            grads = self._dropout(self.weights, batch, self._carried, number)
+        else:
+            assert self.kernels.gradients
+            grads = self.kernels.gradients(self.weights, batch)
+        if self._own_optimisers:
+            return self._own_optimisers.step(self.weights, grads, number)
+        return update(self.condition.training, self.weights, self.optimiser_state, grads, rates)
+
     def _step(self, batch: Tensor, rates: Tensor) -> Tensor:
+        if self.condition.steps_seeds_apart:
+            return self._step_apart(batch, rates)
         if not self.kernels.replayed:
             return self._step_directly(batch, rates)
         if self._replay is None:

@@ -78,7 +78,7 @@ def measure(
     padded = first_rows(ensemble.examples, edges[-1])
     scores = ensemble.grad_norm.new_empty(2, seeds, edges[-1])
     orders = ensemble.orders
-    covariance = _Covariance(seeds, condition.features, ensemble.device)
+    covariance = _Covariance(seeds, condition.spectrum_length, ensemble.device)
     seed_probes = None if orders is None else _PerSeedProbes(orders[:, probe], edges[-1])
     for start, stop in pairwise(edges):
         if interrupted():
@@ -86,6 +86,7 @@ def measure(
         rows = dynamic(padded[start:stop].clone(), 0)
         loss, correct, pooled = kernels.evaluate(w, prepared, rows)
         scores[0, :, start:stop], scores[1, :, start:stop] = loss, correct
+        pooled = pooled[..., : condition.spectrum_length]
         if seed_probes:
             seed_probes.collect(pooled, start)
         elif start < probe.stop and stop > probe.start:
@@ -115,8 +116,10 @@ def measure(
 def finish(condition: Condition, measured: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Turn the covariances and Fourier powers from `measure` into the stored observables."""
     rules, log = condition.observables, dict(measured)
-    log["spectrum"] = spectrum.normalised_spectrum(log.pop("covariance"), rules.ridge)
-    log["htc"] = spectrum.head_tail_contrast(log["spectrum"], rules.head, rules.htc_eps)
+    covariance = log.pop("covariance")
+    if rules.spectrum:
+        log["spectrum"] = spectrum.normalised_spectrum(covariance, rules.ridge)
+        log["htc"] = spectrum.head_tail_contrast(log["spectrum"], rules.head, rules.htc_eps)
     if order := len(fourier.cyclic_order(condition)):
         log["fourier"] = fourier.top_frequency_share(log.pop("power"), order, rules.fourier_modes)
     return log

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from model import schedule
 from model.network import Scores, Weights
 from model.reference import FIXED
 from observables.condition import Condition
@@ -40,13 +41,16 @@ class Kernels:
     prepare: Callable[[Weights], Any]
     """`prepare(weights)` works out whatever `evaluate` needs that depends on the weights alone."""
     evaluate: Callable[[Weights, Any, Tensor], Scores]
-    """`evaluate(weights, prepared, rows)` scores rows (a, b, label), the same for every seed."""
+    """`evaluate(weights, prepared, rows)` scores some examples, the same for every seed."""
     chunk_numbers: int
     """The size of a log's chunks, as the count of numbers in one seed's widest activation."""
     replayed: bool = False
     """Whether steps are replayed as a CUDA graph."""
     repeatable: bool = False
     """Whether the backend promises the same bits in every run, even on a GPU."""
+    gradients: Callable[[Weights, Tensor], Weights] | None = None
+    """`gradients(weights, batch)` returns the gradients of each seed's mean loss. A user's
+    optimiser needs it in place of `step`, and only the eager backend has it."""
 
 
 def step_arguments(
@@ -82,7 +86,7 @@ def rates_at(condition: Condition, step: int) -> tuple[float, float, float]:
     rate that changes from step to step needs no change to any kernel.
     """
     training, decay = condition.training, condition.weight_decay
-    rate = training.learning_rate_at(step)
+    rate = schedule.learning_rate_at(condition, step)
     if training.optimiser == "sgd":
         return decay, rate, 1
     beta1, beta2 = training.betas
@@ -95,13 +99,23 @@ def trained(w: Weights) -> Weights:
     return {name: x for name, x in w.items() if not name.startswith(FIXED)}
 
 
+def can_be_sped_up(condition: Condition, backend: str) -> bool:
+    """Tell whether `backend` implements this network, and nothing needs the eager kernels."""
+    training = condition.training
+    needs_eager = condition.steps_seeds_apart or training.own_loss or training.precision == "fp64"
+    return backend in condition.model.architecture.fast_backends and not needs_eager
+
+
 def can_be_fused(condition: Condition, backend: str) -> bool:
     """Tell whether the fused kernels of `backend` implement this network, loss and optimiser."""
-    training = condition.training
+    model, training = condition.model, condition.training
     return (
-        backend in condition.model.architecture.fast_backends
+        can_be_sped_up(condition, backend)
         and training.optimiser == "adamw"
         and training.loss != "mean_mse"
+        and model.width <= 1_024
+        and model.feedforward <= 8_192
+        and model.layers <= 8
     )
 
 

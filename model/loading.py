@@ -54,8 +54,8 @@ def load(
         root: The folder that holds the sweep.
 
     Returns:
-        An `nn.Module` on the CPU, in evaluation mode. Calling it maps integer pairs [B, 2] to
-        logits [B, classes], and its `represent` maps them to representations [B, width].
+        An `nn.Module` on the CPU, in evaluation mode. Calling it maps inputs, such as integer
+        pairs [B, 2], to logits [B, classes]. Its `represent` maps them to representations.
 
     Raises:
         UserError: If there is no such sweep or seed, if not exactly one condition matches, if the

@@ -1,8 +1,8 @@
 """The transformer with a leading seed axis on every weight, as a chain of blocks.
 
 A backend supplies the blocks. This module also converts any network's tensors to and from that
-stacked form. In shapes, S counts seeds, B counts examples and d is the width. A batch is rows (a,
-b, label) of shape [S, B, 3].
+stacked form. In shapes, S counts seeds, B counts examples and d is the width. The transformer's
+batch is rows (a, b, label) of shape [S, B, 3].
 """
 
 from collections.abc import Mapping, Sequence

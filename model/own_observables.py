@@ -15,7 +15,10 @@ from observables.user_code import Code, Pointer
 
 
 class Data(NamedTuple):
-    """The examples that a user's observable is given: rows (a, b, label), in this seed's split."""
+    """The examples that a user's observable is given, in this seed's split.
+
+    Each row holds an example's inputs and then its label, which is a float if the inputs are.
+    """
 
     train: Tensor
     probe: Tensor

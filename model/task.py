@@ -5,6 +5,7 @@ drawn without the earlier ones. Unlike the methods of numpy's `Generator`, it is
 numpy releases.
 """
 
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -12,17 +13,49 @@ import numpy as np
 from observables import user_code
 from observables.condition import Condition
 
-SPLIT, BATCHES, EPOCHS = range(3)
-STORED_TYPE = "<u2"
-"""The numpy type in which a user's examples are held and stored."""
+SPLIT, BATCHES, EPOCHS, LABELS, DROPOUT, OPTIMISER = range(6)
+"""The streams of random numbers that each seed has."""
+
+
+def stored_type(has_tokens: bool) -> str:
+    """Return the numpy type in which the rows of a user's task are held and stored."""
+    return "<u2" if has_tokens else "<f4"
 
 
 def examples(condition: Condition) -> np.ndarray:
-    """Return all rows (a, b, label), shuffled. `Condition.splits` says where each set is."""
+    """Return the shuffled rows of inputs, each with its label last.
+
+    A seed takes them in its `split_order`, in which `Condition.splits` says where each set is. If
+    seeds have label noise and splits of their own, a copy with redrawn labels follows these rows.
+    """
+    rows = _true_examples(condition)
+    if not condition.data.label_noise:
+        return rows
+    redrawn = rows.copy()
+    redrawn[:, -1] = draw(condition.data.seed, LABELS, 0, len(rows)) % np.uint64(condition.classes)
+    if condition.data.split == "per-seed":
+        return np.concatenate([rows, redrawn])
+    return np.where(_is_redrawn(condition)[:, None], redrawn, rows)
+
+
+def _is_redrawn(condition: Condition) -> np.ndarray:
+    """Mark the places in a seed's order at which the label is redrawn.
+
+    They are evenly spaced over the training set, which is in random order. So every training
+    fraction has the share `label_noise` of them, to within one example.
+    """
+    _, probe, _ = condition.splits
+    share = Fraction(str(condition.data.label_noise)).limit_denominator(10**9)
+    places = np.arange(condition.examples + 1).clip(max=probe.start)
+    return np.diff(places * share.numerator // share.denominator) > 0
+
+
+def _true_examples(condition: Condition) -> np.ndarray:
     order, p = _permutation(condition.data.seed, SPLIT, 0, condition.examples), condition.p
-    if condition.task:
-        stored = np.frombuffer(user_code.held(condition.task.examples), STORED_TYPE)
-        return stored.reshape(-1, 3)[order].astype(np.int64)
+    if task := condition.task:
+        stored = np.frombuffer(user_code.held(task.examples), stored_type(task.tokens > 0))
+        real = np.float64 if condition.training.precision == "fp64" else np.float32
+        return stored.reshape(task.count, -1)[order].astype(np.int64 if task.tokens else real)
     if condition.operation == "div":
         a, b = np.divmod(order, p - 1)
         inverses = np.array([pow(divisor, -1, p) for divisor in range(1, p)])
@@ -35,9 +68,10 @@ def examples(condition: Condition) -> np.ndarray:
 def inputs_and_labels(rows: Any) -> tuple[Any, Any]:
     """Split examples [..., column] into their inputs [..., input] and their labels [...].
 
-    It takes an array of numpy, torch or JAX. In the first two, the results are views of `rows`.
+    It takes an array of numpy, torch or JAX. A tensor's labels are made integers.
     """
-    return rows[..., :-1], rows[..., -1]
+    labels = rows[..., -1]
+    return rows[..., :-1], labels.long() if hasattr(labels, "long") else labels
 
 
 def split_order(condition: Condition, seed: int) -> np.ndarray:
@@ -45,7 +79,8 @@ def split_order(condition: Condition, seed: int) -> np.ndarray:
     count = condition.examples
     if condition.data.split == "shared":
         return np.arange(count)
-    return _permutation(condition.data.seed, SPLIT, (seed + 1) * count, count)
+    order = _permutation(condition.data.seed, SPLIT, (seed + 1) * count, count)
+    return order + count * _is_redrawn(condition) if condition.data.label_noise else order
 
 
 def batch_indices(condition: Condition, seed: int, start: int, stop: int) -> np.ndarray:

@@ -23,10 +23,11 @@ from model import evaluation, own_observables
 from model.device import download
 from model.ensemble import Ensemble
 from model.kernels import Kernels
+from model.optimiser_bytes import rows_of
 from observables.condition import Condition
 from observables.support import memory
 from observables.support.errors import summary
-from observables.trajectory import Checkpoint
+from observables.trajectory import OWN_OPTIMISER, Checkpoint
 from observables.user_code import UserCodeError
 
 Log = dict[str, np.ndarray]
@@ -177,7 +178,10 @@ class Team:
 
 def _joined(parts: list[Log]) -> Log:
     first, *_ = parts
-    return {name: np.concatenate([part[name] for part in parts]) for name in first}
+    return {
+        name: (rows_of if name == OWN_OPTIMISER else np.concatenate)([x[name] for x in parts])
+        for name in first
+    }
 
 
 def _help(

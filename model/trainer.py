@@ -67,7 +67,7 @@ class Trainer:
         self._pending: deque[_PendingLog] = deque()
         self._logs = int(trajectories.logs[checkpoint.seeds[0]])
         self._grok_steps = {
-            seed: grokking.grok_step(trajectories.of_seed(seed), self._condition.observables)
+            seed: grokking.grok_step(trajectories.of_seed(seed), self._condition.rules)
             for seed in self._ensemble.seeds
         }
         self.finished = False
@@ -139,7 +139,7 @@ class Trainer:
         for name, values in log.items():
             trajectories.values[name][seeds, pending.number - 1] = values[rows]
         trajectories.logs[seeds] = pending.number
-        finite = np.isfinite(log["train_loss"] + log["weight_norm"] + log["htc"])
+        finite = np.isfinite(log["train_loss"] + log["weight_norm"] + log.get("htc", 0))
         for seed, is_finite in zip(seeds, finite[rows], strict=True):
             trajectories.state[seed] = self._state_of(seed) if is_finite else SeedState.DIVERGED
         ended = [seed for seed in seeds if trajectories.state[seed] != SeedState.UNFINISHED]
@@ -154,7 +154,7 @@ class Trainer:
 
     def _state_of(self, seed: int) -> SeedState:
         """Decide whether a seed's latest log ends it, and note the step if it has just grokked."""
-        training, rules = self._condition.training, self._condition.observables
+        training, rules = self._condition.training, self._condition.rules
         logs = int(self.trajectories.logs[seed])
         if logs == 1 and grokking.has_failed_start(self.trajectories.of_seed(seed), rules):
             return SeedState.FAILED_START

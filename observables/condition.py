@@ -9,6 +9,7 @@ from decimal import Context, Decimal
 from functools import cached_property, lru_cache
 from typing import Any
 
+from observables.class_options import OPTIONS, ClassOptions
 from observables.settings import (
     GENERALISED,
     MAX_PRIME,
@@ -16,6 +17,7 @@ from observables.settings import (
     RANDOM,
     SECTIONS,
     DataSettings,
+    LogRules,
     ModelSettings,
     ObservableSettings,
     Start,
@@ -40,7 +42,10 @@ class OwnTask:
     """The digest of the examples that its function returned."""
     count: int
     tokens: int
+    """How many values an input can take. It is 0 if the inputs are real numbers."""
     classes: int
+    inputs: int = 2
+    """The number of an example's inputs."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,8 @@ class OwnNetwork:
 
     parameters: int
     features: int
+    is_random: bool = False
+    """Whether it draws random numbers in training mode, as dropout does."""
 
 
 @dataclass(frozen=True)
@@ -110,7 +117,18 @@ class Condition:
                     f"fractions: {self.fraction} at p = {p} leaves the {name} split empty or too "
                     f"small ({size} of {self.examples} pairs); change the fraction or the size"
                 )
-        if self.observables.head >= self.features:
+        if self.model.architecture.takes_only_pairs and not self.has_pairs:
+            raise UserError(
+                f'kind = "{self.model.kind}" takes two tokens, and {self.operation} has '
+                f"{self.inputs} {'tokens' if self.tokens else 'real numbers'} as inputs; use "
+                f"""{'"decoder", ' if self.tokens else ""}"mlp" or a class of your own"""
+            )
+        if self.model.architecture.takes_only_tokens and not self.tokens:
+            raise UserError(
+                f'kind = "{self.model.kind}" takes tokens, and {self.operation} has real numbers '
+                'as inputs; use "mlp" or a class of your own'
+            )
+        if self.observables.spectrum and self.observables.head >= self.features:
             raise UserError(
                 f"head = {self.observables.head} leaves no tail: it must be below "
                 f"the representation's width, {self.features}"
@@ -128,6 +146,16 @@ class Condition:
         return self.task.tokens if self.task else self.p
 
     @property
+    def inputs(self) -> int:
+        """The number of an example's inputs. They are real numbers if `tokens` is 0."""
+        return self.task.inputs if self.task else 2
+
+    @property
+    def has_pairs(self) -> bool:
+        """Whether an example's inputs are two tokens, as in the paper."""
+        return self.inputs == 2 and self.tokens > 0
+
+    @property
     def classes(self) -> int:
         return self.task.classes if self.task else self.p
 
@@ -137,22 +165,51 @@ class Condition:
         return self.network.features if self.network else self.model.width
 
     @property
+    def spectrum_length(self) -> int:
+        """The number of eigenvalues in a log, which is 0 if the spectrum is switched off."""
+        return self.features if self.observables.spectrum else 0
+
+    @cached_property
+    def rules(self) -> LogRules:
+        """The rules by which its logs are read."""
+        return _log_rules(self.observables, self.training.stop_at, self.data.label_noise)
+
+    @property
+    def has_dropout(self) -> bool:
+        """Whether its network draws random numbers in a step."""
+        return self.model.dropout > 0 or bool(self.network and self.network.is_random)
+
+    @property
+    def steps_seeds_apart(self) -> bool:
+        """Whether a part of each step is taken for one seed after another, and not as a batch."""
+        return self.has_dropout or self.training.own_optimiser is not None
+
+    @property
     def batch(self) -> int:
         """The number of examples in one step."""
         train, _, _ = self.split_sizes
         return train if self.training.sampling == "full" else self.training.batch_size
 
     @property
+    def pointers(self) -> list[Pointer]:
+        """The user's classes and functions that run during training."""
+        training = self.training
+        named = (
+            *(self.model.own_class, *self.observables.own_functions.values()),
+            *(training.own_optimiser, training.own_loss, training.own_schedule),
+        )
+        return [pointer for pointer in named if pointer]
+
+    @property
     def has_own_code(self) -> bool:
-        return bool(self.task or self.model.own_class or self.observables.custom)
+        return bool(self.task or self.pointers)
 
     @property
     def own_files(self) -> list[str]:
         """The digests of the user's code, examples and listing of `files` that it needs."""
-        pointers = [self.model.own_class, *self.observables.own_functions.values()]
         of_task = [self.task.file, self.task.examples] if self.task else []
         listing = [self.files] if self.files else []
-        return [*of_task, *(pointer.digest for pointer in pointers if pointer), *listing]
+        return [*of_task, *(pointer.digest for pointer in self.pointers), *listing]
 
     @cached_property
     def split_sizes(self) -> tuple[int, int, int]:
@@ -188,7 +245,7 @@ class Condition:
     @property
     def stops_early(self) -> bool:
         """Whether a seed ends once it has grokked. A generalised start may yet lose the rule."""
-        return self.training.early_stop and not self.start.steps
+        return bool(self.training.early_stop or self.training.stop_at) and not self.start.steps
 
     @property
     def parameters(self) -> int:
@@ -218,6 +275,8 @@ class Condition:
         identity = [self.operation, self.p, self.fraction, self.weight_decay, self.changed_settings]
         if self.task:
             identity += [self.task.file, self.task.examples]
+        if self.task and not self.has_pairs:  # The same bytes could be rows of another length.
+            identity.append({"inputs": self.inputs})
         if self.files:
             identity.append({"files": self.files})
         # Read back with every number as a float, so that 1 and 1.0 are one setting.
@@ -250,7 +309,9 @@ class Condition:
         return f"{self.operation} p={self.p} f={self.fraction:g}{decay}{start}"
 
     def setting(self, path: str) -> Any:
-        """Return the value of the setting `section.name`."""
+        """Return the value of the setting `section.name`, or None for an option that is not set."""
+        if path.startswith(OPTIONS):
+            return self.model.options.get(path.removeprefix(OPTIONS))
         section, name = path.split(".")
         return getattr(getattr(self, section), name)
 
@@ -258,14 +319,18 @@ class Condition:
         """Return a copy of this condition with the values of `{"section.name": value}`."""
         values = dataclasses.asdict(self)
         for path, value in changed.items():
-            section, name = path.split(".")
-            values[section][name] = value
+            if path.startswith(OPTIONS):
+                values["model"]["options"][path.removeprefix(OPTIONS)] = value
+            else:
+                section, name = path.split(".")
+                values[section][name] = value
         return Condition.from_dict(values)
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Condition":
         """Rebuild a condition from the result of `dataclasses.asdict`, as JSON returns it."""
         training = {**values["training"], "betas": tuple(values["training"]["betas"])}
+        model = {**values["model"], "options": ClassOptions(values["model"].get("options", {}))}
         observables = {
             **values["observables"],
             "custom": tuple(values["observables"].get("custom", ())),
@@ -276,7 +341,7 @@ class Condition:
             values["fraction"],
             values["weight_decay"],
             _section(DataSettings, **values["data"]),
-            _section(ModelSettings, **values["model"]),
+            _section(ModelSettings, **model),
             _section(TrainingSettings, **training),
             _section(ObservableSettings, **observables),
             OwnTask(**values["task"]) if values.get("task") else None,
@@ -292,7 +357,21 @@ NUMERIC_SETTINGS = [
     for name, default in dataclasses.asdict(getattr(Condition, section)).items()
     if type(default) in (int, float) and section != "start"
 ]
-"""The settings that a sweep can scan. A random start has none of those under [start]."""
+"""The built-in settings that a sweep can scan. A random start has none of those under [start]."""
+
+
+def default_of(path: str) -> Any:
+    """Return the protocol's value of a setting. An option of a user's class has None."""
+    section, name = path.split(".", 1)
+    return getattr(getattr(Condition, section), name, None)
+
+
+def can_be_scanned(path: object) -> bool:
+    """Tell whether this names a numeric setting, or an option of a user's class."""
+    return path in NUMERIC_SETTINGS or str(path).startswith(OPTIONS)
+
+
+_log_rules = lru_cache(LogRules.of)
 
 
 @lru_cache(typed=True)

@@ -15,7 +15,7 @@ def flops_per_seed_step(condition: Condition) -> float:
     per_example = architecture.products_per_example(condition)
     per_pass = architecture.products_per_pass(condition)
     step = 3 * (condition.batch * per_example + per_pass)  # Backward is twice the forward pass.
-    log = condition.examples * per_example + per_pass + probe * condition.features**2
+    log = condition.examples * per_example + per_pass + probe * condition.spectrum_length**2
     return 2 * (step + log / condition.training.log_every)
 
 
@@ -34,17 +34,24 @@ def log_bytes(entry: Entry) -> int:
     return (
         entry.seeds
         * condition.training.logs
-        * (4 * condition.features + 8 * len(scalars_of(condition)))
+        * (4 * condition.spectrum_length + 8 * len(scalars_of(condition)))
     )
 
 
+def _number_bytes(condition: Condition) -> int:
+    return 8 if condition.training.precision == "fp64" else 4
+
+
 def weight_bytes(entry: Entry) -> int:
-    return 4 * entry.condition.parameters * entry.seeds
+    return _number_bytes(entry.condition) * entry.condition.parameters * entry.seeds
 
 
 def checkpoint_bytes(entry: Entry) -> int:
-    """Return the size of the weights together with the optimiser's state."""
-    return (1 + len(entry.condition.training.optimiser_slots)) * weight_bytes(entry)
+    """Return the size of the weights together with the optimiser's state.
+
+    A user's optimiser is taken to hold as much as Adam.
+    """
+    return (1 + (len(entry.condition.training.optimiser_slots) or 2)) * weight_bytes(entry)
 
 
 def snapshot_bytes(entry: Entry) -> int:
@@ -59,14 +66,15 @@ def finished_bytes(entry: Entry, keep: Keep) -> int:
 
 
 def activation_bytes(entry: Entry) -> int:
-    """Estimate roughly the size of a step's activations and of a log's scores for each example."""
+    """Estimate roughly the size of a step's activations, and of what a log gathers."""
     condition = entry.condition
     hidden = condition.model.architecture.activations_per_example(condition)
-    batch = condition.stage_at(condition.first_step).batch
-    numbers = batch * (hidden + 3 * condition.classes) + 4 * condition.examples
+    batch, spectrum = condition.stage_at(condition.first_step).batch, condition.spectrum_length
+    numbers = batch * (hidden + condition.inputs + 3 * condition.classes) + 4 * condition.examples
     if condition.data.split == "per-seed":  # Its order, and its probe's representations.
-        numbers += 6 * condition.examples + condition.split_sizes[1] * condition.features
-    return 4 * entry.seeds * numbers
+        numbers += 6 * condition.examples + condition.split_sizes[1] * spectrum
+    covariances = 3 * 8 * spectrum**2  # Three copies, in float64.
+    return entry.seeds * (_number_bytes(condition) * numbers + covariances)
 
 
 def memory_bytes(entry: Entry) -> int:

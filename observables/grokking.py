@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from observables.column_names import START_ACCURACY
-from observables.settings import ObservableSettings
+from observables.settings import LogRules
 
 Trajectory = Mapping[str, np.ndarray]
 
@@ -23,7 +23,7 @@ FAILED_START = "failed_start"
 PHASES = (NO_MEMORISATION, MEMORISATION_ONLY, GROKKING, INSTANT, DIVERGED)
 
 
-def has_grokked(test: np.ndarray, train: np.ndarray, rules: ObservableSettings) -> np.ndarray:
+def has_grokked(test: np.ndarray, train: np.ndarray, rules: LogRules) -> np.ndarray:
     """Tell whether held-out accuracy is high and steady, and training accuracy is high.
 
     `test[..., log]` holds whole windows of `grok_logs` held-out accuracies, and `train` holds the
@@ -32,11 +32,11 @@ def has_grokked(test: np.ndarray, train: np.ndarray, rules: ObservableSettings) 
     return (
         (test.mean(axis=-1) > rules.grok_accuracy)
         & (test.std(axis=-1) < rules.grok_std)
-        & (train > rules.train_accuracy)
+        & (train > rules.grok_train_accuracy)
     )
 
 
-def grok_step(trajectory: Trajectory, rules: ObservableSettings) -> int | None:
+def grok_step(trajectory: Trajectory, rules: LogRules) -> int | None:
     """Return the step of the first log at which the seed has grokked, or None if it never has.
 
     A generalised start begins so, and therefore counts only if it is still so at its last log.
@@ -51,35 +51,40 @@ def grok_step(trajectory: Trajectory, rules: ObservableSettings) -> int | None:
     return _first(trajectory["step"][ends], holds)
 
 
-def has_failed_start(trajectory: Trajectory, rules: ObservableSettings) -> bool:
+def has_failed_start(trajectory: Trajectory, rules: LogRules) -> bool:
     """Tell whether the seed has a first stage, and did not generalise in it."""
     return any(
         accuracy <= rules.grok_accuracy for accuracy in trajectory.get(START_ACCURACY, ())[:1]
     )
 
 
-def should_stop(htc: np.ndarray, steps_since_grok: int, rules: ObservableSettings) -> bool:
+def should_stop(htc: np.ndarray, steps_since_grok: int, rules: LogRules) -> bool:
     """Tell whether a seed that has grokked has also settled, given its logs of HTC so far."""
     if steps_since_grok < rules.stop_steps or len(htc) < rules.stop_logs:
         return False
-    return bool(htc[-rules.stop_logs :].std() < rules.stop_std)
+    return bool(_has_settled(htc[-rules.stop_logs :], rules))
 
 
-def logs_until_stop(trajectory: Trajectory, rules: ObservableSettings) -> int | None:
+def logs_until_stop(trajectory: Trajectory, rules: LogRules) -> int | None:
     """Return how many logs the seed has when `should_stop` first holds, or None if never."""
     grokked, htc = grok_step(trajectory, rules), trajectory["htc"]
     if grokked is None or len(htc) < rules.stop_logs:
         return None
     logs = np.arange(rules.stop_logs, len(htc) + 1)
-    settled = sliding_window_view(htc, rules.stop_logs).std(axis=-1) < rules.stop_std
+    settled = _has_settled(sliding_window_view(htc, rules.stop_logs), rules)
     return _first(logs, settled & (trajectory["step"][logs - 1] - grokked >= rules.stop_steps))
 
 
-def tail_mean(values: np.ndarray, rules: ObservableSettings) -> float:
+def _has_settled(windows: np.ndarray, rules: LogRules) -> np.ndarray:
+    """Tell whether HTC is steady in each window. Without a spectrum it is not waited for."""
+    return (windows.std(axis=-1) < rules.stop_std) | (not rules.spectrum)
+
+
+def tail_mean(values: np.ndarray, rules: LogRules) -> float:
     return float(values[-rules.tail_logs :].mean())
 
 
-def milestones(trajectory: Trajectory, rules: ObservableSettings) -> tuple[int | None, int | None]:
+def milestones(trajectory: Trajectory, rules: LogRules) -> tuple[int | None, int | None]:
     """Return the first steps at which training and held-out accuracy passed their thresholds."""
     steps = trajectory["step"]
     return (
@@ -88,14 +93,13 @@ def milestones(trajectory: Trajectory, rules: ObservableSettings) -> tuple[int |
     )
 
 
-def phase(trajectory: Trajectory, rules: ObservableSettings) -> str:
+def phase(trajectory: Trajectory, rules: LogRules) -> str:
     """Classify a seed that has not diverged as one of `PHASES`."""
     memorised, generalised = milestones(trajectory, rules)
-    if memorised is None:
-        return NO_MEMORISATION
     if generalised is None or grok_step(trajectory, rules) is None:
-        return MEMORISATION_ONLY
-    return INSTANT if generalised - memorised < rules.instant_steps else GROKKING
+        return NO_MEMORISATION if memorised is None else MEMORISATION_ONLY
+    is_delayed = memorised is not None and generalised - memorised >= rules.instant_steps
+    return GROKKING if is_delayed else INSTANT
 
 
 def _first(steps: np.ndarray, holds: np.ndarray) -> int | None:

@@ -32,10 +32,13 @@ def check_count(count: int) -> None:
 
 def check_size(entry: Entry) -> None:
     """Raise `UserError` if the entry's file, snapshots or activations would be too large."""
+    is_wide = entry.condition.spectrum_length > 1_024
+    or_spectrum = ", or set spectrum = false under [observables]" if is_wide else ""
     if (size := (cost.log_bytes(entry) + cost.checkpoint_bytes(entry)) / 1e9) > MAX_FILE_GB:
         raise UserError(
             f"{entry.label} would need a file of {size:.1f} GB, over the limit of "
             f"{MAX_FILE_GB} GB; lower seeds, max_steps or the model's size, or raise log_every"
+            f"{or_spectrum}"
         )
     if (size := cost.snapshot_bytes(entry) / 1e9) > MAX_SNAPSHOT_GB:
         raise UserError(
@@ -46,4 +49,5 @@ def check_size(entry: Entry) -> None:
         raise UserError(
             f"{entry.label} would need about {size:.0f} GB of memory, over the limit of "
             f"{MAX_MEMORY_GB} GB; lower seeds, batch_size, the prime or the model's size"
+            f"{or_spectrum}"
         )

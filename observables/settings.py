@@ -8,18 +8,21 @@ a default. docs/protocol.md says what each setting means.
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Literal, get_args, get_origin
 
 from observables import architectures
+from observables.class_options import ClassOptions
 from observables.support.errors import UserError
 from observables.user_code import Pointer, is_pointer
 
 OPERATIONS = ("add", "sub", "mul", "div")
 KINDS = tuple(architectures.BUILT_IN)
-Precision = Literal["fp32", "tf32", "bf16"]
+LOSSES = ("cross_entropy", "mse", "mean_mse")
+SCHEDULES = ("constant", "cosine", "linear")
+Precision = Literal["fp32", "tf32", "bf16", "fp64"]
 
 MAX_PRIME = 2_500
 SECTIONS = ("data", "model", "training", "observables", "start")
@@ -28,9 +31,19 @@ RANDOM, GENERALISED = get_args(Start)
 MAX_STEPS = "training.max_steps"
 BY_SIZE = (MAX_STEPS, "model.width", "start.fraction", "start.steps")
 """The settings that may differ between the sizes of one grid."""
+_WIDEST = 10_000_000  # Long before this, `limits.check_size` refuses a width for its memory.
 _MOMENTS = ("first_moment", "second_moment")
 # SGD's momentum is its first moment. It never uses the second, which the stored format includes.
 _OPTIMISER_SLOTS = {"adamw": _MOMENTS, "adam": _MOMENTS, "sgd": _MOMENTS}
+
+
+def _check_built_in_or_own(name: str, value: str, built_in: Collection[str], form: str) -> None:
+    if value not in built_in and not is_pointer(value):
+        raise UserError(f"{name} = {value!r} is not one of {', '.join(built_in)} or FILE.py:{form}")
+
+
+def _own(value: str) -> Pointer | None:
+    return Pointer.parse(value) if is_pointer(value) else None
 
 
 def is_prime(n: int) -> bool:
@@ -84,18 +97,23 @@ class Section:
                 continue
             low, high = field.metadata["limits"]
             numbers = value if isinstance(value, tuple) else (value,)
-            if not all(isinstance(x, str) or low <= x <= high for x in numbers):
+            if not all(isinstance(x, str | dict) or low <= x <= high for x in numbers):
                 raise UserError(f"{field.name} = {value} is outside its limits, {low} to {high}")
 
     @cached_property
     def changed(self) -> dict[str, Any]:
-        """The values that differ from the defaults."""
-        defaults = {field.name: field.default for field in dataclasses.fields(self)}
-        return {k: value for k in defaults if (value := getattr(self, k)) != defaults[k]}
+        """The values that differ from the defaults. One in a table is named as `options.depth`."""
+        values: dict[str, Any] = {}
+        for field in dataclasses.fields(self):
+            if isinstance(value := getattr(self, field.name), dict):
+                values |= {f"{field.name}.{key}": x for key, x in sorted(value.items())}
+            elif value != field.default:
+                values[field.name] = value
+        return values
 
     def shapes_trajectory(self, name: str) -> bool:
         """Tell whether this setting changes a seed's steps or what is logged of them."""
-        declared = self.__dataclass_fields__[name].metadata["shapes_trajectory"]
+        declared = self.__dataclass_fields__[name.partition(".")[0]].metadata["shapes_trajectory"]
         return declared(self) if callable(declared) else declared
 
 
@@ -107,27 +125,33 @@ class DataSettings(Section):
     probe_max: int = stated(7_600, 2, 100_000)
     probe_share: float = assumed(0.75, 0, 1)
     split: Literal["shared", "per-seed"] = stated("shared")
+    label_noise: float = stated(0.0, 0, 1)
 
 
 @dataclass(frozen=True)
 class ModelSettings(Section):
     """The section [model], which says what network is trained and how its weights start."""
 
-    width: int = stated(128, 2, 1_024)
-    layers: int = stated(2, 1, 8)
+    width: int = stated(128, 2, _WIDEST)
+    layers: int = stated(2, 1, 64)
     heads: int = stated(4, 1, 64)
-    feedforward: int = stated(512, 1, 8_192)
+    feedforward: int = stated(512, 1, _WIDEST)
     activation: Literal["gelu", "relu"] = assumed("gelu")
     final_norm: bool = assumed(True)
     position_std: float = assumed(0.02, 0, 100)
     init_scale: float = assumed(1.0, 1e-6, 1e6)
     identical_layers: bool = assumed(False)
     kind: str = stated("transformer")
+    dropout: float = stated(0.0, 0, 0.99)
+    layer_norm: bool = stated(True)
+    options: dict[str, Any] = stated(ClassOptions())
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.kind not in KINDS and not is_pointer(self.kind):
-            raise UserError(f"kind = {self.kind!r} is not {', '.join(KINDS)} or FILE.py:CLASS")
+        _check_built_in_or_own("kind", self.kind, KINDS, "CLASS")
+        object.__setattr__(self, "options", ClassOptions.checked(self.options))
+        if self.dropout and "dropout" in self.options:
+            raise UserError("give dropout under [model] or under [model.options], not both")
         if "heads" in self.architecture.settings and self.width % self.heads:
             raise UserError(f"width = {self.width} must be a multiple of heads = {self.heads}")
 
@@ -138,7 +162,7 @@ class ModelSettings(Section):
     @property
     def own_class(self) -> Pointer | None:
         """The user's class that `kind` names, or None for a built-in architecture."""
-        return Pointer.parse(self.kind) if is_pointer(self.kind) else None
+        return _own(self.kind)
 
 
 @dataclass(frozen=True)
@@ -147,10 +171,12 @@ class TrainingSettings(Section):
 
     learning_rate: float = stated(5e-4, 1e-12, 1e30)
     batch_size: int = stated(512, 2, 65_536)
-    max_steps: int = stated(40_000, 1, 10_000_000, shapes_trajectory=False)
+    max_steps: int = stated(
+        40_000, 1, 10_000_000, shapes_trajectory=lambda training: training.schedule != "constant"
+    )
     log_every: int = stated(25, 1, 10_000_000)
     early_stop: bool = stated(True, shapes_trajectory=False)
-    loss: Literal["cross_entropy", "mse", "mean_mse"] = assumed("cross_entropy")
+    loss: str = assumed("cross_entropy")
     betas: tuple[float, float] = assumed((0.9, 0.999), 0, 0.999999)
     eps: float = assumed(1e-8, 1e-30, 1)
     decay: Literal["all", "matrices"] = assumed("all")
@@ -158,32 +184,43 @@ class TrainingSettings(Section):
     clip_norm: float = assumed(0.0, 0, 1e12)
     sampling: Literal["replacement", "epochs", "full"] = assumed("replacement")
     precision: Precision = assumed("tf32")
-    optimiser: Literal["adamw", "adam", "sgd"] = stated("adamw")
+    optimiser: str = stated("adamw")
     momentum: float = assumed(0.0, 0, 0.999999)
+    schedule: str = assumed("constant")
+    stop_at: float = stated(0.0, 0, 1, shapes_trajectory=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        _check_built_in_or_own("loss", self.loss, LOSSES, "NAME")
+        _check_built_in_or_own("optimiser", self.optimiser, _OPTIMISER_SLOTS, "NAME")
+        _check_built_in_or_own("schedule", self.schedule, SCHEDULES, "NAME")
         if self.momentum and self.optimiser != "sgd":
             raise UserError('momentum is for optimiser = "sgd"; Adam has betas')
 
+    @cached_property
+    def own_optimiser(self) -> Pointer | None:
+        return _own(self.optimiser)
+
+    @cached_property
+    def own_loss(self) -> Pointer | None:
+        return _own(self.loss)
+
+    @cached_property
+    def own_schedule(self) -> Pointer | None:
+        return _own(self.schedule)
+
     @property
     def optimiser_slots(self) -> tuple[str, ...]:
-        """The names of the optimiser's state. Each slot has a tensor for each trained weight."""
-        return _OPTIMISER_SLOTS[self.optimiser]
+        """The names of a built-in optimiser's state. A slot has a tensor for each trained weight.
+
+        A user's optimiser has no slots, because it holds its state itself.
+        """
+        return _OPTIMISER_SLOTS.get(self.optimiser, ())
 
     @property
     def logs(self) -> int:
         """The number of logs in a full run: one each `log_every` steps, and one at the last."""
         return -(-self.max_steps // self.log_every)
-
-    def learning_rate_at(self, step: int) -> float:
-        """Return the learning rate of step number `step`, counted from 1.
-
-        The reference and every backend take their rate from here, so a schedule belongs here. If
-        one reads `max_steps`, that setting's `shapes_trajectory` must become a function that is
-        true under the schedule, or a longer run would go on from a shorter one.
-        """
-        return self.learning_rate * min(1, step / max(1, self.warmup_steps))
 
     def step_of(self, logs: int) -> int:
         """Return the step at which a trajectory has this many logs."""
@@ -208,11 +245,41 @@ class ObservableSettings(Section):
     instant_steps: int = assumed(1_000, 0, 10_000_000, shapes_trajectory=False)
     fourier_modes: int = assumed(5, 1, MAX_PRIME)
     custom: tuple[str, ...] = assumed(())
+    spectrum: bool = stated(True)
 
     @cached_property
     def own_functions(self) -> dict[str, Pointer]:
         """The user's own observables, by the name that each is logged under."""
         return {pointer.name: pointer for pointer in map(Pointer.parse, self.custom)}
+
+
+@dataclass(frozen=True)
+class LogRules(ObservableSettings):
+    """The section [observables] as it is in force, once other settings have had their say."""
+
+    grok_train_accuracy: float = assumed(ObservableSettings.train_accuracy)
+    """The training accuracy above which a seed can count as having grokked."""
+
+    @classmethod
+    def of(cls, given: ObservableSettings, stop_at: float, label_noise: float) -> "LogRules":
+        """Apply `training.stop_at` and `data.label_noise` to the given settings.
+
+        A network that has found the rule need not also fit the redrawn labels. With `stop_at`, a
+        seed groks and ends at the first log that reaches it, and is judged by that log alone.
+        """
+        values = dict(given.changed)
+        values["grok_train_accuracy"] = given.train_accuracy * (1 - label_noise)
+        if stop_at:
+            values = {"tail_logs": 1} | values
+            values |= {"grok_accuracy": math.nextafter(stop_at, 0), "grok_train_accuracy": -1}
+            values |= {
+                "grok_logs": 1,
+                "grok_std": 1,
+                "stop_steps": 0,
+                "stop_logs": 1,
+                "stop_std": 1,
+            }
+        return cls(**values)
 
 
 @dataclass(frozen=True)

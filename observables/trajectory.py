@@ -24,6 +24,9 @@ SCALARS = (
 WEIGHTS = "weights/"
 """The prefix of a weight's name in a checkpoint."""
 
+OWN_OPTIMISER = "own_optimiser"
+"""The name in a checkpoint of the bytes that hold the state of a user's optimiser."""
+
 Keep = Literal["all", "weights", "logs"]
 """What is saved of a seed that has ended: only its "logs", also its final "weights", or "all",
 which adds the optimiser's state if the seed could train on."""
@@ -63,7 +66,7 @@ class Trajectories:
     Attributes:
         condition: The condition that was trained.
         values: An array [seed, log] for each observable, built in or the user's own, and under
-            "spectrum" an array [seed, log, width].
+            "spectrum" an array [seed, log, width], whose width is 0 if the spectrum is off.
         logs: How many logs each seed has.
         state: For each seed, 0 if it is unfinished, 1 if it reached `max_steps`, 2 if it stopped
             early, 3 if it diverged, and 4 if the first stage of its start did not generalise.
@@ -79,7 +82,7 @@ class Trajectories:
         """Return the trajectories of `seeds` seeds of `condition` that have no logs yet."""
         shape = (seeds, condition.training.logs)
         values = {name: np.full(shape, np.nan) for name in scalars_of(condition)}
-        values["spectrum"] = np.full((*shape, condition.features), np.nan, dtype=np.float32)
+        values["spectrum"] = np.full((*shape, condition.spectrum_length), np.nan, dtype=np.float32)
         return cls(condition, values, np.zeros(seeds, np.int64), np.zeros(seeds, np.int8))
 
     @property
@@ -139,7 +142,8 @@ class Checkpoint:
     seeds: np.ndarray
     arrays: dict[str, np.ndarray]
     """The arrays by name: `weights/NAME` and, with the optimiser's state, `SLOT/NAME` for each of
-    the optimiser's slots, `grad_norm`, and for a generalised start `start_accuracy`."""
+    the optimiser's slots, `grad_norm`, and for a generalised start `start_accuracy`. A user's
+    optimiser has `own_optimiser` in place of slots."""
 
     @property
     def weights(self) -> dict[str, np.ndarray]:

@@ -5,12 +5,12 @@ import pandas as pd
 
 from observables import grokking
 from observables.column_names import CONDITION_KEYS, START
-from observables.condition import NUMERIC_SETTINGS
+from observables.condition import can_be_scanned
 
 
 def scanned_in(table: pd.DataFrame) -> list[str]:
     """Return the table's columns that are scanned settings, such as `model.width`."""
-    return [name for name in table if name in NUMERIC_SETTINGS]
+    return [name for name in table if can_be_scanned(name)]
 
 
 def censored_quantile(steps: pd.Series, share: float = 0.5) -> float:

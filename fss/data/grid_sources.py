@@ -19,7 +19,7 @@ from fss.data.ensembles import scanned_in
 from fss.data.grids import AXES, Grid
 from fss.data.sweep_tables import Tables
 from fss.data.table_files import TableFiles
-from fss.data.time_cuts import CUTS, HALF
+from fss.data.time_cuts import ACCURACY, CUTS, HALF
 from fss.data.training_record import TrainingRecord
 from fss.data.two_starts import StartColumns, TwoStarts
 from observables import grokking
@@ -32,6 +32,7 @@ _SEED_TABLE = ("operation", "p", "fraction", "seed", "htc")
 """The columns by which a seed table is recognised."""
 _DEFAULTS = Condition("add", 2_003, 1e-6)
 """A condition with the default settings, whose split any first stage's fraction suits."""
+_SPECTRUM = "observables.spectrum"
 _SHORT = {"weight_decay": "wd", "fraction": "f"}
 _MEASURED = (
     *summaries.OBSERVABLES,
@@ -194,7 +195,8 @@ def from_seed_table(text: pd.DataFrame, name: str, columns: Columns) -> list[Gri
     keys = [*NAMES, *axes.fixed_in(table), START]
     table = table_numbers.without_duplicates(table, [*keys, *axes, "seed"], [value])
     is_left_out = table["phase"].isin((grokking.DIVERGED, grokking.FAILED_START))
-    if (empty := table.index[table["htc"].isna() & ~is_left_out]).size:
+    has_no_spectrum = table["settings"].str.contains(rf'"{_SPECTRUM}": *false')
+    if (empty := table.index[table["htc"].isna() & ~is_left_out & ~has_no_spectrum]).size:
         raise UserError(f"row {empty[0]} has no htc, and its phase is not {grokking.DIVERGED}")
     grids = {
         point: _seed_grid(
@@ -242,11 +244,12 @@ def _settings_of(rows: pd.DataFrame, varying: Collection[str]) -> dict[str, Any]
     shared: dict[object, dict[str, Any] | None] = {}
     of_size: dict[float, dict[object, dict[str, Any]]] = {}
     paths = [path for path in BY_SIZE if path not in varying]
+    unshared = {path.lower() for path in (*varying, *BY_SIZE)}  # A file's columns lose their case.
     for row, p, text in rows[["p", "settings"]].drop_duplicates().itertuples():
         shared[row] = None
         if text:
             changed = _changed_settings(row, text)
-            shared[row] = {k: x for k, x in changed.items() if k not in {*varying, *BY_SIZE}}
+            shared[row] = {k: x for k, x in changed.items() if k.lower() not in unshared}
             own = {path: changed.get(path, _DEFAULTS.setting(path)) for path in paths}
             of_size.setdefault(float(p), {})[row] = own
     settings, sizes = _common(shared), {p: _common(own) for p, own in sorted(of_size.items())}
@@ -285,8 +288,11 @@ def _seed_grid(
 
     `point` holds the coordinates that the rows share. The grid's name shows those that vary in
     `whole`, the table that it is part of. `known` holds further fields of its `TrainingRecord`.
+    Where the spectrum was switched off, held-out accuracy is judged in place of HTC.
     """
     sweep, variant, operation, start = (point.pop(name) for name in (*NAMES, START))
+    if value == summaries.ORDER_PARAMETER and not (known["settings"] or {}).get(_SPECTRUM, True):
+        value = ACCURACY
     has_failed = rows["phase"] == grokking.FAILED_START
     rows = rows[~has_failed]
     marks = {k: f"{_SHORT.get(k, k)}={x:g}" for k, x in point.items() if whole[k].nunique() > 1}

@@ -67,7 +67,7 @@ def _seed_row(trajectories: Trajectories, seed: int, spectra: np.ndarray) -> dic
     `spectra` are the seed's spectra at those logs. A seed that diverged, or whose first stage
     failed, gets no observables.
     """
-    trajectory, rules = trajectories.of_seed(seed), trajectories.condition.observables
+    trajectory, rules = trajectories.of_seed(seed), trajectories.condition.rules
     row: dict[str, Any] = {"seed": seed, "steps": int(trajectory["step"][-1])}
     if trajectories.state[seed] == SeedState.DIVERGED:
         return row | {"phase": grokking.DIVERGED}
@@ -76,7 +76,7 @@ def _seed_row(trajectories: Trajectories, seed: int, spectra: np.ndarray) -> dic
         return row | {"phase": grokking.FAILED_START, START_ACCURACY: accuracy}
     scalars = scalars_of(trajectories.condition)
     row |= {name: grokking.tail_mean(trajectory[name], rules) for name in scalars}
-    derived = spectrum.spectral_summaries(spectra)
+    derived = spectrum.spectral_summaries(spectra) if rules.spectrum else {}
     for name, k in CUTOFFS.items():
         if k < spectra.shape[-1]:
             derived[name] = spectrum.head_tail_contrast(spectra, k, rules.htc_eps)
@@ -97,7 +97,7 @@ def _earlier(trajectory: grokking.Trajectory, condition: Condition) -> dict[str,
     They hold what shorter runs would have measured, HTC just before the last logs (`htc_previous`),
     and the median HTC between memorising and generalising (`htc_plateau`).
     """
-    steps, htc, rules = trajectory["step"], trajectory["htc"], condition.observables
+    steps, htc, rules = trajectory["step"], trajectory["htc"], condition.rules
     last = condition.training.max_steps
     parts = {cut.column("htc"): htc[steps <= cut.share * last] for cut in CUTS}
     parts |= {

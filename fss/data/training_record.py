@@ -12,7 +12,7 @@ from fss.data.axes import Axes
 from fss.data.summaries import ORDER_PARAMETER, TIMES
 from fss.data.time_cuts import ACCURACY, DOUBLINGS, HALF
 from observables import grokking
-from observables.condition import Condition
+from observables.condition import default_of
 from observables.files.manifest import Entry
 from observables.settings import GENERALISED, MAX_STEPS, RANDOM
 
@@ -182,8 +182,7 @@ class TrainingRecord:
 
     def setting(self, path: str) -> Any:
         """Return a setting such as `training.max_steps`, or the protocol's if it is not known."""
-        section, name = path.split(".")
-        return (self.settings or {}).get(path, getattr(getattr(Condition, section), name))
+        return (self.settings or {}).get(path, default_of(path))
 
     def grokked(self, share: float = 1) -> pd.Series:
         """Return 1 for each seed that grokked within this share of its budget, and otherwise 0.

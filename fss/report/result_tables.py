@@ -16,7 +16,8 @@ from fss.verdict.analysis import Analysis
 from fss.verdict.chains import Chains
 from fss.verdict.conclusions import Hysteresis, RuleSetVerdict, Threshold
 from fss.verdict.rules import Rules
-from observables.condition import Condition
+from observables.class_options import OPTIONS
+from observables.condition import default_of
 from observables.settings import RANDOM
 
 
@@ -204,12 +205,15 @@ def settings(records: list[TrainingRecord]) -> Table:
         name = " ".join(filter(None, (each.sweep, each.variant, each.scan)))
         known.setdefault(name, []).append(each)
     rows = []
-    for path, assumed in published.ASSUMED.items():
-        section, key = path.split(".")
-        if section == "start" and all(x.start == RANDOM and not x.other_start for x in records):
+    options = sorted({x for each in records for x in each.settings or () if x.startswith(OPTIONS)})
+    for path, assumed in (published.ASSUMED | dict.fromkeys(options, True)).items():
+        if f"{path}." == OPTIONS:
             continue
-        default = getattr(getattr(Condition, section), key)
-        texts = [json.dumps(default), *(_used(path, own) for own in known.values())]
+        if path.startswith("start.") and all(
+            x.start == RANDOM and not x.other_start for x in records
+        ):
+            continue
+        texts = [json.dumps(default_of(path)), *(_used(path, own) for own in known.values())]
         if any(path in each.axes for each in records):
             texts[1:] = ["an axis"] * len(known)
         rows.append([path, "assumed" if assumed else "stated", *texts])

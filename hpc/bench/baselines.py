@@ -12,7 +12,8 @@ from torch import Tensor, func, nn
 from torch.nn import functional
 
 from model import task
-from model.reference import Quadratic, Reference, initial_network, make_optimiser, reference_step
+from model.networks import Perceptron, Quadratic, Reference
+from model.reference import initial_network, make_optimiser, reference_step
 from observables import fourier, spectrum
 from observables.condition import Condition
 
@@ -30,14 +31,34 @@ class _OneHot(Quadratic):
         return (a @ self.first.weight + b @ self.second.weight).square()
 
 
+class _LookUpPerceptron(Perceptron):
+    """The MLP with an embedding in place of the product with one-hot inputs."""
+
+    def __init__(self, condition: Condition) -> None:
+        super().__init__(condition)
+        self.hidden[0] = nn.Embedding(2 * condition.tokens, condition.model.width)
+        self.bias = nn.Parameter(torch.zeros(condition.model.width))
+
+    def represent(self, inputs: Tensor) -> Tensor:
+        table, *layers = self.hidden
+        x = self.activation(table(inputs[:, 0]) + table(inputs[:, 1] + self.tokens) + self.bias)
+        for layer in layers:
+            x = self.activation(layer(x))
+        return x
+
+
+_OTHER_FORMS = {("quadratic", False): _OneHot, ("mlp", True): _LookUpPerceptron}
+"""What a plain loop trains in place of the reference, by kind and by whether it looks rows up."""
+
+
 def plain_loop(
     condition: Condition, seeds: int, device: torch.device, look_up: bool = False
 ) -> Interval:
     """Train as a researcher would write it: with stock modules, one seed at a time, in fp32."""
     examples = torch.from_numpy(task.examples(condition)).to(device)
     networks = [initial_network(condition, seed).to(device) for seed in range(seeds)]
-    if isinstance(networks[0], Quadratic) and not look_up:
-        networks = [_OneHot(condition).to(device) for _ in range(seeds)]
+    if form := _OTHER_FORMS.get((condition.model.kind, look_up)):
+        networks = [form(condition).to(device) for _ in range(seeds)]
     for network in networks if isinstance(networks[0], Reference) else ():
         encoder = nn.TransformerEncoder(
             cast(nn.TransformerEncoderLayer, network.layers[0]),
@@ -55,7 +76,7 @@ def plain_loop(
                 batch = examples[:train]
                 if training.sampling != "full":
                     batch = examples[torch.randint(train, (training.batch_size,), device=device)]
-                reference_step(network, optimiser, batch, step + 1, training)
+                reference_step(network, optimiser, batch, step + 1, condition)
             network.eval()
             weights = {name: w[None] for name, w in network.state_dict().items()}
             _log(condition, examples, weights, lambda x, n=network: n.represent(x)[None])  # type: ignore[misc]
@@ -63,16 +84,13 @@ def plain_loop(
     return interval
 
 
-class _Representation(Reference):
-    forward = Reference.represent
-
-
 def vmap_ensemble(condition: Condition, seeds: int, device: torch.device) -> Interval:
     """Train by `torch.func`'s recipe for ensembles: stacked weights, `vmap` and one AdamW."""
     examples = torch.from_numpy(task.examples(condition)).to(device)
     networks = [initial_network(condition, seed).to(device) for seed in range(seeds)]
     weights, _ = func.stack_module_state(networks)
-    shape, training = _Representation(condition).to("meta"), condition.training
+    shape, training = initial_network(condition, 0).to("meta"), condition.training
+    shape.forward = shape.represent
     optimiser = torch.optim.AdamW(
         weights.values(), training.learning_rate, weight_decay=condition.weight_decay
     )
@@ -135,7 +153,9 @@ def _log(
     pooled -= pooled.mean(dim=1, keepdim=True)
     covariance = (pooled.mT @ pooled / (len(probe) - 1)).cpu().numpy()
     embedding = weights[cast(str, condition.model.architecture.fourier_weight)]
-    power = torch.fft.rfft(embedding, dim=1).abs().square().sum(-1).cpu().numpy()
+    if embedding.shape[1:] == (condition.features, 2 * condition.p):  # It multiplies one-hots.
+        embedding = embedding.mT
+    power = torch.fft.rfft(embedding[:, : condition.p], dim=1).abs().square().sum(-1).cpu().numpy()
     return [
         *(values.cpu().numpy() for values in measured),
         spectrum.normalised_spectrum(covariance, rules.ridge),

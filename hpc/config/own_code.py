@@ -9,18 +9,13 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-import numpy as np
-
-from hpc.config import travelling_files
-from model.task import STORED_TYPE, inputs_and_labels
+from hpc.config import own_task, travelling_files
 from observables import user_code, workspace
 from observables.condition import Condition, OwnNetwork, OwnTask
-from observables.settings import MAX_PRIME
 from observables.support.errors import UserError
 from observables.user_code import Code, Pointer
 
 MAX_BYTES = 1_000_000
-MAX_EXAMPLES = MAX_PRIME**2
 
 
 class OwnCode:
@@ -53,38 +48,61 @@ class OwnCode:
         if (operation, size) not in self._tasks:
             code = Code(self.pin(operation), self._files)
             with self._as_a_task():
-                self._tasks[operation, size] = _task(code, size)
+                self._tasks[operation, size] = own_task.run(code, size)
         return self._tasks[operation, size]
 
-    def tried(self, condition: Condition) -> Condition:
-        """Try the condition's own network and observables on a CPU.
+    def measured(self, condition: Condition) -> Condition:
+        """Return the condition with the sweep's `files`, and the sizes of a user's network.
 
-        Returns the condition with the sweep's `files` and the network's measured sizes. Raises
-        `UserError` if the code fails.
+        Raises `UserError` if that network cannot be built and run.
         """
         if self._files:
             condition = dataclasses.replace(condition, files=self._files)
-        pointer, functions = condition.model.own_class, condition.observables.custom
-        if not (pointer or functions):
+        if not condition.model.own_class:
             return condition
-        from model.backends import trial_run  # It loads torch.
+        from model.trials import of_network  # It loads torch.
 
-        if pointer:
-            built = (pointer, condition.tokens, condition.classes, condition.model.width)
-            if built not in self._networks:
+        sizes = (condition.tokens, condition.inputs, condition.classes)
+        built = (
+            condition.model,
+            *sizes,
+            condition.observables.spectrum,
+            condition.training.precision,
+        )
+        if built not in self._networks:
+            with self._as_a_task():
+                self._networks[built] = of_network.measure(condition)
+        return dataclasses.replace(condition, network=self._networks[built])
+
+    def try_out(self, condition: Condition) -> None:
+        """Try a `measured` condition's own code on a CPU, and raise `UserError` if it fails."""
+        if not condition.pointers:
+            return
+        from model.trials import of_network, of_training
+
+        model, training = condition.model, condition.training
+        network = (model.kind, model.options, condition.has_dropout, training.precision)
+        task = (condition.operation, network)
+        trials = (
+            (of_training.check_schedule, training.own_schedule, training.max_steps),
+            (of_training.check_loss, training.own_loss, task),
+            (of_network.check_batching, model.own_class, task),
+            (of_training.check_optimiser, training.own_optimiser, task),
+            # An observable may open another file at each size.
+            (of_network.check_observables, condition.observables.custom, (task, condition.p)),
+        )
+        for trial, code, circumstances in trials:
+            if code and self._is_new(trial, code, circumstances):
                 with self._as_a_task():
-                    self._networks[built] = trial_run.measure_network(condition, pointer)
-            condition = dataclasses.replace(condition, network=self._networks[built])
-        if pointer and self._is_new(pointer, condition.operation):
+                    trial(condition)
+
+    def check_can_go_without_dropout(self, kind: str) -> None:
+        """Raise `UserError` if `dropout = 0` would leave a user's class at its own default rate."""
+        if user_code.is_pointer(kind) and self._is_new("without dropout", kind):
+            from model import own_class
+
             with self._as_a_task():
-                trial_run.check_batching(condition, pointer)
-        # An observable may open another file at each size.
-        if functions and self._is_new(
-            condition.model.kind, condition.operation, condition.p, functions
-        ):
-            with self._as_a_task():
-                trial_run.check_observables(condition)
-        return condition
+                own_class.check_default_dropout(Code(Pointer.parse(kind), self._files))
 
     def _is_new(self, *trial: object) -> bool:
         is_new = trial not in self._tried
@@ -95,38 +113,3 @@ class OwnCode:
         """Hide the modules in the user's folders, which a task will not have."""
         of_code = [(self._folder / file).parent for file in self._digests]
         return workspace.away_from([Path(), self._folder, *of_code])
-
-
-def _task(code: Code, size: int) -> OwnTask:
-    function = code.fetch()
-    with code.running(f"at size {size}"):
-        rows = _checked(np.asarray(function(size)))
-        if not np.array_equal(rows, function(size)):
-            raise ValueError("two calls gave different examples; seed its random numbers")
-    examples = user_code.hold(rows.astype(STORED_TYPE).tobytes())
-    inputs, labels = inputs_and_labels(rows)
-    return OwnTask(
-        code.pointer.digest, examples, len(rows), int(inputs.max()) + 1, int(labels.max()) + 1
-    )
-
-
-def _checked(rows: np.ndarray) -> np.ndarray:
-    """Return the rows that a user's function gave, or raise if they are no valid examples."""
-    if rows.ndim != 2 or rows.shape[1] != 3 or rows.dtype.kind not in "iu":
-        raise TypeError(
-            f"it must return integer rows (a, b, label), not {rows.dtype} of shape {rows.shape}"
-        )
-    if not 4 <= len(rows) <= MAX_EXAMPLES:
-        raise ValueError(
-            f"its {len(rows):,} examples are outside the limits, 4 to {MAX_EXAMPLES:,}"
-        )
-    if rows.min() < 0 or rows.max() >= MAX_PRIME:
-        raise ValueError(f"tokens and labels must lie between 0 and {MAX_PRIME - 1}")
-    inputs, labels = inputs_and_labels(rows)
-    if not inputs.any() or not np.ptp(labels):
-        raise ValueError("it needs at least two tokens and two labels")
-    if repeats := len(rows) - len(np.unique(rows[:, 0].astype(np.int64) * MAX_PRIME + rows[:, 1])):
-        raise ValueError(
-            f"{repeats} pairs (a, b) are repeats, which could be both trained on and held out"
-        )
-    return rows

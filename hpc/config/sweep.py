@@ -140,16 +140,15 @@ def _entries(sweep: SweepFile, cells: dict[tuple[int, float], int], code: OwnCod
     most = limits.MAX_SEEDS if sweep.generalised_seeds is None else sweep.generalised_seeds
     for seeds in {*cells.values(), most}:
         limits.check_seeds(seeds)
-    operations, decays = sweep.all_operations, sorted(set(sweep.weight_decays))
+    operations = sweep.all_operations
     if any(map(user_code.is_pointer, operations)):
         for size in sweep.all_sizes:
             limits.check_own_size(size)
     counts = [
         len(operations),
         len(cells),
-        len(decays),
         len(sweep.all_starts),
-        len(sweep.variants) or 1,
+        sum(len(sweep.weight_decays_of(variant)) for variant in sweep.variants or [""]),
         *(len(set(x)) for x in sweep.scan.values()),
     ]
     limits.check_count(math.prod(counts))
@@ -159,16 +158,18 @@ def _entries(sweep: SweepFile, cells: dict[tuple[int, float], int], code: OwnCod
         )
     entries = []
     for variant, sections in sweep.settings(code):
+        decays = sweep.weight_decays_of(variant)
         points = itertools.product(operations, cells, decays, sweep.all_starts)
         for operation, (p, fraction), decay, start in points:
             task = code.task(operation, p)
             settings: Table = sections[p] | ({"start": StartSettings()} if start == RANDOM else {})
             asked = Condition(operation, p, fraction, decay, **settings, task=task)
-            condition = code.tried(asked)
+            condition = code.measured(asked)
             own = tuple(step for step in snapshots if step <= condition.training.max_steps)
             seeds = cells[p, fraction] if start == RANDOM else min(cells[p, fraction], most)
             entries.append(Entry(condition, seeds, variant, sweep.keep, own, tuple(sweep.scan)))
             limits.check_size(entries[-1])
+            code.try_out(condition)
     last = max(entry.condition.training.max_steps for entry in entries)
     if wrong := [step for step in snapshots if not 0 <= step <= last]:
         raise UserError(f"snapshots: step {wrong[0]} is outside training, 0 to max_steps = {last}")

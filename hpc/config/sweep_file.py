@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from hpc.config import toml_file
+from hpc.config import idle_settings, toml_file
 from hpc.config.own_code import OwnCode
-from observables import architectures, user_code
-from observables.condition import NUMERIC_SETTINGS, Condition
+from observables import user_code
+from observables.class_options import OPTIONS
+from observables.condition import NUMERIC_SETTINGS, Condition, can_be_scanned
 from observables.files import manifest
 from observables.settings import BY_SIZE, GENERALISED, MAX_PRIME, RANDOM, SECTIONS, Start, is_prime
 from observables.support.errors import UserError
@@ -17,6 +18,9 @@ from observables.trajectory import Keep, is_reserved
 
 Table = dict[str, Any]
 
+_DECAYS = "weight_decays"
+_NAMED_CODE = ("model.kind", "training.optimiser", "training.loss", "training.schedule")
+"""The settings whose value is either a built-in name or FILE.py:NAME."""
 _COARSE_PRIMES = (53, 59, 67, 79, 89, 97, 107, 113, 131, 149, 179, 211, 251)
 
 
@@ -43,7 +47,7 @@ class SweepFile:
     training: Table = field(default_factory=dict)
     observables: Table = field(default_factory=dict)
     start: Table = field(default_factory=dict)
-    variants: dict[str, dict[str, Table]] = field(default_factory=dict)
+    variants: dict[str, Table] = field(default_factory=dict)
     scan: dict[str, tuple[int | float, ...]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -54,10 +58,11 @@ class SweepFile:
                 raise UserError(f"primes: {p} is outside the limits, 3 to {MAX_PRIME}")
             if not is_prime(p):
                 raise UserError(f"primes: {p} is composite, not prime; to use it, write sizes")
-        if unknown := [path for path in self.scan if path not in NUMERIC_SETTINGS]:
+        if unknown := [path for path in self.scan if not can_be_scanned(path)]:
             raise UserError(
                 f"[scan] {unknown[0]!r} is no numeric setting. Weight decays, fractions and sizes "
-                f"have lists of their own, and the settings are: {', '.join(NUMERIC_SETTINGS)}"
+                f"have lists of their own, and the settings are: {', '.join(NUMERIC_SETTINGS)} and "
+                f"{OPTIONS}NAME"
             )
         lists = {
             name: getattr(self, name)
@@ -67,6 +72,22 @@ class SweepFile:
             raise UserError(f"{empty[0]} is empty; give at least one value")
         if unknown := [name for name in self.starts if _start_named(name) is None]:
             raise UserError(f'starts: {unknown[0]!r} is not "{RANDOM}" or "{GENERALISED}"')
+        for variant, overrides in self.variants.items():
+            manifest.check_name(variant)
+            for key, value in overrides.items():
+                if key != _DECAYS and not (key in SECTIONS and isinstance(value, dict)):
+                    raise UserError(
+                        f"unknown key {key!r} in variant {variant}; a variant may hold {_DECAYS} "
+                        "and the tables " + ", ".join(SECTIONS)
+                    )
+
+    def weight_decays_of(self, variant: str) -> list[float]:
+        """Return a variant's own weight decays, or else the sweep's."""
+        decays = self.weight_decays
+        if (own := self.variants.get(variant, {}).get(_DECAYS)) is not None:
+            values = {"name": "", _DECAYS: own}
+            decays = toml_file.validate(SweepFile, values, f"variant {variant}, ").weight_decays
+        return sorted(set(decays))
 
     @property
     def all_starts(self) -> list[Start]:
@@ -89,18 +110,16 @@ class SweepFile:
     def settings(self, code: OwnCode) -> Iterator[tuple[str, dict[int, Table]]]:
         """Yield each variant's name with its checked settings by size, at each scanned point."""
         for variant, overrides in (self.variants or {"": {}}).items():
-            if self.variants:
-                manifest.check_name(variant)
-            if unknown := sorted(set(overrides) - set(SECTIONS)):
-                raise UserError(
-                    f"unknown key {unknown[0]!r} in variant {variant}; a variant may hold the "
-                    "tables " + ", ".join(SECTIONS)
-                )
             for point in itertools.product(*(sorted(set(each)) for each in self.scan.values())):
-                tables = {name: getattr(self, name) | overrides.get(name, {}) for name in SECTIONS}
+                tables = {x: _merged(getattr(self, x), overrides.get(x, {})) for x in SECTIONS}
                 for path, value in zip(self.scan, point, strict=True):
-                    section, key = path.split(".")
-                    tables[section][key] = value
+                    section, key, *option = path.split(".", 2)
+                    scanned = {key: dict.fromkeys(option, value) if option else value}
+                    tables[section] = _merged(tables[section], scanned)
+                if "kind" not in overrides.get("model", {}):
+                    idle_settings.refuse_unmet(tables["model"])
+                else:  # What the sweep gives for its own kind need not suit this one.
+                    idle_settings.refuse_unmet(overrides["model"])
                 where = f"variant {variant}, " if variant else ""
                 yield variant, self._by_size(tables, where, code)
 
@@ -124,19 +143,21 @@ class SweepFile:
         return by_size
 
     def _sections(self, tables: dict[str, Table], where: str, code: OwnCode) -> Table:
-        model, observables = tables["model"], tables["observables"]
-        if isinstance(kind := model.get("kind"), str):
-            model["kind"] = str(code.pin(kind)) if user_code.is_pointer(kind) else kind.lower()
-        # Settings that change nothing must not make a new condition.
-        unused = architectures.unused_settings(model.get("kind", Condition.model.kind))
-        idle = [f"model.{key}" for key in unused]
-        if str(tables["training"].get("sampling")).lower() == "full":
-            idle.append("training.batch_size")
-        for path in idle:
-            if path in self.scan:
-                raise UserError(f"{where}[scan] {path} has no effect on this network or sampling")
+        for section, key in (path.split(".") for path in _NAMED_CODE):
+            if isinstance(name := tables[section].get(key), str):
+                is_own = user_code.is_pointer(name)
+                tables[section][key] = str(code.pin(name)) if is_own else name.lower()
+        for path in idle_settings.paths(tables):
+            if scanned := [x for x in self.scan if f"{x}.".startswith(f"{path}.")]:
+                raise UserError(
+                    f"{where}[scan] {scanned[0]} has no effect on this network, optimiser or "
+                    "sampling"
+                )
             section, key = path.split(".")
             tables[section].pop(key, None)
+        if tables["model"].get("dropout") == 0:
+            code.check_can_go_without_dropout(str(tables["model"].get("kind")))
+        observables = tables["observables"]
         if isinstance(custom := observables.get("custom"), list):
             observables["custom"] = _own_observables(custom, code)
         if GENERALISED in self.all_starts and not any(tables["start"].values()):
@@ -160,6 +181,12 @@ def parse(document: Table, narrowing: Table) -> tuple[SweepFile, dict[tuple[int,
     own_seeds = values.pop("seeds") if isinstance(values.get("seeds"), dict) else {}
     if isinstance(scan := values.get("scan"), dict):
         values["scan"] = _dotted(scan)
+        for path, listed in values["scan"].items():
+            if isinstance(listed, list) and any(isinstance(x, str | bool | list) for x in listed):
+                raise UserError(
+                    f"[scan] {path} must list numbers; to compare other values, give each a table "
+                    "under [variants]"
+                )
     if isinstance(values.get("fractions"), dict):
         for size, fractions in values.pop("fractions").items():
             if not size.isdecimal():
@@ -203,8 +230,16 @@ def _start_named(text: str) -> str | None:
 
 def _given_by_size(tables: dict[str, Table]) -> dict[str, Table]:
     """Return the settings whose value is a table of sizes, by their paths."""
-    values = {f"{name}.{key}": x for name, table in tables.items() for key, x in table.items()}
+    values = {f"{name}.{key}": x for name in SECTIONS for key, x in tables.get(name, {}).items()}
     return {path: values[path] for path in BY_SIZE if isinstance(values.get(path), dict)}
+
+
+def _merged(table: Table, overrides: Table) -> Table:
+    """Override a section's settings. The options of a user's class are overridden one by one."""
+    options = [each.get("options") for each in (table, overrides)]
+    if isinstance(options[0], dict) and isinstance(options[1], dict):
+        overrides = overrides | {"options": options[0] | options[1]}
+    return table | overrides
 
 
 def _seeds_at(size: int, given: Any, fractions: int) -> list[int]:
@@ -220,9 +255,8 @@ def _dotted(scan: Table) -> Table:
     """Flatten `[scan]`. TOML reads a dotted key that has no quotation marks as a nested table."""
     flat: Table = {}
     for key, value in scan.items():
-        flat |= (
-            {f"{key}.{k}": x for k, x in value.items()} if isinstance(value, dict) else {key: value}
-        )
+        inner = _dotted(value) if isinstance(value, dict) else None
+        flat |= {key: value} if inner is None else {f"{key}.{k}": x for k, x in inner.items()}
     return flat
 
 

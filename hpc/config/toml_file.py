@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 import tomllib
 from importlib import resources
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 from pydantic import TypeAdapter, ValidationError
 
+from observables.class_options import OPTIONS
 from observables.support.errors import UserError
 
 T = TypeVar("T")
@@ -41,14 +43,17 @@ def read(name_or_path: str, package: str, noun: str) -> dict[str, Any]:
     return _with_lower_keys(document, name_or_path)
 
 
-def _with_lower_keys(table: dict[str, Any], source: str, parent: str = "") -> dict[str, Any]:
-    """Put all keys in lower case, except the user's own names under `variants`."""
+def _with_lower_keys(table: dict[str, Any], source: str, path: str = "") -> dict[str, Any]:
+    """Put all keys in lower case, except the user's own names of variants and of options."""
     lowered = {}
     for key, value in table.items():
-        if (name := key if parent == "variants" else key.lower()) in lowered:
+        # A key in quotation marks may itself be a dotted path.
+        option = re.search(re.escape(OPTIONS), path + key, re.IGNORECASE)
+        ours = len(key) if option is None else max(0, option.end() - len(path))
+        if (name := key if path == "variants." else key[:ours].lower() + key[ours:]) in lowered:
             raise UserError(f"{source} has the key {name!r} twice, in different letter case")
-        inner = "" if parent else name
-        lowered[name] = _with_lower_keys(value, source, inner) if isinstance(value, dict) else value
+        is_table = isinstance(value, dict)
+        lowered[name] = _with_lower_keys(value, source, f"{path}{name}.") if is_table else value
     return lowered
 
 

@@ -69,10 +69,7 @@ def cure_for_memory(launch: Launch) -> str:
 
 
 def _pointers(condition: Condition | None) -> list[Pointer]:
-    if condition is None:
-        return []
-    pointers = (condition.model.own_class, *condition.observables.own_functions.values())
-    return [pointer for pointer in pointers if pointer]
+    return condition.pointers if condition else []
 
 
 def _is_file_of(pointer: Pointer, file: str) -> bool:

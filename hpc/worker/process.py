@@ -179,7 +179,7 @@ class WorkerProcess:
             self._failures[trial], self._empty_cache = reason, ""
             if not suspect.is_check:
                 self._passed.add(trial)
-            elif condition and not condition.model.own_class:
+            elif condition and not (condition.model.own_class or condition.training.own_loss):
                 self._failed_checks[trial] = reason
         else:
             self._tried.add(trial)

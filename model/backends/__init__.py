@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import torch
 
 from model.backends import cpp, toolchain, torch_kernels, triton
-from model.kernels import Kernels
+from model.kernels import Kernels, can_be_sped_up
 from observables.condition import Condition
 
 
@@ -51,7 +51,7 @@ CPP = Backend(
 )
 COMPILED = Backend(
     "compiled",
-    lambda condition, device: "compiled" in condition.model.architecture.fast_backends,
+    lambda condition, device: can_be_sped_up(condition, "compiled"),
     torch_kernels.compiled,
     torch_kernels.compiler_lacks,
     absence="uncompiled",

@@ -90,21 +90,25 @@ class Chooser:
     def take(self, backend: Backend) -> Choice:
         """Build this backend and check it. On a GPU, check it again as a replayed CUDA graph."""
         choice = self._try(backend, replayed=False)
-        if self.device.type != "cuda":
+        if self.device.type != "cuda" or self.condition.steps_seeds_apart:
             return choice
         if reason := self._failure(self._trial(backend, replayed=True)):
             return dataclasses.replace(choice, warnings=(f"running without CUDA graphs: {reason}",))
         return self._try(backend, replayed=True)
 
     def _last_resort(self) -> Choice:
-        in_fp32 = self.condition.with_settings({"training.precision": "fp32"})
-        chooser = dataclasses.replace(self, condition=in_fp32)
+        precision = "fp64" if self.condition.training.precision == "fp64" else "fp32"
+        plainest = self.condition.with_settings({"training.precision": precision})
+        chooser = dataclasses.replace(self, condition=plainest)
         if not (obstacle := chooser.obstacle(EAGER)):
             return chooser.take(EAGER)
         if chooser._trial(EAGER) in self.passed:
             raise UserError(f"the self-check passes, but this condition then fails: {obstacle}")
-        if own := self.condition.model.own_class:  # Its self-check runs the user's code.
-            raise UserError(f"the network {own.file}:{own.name} fails its self-check: {obstacle}")
+        own = {"network": self.condition.model.own_class, "loss": self.condition.training.own_loss}
+        for part, pointer in own.items():  # The self-check runs this code.
+            if pointer:
+                name = f"{pointer.file}:{pointer.name}"
+                raise UserError(f"the {part} {name} fails its self-check: {obstacle}")
         raise UserError(f"this device cannot train correctly: {obstacle}")
 
     def _try(self, backend: Backend, replayed: bool) -> Choice:

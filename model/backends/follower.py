@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.optim.adam import adam
 from torch.optim.sgd import sgd
 
-from model import evaluation, network, task
+from model import evaluation, network, schedule, task
 from model.ensemble import Ensemble
 from model.kernels import trained
 from model.network import Weights
@@ -71,25 +71,25 @@ class Follower:
 
     def compare_log(self) -> Iterator[Comparison]:
         """Compare a log with the reference's. This overwrites the ensemble's labels."""
-        ensemble, training = self._ensemble, self._condition.training
+        ensemble, condition = self._ensemble, self._condition
         inputs, _ = task.inputs_and_labels(ensemble.examples.cpu())
-        train, probe, test = self._condition.splits
-        if self._condition.model.own_class:  # The built-in networks have only one mode.
+        train, probe, test = condition.splits
+        if condition.model.own_class or condition.has_dropout:  # Others have only one mode.
             self._net.eval()
         # Only here: kernels first called without gradients would be compiled again for training.
         with torch.no_grad():
-            pooled = self._net.represent(inputs[probe])
+            true = {}
+            if condition.observables.spectrum:
+                true["covariance"] = self._net.represent(inputs[probe]).T.cov()
             logits = self._net(inputs)
         # An untrained network is hardly ever right, so the labels are chosen to suit it.
         best = logits.topk(2)
         right = best.values[:, 0] - best.values[:, 1] > _CLEAR_LEAD
         labels = torch.where(right, best.indices[:, 0], logits.argmin(dim=1))
-        _, ensemble_labels = task.inputs_and_labels(ensemble.examples)
-        ensemble_labels.copy_(labels)
+        ensemble.examples[:, -1].copy_(labels)
 
-        true = {"covariance": pooled.T.cov()}
         for name, chosen in (("train", train), ("test", test)):
-            true[f"{name}_loss"] = reference_loss(logits[chosen], labels[chosen], training)
+            true[f"{name}_loss"] = reference_loss(logits[chosen], labels[chosen], condition)
             true[f"{name}_accuracy"] = right[chosen].float().mean()
         measured = evaluation.measure(ensemble)
         assert measured is not None
@@ -128,7 +128,7 @@ class Follower:
             tensors = ([weight], [gradient.contiguous()], first)
             decay = decay_of(weight, self._condition)
             shared: dict[str, Any] = {
-                "lr": training.learning_rate_at(self._ensemble.step),
+                "lr": schedule.learning_rate_at(self._condition, self._ensemble.step),
                 "weight_decay": decay,
                 "foreach": False,
                 "maximize": False,
@@ -155,7 +155,7 @@ class Follower:
         indices = task.batch_indices(self._condition, self._seed, step - 1, step)[0]
         inputs, labels = task.inputs_and_labels(self._ensemble.examples.cpu()[indices])
         weights = {name: w for name, w in self._net.named_parameters() if w.requires_grad}
-        loss = reference_loss(self._net(inputs), labels, training)
+        loss = reference_loss(self._net(inputs), labels, self._condition)
         gradients = torch.autograd.grad(loss, list(weights.values()), allow_unused=True)
         used = {name: x for name, x in zip(weights, gradients, strict=True) if x is not None}
         norm = nn.utils.get_total_norm(used.values())

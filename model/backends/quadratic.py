@@ -5,19 +5,19 @@ pass one by one, each while it is in the cache. The first layer is a sum of two 
 gradient is a sum of rows for each token, so both are `embedding_bag`.
 """
 
+import dataclasses
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from model import device as devices
-from model.backends.torch_blocks import losses_of, scores_of
-from model.backends.torch_kernels import chunk_numbers, update
-from model.kernels import Kernels, by_autograd, step_arguments
-from model.network import Scores, Weights
+from model.backends import autograd_kernels
+from model.kernels import Kernels
+from model.network import Weights
 from model.task import inputs_and_labels
+from model.update import update
 from observables.condition import Condition
 from observables.settings import TrainingSettings
 
@@ -25,43 +25,27 @@ _NAMES = ("first.weight", "second.weight", "decoder.weight")
 
 
 def build(condition: Condition, device: torch.device) -> Kernels:
-    """Return kernels for the quadratic network. They work in fp32, or on a GPU in tf32."""
-    devices.set_precision(condition.training.precision, device, condition)
-    training = condition.training
-    return Kernels(
-        backend="eager",
-        precision=devices.precision_in_force(torch.float32, device),
-        step=_CpuStep(training) if device.type == "cpu" else partial(batched_step, training),
-        prepare=lambda w: None,
-        evaluate=partial(_evaluate, training),
-        chunk_numbers=chunk_numbers(device),
-    )
+    """Return kernels for the quadratic network."""
+    kernels = autograd_kernels.build(condition, device, forward, _forward_in_a_log)
+    if device.type != "cpu" or condition.training.own_loss:
+        return kernels
+    gradients = _CpuGradients(condition.training)
+    step = partial(autograd_kernels.step, condition.training, gradients, update)
+    return dataclasses.replace(kernels, step=step, gradients=gradients)
 
 
-def batched_step(training: TrainingSettings, w: Weights, *arguments: Any) -> Tensor:
-    """Step all seeds at once, as a GPU needs."""
-    state, batch, rates = step_arguments(training, arguments)
-    pairs, labels = inputs_and_labels(batch)
-
-    def total_loss(leaves: Weights) -> Tensor:
-        logits = _represent(leaves, pairs) @ leaves["decoder.weight"].mT
-        return losses_of(training, logits, labels).mean(dim=1).sum()
-
-    return update(training, w, state, by_autograd(total_loss, w), rates)
-
-
-def _represent(w: Weights, pairs: Tensor) -> Tensor:
-    seeds = torch.arange(len(pairs), device=pairs.device)[:, None]
-    return (
-        w["first.weight"][seeds, pairs[..., 0]] + w["second.weight"][seeds, pairs[..., 1]]
-    ).square()
-
-
-def _evaluate(training: TrainingSettings, w: Weights, _: None, rows: Tensor) -> Scores:
+def forward(w: Weights, pairs: Tensor) -> tuple[Tensor, Tensor]:
     u, v, decoder = (w[name] for name in _NAMES)
-    pairs, labels = inputs_and_labels(rows)
-    pooled = u.index_select(1, pairs[:, 0]).add_(v.index_select(1, pairs[:, 1])).square_()
-    return scores_of(training, pooled @ decoder.mT, pooled, labels.expand(len(u), -1))
+    seeds = torch.arange(len(pairs), device=pairs.device)[:, None]
+    squares = (u[seeds, pairs[..., 0]] + v[seeds, pairs[..., 1]]).square()
+    return squares @ decoder.mT, squares
+
+
+def _forward_in_a_log(w: Weights, pairs: Tensor) -> tuple[Tensor, Tensor]:
+    """Do the same as `forward`, but faster, since all seeds have the same pairs."""
+    u, v, decoder = (w[name] for name in _NAMES)
+    squares = u.index_select(1, pairs[0, :, 0]).add_(v.index_select(1, pairs[0, :, 1])).square_()
+    return squares @ decoder.mT, squares
 
 
 class _Bags(NamedTuple):
@@ -87,15 +71,14 @@ class _Bags(NamedTuple):
         return cls(batch, rows, places // 2, starts)
 
 
-class _CpuStep:
-    """The step on a CPU. It keeps the indices of its last batch, in case that comes again."""
+class _CpuGradients:
+    """The gradients on a CPU. It keeps the indices of its last batch, in case that comes again."""
 
     def __init__(self, training: TrainingSettings) -> None:
         self._training = training
         self._bags: _Bags | None = None
 
-    def __call__(self, w: Weights, *arguments: Any) -> Tensor:
-        state, batch, rates = step_arguments(self._training, arguments)
+    def __call__(self, w: Weights, batch: Tensor) -> Weights:
         u, v, decoders = (w[name] for name in _NAMES)
         if self._bags is None or self._bags.batch is not batch:  # A full batch is sorted once.
             self._bags = _Bags.of(batch, u.shape[1])
@@ -112,8 +95,7 @@ class _CpuStep:
                 bags.pairs[seed], halves, bags.starts[seed], mode="sum"
             )
             torch.mul(by_row, 2, out=of_tables[seed])
-        grads = dict(zip(_NAMES, (*of_tables.chunk(2, dim=1), of_decoders), strict=True))
-        return update(self._training, w, state, grads, rates)
+        return dict(zip(_NAMES, (*of_tables.chunk(2, dim=1), of_decoders), strict=True))
 
     def _errors(self, logits: Tensor, labels: Tensor) -> Tensor:
         """Return the mean loss's gradient by the logits.

@@ -21,11 +21,11 @@ from observables.settings import ObservableSettings, Precision, StartSettings
 
 FEWEST_SEEDS = 2
 
-_LIMITS = {"fp32": 0.005, "tf32": 0.01, "bf16": 0.05}
+_LIMITS = {"fp64": 1e-6, "fp32": 0.005, "tf32": 0.01, "bf16": 0.05}
 """Limits on the relative error. Losing 8 of a batch's 512 pairs gives an error of about 0.12."""
 _RELU_FACTOR = 4
 """Rounding flips the slope of a few ReLU units, which changes a gradient more than it rounds it."""
-_LOOSE_LIMITS = {"fp32": 0.05, "tf32": 0.15, "bf16": 0.3}
+_LOOSE_LIMITS = {"fp64": 0.05, "fp32": 0.05, "tf32": 0.15, "bf16": 0.3}
 """The limits for a user's network, and for one too small for rounding errors to average out."""
 _LEAST_WIDTH, _LEAST_BATCH = 32, 64
 
@@ -52,9 +52,12 @@ def stand_in(condition: Condition) -> Condition:
     training = dataclasses.replace(
         condition.training, learning_rate=1e-3, warmup_steps=0, max_steps=1, log_every=1
     )
-    rules = ObservableSettings(head=1)
-    if model.own_class:  # It is never compiled, and may be written for its own task alone.
-        data = dataclasses.replace(condition.data, split="shared")
+    # A user's optimiser only takes the kernels' gradients, which are read off AdamW's state.
+    optimiser = "adamw" if training.own_optimiser else training.optimiser
+    training = dataclasses.replace(training, optimiser=optimiser, schedule="constant", stop_at=0)
+    rules = ObservableSettings(head=1, spectrum=condition.observables.spectrum)
+    if _needs_its_own_task(condition):
+        data = dataclasses.replace(condition.data, split="shared", label_noise=0)
         return dataclasses.replace(
             condition,
             weight_decay=1.0,
@@ -65,6 +68,14 @@ def stand_in(condition: Condition) -> Condition:
             start=StartSettings(),
         )
     return Condition("add", 53, 0.5, model=model, training=training, observables=rules)
+
+
+def _needs_its_own_task(condition: Condition) -> bool:
+    """Tell whether addition cannot stand in for the task. Such kernels are never compiled.
+
+    A user's class or loss may be written for one task alone.
+    """
+    return bool(condition.model.own_class or condition.training.own_loss or not condition.has_pairs)
 
 
 def affordable_seeds(condition: Condition, seeds: int, device: torch.device) -> int:
@@ -106,7 +117,8 @@ def errors(
     followers = [
         Follower(ensemble, seed, uneven_network(condition, seed), limit) for seed in (0, seeds - 1)
     ]
-    for _ in ensemble.steps(_STEPS):
+    # With dropout it is the reference network itself that takes the steps.
+    for _ in ensemble.steps(0 if condition.has_dropout else _STEPS):
         for follower in followers:
             yield from follower.compare_step()
     if not kernels.replayed:  # A log is never replayed, and its kernels have been checked before.
@@ -139,7 +151,7 @@ def _limit(condition: Condition, precision: Precision) -> float:
     """Return the largest relative error that the check allows."""
     model = condition.model
     is_tiny = min(model.width, model.feedforward) < _LEAST_WIDTH or condition.batch < _LEAST_BATCH
-    if model.own_class or is_tiny:
+    if model.own_class or condition.training.own_loss or is_tiny:
         return _LOOSE_LIMITS[precision]
     return _LIMITS[precision] * (_RELU_FACTOR if model.activation == "relu" else 1)
 
@@ -153,7 +165,7 @@ def _sized(condition: Condition, kernels: Kernels, device: torch.device) -> Cond
 
 
 def _sized_for_a_gpu(condition: Condition) -> Condition:
-    if condition.model.own_class:
+    if _needs_its_own_task(condition):
         return condition
     is_full = condition.training.sampling == "full"
     fraction = _FULL_BATCH_FRACTION if is_full else condition.fraction

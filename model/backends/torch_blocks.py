@@ -1,4 +1,4 @@
-"""The transformer's blocks in torch's operations, and the losses that eager kernels share."""
+"""The transformer's blocks in torch's operations."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from model.backends.gelu import polynomial_gelu
+from model.backends.losses import is_correct, losses_of
 from model.network import Scores, Weights
 from model.task import inputs_and_labels
 from observables.settings import ModelSettings, TrainingSettings
@@ -53,7 +54,8 @@ class TorchBlocks:
 
     def scores(self, x: Tensor, batch: Tensor) -> Scores:
         pooled, (_, labels) = self.pool(x), inputs_and_labels(batch)
-        return scores_of(self.training, self.decode(pooled), pooled, labels)
+        logits = self.decode(pooled)
+        return Scores(losses_of(self.training, logits, labels), is_correct(logits, labels), pooled)
 
     def pool(self, x: Tensor) -> Tensor:
         if self.model.final_norm:
@@ -75,20 +77,6 @@ class TorchBlocks:
         x = x + _linear(w, name + "self_attn.out_proj.", attended, dtype)
         hidden = activation(_linear(w, name + "linear1.", _norm(w, name + "norm2.", x), dtype))
         return x + _linear(w, name + "linear2.", hidden, dtype)
-
-
-def losses_of(training: TrainingSettings, logits: Tensor, labels: Tensor) -> Tensor:
-    """Return each example's loss."""
-    is_label = labels[..., None] == torch.arange(logits.shape[-1], device=logits.device)
-    if training.loss == "cross_entropy":
-        return -torch.where(is_label, logits.log_softmax(dim=-1), 0).sum(dim=-1)
-    squares = (logits - is_label.to(logits.dtype)).square()
-    return squares.sum(dim=-1) if training.loss == "mse" else squares.mean(dim=-1)
-
-
-def scores_of(training: TrainingSettings, logits: Tensor, pooled: Tensor, labels: Tensor) -> Scores:
-    correct = (logits >= logits.gather(-1, labels[..., None])).to(logits.dtype).sum(dim=-1) == 1
-    return Scores(losses_of(training, logits, labels), correct, pooled)
 
 
 def _attend(q: Tensor, key_gap: Tensor, v: Tensor, heads: int) -> Tensor:

@@ -1,4 +1,4 @@
-"""The transformer's kernels in torch's operations, eager or compiled, and the optimiser's update.
+"""The transformer's kernels in torch's operations, eager or compiled.
 
 Seeds, tokens and evaluated pairs are dynamic axes and all rates are tensors, so one compilation
 serves every prime, fraction and weight decay, however many seeds are still training.
@@ -12,30 +12,23 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from model import device as devices
 from model import network
-from model.backends import toolchain, triton
+from model.backends import autograd_kernels, toolchain, triton
+from model.backends.autograd_kernels import chunk_numbers
 from model.backends.torch_blocks import TorchBlocks, token_table
-from model.kernels import (
-    GPU_CHUNK_NUMBERS,
-    Kernels,
-    OptimiserState,
-    by_autograd,
-    clip_scales,
-    decays,
-    dynamic,
-    norms,
-    step_arguments,
-)
+from model.kernels import Kernels, by_autograd, dynamic, step_arguments
 from model.network import Scores, Weights
+from model.update import update
 from observables.condition import Condition
 from observables.settings import ModelSettings, TrainingSettings
 
-_CPU_CHUNK_NUMBERS = 2**18  # They fit in the cache.
-
 
 def eager(condition: Condition, device: torch.device) -> Kernels:
+    if condition.training.own_loss:
+        return autograd_kernels.build(condition, device, partial(_forward, condition))
     dtype = devices.set_precision(condition.training.precision, device, condition)
     return of_type(condition, dtype, device)
 
@@ -50,11 +43,16 @@ def of_type(condition: Condition, dtype: torch.dtype, device: torch.device) -> K
         prepare=partial(prepare_table, dtype),
         evaluate=partial(_evaluate, *arguments),
         chunk_numbers=chunk_numbers(device),
+        gradients=partial(gradients, *arguments),
     )
 
 
-def chunk_numbers(device: torch.device) -> int:
-    return GPU_CHUNK_NUMBERS if device.type == "cuda" else _CPU_CHUNK_NUMBERS
+def _forward(condition: Condition, w: Weights, inputs: Tensor) -> tuple[Tensor, Tensor]:
+    dtype = w["position"].dtype
+    blocks = TorchBlocks(condition.model, condition.training, dtype, w, token_table(w, dtype))
+    without_labels = functional.pad(inputs, (0, 1))
+    pooled = blocks.pool(network.encode(blocks, condition.model, without_labels))
+    return blocks.decode(pooled), pooled
 
 
 def compiled(condition: Condition, device: torch.device) -> Kernels:
@@ -103,35 +101,6 @@ def _step(
 ) -> Tensor:
     state, batch, rates = step_arguments(training, arguments)
     return update(training, w, state, gradients(model, training, dtype, w, batch), rates)
-
-
-def update(
-    training: TrainingSettings,
-    w: Weights,
-    state: OptimiserState,
-    grads: Weights,
-    rates: Tensor,
-) -> Tensor:
-    """Clip the gradients and take the optimiser's step in place. Return the unclipped norms."""
-    norm = norms(grads)
-    decay, step_size, unbias = rates.unbind()
-    beta1, beta2 = training.betas
-    for name, grad in grads.items():
-        if training.clip_norm:
-            grad = grad * clip_scales(training, norm).view(-1, *[1] * (grad.ndim - 1))
-        if training.optimiser != "adamw" and decays(training, w[name]):
-            grad = grad + decay * w[name]
-        if training.optimiser == "sgd":
-            velocity = state["first_moment"][name].mul_(training.momentum).add_(grad)
-            w[name].sub_(step_size * velocity)
-            continue
-        first, second = state["first_moment"][name], state["second_moment"][name]
-        first.mul_(beta1).add_(grad, alpha=1 - beta1)
-        second.mul_(beta2).add_(grad * grad, alpha=1 - beta2)
-        if training.optimiser == "adamw" and decays(training, w[name]):
-            w[name].mul_(decay)
-        w[name].sub_(step_size * first / (second.sqrt() * unbias + training.eps))
-    return norm
 
 
 def _evaluate(

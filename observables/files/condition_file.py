@@ -216,7 +216,7 @@ def _trajectories(
 
 
 def _tails(spectrum: Any, logs: np.ndarray, condition: Condition) -> list[np.ndarray]:
-    tail = condition.observables.tail_logs
+    tail = condition.rules.tail_logs
     return [spectrum[seed, max(0, end - tail) : end] for seed, end in enumerate(logs)]
 
 

@@ -174,7 +174,7 @@ def _readable_part(key: str) -> str:
 
 def _measures_htc_differently(a: Condition, b: Condition) -> bool:
     first, second = a.observables, b.observables
-    return (first.head, first.htc_eps) != (second.head, second.htc_eps)
+    return first.spectrum and (first.head, first.htc_eps) != (second.head, second.htc_eps)
 
 
 def _as_read_by(target: Condition, trajectories: Trajectories) -> Trajectories:
@@ -195,12 +195,12 @@ def _offer(
     # A run's last log may fall between two regular ones, where the other run has none.
     if logs and trajectories.condition.training.step_of(logs) != training.step_of(logs):
         logs -= 1
-    if logs and grokking.has_failed_start(trajectories.of_seed(seed), target.observables):
+    if logs and grokking.has_failed_start(trajectories.of_seed(seed), target.rules):
         return Offer(trajectories.condition, 1, SeedState.FAILED_START, training.step_of(1))
     diverged = trajectories.state[seed] == SeedState.DIVERGED and logs == stored
     may_stop = min(logs - 1 if diverged else logs, training.logs - 1)
     shared = {name: values[:may_stop] for name, values in trajectories.of_seed(seed).items()}
-    if target.stops_early and (stop := grokking.logs_until_stop(shared, target.observables)):
+    if target.stops_early and (stop := grokking.logs_until_stop(shared, target.rules)):
         return Offer(trajectories.condition, stop, SeedState.STOPPED_EARLY, training.step_of(stop))
     if diverged or logs == training.logs:
         state = SeedState.DIVERGED if diverged else SeedState.COMPLETED

@@ -59,7 +59,7 @@ state = jax.tree.map(lambda x: x[0], jax_ensemble.initial_state(condition, 1))
 step = jax.jit(jax_ensemble.step, static_argnums=0)
 weights, _, _ = step(condition, state, batch, np.array(rates_at(condition, 1)))
 optimiser = reference.make_optimiser(network, condition)
-reference.reference_step(network, optimiser, torch.from_numpy(batch), 1, condition.training)
+reference.reference_step(network, optimiser, torch.from_numpy(batch), 1, condition)
 for name, true in reference.tensors_of(network).items():
     if not name.endswith("in_proj_bias"):  # Adam moves the key's bias by rounding errors alone.
         move = np.linalg.norm(true.numpy() - state[0][name])

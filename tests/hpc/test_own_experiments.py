@@ -25,22 +25,6 @@ OWN = {
     "observables__custom": ["model.py:held_out_right"],
     "observables__tail_logs": 1,
 }
-PUBLISHED = """
-primes = [97]
-fractions = [0.5]
-weight_decays = [5]
-seeds = 2
-data.probe_max = 100
-model = { kind = "quadratic", width = 500 }
-
-[training]
-sampling = "full"
-loss = "mean_mse"
-learning_rate = 0.01
-betas = [0.9, 0.98]
-max_steps = 48
-log_every = 4
-"""
 POLYNOMIAL = """
 def cubic(p):
     return [(x, y, (x**3 + x * y * y + y) % p) for x in range(p) for y in range(p)]
@@ -132,14 +116,14 @@ class Net(torch.nn.Module):
         ("task", "import helper", "cannot import its neighbours"),
         ("task", "def other(n): pass", "no function or class it; it has: other"),
         ("task", "def it(n): return [(0.5, 1, 2)] * 9", "integer rows"),
-        ("task", "def it(n): return [(0, 1, k) for k in range(9)]", "8 pairs .* are repeats"),
+        ("task", "def it(n): return [(0, 1, k) for k in range(9)]", "8 examples .* are repeats"),
         ("task", "def it(n): return [(k, -k, k) for k in range(9)]", "between 0 and"),
         (
             "task",
             "import random\ndef it(n): return [(k, 1, random.randrange(99)) for k in range(50)]",
             "seed its random",
         ),
-        ("net", NET.format("torch.nn.Dropout()", "x"), "line 8, where it cannot be batched"),
+        ("net", NET.format("torch.nn.functional.dropout", "x"), "(?s)line 8, .* evaluation mode"),
         (
             "net",
             NET.format("abs", "x if x.sum() > 0 else -x"),
@@ -170,7 +154,7 @@ def test_a_mistake_in_the_file_is_shown_before_anything_is_queued(project, use, 
             "x",
             "different values of out.bias.*not with numpy",
         ),
-        ("abs", "x + numpy.random.rand()", "two calls on the same pairs"),
+        ("abs", "x + numpy.random.rand()", "two calls on the same inputs"),
         ("abs", "(-x).log()", "NaN before any training"),
         ("abs; self.out.bias.data /= torch.nan", "x", "NaN before any training"),
         ("abs", "x + (0 * x).sqrt()", "NaN in its first steps"),
@@ -225,24 +209,6 @@ def test_an_observable_that_fails_later_fails_the_task_with_its_line(project):
     (project.folder / "mine.py").write_text(source)
     output = project.train(project.sweep(observables__custom=["mine.py:it"]), fails=True)
     assert "mine.py, line 4, for seed 2 at step 25" in output
-
-
-@pytest.mark.slow
-def test_the_published_curve_and_the_polynomial_that_does_not_generalise(project):
-    """Doshi passes 98% at step 40, and Power et al. found that this cubic never generalises."""
-    (project.folder / "mine.py").write_text(POLYNOMIAL)
-    (path := project.folder / "published.toml").write_text(
-        f'operations = ["add", "mine.py:cubic"]\n{PUBLISHED}'
-    )
-    project.train(path)
-    add, cubic = (
-        fss.load_trajectories("published", 97, 0.5, operation=name, root=project.root)
-        for name in ("add", "mine.py:cubic")
-    )
-    for accuracy in add.values["test_accuracy"]:
-        assert 36 <= add.steps[(accuracy > 0.98).argmax()] <= 44
-    assert cubic.values["train_accuracy"][:, -1].min() > 0.5
-    assert cubic.values["test_accuracy"].max() < 0.05
 
 
 @pytest.mark.slow

@@ -48,11 +48,11 @@ def test_the_papers_presets_are_the_protocol_on_the_published_grids(name):
         ({"fractions": [40]}, "between 0 and 1"),
         ({"operations": ["pow"]}, "add, sub, mul, div or FILE.py:FUNCTION"),
         ({"sizes": [8]}, "either primes or sizes"),
-        ({"model__kind": "mlp"}, "transformer, quadratic or FILE.py:CLASS"),
+        ({"model__kind": "lstm"}, "quadratic, decoder, mlp or FILE.py:CLASS"),
         ({"training__momentum": 0.9}, "momentum is for"),
         ({"scan__model__activation": [1]}, "no numeric setting"),
         ({"scan__model__width": []}, "model.width is empty"),
-        ({"scan__model__width": ["wide"]}, "scan.model.width = 'wide'"),
+        ({"scan__model__width": ["wide"]}, "model.width must list numbers"),
         ({"scan__model__heads": [1, 2], "model__kind": "quadratic"}, "has no effect"),
         ({"weight_decays": [-1]}, "weight_decays"),
         ({"seeds": 10**9}, "limits, 1 to 1000"),
@@ -119,7 +119,7 @@ def test_every_setting_is_part_of_the_key():
     base = Condition("add", 53, 0.5)
     others = {"gelu": "relu", "cross_entropy": "mse", "all": "matrices", "replacement": "epochs"}
     others |= {"tf32": "bf16", (0.9, 0.999): (0.9, 0.98), "shared": "per-seed", "adamw": "sgd"}
-    others |= {"transformer": "quadratic", (): ("a.py:b",)}
+    others |= {"transformer": "quadratic", (): ("a.py:b",), "constant": "cosine"}
     keys = [base.key, Condition("sub", 53, 0.5).key, Condition("add", 53, 0.5, 0.1).key]
     for fraction, steps in ((0.6, 10), (0.7, 10), (0.6, 20)):  # Neither can be set alone.
         keys.append(base.with_settings({"start.fraction": fraction, "start.steps": steps}).key)
@@ -127,10 +127,12 @@ def test_every_setting_is_part_of_the_key():
         for name, value in dataclasses.asdict(getattr(base, section)).items():
             if isinstance(value, bool):
                 other = not value
+            elif isinstance(value, dict):
+                other = {"depth": 2}
             else:
                 other = others.get(value) or type(value)(value / 2) or 1
             needs = {"training.optimiser": "sgd"} if name == "momentum" else {}
-            other = 0.5 if needs else other
+            other = 0.5 if needs or name == "dropout" else other
             keys.append(base.with_settings({f"{section}.{name}": other} | needs).key)
     assert len(set(keys)) == len(keys)
 

@@ -85,7 +85,7 @@ def test_every_gradient_matches_the_reference(
     condition = tiny_condition(p, training__batch_size=batch_size, training__loss=loss, **changes)
     ensemble, net = ensemble_of(condition), uneven_network(condition, SEEDS[1]).double()
     batch = ensemble.examples[task.batch_indices(condition, SEEDS[1], 0, 1)[0]]
-    reference_loss(net(batch[:, :2]), batch[:, 2], condition.training).backward()
+    reference_loss(net(batch[:, :2]), batch[:, 2], condition).backward()
     expected = network.stack([{name: w.grad for name, w in net.named_parameters()}])
 
     next(ensemble.steps(1))
@@ -145,7 +145,7 @@ def test_an_evaluation_matches_the_reference_pair_by_pair(sizes, p, loss):
     best = logits.topk(2)
     rows[::2, 2] = best.indices[::2, 0]  # Or hardly any pair would be correct.
     pairs = zip(logits.split(1), rows[:, 2].split(1), strict=True)
-    expected = torch.stack([reference_loss(*pair, condition.training) for pair in pairs])
+    expected = torch.stack([reference_loss(*pair, condition) for pair in pairs])
 
     table = token_table(ensemble.weights, torch.bfloat16)
     losses, correct, pooled = ensemble.kernels.evaluate(ensemble.weights, table, rows)

@@ -44,7 +44,6 @@ def train(condition, seeds=3, resume_at=(), **options):
 )
 def test_both_stages_match_a_plain_loop_that_is_scored_on_unseen_examples(changes):
     condition, seed = generalised(**changes), 1
-    training = condition.training
     rows = torch.from_numpy(task.examples(condition)[task.split_order(condition, seed)])
     net = reference.initial_network(condition, seed)
     optimiser = reference.make_optimiser(net, condition)
@@ -53,7 +52,7 @@ def test_both_stages_match_a_plain_loop_that_is_scored_on_unseen_examples(change
     for number, step in enumerate(range(-33, 20), start=1):
         (batch,) = task.batch_indices(condition, seed, step, step + 1)
         assert batch.max() < (84 if step < 0 else 36)
-        reference.reference_step(net, optimiser, rows[batch], number, training)
+        reference.reference_step(net, optimiser, rows[batch], number, condition)
         test = scored["test_loss"]
         accuracies.append((net(test[:, :2]).argmax(dim=1) == test[:, 2]).float().mean().item())
 
@@ -61,7 +60,7 @@ def test_both_stages_match_a_plain_loop_that_is_scored_on_unseen_examples(change
     whole = condition.with_settings({"training.log_every": 20})
     logs = train(whole)[0].of_seed(seed)
     for name, part in scored.items():
-        expected = reference.reference_loss(net(part[:, :2]), part[:, 2], training).item()
+        expected = reference.reference_loss(net(part[:, :2]), part[:, 2], condition).item()
         assert logs[name][-1] == pytest.approx(expected, rel=2e-3), name
     assert logs["start_accuracy"][-1] == pytest.approx(accuracies[32])
     assert logs["step"].tolist() == [20]

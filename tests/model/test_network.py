@@ -61,7 +61,7 @@ def test_logits_gradients_and_twenty_steps_match_the_reference(changes):
     torch.testing.assert_close(blocks.decode(pooled), torch.stack(expected))
 
     for logits, batch in zip(expected, first, strict=True):
-        reference_loss(logits, batch[:, 2], training).backward()
+        reference_loss(logits, batch[:, 2], condition).backward()
     grads = network.stack([{k: v.grad for k, v in n.named_parameters()} for n in references])
     torch.testing.assert_close(
         torch_kernels.gradients(model, training, torch.float64, w, first), grads
@@ -70,7 +70,7 @@ def test_logits_gradients_and_twenty_steps_match_the_reference(changes):
     for net, own in zip(references, batches, strict=True):
         optimiser = make_optimiser(net, condition)
         for step, batch in enumerate(own, start=1):
-            reference_step(net, optimiser, batch, step, training)
+            reference_step(net, optimiser, batch, step, condition)
     assert len(list(ensemble.steps(20))) == 20
     trained = network.stack([net.state_dict() for net in references])
     # The rates reach the kernel in float32.
@@ -119,7 +119,7 @@ def test_the_gradient_norm_is_the_last_batchs():
     condition = tiny_condition()
     ensemble, net = ensemble_of(condition), initial_network(condition, SEEDS[0])
     batch = ensemble.examples[task.batch_indices(condition, SEEDS[0], 0, 1)[0]]
-    reference_loss(net(batch[:, :2]), batch[:, 2], condition.training).backward()
+    reference_loss(net(batch[:, :2]), batch[:, 2], condition).backward()
     next(ensemble.steps(1))
     expected = torch.cat([w.grad.flatten() for w in net.parameters()]).norm()
     torch.testing.assert_close(ensemble.grad_norm[0], expected)

@@ -1,8 +1,6 @@
 """The quadratic network and a user's own, against plain torch; and a user's task in ours."""
 
-import dataclasses
 import shutil
-from functools import partial
 
 import pytest
 import torch
@@ -10,7 +8,7 @@ from helpers import DATA, tiny_condition
 
 from hpc.config import sweep
 from model import network, task
-from model.backends import EAGER, quadratic, self_check
+from model.backends import EAGER, autograd_kernels, quadratic, self_check
 from model.ensemble import Ensemble, initial_checkpoint
 from model.reference import initial_network, make_optimiser, reference_step, tensors_of
 
@@ -44,9 +42,7 @@ def test_twenty_steps_and_a_log_match_plain_torch(project, kind, changes):
     condition = own_condition(project, model__kind=kind.split()[0], **changes)
     kernels = EAGER.build(condition, CPU)
     if "card" in kind:
-        kernels = dataclasses.replace(
-            kernels, step=partial(quadratic.batched_step, condition.training)
-        )
+        kernels = autograd_kernels.build(condition, CPU, quadratic.forward)
     self_check.verify(self_check.stand_in(condition), kernels, CPU)
     ensemble, net = trained(condition, kernels), initial_network(condition, SEEDS[2])
     optimiser, own = (
@@ -54,7 +50,7 @@ def test_twenty_steps_and_a_log_match_plain_torch(project, kind, changes):
         ensemble.examples[task.split_order(condition, SEEDS[2])],
     )
     for step, rows in enumerate(task.batch_indices(condition, SEEDS[2], 0, 20), start=1):
-        reference_step(net, optimiser, own[rows], step, condition.training)
+        reference_step(net, optimiser, own[rows], step, condition)
     ours = network.unstack(ensemble.weights, 2, condition.model.architecture)
     torch.testing.assert_close(ours, dict(sorted(tensors_of(net).items())), rtol=1e-3, atol=1e-5)
     assert sum(w.numel() for w in ours.values()) == condition.parameters

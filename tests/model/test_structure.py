@@ -1,7 +1,5 @@
 """What a new architecture, optimiser or schedule has to declare, and that this is enough."""
 
-import dataclasses
-
 import pytest
 import torch
 from torch import nn
@@ -38,7 +36,8 @@ def test_each_record_agrees_with_its_network(kind):
     architecture = condition.model.architecture
     weights = dict(initial_network(condition, 0).named_parameters())
     assert sum(w.numel() for w in weights.values()) == condition.parameters
-    assert len(weights[architecture.fourier_weight]) == condition.tokens
+    stacked = initial_checkpoint(condition, [0]).weights
+    assert stacked[architecture.fourier_weight][0, :7].shape == (7, 32)
     assert set(architecture.fast_backends) <= {backend.name for backend in BACKENDS}
 
 
@@ -70,19 +69,11 @@ def test_the_ensemble_holds_whichever_slots_the_optimiser_names(monkeypatch):
     assert {name.partition("/")[0] for name in arrays} == {"weights", "first_moment", "grad_norm"}
 
 
-def test_a_run_cannot_go_on_if_its_length_shapes_its_trajectory(monkeypatch):
-    def goes_on(warmup_steps, keep="all"):
-        shorter, longer = (
-            SMALL.with_settings({"training.max_steps": n, "training.warmup_steps": warmup_steps})
-            for n in (100, 200)
-        )
-        return relatives.can_go_on(Entry(shorter, 2, keep=keep), longer)
-
-    assert goes_on(10)
-    assert not goes_on(10, keep="weights")
-    # The warm-up stands in for a schedule that reads `max_steps`.
-    declared = settings.stated(40_000, shapes_trajectory=lambda training: training.warmup_steps > 0)
-    fields = {field.name: field for field in dataclasses.fields(settings.TrainingSettings)}
-    monkeypatch.setattr(fields["max_steps"], "metadata", declared.metadata)
-    assert goes_on(0)
-    assert not goes_on(10)
+@pytest.mark.parametrize("schedule", ["constant", "cosine", "linear", "mine.py:steps"])
+def test_a_run_cannot_go_on_if_its_length_shapes_its_trajectory(schedule):
+    shorter, longer = (
+        SMALL.with_settings({"training.max_steps": n, "training.schedule": schedule})
+        for n in (100, 200)
+    )
+    assert relatives.can_go_on(Entry(shorter, 2), longer) == (schedule == "constant")
+    assert not relatives.can_go_on(Entry(shorter, 2, keep="weights"), longer)

@@ -43,7 +43,7 @@ def together():
 
 
 def test_seeds_stop_one_by_one_at_the_first_log_that_the_rule_allows(together):
-    rules = STOPPING.observables
+    rules = STOPPING.rules
     full = train(STOPPING.with_settings({"training.early_stop": False}), 6)
     assert full.steps[-3:].tolist() == [115, 120, 122]
     for seed in range(6):
@@ -140,9 +140,7 @@ def test_the_small_model_memorises_and_then_groks():
         training__max_steps=1800,
     )
     trajectories = train(condition, 2)
-    milestones = [
-        grokking.milestones(trajectories.of_seed(s), condition.observables) for s in (0, 1)
-    ]
+    milestones = [grokking.milestones(trajectories.of_seed(s), condition.rules) for s in (0, 1)]
     assert any(late and late > early + 300 for early, late in milestones)
 
 

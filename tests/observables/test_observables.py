@@ -6,9 +6,9 @@ from scipy import stats
 
 from observables import fourier, grokking, spectrum
 from observables.condition import Condition
-from observables.settings import ObservableSettings
+from observables.settings import LogRules
 
-RULES = ObservableSettings()
+RULES = LogRules()
 
 
 def trajectory(memorises, generalises, logs=200):

@@ -63,7 +63,7 @@ def test_every_gradient_and_each_pairs_scores(sizes, precision, architecture, ch
     scores = ensemble.kernels.evaluate(w, ensemble.kernels.prepare(w), rows)
     pairs = zip(logits.split(1), rows[:, 2].split(1), strict=True)
     assert (
-        error(scores.losses[1], torch.stack([reference_loss(*x, training) for x in pairs])) < limit
+        error(scores.losses[1], torch.stack([reference_loss(*x, condition) for x in pairs])) < limit
     )
     assert error(scores.pooled[1], net.represent(rows[:, :2]).detach()) < limit
     clear = best.values[:, 0] - best.values[:, 1] > limit
@@ -71,7 +71,7 @@ def test_every_gradient_and_each_pairs_scores(sizes, precision, architecture, ch
     assert torch.equal(scores.correct[1][clear] == 1, (best.indices[:, 0] == rows[:, 2])[clear])
 
     batch = ensemble.examples[task.batch_indices(condition, SEEDS[1], 0, 1)[0]]
-    reference_loss(net(batch[:, :2]), batch[:, 2], training).backward()
+    reference_loss(net(batch[:, :2]), batch[:, 2], condition).backward()
     norm = torch.nn.utils.clip_grad_norm_(net.parameters(), training.clip_norm or torch.inf)
     next(ensemble.steps(1))
     assert error(ensemble.grad_norm[1], norm) < limit
@@ -97,7 +97,7 @@ def test_twenty_steps_and_their_log_in_each_sensitivity_variant(precision, final
         make_optimiser(net, condition),
     )
     for step, rows in enumerate(task.batch_indices(condition, SEEDS[1], 0, 20), start=1):
-        reference_step(net, optimiser, ensemble.examples[rows], step, condition.training)
+        reference_step(net, optimiser, ensemble.examples[rows], step, condition)
     assert len(list(ensemble.steps(20))) == 20
     limit = 4 * LIMITS[precision]
     for name, true in network.stack([net.state_dict()]).items():
@@ -109,7 +109,7 @@ def test_twenty_steps_and_their_log_in_each_sensitivity_variant(precision, final
     with torch.no_grad():
         assert error(log["covariance"][1], net.represent(probe[:, :2]).T.cov()) < limit
         for name, rows in (("train_loss", train), ("test_loss", test)):
-            true = reference_loss(net(rows[:, :2]), rows[:, 2], condition.training)
+            true = reference_loss(net(rows[:, :2]), rows[:, 2], condition)
             assert error(log[name][1], true) < limit
 
 

@@ -1,5 +1,8 @@
 """Trying a user's network and observables on a CPU, before anything is queued."""
 
+import dataclasses
+from contextlib import suppress
+
 import torch
 from torch import Tensor
 
@@ -8,47 +11,79 @@ from model.backends import any_module, self_check
 from model.ensemble import initial_checkpoint
 from model.kernels import trained
 from model.reference import FIXED, Network, initial_network, put_tensors, tensors_of
-from observables import user_code
+from model.trials import of_training
+from observables import limits, user_code
 from observables.condition import Condition, OwnNetwork
+from observables.files.manifest import Entry
 from observables.user_code import Code, Pointer, UserCodeError
 
-_PAIRS = 3
+_EXAMPLES = 3
+_SAFE_WIDTH = 4_096
 _CANNOT_BE_BATCHED = (
-    "\nSeeds are batched by torch.func.vmap, so a network may not draw random numbers (as dropout "
-    "does), branch on its tensors' values, call .item(), or use a layer that vmap lacks, as "
+    "\nSeeds are batched by torch.func.vmap, so a network may not branch on its tensors' values, "
+    "call .item(), draw random numbers in evaluation mode, or use a layer that vmap lacks, as "
     "nn.LSTM is."
 )
 _NAN_CURE = "look for a division by zero, or a logarithm or root of zero or of a negative number"
 
 
-def measure_network(condition: Condition, pointer: Pointer) -> OwnNetwork:
+def measure(condition: Condition) -> OwnNetwork:
     """Build a user's network, check what it returns, and return its sizes.
 
-    Raises `UserCodeError` if it cannot be trained.
+    Raises `UserError` if it cannot be trained.
     """
-    net = initial_network(condition, 0)
-    pairs, _ = task.inputs_and_labels(torch.from_numpy(task.examples(condition)[:_PAIRS]))
+    pointer = Pointer.parse(condition.model.kind)
+    if condition.model.width > _SAFE_WIDTH:
+        _check_fits(condition, pointer)
+    net, inputs = initial_network(condition, 0), _inputs(condition)
     before = {name: x.clone() for name, x in tensors_of(net).items()}
-    with Code(pointer, condition.files).running(f"on {_PAIRS} pairs"):
-        logits, represented = net(pairs), net.represent(pairs)
-        if (shape := tuple(logits.shape)) != (_PAIRS, condition.classes):
-            raise ValueError(f"forward gave the shape {shape}, not {(_PAIRS, condition.classes)}")
-        if represented.ndim != 2 or len(represented) != _PAIRS:
+    is_double = condition.training.precision == "fp64"
+    when = f"on {_EXAMPLES} examples" + is_double * ", with its weights in float64"
+    with Code(pointer, condition.files).running(when), torch.random.fork_rng(devices=[]):
+        random_state, logits = torch.get_rng_state(), net(inputs)
+        is_random = not torch.equal(random_state, torch.get_rng_state())
+        if (shape := tuple(logits.shape)) != (wanted := (_EXAMPLES, condition.classes)):
             raise ValueError(
-                f"represent gave the shape {tuple(represented.shape)}, not ({_PAIRS}, width)"
+                f"forward gave the shape {shape}, not {wanted}: a logit for each class"
             )
-        if not trained(before) or any(w.dtype != torch.float32 for w in trained(before).values()):
-            raise TypeError("it needs parameters to train, all of float32")
+        features = _features(net, inputs) if condition.observables.spectrum else condition.features
+        dtypes = {w.dtype for w in trained(before).values()}
+        if dtypes != {torch.float64 if is_double else torch.float32}:
+            raise TypeError(
+                'it needs parameters to train, all of float32; precision = "fp64" converts them'
+            )
         if changed := [k for k, x in tensors_of(net).items() if not _same(x, before[k])]:
             raise RuntimeError(
                 f"it cannot be batched over seeds, because running it changes {changed[0]}, as "
                 "BatchNorm does with track_running_stats"
             )
-    return OwnNetwork(sum(x.numel() for x in before.values()), represented.shape[1])
+    return OwnNetwork(sum(x.numel() for x in before.values()), features, is_random)
 
 
-def check_batching(condition: Condition, pointer: Pointer) -> None:
+def _check_fits(condition: Condition, pointer: Pointer) -> None:
+    """Count a wide network's weights without allocating them, and refuse too many for one seed."""
+    Code(pointer, condition.files).fetch()
+    sizes = None
+    with suppress(UserCodeError), torch.device("meta"):  # A constructor may need real values.
+        tensors = tensors_of(initial_network(condition, 0)).values()
+        sizes = OwnNetwork(sum(x.numel() for x in tensors), condition.observables.head + 1)
+    limits.check_size(Entry(dataclasses.replace(condition, network=sizes), seeds=1))
+
+
+def _inputs(condition: Condition) -> Tensor:
+    inputs, _ = task.inputs_and_labels(torch.from_numpy(task.examples(condition)[:_EXAMPLES]))
+    return inputs
+
+
+def _features(net: Network, inputs: Tensor) -> int:
+    if len(shape := tuple(net.represent(inputs).shape)) != 2 or shape[0] != _EXAMPLES:
+        raise ValueError(f"represent gave the shape {shape}, not ({_EXAMPLES}, width)")
+    return shape[1]
+
+
+def check_batching(condition: Condition) -> None:
     """Run the self-check on a user's network, and raise `UserCodeError` if it fails."""
+    pointer = Pointer.parse(condition.model.kind)
     stand_in, cpu = self_check.stand_in(condition), torch.device("cpu")
     _check_determined_by_tensors(stand_in, pointer)
     try:
@@ -61,21 +96,25 @@ def check_batching(condition: Condition, pointer: Pointer) -> None:
         if user_code.is_about_a_file(cause):
             raise
         raise UserCodeError(f"{error}{_CANNOT_BE_BATCHED}") from error
+    if condition.has_dropout:  # The self-check then takes no steps.
+        with user_code.blamed(pointer, "in its first steps"):
+            of_training.first_steps(stand_in)
 
 
 def _check_determined_by_tensors(condition: Condition, pointer: Pointer) -> None:
     """Check that a seed fixes the network's tensors, and that they fix its results."""
     first, again, other = (initial_network(condition, seed) for seed in (0, 0, 1))
-    pairs, _ = task.inputs_and_labels(torch.from_numpy(task.examples(condition)[:_PAIRS]))
+    inputs = _inputs(condition)
 
     def results(net: Network) -> Tensor:
         with (
-            Code(pointer, condition.files).running(f"on {_PAIRS} pairs"),
+            Code(pointer, condition.files).running(f"on {_EXAMPLES} examples"),
             torch.random.fork_rng(devices=[]),
             torch.no_grad(),
         ):
-            torch.default_generator.manual_seed(0)  # Dropout has its own explanation.
-            return torch.cat([net(pairs), net.represent(pairs)], dim=1)
+            torch.default_generator.manual_seed(0)
+            represented = [net.represent(inputs)] if condition.observables.spectrum else []
+            return torch.cat([net(inputs), *represented], dim=1)
 
     repeated = tensors_of(again)
     if differing := [k for k, x in tensors_of(first).items() if not _same(x, repeated[k])]:
@@ -90,8 +129,8 @@ def _check_determined_by_tensors(condition: Condition, pointer: Pointer) -> None
     if not _close(results(other), expected):
         raise _refusal(
             pointer,
-            "two calls on the same pairs gave different results. It may not draw random numbers "
-            "as it runs, or keep anything from one call to the next",
+            "two calls on the same inputs gave different results. It may draw random numbers only "
+            "with torch, and may not keep anything from one call to the next",
         )
     put_tensors(first, tensors_of(other))
     if not _close(results(first), expected):
@@ -110,7 +149,7 @@ def _why_it_disagrees(error: self_check.DisagreementError) -> str:
         return f"it gives NaN in its first steps, in a result or a gradient; {_NAN_CURE}"
     return (
         f"it gives other numbers in a batch of seeds than alone ({error}). Its results may depend "
-        "only on its parameters, its buffers and each example's own pair"
+        "only on its parameters, its buffers and each example's own inputs"
     )
 
 

@@ -1,0 +1,90 @@
+"""Trying a user's schedule, loss and optimiser. Each check raises `UserCodeError` if it fails."""
+
+import dataclasses
+
+import numpy as np
+import torch
+
+from model import schedule
+from model.backends import EAGER, self_check
+from model.ensemble import Ensemble, initial_checkpoint
+from observables.condition import Condition
+from observables.trajectory import Checkpoint
+from observables.user_code import Code, Pointer, UserCodeError
+
+_STEPS_OF_A_SCHEDULE = 1_000
+_BATCH, _STEPS = 16, 3
+_CPU = torch.device("cpu")
+
+
+def check_schedule(condition: Condition) -> None:
+    """Call the schedule at steps from the first to the last, and then at each of them again."""
+    last = condition.training.max_steps
+    steps = np.unique(np.linspace(1, last, _STEPS_OF_A_SCHEDULE).round().astype(int))
+    numbers = (steps - condition.first_step).tolist()
+    first, again = ([schedule.factor_at(condition, x) for x in numbers] for _ in range(2))
+    if first != again:
+        raise _refusal(
+            condition.training.schedule,
+            "two calls for one step gave different factors; it may depend only on its arguments",
+        )
+
+
+def check_loss(condition: Condition) -> None:
+    """Check that the loss gives a differentiable number for each example, from that one alone."""
+    code = Code(Pointer.parse(condition.training.loss), condition.files)
+    dtype = torch.float64 if condition.training.precision == "fp64" else torch.float32
+    random, shape = torch.Generator().manual_seed(0), (_BATCH, condition.classes)
+    logits = torch.randn(shape, generator=random, dtype=dtype).requires_grad_()
+    labels = torch.arange(_BATCH) % condition.classes
+    with code.running(f"on logits of shape {shape}"):
+        losses = code.fetch()(logits.clone(), labels)
+        if not isinstance(losses, torch.Tensor) or losses.shape != labels.shape:
+            given = tuple(losses.shape) if hasattr(losses, "shape") else type(losses).__name__
+            raise ValueError(
+                f"it must return each example's loss, of shape ({_BATCH},), not {given}; in "
+                'torch\'s losses, pass reduction="none"'
+            )
+        if not losses.requires_grad:
+            raise ValueError("its result has no gradient with respect to the logits")
+        (gradient,) = torch.autograd.grad(losses.sum(), logits)
+        if not (losses.isfinite().all() and gradient.isfinite().all()):
+            raise ValueError("it gives NaN or infinity, in its result or in its gradient")
+        if not torch.allclose(code.fetch()(logits[:3].clone(), labels[:3]), losses[:3], atol=1e-5):
+            raise ValueError(
+                "an example's loss may depend only on its own logits and label, since logs are "
+                "taken in chunks"
+            )
+
+
+def check_optimiser(condition: Condition) -> None:
+    """Check that the optimiser takes steps, and takes the same ones after a save and a resume."""
+    unbroken = first_steps(condition, 2 * _STEPS)
+    resumed = first_steps(condition, 2 * _STEPS, first_steps(condition))
+    for name, weight in unbroken.weights.items():
+        if not np.array_equal(weight, resumed.weights[name], equal_nan=True):
+            raise _refusal(
+                condition.training.optimiser,
+                f"a resumed run differed from an unbroken one, in {name}. Keep all its state in "
+                "the optimiser, not in globals or a class, and draw random numbers only with torch",
+            )
+
+
+def first_steps(
+    condition: Condition, steps: int = _STEPS, checkpoint: Checkpoint | None = None
+) -> Checkpoint:
+    """Train two seeds on small batches up to this many steps, from a checkpoint or the start."""
+    training = dataclasses.replace(
+        condition.training, sampling="replacement", batch_size=_BATCH, schedule="constant"
+    )
+    small = dataclasses.replace(condition, training=training)
+    kernels = EAGER.build(self_check.stand_in(small), _CPU)
+    ensemble = Ensemble(small, checkpoint or initial_checkpoint(small, [0, 1]), kernels, _CPU)
+    for _ in ensemble.steps(small.first_step + steps):
+        pass
+    return ensemble.checkpoint()
+
+
+def _refusal(named: str, reason: str) -> UserCodeError:
+    pointer = Pointer.parse(named)
+    return UserCodeError(f"{pointer.file}:{pointer.name}: {reason}")
