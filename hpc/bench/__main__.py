@@ -15,6 +15,12 @@ from observables.support import command
 from observables.support.errors import UserError
 
 _COLUMNS = "{:>5} {:<8} {:<5} {:>7} {:>24} {:>8} {:>8} {:>9} {:>8} {}"
+_USUAL_WAYS = {
+    "transformer": ("plain", "vmap"),
+    "quadratic": ("plain", "look-up"),
+    "decoder": ("plain", "vmap"),
+    "mlp": ("plain", "look-up", "vmap"),
+}
 _HEADINGS = (
     "p",
     "method",
@@ -81,9 +87,9 @@ def _compare(flags: argparse.Namespace) -> None:
     # Processes × threads. The product always runs one thread per process.
     layouts = [(1, 1)] if cuda or cores == 1 else [(cores, 1), (1, cores)]
     ours, primes = ["ours", "compiled"] if cuda else ["ours"], [53, 113, 397]
-    usual = {"plain": 1, "vmap": seeds}
-    if flags.model == "quadratic":
-        ours, primes, usual = ["ours"], [23, 43, 97], {"plain": 1, "look-up": 1}
+    usual = {way: seeds if way == "vmap" else 1 for way in _USUAL_WAYS[flags.model]}
+    if flags.model != "transformer":
+        ours, primes = ["ours"], [23, 43, 97]
         precisions = [each for each in precisions if each != "bf16"] or ["fp32"]
     in_jax = flags.model == "transformer" and probe.in_a_child(has_jax, device)
     jax_precisions: list[Any] = (precisions if cuda else ["fp32"]) if in_jax else []

@@ -25,7 +25,12 @@ from observables.settings import ModelSettings, Precision, TrainingSettings
 from observables.support.errors import UserError
 
 _MATMUL_SIDE = {"cpu": 1_024, "cuda": 8_192}
-_QUADRATIC = ModelSettings(kind="quadratic", width=256)
+_MODELS = {
+    "transformer": ModelSettings(),
+    "quadratic": ModelSettings(kind="quadratic", width=256),
+    "decoder": ModelSettings(kind="decoder"),
+    "mlp": ModelSettings(kind="mlp", width=256, activation="relu"),
+}
 _QUADRATIC_TRAINING = TrainingSettings(
     learning_rate=0.01,
     betas=(0.9, 0.98),
@@ -52,11 +57,9 @@ class Case:
 
     @property
     def condition(self) -> Condition:
-        if self.kind == "quadratic":
-            training = dataclasses.replace(_QUADRATIC_TRAINING, precision=self.precision)
-            return Condition("add", self.p, 0.4, model=_QUADRATIC, training=training)
-        training = TrainingSettings(precision=self.precision, early_stop=False)
-        return Condition("add", self.p, 0.4, training=training)
+        usual = _QUADRATIC_TRAINING if self.kind == "quadratic" else TrainingSettings()
+        training = dataclasses.replace(usual, precision=self.precision, early_stop=False)
+        return Condition("add", self.p, 0.4, model=_MODELS[self.kind], training=training)
 
 
 @dataclass(frozen=True)
