@@ -1,0 +1,204 @@
+"""Each kind of task, network and training against a plain loop, and across an interruption."""
+
+import math
+import runpy
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from helpers import DATA, dotted, tiny_condition
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.nn import functional
+
+from hpc.config import sweep
+from model import network, task
+from model.backends import EAGER, in_groups, self_check
+from model.backends.choice import Chooser
+from model.ensemble import Ensemble, initial_checkpoint
+from model.reference import initial_network, tensors_of
+from model.trainer import Trainer
+from observables.files import condition_file
+from observables.files.condition_file import Contents
+from observables.trajectory import Trajectories
+
+CPU, STEPS = torch.device("cpu"), 12
+SOURCE = DATA / "own" / "research.py"
+OWN = runpy.run_path(str(SOURCE))
+COMMON = {"max_steps": STEPS, "log_every": 4, "eps": 1e-3}
+CASES = [
+    "kind=decoder layers=2",
+    "kind=decoder task=three layers=3 layer_norm=false activation=relu",
+    "kind=decoder task=four final_norm=false sampling=full",
+    "kind=decoder task=squares layers=2",
+    "kind=decoder dropout=0.2 optimiser=Window",
+    "kind=decoder precision=fp64 schedule=cosine warmup_steps=3",
+    "kind=mlp layers=2 width=10 label_noise=0.3",
+    "kind=mlp task=images loss=hinge optimiser=sgd sampling=epochs",
+    "kind=mlp task=images precision=fp64 spectrum=false label_noise=0.3 split=per-seed",
+    "kind=mlp task=three dropout=0.5 schedule=linear",
+    "kind=mlp layers=2 optimiser=Both schedule=halving",
+    "kind=Net task=images dropout=0.3",
+    "kind=Net task=three optimiser=hooked clip_norm=0.1 spectrum=false",
+    "kind=Net optimiser=Noisy precision=fp64",
+    "kind=transformer dropout=0.1",
+    "kind=transformer loss=hinge",
+    "kind=transformer optimiser=rmsprop schedule=cosine precision=fp64",
+    "kind=quadratic loss=hinge schedule=halving",
+    "kind=quadratic optimiser=hooked precision=fp64",
+]
+
+
+def condition_of(project, case):
+    """Load a tiny sweep with the case's settings, in which a name from `OWN` is the user's."""
+    shutil.copy(SOURCE, project.folder)
+    values = dict(pair.split("=") for pair in case.split())
+    changes = {"weight_decays": [0.1], "operations": [values.pop("task", "div")]}
+    changes["operations"] = [f"research.py:{x}" if x in OWN else x for x in changes["operations"]]
+    tiny = tiny_condition()
+    for key, text in (COMMON | values).items():
+        (section,) = (
+            x for x in ("data", "model", "training", "observables") if key in vars(getattr(tiny, x))
+        )
+        value = f"research.py:{text}" if text in OWN else {"false": False}.get(text, text)
+        kind = type(tiny.setting(f"{section}.{key}"))
+        changes[f"{section}__{key}"] = kind(value)
+    return sweep.load(str(project.sweep(**changes))).entries[0].condition
+
+
+def own(setting):
+    return OWN.get(setting.partition(":")[2].partition("@")[0])
+
+
+def plain_loop(condition, seed):
+    """Train one seed as a researcher would, and return the network and its last log."""
+    training, net = condition.training, initial_network(condition, seed)
+    rows = torch.from_numpy(task.examples(condition)[task.split_order(condition, seed)])
+    names, parameters = map(list, zip(*net.named_parameters(), strict=True))
+    rate, decay = training.learning_rate, condition.weight_decay
+    if make := own(training.optimiser):
+        optimiser = make(parameters, rate, decay, *[names] * (make is OWN["Both"]))
+    elif training.optimiser == "sgd":
+        optimiser = torch.optim.SGD(parameters, rate, weight_decay=decay)
+    else:
+        optimiser = torch.optim.AdamW(parameters, rate, eps=training.eps, weight_decay=decay)
+    factor = {
+        "constant": lambda taken: 1,
+        "cosine": lambda taken: math.cos(math.pi * taken / STEPS / 2) ** 2,
+        "linear": lambda taken: 1 - taken / STEPS,
+    }.get(training.schedule, lambda taken: own(training.schedule)(taken + 1, STEPS))
+    warm_up = training.warmup_steps or 1
+    scheduler = torch.optim.lr_scheduler.LambdaLR(
+        optimiser, lambda taken: factor(taken) * min(1, (taken + 1) / warm_up)
+    )
+    loss = own(training.loss) or functional.cross_entropy
+    for step, indices in enumerate(task.batch_indices(condition, seed, 0, STEPS), start=1):
+        optimiser.zero_grad()
+        torch.manual_seed(int(task.draw(seed, task.DROPOUT, step, 1)[0]))
+        loss(net(rows[indices, :-1]), rows[indices, -1].long()).mean().backward()
+        if training.clip_norm:
+            torch.nn.utils.clip_grad_norm_(parameters, training.clip_norm)
+        torch.manual_seed(int(task.draw(seed, task.OPTIMISER, step, 1)[0]))
+        optimiser.step()
+        scheduler.step()
+    log = {}
+    for name, part in zip(("train", "test"), condition.splits[::2], strict=True):
+        logits, labels = net.eval()(rows[part, :-1]), rows[part, -1].long()
+        log[f"{name}_loss"] = loss(logits, labels).mean().item()
+        log[f"{name}_accuracy"] = (logits.argmax(dim=1) == labels).double().mean().item()
+    return net, log
+
+
+def finish(trajectories, checkpoint, kernels, **options):
+    trainer = Trainer(trajectories, checkpoint, kernels, CPU, keep="all", **options)
+    while not trainer.finished:
+        trainer.advance()
+    (final,) = trainer.take_kept()
+    trainer.close()
+    return final
+
+
+def bits(arrays, row=slice(None)):
+    return {name: x[row].tobytes() for name, x in arrays.items()}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_it_matches_a_plain_loop_and_ends_the_same_after_an_interruption(project, case):
+    condition = condition_of(project, case)
+    kernels = Chooser(condition, CPU, compile=False).choose().kernels
+    unbroken = Trajectories.empty(condition, 3)
+    final = finish(unbroken, None, kernels)
+
+    net, log = plain_loop(condition, 2)
+    stacked = {name: torch.from_numpy(x) for name, x in final.weights.items()}
+    ours = network.unstack(stacked, 2, condition.model.architecture)
+    # Muon works in bf16.
+    tolerance = 1e-10 if "fp64" in case else 1e-3 if "Both" in case else 1e-5
+    torch.testing.assert_close(ours, tensors_of(net), rtol=tolerance, atol=tolerance)
+    assert {name: unbroken.values[name][2, -1] for name in log} == pytest.approx(
+        log, 10 * tolerance
+    )
+    assert sum(w.numel() for w in ours.values()) == condition.parameters
+    assert kernels.precision == ("fp64" if "fp64" in case else "fp32")
+
+    trainer = Trainer(broken := Trajectories.empty(condition, 3), None, kernels, CPU)
+    while trainer.step < 6:
+        trainer.advance(lambda: trainer.step == 6)
+    condition_file.write(
+        path := project.folder / "x.h5", Contents(broken, [trainer.checkpoint()], [])
+    )
+    trainer.close()
+    stored = condition_file.read(path, condition)
+    resumed = finish(stored.trajectories, *stored.checkpoints, kernels)
+    assert bits(stored.trajectories.values) == bits(unbroken.values)
+    assert bits(resumed.arrays) == bits(final.arrays)
+
+
+@pytest.mark.parametrize("case", [CASES[0], CASES[4], CASES[6], CASES[11], CASES[13]])
+def test_a_seed_does_not_depend_on_the_others(project, case):
+    condition = condition_of(project, case)
+    kernels = EAGER.build(condition, CPU)
+    many, few = (
+        Ensemble(condition, initial_checkpoint(condition, seeds), kernels, CPU)
+        for seeds in ([4, 0, 9], [9])
+    )
+    for ensemble in (many, few):
+        list(ensemble.steps(4))
+    many.keep([9, 4])
+    for ensemble in (many, few):
+        list(ensemble.steps(STEPS))
+    assert bits(many.checkpoint().weights, 0) == bits(few.checkpoint().weights, 0)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_several_cores_share_the_seeds_of_a_users_optimiser(project, monkeypatch):
+    condition = condition_of(project, "kind=mlp optimiser=Window dropout=0.1")
+    monkeypatch.setattr(type(condition), "useful_cores", lambda *_: 2)
+    kernels = EAGER.build(condition, CPU)
+    alone, shared = (
+        finish(Trajectories.empty(condition, 4), None, kernels, cores=cores) for cores in (1, 2)
+    )
+    assert bits(alone.arrays) == bits(shared.arrays)
+
+
+@pytest.mark.parametrize("kind", ["decoder", "mlp"])
+def test_seeds_that_pass_one_by_one_match_the_reference(kind, monkeypatch):
+    monkeypatch.setattr(in_groups, "_NUMBERS_AT_ONCE", 1)
+    condition = tiny_condition(model__kind=kind, model__layers=2, training__max_steps=5)
+    self_check.verify(condition, kernels := EAGER.build(condition, CPU), CPU)
+    pair, lone = (finish(Trajectories.empty(condition, n), None, kernels) for n in (2, 1))
+    assert bits(pair.arrays, 0) == bits(lone.arrays, 0)
+
+
+@given(st.integers(1, 99), st.integers(10, 80), st.sampled_from(["shared", "per-seed"]))
+def test_label_noise_redraws_its_share_of_the_training_labels_and_no_others(noise, percent, split):
+    clean = tiny_condition(101, percent / 100, data__split=split)
+    noisy = clean.with_settings(dotted({"data__label_noise": noise / 100}))
+    true, given_rows = (task.examples(x)[task.split_order(x, 3)] for x in (clean, noisy))
+    train, _, _ = clean.split_sizes
+    np.testing.assert_array_equal(true[:, :2], given_rows[:, :2])
+    np.testing.assert_array_equal(true[train:], given_rows[train:])
+    # One redrawn label in 101 comes out as it was.
+    redrawn, wrong = train * noise // 100, (true != given_rows).sum()
+    assert redrawn * 0.97 - 3 <= wrong <= redrawn
