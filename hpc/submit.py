@@ -2,7 +2,7 @@
 
 import argparse
 
-from hpc.config import run_flags
+from hpc.config import run_flags, set_flag
 from observables.support import command
 from observables.support.errors import UserError
 
@@ -20,6 +20,14 @@ def _parse() -> argparse.Namespace:
         "name of a submitted sweep",
     )
     parser.add_argument("--dry-run", action="store_true", help="show the script and the cost")
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="change a setting or a key of the sweep, as in training.learning_rate=1e-3",
+    )
+    parser.add_argument("--name", metavar="NAME", help="submit the sweep under this name")
     add = parser.add_argument_group("a campaign: rounds that choose their own points").add_argument
     add(
         "--budget", type=float, metavar="HOURS", help="in all, on GPUs or CPU cores, for each sweep"
@@ -29,6 +37,12 @@ def _parse() -> argparse.Namespace:
         choices=("threshold", "transition"),
         help="is the threshold sharp, fixed and settled (default), or that and the audit's verdict",
     )
+    add(
+        "--size-column",
+        metavar="NAME",
+        help="p (default), fraction, weight_decay or a scanned setting, such as model.width",
+    )
+    add("--control-column", metavar="NAME", help="another of those; fraction by default")
     run_flags.add_flags(parser)
     add = parser.add_argument_group("narrowing the sweep").add_argument
     add("--operations", nargs="+", metavar="OP")
@@ -43,10 +57,13 @@ def main() -> int:
     flags = _parse()
     if flags.budget is not None and not 0 < flags.budget <= _MOST_HOURS:
         raise UserError(f"--budget must be above 0, and at most {_MOST_HOURS:,} hours")
+    changes = set_flag.parse(flags.set, flags.name)
+    if changes.name is not None and len(flags.sweeps) > 1:
+        raise UserError("several sweeps cannot share one name; submit each with its own --name")
     from hpc.run import submission
 
     narrowing = {axis: value for axis in _AXES if (value := getattr(flags, axis)) is not None}
-    asked = [submission.of_submission(flags, typed, narrowing) for typed in flags.sweeps]
+    asked = [submission.of_submission(flags, typed, narrowing, changes) for typed in flags.sweeps]
     pairs = [(request, submission.campaign_of(flags, request)) for request in asked]
     if flags.dry_run:
         from hpc.run import dry_run

@@ -103,15 +103,22 @@ def advise_on(situation: Situation, question: rounds.Question) -> Advice | None:
 def scope_of(grid: Grid) -> Scope:
     """Return the scope within which the grid may grow, which also prices its growth.
 
-    The grid counts as plain samples unless its conditions can be rebuilt. A seed table alone allows
-    that only if they need none of a user's code, since it records just their settings.
+    The grid counts as plain samples unless its conditions can be rebuilt, and a campaign could
+    take its axes. A seed table records just their settings, so alone it allows that only on the
+    paper's axes, and if they need none of a user's code.
     """
     record, design = grid.training, design_of(grid)
-    if record is None or not record.has_usual_axes or record.settings is None:
+    if record is None or record.settings is None:
         return SampleScope(design)
     if record.entries:
         asked = [entry for each in record.of_each_start for entry in each.entries]
+        try:
+            record.axes.check_for_campaign(asked)
+        except UserError:
+            return SampleScope(design)
         return TrainingScope(asked, record, TrainingSpeed.measured(record))
+    if not record.has_usual_axes:
+        return SampleScope(design)
     try:
         entries = [
             Entry(_condition(cell, each), len(rows))
@@ -192,12 +199,18 @@ def _advice(
 def _reusable(situation: Situation, after: Design) -> Design:
     """Return the part of the grid that need not be made again for this design.
 
-    A sweep reuses the conditions whose files are at hand, and a seed table alone has none. Any
-    other table keeps its rows, except at the sizes that train for longer.
+    A sweep reuses the conditions whose files are at hand, unless longer training starts them
+    again. A seed table alone has none. Any other table keeps its rows, except at the sizes that
+    train for longer.
     """
-    design, record = situation.design, situation.grid.training
-    if record and isinstance(situation.scope, TrainingScope):
-        cells = design.seeds.keys() - record.cells_without_files if record.entries else set()
+    design, record, scope = situation.design, situation.grid.training, situation.scope
+    if record and isinstance(scope, TrainingScope):
+        at_hand = design.seeds.keys() - record.cells_without_files if record.entries else set()
+        cells = {
+            cell
+            for cell in at_hand
+            if not scope.starts_again(cell, design.steps_at(cell[0]), after.steps_at(cell[0]))
+        }
     else:
         cells = {x for x in design.seeds if design.steps_at(x[0]) == after.steps_at(x[0])}
     return Design({cell: design.seeds[cell] for cell in cells}, design.steps)

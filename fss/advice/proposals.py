@@ -55,6 +55,9 @@ _ANCHOR_WEIGHT = 3
 """For a width, the sizes at the ends and in the middle get this many times the information."""
 _MOST_WEIGHT = 2
 """A cheap size gets up to this many times the information of the dearest."""
+_RISE = np.array([0.1, 0.9])
+_ENOUGH_AT_A_STEP = 16
+"""With this many seeds on each side of a rise that no control lies within, more tell nothing."""
 _GUESS = np.array([0.85, 1, 1.18])
 """The first controls of a new size, as multiples of its expected midpoint."""
 
@@ -118,7 +121,20 @@ class DesignBuilder:
         if abs(nearest - target) <= tolerance:
             return nearest
         digits = -math.floor(math.log10(max(tolerance, 1e-4 * abs(target), 1e-300)))
-        return min(max(round(float(target), digits), low), high)
+        return self._scope.nearest(size, min(max(round(float(target), digits), low), high))
+
+    def steps_over(self, size: float, posterior: Posterior) -> bool:
+        """Tell whether the rise is known to lie between two controls that have no other between.
+
+        That happens only where the control is a whole number, or keeps to listed values.
+        """
+        first, last = sorted(posterior.controls_at(_RISE))
+        return any(
+            low < first <= last < high
+            and self._scope.nearest(size, (low + high) / 2) in (low, high)
+            and min(self._at((size, low)), self._at((size, high))) >= _ENOUGH_AT_A_STEP
+            for low, high in pairwise(self.design.controls(size))
+        )
 
     def _at(self, cell: tuple[float, float]) -> int:
         return self._seeds.get(cell, 0)
@@ -154,7 +170,8 @@ def locate(situation: Situation, sizes: list[float]) -> Proposal:
 def _search(builder: DesignBuilder, situation: Situation, sizes: Iterable[float]) -> None:
     for size in sizes:
         if posterior := situation.posteriors.get(size):
-            builder.add(size, posterior.controls_at(_SEARCH), [FEW] * 3)
+            if not builder.steps_over(size, posterior):
+                builder.add(size, posterior.controls_at(_SEARCH), [FEW] * 3)
         elif midpoint := situation.expected_midpoint(size):
             builder.add(size, midpoint * _GUESS, [FEW] * 3)
         else:
@@ -258,7 +275,8 @@ def _fill(
     for_width: bool = False,
 ) -> None:
     """Add seeds in this layout, until the size has this much information."""
-    if (lack := information - builder.worth(size, posterior, for_width)) > 1:
+    lack = information - builder.worth(size, posterior, for_width)
+    if lack > 1 and not builder.steps_over(size, posterior):
         targets = posterior.controls_at(layout.chances)
         seeds = lack / max(0.3, posterior.worth(targets, for_width) @ layout.portions)
         builder.add(size, targets, seeds * layout.portions)
@@ -356,10 +374,8 @@ def _weights(situation: Situation) -> dict[float, float]:
     """
     nothing, prices = Design(), {}
     for size in situation.active:
-        cell = (
-            size,
-            float(np.clip(situation.posteriors[size].midpoint, *situation.scope.limits(size))),
-        )
+        midpoint = np.clip(situation.posteriors[size].midpoint, *situation.scope.limits(size))
+        cell = size, situation.scope.nearest(size, float(midpoint))
         prices[size] = situation.scope.price(nothing, Design({cell: 50}, situation.design.steps))
     return {
         size: min(_MOST_WEIGHT, (max(prices.values()) / x) ** 0.5) for size, x in prices.items()

@@ -156,6 +156,7 @@ def _reserve(situation: Situation, sizes: list[float], design: Design) -> float:
             else situation.expected_midpoint(size) or (low + high) / 2
         )
         have = round(posterior.information) if posterior else 0
-        cells[size, min(max(midpoint, low), high)] = max(0, _RESERVE - have)
+        control = situation.scope.nearest(size, min(max(midpoint, low), high))
+        cells[size, control] = max(0, _RESERVE - have)
     steps = {size: proposals.steps_for(design, situation.scope, size) for size in sizes}
     return situation.scope.price(Design(), Design(cells, steps))

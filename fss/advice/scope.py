@@ -1,6 +1,9 @@
 """What has been sampled, what else could be, and at what price."""
 
+import statistics
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Protocol
 
 from fss.data.grids import Grid
@@ -51,6 +54,9 @@ class Scope(Protocol):
     def limits(self, size: float) -> tuple[float, float]:
         """Return the least and the greatest control that can be sampled at this size."""
 
+    def nearest(self, size: float, control: float) -> float:
+        """Return the nearest control that can be sampled, where not every number can."""
+
     def size_after(self, size: float) -> float | None:
         """Return a larger size that could be sampled, or None."""
 
@@ -62,6 +68,15 @@ class Scope(Protocol):
 
     def price(self, before: Design, after: Design) -> float:
         """Return the cost of extending one design to the other."""
+
+
+def stride_of(controls: Iterable[float]) -> float:
+    """Return the factor by which a search goes beyond such controls at a time.
+
+    It is 2, or the usual ratio between neighbours if that is more, as in a list of powers of ten.
+    """
+    ratios = [b / a for a, b in pairwise(sorted(x for x in set(controls) if x > 0))]
+    return max(2, statistics.median(ratios or [2]))
 
 
 def design_of(grid: Grid) -> Design:
@@ -88,6 +103,9 @@ class SampleScope:
         reach = (high - low) / 2 or abs(high) / 2 or 1
         lowest = max(low - reach, low / 2) if low >= 0 else low - reach
         return lowest, min(high + reach, (high + 1) / 2) if 0 < high <= 1 else high + reach
+
+    def nearest(self, size: float, control: float) -> float:
+        return control
 
     def size_after(self, size: float) -> float | None:
         return None

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from fss.advice.accuracy import Accuracy
-from fss.advice.scope import Design, Scope, design_of
+from fss.advice.scope import Design, Scope, design_of, stride_of
 from fss.data.grids import Grid
-from fss.data.time_cuts import HALF
+from fss.data.time_cuts import ACCURACY, HALF
+from fss.data.training_record import TrainingRecord
 from fss.stats.posterior import Posterior, Tally
 from fss.verdict.analysis import Analysis, analyse, study_of
 from fss.verdict.chains import Networks
@@ -100,11 +101,31 @@ class Situation:
     @cached_property
     def direction(self) -> int:
         """The sign of the trend in the outcomes: 1 if yeses grow with the control, else −1."""
-        record, rows = self.grid.training, self.grid.rows
-        if self.outcomes is None or (record and record.has_usual_axes):
+        record = self.grid.training
+        if self.outcomes is None or (record and record.axes.control == "fraction"):
             return 1
+        if record and self.outcomes.nunique() == 1:
+            return self._direction_to_try(record, all_generalise=bool(self.outcomes.all()))
+        return self._trend_in(self.outcomes - 0.5)
+
+    def _trend_in(self, values: pd.Series) -> int:
+        rows = self.grid.rows
         along = rows["control"] - rows.groupby("size")["control"].transform("mean")
-        return -1 if (along * (self.outcomes - 0.5)).sum() < -1e-9 else 1
+        return -1 if (along * values).sum() < -1e-9 else 1
+
+    def _direction_to_try(self, record: TrainingRecord, all_generalise: bool) -> int:
+        """Guess the direction while all outcomes are the same.
+
+        The easier side is where seeds generalise sooner, or come nearer to it. Once the search has
+        reached the limit to which that guess leads, it turns to the other.
+        """
+        hint = record.column("grok_step" if all_generalise else ACCURACY)
+        sign = -1 if all_generalise else 1
+        guess = 1 if hint is None else self._trend_in(sign * hint.astype(float).rank())
+        size = self.design.sizes[0]
+        behind, ahead = self.scope.limits(size)[:: sign * guess]
+        tried = self.design.controls(size)
+        return -guess if ahead in tried and behind not in tried else guess
 
     @cached_property
     def posteriors(self) -> dict[float, Posterior]:
@@ -156,16 +177,26 @@ class Situation:
     def _search_range(self, size: float, tally: Tally) -> tuple[float, float]:
         """Return the least and the greatest control at which to look for this size's threshold.
 
-        For training fractions, the search goes beyond those tried by a factor of two at a time. A
-        leap to a limit would leave a handful of examples on one side of the split, which tells
-        little of the threshold and gives outlying values of every observable.
+        For trained networks, the search goes beyond the controls tried by one stride at a time,
+        which for fractions is a factor of two. A leap to a limit would leave a handful of examples
+        on one side of the split, or let training diverge. That tells little of the threshold, and
+        gives outlying values of every observable.
+
+        A range from 0 has no logarithm, so it ends one stride past the threshold. Otherwise a
+        threshold near 0 would be lost in it.
         """
         low, high = self.scope.limits(size)
-        if (record := self.grid.training) and record.has_usual_axes:
-            if tally.mostly_yes[0]:
-                low = max(low, tally.controls[0] / 2)
-            if not tally.mostly_yes[-1]:
-                high = min(high, tally.controls[-1] * 2)
+        least, greatest = tally.controls[[0, -1]]
+        if (record := self.grid.training) and least >= 0 and greatest > 0:
+            asked = (control for _, control in self.scope.asked.seeds)
+            stride = 2 if record.axes.control == "fraction" else stride_of(asked)
+            rises = self.direction == 1
+            if tally.mostly_yes[0] == rises:
+                low = max(low, least / stride)
+            if tally.mostly_yes[-1] != rises:
+                high = min(high, greatest * stride)
+            elif low == 0 and len(short := np.flatnonzero(tally.mostly_yes != rises)):
+                high = min(high, tally.controls[short[-1] + 1] * stride)
         return low, high
 
     @cached_property
@@ -205,8 +236,14 @@ class Situation:
 
     @property
     def may_grow(self) -> bool:
-        """Whether the largest size so far has networks that fit, some of which generalise."""
-        largest = self.design.sizes[-1]
+        """Whether the largest size so far has networks that fit, some of which generalise.
+
+        Only a larger p is sure to be harder. So along any other size, such as the width, all the
+        sizes that the user asked for are tried.
+        """
+        largest, record = self.design.sizes[-1], self.grid.training
+        if record and record.axes.size != "p" and largest < self.scope.asked.sizes[-1]:
+            return True
         return largest in self.active and bool(self.posteriors[largest].tally.yeses.any())
 
     def expected_midpoint(self, size: float) -> float | None:

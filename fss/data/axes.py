@@ -1,47 +1,41 @@
 """The choice of a seed table's size and control columns, and of those that tell grids apart."""
 
-from typing import NamedTuple
-
 import pandas as pd
 
 from fss.data.columns import Columns
 from fss.data.ensembles import scanned_in
+from observables.axes import COORDINATES, Axes
 from observables.support.errors import UserError
 
 NAMES = ["sweep", "variant", "operation"]
 """The columns of text that always tell grids apart."""
 
 
-class Axes(NamedTuple):
-    """The columns of a seed table that are a grid's size and its control."""
+def named_axes(columns: Columns, otherwise: Axes | None = None) -> Axes:
+    """Take the axes from the user's column names, or else from `otherwise` or the paper."""
+    size, control = otherwise or Axes()
+    if columns.size != Columns.size:
+        size = columns.size
+    if columns.control != Columns.control:
+        control = "fraction" if columns.control == "f" else columns.control
+    if size == control:
+        raise UserError(f"{size} cannot be both the size and the control; name another for one")
+    return Axes(size, control)
 
-    size: str = "p"
-    control: str = "fraction"
 
-    @classmethod
-    def named(cls, columns: Columns) -> "Axes":
-        """Take the axes from the user's column names. One that is not named is the paper's."""
-        size = "p" if columns.size == Columns.size else columns.size
-        control = "fraction" if columns.control in (Columns.control, "f") else columns.control
-        if size == control:
-            raise UserError(f"{size} cannot be both the size and the control; name another for one")
-        return cls(size, control)
+def fixed_in(table: pd.DataFrame, axes: Axes) -> list[str]:
+    """Return the coordinates that are not axes. Each combination of their values is a grid.
 
-    def fixed_in(self, table: pd.DataFrame) -> list[str]:
-        """Return the coordinates that are not axes. Each combination of their values is a grid.
-
-        The coordinates are p, the fraction, the weight decay and any scanned setting.
-        """
-        coordinates = ["p", "fraction", "weight_decay", *scanned_in(table)]
-        fixed = [name for name in coordinates if name not in self]
-        for axis, usual in zip(self, Axes(), strict=True):
-            if axis not in table:
-                raise UserError(
-                    f"there is no column {axis!r}; the axes are {', '.join(coordinates)}"
-                )
-            if axis not in coordinates:
-                fixed.remove(_replaced_by(axis, usual, table, coordinates, fixed))
-        return fixed
+    The coordinates are p, the fraction, the weight decay and any scanned setting.
+    """
+    coordinates = [*COORDINATES, *scanned_in(table)]
+    fixed = [name for name in coordinates if name not in axes]
+    for axis, usual in zip(axes, Axes(), strict=True):
+        if axis not in table:
+            raise UserError(f"there is no column {axis!r}; the axes are {', '.join(coordinates)}")
+        if axis not in coordinates:
+            fixed.remove(_replaced_by(axis, usual, table, coordinates, fixed))
+    return fixed
 
 
 def _replaced_by(

@@ -13,7 +13,7 @@ from typing import Any
 import pandas as pd
 
 from fss.data import censoring, summaries, table_numbers, table_reader
-from fss.data.axes import NAMES, Axes
+from fss.data.axes import NAMES, fixed_in, named_axes
 from fss.data.columns import Columns
 from fss.data.ensembles import scanned_in
 from fss.data.grids import AXES, Grid
@@ -52,13 +52,13 @@ def from_tables(tables: Tables, columns: Columns) -> list[Grid]:
     numeric = list(tables.seeds.select_dtypes("number"))
     if (value := _observable(columns.value)) not in numeric:
         raise UserError(f"no observable {value!r}; choose from {', '.join(numeric)}")
-    axes = Axes.named(columns)
+    axes = named_axes(columns, tables.axes)
     for axis in axes:
         if axis not in numeric:
             raise UserError(
                 f"there is no numeric column {axis!r}; choose from {', '.join(numeric)}"
             )
-    keys = [*NAMES, *axes.fixed_in(tables.seeds), START]
+    keys = [*NAMES, *fixed_in(tables.seeds, axes), START]
     seeds, curves, single_seeds = (
         dict(list(table.groupby(keys)))
         for table in (tables.seeds, tables.curves, tables.single_seeds)
@@ -70,7 +70,7 @@ def from_tables(tables: Tables, columns: Columns) -> list[Grid]:
             value,
             tables.conditions,
             axes=axes,
-            **_settings_of(planned, set(scanned_in(planned)) - set(keys)),
+            **_settings_of(planned, set(scanned_in(planned)) - set(keys), axes.size),
             complete=bool(planned["state"].eq("done").all()),
             planned=planned,
             curves=curves.get(point, tables.curves[:0]),
@@ -155,7 +155,7 @@ def from_samples(
 
 def from_seed_table(text: pd.DataFrame, name: str, columns: Columns) -> list[Grid]:
     """Check a seed table and split it into grids. `name` is the sweep's, if no column gives it."""
-    value, axes = _observable(columns.value), Axes.named(columns)
+    value, axes = _observable(columns.value), named_axes(columns)
     if value not in text:
         raise UserError(f"there is no column {value!r}")
     required = [
@@ -192,7 +192,7 @@ def from_seed_table(text: pd.DataFrame, name: str, columns: Columns) -> list[Gri
     table = table.assign(weight_decay=table.get("weight_decay", 1.0))
     # An older table has no starts, and may have a column of the user's own by that name.
     table[START] = table[START].where(table[START] == GENERALISED, RANDOM)
-    keys = [*NAMES, *axes.fixed_in(table), START]
+    keys = [*NAMES, *fixed_in(table, axes), START]
     table = table_numbers.without_duplicates(table, [*keys, *axes, "seed"], [value])
     is_left_out = table["phase"].isin((grokking.DIVERGED, grokking.FAILED_START))
     has_no_spectrum = table["settings"].str.contains(rf'"{_SPECTRUM}": *false')
@@ -205,7 +205,7 @@ def from_seed_table(text: pd.DataFrame, name: str, columns: Columns) -> list[Gri
             value,
             table,
             axes=axes,
-            **_settings_of(rows, set(scanned_in(table)) - set(keys)),
+            **_settings_of(rows, set(scanned_in(table)) - set(keys), axes.size),
             complete=bool(rows["complete"].eq("true").all()),
         )
         for point, rows in table.groupby(keys)
@@ -235,17 +235,27 @@ def _observable(value: str) -> str:
     return summaries.ORDER_PARAMETER if value == Columns.value else value
 
 
-def _settings_of(rows: pd.DataFrame, varying: Collection[str]) -> dict[str, Any]:
-    """Return the `settings` and the `by_size` of a grid's `TrainingRecord`.
+def _settings_of(rows: pd.DataFrame, varying: Collection[str], size: str) -> dict[str, Any]:
+    """Return the `settings`, the `by_size` and the `sized_by` of a grid's `TrainingRecord`.
 
     Raises `UserError` if the rows differ in a setting that is not among the `varying` ones. Only
-    those of `BY_SIZE` may also differ from one p to another.
+    those of `BY_SIZE` may also differ: from one p to another, as a sweep file gives them, or from
+    one `size` to another, as a campaign lengthens training.
     """
+    try:
+        return _settings_by("p", rows, varying)
+    except UserError:
+        if size == "p" or size not in rows:
+            raise
+        return _settings_by(size, rows, varying)
+
+
+def _settings_by(column: str, rows: pd.DataFrame, varying: Collection[str]) -> dict[str, Any]:
     shared: dict[object, dict[str, Any] | None] = {}
     of_size: dict[float, dict[object, dict[str, Any]]] = {}
     paths = [path for path in BY_SIZE if path not in varying]
     unshared = {path.lower() for path in (*varying, *BY_SIZE)}  # A file's columns lose their case.
-    for row, p, text in rows[["p", "settings"]].drop_duplicates().itertuples():
+    for row, p, text in rows[[column, "settings"]].drop_duplicates().itertuples():
         shared[row] = None
         if text:
             changed = _changed_settings(row, text)
@@ -260,7 +270,7 @@ def _settings_of(rows: pd.DataFrame, varying: Collection[str]) -> dict[str, Any]
             settings[path] = greatest
         if len(set(values.values())) > 1:
             by_size[path] = values
-    return {"settings": settings, "by_size": by_size}
+    return {"settings": settings, "by_size": by_size, "sized_by": column}
 
 
 def _changed_settings(row: object, text: str) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from fss.data import results, summaries
 from fss.data.ensembles import by_condition, scanned_in
 from fss.data.results import Results
 from fss.data.time_cuts import HALF
+from observables.axes import Axes
 from observables.column_names import CAMPAIGN, CONDITION_KEYS, START, START_ACCURACY
 from observables.files import atomic, condition_file, layout, measured
 from observables.files.manifest import Entry, Manifest
@@ -58,6 +59,7 @@ class Tables:
             thinned logs of up to 8 seeds, at up to 3 conditions of each grid.
         entries: The sweep's entry, which is a condition with its number of seeds, for each row of
             `conditions`.
+        axes: The columns that are the size and the control, unless a report names others.
     """
 
     seeds: pd.DataFrame
@@ -66,6 +68,7 @@ class Tables:
     provenance: pd.DataFrame
     single_seeds: pd.DataFrame = field(default_factory=pd.DataFrame)
     entries: tuple[Entry, ...] = field(default=(), repr=False)
+    axes: Axes = Axes()
 
 
 def aggregate(root: Path, sweep: Manifest) -> tuple[Tables, int]:
@@ -190,4 +193,5 @@ def _assemble(root: Path, sweep: Manifest, collected: Results) -> Tables:
         pd.DataFrame(provenance),
         pd.DataFrame(single_seeds, columns=[*of_condition, *summaries.SINGLE_SEEDS]),
         sweep.entries,
+        Axes(*sweep.axes),
     )

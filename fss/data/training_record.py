@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from fss.data import censoring
-from fss.data.axes import Axes
 from fss.data.summaries import ORDER_PARAMETER, TIMES
 from fss.data.time_cuts import ACCURACY, DOUBLINGS, HALF
 from observables import grokking
+from observables.axes import Axes
 from observables.condition import default_of
 from observables.files.manifest import Entry
 from observables.settings import GENERALISED, MAX_STEPS, RANDOM
@@ -47,7 +47,9 @@ class TrainingRecord:
     """Whether all of the grid's conditions are finished."""
     axes: Axes = Axes()
     by_size: dict[str, dict[float, Any]] = field(default_factory=dict)
-    """The value at each p of every setting that differs between the sizes."""
+    """The value at each size of every setting that differs between the sizes."""
+    sized_by: str = "p"
+    """The column whose values are those sizes. It is p, or else the size axis."""
     start: str = RANDOM
     failed_starts: int = 0
     """The number of seeds that `seeds` leaves out, because their first stage did not generalise."""
@@ -65,7 +67,7 @@ class TrainingRecord:
 
     @property
     def steps_by_size(self) -> dict[float, int]:
-        """The `max_steps` of each p, if the settings give them different ones, or else empty."""
+        """The `max_steps` of each size, if the settings give different ones, or else empty."""
         return self.by_size.get(MAX_STEPS, {})
 
     @property
@@ -73,7 +75,7 @@ class TrainingRecord:
         return [self, self.other_start] if self.other_start else [self]
 
     def settings_at(self, size: float) -> dict[str, Any]:
-        """Return the `settings` of one p. A new one gets those of the largest."""
+        """Return the `settings` of one size. A new one gets those of the largest."""
         own = {path: x.get(size, x[max(x)]) for path, x in self.by_size.items()}
         return (self.settings or {}) | own
 
@@ -114,9 +116,9 @@ class TrainingRecord:
 
     @property
     def cells_without_files(self) -> set[tuple[float, float]]:
-        """The size and the fraction of each condition that has no sound, finished file."""
+        """The size and the control of each condition that has no sound, finished file."""
         lost = self.planned.query("file_state != 'sound'")
-        return set(zip(lost["p"].astype(float), lost["fraction"], strict=True))
+        return set(zip(*(lost[axis].astype(float) for axis in self.axes), strict=True))
 
     def column(self, name: str) -> pd.Series | None:
         """Return a column of `seeds`, or None if it is absent or no seed has a value in it."""
@@ -163,7 +165,7 @@ class TrainingRecord:
         """
         if MAX_STEPS in self.axes:
             return None
-        sizes = self.seeds["p"].astype(float)
+        sizes = self.seeds[self.sized_by].astype(float)
         if self.settings is not None:
             return sizes.map(self.steps_by_size).astype(float).fillna(self.setting(MAX_STEPS))
         if (steps := self.column("steps")) is None:

@@ -7,6 +7,7 @@ from fss.advice.next_step import AFFORDABLE, Advice
 from fss.advice.proposals import Target
 from fss.data.grids import Grid
 from fss.report.phrases import listed
+from observables.axes import Axes
 from observables.settings import MAX_STEPS
 
 _TARGETS: dict[Target, str] = {
@@ -40,12 +41,14 @@ def sentences(advice: Advice, grid: Grid, sweep_file: str | None) -> list[str]:
             else f"Simulated from the data in hand, its chance is {chance}."
         )
     ]
-    if grid.training and grid.training.entries and grid.training.has_usual_axes:
+    if grid.training and grid.training.entries and advice.unit != "samples":
         file = f" The sweep file {sweep_file} holds this one step." if sweep_file else ""
         question = " --question transition" if advice.aim == "transition" else ""
+        axes = zip(Axes._fields, grid.training.axes, Axes(), strict=True)
+        columns = "".join(f" --{role}-column {name}" for role, name, usual in axes if name != usual)
         said.append(
             f"To have such steps taken for you: python -m hpc.submit {grid.training.sweep} "
-            f"--budget HOURS{question}.{file}"
+            f"--budget HOURS{columns}{question}.{file}"
         )
     else:
         said.append(f"Its points are in {sweep_file or 'verdict.json'}.")
@@ -63,7 +66,10 @@ def _reuse(advice: Advice, grid: Grid) -> str:
     if advice.unit == "samples":
         return f"{again}{adds}."
     if grid.training and grid.training.entries:
-        return f"{again}, whose files are lost{',' if adds else ''}{adds}."
+        why = "since their schedule depends on max_steps"
+        if grid.training.cells_without_files:
+            why = "whose files are lost"
+        return f"{again}, {why}{',' if adds else ''}{adds}."
     return f"{again} (unless it runs in the root that holds their files){adds}."
 
 
@@ -79,9 +85,12 @@ def sweep_file(advice: Advice, grid: Grid) -> str | None:
 
     A grid that needs a user's own code gets none, because that code must lie beside the sweep file.
     Nor does a grid with two starts, because a file gives both of them the same cells and seeds.
+    Nor does one with other axes, because a file lists its cells by p and fraction.
     """
     record = grid.training
     if advice.action != "step" or advice.unit == "samples" or not record or record.settings is None:
+        return None
+    if not record.has_usual_axes:
         return None
     if record.other_start or any(entry.condition.own_files for entry in record.entries):
         return None

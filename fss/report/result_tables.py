@@ -224,7 +224,7 @@ def _used(path: str, records: list[TrainingRecord]) -> str:
     """Write the value of a setting, which may differ between grids and sizes."""
     of_start = (each.of_each_start[-1] if path.startswith("start.") else each for each in records)
     texts = (
-        ", ".join(f"{value} at p = {p:g}" for p, value in each.by_size[path].items())
+        ", ".join(f"{value} at {each.sized_by} = {x:g}" for x, value in each.by_size[path].items())
         if path in each.by_size
         else json.dumps(each.setting(path))
         for each in of_start

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from hpc.config import sweep_file, toml_file
 from hpc.config.own_code import OwnCode
+from hpc.config.set_flag import Changes
 from hpc.config.sweep_file import SweepFile, Table
 from observables import limits, user_code
 from observables.condition import Condition
@@ -20,15 +21,23 @@ from observables.support.errors import UserError
 PRESETS = "hpc.config.presets"
 
 
-def load(name_or_path: str, narrowing: Table | None = None) -> Manifest:
-    """Read and check a sweep. `narrowing` replaces top-level keys, as the command's flags do."""
+def load(
+    name_or_path: str, narrowing: Table | None = None, changes: Changes | None = None
+) -> Manifest:
+    """Read and check a sweep, with the `changes` of `--set` and `--name`.
+
+    `narrowing` then replaces top-level keys, as the command's other flags do.
+    """
     path, document = Path(name_or_path), toml_file.read(name_or_path, PRESETS, "sweep")
+    changes = changes or Changes()
     try:
-        sweep, cells = sweep_file.parse({"name": path.stem} | document, narrowing or {})
+        document = changes.applied_to({"name": path.stem} | document)
+        sweep, cells = sweep_file.parse(document, narrowing or {})
         name = manifest.check_name(sweep.name)
         return Manifest(name, tuple(_entries(sweep, cells, OwnCode(path.parent, sweep.files))))
     except UserError as error:
-        raise UserError(f"{name_or_path}: {error}") from error
+        source = f"{name_or_path} with --set" if changes.assignments else name_or_path
+        raise UserError(f"{source}: {error}") from error
 
 
 def is_file_or_preset(name_or_path: str) -> bool:
@@ -63,9 +72,10 @@ def narrowed(submitted: Manifest, narrowing: Table) -> Manifest:
     return Manifest(submitted.name, tuple(entries.values()))
 
 
-def paths_by_size(path: str, narrowing: Table) -> set[str]:
+def paths_by_size(path: str, narrowing: Table, changes: Changes) -> set[str]:
     """Return the settings that a sweep file, which `load` has accepted, gives for each size."""
-    sweep, _ = sweep_file.parse({"name": ""} | toml_file.read(path, PRESETS, "sweep"), narrowing)
+    document = changes.applied_to({"name": ""} | toml_file.read(path, PRESETS, "sweep"))
+    sweep, _ = sweep_file.parse(document, narrowing)
     return sweep.paths_by_size
 
 

@@ -1,6 +1,6 @@
 """A campaign's records, in its sweep's folder.
 
-campaign.json   the question, the budget, and the grid that the user laid out
+campaign.json   the question, the budget, the axes, and the grid that the user laid out
 rounds/N.json   the Nth round, as `history.py` explains. Only one process can create it
 ending.json     why it ended, if it has
 """
@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from observables.axes import Axes
 from observables.files import atomic, layout, records
 from observables.files.manifest import Entry
 from observables.support.errors import UserError
@@ -31,6 +32,7 @@ class Campaign:
     question: Literal["threshold", "transition"]
     asked: tuple[Entry, ...]
     """The entries of the user's sweep file, which give the settings and the first points to try."""
+    axes: Axes = Axes()
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,8 @@ def read(root: Path, sweep: str) -> Campaign | None:
     def build(document: dict[str, Any]) -> Campaign:
         if (version := document["format"]) > FORMAT:
             raise UserError(f"it has format {version}, which needs a newer grokfss")
-        return Campaign(document["budget"], document["question"], _entries(document["asked"]))
+        asked, axes = _entries(document["asked"]), Axes(*document.get("axes", ()))
+        return Campaign(document["budget"], document["question"], asked, axes)
 
     with suppress(FileNotFoundError):
         return records.read(layout.campaign(root, sweep), build, _IF_DAMAGED)

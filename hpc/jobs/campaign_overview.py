@@ -6,6 +6,7 @@ from hpc.jobs import campaign
 from hpc.jobs.campaign import Ending, Round
 from hpc.jobs.spending import Ledger
 from hpc.jobs.survey import Survey
+from observables.axes import Axes
 
 _ENDINGS: dict[Ending, str] = {
     "decided": "its question is decided",
@@ -25,11 +26,13 @@ def describe(root: Path, sweep: str, surveyed: Survey) -> list[str]:
     if (wanted := campaign.read(root, sweep)) is None:
         return []
     history = [each for each in campaign.rounds(root, sweep).values() if each.changes]
-    spent, lines = Ledger(root, sweep).total(), [""]
+    spent, lines = Ledger(root, sweep).total(), ["", *describe_axes(wanted.axes)]
     ends = [*(each.spent_before for each in history[1:]), spent]
     for number, (each, end) in enumerate(zip(history, ends, strict=False), start=1):
         hours = end - each.spent_before
-        lines.append(f"Round {number}: {describe_round(each)}; {hours:.2g} device-hours")
+        lines.append(
+            f"Round {number}: {describe_round(each, wanted.axes)}; {hours:.2g} device-hours"
+        )
     if campaign.ending(root, sweep):
         return [*lines, describe_ending(root, sweep)]
     lines.append(
@@ -40,13 +43,19 @@ def describe(root: Path, sweep: str, surveyed: Survey) -> list[str]:
     return lines
 
 
-def describe_round(which: Round) -> str:
+def describe_axes(axes: Axes) -> list[str]:
+    """Return a sentence that names a campaign's axes, unless they are the paper's."""
+    sentence = f"The campaign's size is {axes.size}, and its control is {axes.control}."
+    return [] if axes == Axes() else [sentence]
+
+
+def describe_round(which: Round, axes: Axes) -> str:
     conditions = [entry.condition for entry in which.entries]
     lengths = [each.training.max_steps for each in conditions]
     steps = " to ".join(f"{each:,}" for each in sorted({min(lengths), max(lengths)}))
     return (
         f"{', '.join(which.changes)} (now {sum(entry.seeds for entry in which.entries):,} seeds, "
-        f"sizes to {max(each.p for each in conditions)}, {steps} steps)"
+        f"sizes to {max(map(axes.size_of, conditions)):g}, {steps} steps)"
     )
 
 

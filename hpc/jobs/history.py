@@ -17,11 +17,10 @@ from hpc.jobs import campaign
 from hpc.jobs.campaign import Campaign, Ending, Round
 from hpc.jobs.spending import Ledger
 from hpc.jobs.survey import Status
+from observables.axes import Axes, GridKey
 from observables.files import manifest
 from observables.files.manifest import Entry, Manifest
 from observables.settings import BY_SIZE, MAX_STEPS
-
-GridKey = tuple[str, str, float]
 
 
 @dataclass(frozen=True)
@@ -63,19 +62,16 @@ class History:
         seeds that the cell has had. Only entries with other settings than their grid has now are
         left out.
         """
-        settled = [entry for each in self._finished_rounds() for entry in each.entries]
-        scanned, asked = self.campaign.asked[0].scanned, by_grid(self.campaign.asked)
-        comparable = (
-            entry
-            for grid, own in by_grid(dict.fromkeys(settled)).items()
-            for entry in _comparable(own, asked.get(grid) or _latest(grid, settled))
-            if entry.scanned == scanned
-        )
+        axes, scanned = self.campaign.axes, self.campaign.asked[0].scanned
+        settled = [e for x in self._finished_rounds() for e in x.entries if e.scanned == scanned]
+        asked = by_grid(self.campaign.asked, axes)
         results: list[Entry] = []
-        for own in by_grid(comparable).values():
-            own.sort(key=lambda e: (e.condition.p, e.condition.fraction, e.seeds))
-            longest = {series_of(e): steps_of(e) for e in sorted(own, key=steps_of)}
-            kept = {e.condition: e for e in own if steps_of(e) == longest[series_of(e)]}
+        for grid, of_grid in by_grid(settled, axes).items():
+            like = asked.get(grid) or _latest(of_grid, axes)
+            own = list(_comparable(dict.fromkeys(of_grid), like))
+            own.sort(key=lambda e: (*axes.cell_of(e.condition), e.seeds))
+            longest = {series_of(e, axes): steps_of(e) for e in sorted(own, key=steps_of)}
+            kept = {e.condition: e for e in own if steps_of(e) == longest[series_of(e, axes)]}
             results += kept.values()
         return tuple(results)
 
@@ -88,7 +84,8 @@ class History:
         """Return the sweep's manifest. Until there are results, its tables show the open round."""
         is_training = self.open_round and self.results and self.ending in (None, "cancelled")
         in_training = self.wanted if is_training else ()
-        return Manifest(sweep, self.results or self.wanted, True, in_training)
+        entries, axes = self.results or self.wanted, self.campaign.axes
+        return Manifest(sweep, entries, True, in_training, axes=axes)
 
     def _finished_rounds(self) -> Iterable[Round]:
         # Release 0.1 settled nothing, but proposed a round only when the one before was finished.
@@ -145,17 +142,17 @@ def next_action(
 
 
 def settings_of(entry: Entry, ignored: Collection[str] = ()) -> tuple[object, ...]:
-    """Return a value that is equal for entries whose results can stand in one grid, for one start.
+    """Return a value that is equal for a grid's entries whose results can be compared.
 
-    It leaves out the `ignored` settings, and what a campaign chooses by itself: the size, the
-    fraction, the seeds and the length of training.
+    It leaves out the `ignored` settings, and the coordinates, which are axes or tell grids apart.
+    It also leaves out the seeds and the length of training, which a campaign chooses by itself.
     """
-    c = entry.condition
-    settings = (x for x in c.changed_settings.items() if x[0] not in (MAX_STEPS, *ignored))
-    return c.operation, c.weight_decay, c.task and c.task.file, c.files, *settings
+    c, left_out = entry.condition, (MAX_STEPS, *entry.scanned, *ignored)
+    settings = (x for x in c.changed_settings.items() if x[0] not in left_out)
+    return c.task and c.task.file, c.files, *settings
 
 
-def _comparable(entries: list[Entry], asked: list[Entry]) -> Iterator[Entry]:
+def _comparable(entries: Iterable[Entry], asked: list[Entry]) -> Iterator[Entry]:
     """Yield those of a grid's entries whose settings agree with the `asked` ones.
 
     A setting that is asked for by size does not count at other sizes. Nor does the first stage, if
@@ -174,24 +171,23 @@ def _comparable(entries: list[Entry], asked: list[Entry]) -> Iterator[Entry]:
             yield entry
 
 
-def _latest(grid: GridKey, settled: list[Entry]) -> list[Entry]:
+def _latest(own: list[Entry], axes: Axes) -> list[Entry]:
     """Stand in for what is asked of a grid that no longer is: each size's last comparable entry."""
-    own = [entry for entry in settled if entry.grid == grid]
     alike = (e for e in own if settings_of(e, BY_SIZE) == settings_of(own[-1], BY_SIZE))
-    return list({series_of(entry): entry for entry in alike}.values())
+    return list({series_of(entry, axes): entry for entry in alike}.values())
 
 
 def steps_of(entry: Entry) -> int:
     return entry.condition.training.max_steps
 
 
-def series_of(entry: Entry) -> tuple[GridKey, int, str]:
+def series_of(entry: Entry, axes: Axes) -> tuple[GridKey, float, str]:
     """Return the entry's grid, size and start, whose cells all train for as many steps."""
-    return entry.grid, entry.condition.p, entry.condition.start_name
+    return axes.grid_of(entry), axes.size_of(entry.condition), entry.condition.start_name
 
 
-def by_grid(entries: Iterable[Entry]) -> dict[GridKey, list[Entry]]:
+def by_grid(entries: Iterable[Entry], axes: Axes) -> dict[GridKey, list[Entry]]:
     grids = defaultdict(list)
     for entry in entries:
-        grids[entry.grid].append(entry)
+        grids[axes.grid_of(entry)].append(entry)
     return grids

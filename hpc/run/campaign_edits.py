@@ -13,6 +13,7 @@ from fss.data import sweep_tables
 from hpc.jobs import campaign, stopping, survey
 from hpc.jobs.campaign import Campaign, Round
 from hpc.jobs.history import History, series_of, settings_of, steps_of
+from observables.axes import Axes
 from observables.files import atomic, layout, manifest, user_files
 from observables.files.manifest import Entry, Manifest
 
@@ -45,17 +46,19 @@ def plan(root: Path, name: str, wanted: Campaign) -> Edit:
         candidates, is_campaign = before.wanted, True
     elif name in layout.sweep_names(root):
         stored = manifest.read(root, name)
-        before = History(dataclasses.replace(wanted, asked=stored.entries), history.rounds)
+        as_stored = dataclasses.replace(wanted, asked=stored.entries, axes=Axes(*stored.axes))
+        before = History(as_stored, history.rounds)
         candidates, is_campaign = stored.entries, stored.is_campaign
     else:
         return Edit(history)
     surveyed = survey.take(root, name, candidates)
     finished = [status.entry for status in surveyed.statuses if status.state == "done"]
-    settling = Round(_without_half_longer_sizes(finished, candidates, before.results))
+    settling = Round(_without_half_longer_sizes(finished, candidates, before))
     history, tables = history.followed_by(settling), before.followed_by(settling).results
     edit = Edit(history, settling, any(map(surveyed.liveness.is_alive, surveyed.own_launches)))
     if displaced := set(tables) - set(history.results):
-        archive = Manifest(_name_for_archive(root, name, tables), tables, is_campaign)
+        archive_name = _name_for_archive(root, name, tables)
+        archive = Manifest(archive_name, tables, is_campaign, axes=before.campaign.axes)
         notice = (
             f"The new settings of {name} differ from those of {_seeds(displaced):,} finished "
             "seeds, so the two cannot be compared. The tables so far are kept as the sweep "
@@ -92,19 +95,20 @@ def apply(root: Path, name: str, edit: Edit) -> None:
 
 def _layout_of(which: Campaign) -> set[tuple[object, ...]]:
     """Return what a round depends on. An edit that changes this gives the open round up."""
-    return {(e.grid, settings_of(e), e.condition.p, steps_of(e)) for e in which.asked}
+    return {(series_of(e, which.axes), settings_of(e), steps_of(e)) for e in which.asked}
 
 
 def _without_half_longer_sizes(
-    finished: list[Entry], of_round: tuple[Entry, ...], results: tuple[Entry, ...]
+    finished: list[Entry], of_round: tuple[Entry, ...], before: History
 ) -> tuple[Entry, ...]:
     """Leave out each size of which only a part has been trained for longer than its results."""
-    steps = {series_of(entry): steps_of(entry) for entry in results}
-    partial = {series_of(entry) for entry in set(of_round) - set(finished)}
+    series = {e: series_of(e, before.campaign.axes) for e in (*of_round, *before.results)}
+    steps = {series[entry]: steps_of(entry) for entry in before.results}
+    partial = {series[entry] for entry in set(of_round) - set(finished)}
     return tuple(
         entry
         for entry in finished
-        if series_of(entry) not in partial or steps.get(series_of(entry)) in (None, steps_of(entry))
+        if series[entry] not in partial or steps.get(series[entry]) in (None, steps_of(entry))
     )
 
 

@@ -153,10 +153,10 @@ class _Driver:
         campaign.add_round(self._root, self._name, history.rounds, choice)
         self.tried.clear()
         number = 1 + sum(bool(each.changes) for each in history.rounds.values())
+        changes = campaign_overview.describe_round(choice, history.campaign.axes)
         print(
-            f"Round {number}: {campaign_overview.describe_round(choice)}, for about "
-            f"{choice.estimate:.2g} device-hours. {history.spent:.3g} of "
-            f"{history.campaign.budget:g} are spent.",
+            f"Round {number}: {changes}, for about {choice.estimate:.2g} device-hours. "
+            f"{history.spent:.3g} of {history.campaign.budget:g} are spent.",
             flush=True,
         )
 

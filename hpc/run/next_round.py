@@ -21,8 +21,9 @@ from fss.verdict.rules import Rules
 from hpc.config import hours
 from hpc.config.resources import Resources
 from hpc.jobs.campaign import Campaign, Ending, Round
-from hpc.jobs.history import GridKey, History, by_grid
+from hpc.jobs.history import History, by_grid
 from observables import cost
+from observables.axes import Axes, GridKey
 from observables.files.manifest import Entry, Manifest
 
 _MARGIN = 1.1
@@ -59,9 +60,9 @@ class _GridInCampaign:
 
 def choose(root: Path, name: str, history: History, resources: Resources) -> Round | Ending:
     """Return the round that builds on the campaign's results, or why the campaign ends."""
-    campaign, spent, asked = history.campaign, history.spent, by_grid(history.campaign.asked)
-    grids = _grids(root, name, history.results)
-    parts = [_part(root, own, grids.get(key), resources) for key, own in asked.items()]
+    campaign, spent, axes = history.campaign, history.spent, history.campaign.axes
+    asked, grids = by_grid(campaign.asked, axes), _grids(root, name, history.results, axes)
+    parts = [_part(root, own, grids.get(key), axes, resources) for key, own in asked.items()]
     overrun = _overrun(list(history.rounds.values()), spent)
     left = 0 if history.has_run_out else (campaign.budget - spent) / overrun
     wanting = [part for part in parts if isinstance(part.choose(campaign, math.inf), Proposal)]
@@ -74,7 +75,7 @@ def choose(root: Path, name: str, history: History, resources: Resources) -> Rou
                 break
         else:
             return next((x for x in ("budget", "limits") if x in choices), "decided")
-    entries = [entry for entry in history.results if entry.grid not in asked]
+    entries = [entry for entry in history.results if axes.grid_of(entry) not in asked]
     changes: list[str] = []
     estimate = 0.0
     for part, choice in zip(parts, choices, strict=True):
@@ -87,30 +88,32 @@ def choose(root: Path, name: str, history: History, resources: Resources) -> Rou
     return Round(tuple(entries), tuple(dict.fromkeys(changes)), estimate, spent)
 
 
-def _grids(root: Path, name: str, entries: tuple[Entry, ...]) -> dict[GridKey, Grid]:
+def _grids(root: Path, name: str, entries: tuple[Entry, ...], axes: Axes) -> dict[GridKey, Grid]:
     if not entries:
         return {}
-    tables = sweep_tables.read(root, Manifest(name, entries, is_campaign=True))
+    tables = sweep_tables.read(root, Manifest(name, entries, is_campaign=True, axes=axes))
     grids = grid_sources.from_tables(tables, Columns())
-    return {grid.training.entries[0].grid: grid for grid in grids if grid.training}
+    return {axes.grid_of(grid.training.entries[0]): grid for grid in grids if grid.training}
 
 
 def _part(
-    root: Path, asked: list[Entry], grid: Grid | None, resources: Resources
+    root: Path, asked: list[Entry], grid: Grid | None, axes: Axes, resources: Resources
 ) -> _GridInCampaign:
     record = grid.training if grid else None
     rates = (TrainingSpeed.measured(record) if record else None) or _assumed_rates(
-        root, asked, resources
+        root, asked, axes, resources
     )
-    scope = TrainingScope(asked, record, rates, record.cells_without_files if record else ())
+    scope = TrainingScope(asked, record, rates, record.cells_without_files if record else (), axes)
     return _GridInCampaign(scope, Situation(grid, scope, Rules()) if grid else None)
 
 
-def _assumed_rates(root: Path, asked: list[Entry], resources: Resources) -> TrainingSpeed:
+def _assumed_rates(
+    root: Path, asked: list[Entry], axes: Axes, resources: Resources
+) -> TrainingSpeed:
     """Price the first round as the dry run would. The sweep's own count of seeds has no say."""
     filled = [dataclasses.replace(entry, seeds=cost.SEEDS_TO_FILL_A_CARD) for entry in asked]
     estimate = hours.estimate(root, dict.fromkeys(filled, 1), resources)
-    per_flop = {float(e.condition.p): x / cost.flops(e) for e, x in estimate.hours.items()}
+    per_flop = {axes.size_of(e.condition): x / cost.flops(e) for e, x in estimate.hours.items()}
     starts_each_condition = resources.site is not None and not resources.site.pack
     start_up = estimate.start_up if starts_each_condition else _ASSUMED_SET_UP_HOURS
     return TrainingSpeed(per_flop, start_up, on_a_card=estimate.device == "cuda")

@@ -8,43 +8,81 @@ from typing import Any
 
 from hpc.config import resources, sweep
 from hpc.config.resources import SavedResources
-from hpc.jobs import campaign
+from hpc.config.set_flag import Changes
+from hpc.jobs import campaign, campaign_overview
 from hpc.jobs.campaign import Campaign
 from hpc.run import dispatch
 from hpc.run.request import Request
+from observables.axes import Axes
 from observables.files import layout, manifest, user_files
 from observables.files.manifest import Entry, Manifest
 from observables.support.errors import UserError
 
 
-def of_submission(flags: argparse.Namespace, typed: str, narrowing: dict[str, Any]) -> Request:
+def of_submission(
+    flags: argparse.Namespace, typed: str, narrowing: dict[str, Any], changes: Changes
+) -> Request:
     """Make the request for one SWEEP argument of `hpc.submit`.
 
     A file or a preset trains where the flags say. The name of a submitted sweep means that sweep,
-    even if a preset has the same name, and keeps its resources as a resume does.
+    even if a preset has the same name, and keeps its resources as a resume does. Only with `--set`,
+    or with itself as `--name`, does such a name mean the preset.
     """
     root, is_file = flags.root, Path(typed).is_file()
     is_preset = not is_file and sweep.is_file_or_preset(typed)
     name, names = manifest.name_of(root, typed), layout.sweep_names(root)
     if is_preset and name not in names:
         name = name.lower()
-    if is_file or name not in names:
-        asked = dataclasses.replace(sweep.load(typed, narrowing), is_preset=is_preset)
-        chosen = resources.from_flags(flags)
-        request = _request(flags, asked, chosen, resources.read(root, asked.name, flags))
-        return dataclasses.replace(request, by_size=sweep.paths_by_size(typed, narrowing))
-    if going := campaign.read(root, name):
-        return _as_before(flags, sweep.narrowed(Manifest(name, going.asked), narrowing))
-    submitted = manifest.read(root, name)
-    if is_preset and _came_from_its_preset(submitted):  # It may be a narrowed part of the preset.
-        asked = dataclasses.replace(sweep.load(typed, narrowing), is_preset=True)
-        if resources.names_a_place(flags):
-            return _request(
-                flags, asked, resources.from_flags(flags), resources.read(root, name, flags)
-            )
-        return _as_before(flags, asked)
-    asked = dataclasses.replace(sweep.narrowed(submitted, narrowing), is_preset=submitted.is_preset)
+    is_submitted = not is_file and name in names
+    if not is_submitted or (is_preset and (changes.assignments or changes.name == name)):
+        asked = sweep.load(typed, narrowing, changes)
+        if is_submitted and changes.name is None:
+            _check_is_continued(root, asked)
+        is_unchanged = is_preset and not changes.assignments and changes.name in (None, name)
+        asked = dataclasses.replace(asked, is_preset=is_unchanged)
+        by_size = sweep.paths_by_size(typed, narrowing, changes)
+        stays = is_submitted and asked.name == name and not resources.names_a_place(flags)
+        request = _as_before(flags, asked) if stays else _as_flagged(flags, asked)
+        return dataclasses.replace(request, by_size=by_size)
+    if changes.assignments:
+        raise UserError(
+            f"--set changes a sweep file or a preset, and {name} is a submitted sweep. Give the "
+            f"file or the preset that it came from, with --name {name} or a new name"
+        )
+    asked, is_from_preset = _submitted(root, name, narrowing, is_preset)
+    if changes.name not in (None, name):
+        return _as_flagged(flags, Manifest(str(changes.name), asked.entries, is_preset=False))
+    if is_from_preset and resources.names_a_place(flags):
+        return _as_flagged(flags, asked)
     return _as_before(flags, asked)
+
+
+def _submitted(
+    root: Path, name: str, narrowing: dict[str, Any], names_a_preset: bool
+) -> tuple[Manifest, bool]:
+    """Return what a submitted sweep's name asks for, and whether that was read from its preset."""
+    if going := campaign.read(root, name):
+        return sweep.narrowed(Manifest(name, going.asked), narrowing), False
+    submitted = manifest.read(root, name)
+    if names_a_preset and _came_from_its_preset(submitted):  # It may be a narrowed part of it.
+        return dataclasses.replace(sweep.load(name, narrowing), is_preset=True), True
+    narrowed = sweep.narrowed(submitted, narrowing)
+    return dataclasses.replace(narrowed, is_preset=submitted.is_preset), False
+
+
+def _check_is_continued(root: Path, changed_preset: Manifest) -> None:
+    """Raise `UserError` if a changed preset would take the place of quite another sweep."""
+    name = changed_preset.name
+    if name not in layout.sweep_names(root):
+        return
+    going = campaign.read(root, name)
+    earlier = going.asked if going else manifest.read(root, name).entries
+    if not {e.condition for e in earlier} & {e.condition for e in changed_preset.entries}:
+        raise UserError(
+            f"the sweep {name} is already submitted, and shares no condition with the preset as "
+            f"--set changes it. Add --name with a new name to keep both, or --name {name} to "
+            "replace it"
+        )
 
 
 def _came_from_its_preset(submitted: Manifest) -> bool:
@@ -57,23 +95,50 @@ def _came_from_its_preset(submitted: Manifest) -> bool:
 def campaign_of(flags: argparse.Namespace, request: Request) -> Campaign | None:
     """Return the campaign that is asked for, or None for a plain sweep.
 
-    An existing campaign keeps its budget and its question, unless the flags give new ones.
+    An existing campaign keeps its axes. It also keeps its budget and its question, unless the
+    flags give new ones.
     """
     earlier, asked = campaign.read(request.root, request.sweep), tuple(request.entries)
     if earlier is None and flags.budget is None:
         if flags.question:
             raise UserError("--question is for a campaign; add --budget HOURS")
+        if flags.size_column or flags.control_column:
+            raise UserError(
+                "--size-column and --control-column are for a campaign; add --budget HOURS, or "
+                "give them to fss.report once the sweep is trained"
+            )
         return None
     if all(entry.condition.start.steps for entry in asked):
         raise UserError('a campaign places its seeds by the random start; add "random" to starts')
+    axes = _axes_of(flags, request, earlier)
     if earlier is None:
-        return Campaign(flags.budget, flags.question or "threshold", asked)
+        return Campaign(flags.budget, flags.question or "threshold", asked, axes)
     if flags.budget is None and asked != earlier.asked:
         raise UserError(
             f"{request.sweep} is a campaign. To change it, add --budget. For a plain sweep, give "
-            "the file another name; it reuses all that is trained"
+            "it another --name; it reuses all that is trained"
         )
-    return Campaign(flags.budget or earlier.budget, flags.question or earlier.question, asked)
+    return Campaign(flags.budget or earlier.budget, flags.question or earlier.question, asked, axes)
+
+
+def _axes_of(flags: argparse.Namespace, request: Request, earlier: Campaign | None) -> Axes:
+    """Return a campaign's axes, named as for `fss.report`. Raises `UserError` if none can work."""
+    from fss.data.axes import named_axes  # It loads pandas.
+    from fss.data.columns import Columns
+
+    exact = {path.lower(): path for path in request.entries[0].scanned}
+    typed = (flags.size_column or Columns.size, flags.control_column or Columns.control)
+    names = (name if name in exact.values() else name.strip().lower() for name in typed)
+    columns = Columns(*(exact.get(name, name) for name in names))
+    axes = named_axes(columns, earlier.axes if earlier else None)
+    if earlier and axes != earlier.axes:
+        raise UserError(
+            f"the campaign {request.sweep} has the size {earlier.axes.size} and the control "
+            f"{earlier.axes.control}, by which its rounds were chosen. For other axes, give it "
+            "another --name; it reuses all that is trained"
+        )
+    axes.check_for_campaign(request.entries)
+    return axes
 
 
 def preview(
@@ -90,7 +155,8 @@ def preview(
     entries = campaigns.preview(request, wanted)
     print(
         f"{request.sweep} is a campaign of at most {wanted.budget:g} device-hours. Only its next "
-        "round is shown, since each later one depends on the results."
+        "round is shown, since each later one depends on the results.",
+        *campaign_overview.describe_axes(wanted.axes),
     )
     return dataclasses.replace(request, entries=entries), entries
 
@@ -132,6 +198,12 @@ def _new_manifest(request: Request, is_narrowed: bool) -> Manifest:
     if is_narrowed and request.sweep in layout.sweep_names(request.root):
         whole = sweep.merge(manifest.read(request.root, request.sweep), whole, request.by_size)
     return dataclasses.replace(whole, is_preset=request.is_preset)
+
+
+def _as_flagged(flags: argparse.Namespace, asked: Manifest) -> Request:
+    """Make a request with the resources that the flags name, whatever the sweep had before."""
+    earlier = resources.read(flags.root, asked.name, flags)
+    return _request(flags, asked, resources.from_flags(flags), earlier)
 
 
 def _as_before(flags: argparse.Namespace, asked: Manifest) -> Request:

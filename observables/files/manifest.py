@@ -72,6 +72,8 @@ class Manifest:
     """The entries of a campaign's open round, which join the tables once they are all done."""
     is_preset: bool | None = None
     """Whether the sweep was submitted from the preset of its name. Release 0.1 did not say."""
+    axes: tuple[str, ...] = ()
+    """The size and the control of a campaign. A plain sweep has none."""
 
     @property
     def wanted(self) -> tuple[Entry, ...]:
@@ -162,7 +164,8 @@ def read(root: Path, typed: str) -> Manifest:
         entries = tuple(map(Entry.from_dict, document["entries"]))
         in_training = tuple(map(Entry.from_dict, document.get("in_training", ())))
         is_campaign = document.get("is_campaign", False)
-        return Manifest(name, entries, is_campaign, in_training, document.get("is_preset"))
+        is_preset, axes = document.get("is_preset"), tuple(document.get("axes", ()))
+        return Manifest(name, entries, is_campaign, in_training, is_preset, axes)
 
     cure = "if it is damaged, delete it and submit the sweep again, which keeps all training"
     return records.read(layout.manifest(root, name), build, cure)

@@ -1,0 +1,117 @@
+"""The two coordinates of a sweep that are a grid's size and its control."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from observables.condition import Condition
+from observables.files.manifest import Entry
+from observables.settings import BY_SIZE, MAX_STEPS
+from observables.support.errors import UserError
+
+COORDINATES = ("p", "fraction", "weight_decay")
+"""The numeric coordinates of every sweep. The settings that it scans are its others."""
+
+GridKey = tuple[object, ...]
+
+_NO_AXES = (
+    "observables.",
+    "data.seed",
+    "data.probe_",
+    "training.log_every",
+    "training.stop_at",
+)
+"""The beginnings of the settings that only say how networks are measured, or have no order."""
+
+
+class Axes(NamedTuple):
+    """The names of a grid's size and its control, which are columns of a seed table."""
+
+    size: str = "p"
+    control: str = "fraction"
+
+    def cell_of(self, condition: Condition) -> tuple[float, float]:
+        """Return the condition's size and its control."""
+        return float(coordinate(condition, self.size)), float(coordinate(condition, self.control))
+
+    def size_of(self, condition: Condition) -> float:
+        return float(coordinate(condition, self.size))
+
+    def grid_of(self, entry: Entry) -> GridKey:
+        """Return a value that is equal for entries that differ in size, control or start alone."""
+        fixed = (name for name in (*COORDINATES, *entry.scanned) if name not in self)
+        values = ((name, coordinate(entry.condition, name)) for name in fixed)
+        return entry.variant, entry.condition.operation, *values
+
+    def moved(self, condition: Condition, size: float, control: float) -> Condition:
+        """Return the condition at another cell. Raises `UserError` if there can be none there."""
+        changes: dict[str, Any] = {
+            name: round(value) if is_whole(condition, name) else float(value)
+            for name, value in zip(self, (size, control), strict=True)
+            if value != coordinate(condition, name)
+        }
+        if settings := {name: x for name, x in changes.items() if name not in COORDINATES}:
+            condition = condition.with_settings(settings)
+        return dataclasses.replace(condition, **{k: changes[k] for k in changes.keys() - settings})
+
+    def check_for_campaign(self, entries: Sequence[Entry]) -> None:
+        """Raise `UserError` unless a campaign can extend these entries along both axes."""
+        scanned = entries[0].scanned
+        for role, name in zip(self._fields, self, strict=True):
+            flag = f"--{role}-column {name}"
+            if name == MAX_STEPS:
+                raise UserError(
+                    f"{flag}: a campaign chooses the length of training itself. Name another "
+                    "column, or leave out --budget and give the flag to fss.report"
+                )
+            if name.startswith(_NO_AXES):
+                raise UserError(
+                    f"{flag}: generalisation has no threshold along that setting; name another"
+                )
+            if name not in (*COORDINATES, *scanned):
+                raise UserError(
+                    f"{flag}: a campaign can vary only {', '.join((*COORDINATES, *scanned))}. To "
+                    "vary another setting, list its first values under [scan]"
+                )
+        cells = [self.cell_of(entry.condition) for entry in entries]
+        sizes, controls = ({*values} for values in zip(*cells, strict=True))
+        if min(sizes) <= 0:
+            raise UserError(
+                f"--size-column {self.size}: a size must be above 0, and the sweep has "
+                f"{min(sizes):g}; leave that value out, or make this column the control"
+            )
+        is_listed = any(needs_own_code(entry.condition, self.control) for entry in entries)
+        if len(controls) == 1 and (is_listed or max(controls) <= 0):
+            raise UserError(
+                f"--control-column {self.control}: a campaign cannot find other values from "
+                f"{max(controls):g} alone; list at least two in the sweep"
+            )
+        if self.control == "p":
+            self._check_settings_are_shared(entries)
+
+    def _check_settings_are_shared(self, entries: Sequence[Entry]) -> None:
+        firsts: dict[object, Condition] = {}
+        for entry in entries:
+            own = entry.condition
+            first = firsts.setdefault((self.grid_of(entry), self.size_of(own), own.start_name), own)
+            if differing := [path for path in BY_SIZE if own.setting(path) != first.setting(path)]:
+                raise UserError(
+                    f"--control-column p: {differing[0]} is given for each p, but must be the "
+                    "same all along the control; give it one value"
+                )
+
+
+def coordinate(condition: Condition, name: str) -> Any:
+    """Return a condition's value of one of the `COORDINATES`, or of a setting."""
+    return getattr(condition, name) if name in COORDINATES else condition.setting(name)
+
+
+def is_whole(condition: Condition, name: str) -> bool:
+    """Tell whether this coordinate takes only whole numbers."""
+    return name == "p" if name in COORDINATES else isinstance(condition.setting(name), int)
+
+
+def needs_own_code(condition: Condition, name: str) -> bool:
+    """Tell whether only the user's code can say what the condition is at another such value."""
+    shapes_network = name in ("p", "model.width") or name.startswith("model.options.")
+    return bool((condition.task and name == "p") or (condition.network and shapes_network))
