@@ -13,6 +13,7 @@ def main() -> int:
     parser.add_argument("--json", action="store_true", help="print a list of conditions")
     flags = parser.parse_args()
     from hpc.jobs import campaign_overview, overview, survey
+    from observables.axes import Axes
 
     rows = []
     for sweep in manifest.select(flags.root, flags.sweeps):
@@ -23,7 +24,8 @@ def main() -> int:
             rows += [overview.record(sweep.name, status) for status in surveyed.statuses]
         else:
             lines = campaign_overview.describe(flags.root, sweep.name, surveyed)
-            print(overview.describe(sweep.name, surveyed, not lines), *lines, sep="\n", end="\n\n")
+            text = overview.describe(sweep.name, surveyed, Axes(*sweep.axes), not lines)
+            print(text, *lines, sep="\n", end="\n\n")
     if flags.json:
         print(json.dumps(rows, indent=1))
     return 0

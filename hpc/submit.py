@@ -2,7 +2,7 @@
 
 import argparse
 
-from hpc.config import run_flags, set_flag
+from hpc.config import run_flags
 from observables.support import command
 from observables.support.errors import UserError
 
@@ -57,10 +57,12 @@ def main() -> int:
     flags = _parse()
     if flags.budget is not None and not 0 < flags.budget <= _MOST_HOURS:
         raise UserError(f"--budget must be above 0, and at most {_MOST_HOURS:,} hours")
+    from hpc.config import set_flag
+    from hpc.run import submission
+
     changes = set_flag.parse(flags.set, flags.name)
     if changes.name is not None and len(flags.sweeps) > 1:
         raise UserError("several sweeps cannot share one name; submit each with its own --name")
-    from hpc.run import submission
 
     narrowing = {axis: value for axis in _AXES if (value := getattr(flags, axis)) is not None}
     asked = [submission.of_submission(flags, typed, narrowing, changes) for typed in flags.sweeps]

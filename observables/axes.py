@@ -22,6 +22,7 @@ _NO_AXES = (
     "training.stop_at",
 )
 """The beginnings of the settings that only say how networks are measured, or have no order."""
+_GIVEN_TO_A_CLASS = ("model.width", "model.dropout", "model.options.")
 
 
 class Axes(NamedTuple):
@@ -37,11 +38,14 @@ class Axes(NamedTuple):
     def size_of(self, condition: Condition) -> float:
         return float(coordinate(condition, self.size))
 
+    def fixed_in(self, entry: Entry) -> dict[str, Any]:
+        """Return the values of the entry's numeric coordinates that are not axes."""
+        names = (name for name in (*COORDINATES, *entry.scanned) if name not in self)
+        return {name: coordinate(entry.condition, name) for name in names}
+
     def grid_of(self, entry: Entry) -> GridKey:
         """Return a value that is equal for entries that differ in size, control or start alone."""
-        fixed = (name for name in (*COORDINATES, *entry.scanned) if name not in self)
-        values = ((name, coordinate(entry.condition, name)) for name in fixed)
-        return entry.variant, entry.condition.operation, *values
+        return entry.variant, entry.condition.operation, *self.fixed_in(entry).items()
 
     def moved(self, condition: Condition, size: float, control: float) -> Condition:
         """Return the condition at another cell. Raises `UserError` if there can be none there."""
@@ -113,5 +117,5 @@ def is_whole(condition: Condition, name: str) -> bool:
 
 def needs_own_code(condition: Condition, name: str) -> bool:
     """Tell whether only the user's code can say what the condition is at another such value."""
-    shapes_network = name in ("p", "model.width") or name.startswith("model.options.")
+    shapes_network = name == "p" or name.startswith(_GIVEN_TO_A_CLASS)
     return bool((condition.task and name == "p") or (condition.network and shapes_network))

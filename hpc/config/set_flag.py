@@ -106,9 +106,8 @@ def _one_by_one(key: Key, value: Any) -> Iterator[tuple[Key, Any]]:
 def _set_setting(document: Table, key: Key, value: Any) -> None:
     """Give a setting this value in its section and in every variant, and stop scanning it."""
     _put(document, key, value)
-    variants = document.get("variants")
-    for variant in variants.values() if isinstance(variants, dict) else ():
-        section = variant.get(key[0]) if isinstance(variant, dict) else None
+    for variant in _variants(document):
+        section = variant.get(key[0])
         if isinstance(section, dict) and key[1] in section:
             _put(variant, key, value)
     if isinstance(document.get("scan"), dict):
@@ -117,7 +116,12 @@ def _set_setting(document: Table, key: Key, value: Any) -> None:
 
 
 def _set_sweep_key(document: Table, key: Key, value: Any) -> None:
-    """Set a top-level key, or a part of one, so that the sweep still has one list of sizes."""
+    """Set a top-level key or a part of one, in place of any variant's own.
+
+    The sweep is left with exactly one list of sizes.
+    """
+    for variant in _variants(document) if len(key) == 1 else ():
+        variant.pop(key[0], None)
     if key in (("primes",), ("sizes",)):
         document.pop("primes", None)
         document.pop("sizes", None)
@@ -126,6 +130,11 @@ def _set_sweep_key(document: Table, key: Key, value: Any) -> None:
     if key == ("fractions",) and gives_the_sizes and not isinstance(value, dict):
         document["sizes"] = [int(size) for size in by_size or () if size.isdecimal()]
     _put(document, key, value)
+
+
+def _variants(document: Table) -> list[Table]:
+    tables = document.get("variants")
+    return [x for x in tables.values() if isinstance(x, dict)] if isinstance(tables, dict) else []
 
 
 def _put(table: Table, key: Key, value: Any) -> None:

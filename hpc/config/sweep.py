@@ -72,10 +72,10 @@ def narrowed(submitted: Manifest, narrowing: Table) -> Manifest:
     return Manifest(submitted.name, tuple(entries.values()))
 
 
-def paths_by_size(path: str, narrowing: Table, changes: Changes) -> set[str]:
+def paths_by_size(path: str, narrowing: Table, changes: Changes | None = None) -> set[str]:
     """Return the settings that a sweep file, which `load` has accepted, gives for each size."""
-    document = changes.applied_to({"name": ""} | toml_file.read(path, PRESETS, "sweep"))
-    sweep, _ = sweep_file.parse(document, narrowing)
+    document = {"name": ""} | toml_file.read(path, PRESETS, "sweep")
+    sweep, _ = sweep_file.parse((changes or Changes()).applied_to(document), narrowing)
     return sweep.paths_by_size
 
 

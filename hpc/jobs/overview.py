@@ -7,6 +7,8 @@ from typing import Any
 from hpc.jobs import causes
 from hpc.jobs.survey import Status, Survey
 from observables import cost
+from observables.axes import Axes
+from observables.files.manifest import Entry
 
 _MARKS = {
     "done": "#",
@@ -16,6 +18,7 @@ _MARKS = {
     "failed": "F",
     "waiting": ".",
 }
+_SHORT = {"fraction": "f", "weight_decay": "wd"}
 _FAILURES_SHOWN = 5
 _LOG_LINES = 5
 
@@ -39,7 +42,7 @@ def record(sweep: str, status: Status) -> dict[str, Any]:
     }
 
 
-def describe(sweep: str, surveyed: Survey, advises_resume: bool = True) -> str:
+def describe(sweep: str, surveyed: Survey, axes: Axes, advises_resume: bool = True) -> str:
     """Describe a sweep. A campaign gives its own advice on resuming."""
     statuses = surveyed.statuses
     counts = Counter(status.state for status in statuses)
@@ -47,12 +50,9 @@ def describe(sweep: str, surveyed: Survey, advises_resume: bool = True) -> str:
     lines = [f"{sweep}: {tally}", _progress(statuses, counts["running"])]
     grids: dict[str, list[Status]] = {}
     for status in statuses:
-        condition = status.entry.condition
-        title = f"{status.entry.suffix} {condition.operation} wd={condition.weight_decay:g}"
-        start = f" start={condition.start_name}" if condition.start.steps else ""
-        grids.setdefault(title.removesuffix(" wd=1").strip() + start, []).append(status)
+        grids.setdefault(_title(status.entry, axes), []).append(status)
     for title, own in grids.items():
-        lines += ["", title, *_map(own)]
+        lines += ["", title, *_map(own, axes)]
     failed = [status for status in statuses if status.state == "failed"]
     for status in failed[:_FAILURES_SHOWN]:
         where = f" on {status.host}" if status.host else ""
@@ -84,17 +84,28 @@ def _closing_job(surveyed: Survey) -> list[str]:
     return lines
 
 
-def _map(statuses: list[Status]) -> list[str]:
+def _title(entry: Entry, axes: Axes) -> str:
+    """Name the entry's grid and its start. The protocol's weight decay goes without saying."""
+    condition, fixed = entry.condition, axes.fixed_in(entry)
+    marks = {name: f"{_SHORT.get(name, name)}={value:g}" for name, value in fixed.items()}
+    scan = [marks.pop(name) for name in entry.scanned if name in marks]
+    start = f"start={condition.start_name}" if condition.start.steps else ""
+    parts = (entry.variant, *scan, condition.operation, *marks.values(), start)
+    return " ".join(part for part in parts if part not in ("", "wd=1"))
+
+
+def _map(statuses: list[Status], axes: Axes) -> list[str]:
     """Draw one grid, with a row for each size and a mark for each condition's state."""
-    marks = {(s.entry.condition.p, s.entry.condition.fraction): _MARKS[s.state] for s in statuses}
-    primes, fractions = (sorted(set(axis)) for axis in zip(*marks, strict=True))
-    if len(fractions) > 2 * max(Counter(p for p, _ in marks).values()):  # Each size has its own.
-        own = {p: [f"{f:g}{marks[p, f]}" for f in fractions if (p, f) in marks] for p in primes}
-        return [f"{p:>6} {' '.join(cells)}" for p, cells in own.items()]
-    width = 1 + max(len(f"{f:g}") for f in fractions)
-    rows = [["p \\ f", *(f"{f:g}" for f in fractions)]]
-    rows += [[str(p), *(marks.get((p, f), "") for f in fractions)] for p in primes]
-    return [f"{first:>6}" + "".join(f"{cell:>{width}}" for cell in rest) for first, *rest in rows]
+    marks = {axes.cell_of(s.entry.condition): _MARKS[s.state] for s in statuses}
+    sizes, controls = (sorted(set(axis)) for axis in zip(*marks, strict=True))
+    if len(controls) > 2 * max(Counter(n for n, _ in marks).values()):  # Each size has its own.
+        own = {n: [f"{x:g}{marks[n, x]}" for x in controls if (n, x) in marks] for n in sizes}
+        return [f"{n:>6g} {' '.join(cells)}" for n, cells in own.items()]
+    corner = " \\ ".join(_SHORT.get(name, name) for name in axes)
+    left, width = 1 + len(corner), 1 + max(len(f"{x:g}") for x in controls)
+    rows = [[corner, *(f"{x:g}" for x in controls)]]
+    rows += [[f"{n:g}", *(marks.get((n, x), "") for x in controls)] for n in sizes]
+    return [head.rjust(left) + "".join(x.rjust(width) for x in rest) for head, *rest in rows]
 
 
 def _progress(statuses: list[Status], running: int) -> str:

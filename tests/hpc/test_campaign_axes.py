@@ -72,7 +72,9 @@ def test_the_axes_are_kept_for_closing_jobs_status_a_larger_budget_and_the_repor
     assert seeds.groupby("model.width")["steps"].max().to_dict() == {8: 100, 16: 100, 24: 200}
     assert (len(seeds), set(seeds["p"]), set(seeds["fraction"])) == (24, {7}, {0.6})
     user.run("status")
-    assert "sizes to 24, 100 to 200 steps" in capsys.readouterr().out
+    status = capsys.readouterr().out
+    assert "sizes to 24, 100 to 200 steps" in status
+    assert "add p=7 f=0.6\n model.width \\ wd 0.6\n" in status
     tables = fss.load_tables("tiny", root=user.root)
     (grid,) = grid_sources.from_tables(tables, Columns())
     assert design_of(grid).steps == {8: 100, 16: 100, 24: 200}

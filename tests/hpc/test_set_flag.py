@@ -46,11 +46,11 @@ def test_it_gives_what_the_same_edit_of_the_file_gives(project, text, edit):
 def test_it_wins_over_variants_and_the_scan(project):
     path = project.sweep(
         variants__a__model__width=32,
-        variants__b__model__layers=2,
+        variants__b__weight_decays=[0.5, 2],
         scan__model__width=[8, 16],
         scan__model__init_scale=[1, 2],
     )
-    entries = load(path, "model.width=12", "model.width=24").entries
+    entries = load(path, "model.width=12", "model.width=24", "weight_decays=[1]").entries
     assert [(e.variant, e.condition.model.width, e.scan) for e in entries] == [
         (variant, 24, {"model.init_scale": scale}) for variant in "ab" for scale in (1, 2)
     ]
