@@ -15,7 +15,7 @@ from observables.support.errors import UserError
 
 _FRACTIONS = (0.01, 0.95)
 _SIZE_RATIO = 1.3
-_STRIDES = np.linspace(2, 0, 8, endpoint=False)
+_STRIDES = np.linspace(3, 0, 12, endpoint=False)
 """How many strides past the user's controls a limit is sought, with the furthest first."""
 _WIDEST_GAP = 64
 """A valid whole number lies within this distance of any other, if there is one at all."""
@@ -105,7 +105,7 @@ class Reach:
         """Return the furthest controls that are worth trying at this size.
 
         A fraction must leave a few examples on each side of the split. Any other control goes up to
-        two strides past the user's, as far as it is valid.
+        three strides past the user's, as far as it is valid.
         """
         if self._are_controls_listed:
             return list(self._listed_at(size))
