@@ -14,7 +14,7 @@ from model.kernels import Kernels
 from model.network import Scores, Weights
 from observables.condition import Condition
 
-_NUMBERS_AT_ONCE = 2**19
+_NUMBERS_AT_ONCE = 2**22
 
 
 def on_a_cpu(kernels: Kernels, condition: Condition, device: torch.device) -> Kernels:
