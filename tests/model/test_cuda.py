@@ -193,3 +193,20 @@ def test_fifty_seeds_fit_a_40_gb_card(p):
     trained = finish(trainer_of(Trajectories.empty(paper(p, "tf32"), 50)))
     assert (trained.state == SeedState.COMPLETED).all()
     assert torch.cuda.max_memory_reserved() < 36e9
+
+
+@pytest.mark.parametrize("kind", ["decoder", "mlp", "quadratic"])
+@pytest.mark.parametrize("changes", [{}, {"training.precision": "fp64"}], ids=str)
+def test_the_other_networks_pass_their_self_check_in_a_graph(kind, changes):
+    condition = paper(53, "tf32").with_settings({"model.kind": kind} | changes)
+    assert Chooser(condition, CUDA).choose().kernels.replayed
+
+
+def test_dropout_depends_only_on_the_seed_and_the_step():
+    condition = paper(53, "fp64").with_settings({"model.kind": "mlp", "model.dropout": 0.5})
+    kernels, weights = Chooser(condition, CUDA).choose().kernels, []
+    for seeds in ([0, 1, 2], [2]):
+        ensemble = self_check.uneven_ensemble(condition, seeds, kernels, CUDA)
+        list(ensemble.steps(5))
+        weights.append(ensemble.weights["decoder.weight"][-1])
+    torch.testing.assert_close(*weights)
