@@ -227,7 +227,9 @@ def test_any_column_can_be_an_axis(project):
 
     def grids(*source):
         project.run("fss.report", *source, *axes)
-        return json.loads((project.root / "report" / "verdict.json").read_text())["grids"]
+        written = json.loads((project.root / "report" / "verdict.json").read_text())["grids"]
+        # Only a sweep knows the speeds with which the next step is priced.
+        return [grid | {"next": None} for grid in written]
 
     found = grids()
     assert [each["name"] for each in found] == ["tiny/f=0.5", "tiny/f=0.6"]
