@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from fss.collapse import loading, result
 from fss.collapse.result import Collapse
-from fss.data import grid_sources, sweep_tables
+from fss.data import grid_sources, logs, sweep_tables
 from fss.data.columns import Columns
 from fss.data.grids import Grid
+from fss.data.selection import Selection
 from fss.data.sweep_tables import Tables
 from fss.data.two_starts import StartColumns
 from fss.notebook import Verdict
@@ -37,6 +40,61 @@ def load_tables(sweep: str, *, root: str | Path = layout.DEFAULT_ROOT) -> Tables
         UserError: If the root has no such sweep, or the sweep's manifest cannot be read.
     """
     return sweep_tables.load(Path(root), manifest.read(Path(root), sweep))
+
+
+def load_curves(
+    sweep: str | Sequence[str],
+    *,
+    primes: int | Sequence[int] | None = None,
+    fractions: float | Sequence[float] | None = None,
+    operations: str | Sequence[str] | None = None,
+    weight_decays: float | Sequence[float] | None = None,
+    variants: str | Sequence[str] | None = None,
+    starts: str | Sequence[str] | None = None,
+    scan: dict[str, float | Sequence[float]] | None = None,
+    seeds: int | None = None,
+    observables: str | Sequence[str] | None = None,
+    max_gb: float = 2,
+    root: str | Path = layout.DEFAULT_ROOT,
+) -> pd.DataFrame:
+    """Load every log of a sweep as one tidy table, whether its conditions are finished or not.
+
+    Each argument that narrows the conditions takes one value or several. None takes them all.
+
+    Args:
+        sweep: The sweep's name, or the names of several.
+        primes: The sizes to load, whether or not they are primes.
+        fractions: The training fractions to load.
+        operations: The operations to load, such as "add".
+        weight_decays: The weight decays to load.
+        variants: The names of the variants to load.
+        starts: "random" or "generalised".
+        scan: The values to load of scanned settings, such as `{"model.width": [32, 64]}`.
+        seeds: Load only seeds 0 to `seeds` - 1.
+        observables: The columns to load, by default all that are logged. They may also include
+            summaries of the spectrum, such as "effective_rank".
+        max_gb: The most memory that the table may take.
+        root: The folder that holds the sweep.
+
+    Returns:
+        A row for each condition, seed and log. Its columns are those that name a condition in
+        `Tables`, then `seed` and `step`, and then one for each observable. A condition without a
+        file has no rows.
+
+    Raises:
+        UserError: If there is no such sweep, condition or observable, if no chosen condition has a
+            file or one is damaged, or if the table would not fit in `max_gb` or in the free memory.
+    """
+    wanted = {"p": primes, "fraction": fractions, "operation": operations, "start": starts}
+    wanted |= {"weight_decay": weight_decays, "variant": variants, **(scan or {})}
+    selection = Selection({name: _listed(values) for name, values in wanted.items()})
+    chosen = selection.among(Path(root), _listed(sweep))
+    names = logs.observables_of(chosen, _listed(observables))
+    return logs.tidy(Path(root), chosen, names, seeds, max_gb)
+
+
+def _listed(values: Any) -> list[Any]:
+    return [] if values is None else np.atleast_1d(values).tolist()
 
 
 def load_trajectories(

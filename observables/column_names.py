@@ -11,6 +11,8 @@ START = "start"
 """The column that says whether a seed had a "random" or a "generalised" start."""
 START_ACCURACY = "start_accuracy"
 """The held-out accuracy of a generalised start at the end of its first stage."""
+BAND = ("_low", "_median", "_high")
+"""The endings of the columns that hold an accuracy's or a loss's spread over seeds."""
 CAMPAIGN = "campaign"
 """The column that marks a seed table as a campaign's."""
 
@@ -28,4 +30,5 @@ _NAMES = {
 def has_meaning(name: str) -> bool:
     """Tell whether this lower-case name is one of the above, or has the form of a derived one."""
     is_derived = name.startswith("htc_") or name.endswith(("_half", "_quarter", "_previous"))
-    return is_derived or name in _NAMES
+    is_band = name.startswith(("train_accuracy", "test_accuracy", "train_loss", "test_loss"))
+    return is_derived or (is_band and name.endswith(BAND)) or name in _NAMES

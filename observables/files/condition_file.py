@@ -138,6 +138,11 @@ def read_scalars(path: Path, expected: Condition) -> Trajectories:
     )
 
 
+def read_log_counts(path: Path, expected: Condition) -> np.ndarray:
+    """Load how many logs each seed has."""
+    return _read(path, expected, lambda file, _: hdf5.get(file["logs"]))
+
+
 def read_spectrum_tails(path: Path, expected: Condition) -> list[np.ndarray]:
     """Load each seed's last `tail_logs` spectra."""
 

@@ -1,0 +1,46 @@
+"""The median and the spread over seeds of a condition's logs, as figures draw them."""
+
+import warnings
+from collections.abc import Iterable
+
+import numpy as np
+
+from observables.column_names import BAND
+from observables.trajectory import SeedState, Trajectories
+
+USUAL = ("train_accuracy", "test_accuracy", "train_loss", "test_loss")
+"""The observables of the usual picture of grokking."""
+_SHARES = (0.1, 0.5, 0.9)
+
+
+def points(logs: int, most: int) -> np.ndarray:
+    """Choose at most `most` of this many logs, to serve a linear and a logarithmic axis alike."""
+    if logs <= most:
+        return np.arange(logs)
+    spaced = [np.linspace(1, logs, most - most // 2), np.geomspace(1, logs, most // 2)]
+    return np.unique(np.concatenate(spaced).round().astype(int)) - 1
+
+
+def at_points(run: Trajectories, name: str, seeds: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """Return an observable as [seed, point]. A seed that stopped early keeps its last value."""
+    stopped = run.state[seeds, None] == SeedState.STOPPED_EARLY
+    logs = np.where(stopped, np.minimum(chosen, run.logs[seeds, None] - 1), chosen)
+    return run.values[name][seeds[:, None], logs]
+
+
+def of(
+    run: Trajectories, names: Iterable[str], seeds: np.ndarray, chosen: np.ndarray
+) -> dict[str, np.ndarray]:
+    """Return the columns `NAME_low`, `NAME_median` and `NAME_high` at the `chosen` logs.
+
+    The band holds the middle 80% of the seeds that have a finite value there.
+    """
+    columns: dict[str, np.ndarray] = {}
+    for name in names:
+        values = at_points(run, name, seeds, chosen)
+        is_finite = np.isfinite(values)
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Of empty logs.
+            quantile = np.quantile if is_finite.all() else np.nanquantile
+            levels = quantile(np.where(is_finite, values, np.nan), _SHARES, axis=0)
+        columns |= {name + suffix: level for suffix, level in zip(BAND, levels, strict=True)}
+    return columns
