@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from fss.data import bands
 from fss.data.time_cuts import ACCURACY, CUTS, DOUBLINGS, HALF
 from observables import grokking, spectrum
-from observables.column_names import SPECTRAL, START_ACCURACY
+from observables.column_names import BAND, SPECTRAL, START_ACCURACY
 from observables.column_names import TIMES as TIMES
 from observables.condition import Condition
 from observables.files import condition_file
@@ -31,7 +32,8 @@ OBSERVABLES = (
 AT_HALF_TIME = tuple(HALF.column(name) for name in SCALARS if name != "htc")
 """The columns of what the other logged observables were after half of `max_steps`."""
 EARLY_ACCURACIES = tuple(cut.column(ACCURACY) for cut in DOUBLINGS if cut != HALF)
-CURVES = ("train_accuracy", "test_accuracy", "htc", "fourier")
+_AVERAGED = ("train_accuracy", "test_accuracy", "htc", "fourier")
+CURVES = (*_AVERAGED, *(name + suffix for name in bands.USUAL for suffix in BAND))
 SINGLE_SEEDS = ("seed", "step", "train_accuracy", "test_accuracy", "htc")
 _CURVE_POINTS = 80
 _SINGLE_SEEDS_KEPT, _SINGLE_SEED_POINTS = 8, 400
@@ -113,7 +115,7 @@ def _earlier(trajectory: grokking.Trajectory, condition: Condition) -> dict[str,
 
 
 def _mean_curves(trajectories: Trajectories, seeds: int) -> dict[str, list[float]]:
-    """Average the logs of the seeds that are not left out, at evenly spaced steps.
+    """Return the means and the bands of the seeds that are not left out, at some of the steps.
 
     A seed that stopped early keeps its last value.
     """
@@ -122,7 +124,9 @@ def _mean_curves(trajectories: Trajectories, seeds: int) -> dict[str, list[float
     if not len(kept):
         return {name: [] for name in ("step", *CURVES)}
     steps = trajectories.steps
-    points = np.unique(np.linspace(0, len(steps) - 1, _CURVE_POINTS).round().astype(int))
-    logs = np.minimum(points, trajectories.logs[kept, None] - 1)
-    means = {name: trajectories.values[name][kept[:, None], logs].mean(axis=0) for name in CURVES}
-    return {name: values.tolist() for name, values in ({"step": steps[points]} | means).items()}
+    points = bands.points(len(steps), _CURVE_POINTS)
+    means = {x: bands.at_points(trajectories, x, kept, points).mean(axis=0) for x in _AVERAGED}
+    spread = bands.of(trajectories, bands.USUAL, kept, points)
+    return {name: x.tolist() for name, x in ({"step": steps[points]} | means).items()} | {
+        name: [float(f"{x:.4g}") for x in values] for name, values in spread.items()
+    }

@@ -11,6 +11,7 @@ import pandas as pd
 from fss.data import results, summaries
 from fss.data.ensembles import by_condition, scanned_in
 from fss.data.results import Results
+from fss.data.selection import Chosen
 from fss.data.time_cuts import HALF
 from observables.axes import Axes
 from observables.column_names import CAMPAIGN, CONDITION_KEYS, START, START_ACCURACY
@@ -52,11 +53,13 @@ class Tables:
             statistics over seeds, such as `htc_mean` and `grok_share`.
         curves: A row for each finished condition at up to 80 values of `step`. It has the means of
             `train_accuracy`, `test_accuracy`, `htc` and `fourier` over the seeds that did not
-            diverge.
+            diverge. For both accuracies and losses it also has the 10th, 50th and 90th percentile,
+            as in `test_loss_low`, `test_loss_median` and `test_loss_high`.
         provenance: A row for each attempt at training a finished condition, with the condition's
             `key` and what the attempt recorded of its machine, software and time.
-        single_seeds: A row for each `seed` and `step`, with both accuracies and `htc`. It holds the
-            thinned logs of up to 8 seeds, at up to 3 conditions of each grid.
+        single_seeds: A small sample of single runs, with a row for each `seed` and `step`. It holds
+            thinned accuracies and `htc` of only 8 seeds, at only 3 conditions of each grid. For
+            every log of every seed, use `fss.load_curves`.
         entries: The sweep's entry, which is a condition with its number of seeds, for each row of
             `conditions`.
         axes: The columns that are the size and the control, unless a report names others.
@@ -137,8 +140,7 @@ def _assemble(root: Path, sweep: Manifest, collected: Results) -> Tables:
     has_own_code = any(entry.condition.own_files for entry in sweep.entries)
     for entry in sweep.entries:
         c, summary = entry.condition, collected.finished.get(entry.condition.key)
-        point = (sweep.name, entry.variant, c.operation, c.p, c.fraction, c.weight_decay)
-        keys = dict(zip(CONDITION_KEYS, point, strict=True)) | {START: c.start_name} | entry.scan
+        keys = Chosen(sweep.name, entry).coordinates
         settings = json.dumps(c.changed_settings, separators=(",", ":"))
         state = "damaged" if collected.file_states[c.key] == "damaged" else "unfinished"
         file = layout.condition(root, c).relative_to(root)

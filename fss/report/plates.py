@@ -75,10 +75,11 @@ def _of_training(analysis: Analysis, colours: Colours) -> dict[str, Plate]:
     record = analysis.grid.training
     if not (record and record.has_usual_axes):
         return {}
-    if len(record.single_seeds):
+    if len(record.curves):
         plates["training-curves"] = Plate(
-            partial(training.seeds_in_time, record.single_seeds),
-            "Accuracy and HTC during training, a line for each of the first seeds.",
+            partial(training.curves, [record]),
+            "Accuracy and loss during training. A line is the median over seeds, and its band "
+            "holds the middle 80% of them.",
         )
     if record.column("fourier") is not None:
         in_time = " and, in colour, during it" if len(record.curves) else ""

@@ -10,28 +10,33 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
 from fss.data import ensembles
+from fss.data.logs import Curve
 from fss.data.training_record import TrainingRecord
 from fss.report.figures import canvas
+from fss.report.figures import curves as curve_figures
 from fss.report.figures.canvas import ACCENTS, Colours
 from observables import grokking
+from observables.column_names import CONDITION_KEYS, START
+
+_FEW_CONDITIONS = 14
 
 
-def seeds_in_time(single_seeds: pd.DataFrame) -> Figure:
-    """Plot single seeds' accuracies and HTC against the step, with a column for each condition."""
-    conditions = single_seeds.groupby(["p", "fraction"])
-    count = len(conditions)
-    figure, axes = canvas.panels(2 * count, count)
-    for top, bottom, ((p, fraction), logs) in zip(axes, axes[count:], conditions, strict=False):
-        lines = {"train_accuracy": top, "test_accuracy": top, "htc": bottom}
-        for (name, panel), colour in zip(lines.items(), ACCENTS, strict=False):
-            values = logs.pivot(index="step", columns="seed", values=name)
-            panel.plot(values.index, values, color=colour, linewidth=0.7, alpha=0.7)
-            panel.locator_params(axis="x", nbins=5)
-        top.set_ylim(-0.03, 1.03)
-        canvas.label(top, "step", "accuracy", f"$p = {p}$, $f = {fraction:g}$")
-        canvas.label(bottom, "step", "HTC")
-    canvas.legend(figure, "", dict(zip(("training", "held-out", "HTC"), ACCENTS, strict=False)))
-    return figure
+def curves(records: list[TrainingRecord]) -> Figure:
+    """Plot accuracy and loss during training, for all of these grids' conditions if they are few.
+
+    Of many, it shows the smallest and the largest size.
+    """
+    table = pd.concat([x.curves for each in records for x in each.of_each_start if len(x.curves)])
+    keys = [*CONDITION_KEYS, START, *ensembles.scanned_in(table)]
+    if table.groupby(keys, dropna=False).ngroups > _FEW_CONDITIONS:
+        size = records[0].axes.size if records[0].axes.size in table else "p"
+        table = table[table[size].isin(table[size].agg(["min", "max"]))]
+    return curve_figures.draw(
+        [
+            Curve({key: x for key, x in zip(keys, point, strict=True) if pd.notna(x)}, rows)
+            for point, rows in table.groupby(keys, dropna=False, sort=False)
+        ]
+    )
 
 
 def fourier(record: TrainingRecord, colours: Colours) -> Figure:
