@@ -1,0 +1,59 @@
+"""Writing logs as TensorBoard's event files. This needs the extra `tensorboard`."""
+
+import io
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from fss.data import logs
+from fss.data.selection import HOW_TO_NARROW, Chosen
+from observables.files import atomic, condition_file, layout
+from observables.support.errors import UserError
+
+MOST_LOGS = 1_000_000
+_FILE = "events.out.tfevents.0.grokfss"
+"""Every export gives a run's file this name, so a second one replaces the first."""
+
+
+def write(
+    root: Path, chosen: Sequence[Chosen], names: Sequence[str], seeds: int | None, folder: Path
+) -> int:
+    """Write a run for each seed that has logs, and return the number of runs."""
+    count = 0
+    for each in chosen:
+        path = layout.condition(root, condition := each.entry.condition)
+        count += condition_file.read_log_counts(path, condition)[: logs.seeds_of(each, seeds)].sum()
+    if count > MOST_LOGS:
+        raise UserError(
+            f"{count:,} logs are over the limit of {MOST_LOGS:,} for one export; narrow them with "
+            f"--seeds, {HOW_TO_NARROW}"
+        )
+    runs = 0
+    for each in chosen:
+        run = logs.read(root, each, names, seeds)
+        for seed in np.flatnonzero(run.logs).tolist():
+            path = folder / each.sweep / _name(each) / f"seed={seed}" / _FILE
+            atomic.replace(path, _events(run.of_seed(seed)))
+            runs += 1
+    return runs
+
+
+def _name(each: Chosen) -> str:
+    """Name a condition's folder by its label, which TensorBoard's filter can then search."""
+    return re.sub(r"[^\w.=+-]+", ",", each.entry.label).lstrip(".,")
+
+
+def _events(trajectory: dict[str, np.ndarray]) -> bytes:
+    """Return one seed's event file. An observable that never has a value is left out."""
+    steps = trajectory.pop("step").tolist()
+    columns = {name: x.tolist() for name, x in trajectory.items() if not np.isnan(x).all()}
+    writer = RecordWriter(content := io.BytesIO())
+    writer.write(Event(file_version="brain.Event:2").SerializeToString())
+    for log, step in enumerate(steps):
+        values = [{"tag": name, "simple_value": column[log]} for name, column in columns.items()]
+        writer.write(Event(step=step, summary={"value": values}).SerializeToString())
+    return content.getvalue()

@@ -1,0 +1,40 @@
+"""Write training curves as TensorBoard's event files, with a run for each condition and seed."""
+
+import argparse
+import shlex
+from importlib.util import find_spec
+from pathlib import Path
+
+from fss.data import selection_flags
+from observables.support import amounts, command
+from observables.support.errors import UserError
+
+
+def parser() -> argparse.ArgumentParser:
+    result = command.parser("fss.export", __doc__)
+    selection_flags.add_to(result, "all that are logged")
+    result.add_argument(
+        "--tensorboard", type=Path, required=True, metavar="DIR", help="the folder to write into"
+    )
+    return result
+
+
+def main() -> int:
+    flags = parser().parse_args()
+    if not find_spec("tensorboard"):
+        raise UserError("this needs TensorBoard; run `pip install tensorboard`")
+    from fss.data import event_files, logs
+    from fss.data.selection import Selection
+
+    chosen = logs.with_files(
+        flags.root, Selection.from_flags(flags).among(flags.root, flags.sweeps)
+    )
+    names = logs.observables_of(chosen, flags.observable)
+    runs = event_files.write(flags.root, chosen, names, flags.seeds, flags.tensorboard)
+    print(f"Wrote {amounts.counted(runs, 'run')}.")
+    print(f"To see them: tensorboard --logdir {shlex.quote(str(flags.tensorboard))}")
+    return 0
+
+
+if __name__ == "__main__":
+    command.run(main)
