@@ -24,6 +24,10 @@ _LINES_ABOVE_HEADER = 100
 _PADDING = ' \t,;|"\n'
 _REMARK = re.compile(r'\s+#[^"]*$')
 """A comment at the end of a row. A # inside quotation marks is text."""
+_OPEN_CELL = re.compile(r'(^|[,\t;| ])"([^"]|"")*+$')
+_REST = re.compile(r'([^"]|"")*+("(?=[,\t;| ]|$)|$)')
+"""The start of a line that goes on with a cell in quotation marks, and may close it."""
+_MOST_LINES_IN_A_CELL = 50
 
 
 @dataclass(frozen=True)
@@ -90,14 +94,26 @@ def read(path: Path, wanted: Wanted) -> pd.DataFrame:
 
 
 def _lines(path: Path) -> dict[int, str]:
-    """Return the lines that are not blank, by line number."""
+    """Return the lines that are not blank, by line number.
+
+    Those that a cell in quotation marks spans become one, with spaces between them.
+    """
     opener = gzip.open if path.suffix.lower() == ".gz" else open
-    lines = {}
+    lines: dict[int, str] = {}
+    opened = 0  # The number of the line in which an unfinished cell began.
     try:
         with opener(path, "rt", encoding="utf-8-sig") as file:
             for number, line in enumerate(iter(lambda: file.readline(MAX_LINE), ""), start=1):
                 if len(line) == MAX_LINE:
                     raise UserError(f"{path}: line {number} is over {MAX_LINE:,} characters long")
+                if opened and number - opened <= _MOST_LINES_IN_A_CELL and _REST.match(line):
+                    if '"' in line.replace('""', ""):
+                        inside = [lines.pop(x) for x in range(opened, number) if x in lines]
+                        lines[opened] = " ".join([*inside, line.rstrip("\n")])
+                        opened *= _opens_a_cell(lines[opened])
+                        continue
+                else:
+                    opened = number * _opens_a_cell(line)
                 if line.strip(_PADDING):
                     lines[number] = line.rstrip("\n")
                 if len(lines) > MAX_ROWS + _LINES_ABOVE_HEADER or number > 10 * MAX_ROWS + 1_000:
@@ -107,6 +123,12 @@ def _lines(path: Path) -> dict[int, str]:
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise UserError(f"{path} is damaged or not gzip: {error}") from error
     return lines
+
+
+def _opens_a_cell(line: str) -> bool:
+    """Tell whether the line ends inside a cell in quotation marks."""
+    is_odd = line.count('"') % 2 == 1
+    return is_odd and not line.lstrip().startswith("#") and bool(_OPEN_CELL.search(line))
 
 
 def _headed(path: Path, lines: dict[int, str], wanted: Wanted) -> tuple[int, str, list[str]]:

@@ -38,6 +38,9 @@ FORMS = {
     "title": 'Run 3, "final; size 8\n\n' + CLEAN,
     "row order": "\n".join([LINES[0], *LINES[:0:-1]]),
     "other columns": re.sub(r"(?m)^(?=.)", "note,", CLEAN),
+    "a cell of several lines": re.sub(r"(?m)(?<=\d)$", ',"a ""b""\n\n# 1,2\n"', CLEAN).replace(
+        "value", "value,note"
+    ),
     "trailing separator": CLEAN.replace("\n", ",\n"),
     "joined twice": CLEAN + "# again\n" + CLEAN,
     "quotation marks in comments": CLEAN.replace("\n8,0.5,1", '\n# 5" disk\n8,0.5,1') + '# 3"\n',
