@@ -71,6 +71,8 @@ class Trainer:
             for seed in self._ensemble.seeds
         }
         self.finished = False
+        self.seed_steps = 0
+        """The steps that it has taken, summed over its seeds."""
 
     @property
     def step(self) -> int:
@@ -88,6 +90,7 @@ class Trainer:
         training = self._condition.training
         due = training.step_of(self._logs + 1)
         for _ in self._ensemble.steps(min(due, self.step + training.log_every)):
+            self.seed_steps += len(self._ensemble.seeds)
             if self.step in self._snapshots:
                 self._kept.append(self._ensemble.hold_weights(copy=False)())
             if stop() or pause():

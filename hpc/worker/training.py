@@ -198,9 +198,10 @@ def train(assignment: Assignment, entry: Entry, options: Options, supervisor: Su
             return Result(is_done=False, has_gained=False)
         while True:
             with supervisor.watch(started.choice.trial):
+                before = trainer.seed_steps
                 trainer.advance(should_stop, save_is_due)
                 supervisor.progress(_share(trajectories, entry.seeds))
-                commentary.follow(trainer.finished)
+                commentary.follow(trainer.seed_steps - before, trainer.finished)
                 stopping = should_stop()
                 if not (stopping or trainer.finished or save_is_due()):
                     continue
@@ -229,8 +230,11 @@ class _Commentary:
     def __init__(self, trajectories: Trajectories) -> None:
         self._run, self._logs = trajectories, trajectories.logs.copy()
         self._since, self._due = time.monotonic(), -math.inf
+        self._seed_steps = 0
 
-    def follow(self, is_last: bool) -> None:
+    def follow(self, seed_steps: int, is_last: bool) -> None:
+        """Count the steps that were just taken, and write a line if one is due."""
+        self._seed_steps += seed_steps
         run, now, training = self._run, time.monotonic(), self._run.condition.training
         if not (gained := run.logs - self._logs).any() or (now < self._due and not is_last):
             return
@@ -239,7 +243,7 @@ class _Commentary:
             run.values[name][seeds, run.logs[seeds] - 1].mean()
             for name in ("train_accuracy", "test_accuracy")
         )
-        speed = gained.sum() * training.log_every / (now - self._since)
+        speed, self._seed_steps = self._seed_steps / (now - self._since), 0
         log(
             f"step {training.step_of(int(run.logs[seeds].max()))} of {training.max_steps}: mean "
             f"accuracy {train:.3f} in training and {test:.3f} held out, {len(seeds)} seeds, "
