@@ -109,7 +109,8 @@ def measure(
     if condition.start.steps:
         measured[START_ACCURACY] = ensemble.start_accuracy
     if len(ensemble.cyclic_order) and (embedding := condition.model.architecture.fourier_weight):
-        measured["power"] = _power(w[embedding][:, ensemble.cyclic_order])
+        by_neuron = condition.model.architecture.fourier_by_neuron
+        measured["power"] = _power(w[embedding][:, ensemble.cyclic_order], by_neuron)
     return {name: values[: len(ensemble.seeds)] for name, values in measured.items()}
 
 
@@ -138,6 +139,7 @@ def first_rows(examples: Tensor, count: int) -> Tensor:
     return examples[torch.arange(count, device=examples.device) % len(examples)]
 
 
-def _power(embedding: Tensor) -> Tensor:
-    """Return the power at each frequency along the tokens, summed over the embedding's columns."""
-    return torch.view_as_real(torch.fft.rfft(embedding.double(), dim=1)).square().sum(dim=(2, 3))
+def _power(embedding: Tensor, by_neuron: bool) -> Tensor:
+    """Return the power at each frequency along the tokens, of each column or of all together."""
+    squares = torch.view_as_real(torch.fft.rfft(embedding.double(), dim=1)).square()
+    return squares.sum(dim=3).mT if by_neuron else squares.sum(dim=(2, 3))

@@ -50,6 +50,8 @@ class Architecture:
     """Whether its kernels and checkpoints hold linear maps as inputs × outputs, unlike torch."""
     fourier_weight: str | None = None
     """The token embedding that the Fourier probe reads. With None there is no such probe."""
+    fourier_by_neuron: bool = False
+    """Whether each column of that weight is a neuron, with strongest frequencies of its own."""
 
 
 def _transformer_parameters(condition: "Condition") -> int:
@@ -137,6 +139,7 @@ QUADRATIC = Architecture(
     takes_only_pairs=True,
     eager_kernels="model.backends.quadratic:build",
     fourier_weight="first.weight",
+    fourier_by_neuron=True,
 )
 DECODER = Architecture(
     builder="model.networks:Decoder",
@@ -167,6 +170,7 @@ MLP = Architecture(
     eager_kernels="model.backends.mlp:build",
     transposes_linear_maps=True,
     fourier_weight="hidden.0.weight",  # Once transposed, its first rows embed the first token.
+    fourier_by_neuron=True,
 )
 OWN_CLASS = Architecture(
     builder="model.own_class:build",

@@ -27,10 +27,12 @@ def cyclic_order(condition: Condition) -> list[int]:
 def top_frequency_share(power: np.ndarray, group_order: int, modes: int) -> np.ndarray:
     """Return the share of the non-constant power that lies in the `modes` strongest frequencies.
 
-    `power[..., k]` is a real FFT's squared magnitude at k = 0 .. group_order // 2.
+    `power[..., k]` is a real FFT's squared magnitude at k = 0 .. group_order // 2. If it is
+    [seed, neuron, k], each neuron has strongest frequencies of its own.
     """
     folded = np.array(power[..., 1:], dtype=float)
     if group_order % 2 == 0:
         folded[..., -1] /= 2  # Every other frequency stands for both k and -k.
+    axes = (1, 2) if folded.ndim == 3 else -1
     with np.errstate(invalid="ignore"):
-        return np.sort(folded)[..., -modes:].sum(axis=-1) / folded.sum(axis=-1)
+        return np.sort(folded)[..., -modes:].sum(axis=axes) / folded.sum(axis=axes)

@@ -21,6 +21,7 @@ DIVERGED = "diverged"
 FAILED_START = "failed_start"
 """What stands in place of a phase if the first stage of a generalised start did not generalise."""
 PHASES = (NO_MEMORISATION, MEMORISATION_ONLY, GROKKING, INSTANT, DIVERGED)
+DELAY_FACTOR = 5
 
 
 def has_grokked(test: np.ndarray, train: np.ndarray, rules: LogRules) -> np.ndarray:
@@ -98,8 +99,17 @@ def phase(trajectory: Trajectory, rules: LogRules) -> str:
     memorised, generalised = milestones(trajectory, rules)
     if generalised is None or grok_step(trajectory, rules) is None:
         return NO_MEMORISATION if memorised is None else MEMORISATION_ONLY
-    is_delayed = memorised is not None and generalised - memorised >= rules.instant_steps
-    return GROKKING if is_delayed else INSTANT
+    return GROKKING if memorised and _is_delayed(memorised, generalised, rules) else INSTANT
+
+
+def _is_delayed(memorised: int, generalised: int, rules: LogRules) -> bool:
+    """Tell whether generalising came late: by `instant_steps`, or by default also by a factor.
+
+    The default number of steps suits the paper's model, and is too many for a faster network.
+    """
+    is_default = rules.instant_steps == LogRules.instant_steps
+    is_late_by_a_factor = is_default and generalised >= DELAY_FACTOR * memorised
+    return is_late_by_a_factor or generalised - memorised >= rules.instant_steps
 
 
 def _first(steps: np.ndarray, holds: np.ndarray) -> int | None:

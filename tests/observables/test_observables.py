@@ -54,6 +54,13 @@ def test_multiplication_becomes_addition_in_the_cyclic_order(p):
     assert all(order[k] * order[1] % p == order[(k + 1) % (p - 1)] for k in range(p - 1))
 
 
+def test_neurons_with_frequencies_of_their_own_have_all_their_power_in_them():
+    waves = np.cos(2 * np.pi * np.outer(np.arange(1, 12), np.arange(23)) / 23)
+    power = np.abs(np.fft.rfft(waves))[None] ** 2
+    assert fourier.top_frequency_share(power, 23, 5) == pytest.approx([1])
+    assert fourier.top_frequency_share(power.sum(axis=1), 23, 5) == pytest.approx([5 / 11])
+
+
 def test_grokking_needs_a_whole_window_of_steady_accuracy():
     assert grokking.grok_step(trajectory(500, 2000), RULES) == 2000 + 39 * 25
     assert grokking.grok_step(trajectory(25, 25, logs=39), RULES) is None
@@ -70,6 +77,8 @@ def test_grokking_needs_a_whole_window_of_steady_accuracy():
         (500, 9999, "memorisation_only"),
         (500, 4900, "memorisation_only"),
         (500, 1500, "grokking"),
+        (25, 575, "grokking"),
+        (25, 100, "instant_generalisation"),
         (500, 1475, "instant_generalisation"),
     ],
 )
