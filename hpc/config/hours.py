@@ -13,6 +13,7 @@ from hpc.config.resources import Resources
 from hpc.config.site import Site
 from observables import cost
 from observables.files.manifest import Entry
+from observables.support import amounts
 
 # For a profile that reserves whole nodes and does not say how large they are.
 _ASSUMED_NODE = {"cuda": 4, "cpu": 64}
@@ -43,16 +44,16 @@ class Price:
     def total(self) -> float:
         return sum(self.hours.values())
 
-    def text(self, hours: float | None = None) -> str:
+    def text(self, hours: float | None = None, roughly: bool = False) -> str:
         """Put these hours, or by default the total, in words."""
-        return f"{self.total if hours is None else hours:.3g} {self.unit}-hours"
+        return amounts.duration(self.total if hours is None else hours, self.unit, roughly)
 
     def range(self, hours: float, start_up: float = 0) -> str:
         """Put the doubt in words, for hours that include this much start-up. Empty if none."""
-        if self.doubt == 1 or not hours:
+        if self.doubt == 1 or hours < amounts.LEAST_HOURS:
             return ""
         low, high = (start_up + (hours - start_up) * x for x in (1 / self.doubt, self.doubt))
-        return f" (between {low:.3g} and {high:.3g})"
+        return f" (between {amounts.rounded(low)} and {amounts.rounded(high)})"
 
     def reserved(self, site: Site) -> int:
         """Return how many devices one job of this site holds."""

@@ -7,6 +7,7 @@ from hpc.jobs.campaign import Ending, Round
 from hpc.jobs.spending import Ledger
 from hpc.jobs.survey import Survey
 from observables.axes import Axes
+from observables.support.amounts import rounded
 
 _ENDINGS: dict[Ending, str] = {
     "decided": "its question is decided",
@@ -31,12 +32,12 @@ def describe(root: Path, sweep: str, surveyed: Survey) -> list[str]:
     for number, (each, end) in enumerate(zip(history, ends, strict=False), start=1):
         hours = end - each.spent_before
         lines.append(
-            f"Round {number}: {describe_round(each, wanted.axes)}; {hours:.2g} device-hours"
+            f"Round {number}: {describe_round(each, wanted.axes)}; {rounded(hours)} device-hours"
         )
     if campaign.ending(root, sweep):
         return [*lines, describe_ending(root, sweep)]
     lines.append(
-        f"The campaign has spent {spent:.3g} of its budget of {wanted.budget:g} device-hours."
+        f"The campaign has spent {rounded(spent)} of its budget of {wanted.budget:g} device-hours."
     )
     if not any(map(surveyed.liveness.is_alive, surveyed.own_launches)):
         lines.append("None of its jobs is alive. `python -m hpc.resume` goes on with it.")
@@ -64,6 +65,6 @@ def describe_ending(root: Path, sweep: str) -> str:
     assert wanted and why
     spent = Ledger(root, sweep).total()
     return (
-        f"The campaign {sweep} has ended after {spent:.3g} of {wanted.budget:g} device-hours: "
+        f"The campaign {sweep} has ended after {rounded(spent)} of {wanted.budget:g} device-hours: "
         f"{_ENDINGS[why]}."
     )

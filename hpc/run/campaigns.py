@@ -20,6 +20,7 @@ from hpc.run.dispatch import Outcome
 from hpc.run.request import Request
 from observables.files import manifest
 from observables.files.manifest import Entry
+from observables.support.amounts import rounded
 from observables.support.errors import UserError
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 30.0
@@ -82,9 +83,9 @@ def _next_entries(request: Request, history: History) -> tuple[Entry, ...]:
         return choice.entries
     if not history.results:
         raise UserError(
-            f"a budget of {history.campaign.budget:g} device-hours, of which {history.spent:.3g} "
-            "are spent, does not pay for a few seeds at the smallest size; raise it, or lower "
-            "max_steps"
+            f"a budget of {history.campaign.budget:g} device-hours, of which "
+            f"{rounded(history.spent)} are spent, does not pay for a few seeds at the smallest "
+            "size; raise it, or lower max_steps"
         )
     return history.results
 
@@ -155,8 +156,8 @@ class _Driver:
         number = 1 + sum(bool(each.changes) for each in history.rounds.values())
         changes = campaign_overview.describe_round(choice, history.campaign.axes)
         print(
-            f"Round {number}: {changes}, for about {choice.estimate:.2g} device-hours. "
-            f"{history.spent:.3g} of {history.campaign.budget:g} are spent.",
+            f"Round {number}: {changes}, for about {rounded(choice.estimate)} device-hours. "
+            f"{rounded(history.spent)} of {history.campaign.budget:g} are spent.",
             flush=True,
         )
 

@@ -9,24 +9,26 @@ from hpc.config.hours import Price
 from hpc.config.site import Site
 from hpc.jobs.launch import Launch
 from hpc.run import batch, cluster, decide, reuse, sweep_state
-from hpc.run.actions import QueueTasks
+from hpc.run.actions import Action, QueueTasks
 from hpc.run.request import Request
 from hpc.run.sweep_state import SweepState
 from observables import cost
 from observables.files.manifest import Entry
+from observables.support import amounts
 from observables.trajectory import Keep
 
 _WASTEFUL = 1.5
+_ABOUT_SCRIPT = "This is the first script of {}; only the launch's name will differ."
 
 
 def describe(requests: list[tuple[Request, Sequence[Entry]]]) -> str:
     """Describe these requests, each of which comes with the entries of its whole sweep.
 
-    A condition that several sweeps share is counted in the first.
+    A condition that several sweeps share is counted in the first. Only one script is shown.
     """
     counted: dict[str, int] = {}
     totals: dict[str, float] = {}
-    doubt, parts = 1.0, []
+    doubt, parts, script = 1.0, [], list[str]()
     for request, whole_sweep in requests:
         state = sweep_state.read(request, whole_sweep)
         shares = _shares_to_train(request, state, counted)
@@ -36,16 +38,29 @@ def describe(requests: list[tuple[Request, Sequence[Entry]]]) -> str:
             hours.estimate(request.root, shares, request.resources),
             request.resources.site,
         )
-        parts.append("\n".join(_describe(request, state, price)))
+        actions = decide.decide(request, state)
+        parts.append("\n".join(_describe(request, state, actions, price, len(requests) == 1)))
+        for action in actions:
+            if isinstance(action, QueueTasks):
+                jobs, own_script = _jobs(request, action)
+                parts[-1] += f"\n{jobs}"
+                script = script or [_ABOUT_SCRIPT.format(request.sweep), own_script]
         billed = price.billed(site) if site else price.total
         totals[price.unit] = totals.get(price.unit, 0.0) + billed
         doubt = max(doubt, price.doubt)
     if len(requests) > 1:
-        total = " and ".join(f"{billed:.3g} {unit}-hours" for unit, billed in totals.items())
+        total = " and ".join(amounts.duration(billed, unit) for unit, billed in totals.items())
         if doubt > 1:
             total += f", to within a factor of {doubt:g}"
-        parts.append(f"In all: {len(counted)} conditions to train, and an estimated {total}.")
-    return "\n\n".join(parts)
+        disk: dict[str, int] = {}
+        for entry in (entry for request, _ in requests for entry in request.distinct_entries):
+            key = entry.condition.key
+            disk[key] = max(disk.get(key, 0), cost.finished_bytes(entry, entry.keep))
+        parts.append(
+            f"In all: {amounts.counted(len(counted), 'condition')} to train, estimated at "
+            f"{total}. They will take at most {amounts.size(sum(disk.values()))} of disk."
+        )
+    return "\n\n".join(parts + script)
 
 
 def _shares_to_train(
@@ -63,26 +78,28 @@ def _shares_to_train(
     return shares
 
 
-def _describe(request: Request, state: SweepState, price: Price) -> list[str]:
+def _describe(
+    request: Request, state: SweepState, actions: list[Action], price: Price, is_alone: bool
+) -> list[str]:
     entries, left, site = request.distinct_entries, list(price.hours), request.resources.site
     running = site.max_running * (price.reserved(site) if site.pack else 1) if site else 1
-    actions = decide.decide(request, state)
+    seeds = [entry.seeds for entry in entries]
+    of_seeds = f"of {amounts.counted(seeds[0], 'seed')}"
+    if len(set(seeds)) > 1:
+        of_seeds = f"with {sum(seeds):,} seeds in all"
     lines = [
-        f"{request.sweep}: {len(entries)} conditions of {max(e.seeds for e in entries)} seeds, "
+        f"{request.sweep}: {amounts.counted(len(entries), 'condition')} {of_seeds}, "
         f"{len(left)} of them unfinished.",
         *reuse.describe(request.root, state.reuse, request.resources),
         f"Estimated time: {price.text()}{price.range(price.total)} if no seed stops "
         f"early, plus an assumed {price.start_up * 3600:.0f} s of start-up per task. Basis: the "
         f"matmul arithmetic of training and logging, at {price.basis}.",
         *(_billing(price, site) + _start_up_advice(price, site) if site and left else []),
-        *_disk(entries, left, running),
+        *(_disk(entries, left, running) if is_alone else []),
         f"A submit would {'; '.join(map(str, actions)) or 'launch nothing'}.",
     ]
     if state.slurm_error:
         lines.append(f"warning: {state.slurm_error}; its tasks count as alive")
-    for action in actions:
-        if isinstance(action, QueueTasks):
-            lines += _first_script(request, action)
     return lines
 
 
@@ -120,7 +137,8 @@ def _start_up_advice(price: Price, site: Site) -> list[str]:
     return [warning] if cures else []
 
 
-def _first_script(request: Request, action: QueueTasks) -> list[str]:
+def _jobs(request: Request, action: QueueTasks) -> tuple[str, str]:
+    """Say which jobs would be queued, and return that with the first one's script."""
     root, site, count = request.root, request.resources.site, len(action.statuses)
     assert site is not None
     if site.pack:
@@ -134,23 +152,22 @@ def _first_script(request: Request, action: QueueTasks) -> list[str]:
             Launch.new(root, request.sweep, "array"), request.resources, size, throttle
         )
         jobs = f"Arrays: {math.ceil(count / size)}, of up to {size} tasks"
-    about = "This is the first one's script; only the launch's name will differ."
-    return [f"{jobs}, then a closing job. {about}", "", job.script]
+    return f"{jobs}, then a closing job.", job.script
 
 
 def _disk(entries: list[Entry], left: list[Entry], running: int) -> list[str]:
-    def gigabytes(sizes: Iterable[int]) -> str:
-        return f"{sum(sizes) / 1e9:.3g} GB"
+    def total_of(sizes: Iterable[int]) -> str:
+        return amounts.size(sum(sizes))
 
     at_once = sorted(map(cost.checkpoint_bytes, left))[-running:]
     lines = [
-        f"Estimated disk: {gigabytes(map(cost.log_bytes, entries))} of logs, "
-        f"{gigabytes(map(cost.snapshot_bytes, entries))} of snapshots, and {gigabytes(at_once)} "
+        f"Estimated disk: {total_of(map(cost.log_bytes, entries))} of logs, "
+        f"{total_of(map(cost.snapshot_bytes, entries))} of snapshots, and {total_of(at_once)} "
         f"for {len(at_once)} checkpoints at a time. Basis: the sizes of the stored arrays. When "
         "finished, in all and at most:"
     ]
     for keep in get_args(Keep):
-        total = gigabytes(cost.finished_bytes(entry, keep) for entry in entries)
+        total = total_of(cost.finished_bytes(entry, keep) for entry in entries)
         mark = " (this sweep)" if keep == entries[0].keep else ""
         lines.append(f'  keep = "{keep}": {total}{mark}')
     return lines

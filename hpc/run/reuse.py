@@ -59,7 +59,7 @@ def describe(root: Path, reuses: list[Reuse], resources: Resources) -> list[str]
         lines.append(
             f"In {len(repeated)} conditions, seeds start again from step 0: their stored runs have "
             "no optimiser state to go on from (format 1, `keep`, an early stop, or a max_steps "
-            f"between two logs). Repeating those steps costs about {estimate.text()}."
+            f"between two logs). Repeating those steps costs {estimate.text(roughly=True)}."
         )
     return lines
 

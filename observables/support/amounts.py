@@ -2,21 +2,19 @@
 
 import numpy as np
 
+LEAST_HOURS = 0.01
+
 
 def rounded(number: float) -> str:
     """Write a number with three significant digits."""
     return np.format_float_positional(number, 3, fractional=False, trim="-")
 
 
-def unit_of(hours: float) -> tuple[str, int]:
-    """Return the unit that suits this many hours, and how many of it make an hour."""
-    return ("hours", 1) if hours >= 0.01 or not hours else ("seconds", 3_600)
-
-
-def duration(hours: float, device: str = "device") -> str:
-    """Write the time of a kind of device, as in "1.5 GPU-hours" or "12 core-seconds"."""
-    unit, per_hour = unit_of(hours)
-    return f"{rounded(hours * per_hour)} {device}-{unit}"
+def duration(hours: float, device: str = "device", roughly: bool = False) -> str:
+    """Write the time of a kind of device, as in "1.5 GPU-hours". `roughly` adds "about"."""
+    if 0 < hours < LEAST_HOURS:
+        return f"under {LEAST_HOURS} {device}-hours"
+    return f"{'about ' * roughly}{rounded(hours)} {device}-hours"
 
 
 def size(count: float) -> str:

@@ -1,3 +1,8 @@
+import os
+import re
+import subprocess
+import sys
+
 import pytest
 import torch
 from helpers import tiny_condition
@@ -30,3 +35,21 @@ def test_the_arithmetic_is_what_torch_counts(layers):
     # A log pads its 961 pairs to 992.
     ours = 2 * 3 * cost.flops_per_seed_step(condition)
     assert ours <= counter.get_total_flops() < 1.025 * ours
+
+
+def test_the_dry_run_of_several_sweeps_has_one_script_and_totals_without_exponents(project):
+    sweeps = [project.sweep(name=name, primes=[p]) for name, p in (("a", 7), ("b", 11))]
+    output = project.run("hpc.submit", *sweeps, "--partition", "a100", "--dry-run")
+    assert output.count("#!/bin/bash") == 1
+    assert re.search(r"In all: 2 conditions .* GPU-hours.* MB of disk", output)
+    assert not re.search(r"\de-0\d", output.partition("#!")[0])
+
+
+def test_a_reader_that_has_gone_is_no_error(project):
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [sys.executable, "-m", "hpc.submit", project.sweep(), "--local", "--dry-run"]
+    options = {"cwd": project.folder, "env": project.env, "stderr": subprocess.PIPE}
+    result = subprocess.run(command, stdout=writing, **options)
+    os.close(writing)
+    assert result.stderr == b""
