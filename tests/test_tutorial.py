@@ -1,0 +1,30 @@
+"""The tutorial's commands run as written, and give what it says."""
+
+import re
+import shlex
+import subprocess
+import sys
+
+import pytest
+from helpers import CHECKOUT
+
+import fss
+
+
+@pytest.mark.slow
+def test_the_tutorial(project):
+    page, printed = (CHECKOUT / "docs" / "tutorial.md").read_text(), ""
+    for language, name, text in re.findall(r"```(\w+) tutorial:?(\S*)\n(.*?)```", page, re.DOTALL):
+        if name:
+            (project.folder / name).write_text(text)
+        elif language == "python":
+            options = {"cwd": project.folder, "env": project.env, "text": True}
+            printed += subprocess.check_output([sys.executable, "-c", text], **options)
+        else:
+            printed += "".join(project.run(*shlex.split(x)[2:]) for x in text.splitlines())
+    assert "is sharp, and it falls as size grows" in " ".join(printed.split())
+    assert "40 + 9 = 6 modulo 43" in printed
+    for name in ("three.png", "decay.png", "runs/report/report.html"):
+        assert (project.folder / name).exists()
+    steps = fss.load_tables("decay", root=project.root).seeds.groupby("weight_decay")
+    assert steps["generalise_step"].median().is_monotonic_decreasing
