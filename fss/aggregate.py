@@ -1,13 +1,21 @@
 """Write ROOT/SWEEP/seeds.csv and conditions.csv from the sweep's finished conditions."""
 
+import argparse
+
 from observables.files import layout, manifest
 from observables.support import command
 
 
+def parser() -> argparse.ArgumentParser:
+    result = command.parser("fss.aggregate", __doc__)
+    result.add_argument(
+        "sweeps", nargs="*", metavar="SWEEP", help="a sweep's name (default: every sweep)"
+    )
+    return result
+
+
 def main() -> int:
-    parser = command.parser("fss.aggregate", __doc__)
-    parser.add_argument("sweeps", nargs="*", metavar="SWEEP", help="default: every sweep")
-    flags = parser.parse_args()
+    flags = parser().parse_args()
     from fss.data import sweep_tables
 
     for sweep in manifest.select(flags.root, flags.sweeps):

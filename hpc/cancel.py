@@ -1,13 +1,19 @@
 """Stop a sweep's jobs and its closing job. Running tasks save first; `hpc.resume` continues."""
 
+import argparse
+
 from observables.files import manifest
 from observables.support import command
 
 
+def parser() -> argparse.ArgumentParser:
+    result = command.parser("hpc.cancel", __doc__)
+    result.add_argument("sweeps", nargs="+", metavar="SWEEP", help="a submitted sweep's name")
+    return result
+
+
 def main() -> int:
-    parser = command.parser("hpc.cancel", __doc__)
-    parser.add_argument("sweeps", nargs="+", metavar="SWEEP")
-    flags = parser.parse_args()
+    flags = parser().parse_args()
     from hpc.jobs import stopping, survey
 
     for sweep in manifest.select(flags.root, flags.sweeps):

@@ -1,5 +1,6 @@
 """Show the logs of a sweep's conditions, each from its latest launch."""
 
+import argparse
 from pathlib import Path
 
 from observables.files import manifest
@@ -7,16 +8,30 @@ from observables.support import command
 from observables.support.errors import UserError
 
 
-def main() -> int:
-    parser = command.parser("hpc.logs", __doc__)
-    add = parser.add_argument
-    add("sweeps", nargs="*", metavar="SWEEP", help="default: every sweep")
-    add("--operations", nargs="+", metavar="OP")
-    add("--primes", "--p", "--sizes", nargs="+", type=int, metavar="P")
-    add("--fractions", nargs="+", type=float, metavar="F")
-    add("--lines", type=int, default=20, metavar="N", help="from the end of each log (default: 20)")
+def parser() -> argparse.ArgumentParser:
+    result = command.parser("hpc.logs", __doc__)
+    add = result.add_argument
+    add("sweeps", nargs="*", metavar="SWEEP", help="a sweep's name (default: every sweep)")
+    add("--operations", nargs="+", metavar="OP", help="show only these operations")
+    add(
+        "--primes", "--p", "--sizes", nargs="+", type=int, metavar="P", help="show only these sizes"
+    )
+    add(
+        "--fractions", nargs="+", type=float, metavar="F", help="show only these training fractions"
+    )
+    add(
+        "--lines",
+        type=int,
+        default=20,
+        metavar="N",
+        help="how many lines to show from the end of each log (default: 20)",
+    )
     add("--report", action="store_true", help="show the closing job's log instead")
-    flags = parser.parse_args()
+    return result
+
+
+def main() -> int:
+    flags = parser().parse_args()
     from hpc.jobs import causes, claims
     from hpc.jobs.launch import Launch
 

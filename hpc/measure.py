@@ -1,18 +1,29 @@
 """Work out your own observable from a sweep's final weights, as a new column of its tables."""
 
+import argparse
+
 from observables.support import command
 
 
-def main() -> int:
-    parser = command.parser("hpc.measure", __doc__)
-    parser.add_argument("sweep", metavar="SWEEP")
-    parser.add_argument("functions", nargs="+", metavar="FILE.py:FUNCTION")
-    parser.add_argument(
+def parser() -> argparse.ArgumentParser:
+    result = command.parser("hpc.measure", __doc__)
+    result.add_argument("sweep", metavar="SWEEP", help="a submitted sweep's name")
+    result.add_argument(
+        "functions",
+        nargs="+",
+        metavar="FILE.py:FUNCTION",
+        help="a function of one seed's network and its data that returns a number",
+    )
+    result.add_argument(
         "--trust-code",
         action="store_true",
         help="run a network's code that somebody else submitted",
     )
-    flags = parser.parse_args()
+    return result
+
+
+def main() -> int:
+    flags = parser().parse_args()
     from hpc.run import measuring
 
     print(measuring.measure(flags.root, flags.sweep, flags.functions, flags.trust_code))

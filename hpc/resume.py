@@ -1,5 +1,6 @@
 """Continue whatever is neither finished nor alive, the way it was submitted or as overridden."""
 
+import argparse
 import sys
 
 from hpc.config import run_flags
@@ -7,11 +8,17 @@ from observables.support import command
 from observables.support.errors import UserError
 
 
+def parser() -> argparse.ArgumentParser:
+    result = command.parser("hpc.resume", __doc__)
+    result.add_argument(
+        "sweeps", nargs="*", metavar="SWEEP", help="a sweep's name (default: every sweep)"
+    )
+    run_flags.add_flags(result)
+    return result
+
+
 def main() -> int:
-    parser = command.parser("hpc.resume", __doc__)
-    parser.add_argument("sweeps", nargs="*", metavar="SWEEP", help="default: every sweep")
-    run_flags.add_flags(parser)
-    flags = parser.parse_args()
+    flags = parser().parse_args()
     from hpc.run import submission
     from observables.files import manifest
 

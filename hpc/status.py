@@ -1,5 +1,6 @@
 """Show the state of every condition. Changes nothing."""
 
+import argparse
 import json
 import sys
 
@@ -7,11 +8,17 @@ from observables.files import manifest
 from observables.support import command
 
 
+def parser() -> argparse.ArgumentParser:
+    result = command.parser("hpc.status", __doc__)
+    result.add_argument(
+        "sweeps", nargs="*", metavar="SWEEP", help="a sweep's name (default: every sweep)"
+    )
+    result.add_argument("--json", action="store_true", help="print the conditions as a JSON list")
+    return result
+
+
 def main() -> int:
-    parser = command.parser("hpc.status", __doc__)
-    parser.add_argument("sweeps", nargs="*", metavar="SWEEP", help="default: every sweep")
-    parser.add_argument("--json", action="store_true", help="print a list of conditions")
-    flags = parser.parse_args()
+    flags = parser().parse_args()
     from hpc.jobs import campaign_overview, overview, survey
     from observables.axes import Axes
 

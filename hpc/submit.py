@@ -10,51 +10,59 @@ _MOST_HOURS = 10_000_000
 _AXES = ("operations", "primes", "sizes", "fractions", "seeds")
 
 
-def _parse() -> argparse.Namespace:
-    parser = command.parser("hpc.submit", __doc__)
-    parser.add_argument(
+def parser() -> argparse.ArgumentParser:
+    result = command.parser("hpc.submit", __doc__)
+    result.add_argument(
         "sweeps",
         nargs="+",
         metavar="SWEEP",
         help="a TOML file; coarse, near-critical, phase-map, sensitivity, small or demo; or the "
         "name of a submitted sweep",
     )
-    parser.add_argument("--dry-run", action="store_true", help="show the script and the cost")
-    parser.add_argument(
+    result.add_argument("--dry-run", action="store_true", help="show the script and the cost")
+    result.add_argument(
         "--set",
         action="append",
         default=[],
         metavar="KEY=VALUE",
         help="change a setting or a key of the sweep, as in training.learning_rate=1e-3",
     )
-    parser.add_argument("--name", metavar="NAME", help="submit the sweep under this name")
-    add = parser.add_argument_group("a campaign: rounds that choose their own points").add_argument
+    result.add_argument("--name", metavar="NAME", help="submit the sweep under this name")
+    add = result.add_argument_group("a campaign: rounds that choose their own points").add_argument
     add(
-        "--budget", type=float, metavar="HOURS", help="in all, on GPUs or CPU cores, for each sweep"
+        "--budget",
+        type=float,
+        metavar="HOURS",
+        help="the total hours of one GPU or one CPU core that each sweep may spend",
     )
     add(
         "--question",
         choices=("threshold", "transition"),
-        help="is the threshold sharp, fixed and settled (default), or that and the audit's verdict",
+        help="what to decide: whether the threshold is sharp, fixed and settled (default), or "
+        "that and the audit's verdict on a transition",
     )
     add(
         "--size-column",
         metavar="NAME",
-        help="p (default), fraction, weight_decay or a scanned setting, such as model.width",
+        help="the size: p (default), fraction, weight_decay or a scanned setting like model.width",
     )
-    add("--control-column", metavar="NAME", help="another of those; fraction by default")
-    run_flags.add_flags(parser)
-    add = parser.add_argument_group("narrowing the sweep").add_argument
-    add("--operations", nargs="+", metavar="OP")
-    add("--primes", nargs="+", type=int, metavar="P")
-    add("--sizes", nargs="+", type=int, metavar="N", help="the same, for sizes that are no primes")
-    add("--fractions", nargs="+", type=float, metavar="F")
+    add(
+        "--control-column",
+        metavar="NAME",
+        help="the control, from the same choices (default: fraction)",
+    )
+    run_flags.add_flags(result)
+    add = result.add_argument_group("narrowing the sweep").add_argument
+    add("--operations", nargs="+", metavar="OP", help="use these operations, such as add and mul")
+    add("--primes", nargs="+", type=int, metavar="P", help="use these primes")
+    add("--sizes", nargs="+", type=int, metavar="N", help="use these sizes, prime or not")
+    add("--fractions", nargs="+", type=float, metavar="F", help="use these training fractions")
     add("--seeds", type=int, metavar="N", help="train seeds 0 to N - 1")
-    return parser.parse_args()
+    return result
 
 
 def main() -> int:
-    flags = _parse()
+    flags = parser().parse_args()
     if flags.budget is not None and not 0 < flags.budget <= _MOST_HOURS:
         raise UserError(f"--budget must be above 0, and at most {_MOST_HOURS:,} hours")
     from hpc.config import set_flag

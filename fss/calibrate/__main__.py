@@ -1,5 +1,6 @@
 """Measure the error rates of both rule sets on systems whose truth is known."""
 
+import argparse
 import json
 import os
 from collections.abc import Sequence
@@ -11,24 +12,52 @@ from observables.support import command
 from observables.support.errors import UserError
 
 
-def main() -> int:
-    parser = command.parser("fss.calibrate", __doc__)
-    add = parser.add_argument
-    add("--replicates", type=int, default=200, metavar="N", help="of each system (default: 200)")
-    add("--samples", type=int, nargs="+", default=[50, 1_000], metavar="N", help="per cell")
-    add("--systems", nargs="+", metavar="TEXT", help="only those with one of these in their name")
-    add("--held-out", action="store_true", help="the systems that played no part in the design")
-    add("--seed", type=int, default=0, metavar="N")
-    add("--rule", action="append", default=[], metavar="NAME=VALUE", help="change a threshold")
+def parser() -> argparse.ArgumentParser:
+    result = command.parser("fss.calibrate", __doc__)
+    add = result.add_argument
+    add(
+        "--replicates",
+        type=int,
+        default=200,
+        metavar="N",
+        help="how many times to sample and judge each system (default: 200)",
+    )
+    add(
+        "--samples",
+        type=int,
+        nargs="+",
+        default=[50, 1_000],
+        metavar="N",
+        help="samples in each cell (default: 50 1000)",
+    )
+    add(
+        "--systems",
+        nargs="+",
+        metavar="TEXT",
+        help="run only the systems with one of these texts in their name",
+    )
+    add("--held-out", action="store_true", help="run the systems that played no part in the design")
+    add("--seed", type=int, default=0, metavar="N", help="the random seed (default: 0)")
+    add(
+        "--rule",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="change one of the verdict's rules",
+    )
     add("--json", action="store_true", help="print JSON")
     add("--out", type=Path, metavar="DIR", help="also write the tables there, as CSV and LaTeX")
-    add = parser.add_mutually_exclusive_group().add_argument
+    add = result.add_mutually_exclusive_group().add_argument
     add("--campaigns", action="store_true", help="run whole campaigns in place of fixed grids")
-    add("--precision", action="store_true", help="compare their midpoints with a fixed grid's")
+    add("--precision", action="store_true", help="compare campaigns' midpoints with a fixed grid's")
     add("--forecasts", action="store_true", help="check the chances that the advice quotes")
     add("--collapses", action="store_true", help="test fss.collapse on known exponents")
     add("--two-starts", action="store_true", help="look for hysteresis in the dynamics of magnets")
-    flags = parser.parse_args()
+    return result
+
+
+def main() -> int:
+    flags = parser().parse_args()
     if flags.replicates < 1 or flags.seed < 0 or not all(8 <= n <= 10_000 for n in flags.samples):
         raise UserError(
             "--replicates must be at least 1, --seed at least 0, and --samples 8 to 10,000"

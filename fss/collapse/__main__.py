@@ -9,35 +9,42 @@ from observables.files import atomic, layout
 from observables.support import command
 
 
-def _parse() -> argparse.Namespace:
-    parser = command.parser("fss.collapse", __doc__)
-    add = parser.add_argument
+def parser() -> argparse.ArgumentParser:
+    result = command.parser("fss.collapse", __doc__)
+    add = result.add_argument
     add(
         "files",
         type=Path,
         nargs="+",
         metavar="FILE",
-        help="size, control, seed, value; or size, control, mean and, if known, err",
+        help="a table with the columns size, control, seed and value; or with size, control, mean "
+        "and, if it is known, err",
     )
-    add("--sizes", nargs="+", type=float, metavar="N", help="use exactly these (default: search)")
+    add(
+        "--sizes",
+        nargs="+",
+        type=float,
+        metavar="N",
+        help="fit exactly these sizes (default: search)",
+    )
     add(
         "--window",
         nargs=2,
         type=float,
         metavar=("LO", "HI"),
-        help="of the scaled control (default: search)",
+        help="fit this range of the scaled control (default: search)",
     )
     add("--grid", metavar="NAME", help="which grid of a seeds.csv, as in 'coarse add'")
     add("--json", action="store_true", help="print JSON")
-    add("--out", type=Path, metavar="DIR", help="for the figure (default: ROOT/report)")
+    add("--out", type=Path, metavar="DIR", help="the figure's folder (default: ROOT/report)")
     for name in ("critical", "inv-nu", "beta-over-nu"):
         add(f"--{name}", type=float, metavar="X", help="hold this parameter fixed")
-    columns.add_flags(parser)
-    return parser.parse_args()
+    columns.add_flags(result)
+    return result
 
 
 def main() -> int:
-    flags = _parse()
+    flags = parser().parse_args()
     from fss.collapse import loading, result
     from fss.data.table_files import TableFiles
     from fss.report.figures import canvas

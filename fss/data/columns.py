@@ -18,16 +18,23 @@ class Columns:
 def add_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("the names of a table's columns")
     for field in dataclasses.fields(Columns):
-        group.add_argument(f"--{field.name}-column", default=field.default, metavar="NAME")
+        group.add_argument(
+            f"--{field.name}-column",
+            default=field.default,
+            metavar="NAME",
+            help=f"the column that holds the {field.name}",
+        )
     group.add_argument(
         "--columns",
         nargs="+",
         default=(),
         metavar="NAME",
-        help="all of them, if there is no header",
+        help="the names of all columns, if the files have no header",
     )
     group.add_argument(
-        "--pattern", metavar="TEXT", help="of the files' names, as in 'm_L{size}_T{control}.dat'"
+        "--pattern",
+        metavar="TEXT",
+        help="read the size or the control from the files' names, as in 'm_L{size}_T{control}.dat'",
     )
 
 

@@ -11,9 +11,9 @@ from observables.support import command
 from observables.support.errors import UserError
 
 
-def _parse() -> argparse.Namespace:
-    parser = command.parser("fss.report", __doc__)
-    add = parser.add_argument
+def parser() -> argparse.ArgumentParser:
+    result = command.parser("fss.report", __doc__)
+    add = result.add_argument
     add("sweeps", nargs="*", metavar="SWEEP", help="default: every sweep")
     add("--out", type=Path, metavar="DIR", help="default: ROOT/report")
     add(
@@ -23,8 +23,8 @@ def _parse() -> argparse.Namespace:
     add("--rule", action="append", default=[], metavar="NAME=VALUE", help="change a threshold")
     add("--start-column", metavar="NAME", help="of a table with an ordered and a disordered start")
     add("--time-column", metavar="NAME", help="of such a table: the time since the start")
-    columns.add_flags(parser)
-    return parser.parse_args()
+    columns.add_flags(result)
+    return result
 
 
 def _source(path: Path) -> str:
@@ -35,7 +35,7 @@ def _source(path: Path) -> str:
 
 
 def main() -> int:
-    flags = _parse()
+    flags = parser().parse_args()
     if flags.table and flags.sweeps:
         raise UserError("give either sweeps or --table, not both")
     if not flags.table and (flags.columns or flags.pattern):

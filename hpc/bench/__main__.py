@@ -35,20 +35,36 @@ _HEADINGS = (
 )
 
 
-def _parse() -> argparse.Namespace:
-    parser = command.parser("hpc.bench", __doc__)
-    add = parser.add_argument
+def parser() -> argparse.ArgumentParser:
+    result = command.parser("hpc.bench", __doc__)
+    add = result.add_argument
     add("--check", action="store_true", help="only say if this node is fit to train, and how fast")
     add("--model", choices=KINDS, default="transformer", help="the network to time")
-    add("--primes", nargs="+", type=int, metavar="P", help="default: 53 113 397, or 23 43 97")
+    add(
+        "--primes",
+        nargs="+",
+        type=int,
+        metavar="P",
+        help="the primes to time (default: 53 113 397, or 23 43 97)",
+    )
     add(
         "--precisions",
         nargs="+",
         choices=("fp32", "tf32", "bf16"),
-        help="default: all the device has; with --check, tf32",
+        help="the precisions to time (default: all that the device has; with --check, tf32)",
     )
-    add("--seeds", type=int, metavar="N", help="per ensemble (default: 50 on a GPU, 4 on a CPU)")
-    add("--device", choices=("auto", "cpu", "cuda"), default="auto")
+    add(
+        "--seeds",
+        type=int,
+        metavar="N",
+        help="seeds per ensemble (default: 50 on a GPU, 4 on a CPU)",
+    )
+    add(
+        "--device",
+        choices=("auto", "cpu", "cuda"),
+        default="auto",
+        help="what to time; auto takes a GPU if there is one",
+    )
     add("--rounds", type=int, default=3, metavar="N", help="timings of each method (default: 3)")
     add(
         "--seconds",
@@ -57,14 +73,13 @@ def _parse() -> argparse.Namespace:
         metavar="S",
         help="least length of a timing (default: 2)",
     )
-    flags = parser.parse_args()
-    if flags.rounds < 1 or (flags.seeds is not None and flags.seeds < 2):
-        raise UserError("--rounds must be at least 1, and --seeds at least 2")
-    return flags
+    return result
 
 
 def main() -> int:
-    flags = _parse()
+    flags = parser().parse_args()
+    if flags.rounds < 1 or (flags.seeds is not None and flags.seeds < 2):
+        raise UserError("--rounds must be at least 1, and --seeds at least 2")
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     if flags.check:
         from hpc.bench.check import check

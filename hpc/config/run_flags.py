@@ -11,7 +11,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add(
         "--site",
         metavar="FILE_OR_NAME",
-        help="a profile, or a100 (default), h100, cpu, preemptible, whole-node",
+        help="a site profile's file, or a100 (default), h100, cpu, preemptible, whole-node",
     )
     add("--time", type=int, metavar="MINUTES", help="each task's time limit")
     add(
@@ -20,7 +20,11 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         help="a few tasks, each with a worker per GPU or core, in place of one per condition",
     )
     add("--retrain", action="store_true", help="also train conditions whose files are gone")
-    add("--device", choices=("auto", "cpu", "cuda"))
+    add(
+        "--device",
+        choices=("auto", "cpu", "cuda"),
+        help="what to train on; auto takes a GPU if there is one",
+    )
     add("--checkpoint-seconds", type=float, metavar="N", help="the time between saves")
     add(
         "--compile",

@@ -1,4 +1,8 @@
-"""What every command has in common: `--root`, and errors without a traceback."""
+"""What every command has in common: `--root`, and errors without a traceback.
+
+A command's module defines `parser()`, which returns its `ArgumentParser` and imports nothing heavy,
+and `main()`. The manual's reference is generated from the first.
+"""
 
 import argparse
 import os
