@@ -72,16 +72,17 @@ class Collapse:
         """Return what `python -m fss.collapse --json` prints, except for the figure's path.
 
         Its keys are:
-            critical, inv_nu, beta_over_nu: The estimates' values.
-            errors, intervals: The standard error and the 95% interval of each, by name.
-            fixed: The names of the parameters that were held fixed.
-            quality: χ² per degree of freedom, which is near 1 for a collapse within noise.
-            at_limit: Whether a parameter ended at one of the search's bounds.
-            reliable, window, sizes: The attributes of these names.
-            correction: The relative strength of the corrections to scaling at the smallest size
-                that is used, or None if the data do not clearly need any.
-            doubts: The reasons why the fit is not reliable.
-            warnings: Notes that do not make it unreliable, such as what was assumed about errors.
+
+        - `critical`, `inv_nu`, `beta_over_nu`: The estimates' values.
+        - `errors`, `intervals`: The standard error and the 95% interval of each, by name.
+        - `fixed`: The names of the parameters that were held fixed.
+        - `quality`: χ² per degree of freedom, which is near 1 for a collapse within noise.
+        - `at_limit`: Whether a parameter ended at one of the search's bounds.
+        - `reliable`, `window`, `sizes`: The attributes of these names.
+        - `correction`: The relative strength of the corrections to scaling at the smallest size
+          that is used, or None if the data do not clearly need any.
+        - `doubts`: The reasons why the fit is not reliable.
+        - `warnings`: Notes that do not make it unreliable, such as what was assumed about errors.
         """
         fit = self._fit
         return {name: each.value for name, each in fit.estimates.items()} | {
