@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Another build of torch than PyPI's, as in TORCH_BUILD=cu126 for a driver older than 580.
 TORCH_BUILD ?=
 
-.PHONY: install demo test test-slow test-triton test-wheel lint
+.PHONY: install demo test test-slow test-triton test-wheel lint docs
 
 install: .venv/installed
 ifneq ($(TORCH_BUILD),)
@@ -16,7 +16,7 @@ ifneq ($(TORCH_BUILD),)
 	$(BIN)/pip install --quiet --index-url https://download.pytorch.org/whl/$(TORCH_BUILD) \
 		"$$(grep '^torch==' constraints.txt)+$(TORCH_BUILD)"
 endif
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[test,lint]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[test,lint,docs]'
 	touch $@
 
 demo: install
@@ -36,6 +36,11 @@ test-triton: install
 
 test-wheel: install
 	tests/installed_wheel.sh $(BIN)/python
+
+# Every page is read afresh, because Sphinx repeats no warning for a page that it has cached.
+docs: install
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning docs build/docs
+	@echo "The manual starts at build/docs/index.html"
 
 lint: install
 	$(BIN)/ruff check .
