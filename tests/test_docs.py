@@ -1,5 +1,7 @@
 """The manual's examples run, and what it lists is complete."""
 
+import argparse
+import importlib
 import re
 import shlex
 import subprocess
@@ -12,9 +14,23 @@ import fss
 from fss.report import published
 
 DOCS = CHECKOUT / "docs"
-COMMANDS = [f"hpc.{name}" for name in ("submit", "resume", "status", "logs", "cancel", "bench")]
-COMMANDS += ["hpc.measure"]
-COMMANDS += [f"fss.{name}" for name in ("aggregate", "report", "collapse", "calibrate")]
+PAGES = [*CHECKOUT.glob("*.md"), *DOCS.glob("*.md"), *CHECKOUT.glob("results/**/*.md")]
+COMMAND_MODULES = [
+    ".".join(path.relative_to(CHECKOUT).with_suffix("").parts)
+    for pattern in ("hpc/*.py", "hpc/*/__main__.py", "fss/*.py", "fss/*/__main__.py")
+    for path in sorted(CHECKOUT.glob(pattern))
+    if '__name__ == "__main__"' in path.read_text()
+]
+COMMANDS = [module.removesuffix(".__main__") for module in COMMAND_MODULES]
+
+
+def prose(page):
+    return re.sub(r"(?ms)^```.*?^```", "", page.read_text())
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", prose(page))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 def blocks(page):
@@ -51,16 +67,41 @@ def test_the_readmes_cluster_commands(any_slurm, project):
     assert project.states() == ["queued"] * 10
 
 
-def test_every_setting_and_rule_is_documented_and_every_link_leads_somewhere():
+def test_every_setting_and_rule_is_documented():
     protocol, verdict = (DOCS / "protocol.md").read_text(), (DOCS / "verdict.md").read_text()
     for name, assumed in published.ASSUMED.items():
         row = re.search(rf"(?m)^\| `{name}` .*", protocol)
         assert row, name
         assert ("| assumed |" in row[0]) == assumed, name
     assert all(f"`{name}`" in verdict for name in vars(fss.Rules()))
-    for page in [CHECKOUT / "README.md", *DOCS.glob("*.md"), *CHECKOUT.glob("results/**/*.md")]:
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), (page, target)
+
+
+def test_every_link_leads_to_a_file_and_to_one_of_its_headings():
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose(page)):
+            target = page.parent / path if path else page
+            assert target.is_file(), (page, path)
+            assert not anchor or anchor in anchors(target), (page, path, anchor)
+
+
+def test_the_index_lists_every_page():
+    listed = re.findall(r"(?m)^\| \[.*?\]\((\S+)\)", (DOCS / "index.md").read_text())
+    assert {page.name for page in DOCS.glob("*.md")} - set(listed) == {"index.md"}
+
+
+def test_no_cell_of_a_table_has_more_than_two_sentences():
+    rows = [row for page in PAGES for row in prose(page).splitlines() if row.startswith("|")]
+    cells = [cell.strip() for row in rows for cell in row.split("|")]
+    # An initial, as in "K. Harada", and "et al." end no sentence.
+    assert [x for x in cells if len(re.findall(r"(?<!\b[A-Z])(?<!et al)[.?!]\** ", x)) > 1] == []
+
+
+@pytest.mark.parametrize("module", COMMAND_MODULES)
+def test_a_command_has_a_parser_whose_flags_all_have_help(module):
+    parser = importlib.import_module(module).parser()
+    assert isinstance(parser, argparse.ArgumentParser)
+    assert parser.description
+    assert [action.dest for action in parser._actions if not action.help] == []
 
 
 @pytest.mark.parametrize("command", COMMANDS)
