@@ -39,7 +39,12 @@ def parser() -> argparse.ArgumentParser:
     result = command.parser("hpc.bench", __doc__)
     add = result.add_argument
     add("--check", action="store_true", help="only say if this node is fit to train, and how fast")
-    add("--model", choices=KINDS, default="transformer", help="the network to time")
+    add(
+        "--model",
+        choices=KINDS,
+        default="transformer",
+        help="the network to time (default: transformer)",
+    )
     add(
         "--primes",
         nargs="+",
