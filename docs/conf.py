@@ -26,6 +26,8 @@ myst_fence_as_directive = ["mermaid"]
 smartquotes = False
 
 default_role = "code"
+# These methods of public classes are for grokfss itself.
+autodoc_default_options = {"exclude-members": "empty, from_flags, grown, of"}
 autodoc_member_order = "bysource"
 autodoc_typehints = "description"
 autodoc_typehints_description_target = "documented"
@@ -36,4 +38,4 @@ html_theme = "furo"
 html_title = f"grokfss {VERSION}"
 html_show_copyright = False
 html_copy_source = False
-mermaid_height = "auto"
+mermaid_height = "700px"
