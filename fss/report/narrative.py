@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fss.advice.next_step import Advice
 from fss.data.grids import Grid
 from fss.report import advice_words, hysteresis_words, sentences, threshold_words
-from fss.report.phrases import listed, show_control
+from fss.report.phrases import counted, listed, show_control
 from fss.report.terms import Names
 from fss.verdict import findings
 from fss.verdict.analysis import Analysis
@@ -181,14 +181,15 @@ def _missing(grid: Grid, name_all: bool) -> list[str]:
         more = f" and {len(missing) - len(shown)} more" if len(shown) < len(missing) else ""
         planned = sum(len(each.planned) for each in grid.training.of_each_start)
         said.append(
-            f"Incomplete: {len(missing)} of {planned} conditions are missing: "
+            f"Incomplete: {len(missing)} of {counted(planned, 'condition', 'is', 'are')} missing: "
             f"{', '.join(shown)}{more}."
         )
     elif not grid.complete:
         said.append("Incomplete: some conditions are unfinished, so the verdict may change.")
     if grid.training and len(lost := grid.training.outlived_files):
         states = ", ".join(f"{count} {_FILE_STATES[state]}" for state, count in lost.items())
-        said.append(f"Of {lost.sum()} conditions only the kept results remain; files: {states}.")
+        conditions = counted(lost.sum(), "condition")
+        said.append(f"Of {conditions} only the kept results remain; files: {states}.")
     return said
 
 

@@ -35,5 +35,10 @@ def listed(names: Iterable[str]) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
+def counted(count: int, noun: str, singular: str = "", plural: str = "") -> str:
+    """Write a count with its noun, and with the form of any verb that agrees, as "1 seed was"."""
+    return (f"1 {noun} {singular}" if count == 1 else f"{count:,} {noun}s {plural}").rstrip()
+
+
 def _exponent(number: float) -> int:
     return math.floor(math.log10(number))

@@ -6,7 +6,7 @@ The sentences have neither a capital nor a full stop, so that callers can join t
 from collections.abc import Iterable
 from functools import singledispatch
 
-from fss.report.phrases import listed, show
+from fss.report.phrases import counted, listed, show
 from fss.verdict import findings
 from fss.verdict.conclusions import AuditVerdict, PaperVerdict
 from fss.verdict.findings import Finding
@@ -198,16 +198,19 @@ def _midpoint_moved(finding: findings.MidpointMoved) -> str:
 @describe.register
 def _not_fitted(flag: findings.NotFitted) -> str:
     sizes = listed(f"{size:g}" for size in flag.sizes)
+    where = (
+        "the only condition" if flag.total == 1 else f"{flag.conditions} of {flag.total} conditions"
+    )
     return (
-        f"half or more of the networks never fitted their training set in {flag.conditions} of "
-        f"{flag.total} conditions (at size {sizes}), so those are no evidence for or against a "
-        "transition"
+        f"half or more of the networks never fitted their training set in {where} (at size "
+        f"{sizes}), so {'that is' if flag.conditions == 1 else 'those are'} no evidence for or "
+        "against a transition"
     )
 
 
 @describe.register
 def _unfitted_seeds(flag: findings.UnfittedSeeds) -> str:
-    return f"{flag.count} seeds that never fitted their training set are left out of the audit"
+    return f"the audit leaves out {counted(flag.count, 'seed')} that never fitted the training set"
 
 
 @describe.register
@@ -237,8 +240,8 @@ def _shared_split(flag: findings.SharedSplit) -> str:
 @describe.register
 def _censored_seeds(flag: findings.CensoredSeeds) -> str:
     return (
-        f"{flag.count} seeds had not got there when training ended, and count with its "
-        f"{flag.max_steps:,.0f} steps, so means are lower bounds"
+        f"{counted(flag.count, 'seed')} had not got there when training ended; each counts with "
+        f"its {flag.max_steps:,.0f} steps, so means are lower bounds"
     )
 
 
@@ -265,7 +268,7 @@ def _boundary_moves(flag: findings.BoundaryMoves) -> str:
 
 @describe.register
 def _tails_not_stationary(flag: findings.TailsNotStationary) -> str:
-    return f"the column {flag.column} was still changing in {flag.conditions} conditions"
+    return f"the column {flag.column} was still changing in {counted(flag.conditions, 'condition')}"
 
 
 # Flags on the grid and its samples.
@@ -287,8 +290,8 @@ def _correlated_samples(flag: findings.CorrelatedSamples) -> str:
 @describe.register
 def _cells_left_out(flag: findings.CellsLeftOut) -> str:
     return (
-        f"{flag.count} cells were left out for having under {flag.seeds_needed} samples, or a size "
-        f"with under {flag.controls_needed} control values"
+        f"{counted(flag.count, 'cell', 'was', 'were')} left out for having under "
+        f"{flag.seeds_needed} samples, or a size with under {flag.controls_needed} control values"
     )
 
 
@@ -319,14 +322,16 @@ def _variance_falls(flag: findings.VarianceFalls) -> str:
 
 @describe.register
 def _diverged_seeds(flag: findings.DivergedSeeds) -> str:
-    return f"{flag.count} seeds diverged or have no value, and were left out"
+    verbs = "diverged or has no value, and was", "diverged or have no value, and were"
+    return f"{counted(flag.count, 'seed', *verbs)} left out"
 
 
 @describe.register
 def _failed_starts(flag: findings.FailedStarts) -> str:
+    rest = "its first stage, and was" if flag.count == 1 else "their first stage, and were"
     return (
-        f"{flag.count} seeds did not generalise in their first stage, and were left out; raise the "
-        "steps or the fraction under [start] to keep them"
+        f"{counted(flag.count, 'seed')} did not generalise in {rest} left out; raise the steps or "
+        "the fraction under [start] to keep such seeds"
     )
 
 
