@@ -11,7 +11,7 @@ from fss.report.figures.canvas import Colours
 from fss.verdict.analysis import Analysis
 
 _BARS = "Bars are one standard error."
-_BAND = "The dotted line is the paper's f_c, and the grey band its 95% interval."
+_BAND = "The dotted line is the Binder crossing f_c, and the grey band its 95% interval."
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,9 @@ def _of_threshold(analysis: Analysis, colours: Colours) -> dict[str, Plate]:
     what = "seeds that generalise" if analysis.grid.training else "outcomes that are 1"
     caption = f"The share of {what}, with the fitted curves."
     if located > 1:
-        dashed = "; the dashed line is the best law" if verdict.limit or verdict.law else ""
+        dashed = (
+            "; the dashed line is the law that fits best" if verdict.limit or verdict.law else ""
+        )
         of_accuracy = verdict.width_of == "accuracy"
         widths = "The widths of the rise in held-out accuracy" if of_accuracy else "Their widths"
         caption = (
@@ -60,9 +62,8 @@ def _of_threshold(analysis: Analysis, colours: Colours) -> dict[str, Plate]:
     }
     if "grok_step" in analysis.times:
         caption = (
-            "The median step at which a seed generalises, with bars from the first quartile to the "
-            "third. A seed that never does counts as latest, and an open triangle marks the end of "
-            "training where most do not."
+            "The median step by which a seed's held-out accuracy is high and steady, with its "
+            "quartiles. An open triangle marks the end of training where most never get there."
         )
         if located:
             caption = f"(a) {caption} (b) The threshold, had training ended earlier. {_BARS}"
@@ -115,14 +116,16 @@ def _of_chain(analysis: Analysis, colours: Colours) -> dict[str, Plate]:
     if analysis.screened:
         plates["screening"] = plate(chain.screening, "The mean of each observable.")
     if (exponents := analysis.exponents) and exponents.collapse:
-        plates["collapse"] = Plate(
-            partial(
-                collapse.collapse,
-                exponents.points,
-                exponents.collapse,
-                analysis.grid.labels,
-                colours,
-            ),
-            f"The means (a) as measured, and (b) rescaled to fall on one curve. {_BARS}",
+        points, fit, labels = exponents.points, exponents.collapse, analysis.grid.labels
+        plates["collapse"] = (
+            Plate(
+                partial(collapse.collapse, points, fit, labels, colours),
+                f"The means (a) as measured, and (b) rescaled to fall on one curve. {_BARS}",
+            )
+            if fit.reliable
+            else Plate(
+                partial(collapse.measured, points, labels, colours),
+                f"The means as measured. No rescaling reliably puts them on one curve. {_BARS}",
+            )
         )
     return plates

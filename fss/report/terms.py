@@ -1,6 +1,7 @@
 """The report's words for things, each explained where it first appears."""
 
 from fss.data.grids import Grid
+from fss.stats import size_laws
 from observables import grokking
 
 _IN_FULL = {
@@ -76,6 +77,17 @@ class Names:
         is_new = self.of_networks and label not in self._explained
         self._explained.add(label)
         return _IN_FULL.get(label, label) if is_new else label
+
+
+def laws(size: str) -> dict[str, str]:
+    """Return the words for each law that the midpoints may follow, given the size's name."""
+    return {
+        size_laws.POWER: f"a power of {size}",
+        size_laws.LOG_OVER_SIZE: f"ln {size} / {size}",
+        size_laws.LOG_POWER: f"a power of ln {size}",
+        size_laws.SHIFTED_LOG_OVER_SIZE: f"(a + b ln {size}) / {size}",
+        size_laws.LIMIT: "an approach to a limit",
+    }
 
 
 def phases(instant_steps: int) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """The threshold's verdict in plain sentences."""
 
 from fss.report.phrases import listed, show, show_control
-from fss.report.terms import Names
+from fss.report.terms import Names, laws
 from fss.stats import size_laws
 from fss.stats.resampled import Estimate
 from fss.verdict.conclusions import Hysteresis, SizeThreshold, Threshold
@@ -113,13 +113,7 @@ def place(threshold: Threshold | Hysteresis, size: str) -> list[str]:
     """Say how the midpoints depend on size: the best law, how well it fits, and its rivals."""
     if not (threshold.midpoint_exponent and (fit := threshold.law_fit)):
         return []
-    words = {
-        size_laws.POWER: f"a power of {size}",
-        size_laws.LOG_OVER_SIZE: f"ln {size} / {size}",
-        size_laws.LOG_POWER: f"a power of ln {size}",
-        size_laws.SHIFTED_LOG_OVER_SIZE: f"(a + b ln {size}) / {size}",
-        size_laws.LIMIT: "an approach to a limit",
-    }
+    words = laws(size)
     said = [
         f"On average its place goes as {size} to the power {show(threshold.midpoint_exponent)}."
     ]

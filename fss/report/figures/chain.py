@@ -1,6 +1,7 @@
 """Figures of the chain: order parameter, Binder curves, susceptibility, order, robustness."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -15,6 +16,7 @@ from fss.verdict.analysis import Analysis
 from fss.verdict.chains import Chains
 
 _U4 = "$U_4$"
+_FEWEST_FOR_HISTOGRAM = 20
 
 
 def order_parameter(analysis: Analysis, colours: Colours) -> Figure:
@@ -73,18 +75,17 @@ def susceptibility(analysis: Analysis, colours: Colours) -> Figure:
 
 
 def order(analyses: list[Analysis], colours: Colours) -> Figure:
-    """Plot a row for each grid: its Binder minima, and histograms at its two largest sizes."""
+    """Plot a row for each grid: its Binder minima, and the samples at its two largest sizes."""
     figure, axes = canvas.panels(3 * len(analyses))
     for row, analysis in enumerate(analyses):
         labels = analysis.grid.labels
         name = canvas.literal(analysis.grid.title) if len(analyses) > 1 else ""
         _minima(axes[3 * row], analysis.main, labels, colours, name)
         for panel, details in zip(axes[3 * row + 1 :], analysis.order[-2:], strict=False):
-            bins = min(40, 2 * int(len(details.values) ** 0.5))
-            panel.hist(details.values, bins, color=colours[details.size])
+            counts = _distribution(panel, details.values, colours[details.size])
             size, control = symbol(labels.size), symbol(labels.control)
             place = f"{size} = {details.size:g}, {control} = {details.control:g}"
-            canvas.label(panel, symbol(labels.value), "samples", place)
+            canvas.label(panel, symbol(labels.value), counts, place)
     sizes = sorted({size for analysis in analyses for size in analysis.main.study.sizes})
     canvas.legend(figure, analyses[0].grid.labels.size, {size: colours[size] for size in sizes})
     return figure
@@ -126,6 +127,16 @@ def _panels(
 def _curves(axes: Axes, chain: Chains, of: Callable[[Curve], Resampled], colours: Colours) -> None:
     for curve in chain.study.curves:
         canvas.bars(axes, curve.controls, of(curve), colours[curve.size])
+
+
+def _distribution(axes: Axes, values: np.ndarray, colour: Any) -> str:
+    """Plot a histogram or, of few samples, a point for each. Return the label of the y axis."""
+    axes.locator_params(axis="y", integer=True)
+    if len(values) >= _FEWEST_FOR_HISTOGRAM:
+        axes.hist(values, min(40, 2 * int(len(values) ** 0.5)), color=colour)
+        return "samples"
+    axes.plot(np.sort(values), np.arange(len(values)) + 1, "o", color=colour)
+    return "rank of the sample"
 
 
 def _mark_critical(axes: Axes, chain: Chains) -> None:

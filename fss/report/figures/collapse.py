@@ -10,6 +10,20 @@ from fss.scaling.points import Points
 from fss.scaling.search import CollapseFit
 
 
+def measured(points: Points, labels: Columns, colours: Colours) -> Figure:
+    """Plot only the means as measured, for a grid that has no reliable collapse."""
+    figure, (axes,) = canvas.panels(1)
+    for size in points.sizes:
+        own = points.size == size
+        style = {"fmt": "o-", "color": colours[size], "ms": 3, "lw": 0.7}
+        axes.errorbar(points.control[own], points.mean[own], points.error[own], **style)
+    canvas.label(
+        axes, symbol(labels.control), f"mean {symbol(labels.value)}", "no reliable collapse"
+    )
+    canvas.legend(figure, labels.size, {size: colours[size] for size in points.sizes})
+    return figure
+
+
 def collapse(points: Points, fit: CollapseFit, labels: Columns, colours: Colours) -> Figure:
     """Plot the means before and after rescaling. Points that the fit leaves out are open."""
     f_c, inv_nu, beta_over_nu = fit.parameters

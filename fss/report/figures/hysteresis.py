@@ -36,7 +36,7 @@ def loops(analysis: Analysis, colours: Colours) -> Figure:
     for axes in of_sizes:
         axes.set_ylim(np.min(heights), np.max(heights))
     _brackets(by_size, fit.sizes)
-    canvas.label(by_size, size, f"midpoint in {control}")
+    canvas.label(by_size, size, f"bracket in {control}")
     _closing(in_time, fit.sizes, colours, size)
     canvas.label(in_time, time, f"gap in {control}")
     canvas.legend(figure, "start", dict(zip(starts.names, ACCENTS, strict=False)))

@@ -4,11 +4,17 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from fss.report import terms
 from fss.report.figures import canvas
 from fss.report.figures.canvas import ACCENTS, Colours, symbol
 from fss.stats import size_laws
 from fss.verdict.analysis import Analysis
 from fss.verdict.threshold import ThresholdFit, is_positive, midpoints_of, sizes_of
+
+_WIDTHS_SHOWN = 2.5
+"""The shares are shown to this many of a threshold's widths on each side of its midpoint."""
+_LENGTHS = ((ACCENTS[6], "-"), (ACCENTS[1], "--"), (ACCENTS[3], ":"))
+"""The colour and the line of each length of training. No size has one of these colours."""
 
 
 def threshold(analysis: Analysis, colours: Colours) -> Figure:
@@ -22,20 +28,21 @@ def threshold(analysis: Analysis, colours: Colours) -> Figure:
     for each in fit.sigmoids:
         x = np.linspace(each.curve.controls.min(), each.curve.controls.max(), 400)
         shares.plot(x, each.predict(x), color=colours[each.curve.size], linewidth=1.1)
+    _zoom(shares, fit)
     what = "seeds that generalise" if analysis.grid.training else "outcomes that are 1"
     canvas.label(shares, control, f"share of {what}")
     canvas.legend(figure, labels.size, {curve.size: colours[curve.size] for curve in curves})
     if by_size:
         midpoints, widths = by_size
         sizes = sizes_of(fit.sigmoids)
-        _midpoints(midpoints, fit, [colours[each] for each in sizes])
+        _midpoints(midpoints, fit, [colours[each] for each in sizes], size)
         canvas.label(midpoints, size, f"midpoint in {control}")
         _widths(widths, analysis, colours)
     return figure
 
 
 def training_time(analysis: Analysis, colours: Colours) -> Figure:
-    """Plot the steps to generalise, and the midpoints that shorter training would have given.
+    """Plot the steps to grok, and the midpoints that shorter training would have given.
 
     The steps are medians with their quartiles. A triangle marks a median that was never reached.
     """
@@ -60,20 +67,35 @@ def training_time(analysis: Analysis, colours: Colours) -> Figure:
         )
         steps.plot(x[~reached], np.full((~reached).sum(), end), "^", color=colour, fillstyle="none")
     canvas.log_y(steps)
-    canvas.label(steps, symbol(labels.control), "steps to generalise")
+    canvas.label(steps, symbol(labels.control), "steps to grok")
     canvas.legend(figure, labels.size, {size: colours[size] for size in times["size"]})
     for panel in midpoint_panels:
         fits = {f"a {cut.name} of the steps": x for cut, x in analysis.earlier_thresholds.items()}
-        for colour, (name, each) in zip(
-            ACCENTS, ({"all the steps": fit} | fits).items(), strict=False
+        for (colour, line), (name, each) in zip(
+            _LENGTHS, ({"all the steps": fit} | fits).items(), strict=False
         ):
             if each.sigmoids:
-                canvas.bars(panel, sizes_of(each.sigmoids), midpoints_of(each.sigmoids), colour)
-                panel.plot([], [], color=colour, label=name)
+                canvas.bars(
+                    panel, sizes_of(each.sigmoids), midpoints_of(each.sigmoids), colour, line
+                )
+                panel.plot([], [], color=colour, linestyle=line, label=name)
         canvas.panel_legend(panel, columns=2)
         canvas.size_axis(panel, sizes_of(fit.sigmoids))
         canvas.label(panel, symbol(labels.size), f"midpoint in {symbol(labels.control)}")
     return figure
+
+
+def _zoom(axes: Axes, fit: ThresholdFit) -> None:
+    """Narrow the control's axis to where the fitted curves rise, with a point beyond each side."""
+    ends = []
+    for each in fit.sigmoids:
+        controls, midpoint = each.curve.controls, each.midpoint.value
+        reach = _WIDTHS_SHOWN * each.width.value
+        after = np.searchsorted(controls, midpoint).clip(1, len(controls) - 1)
+        ends += [midpoint - reach, midpoint + reach, *controls[[after - 1, after]]]
+    if ends:
+        (low, high), margin = axes.get_xlim(), 0.03 * (np.nanmax(ends) - np.nanmin(ends))
+        axes.set_xlim(max(low, np.nanmin(ends) - margin), min(high, np.nanmax(ends) + margin))
 
 
 def _widths(axes: Axes, analysis: Analysis, colours: Colours) -> None:
@@ -90,12 +112,15 @@ def _widths(axes: Axes, analysis: Analysis, colours: Colours) -> None:
     canvas.label(axes, symbol(analysis.grid.labels.size), relative)
 
 
-def _midpoints(axes: Axes, fit: ThresholdFit, colours: list[Colours]) -> None:
+def _midpoints(axes: Axes, fit: ThresholdFit, colours: list[Colours], size: str) -> None:
     """Plot the midpoints against size, with the law that the verdict chose, if any."""
     sizes, verdict = sizes_of(fit.sigmoids), fit.verdict
     canvas.size_bars(axes, sizes, midpoints_of(fit.sigmoids), colours)
     canvas.size_axis(axes, sizes)
     if fit.laws and (law := size_laws.LIMIT if verdict.limit else verdict.law):
-        axes.plot(sizes, fit.laws.fitted[law], "--", color="0.3", linewidth=1)
+        axes.plot(
+            sizes, fit.laws.fitted[law], "--", color="0.3", linewidth=1, label=terms.laws(size)[law]
+        )
+        axes.legend(frameon=False, fontsize=8)
     if is_positive(fit.sigmoids):
         canvas.log_y(axes)
