@@ -3,10 +3,14 @@
 import csv
 import io
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from pylatexenc.latexencode import unicode_to_latex
 from tabulate import tabulate
+
+from fss.report.phrases import UNKNOWN
+
+_EMPTY = ("", "–", UNKNOWN)
 
 
 @dataclass(frozen=True)
@@ -17,15 +21,30 @@ class Table:
     """The name of its files, without their extension."""
     header: list[str]
     rows: list[list[str]]
+    wording: dict[str, str] = field(default_factory=dict)
+    """What readers see in place of some headings. The CSV file keeps the names that programs use."""
+    keys: int = 1
+    """The number of leading columns that only say what a row is about."""
+
+    def pruned(self) -> "Table":
+        """Return the table without the rows and the columns in which nothing is determined."""
+        rows = [row for row in self.rows if any(x not in _EMPTY for x in row[self.keys :])]
+        kept = [
+            index
+            for index in range(len(self.header))
+            if index < self.keys or any(row[index] not in _EMPTY for row in rows)
+        ]
+        header, *rows = ([row[index] for index in kept] for row in (self.header, *rows))
+        return replace(self, header=header, rows=rows)
 
     def terminal(self) -> str:
-        return self._as("simple", [list(map(_one_line, row)) for row in (self.header, *self.rows)])
+        return self._as("simple", [list(map(_one_line, row)) for row in self._worded()])
 
     def markdown(self) -> str:
-        return self._as("github", [list(map(escape, row)) for row in (self.header, *self.rows)])
+        return self._as("github", [list(map(escape, row)) for row in self._worded()])
 
     def latex(self) -> str:
-        lines = [list(map(_as_latex, row)) for row in (self.header, *self.rows)]
+        lines = [list(map(_as_latex, row)) for row in self._worded()]
         return self._as("latex_raw", lines) + "\n"
 
     def csv(self) -> str:
@@ -36,6 +55,11 @@ class Table:
     def files(self) -> dict[str, bytes]:
         """Return the contents of the table's CSV and LaTeX files, by name."""
         return {f"{self.name}.csv": self.csv().encode(), f"{self.name}.tex": self.latex().encode()}
+
+    def _worded(self) -> list[list[str]]:
+        """Return the header and the rows, with the `wording` of the headings of both."""
+        rows = ([self.wording.get(first, first), *rest] for first, *rest in self.rows)
+        return [[self.wording.get(name, name) for name in self.header], *rows]
 
     @staticmethod
     def _as(style: str, lines: list[list[str]]) -> str:
@@ -60,7 +84,7 @@ def _as_latex(text: str) -> str:
 
 def _as_cell(text: str) -> str:
     """Put an apostrophe before a text that a spreadsheet would run. Negative numbers get none."""
-    return f"'{text}" if re.match(r"\s*([=+@]|-(?![\d\s.,eE+\[\]-]*$))", text) else text
+    return f"'{text}" if re.match(r"\s*([=+@]|-(?![\d\s.,eE+±\[\]-]*$))", text) else text
 
 
 def _one_line(text: str) -> str:

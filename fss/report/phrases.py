@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 from fss.stats.resampled import Estimate
 
+UNKNOWN = "not determined"
+
 
 def show(estimate: Estimate | None, digits: int = 4) -> str:
     """Write an estimate as "value [low, high]", or None as "not determined".
@@ -12,7 +14,7 @@ def show(estimate: Estimate | None, digits: int = 4) -> str:
     It gets as many significant digits as its interval supports, up to `digits`.
     """
     if estimate is None:
-        return "not determined"
+        return UNKNOWN
     numbers = (estimate.value, estimate.low, estimate.high)
     magnitude = max(map(abs, numbers)) or 1
     places = digits - 1 - _exponent(magnitude)
@@ -27,6 +29,11 @@ def show(estimate: Estimate | None, digits: int = 4) -> str:
 def show_control(estimate: Estimate | None) -> str:
     """Write an estimate of a control with up to 8 digits, which a critical point can need."""
     return show(estimate, digits=8)
+
+
+def show_binder(limit: Estimate | None) -> str:
+    """Write an extrapolated Binder cumulant, and flag one above 2/3, which no distribution has."""
+    return show(limit) + (" (impossible: above 2/3)" if limit and limit.value > 2 / 3 else "")
 
 
 def listed(names: Iterable[str]) -> str:

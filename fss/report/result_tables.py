@@ -11,19 +11,30 @@ from fss.data.grids import Grid
 from fss.data.training_record import TrainingRecord
 from fss.report import published, sentences, worded
 from fss.report.formats import Table
-from fss.report.phrases import show, show_control
+from fss.report.phrases import show, show_binder, show_control
 from fss.verdict.analysis import Analysis
 from fss.verdict.chains import Chains
 from fss.verdict.conclusions import Hysteresis, RuleSetVerdict, Threshold
 from fss.verdict.rules import Rules
+from observables import architectures
 from observables.class_options import OPTIONS
 from observables.condition import default_of
 from observables.settings import RANDOM
 
+_WORDING = {
+    "f_c": "Binder crossing f_c",
+    "Audited f_c": "Audited critical point",
+    "Midpoint": "Value is halfway up at",
+    "Accuracy's midpoint": "Accuracy is halfway up at",
+}
+"""With these headings, a midpoint is always the threshold's, and f_c the dominant crossing."""
+_OF_ALL_CROSSINGS = {"f_c": "Mean of all crossings", "Crossing spread": "Spread of all crossings"}
+_OF_SPECTRUM = ("head", "htc_eps", "ridge", "stop_logs", "stop_std")
+
 
 def verdicts(analyses: list[Analysis]) -> Table:
     """Tabulate each grid's audited verdict, and under it the rows of the paper's Table 1."""
-    return _by_grid("table1", analyses, _verdict_column, published.table_1)
+    return _by_grid("table1", analyses, _verdict_column, published.table_1, _WORDING)
 
 
 def operations(analyses: list[Analysis]) -> Table:
@@ -37,7 +48,7 @@ def operations(analyses: list[Analysis]) -> Table:
             "ΔAIC": show(paper.delta_aic),
         }
 
-    return _by_grid("table2", analyses, column, published.table_2)
+    return _by_grid("table2", analyses, column, published.table_2, _OF_ALL_CROSSINGS)
 
 
 def links(name: str, analysis: Analysis) -> Table:
@@ -78,12 +89,13 @@ def chains(name: str, heading: str, labelled: dict[str, Chains]) -> Table:
     rows = []
     for label, chain in labelled.items():
         paper = chain.verdict.paper
-        numbers = (chain.boundary, paper.f_c, paper.spread, paper.delta_aic, paper.u4_min_limit)
+        numbers = (chain.boundary, paper.f_c, paper.spread, paper.delta_aic)
         audit = chain.verdict.audit
         misses = " (misses grokking)" if audit.misses_grokking else ""
-        rows.append([label, audit.transition + misses, paper.transition, *map(show, numbers)])
+        shown = [*map(show, numbers), show_binder(paper.u4_min_limit)]
+        rows.append([label, audit.transition + misses, paper.transition, *shown])
     header = [heading, "Audit", "Paper's rules", "Midpoint", "f_c", "Spread", "ΔAIC", "U₄ minimum"]
-    return Table(name, header, rows)
+    return Table(name, header, rows, _WORDING)
 
 
 def threshold(name: str, analysis: Analysis, verdict: Threshold) -> Table:
@@ -106,7 +118,7 @@ def threshold(name: str, analysis: Analysis, verdict: Threshold) -> Table:
                 each.time or "",
             ]
         header += ["Accuracy's midpoint", "Accuracy's width", "In training time"]
-    return Table(name, header, rows)
+    return Table(name, header, rows, _WORDING)
 
 
 def brackets(name: str, grid: Grid, verdict: Hysteresis) -> Table:
@@ -195,11 +207,11 @@ def variants(name: str, records: list[TrainingRecord]) -> Table:
         for p, f in sorted(cells)
         for fact, texts in cells[p, f].items()
     ]
-    return Table(name, ["p", "f", "", *names], lines)
+    return Table(name, ["p", "f", "", *names], lines, keys=3)
 
 
 def settings(records: list[TrainingRecord]) -> Table:
-    """Tabulate each setting: whether the paper states it, its default, and the values used."""
+    """Tabulate each setting that was read: whether the paper states it, its default and values."""
     known: dict[str, list[TrainingRecord]] = {}
     for each in records:
         name = " ".join(filter(None, (each.sweep, each.variant, each.scan)))
@@ -207,7 +219,7 @@ def settings(records: list[TrainingRecord]) -> Table:
     rows = []
     options = sorted({x for each in records for x in each.settings or () if x.startswith(OPTIONS)})
     for path, assumed in (published.ASSUMED | dict.fromkeys(options, True)).items():
-        if f"{path}." == OPTIONS:
+        if f"{path}." == OPTIONS or not any(_reads(each, path) for each in records):
             continue
         if path.startswith("start.") and all(
             x.start == RANDOM and not x.other_start for x in records
@@ -220,8 +232,23 @@ def settings(records: list[TrainingRecord]) -> Table:
     return Table("settings", ["Setting", "In the paper", "Protocol", *known], rows)
 
 
+def _reads(record: TrainingRecord, path: str) -> bool:
+    """Tell whether a setting has any effect on this grid's network, optimiser and logs."""
+    unused = [f"model.{x}" for x in architectures.unused_settings(record.setting("model.kind"))]
+    optimiser = record.setting("training.optimiser")
+    if optimiser not in ("adam", "adamw"):
+        unused += ["training.betas", "training.eps"]
+    if optimiser != "sgd":
+        unused.append("training.momentum")
+    if not record.setting("observables.spectrum"):
+        unused += [f"observables.{name}" for name in _OF_SPECTRUM]
+    return path not in unused
+
+
 def _used(path: str, records: list[TrainingRecord]) -> str:
     """Write the value of a setting, which may differ between grids and sizes."""
+    if not (records := [each for each in records if _reads(each, path)]):
+        return "not used"
     of_start = (each.of_each_start[-1] if path.startswith("start.") else each for each in records)
     texts = (
         ", ".join(f"{value} at {each.sized_by} = {x:g}" for x, value in each.by_size[path].items())
@@ -259,6 +286,7 @@ def _by_grid(
     analyses: list[Analysis],
     ours: Callable[[Analysis], dict[str, str]],
     theirs: Callable[[Grid], dict[str, str] | None],
+    wording: dict[str, str],
 ) -> Table:
     """Make a table with a column for each grid, followed by the paper's own where it has one."""
     titles, columns = [], []
@@ -270,7 +298,7 @@ def _by_grid(
             columns.append(paper)
     keys = dict.fromkeys(key for column in columns for key in column)
     rows = [[key, *(column.get(key, "") for column in columns)] for key in keys]
-    return Table(name, ["", *titles], rows)
+    return Table(name, ["", *titles], rows, wording)
 
 
 def _shape(grid: Grid) -> str:
@@ -313,7 +341,7 @@ def _verdict_column(analysis: Analysis) -> dict[str, str]:
         "Crossing drift": drift,
         "γ/ν": show(paper.gamma_over_nu),
         "ΔAIC": show(paper.delta_aic),
-        "U₄ minimum, infinite size": show(limit),
+        "U₄ minimum, infinite size": show_binder(limit),
         "Seed bimodality": {True: "present", False: "absent", None: unknown}[paper.bimodal],
         "Transition": _transition(paper),
         "Crossover null": null,

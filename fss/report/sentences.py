@@ -6,7 +6,7 @@ The sentences have neither a capital nor a full stop, so that callers can join t
 from collections.abc import Iterable
 from functools import singledispatch
 
-from fss.report.phrases import counted, listed, show
+from fss.report.phrases import counted, listed, show, show_binder
 from fss.verdict import findings
 from fss.verdict.conclusions import AuditVerdict, PaperVerdict
 from fss.verdict.findings import Finding
@@ -93,7 +93,7 @@ def _peak_fits(finding: findings.PeakFits) -> str:
 @describe.register
 def _binder_minimum(finding: findings.BinderMinimum) -> str:
     shape = "bimodal" if finding.is_bimodal else "not bimodal"
-    return f"the Binder minimum tends to {show(finding.limit)}; seeds are {shape}"
+    return f"the Binder minimum tends to {show_binder(finding.limit)}; seeds are {shape}"
 
 
 # The audit's tests.

@@ -36,7 +36,7 @@ THRESHOLD = (
 )
 TWO_STARTS = (
     "One start is ordered and the other disordered; an ordered network already generalises, and is "
-    "then given less data. Each has a midpoint, where its mean is halfway up. The two bracket the "
+    "then given less data. The controls at which their means are halfway up bracket the "
     "threshold of unlimited time, and the gap between them closes as it converges. A gap that "
     "lasts and grows with size is hysteresis."
 )
