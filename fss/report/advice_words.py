@@ -9,6 +9,7 @@ from fss.data.grids import Grid
 from fss.report.phrases import listed
 from observables.axes import Axes
 from observables.settings import MAX_STEPS
+from observables.support.amounts import duration
 
 _TARGETS: dict[Target, str] = {
     "midpoints": "find the threshold well enough to judge it",
@@ -32,9 +33,9 @@ def sentences(advice: Advice, grid: Grid, sweep_file: str | None) -> list[str]:
             f"the {so_far} spent so far. The best step tried, {step}, has a chance of {chance}."
         ]
     rates = " at the measured speeds" if advice.unit == "device-hours" else ""
+    cost = f"about {_amount(advice.cost, advice.unit)}{rates}" if advice.cost else "next to nothing"
     said = [
-        f"To {aim}: {step}. {_reuse(advice, grid)} It costs about "
-        f"{_amount(advice.cost, advice.unit)}{rates}, against {so_far} so far. "
+        f"To {aim}: {step}. {_reuse(advice, grid)} It costs {cost}, against {so_far} so far. "
         + (
             "The data in hand cannot show its chance, and further steps may follow."
             if advice.chance is None
@@ -142,4 +143,6 @@ def _longer_training(advice: Advice, size: str) -> str:
 def _amount(number: float, unit: str) -> str:
     """Write a cost to two significant digits, with its unit."""
     rounded = float(f"{number:.2g}")
+    if unit == "device-hours":
+        return duration(rounded)
     return f"{rounded:,.0f} {unit}" if rounded >= 10 else f"{rounded:g} {unit}"

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from fss.advice.next_step import Advice
 from fss.data.grids import Grid
 from fss.report import advice_words, hysteresis_words, sentences, threshold_words
-from fss.report.phrases import counted, listed, show_control
+from fss.report.phrases import listed, show_control, with_verb
 from fss.report.terms import Names
 from fss.verdict import findings
 from fss.verdict.analysis import Analysis
 from fss.verdict.conclusions import Remedy, RuleSetVerdict, Verdict
 from fss.verdict.findings import Flag
+from observables.support.amounts import counted
 
 _MISSING_NAMED = 12
 _FILE_STATES = {
@@ -181,7 +182,7 @@ def _missing(grid: Grid, name_all: bool) -> list[str]:
         more = f" and {len(missing) - len(shown)} more" if len(shown) < len(missing) else ""
         planned = sum(len(each.planned) for each in grid.training.of_each_start)
         said.append(
-            f"Incomplete: {len(missing)} of {counted(planned, 'condition', 'is', 'are')} missing: "
+            f"Incomplete: {len(missing)} of {with_verb(planned, 'condition', 'is', 'are')} missing: "
             f"{', '.join(shown)}{more}."
         )
     elif not grid.complete:

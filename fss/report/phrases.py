@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 
 from fss.stats.resampled import Estimate
+from observables.support.amounts import counted
 
 UNKNOWN = "not determined"
 
@@ -42,9 +43,9 @@ def listed(names: Iterable[str]) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
-def counted(count: int, noun: str, singular: str = "", plural: str = "") -> str:
-    """Write a count with its noun, and with the form of any verb that agrees, as "1 seed was"."""
-    return (f"1 {noun} {singular}" if count == 1 else f"{count:,} {noun}s {plural}").rstrip()
+def with_verb(count: int, noun: str, singular: str, plural: str) -> str:
+    """Write a count with its noun and the form of a verb that agrees, as in "1 seed was"."""
+    return f"{counted(count, noun)} {singular if count == 1 else plural}"
 
 
 def _exponent(number: float) -> int:

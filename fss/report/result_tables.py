@@ -20,6 +20,7 @@ from observables import architectures
 from observables.class_options import OPTIONS
 from observables.condition import default_of
 from observables.settings import RANDOM
+from observables.user_code import is_pointer
 
 _WORDING = {
     "f_c": "Binder crossing f_c",
@@ -240,6 +241,10 @@ def _reads(record: TrainingRecord, path: str) -> bool:
         unused += ["training.betas", "training.eps"]
     if optimiser != "sgd":
         unused.append("training.momentum")
+    if is_pointer(optimiser):
+        unused.append("training.decay")
+    if record.setting("training.sampling") == "full":
+        unused.append("training.batch_size")
     if not record.setting("observables.spectrum"):
         unused += [f"observables.{name}" for name in _OF_SPECTRUM]
     return path not in unused

@@ -6,10 +6,11 @@ The sentences have neither a capital nor a full stop, so that callers can join t
 from collections.abc import Iterable
 from functools import singledispatch
 
-from fss.report.phrases import counted, listed, show, show_binder
+from fss.report.phrases import listed, show, show_binder, with_verb
 from fss.verdict import findings
 from fss.verdict.conclusions import AuditVerdict, PaperVerdict
 from fss.verdict.findings import Finding
+from observables.support.amounts import counted
 
 
 @singledispatch
@@ -290,7 +291,7 @@ def _correlated_samples(flag: findings.CorrelatedSamples) -> str:
 @describe.register
 def _cells_left_out(flag: findings.CellsLeftOut) -> str:
     return (
-        f"{counted(flag.count, 'cell', 'was', 'were')} left out for having under "
+        f"{with_verb(flag.count, 'cell', 'was', 'were')} left out for having under "
         f"{flag.seeds_needed} samples, or a size with under {flag.controls_needed} control values"
     )
 
@@ -323,7 +324,7 @@ def _variance_falls(flag: findings.VarianceFalls) -> str:
 @describe.register
 def _diverged_seeds(flag: findings.DivergedSeeds) -> str:
     verbs = "diverged or has no value, and was", "diverged or have no value, and were"
-    return f"{counted(flag.count, 'seed', *verbs)} left out"
+    return f"{with_verb(flag.count, 'seed', *verbs)} left out"
 
 
 @describe.register
