@@ -9,7 +9,7 @@ from pathlib import Path
 from observables.files import atomic
 from observables.support.errors import UserError
 
-PAGE = "report.md"
+PAGE, APPENDIX, WEB_PAGE = "report.md", "appendix.md", "report.html"
 _INVENTORY = ".written.json"
 """The file that lists each file that a report wrote, with the digests of what it may hold."""
 
