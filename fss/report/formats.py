@@ -22,7 +22,7 @@ class Table:
     header: list[str]
     rows: list[list[str]]
     wording: dict[str, str] = field(default_factory=dict)
-    """What readers see in place of some headings. The CSV file keeps the names that programs use."""
+    """What readers see in place of some headings. The CSV file keeps them, for programs."""
     keys: int = 1
     """The number of leading columns that only say what a row is about."""
 

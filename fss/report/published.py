@@ -44,11 +44,28 @@ TABLE_2 = {
     "mul": {"f_c": "0.431", "Crossing spread": "0.071", "ΔAIC": "8.7"},
 }
 
+SPREAD = (
+    "The paper gives a crossing spread of 0.057 for addition twice: in its Table 1, beside the "
+    "dominant branch's f_c of 0.390, and in its Table 2, beside the 0.411 of all crossings. Which "
+    "of the two spreads it means is unknown, so it stands beside both of ours."
+)
+
 ASSUMED = {
     f"{section}.{field.name}": field.metadata["assumed"]
     for section in SECTIONS
     for field in dataclasses.fields(getattr(Condition, section))
 }
+
+
+def has_grid(grid: Grid) -> bool:
+    """Tell whether trained networks have the primes and fractions of one of the paper's grids."""
+    has_axes = grid.training is not None and grid.training.has_usual_axes
+    return has_axes and (grid.sizes, grid.controls) in GRIDS.values()
+
+
+def has_doubtful_spread(grid: Grid) -> bool:
+    """Tell whether the published spread that `SPREAD` is about stands beside this grid."""
+    return table_1(grid) is TABLE_1["coarse"]
 
 
 def grid_of(grid: Grid) -> str | None:

@@ -11,7 +11,7 @@ from fss.data.grids import Grid
 from fss.data.training_record import TrainingRecord
 from fss.report import published, sentences, worded
 from fss.report.formats import Table
-from fss.report.phrases import show, show_binder, show_control
+from fss.report.phrases import UNKNOWN, show, show_binder, show_control
 from fss.verdict.analysis import Analysis
 from fss.verdict.chains import Chains
 from fss.verdict.conclusions import Hysteresis, RuleSetVerdict, Threshold
@@ -25,6 +25,8 @@ from observables.user_code import is_pointer
 _WORDING = {
     "f_c": "Binder crossing f_c",
     "Audited f_c": "Audited critical point",
+    "Transition": "Transition, by the paper's rules",
+    "Order": "Order, by the paper's rules",
     "Midpoint": "Value is halfway up at",
     "Accuracy's midpoint": "Accuracy is halfway up at",
 }
@@ -36,6 +38,25 @@ _OF_SPECTRUM = ("head", "htc_eps", "ridge", "stop_logs", "stop_std")
 def verdicts(analyses: list[Analysis]) -> Table:
     """Tabulate each grid's audited verdict, and under it the rows of the paper's Table 1."""
     return _by_grid("table1", analyses, _verdict_column, published.table_1, _WORDING)
+
+
+def findings(has_tests: dict[Analysis, bool]) -> Table:
+    """Tabulate those rows of `verdicts` that say something, for the report and the terminal.
+
+    `has_tests` tells for each grid whether the tests of its judged value are worth showing.
+    """
+
+    def column(analysis: Analysis) -> dict[str, str]:
+        audit, threshold = analysis.verdict.audit, analysis.verdict.threshold
+        rows = _verdict_column(analysis)
+        left_out = set() if audit.transition == "supported" else {"Audited order"}
+        if not (threshold and threshold.located):
+            left_out |= set(_threshold_rows(threshold))
+        if not has_tests[analysis]:
+            left_out |= set(_paper_rows(analysis))
+        return {name: "–" if name in left_out else text for name, text in rows.items()}
+
+    return _by_grid("table1", list(has_tests), column, published.table_1, _WORDING).pruned()
 
 
 def operations(analyses: list[Analysis]) -> Table:
@@ -317,9 +338,20 @@ def _shape(grid: Grid) -> str:
 
 def _verdict_column(analysis: Analysis) -> dict[str, str]:
     """Return one grid's column of Table 1, by the rows' headings."""
-    grid, paper, audit = analysis.grid, analysis.verdict.paper, analysis.verdict.audit
-    unknown, shape, hysteresis = show(None), _shape(grid), analysis.verdict.hysteresis
-    drift = null = unknown
+    grid, audit, hysteresis = analysis.grid, analysis.verdict.audit, analysis.verdict.hysteresis
+    return {
+        "Sizes × controls": _shape(grid) if grid.complete else f"{_shape(grid)}, INCOMPLETE",
+        "Audited transition": _transition(audit),
+        "Audited order": _with_share(audit.order, audit.order_share),
+        "Audited f_c": show_control(audit.f_c),
+        **_threshold_rows(analysis.verdict.threshold),
+        **({"Hysteresis": hysteresis.verdict} if hysteresis else {}),
+        **_paper_rows(analysis),
+    }
+
+
+def _paper_rows(analysis: Analysis) -> dict[str, str]:
+    paper, drift, null = analysis.verdict.paper, UNKNOWN, UNKNOWN
     if paper.drift:
         drift = "not significant" if paper.drift.low <= 0 <= paper.drift.high else "significant"
     if paper.delta_aic:
@@ -335,19 +367,13 @@ def _verdict_column(analysis: Analysis) -> dict[str, str]:
         paper.order, "unresolved, first-order tension" if tension else "unresolved"
     )
     return {
-        "Sizes × controls": shape if grid.complete else f"{shape}, INCOMPLETE",
-        "Audited transition": _transition(audit),
-        "Audited order": _with_share(audit.order, audit.order_share),
-        "Audited f_c": show_control(audit.f_c),
-        **_threshold_rows(analysis.verdict.threshold),
-        **({"Hysteresis": hysteresis.verdict} if hysteresis else {}),
         "f_c": show_control(paper.f_c),
         "Crossing spread": show(paper.spread),
         "Crossing drift": drift,
         "γ/ν": show(paper.gamma_over_nu),
         "ΔAIC": show(paper.delta_aic),
         "U₄ minimum, infinite size": show_binder(limit),
-        "Seed bimodality": {True: "present", False: "absent", None: unknown}[paper.bimodal],
+        "Seed bimodality": {True: "present", False: "absent", None: UNKNOWN}[paper.bimodal],
         "Transition": _transition(paper),
         "Crossover null": null,
         "Order": _with_share(order, paper.order_share),

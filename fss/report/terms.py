@@ -22,8 +22,9 @@ OF_NETWORKS = (
     "seed generalises, or groks, once it is right on nearly all held-out examples."
 )
 TABLE_1 = (
-    "Rows not marked as audited follow the paper's rules. A resample draws the seeds again, with "
-    "replacement. With m for the judged value, U₄ = 1 − ⟨m⁴⟩ / 3⟨m²⟩² is the Binder cumulant, and "
+    "In Table 1, the rows from the Binder crossing on follow the paper's rules. A resample draws "
+    "the seeds again, with replacement. "
+    "With m for the judged value, U₄ = 1 − ⟨m⁴⟩ / 3⟨m²⟩² is the Binder cumulant, and "
     "f_c is where its curves for different sizes cross. The susceptibility χ is a multiple of the "
     "variance of m, and its peak grows as size to the power γ/ν. ΔAIC is how much better that "
     "power fits than a curve that levels off, as at a crossover (a smooth change)."
