@@ -1,4 +1,4 @@
-"""Print the verdict, and write report.md, verdict.json, tables and figures."""
+"""Print the verdict, and write report.md, report.html, verdict.json, tables and figures."""
 
 import argparse
 import hashlib
@@ -76,6 +76,7 @@ def main() -> int:
     print(summary, end="\n\n")
     if report.main_figure:
         print(f"The main figure: {out / report.main_figure}")
+    print(f"All of it in one file: {out / folder.WEB_PAGE}")
     print(f"The full report: {out / folder.PAGE}")
     return 0
 

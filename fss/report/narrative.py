@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from fss.advice.next_step import Advice
 from fss.data.grids import Grid
-from fss.report import advice_words, hysteresis_words, sentences, threshold_words
+from fss.report import advice_words, hysteresis_words, published, sentences, threshold_words
 from fss.report.phrases import listed, show_control, with_verb
 from fss.report.terms import Names
 from fss.verdict import findings
@@ -13,14 +13,28 @@ from fss.verdict.conclusions import Remedy, RuleSetVerdict, Verdict
 from fss.verdict.findings import Flag
 from observables.support.amounts import counted
 
-_MISSING_NAMED = 12
+MISSING_NAMED = 12
+RESUME = "Resume the sweep to finish it."
+_MINOR_SHARE = 0.05
+"""Networks that never fit in under this share of the conditions are a warning, and no headline."""
+_MOST_EXPLAINED = 2
+"""Of an inconclusive audit with more failing tests than this, the account only names them."""
+_OF_THE_VALUE = (
+    findings.MeanThroughZero,
+    findings.VarianceFalls,
+    findings.PeakAtEdge,
+    findings.CoarseGrid,
+    findings.TailsNotStationary,
+    findings.ThinSizes,
+)
+"""The flags that concern only the tests of the judged value, and are moot if it misses grokking."""
 _FILE_STATES = {
     "absent": "gone",
     "damaged": "damaged",
     "unreadable": "unreadable just now",
     "unfinished": "being trained again",
 }
-_CURES: dict[Remedy, str] = {
+CURES: dict[Remedy, str] = {
     "networks that fit": (
         "Make the networks fit their training set first: train longer, widen them, or lower the "
         "weight decay."
@@ -40,24 +54,20 @@ class Account:
     """The sentences under "Why", "Beware" and "Next". A heading that has none is left out."""
 
 
-def account(
-    analysis: Analysis, advice: Advice | None, sweep_file: str | None, name_all: bool = False
-) -> Account:
+def account(analysis: Analysis, advice: Advice | None, sweep_file: str | None) -> Account:
     """Put a grid's verdict and its advice into sentences.
 
-    `sweep_file` is the name of the file that holds the advised proposal. With `name_all`, every
-    missing condition is named, and not only the first few.
+    `sweep_file` is the name of the file that holds the advised proposal.
     """
     grid, verdict, names = analysis.grid, analysis.verdict, Names(analysis.grid)
-    faults, threshold = verdict.audit.faults, verdict.threshold
+    faults, threshold = _leading_faults(verdict), verdict.threshold
     answer = [_headline(faults, names)] if faults else []
     why, after = [], []
     if threshold and grid.is_yes_or_no and not grid.training:
         answer += threshold_words.answer(threshold, names)
     elif threshold and not faults and _only_the_threshold_is_decided(verdict):
         answer += [*threshold_words.answer(threshold, names), _transition(verdict, names)]
-        failures = _failures(verdict.audit)
-        after = [f"Of the audit's tests, {failures}."] if failures else _why(verdict)
+        after = _why(verdict, most_explained=0)
     else:
         if not verdict.audit.misses_grokking:
             answer.append(_transition(verdict, names))
@@ -73,11 +83,27 @@ def account(
             ([*answer, said], why + reasons) if grid.training else ([said, *answer], reasons + why)
         )
     lists = {
-        "Why": why + after + _paper(verdict),
-        "Beware": _missing(grid, name_all) + _cautions(analysis),
+        "Why": why + after + _paper(analysis),
+        "Beware": missing(grid) + _cautions(analysis),
         "Next": _next(analysis, advice, sweep_file),
     }
     return Account(answer, {heading: items for heading, items in lists.items() if items})
+
+
+def is_value_moot(analysis: Analysis) -> bool:
+    """Tell whether the judged value misses grokking, on a grid that is not one of the paper's."""
+    return analysis.verdict.audit.misses_grokking and not published.has_grid(analysis.grid)
+
+
+def _leading_faults(verdict: Verdict) -> list[Flag]:
+    """Return the experiment's faults that are grave enough to come before the answer."""
+    return [
+        fault
+        for fault in verdict.audit.faults
+        if not (
+            isinstance(fault, findings.NotFitted) and fault.conditions < _MINOR_SHARE * fault.total
+        )
+    ]
 
 
 def _only_the_threshold_is_decided(verdict: Verdict) -> bool:
@@ -91,7 +117,7 @@ def _only_the_threshold_is_decided(verdict: Verdict) -> bool:
     return {threshold.sharp, threshold.location} != {"inconclusive"}
 
 
-def _sentence(clause: str) -> str:
+def sentence(clause: str) -> str:
     """Give a clause a capital and a full stop.
 
     The clause must not start with a user's name for something, whose case would be changed.
@@ -107,7 +133,7 @@ def _headline(faults: list[Flag], names: Names) -> str:
         else sentences.describe(fault)
         for fault in faults
     ]
-    return _sentence(", and ".join(clauses))
+    return sentence(", and ".join(clauses))
 
 
 def _transition(verdict: Verdict, names: Names) -> str:
@@ -125,7 +151,7 @@ def _transition(verdict: Verdict, names: Names) -> str:
     return f"The data cannot tell whether there is a phase transition in {names.value()}."
 
 
-def _why(verdict: Verdict) -> list[str]:
+def _why(verdict: Verdict, most_explained: int = _MOST_EXPLAINED) -> list[str]:
     """Give the reasons for the audit's conclusion, unless a fault has already explained it."""
     audit = verdict.audit
     if audit.transition == "supported":
@@ -133,10 +159,12 @@ def _why(verdict: Verdict) -> list[str]:
             "Every test of the audit holds. As size grows, the mean steepens, the variance's peak "
             "grows, and the two sides of the peak behave as two phases."
         ]
-    if audit.misses_grokking or (audit.faults and audit.shortfalls):
+    if audit.misses_grokking or (_leading_faults(verdict) and audit.shortfalls):
         return []
     if audit.shortfalls:
         return [f"The audit cannot run: {sentences.describe_all(audit.shortfalls)}."]
+    if audit.transition == "inconclusive" and len(audit.failed_links) > most_explained:
+        return [f"Of the audit's tests, {_failures(audit)}. The appendix has the evidence."]
     return [f"{link.name}: {sentences.describe(link.finding)}." for link in audit.decisive_links]
 
 
@@ -146,10 +174,10 @@ def _failures(verdict: RuleSetVerdict) -> str:
     return f"{listed(names)} {'fails' if len(names) == 1 else 'fail'}" if names else ""
 
 
-def _paper(verdict: Verdict) -> list[str]:
+def _paper(analysis: Analysis) -> list[str]:
     """Say whether the paper's rules agree with the audit and, if not, why they differ."""
-    paper, audit = verdict.paper, verdict.audit
-    if not paper.links:
+    paper, audit = analysis.verdict.paper, analysis.verdict.audit
+    if not paper.links or (is_value_moot(analysis) and paper.transition != "supported"):
         return []
     said = f"The paper's rules say {paper.transition}, and the audit says {audit.transition}."
     if paper.transition == audit.transition:
@@ -168,22 +196,24 @@ def _paper(verdict: Verdict) -> list[str]:
     elif not audit.links:
         ours = "the audit has too little data to run"
     else:
-        ours = f"in the audit {_failures(audit) or 'every test holds'}"
+        count = len(audit.failed_links)
+        failures = f"{count} tests fail" if count > _MOST_EXPLAINED else _failures(audit)
+        ours = f"in the audit {failures or 'every test holds'}"
         if paper.transition == "rejected" and audit.transition == "inconclusive":
             ours += ", but without the significant evidence that it needs to reject"
     return [f"{said} They differ because {theirs}, while {ours}."]
 
 
-def _missing(grid: Grid, name_all: bool) -> list[str]:
+def missing(grid: Grid) -> list[str]:
     """Say which conditions are unfinished, and how many have results but no usable file."""
     said = []
-    if grid.training and (missing := grid.training.missing):
-        shown = missing if name_all else missing[:_MISSING_NAMED]
-        more = f" and {len(missing) - len(shown)} more" if len(shown) < len(missing) else ""
+    if grid.training and (unfinished := grid.training.missing):
+        shown = unfinished[:MISSING_NAMED]
+        more = f" and {len(unfinished) - len(shown)} more" if len(shown) < len(unfinished) else ""
         planned = sum(len(each.planned) for each in grid.training.of_each_start)
         said.append(
-            f"Incomplete: {len(missing)} of {with_verb(planned, 'condition', 'is', 'are')} missing: "
-            f"{', '.join(shown)}{more}."
+            f"Incomplete: {len(unfinished)} of {with_verb(planned, 'condition', 'is', 'are')} "
+            f"missing: {', '.join(shown)}{more}."
         )
     elif not grid.complete:
         said.append("Incomplete: some conditions are unfinished, so the verdict may change.")
@@ -196,43 +226,45 @@ def _missing(grid: Grid, name_all: bool) -> list[str]:
 
 def _cautions(analysis: Analysis) -> list[str]:
     """Word the warnings that the rest of the account does not already give."""
-    audit, record = analysis.verdict.audit, analysis.grid.training
-    told = {findings.Incomplete.name, *(fault.name for fault in audit.faults)}
+    audit = analysis.verdict.audit
+    told = {findings.Incomplete.name, *(fault.name for fault in _leading_faults(analysis.verdict))}
     if analysis.verdict.threshold and analysis.verdict.threshold.time == "moving":
         told.add(findings.BoundaryMoves.name)
+    if is_value_moot(analysis):
+        told |= {flag.name for flag in _OF_THE_VALUE}
     untold = (flag for name, flag in audit.flags.items() if name not in told)
-    said = [_sentence(sentences.describe(flag)) for flag in untold]
+    said = [sentence(sentences.describe(flag)) for flag in untold]
     if starts := analysis.grid.starts:
         said.append(
             f"All verdicts but that on hysteresis are those of the {starts.names[1]} start."
         )
-    if record and record.is_commutative:
-        said.append(
-            "This task is commutative, so a network that only memorises gets (b, a) for free from "
-            "(a, b). Held-out accuracy near the training fraction is therefore no generalisation."
-        )
-    return said
+    return said + commutative(analysis.grid)
+
+
+def commutative(grid: Grid) -> list[str]:
+    """Warn that memorising alone gives some held-out accuracy, if the task is commutative."""
+    if not (grid.training and grid.training.is_commutative):
+        return []
+    return [
+        "This task is commutative, so a network that only memorises gets (b, a) for free from "
+        "(a, b). Held-out accuracy near the training fraction is therefore no generalisation."
+    ]
 
 
 def _next(analysis: Analysis, advice: Advice | None, sweep_file: str | None) -> list[str]:
     """Say what to do next: finish the sweep, or else mend its faults and sample more."""
     if not analysis.grid.complete:
-        return ["Resume the sweep to finish it."]
+        return [RESUME]
     remedies = analysis.remedies
-    said = [cure for remedy, cure in _CURES.items() if remedy in remedies]
+    said = [cure for remedy, cure in CURES.items() if remedy in remedies]
     if advice:
         said += advice_words.sentences(advice, analysis.grid, sweep_file)
-    elif others := [remedy for remedy in remedies if remedy not in _CURES]:
+    elif others := [remedy for remedy in remedies if remedy not in CURES]:
         said.append(f"What would help: {listed(others)}.")
     if (hysteresis := analysis.verdict.hysteresis) and hysteresis.remedies:
         helps = listed(hysteresis.remedies)
         said.append(
             "To decide on hysteresis: "
             f"{helps if analysis.grid.training else helps.replace('training', 'runs')}."
-        )
-    record = analysis.grid.training
-    if record and record.scan and record.has_usual_axes and len(analysis.grid.sizes) == 1:
-        said.append(
-            "To judge along a scanned setting, name it with --size-column or --control-column."
         )
     return said

@@ -6,6 +6,7 @@ from functools import partial
 
 from matplotlib.figure import Figure
 
+from fss.data.training_record import TrainingRecord
 from fss.report.figures import chain, collapse, hysteresis, threshold, training
 from fss.report.figures.canvas import Colours
 from fss.verdict.analysis import Analysis
@@ -41,6 +42,17 @@ def of_grid(analysis: Analysis, colours: Colours) -> dict[str, Plate]:
     return plates | (_of_chain(analysis, colours) if analysis.main.statistics else {})
 
 
+def of_curves(records: list[TrainingRecord]) -> Plate | None:
+    """Return the plate of these grids' training curves, or None if none of them has any."""
+    if not (with_curves := [record for record in records if len(record.curves)]):
+        return None
+    return Plate(
+        partial(training.curves, with_curves),
+        "Accuracy and loss during training. A line is the median over seeds, and its band holds "
+        "the middle 80% of them.",
+    )
+
+
 def _of_threshold(analysis: Analysis, colours: Colours) -> dict[str, Plate]:
     if not (analysis.threshold and analysis.threshold.outcomes.every_curve):
         return {}
@@ -74,15 +86,11 @@ def _of_threshold(analysis: Analysis, colours: Colours) -> dict[str, Plate]:
 def _of_training(analysis: Analysis, colours: Colours) -> dict[str, Plate]:
     plates: dict[str, Plate] = {}
     record = analysis.grid.training
-    if not (record and record.has_usual_axes):
+    if record is None:
         return {}
-    if len(record.curves):
-        plates["training-curves"] = Plate(
-            partial(training.curves, [record]),
-            "Accuracy and loss during training. A line is the median over seeds, and its band "
-            "holds the middle 80% of them.",
-        )
-    if record.column("fourier") is not None:
+    if curves := of_curves([record]):
+        plates["training-curves"] = curves
+    if record.has_usual_axes and record.column("fourier") is not None:
         in_time = " and, in colour, during it" if len(record.curves) else ""
         plates["fourier"] = Plate(
             partial(training.fourier, record, colours),

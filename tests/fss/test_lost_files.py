@@ -54,7 +54,13 @@ def test_a_sweeps_folder_alone_and_read_only_gives_the_whole_report(reported, pr
     assert snapshot(project.root) == before
     assert (reported.root / "report" / "tiny-add-training-curves.png").exists()
     for path in (reported.root / "report").iterdir():
-        if path.name not in ("report.md", ".written.json", "verdict.json"):
+        if path.name not in (
+            folder.PAGE,
+            folder.APPENDIX,
+            folder.WEB_PAGE,
+            ".written.json",
+            "verdict.json",
+        ):
             assert (project.folder / "mine" / path.name).read_bytes() == path.read_bytes(), path
     folders = (reported.root / "report", project.folder / "mine")
     (whole,), (kept,) = (json.loads((x / "verdict.json").read_text())["grids"] for x in folders)

@@ -102,6 +102,12 @@ def test_a_size_that_is_left_out_takes_no_power_from_the_others(seeds):
     assert probed.audit.transition == "supported"
 
 
+def test_one_condition_in_a_hundred_that_never_fits_is_a_warning_and_no_headline(seeds):
+    account = account_of(with_a_probe(seeds))
+    assert "the data support a" in account.answer[0]
+    assert any("never fitted" in each for each in account.lists["Beware"])
+
+
 def test_a_condition_in_which_just_half_fit_is_left_out_and_said_to_be(seeds):
     failed = (seeds.p == 211) & (seeds.fraction == 0.2) & (seeds.seed < 100)
     frame = seeds.assign(phase=seeds.phase.mask(failed, "no_memorisation"))
@@ -111,7 +117,8 @@ def test_a_condition_in_which_just_half_fit_is_left_out_and_said_to_be(seeds):
 
 def test_a_full_answer_still_says_that_the_threshold_was_moving(seeds):
     late = seeds.grok_step.mask(seeds.grok_step.notna() & (seeds.fraction < 0.49), 3000)
-    answer = account_of(with_a_probe(seeds.assign(grok_step=late))).answer
+    phase = seeds.phase.mask((seeds.p > 100) & (seeds.fraction < 0.25), "no_memorisation")
+    answer = account_of(seeds.assign(grok_step=late, phase=phase)).answer
     assert len(answer) == 3
     assert "was still moving when training ended" in answer[-1]
 

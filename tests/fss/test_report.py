@@ -86,10 +86,9 @@ def test_seed_rows_are_tail_means_at_full_precision(reported):
 
 def test_the_report_has_every_part_and_every_figure_it_shows(reported):
     folder = reported.root / "report"
-    text = (folder / "report.md").read_text()
+    text = (folder / "report.md").read_text() + (folder / "appendix.md").read_text()
     headings = re.findall(r"(?m)^#+ (.*)", text)
     assert headings[0] == "Verdict"
-    assert headings[-2:] == ["Settings", "Provenance"]
     for part in (
         "Table 1",
         "Table 2",
@@ -99,9 +98,11 @@ def test_the_report_has_every_part_and_every_figure_it_shows(reported):
         "Screening",
         "Exploratory",
         "Training time",
+        "Settings",
+        "Provenance",
     ):
         assert any(heading.startswith(part) for heading in headings), part
-    figures = re.findall(r"\]\((.*)\.png\)", text)
+    figures = re.findall(r"(?m)^!\[.*\]\((.*)\.png\)", text)
     for kind in (
         "order-parameter",
         "binder",
@@ -118,7 +119,9 @@ def test_the_report_has_every_part_and_every_figure_it_shows(reported):
     assert not re.search(r"\bnan\b", text, re.IGNORECASE)
     assert r"\ensuremath{\Delta}AIC" in (folder / "table1.tex").read_text()
     assert "Audited transition" in reported.output
-    assert len(re.findall(r"(?m)^\*\*Figure \d+\.", text)) == len(figures)
+    assert len(re.findall(r"(?m)^\*\*Figure A?\d+\.", text)) == len(figures)
+    assert (folder / "report.html").read_text().count("data:image/png;base64,iVBOR") == len(figures)
+    assert "![both-comparison]" in (folder / "report.md").read_text()
     assert "instant " not in text + (folder / "map-add-p-17-phases.csv").read_text()
 
 
@@ -239,9 +242,9 @@ def test_the_report_says_why_the_rule_sets_differ_and_keeps_text_as_text(project
 
 
 def test_tables_in_csv_and_latex():
-    table = Table("t", ["@a", "50% & _"], [["-0.5 [-1.0, 0.1]", "-cmd|x"]])
+    table = Table("t", ["@a", "50% & _"], [["-0.5 [-1.0, 0.1]", "-cmd|x"], ["-0.60 ± 0.08", ""]])
     rows = list(csv.reader(io.StringIO(table.csv())))
-    assert rows == [["'@a", "50% & _"], ["-0.5 [-1.0, 0.1]", "'-cmd|x"]]
+    assert rows == [["'@a", "50% & _"], ["-0.5 [-1.0, 0.1]", "'-cmd|x"], ["-0.60 ± 0.08", ""]]
     assert r"50\% \& \_" in table.latex()
     assert "{[1]}" in Table("t", ["a"], [["[1]"]]).latex()  # Not the line break's option.
 

@@ -164,7 +164,7 @@ def test_a_sweep_trains_on_them_resumes_to_the_same_bits_and_is_reported(project
     assert json.loads((project.root / "report" / "verdict.json").read_text())["grids"][0][
         "complete"
     ]
-    assert "triton" in (project.root / "report" / "report.md").read_text()
+    assert "triton" in (project.root / "report" / "appendix.md").read_text()
 
     torchs = Project(tmp_path / "torch", {"TRITON_INTERPRET": "0"})
     torchs.train(torchs.sweep(**changes))
