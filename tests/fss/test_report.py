@@ -79,7 +79,7 @@ def test_seed_rows_are_tail_means_at_full_precision(reported):
     assert row.htc_k3 == pytest.approx(
         np.log(spectrum[:, :3].sum(1) / spectrum[:, 3:].sum(1)).mean()
     )
-    assert (row.steps, row.phase) == (4000, "instant_generalisation")
+    assert (row.steps, row.phase) == (4000, "grokking")
     assert row.fit_step == 200 < row.generalise_step < row.grok_step
     assert conditions.htc_mean[0] == pytest.approx(seeds.htc[:12].mean())
 
