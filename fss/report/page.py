@@ -224,15 +224,14 @@ class Report:
     def _phase_map(self, title: str, records: list[TrainingRecord]) -> None:
         """Add, for each prime, a map of what seeds do over fractions and weight decays."""
         rows = pd.concat([record.seeds for record in records if len(record.seeds)])
-        words = terms.phases(records[0].setting("observables.instant_steps"))
         caption = "What the seeds do. In (c), white is where most never grok."
         for p, own in rows.groupby("p"):
             heading = f"{title} p={p:g}"
             name = f"{self._slug(heading)}-phases"
-            picture = Picture(name, Plate(partial(training.phase_map, own, words), caption))
+            picture = Picture(name, Plate(partial(training.phase_map, own, terms.PHASES), caption))
             place = Place.IF_ROOM if own["fraction"].nunique() > 1 else Place.APPENDIX
             self._add(place, f"Phase map of {heading}", f"The values are in `{name}.csv`.", picture)
-            self.files |= tables.phases(name, own, words).files()
+            self.files |= tables.phases(name, own, terms.PHASES).files()
 
     def _unfinished(self) -> None:
         """List every missing condition of the grids whose account names only the first few."""

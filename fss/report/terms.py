@@ -50,6 +50,13 @@ EXPONENTS = (
     "At a continuous transition, its width shrinks as size to the power −1/ν, and m at f_c as size "
     "to the power −β/ν. These estimates assume one, and play no part in the verdict."
 )
+PHASES = {
+    grokking.NO_MEMORISATION: "never fit",
+    grokking.MEMORISATION_ONLY: "only memorise",
+    grokking.GROKKING: "grok long after fitting",
+    grokking.INSTANT: "grok soon after fitting",
+    grokking.DIVERGED: "diverge",
+}
 
 
 class Names:
@@ -88,18 +95,4 @@ def laws(size: str) -> dict[str, str]:
         size_laws.LOG_POWER: f"a power of ln {size}",
         size_laws.SHIFTED_LOG_OVER_SIZE: f"(a + b ln {size}) / {size}",
         size_laws.LIMIT: "an approach to a limit",
-    }
-
-
-def phases(instant_steps: int) -> dict[str, str]:
-    """Return the words for each phase of a seed.
-
-    They give the delay in steps, since an "instant" one can be several times the time taken to fit.
-    """
-    return {
-        grokking.NO_MEMORISATION: "never fit",
-        grokking.MEMORISATION_ONLY: "only memorise",
-        grokking.GROKKING: f"grok {instant_steps:,} steps or more after fitting",
-        grokking.INSTANT: f"grok within {instant_steps:,} steps of fitting",
-        grokking.DIVERGED: "diverge",
     }
