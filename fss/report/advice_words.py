@@ -33,7 +33,8 @@ def sentences(advice: Advice, grid: Grid, sweep_file: str | None) -> list[str]:
             f"the {so_far} spent so far. The best step tried, {step}, has a chance of {chance}."
         ]
     rates = " at the measured speeds" if advice.unit == "device-hours" else ""
-    cost = f"about {_amount(advice.cost, advice.unit)}{rates}" if advice.cost else "next to nothing"
+    amount = _amount(advice.cost, advice.unit, roughly=True) if advice.cost else ""
+    cost = f"{amount}{rates}" if amount else "next to nothing"
     said = [
         f"To {aim}: {step}. {_reuse(advice, grid)} It costs {cost}, against {so_far} so far. "
         + (
@@ -140,9 +141,11 @@ def _longer_training(advice: Advice, size: str) -> str:
     return f"training {', and '.join(parts)}"
 
 
-def _amount(number: float, unit: str) -> str:
+def _amount(number: float, unit: str, roughly: bool = False) -> str:
     """Write a cost to two significant digits, with its unit."""
     rounded = float(f"{number:.2g}")
     if unit == "device-hours":
-        return duration(rounded)
-    return f"{rounded:,.0f} {unit}" if rounded >= 10 else f"{rounded:g} {unit}"
+        return duration(rounded, roughly=roughly)
+    return "about " * roughly + (
+        f"{rounded:,.0f} {unit}" if rounded >= 10 else f"{rounded:g} {unit}"
+    )
