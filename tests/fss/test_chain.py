@@ -280,7 +280,7 @@ def test_the_calibrate_command(project):
         ("Three-state Potts", "audit"),
         ("Smooth step", "threshold"),
     ]
-    assert "Right location" in project.run(*quick, "gambler", "--held-out")
+    assert "Right location" in project.run(*quick, "highest of many", "--held-out")
     assert "Smooth step" in project.run(*quick, "nonsense", fails=True)
 
 

@@ -80,7 +80,7 @@ def error(actual, true):
 def test_every_gradient_matches_the_reference(
     sizes, p, batch_size, layers, activation, final_norm, loss
 ):
-    # With only five training pairs, one ReLU that rounds across zero is a sixth of the gradient.
+    # With only five training pairs, one ReLU that rounds across zero is an eighth of the gradient.
     assume(p > 3 or activation == "gelu")
     model = {"layers": layers, "activation": activation, "final_norm": final_norm}
     changes = sizes | {f"model__{name}": value for name, value in model.items()}
