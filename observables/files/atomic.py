@@ -28,10 +28,11 @@ def create(path: Path, content: str) -> None:
     exclusive on every cluster file system, as `flock` is not. Raises `UserError` if the file system
     has no hard links.
     """
-    _write(path, content, _link)
+    _write(path, content, link)
 
 
-def _link(source: Path, path: Path) -> None:
+def link(source: Path, path: Path) -> None:
+    """Give a complete file a new name, or raise `FileExistsError` if that is taken."""
     try:
         os.link(source, path)
     except OSError as error:

@@ -1,0 +1,116 @@
+"""Merging condition files. A file is taken whole, and only if it holds all that is here."""
+
+import filecmp
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from hpc.jobs import survey
+from hpc.merge import outcomes
+from hpc.merge.source import Source
+from hpc.merge.tally import Tally
+from observables.condition import Condition
+from observables.files import atomic, condition_file, layout
+from observables.files.condition_file import Contents
+from observables.files.manifest import Entry
+from observables.limits import MAX_SEEDS
+from observables.support.errors import UserError
+from observables.trajectory import SeedState
+
+
+def merge(source: Source, root: Path, tally: Tally) -> None:
+    here = outcomes.Here(root)
+    for path in source.files:
+        try:
+            condition = condition_file.read_condition(path)
+            if condition.key != path.stem:
+                raise UserError(f"{path} holds another condition than its name says")
+            _merge_one(path, condition, root, here, tally)
+        except (UserError, PermissionError, FileNotFoundError) as error:
+            tally.error(path.stem, error)
+
+
+def _merge_one(
+    path: Path, condition: Condition, root: Path, here: outcomes.Here, tally: Tally
+) -> None:
+    target, key = layout.condition(root, condition), condition.key
+    if target.exists() and filecmp.cmp(path, target, shallow=False):
+        return
+    with _staged(path, target) as copy:
+        try:
+            theirs = condition_file.read(copy, condition)  # This checks every array.
+        except UserError as error:
+            raise UserError(f"{path} is damaged, or cannot be read") from error
+        before = _stamp(target)
+        if seeds := outcomes.differing(here.of(condition), outcomes.of_run(theirs.trajectories)):
+            tally.conflict(key, outcomes.disagreement(seeds))
+            return
+        if before:
+            ours = condition_file.read(target, condition)
+            if _holds_all_of(ours, theirs):
+                return
+            if not _holds_all_of(theirs, ours):
+                tally.conflict(
+                    key,
+                    "each file has logs or weights that the other lacks; the one here is kept",
+                )
+                return
+        if _is_training(root, condition) or _stamp(target) != before:
+            tally.conflict(key, "a task here is training it; merge again once that has ended")
+            return
+        (os.replace if before else atomic.link)(copy, target)
+        tally.files += 1
+
+
+@contextmanager
+def _staged(path: Path, target: Path) -> Iterator[Path]:
+    """Copy a file to a hidden name beside its target, so that what is checked is what is kept."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    for leftover in target.parent.glob(f".{target.name}.*.merging"):  # Of an interrupted merge.
+        leftover.unlink(missing_ok=True)
+    copy = target.with_name(f".{target.name}.{uuid.uuid4().hex}.merging")
+    try:
+        with path.open("rb") as reading, copy.open("wb") as writing:
+            shutil.copyfileobj(reading, writing)
+            writing.flush()
+            os.fsync(writing.fileno())
+        yield copy
+    finally:
+        copy.unlink(missing_ok=True)
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    return (path.stat().st_ino, path.stat().st_mtime_ns) if path.exists() else None
+
+
+def _holds_all_of(whole: Contents, part: Contents) -> bool:
+    """Tell whether `whole` has come as far as `part` in every seed, and kept the same weights.
+
+    The state from which an unfinished seed goes on does not count, since a later one replaces it.
+    """
+    ahead, behind = whole.trajectories.grown(len(part.trajectories.logs)), part.trajectories
+    count = len(behind.logs)
+    has_ended = [x.state[:count] != SeedState.UNFINISHED for x in (ahead, behind)]
+    if not np.all(has_ended[0] | (~has_ended[1] & (ahead.logs[:count] >= behind.logs))):
+        return False
+    weights = {(x.step, seed) for x in whole.checkpoints for seed in x.seeds}
+    states = {(x.step, seed) for x in whole.checkpoints if x.has_optimiser for seed in x.seeds}
+    return all(
+        (each.step, seed) in (states if each.has_optimiser else weights)
+        for each in part.checkpoints
+        for seed in each.seeds
+        if has_ended[1][seed] or not each.has_optimiser
+    )
+
+
+def _is_training(root: Path, condition: Condition) -> bool:
+    """Tell whether a live task holds the condition, whose next save would replace its file."""
+    if not any(layout.claims(root).glob(f"{condition.key}.*")):
+        return False
+    (status,) = survey.take(root, "_merge", [Entry(condition, MAX_SEEDS + 1)]).statuses
+    return status.is_alive

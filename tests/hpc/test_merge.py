@@ -1,0 +1,156 @@
+"""Merging roots and sweeps' folders: what is added, what is refused, and that nothing is lost."""
+
+import dataclasses
+import shutil
+import sys
+
+import pytest
+from helpers import DATA, LOCALLY, Project, snapshot, synthetic_contents
+
+import fss
+import model
+from hpc.config import sweep
+from hpc.merge import __main__ as command
+from observables import UserError
+from observables.files import atomic, condition_file, layout, manifest
+
+
+@pytest.fixture
+def merge(project, monkeypatch, capsys):
+    def run(other, *flags, fails=False):
+        before = snapshot(other)
+        monkeypatch.setattr(sys, "argv", ["", str(other), "--root", str(project.root), *flags])
+        assert command.main() == fails
+        assert snapshot(other) == before
+        return "".join(capsys.readouterr())
+
+    return run
+
+
+def train(project, root, shift=0.0, **changes):
+    """Write a synthetic sweep. A seed's logs are the same in every root, but for `shift`."""
+    asked = sweep.load(str(project.sweep(**changes)))
+    for entry in asked.entries:
+        contents = synthetic_contents(dataclasses.replace(entry, seeds=9))
+        run = contents.trajectories
+        run.values = {name: x[: entry.seeds] + shift for name, x in run.values.items()}
+        run.logs, run.state = run.logs[: entry.seeds], run.state[: entry.seeds]
+        condition_file.write(layout.condition(root, entry.condition), contents)
+    manifest.write(root, asked)
+    fss.load_tables(asked.name, root=root)
+    return root
+
+
+def seeds_of(root, name="tiny"):
+    return fss.load_tables(name, root=root).seeds.sort_values(["p", "seed"], ignore_index=True)
+
+
+@pytest.mark.parametrize("only_the_folder", [False, True])
+def test_two_halves_add_up_to_the_whole_and_a_repeat_changes_nothing(
+    project, merge, only_the_folder
+):
+    train(project, project.root, primes=[7, 11], seeds=2)
+    other = train(project, project.folder / "other", primes=[11, 13], seeds=4)
+    if only_the_folder:
+        other = shutil.move(other / "tiny", project.folder / "tiny")
+    assert "grown: tiny" in merge(other)
+    whole = seeds_of(train(project, project.folder / "whole", primes=[7, 11, 13], seeds=4))
+    assert seeds_of(project.root).equals(whole.query("p > 7 or seed < 2").reset_index(drop=True))
+    files = {path: x for path, x in snapshot(project.root).items() if path.is_file()}
+    assert "0 condition files, and the kept results of 0" in merge(other)
+    assert files.items() <= snapshot(project.root).items()
+
+
+@pytest.mark.parametrize("lost", ["", "runs", "other"])
+def test_a_seed_that_ended_differently_is_a_conflict_and_the_rest_comes_in(project, merge, lost):
+    before = seeds_of(train(project, project.root))
+    other = train(project, project.folder / "other", shift=1e-3, primes=[7, 11], seeds=3)
+    if lost:
+        shutil.rmtree(project.folder / lost / "conditions")
+    assert "conflict: add-p7-f0.6-" in merge(other, fails=True)
+    after = seeds_of(project.root)
+    assert after[:3].equals(before)
+    assert after["p"].tolist() == [7] * 3 + [11] * 3
+
+
+def test_another_sweep_of_the_same_name_needs_a_new_name(project, merge):
+    before = seeds_of(train(project, project.root))
+    other = train(project, project.folder / "other", training__learning_rate=0.1)
+    assert "other settings; merge that sweep's folder with --name" in merge(other, fails=True)
+    merge(other / "tiny", "--name", "fast")
+    assert seeds_of(project.root).equals(before)
+    assert len(seeds_of(project.root, "fast")) == 3
+
+
+def test_a_damaged_file_is_left_out(project, merge):
+    other = train(project, project.folder / "other", primes=[7, 11])
+    (path,) = other.glob("conditions/*p7*")
+    content = path.read_bytes()
+    loss = condition_file.read_trajectories(path).values["train_loss"].tobytes()
+    path.write_bytes(content.replace(loss, bytes(len(loss))))
+    assert f"{path} is damaged" in merge(other, fails=True)
+    assert [x.name.split("-")[1] for x in (project.root / "conditions").iterdir()] == ["p11"]
+
+
+def test_damaged_kept_results_are_left_out(project, merge):
+    other = train(project, project.folder / "other")
+    shutil.rmtree(other / "conditions")
+    path = other / "tiny" / "summaries.json"
+    path.write_text(path.read_text().replace('"weight_norm": ', '"weight_norm": "x", "_": '))
+    assert "are damaged" in merge(other, fails=True)
+    assert seeds_of(project.root).empty
+
+
+@pytest.mark.slow
+def test_a_merge_that_is_interrupted_at_any_write_can_be_repeated(project, merge, monkeypatch):
+    other = train(project, project.folder / "other", primes=[7, 11])
+    for allowed in range(6):
+        left = iter(range(allowed))
+
+        def fsync(_, left=left):
+            if next(left, None) is None:
+                raise KeyboardInterrupt
+
+        with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+            patched.setattr(atomic.os, "fsync", fsync)
+            merge(other)
+        merge(other)
+        assert seeds_of(project.root).equals(seeds_of(other))
+        shutil.rmtree(project.root)
+
+
+def test_a_stored_campaign_comes_with_its_history(project, merge):
+    merge(DATA / "campaign-1" / "root")
+    assert len(list(project.root.glob("q/rounds/*.json"))) == 3
+    assert seeds_of(project.root, "q")["campaign"].all()
+
+
+@pytest.mark.slow
+def test_its_code_is_neither_run_nor_trusted(project, merge, monkeypatch, tmp_path):
+    other, mark = Project(tmp_path / "other"), tmp_path / "mark"
+    source = (DATA / "own" / "model.py").read_text()
+    (other.folder / "model.py").write_text(f"{source}\nopen({str(mark)!r}, 'w').close()\n")
+    other.train(other.sweep(model__kind="model.py:Net"))
+    mark.unlink()
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    assert "its author's code" in merge(other.root)
+    with pytest.raises(UserError, match="did not submit"):
+        model.load("tiny", 7, 0.6, 0, root=project.root)
+    assert not mark.exists()
+    assert model.load("tiny", 7, 0.6, 0, root=project.root, trust_code=True)
+
+
+@pytest.mark.slow
+def test_a_condition_in_training_is_left_and_one_that_was_interrupted_is_finished(
+    project, gate, merge, tmp_path
+):
+    other = Project(tmp_path / "other")
+    other.train(other.sweep())
+    gate.close()
+    running = project.start("hpc.submit", project.sweep(), *LOCALLY)
+    gate.wait()
+    assert "a task here is training it" in merge(other.root, fails=True)
+    running.terminate()
+    running.communicate()
+    assert "1 condition file" in merge(other.root)
+    assert project.states() == ["done"]
