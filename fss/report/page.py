@@ -17,6 +17,7 @@ from fss.report import (
     narrative,
     plates,
     published,
+    replication,
     terms,
     verdict_json,
     web_page,
@@ -87,6 +88,9 @@ class Report:
         answers = [(analysis.grid.title, account) for analysis, account in accounts.items()]
         answers += [(each.title, each.account()) for each in self._comparisons]
         self._add(Place.REPORT, "", *(_answer(title, account) for title, account in answers))
+        beside_published = replication.tables(self._studies)
+        if beside_published:
+            self._add(Place.REPORT, "Beside the paper", published.MISMATCH, *beside_published)
         self._verdicts(accounts, width)
         for each in self._comparisons:
             self._comparison(each, width)
@@ -101,6 +105,7 @@ class Report:
         self._variants()
         self._unfinished()
         self._settings(provenance, source)
+        self._terminal += [table.terminal() for table in beside_published]
         self._how_to_read(width)
         self._make_files(", ".join(title for title, _ in answers))
         return "\n\n".join(self._terminal)

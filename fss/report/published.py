@@ -14,6 +14,8 @@ GRIDS = {
     "near-critical": ([149, 179, 211, 251, 307, 397], [percent / 100 for percent in range(36, 47)]),
 }
 
+SEEDS = 50
+
 TABLE_1 = {
     "coarse": {
         "f_c": "0.390",
@@ -48,6 +50,12 @@ SPREAD = (
     "The paper gives a crossing spread of 0.057 for addition twice: in its Table 1, beside the "
     "dominant branch's f_c of 0.390, and in its Table 2, beside the 0.411 of all crossings. Which "
     "of the two spreads it means is unknown, so it stands beside both of ours."
+)
+
+MISMATCH = (
+    "Our columns use the paper's rules. The paper does not list the primes and fractions of its "
+    "coarse grid, and leaves some settings unstated, such as β₂ and the final norm. A disagreement "
+    "is therefore a finding about our choices for those, and no refutation."
 )
 
 ASSUMED = {

@@ -22,7 +22,7 @@ from observables.condition import default_of
 from observables.settings import RANDOM
 from observables.user_code import is_pointer
 
-_WORDING = {
+WORDING = {
     "f_c": "Binder crossing f_c",
     "Audited f_c": "Audited critical point",
     "Transition": "Transition, by the paper's rules",
@@ -31,13 +31,13 @@ _WORDING = {
     "Accuracy's midpoint": "Accuracy is halfway up at",
 }
 """With these headings, a midpoint is always the threshold's, and f_c the dominant crossing."""
-_OF_ALL_CROSSINGS = {"f_c": "Mean of all crossings", "Crossing spread": "Spread of all crossings"}
+OF_ALL_CROSSINGS = {"f_c": "Mean of all crossings", "Crossing spread": "Spread of all crossings"}
 _OF_SPECTRUM = ("head", "htc_eps", "ridge", "stop_logs", "stop_std")
 
 
 def verdicts(analyses: list[Analysis]) -> Table:
     """Tabulate each grid's audited verdict, and under it the rows of the paper's Table 1."""
-    return _by_grid("table1", analyses, _verdict_column, published.table_1, _WORDING)
+    return _by_grid("table1", analyses, _verdict_column, published.table_1, WORDING)
 
 
 def findings(has_tests: dict[Analysis, bool]) -> Table:
@@ -53,24 +53,25 @@ def findings(has_tests: dict[Analysis, bool]) -> Table:
         if not (threshold and threshold.located):
             left_out |= set(_threshold_rows(threshold))
         if not has_tests[analysis]:
-            left_out |= set(_paper_rows(analysis))
+            left_out |= set(paper_rows(analysis))
         return {name: "–" if name in left_out else text for name, text in rows.items()}
 
-    return _by_grid("table1", list(has_tests), column, published.table_1, _WORDING).pruned()
+    return _by_grid("table1", list(has_tests), column, published.table_1, WORDING).pruned()
 
 
 def operations(analyses: list[Analysis]) -> Table:
     """Tabulate each grid's values of the quantities in the paper's Table 2."""
+    return _by_grid("table2", analyses, all_crossings_rows, published.table_2, OF_ALL_CROSSINGS)
 
-    def column(analysis: Analysis) -> dict[str, str]:
-        paper = analysis.verdict.paper
-        return {
-            "f_c": show(paper.all_crossings_f_c),
-            "Crossing spread": show(paper.all_crossings_spread),
-            "ΔAIC": show(paper.delta_aic),
-        }
 
-    return _by_grid("table2", analyses, column, published.table_2, _OF_ALL_CROSSINGS)
+def all_crossings_rows(analysis: Analysis) -> dict[str, str]:
+    """Return one grid's column of Table 2, by the rows' headings."""
+    paper = analysis.verdict.paper
+    return {
+        "f_c": show(paper.all_crossings_f_c),
+        "Crossing spread": show(paper.all_crossings_spread),
+        "ΔAIC": show(paper.delta_aic),
+    }
 
 
 def links(name: str, analysis: Analysis) -> Table:
@@ -117,7 +118,7 @@ def chains(name: str, heading: str, labelled: dict[str, Chains]) -> Table:
         shown = [*map(show, numbers), show_binder(paper.u4_min_limit)]
         rows.append([label, audit.transition + misses, paper.transition, *shown])
     header = [heading, "Audit", "Paper's rules", "Midpoint", "f_c", "Spread", "ΔAIC", "U₄ minimum"]
-    return Table(name, header, rows, _WORDING)
+    return Table(name, header, rows, WORDING)
 
 
 def threshold(name: str, analysis: Analysis, verdict: Threshold) -> Table:
@@ -140,7 +141,7 @@ def threshold(name: str, analysis: Analysis, verdict: Threshold) -> Table:
                 each.time or "",
             ]
         header += ["Accuracy's midpoint", "Accuracy's width", "In training time"]
-    return Table(name, header, rows, _WORDING)
+    return Table(name, header, rows, WORDING)
 
 
 def brackets(name: str, grid: Grid, verdict: Hysteresis) -> Table:
@@ -346,11 +347,12 @@ def _verdict_column(analysis: Analysis) -> dict[str, str]:
         "Audited f_c": show_control(audit.f_c),
         **_threshold_rows(analysis.verdict.threshold),
         **({"Hysteresis": hysteresis.verdict} if hysteresis else {}),
-        **_paper_rows(analysis),
+        **paper_rows(analysis),
     }
 
 
-def _paper_rows(analysis: Analysis) -> dict[str, str]:
+def paper_rows(analysis: Analysis) -> dict[str, str]:
+    """Return one grid's values of the rows of the paper's Table 1."""
     paper, drift, null = analysis.verdict.paper, UNKNOWN, UNKNOWN
     if paper.drift:
         drift = "not significant" if paper.drift.low <= 0 <= paper.drift.high else "significant"

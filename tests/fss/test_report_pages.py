@@ -1,6 +1,7 @@
 """What goes into the report, its appendix and its web page. No figure is drawn here."""
 
 import html
+import io
 import json
 import re
 
@@ -83,6 +84,29 @@ def test_the_papers_grid_keeps_the_papers_tables_and_figures_whatever_they_show(
     assert kinds >= {"order-parameter", "binder", "susceptibility", "order", "screening", "cutoffs"}
     assert "## Table 2" in text
     assert "Which of the two spreads it means is unknown" in text
+
+
+@pytest.mark.slow
+def test_variants_of_the_paper_stand_beside_the_published_values_with_their_settings():
+    grid = published.GRIDS["near-critical"]
+    changes = {
+        "bare": {"model.final_norm": False},
+        "plain": {},
+        "narrow": {"model.width": 64},  # The paper states its width, so this is another experiment.
+    }
+    runs = [seeds_of(*grid, 4, variant=name, settings=json.dumps(x)) for name, x in changes.items()]
+    files = report_on(pd.concat(runs, ignore_index=True))
+    table = pd.read_csv(io.StringIO(files["published-near-critical.csv"]), index_col=0)
+    assert list(table) == ["Published", "mine plain", "mine bare"]
+    assert list(table.loc["model.final_norm"]) == ["not stated", "true (our default)", "false"]
+    assert list(table.loc["Seeds in a condition"]) == ["50", "4", "4"]
+    ours = pd.read_csv(io.StringIO(files["table1.csv"]), index_col=0).loc["f_c"]
+    assert list(table.loc["Binder crossing f_c"]) == [
+        "0.418",
+        *(ours.filter(regex=f"{name}.*add$").item() for name in ("plain", "bare")),
+    ]
+    text = files["report.md"]
+    assert text.index("## Beside the paper") < text.index("## Table 1")
 
 
 def optimiser(name, weight_decay, steps):
