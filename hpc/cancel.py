@@ -8,7 +8,9 @@ from observables.support import command
 
 def parser() -> argparse.ArgumentParser:
     result = command.parser("hpc.cancel", __doc__)
-    result.add_argument("sweeps", nargs="+", metavar="SWEEP", help="a submitted sweep's name")
+    result.add_argument(
+        "sweeps", nargs="+", metavar="SWEEP", help="a submitted sweep's name, or paper"
+    )
     return result
 
 

@@ -11,7 +11,9 @@ from observables.support.errors import UserError
 def parser() -> argparse.ArgumentParser:
     result = command.parser("hpc.logs", __doc__)
     add = result.add_argument
-    add("sweeps", nargs="*", metavar="SWEEP", help="a sweep's name (default: every sweep)")
+    add(
+        "sweeps", nargs="*", metavar="SWEEP", help="a sweep's name, or paper (default: every sweep)"
+    )
     add("--operations", nargs="+", metavar="OP", help="show only these operations")
     add(
         "--primes", "--p", "--sizes", nargs="+", type=int, metavar="P", help="show only these sizes"

@@ -11,7 +11,7 @@ from observables.support import command
 def parser() -> argparse.ArgumentParser:
     result = command.parser("hpc.status", __doc__)
     result.add_argument(
-        "sweeps", nargs="*", metavar="SWEEP", help="a sweep's name (default: every sweep)"
+        "sweeps", nargs="*", metavar="SWEEP", help="a sweep's name, or paper (default: every sweep)"
     )
     result.add_argument("--json", action="store_true", help="print the conditions as a JSON list")
     return result

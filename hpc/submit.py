@@ -16,8 +16,8 @@ def parser() -> argparse.ArgumentParser:
         "sweeps",
         nargs="+",
         metavar="SWEEP",
-        help="a TOML file; coarse, near-critical, phase-map, sensitivity, small or demo; or the "
-        "name of a submitted sweep",
+        help="a TOML file; coarse, near-critical, phase-map, sensitivity, small or demo; the "
+        "name of a submitted sweep; or paper, for every sweep of the paper",
     )
     result.add_argument("--dry-run", action="store_true", help="show the script and the cost")
     result.add_argument(
@@ -27,7 +27,11 @@ def parser() -> argparse.ArgumentParser:
         metavar="KEY=VALUE",
         help="change a setting or a key of the sweep, as in training.learning_rate=1e-3",
     )
-    result.add_argument("--name", metavar="NAME", help="submit the sweep under this name")
+    result.add_argument(
+        "--name",
+        metavar="NAME",
+        help="submit the sweep under this name, or paper's as NAME-coarse and so on",
+    )
     add = result.add_argument_group("a campaign: rounds that choose their own points").add_argument
     add(
         "--budget",
@@ -74,11 +78,16 @@ def main() -> int:
 
     narrowing = {axis: value for axis in _AXES if (value := getattr(flags, axis)) is not None}
     asked = [submission.of_submission(flags, typed, narrowing, changes) for typed in flags.sweeps]
-    pairs = [(request, submission.campaign_of(flags, request)) for request in asked]
+    pairs = [(requests, submission.campaign_of(flags, requests[0])) for requests in asked]
     if flags.dry_run:
         from hpc.run import dry_run
 
-        print(dry_run.describe([submission.preview(*pair, bool(narrowing)) for pair in pairs]))
+        previews = [
+            submission.preview(request, wanted, bool(narrowing))
+            for requests, wanted in pairs
+            for request in requests
+        ]
+        print(dry_run.describe(previews))
         return 0
     outcomes = [submission.submit(*pair, is_narrowed=bool(narrowing)) for pair in pairs]
     return 0 if all(outcomes) else 1

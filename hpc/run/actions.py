@@ -61,6 +61,8 @@ class QueueTasks:
     moved: list[Status]
     max_running: int
     """How many of them may run at once, beside the sweep's earlier jobs."""
+    after: tuple[str, ...] = ()
+    """The ids of the jobs that must end before any of them starts."""
 
     @property
     def statuses(self) -> list[Status]:

@@ -100,10 +100,11 @@ def array(
     return _training(launch, resources, options, [], after)
 
 
-def pack(launch: Launch, resources: Resources) -> Batch:
+def pack(launch: Launch, resources: Resources, after: Sequence[str] = ()) -> Batch:
     """Return a packed job, whose workers take the launch's tasks one after another."""
     # Left to itself, srun may bind the one task to one core of its node.
-    return _training(launch, resources, {"output": str(launch.job_log())}, ["--cpu-bind=none"], ())
+    options = {"output": str(launch.job_log())}
+    return _training(launch, resources, options, ["--cpu-bind=none"], after)
 
 
 def _training(

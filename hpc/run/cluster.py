@@ -4,6 +4,7 @@ import dataclasses
 import math
 import re
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from hpc.config import hours
@@ -51,9 +52,14 @@ def packs(
 
 
 def queue_tasks(
-    root: Path, sweep: str, statuses: list[Status], resources: Resources, max_running: int
+    root: Path,
+    sweep: str,
+    statuses: list[Status],
+    resources: Resources,
+    max_running: int,
+    after: Sequence[str] = (),
 ) -> tuple[list[str], bool]:
-    """Queue these conditions, so that at most `max_running` jobs run at once.
+    """Queue these conditions behind the jobs `after`, so that at most `max_running` run at once.
 
     Returns the jobs' ids, and whether they hold every condition. A refusal is printed, not raised.
     """
@@ -61,9 +67,9 @@ def queue_tasks(
     submission = _Submission(root, sweep, statuses, resources)
     try:
         if submission.site.pack:
-            submission.queue_packs(max_running)
+            submission.queue_packs(max_running, after)
         else:
-            submission.queue_arrays(max_running)
+            submission.queue_arrays(max_running, after)
     except SchedulerError as error:
         _report_refusal([entry.label for entry in submission.waiting], error)
     finally:
@@ -83,15 +89,15 @@ class _Submission:
         self.waiting = {status.entry: status for status in statuses}
         self.ids: list[str] = []
 
-    def queue_arrays(self, max_running: int) -> None:
+    def queue_arrays(self, max_running: int, after: Sequence[str]) -> None:
         """Queue arrays. If the site limits the number of jobs, try ever smaller ones."""
         size = array_size(self.site)
         lanes = throttles(len(self.waiting), size, max_running)
         while entries := list(self.waiting)[:size]:
             launch, number = self._new_launch("array"), len(self.ids)
-            after = [self.ids[-len(lanes)]] if number >= len(lanes) else []
+            ahead = [self.ids[-len(lanes)]] if number >= len(lanes) else []
             job = batch.array(
-                launch, self._resources, len(entries), lanes[number % len(lanes)], after
+                launch, self._resources, len(entries), lanes[number % len(lanes)], [*after, *ahead]
             )
             try:
                 self._queue(job, launch, entries, f"an array of {len(entries)} conditions")
@@ -100,12 +106,12 @@ class _Submission:
                     raise
                 size = len(entries) // 2
 
-    def queue_packs(self, max_running: int) -> None:
+    def queue_packs(self, max_running: int, after: Sequence[str]) -> None:
         statuses = list(self.waiting.values())
         for pack in packs(self._root, statuses, self._resources, max_running):
             while entries := [entry for entry in pack if entry in self.waiting]:
                 launch = self._new_launch("pack")
-                job = batch.pack(launch, self._resources)
+                job = batch.pack(launch, self._resources, after)
                 self._queue(job, launch, entries, f"one task for {len(entries)} conditions")
 
     def hand_back(self) -> None:

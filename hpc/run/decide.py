@@ -69,6 +69,12 @@ def _launches(request: Request, state: SweepState, to_train: list[Status]) -> li
     moved = [status for status in state.statuses if _must_move(request, state, status)]
     if not (to_train or moved):
         return [QueueClosingJob()] if _needs_closing_job(request, state) else []
+    if ahead := {job.array_id for job in state.of_group if job.cluster == site.cluster}:
+        # A group's sweeps take turns, so that each in its turn has the whole of the throttle.
+        own = (job for live in _training_launches(state, request.sweep) for job in live.jobs)
+        ahead |= {job.array_id for job in own if job.cluster == site.cluster}
+        queueing = QueueTasks(to_train, moved, site.max_running, tuple(sorted(ahead)))
+        return [queueing, QueueClosingJob()]
     # Earlier jobs keep their own throttle, so the new ones get what is left of it.
     leaving = {status.claim.key for status in to_train + moved}
     staying = {job for x in state.statuses if x.claim.key not in leaving for job in x.jobs}

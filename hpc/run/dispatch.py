@@ -6,13 +6,15 @@ The state is read a second time at two points, each of which says what race it g
 import dataclasses
 import shlex
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from hpc.config import resources as saved_resources
 from hpc.config.resources import Resources, SavedResources
 from hpc.jobs import overrides, scheduler
-from hpc.run import decide, reuse, sweep_state
+from hpc.jobs.scheduler import Job
+from hpc.run import decide, group_jobs, reuse, sweep_state
 from hpc.run.actions import (
     Action,
     CancelJobs,
@@ -50,15 +52,18 @@ def check_for_slurm(resources: Resources) -> None:
         )
 
 
-def dispatch(request: Request) -> bool:
-    """Carry out a request, and say what the user can do next. Returns `Outcome.ok`."""
-    outcome = carry_out(request)
-    say_what_is_next(request, outcome)
+def dispatch(*requests: Request) -> bool:
+    """Carry out one sweep's request or one group's, and say what the user can do next.
+
+    Returns `Outcome.ok`.
+    """
+    outcome = carry_out(*requests)
+    say_what_is_next(requests[0], outcome)
     return outcome.ok
 
 
 def say_what_is_next(request: Request, outcome: Outcome) -> None:
-    root, sweep = request.root, request.sweep
+    root, sweep = request.root, request.group or request.sweep
     is_usual = root == Path(layout.DEFAULT_ROOT).resolve()
     where = "" if is_usual else f" --root {shlex.quote(str(root))}"
     if outcome.needs_watching:
@@ -67,13 +72,41 @@ def say_what_is_next(request: Request, outcome: Outcome) -> None:
     print(f"For the verdict: python -m fss.report {sweep}{where}")
 
 
-def carry_out(request: Request) -> Outcome:
-    """Bring the tasks of a sweep, whose manifest is already written, into line with a request."""
-    if request.earlier == SavedResources():  # Even if they are refused, these displace none.
-        _save_resources(request)
+def carry_out(*requests: Request) -> Outcome:
+    """Bring the tasks of sweeps, whose manifests are already written, into line with requests.
+
+    The sweeps share one closing job, which is queued last.
+    """
+    for request in requests:
+        if request.earlier == SavedResources():  # Even if they are refused, these displace none.
+            _save_resources(request)
+    outcomes: list[Outcome] = []
+    closing: list[Request] = []
+    ahead: set[str] = set()
+    try:
+        for request in requests:
+            outcome, new_jobs = _launch(request)
+            outcomes.append(outcome)
+            if new_jobs is not None:
+                ahead |= _jobs_to_wait_for(request).union(new_jobs)
+                closing.append(request)
+    except UserError:
+        if closing:  # What is already queued still gets its report.
+            _queue_closing_job(closing[0], requests, ahead)
+        raise
+    is_closed = not closing or _queue_closing_job(closing[0], requests, ahead)
+    ok = is_closed and all(outcome.ok for outcome in outcomes)
+    return Outcome(ok, needs_watching=not ok or any(x.needs_watching for x in outcomes))
+
+
+def _launch(request: Request) -> tuple[Outcome, list[str] | None]:
+    """Take all of a request's actions but the queueing of its closing job.
+
+    Returns the outcome, and the new jobs that a closing job must follow, or None if none is needed.
+    """
     state, actions = _prepare(request)
     _print_summary(request, state, actions)
-    ok, new_jobs = not any(status.blocked for status in state.statuses), None
+    ok, new_jobs, to_follow = not any(status.blocked for status in state.statuses), None, None
     for action in actions:
         match action:
             case CancelJobs():
@@ -84,9 +117,9 @@ def carry_out(request: Request) -> Outcome:
                 new_jobs, are_all_queued = _queue_tasks(request, action)
                 ok &= are_all_queued
             case QueueClosingJob() if new_jobs != []:  # Not if Slurm has just refused every task.
-                ok &= _queue_closing_job(request, new_jobs or [])
+                to_follow = new_jobs or []
     is_alive = any(status.is_alive for status in state.statuses)
-    return Outcome(ok, needs_watching=is_alive or new_jobs is not None or not ok)
+    return Outcome(ok, needs_watching=is_alive or new_jobs is not None), to_follow
 
 
 def _prepare(request: Request) -> tuple[SweepState, list[Action]]:
@@ -169,27 +202,41 @@ def _queue_tasks(request: Request, action: QueueTasks) -> tuple[list[str], bool]
     if site.lead_seconds < site.warning_seconds:
         print(f"The time limit is short, so tasks are warned {site.lead_seconds} s before it.")
     job_ids, are_all_queued = cluster.queue_tasks(
-        request.root, request.sweep, action.statuses, resources, action.max_running
+        request.root, request.sweep, action.statuses, resources, action.max_running, action.after
     )
     if job_ids:
         _save_resources(request)
     return job_ids, are_all_queued
 
 
-def _queue_closing_job(request: Request, new_jobs: list[str]) -> bool:
-    from hpc.run import cluster
-
+def _jobs_to_wait_for(request: Request) -> set[str]:
+    """Return the ids of the jobs that train a sweep, and cancel those that tasks have left."""
     root, sweep, site = request.root, request.sweep, request.resources.site
     assert site is not None
     # The whole sweep is read again. The closing job must also wait for the part that this request
     # leaves out, and for whatever another submit has queued since the first reading.
     state = _read(dataclasses.replace(request, entries=manifest.read(root, sweep).wanted))
-    if cancellation := decide.cancellation_for(sweep, state):  # The jobs that tasks have just left.
+    if cancellation := decide.cancellation_for(sweep, state):
         _cancel(cancellation)
     jobs = {job for status in state.statuses for job in status.jobs}
-    after = {job.array_id for job in jobs if job.cluster == site.cluster}.union(new_jobs)
-    replaced = list(decide.waiting_closing_jobs(sweep, state))
-    return cluster.queue_closing_job(root, sweep, request.resources, sorted(after), replaced)
+    return {job.array_id for job in jobs if job.cluster == site.cluster}
+
+
+def _queue_closing_job(owner: Request, requests: Sequence[Request], ahead: set[str]) -> bool:
+    """Queue `owner`'s closing job behind the jobs `ahead`, in place of the sweeps' waiting ones."""
+    from hpc.run import cluster
+
+    root, site = owner.root, owner.resources.site
+    assert site is not None
+    replaced: list[Job] = []
+    for request in requests:
+        state = _read(dataclasses.replace(request, entries=(), group=""))
+        replaced += decide.waiting_closing_jobs(request.sweep, state)
+    if owner.group:
+        # It also follows the other closing jobs, so that the last report is the complete one.
+        jobs = set(group_jobs.of_every_group(root)).difference(replaced)
+        ahead = ahead | {job.array_id for job in jobs if job.cluster == site.cluster}
+    return cluster.queue_closing_job(root, owner.sweep, owner.resources, sorted(ahead), replaced)
 
 
 def _save_resources(request: Request) -> None:

@@ -9,7 +9,7 @@ from hpc.config.hours import Price
 from hpc.config.site import Site
 from hpc.jobs.launch import Launch
 from hpc.run import batch, cluster, decide, reuse, sweep_state
-from hpc.run.actions import Action, QueueTasks
+from hpc.run.actions import Action, QueueClosingJob, QueueTasks
 from hpc.run.request import Request
 from hpc.run.sweep_state import SweepState
 from observables import cost
@@ -28,10 +28,14 @@ def describe(requests: list[tuple[Request, Sequence[Entry]]]) -> str:
     """
     counted: dict[str, int] = {}
     totals: dict[str, float] = {}
+    closed: set[str] = set()
     doubt, parts, script = 1.0, [], list[str]()
     for request, whole_sweep in requests:
         state = sweep_state.read(request, whole_sweep)
         shares = _shares_to_train(request, state, counted)
+        shared = sum(
+            x.condition.key in counted and x not in shares for x in request.distinct_entries
+        )
         state = state.assuming(counted, "queued")
         counted |= {entry.condition.key: entry.seeds for entry in shares}
         price, site = (
@@ -39,7 +43,13 @@ def describe(requests: list[tuple[Request, Sequence[Entry]]]) -> str:
             request.resources.site,
         )
         actions = decide.decide(request, state)
-        parts.append("\n".join(_describe(request, state, actions, price, len(requests) == 1)))
+        if request.group and QueueClosingJob() in actions:  # It is said once for the group.
+            actions.remove(QueueClosingJob())
+            closed.add(request.group)
+        lines = _describe(request, state, actions, price, len(requests) == 1)
+        if shared:
+            lines.insert(1, f"It shares {shared} more with the sweeps above, which train them.")
+        parts.append("\n".join(lines))
         for action in actions:
             if isinstance(action, QueueTasks):
                 jobs, own_script = _jobs(request, action)
@@ -48,6 +58,11 @@ def describe(requests: list[tuple[Request, Sequence[Entry]]]) -> str:
         billed = price.billed(site) if site else price.total
         totals[price.unit] = totals.get(price.unit, 0.0) + billed
         doubt = max(doubt, price.doubt)
+    parts += [
+        f"The sweeps of {group} take turns within one max_running. One closing job follows them "
+        "all, and writes the report."
+        for group in sorted(closed)
+    ]
     if len(requests) > 1:
         total = " and ".join(amounts.duration(billed, unit) for unit, billed in totals.items())
         if doubt > 1:
@@ -60,7 +75,17 @@ def describe(requests: list[tuple[Request, Sequence[Entry]]]) -> str:
             f"In all: {amounts.counted(len(counted), 'condition')} to train, estimated at "
             f"{total}. They will take at most {amounts.size(sum(disk.values()))} of disk."
         )
+        parts[-1] += "\n" + _disk_by_keep(requests)
     return "\n\n".join(parts + script)
+
+
+def _disk_by_keep(requests: list[tuple[Request, Sequence[Entry]]]) -> str:
+    """Say how much disk all the finished conditions would take if less of each were kept."""
+    entries = (entry for request, _ in requests for entry in request.distinct_entries)
+    distinct = {x.condition.key: x for x in sorted(entries, key=lambda x: x.seeds)}.values()
+    sizes = {keep: sum(cost.finished_bytes(x, keep) for x in distinct) for keep in get_args(Keep)}
+    choices = (f"{amounts.size(size)} with keep={keep}" for keep, size in sizes.items())
+    return f"By what --set keeps of them, that is {', '.join(choices)}."
 
 
 def _shares_to_train(
@@ -142,17 +167,21 @@ def _jobs(request: Request, action: QueueTasks) -> tuple[str, str]:
     root, site, count = request.root, request.resources.site, len(action.statuses)
     assert site is not None
     if site.pack:
-        job = batch.pack(Launch.new(root, request.sweep, "pack"), request.resources)
+        job = batch.pack(Launch.new(root, request.sweep, "pack"), request.resources, action.after)
         packs = cluster.packs(root, action.statuses, request.resources, action.max_running)
         jobs = f"Packed tasks: {len(packs)}"
     else:
         size = min(count, cluster.array_size(site))
         throttle = max(cluster.throttles(count, size, action.max_running))
         job = batch.array(
-            Launch.new(root, request.sweep, "array"), request.resources, size, throttle
+            Launch.new(root, request.sweep, "array"),
+            request.resources,
+            size,
+            throttle,
+            action.after,
         )
         jobs = f"Arrays: {math.ceil(count / size)}, of up to {size} tasks"
-    return f"{jobs}, then a closing job.", job.script
+    return f"{jobs}{'' if request.group else ', then a closing job'}.", job.script
 
 
 def _disk(entries: list[Entry], left: list[Entry], running: int) -> list[str]:

@@ -27,6 +27,8 @@ class Request:
     """Whether the entries come from the preset of the sweep's name, if that is known."""
     by_size: Collection[str] = ()
     """The settings that the submitted file gives for each size."""
+    group: str = ""
+    """The sweep's group, whose members share one `max_running` and one closing job."""
 
     @property
     def distinct_entries(self) -> list[Entry]:

@@ -11,7 +11,7 @@ from hpc.config.resources import SavedResources
 from hpc.config.set_flag import Changes
 from hpc.jobs import campaign, campaign_overview
 from hpc.jobs.campaign import Campaign
-from hpc.run import dispatch
+from hpc.run import dispatch, paper
 from hpc.run.request import Request
 from observables.axes import Axes
 from observables.files import layout, manifest, user_files
@@ -21,8 +21,21 @@ from observables.support.errors import UserError
 
 def of_submission(
     flags: argparse.Namespace, typed: str, narrowing: dict[str, Any], changes: Changes
+) -> list[Request]:
+    """Make the requests for one SWEEP argument of `hpc.submit`. Only `paper` gives several."""
+    if not paper.is_meant(flags.root, typed):
+        return [_of_one_sweep(flags, typed, narrowing, changes)]
+    make = _as_flagged if resources.names_a_place(flags) else _as_before
+    return [
+        dataclasses.replace(make(flags, asked), by_size=sweep.paths_by_size(preset, {}, changes))
+        for preset, asked in paper.sweeps(flags, narrowing, changes).items()
+    ]
+
+
+def _of_one_sweep(
+    flags: argparse.Namespace, typed: str, narrowing: dict[str, Any], changes: Changes
 ) -> Request:
-    """Make the request for one SWEEP argument of `hpc.submit`.
+    """Make the request for a file, a preset or a submitted sweep.
 
     A file or a preset trains where the flags say. The name of a submitted sweep means that sweep,
     even if a preset has the same name, and keeps its resources as a resume does. Only with `--set`,
@@ -161,13 +174,23 @@ def preview(
     return dataclasses.replace(request, entries=entries), entries
 
 
-def submit(request: Request, wanted: Campaign | None, is_narrowed: bool) -> bool:
-    """Store what is asked for, and launch it. Returns whether all is done or in a task's hands."""
+def submit(requests: Sequence[Request], wanted: Campaign | None, is_narrowed: bool) -> bool:
+    """Store what is asked of one sweep or of one group, and launch it.
+
+    Returns whether all is done or in a task's hands.
+    """
     if wanted:
         from hpc.run import campaigns  # It loads the analysis.
 
+        (request,) = requests
         return campaigns.submit(request, wanted)
-    dispatch.check_for_slurm(request.resources)
+    for request in requests:
+        dispatch.check_for_slurm(request.resources)
+    return dispatch.dispatch(*(_stored(request, is_narrowed) for request in requests))
+
+
+def _stored(request: Request, is_narrowed: bool) -> Request:
+    """Write a request's manifest and its user's files. Returns it with the sweep's group."""
     whole = _new_manifest(request, is_narrowed)
     if request.sweep in layout.sweep_names(request.root):
         earlier = manifest.read(request.root, request.sweep)
@@ -178,26 +201,38 @@ def submit(request: Request, wanted: Campaign | None, is_narrowed: bool) -> bool
             )
     user_files.store(request.root, [entry.condition for entry in request.entries])
     manifest.write(request.root, whole)
-    return dispatch.dispatch(request)
+    return dataclasses.replace(request, group=whole.group)
 
 
-def resume(flags: argparse.Namespace, submitted: Manifest) -> bool:
-    """Launch whatever is left of a sweep. Returns whether all is done or in a task's hands."""
+def of_resume(flags: argparse.Namespace, submitted: Manifest) -> Request:
+    """Make the request for whatever is left of a sweep."""
     request = _as_before(flags, submitted)
     dispatch.check_for_slurm(request.resources)
-    if campaign.exists(request.root, request.sweep):
+    return request
+
+
+def resume(requests: Sequence[Request]) -> bool:
+    """Launch the rest of a sweep or a group. Returns whether all is done or in a task's hands."""
+    if campaign.exists(requests[0].root, requests[0].sweep):
         from hpc.run import campaigns
 
+        (request,) = requests
         return campaigns.resume(request)
-    return dispatch.dispatch(request)
+    return dispatch.dispatch(*requests)
 
 
 def _new_manifest(request: Request, is_narrowed: bool) -> Manifest:
-    """Return the manifest to store. A narrowed submission adds to it, and any other replaces it."""
-    whole = Manifest(request.sweep, tuple(request.entries))
-    if is_narrowed and request.sweep in layout.sweep_names(request.root):
-        whole = sweep.merge(manifest.read(request.root, request.sweep), whole, request.by_size)
-    return dataclasses.replace(whole, is_preset=request.is_preset)
+    """Return the manifest to store. A narrowed submission adds to it, and any other replaces it.
+
+    A sweep stays in its group.
+    """
+    whole, group = Manifest(request.sweep, tuple(request.entries)), request.group
+    if request.sweep in layout.sweep_names(request.root):
+        earlier = manifest.read(request.root, request.sweep)
+        group = group or earlier.group
+        if is_narrowed:
+            whole = sweep.merge(earlier, whole, request.by_size)
+    return dataclasses.replace(whole, is_preset=request.is_preset, group=group)
 
 
 def _as_flagged(flags: argparse.Namespace, asked: Manifest) -> Request:
@@ -225,4 +260,5 @@ def _request(
         new_resources,
         flags.retrain,
         asked.is_preset,
+        group=asked.group,
     )

@@ -14,9 +14,9 @@ from hpc.jobs import campaign, claims, overrides, survey
 from hpc.jobs.claims import Holder
 from hpc.jobs.launch import Launch
 from hpc.jobs.overrides import Overrides
-from hpc.jobs.scheduler import Job
+from hpc.jobs.scheduler import Job, SchedulerError
 from hpc.jobs.survey import Liveness, State, Status
-from hpc.run import reuse
+from hpc.run import group_jobs, reuse
 from hpc.run.request import Request
 from hpc.run.reuse import Reuse
 from observables.files.manifest import Entry
@@ -53,6 +53,8 @@ class SweepState:
     is_campaign: bool = False
     slurm_error: str = ""
     """Why Slurm could not be asked, if it could not. Its tasks then count as alive."""
+    of_group: Sequence[Job] = ()
+    """The jobs that train the other sweeps of the sweep's group."""
 
     def assuming(self, keys: Collection[str], state: State) -> "SweepState":
         """Return this state as it is once these conditions are done, or queued, by other means."""
@@ -74,6 +76,11 @@ def read(request: Request, whole_sweep: Sequence[Entry]) -> SweepState:
     for entry in whole_sweep:
         asked[entry.condition.key] = max(entry.seeds, asked[entry.condition.key])
     to_launch = [status.entry for status in surveyed.statuses if status.is_due(request.retrain)]
+    try:
+        of_group = group_jobs.of_other_members(root, request.group, sweep) if request.group else []
+        slurm_error = surveyed.liveness.error
+    except SchedulerError as error:
+        of_group, slurm_error = [], str(error)
     return SweepState(
         surveyed.statuses,
         dict(asked),
@@ -81,7 +88,8 @@ def read(request: Request, whole_sweep: Sequence[Entry]) -> SweepState:
         overrides.read_all(root),
         reuse.assess(root, to_launch),
         campaign.exists(root, sweep),
-        surveyed.liveness.error,
+        slurm_error,
+        of_group,
     )
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from observables.condition import Condition
-from observables.files import atomic, layout, records
+from observables.files import atomic, groups, layout, records
 from observables.settings import BY_SIZE
 from observables.support.errors import UserError
 from observables.trajectory import Keep
@@ -74,6 +74,8 @@ class Manifest:
     """Whether the sweep was submitted from the preset of its name. Release 0.1 did not say."""
     axes: tuple[str, ...] = ()
     """The size and the control of a campaign. A plain sweep has none."""
+    group: str = ""
+    """The group that `hpc.submit paper` submitted the sweep in, if it did."""
 
     @property
     def wanted(self) -> tuple[Entry, ...]:
@@ -165,14 +167,26 @@ def read(root: Path, typed: str) -> Manifest:
         in_training = tuple(map(Entry.from_dict, document.get("in_training", ())))
         is_campaign = document.get("is_campaign", False)
         is_preset, axes = document.get("is_preset"), tuple(document.get("axes", ()))
-        return Manifest(name, entries, is_campaign, in_training, is_preset, axes)
+        group = document.get("group", "")
+        return Manifest(name, entries, is_campaign, in_training, is_preset, axes, group)
 
     cure = "if it is damaged, delete it and submit the sweep again, which keeps all training"
     return records.read(layout.manifest(root, name), build, cure)
 
 
 def select(root: Path, wanted: list[str]) -> list[Manifest]:
-    """Load the manifests of the named sweeps, or of every sweep in `root` if none is named."""
-    if not (chosen := wanted or layout.sweep_names(root)):
+    """Load the manifests of the named sweeps, or of every sweep in `root` if none is named.
+
+    A name that no sweep has may be a group's, such as `paper`. It then means those of the group's
+    sweeps that are in the root.
+    """
+    known = layout.sweep_names(root)
+
+    def meant_by(name: str) -> list[str]:
+        members = [] if name in known else [x for x in groups.members(name) if x in known]
+        return members or [name]
+
+    if not (chosen := wanted or known):
         raise UserError(f"no sweeps in {root} (see --root); start one with `python -m hpc.submit`")
-    return [read(root, name) for name in dict.fromkeys(name_of(root, each) for each in chosen)]
+    names = (name for typed in chosen for name in meant_by(name_of(root, typed)))
+    return [read(root, name) for name in dict.fromkeys(names)]
