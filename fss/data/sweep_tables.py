@@ -15,7 +15,7 @@ from fss.data.selection import Chosen
 from fss.data.time_cuts import HALF
 from observables.axes import Axes
 from observables.column_names import CAMPAIGN, CONDITION_KEYS, START, START_ACCURACY
-from observables.files import atomic, condition_file, layout, measured
+from observables.files import atomic, condition_file, kept_results, layout, measured
 from observables.files.manifest import Entry, Manifest
 
 SEED_COLUMNS = [
@@ -115,7 +115,7 @@ def _store(root: Path, sweep: Manifest, collected: Results, tables: Tables) -> N
         summary is not collected.kept.get(key) for key, summary in collected.finished.items()
     )
     if is_new or (collected.kept and not path.exists()):
-        atomic.replace(path, json.dumps(collected.kept | collected.finished))
+        kept_results.write(root, sweep.name, collected.kept | collected.finished)
     for name in ("seeds", "conditions"):
         path = layout.table(root, sweep.name, name)
         text = getattr(tables, name).to_csv(index=False).encode()

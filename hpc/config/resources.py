@@ -1,7 +1,7 @@
 """A sweep's resources: where and how it trains.
 
 They come from the command's flags, laid over a site profile or over the sweep's latest launch. They
-are saved in the sweep's `plan.json`, so that a resume needs no flags.
+are saved in the root, as the sweep's `plan.json`, so that a resume needs no flags.
 """
 
 import argparse
@@ -17,7 +17,7 @@ from typing import Any
 from hpc.config import site as sites
 from hpc.config.options import Options
 from hpc.config.site import Site
-from observables.files import atomic, layout, records
+from observables.files import atomic, layout, privacy, records
 from observables.support.errors import UserError
 
 FORMAT = 1
@@ -125,6 +125,7 @@ def remember(root: Path, sweep: str, earlier: SavedResources, resources: Resourc
     document = {"format": FORMAT, **dataclasses.asdict(now.on_slurm or resources)}
     if now.locally:
         document["local"] = {"options": dataclasses.asdict(now.locally.options), "host": now.host}
+    privacy.move_plan_out(root, sweep)
     atomic.replace(layout.plan(root, sweep), json.dumps(document))
 
 
@@ -132,9 +133,12 @@ def read(root: Path, sweep: str, flags: argparse.Namespace | None = None) -> Sav
     """Return the sweep's saved resources. A damaged file is ignored if the flags say where to
     train.
     """
+    former = layout.former_plan(root, sweep)
     try:
         cure = "say where to train, with --partition, --site or --local"
-        return records.read(layout.plan(root, sweep), _remembered, cure)
+        return records.read(
+            former if former.exists() else layout.plan(root, sweep), _remembered, cure
+        )
     except FileNotFoundError:
         return SavedResources()
     except UserError:

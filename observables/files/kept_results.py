@@ -1,4 +1,4 @@
-"""Reading the summaries of finished conditions that a sweep's folder keeps.
+"""Reading and writing the summaries of finished conditions that a sweep's folder keeps.
 
 A summary saves reading the condition's file again, and it outlives that file.
 """
@@ -12,7 +12,7 @@ from typing import Any
 
 from observables.column_names import CAMPAIGN, START
 from observables.condition import Condition
-from observables.files import layout
+from observables.files import atomic, layout, privacy
 from observables.files.manifest import Entry
 
 Summary = dict[str, Any]
@@ -30,10 +30,39 @@ _KINDS = {"phase": str} | dict.fromkeys(
 def read(root: Path, sweep: str) -> dict[str, Summary]:
     """Return a sweep's summaries by key. If they are lost, recover what its seed table holds."""
     with suppress(FileNotFoundError, ValueError):
-        return dict(json.loads(layout.summaries(root, sweep).read_bytes()))
+        return _with_private(root, sweep, json.loads(layout.summaries(root, sweep).read_bytes()))
     with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
         return _from_seed_table(layout.table(root, sweep, "seeds"))
     return {}
+
+
+def write(root: Path, sweep: str, summaries: dict[str, Summary]) -> None:
+    """Store a sweep's summaries. Their hosts and paths are kept outside the sweep's folder."""
+    whole = {key: summary["provenance"] for key, summary in summaries.items()}
+    public = {
+        key: summary | {"provenance": privacy.public_provenance(whole[key])}
+        for key, summary in summaries.items()
+    }
+    atomic.replace(layout.private_provenance(root, sweep), json.dumps(whole))
+    atomic.replace(layout.summaries(root, sweep), json.dumps(public))
+
+
+def move_hosts_out(root: Path, sweep: str) -> None:
+    """Store the summaries again, if an earlier release left host names in them."""
+    with suppress(FileNotFoundError):
+        if b'"host": "' in layout.summaries(root, sweep).read_bytes():
+            write(root, sweep, read(root, sweep))
+
+
+def _with_private(root: Path, sweep: str, stored: dict[str, Summary]) -> dict[str, Summary]:
+    """Put back the hosts and paths, where this root has them for the very same attempts."""
+    summaries = dict(stored)
+    with suppress(OSError, ValueError):
+        private = dict(json.loads(layout.private_provenance(root, sweep).read_bytes()))
+        for key in private.keys() & summaries.keys():
+            if privacy.public_provenance(private[key]) == summaries[key]["provenance"]:
+                summaries[key] = summaries[key] | {"provenance": private[key]}
+    return summaries
 
 
 def covers(summary: Summary | None, entry: Entry) -> bool:

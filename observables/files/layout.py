@@ -1,8 +1,10 @@
 """Every path in a root. docs/formats.md says what each one holds."""
 
+import posixpath
 import re
 from pathlib import Path
 
+from observables import user_code
 from observables.condition import Condition
 
 DEFAULT_ROOT = "runs"
@@ -15,6 +17,14 @@ _CONDITIONS, _REPORT, _LAUNCHES, _CLAIMS, _CODE = (
 )
 RESERVED_NAMES = (_CONDITIONS, _REPORT, _LAUNCHES, _CLAIMS, _CODE)
 """A sweep's folder stands beside these. Any other folder starts with `_`, as no sweep may."""
+
+SWEEP_FILE = "sweep.toml"
+_OURS_IN_A_SWEEP = re.compile(
+    r"(manifest|plan|amendments|campaign|ending|summaries|measured)\.json|(seeds|conditions)\.csv"
+    r"|sweep\.toml|rounds|spent|_user|_moved|submitted(-\d+)?",
+    re.IGNORECASE,
+)
+"""The names in a sweep's folder that a user's file cannot have there."""
 
 
 def conditions(root: Path) -> Path:
@@ -38,7 +48,47 @@ def manifest(root: Path, name: str) -> Path:
 
 
 def plan(root: Path, name: str) -> Path:
+    """The sweep's resources. They name hosts and paths, so they lie outside its folder."""
+    return root / "_private" / name / "plan.json"
+
+
+def private_provenance(root: Path, name: str) -> Path:
+    """The attempts in the sweep's summaries, with the hosts and paths that those leave out."""
+    return root / "_private" / name / "provenance.json"
+
+
+def former_plan(root: Path, name: str) -> Path:
     return sweep(root, name) / "plan.json"
+
+
+def sweep_file_folder(root: Path, name: str, number: int) -> Path:
+    """The folder for the generated sweep file, if `number` earlier choices hold a user's edits."""
+    return sweep(root, name) / ("", "submitted", f"submitted-{number}")[min(number, 2)]
+
+
+def sweep_files(root: Path, name: str) -> list[Path]:
+    """Every place at which a generated sweep file may lie."""
+    return [sweep(root, name) / SWEEP_FILE, *sweep(root, name).glob(f"submitted*/{SWEEP_FILE}")]
+
+
+def named_file(folder: Path, name: str) -> Path:
+    """The place beside a generated sweep file for the user's file that it calls `name`.
+
+    A name is part of a condition's key, so it cannot change. The file is moved instead, if its
+    name leads out of the folder, is hidden, or is one of ours.
+    """
+    parts = name.split("/")
+    if _OURS_IN_A_SWEEP.fullmatch(parts[0]) or any(x[:1] in ("", ".") for x in parts):
+        return (
+            folder / "_moved" / f"{user_code.digest_of(name.encode())}-{posixpath.basename(name)}"
+        )
+    return folder / name
+
+
+def source_file(sweep_file: Path, name: str) -> Path:
+    """The file that a sweep file means by `name`. For a generated one, it may be a moved copy."""
+    moved = named_file(sweep_file.parent, name)
+    return moved if sweep_file.name == SWEEP_FILE and moved.is_file() else sweep_file.parent / name
 
 
 def overrides(root: Path, name: str) -> Path:
@@ -95,6 +145,10 @@ def kernels(root: Path) -> Path:
 
 def user_file(root: Path, digest: str) -> Path:
     return root / "_user" / digest
+
+
+def archived_user_file(root: Path, name: str, digest: str) -> Path:
+    return user_file(sweep(root, name), digest)
 
 
 def measured(root: Path, name: str) -> Path:

@@ -165,7 +165,7 @@ def test_a_kill_for_memory_says_what_to_raise(tmp_path, words, state):
 @pytest.mark.parametrize(
     ("pattern", "cure"),
     [
-        ("tiny/plan.json", "say where to train"),
+        ("_private/tiny/plan.json", "say where to train"),
         ("launches/*/launch.json", "delete that file"),
         ("launches/*/tasks.json", "hpc.cancel tiny"),
         ("claims/*", "delete the file"),
