@@ -12,6 +12,7 @@ from pathlib import Path
 from hpc.config import own_task, travelling_files
 from observables import user_code, workspace
 from observables.condition import Condition, OwnNetwork, OwnTask
+from observables.files import layout
 from observables.support.errors import UserError
 from observables.user_code import Code, Pointer
 
@@ -21,10 +22,10 @@ MAX_BYTES = 1_000_000
 class OwnCode:
     """The user's code for one sweep file. It reads each file once, and makes each trial once."""
 
-    def __init__(self, folder: Path, files: Sequence[str] = ()) -> None:
-        """Read the `files` that travel with the code. All paths are relative to `folder`."""
-        self._folder = folder
-        self._files = travelling_files.hold(folder, files)
+    def __init__(self, sweep_file: Path, files: Sequence[str] = ()) -> None:
+        """Read the `files` that travel with the code. All paths are relative to the sweep file."""
+        self._sweep_file, self._folder = sweep_file, sweep_file.parent
+        self._files = travelling_files.hold(sweep_file, files)
         self._digests: dict[str, str] = {}
         self._tasks: dict[tuple[str, int], OwnTask] = {}
         self._networks: dict[tuple[object, ...], OwnNetwork] = {}
@@ -34,7 +35,7 @@ class OwnCode:
         """Read the file of FILE.py:NAME, and return a pointer that holds the file's digest."""
         pointer = Pointer.parse(text)
         if (file := posixpath.normpath(pointer.file)) not in self._digests:
-            if not (path := self._folder / file).is_file():
+            if not (path := layout.source_file(self._sweep_file, file)).is_file():
                 raise UserError(f"{text}: there is no file {path}")
             if path.stat().st_size > MAX_BYTES:
                 raise UserError(f"{path} is over the limit of 1 MB")

@@ -1,13 +1,14 @@
 """Turning a preset or a sweep file into a manifest, the list of entries that it asks for."""
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections import defaultdict
 from collections.abc import Collection
 from pathlib import Path
 
-from hpc.config import sweep_file, toml_file
+from hpc.config import grids, sweep_file, toml_file
 from hpc.config.own_code import OwnCode
 from hpc.config.set_flag import Changes
 from hpc.config.sweep_file import SweepFile, Table
@@ -31,13 +32,22 @@ def load(
     path, document = Path(name_or_path), toml_file.read(name_or_path, PRESETS, "sweep")
     changes = changes or Changes()
     try:
-        document = changes.applied_to({"name": path.stem} | document)
-        sweep, cells = sweep_file.parse(document, narrowing or {})
-        name = manifest.check_name(sweep.name)
-        return Manifest(name, tuple(_entries(sweep, cells, OwnCode(path.parent, sweep.files))))
+        parsed = _parse({"name": path.stem} | document, narrowing or {}, changes)
+        name = manifest.check_name(parsed[0][0].name)
+        code_with = functools.cache(lambda files: OwnCode(path, files))
+        of_grids = (_entries(sweep, cells, code_with(sweep.files)) for sweep, cells in parsed)
+        return Manifest(name, grids.union(itertools.chain.from_iterable(of_grids)))
     except UserError as error:
         source = f"{name_or_path} with --set" if changes.assignments else name_or_path
         raise UserError(f"{source}: {error}") from error
+
+
+def _parse(
+    document: Table, narrowing: Table, changes: Changes
+) -> list[tuple[SweepFile, dict[tuple[int, float], int]]]:
+    """Check each grid of a sweep file, as `sweep_file.parse` does. The changes hold in them all."""
+    changed = [changes.applied_to(grid) for grid in grids.documents(document)]
+    return [sweep_file.parse(*pair) for pair in grids.narrowed(changed, narrowing)]
 
 
 def is_file_or_preset(name_or_path: str) -> bool:
@@ -75,8 +85,8 @@ def narrowed(submitted: Manifest, narrowing: Table) -> Manifest:
 def paths_by_size(path: str, narrowing: Table, changes: Changes | None = None) -> set[str]:
     """Return the settings that a sweep file, which `load` has accepted, gives for each size."""
     document = {"name": ""} | toml_file.read(path, PRESETS, "sweep")
-    sweep, _ = sweep_file.parse((changes or Changes()).applied_to(document), narrowing)
-    return sweep.paths_by_size
+    parsed = _parse(document, narrowing, changes or Changes())
+    return {path for sweep, _ in parsed for path in sweep.paths_by_size}
 
 
 def merge(earlier: Manifest, narrowed: Manifest, by_size: Collection[str] = ()) -> Manifest:

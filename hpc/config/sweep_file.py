@@ -111,11 +111,11 @@ class SweepFile:
         """Yield each variant's name with its checked settings by size, at each scanned point."""
         for variant, overrides in (self.variants or {"": {}}).items():
             for point in itertools.product(*(sorted(set(each)) for each in self.scan.values())):
-                tables = {x: _merged(getattr(self, x), overrides.get(x, {})) for x in SECTIONS}
+                tables = {x: merged(getattr(self, x), overrides.get(x, {})) for x in SECTIONS}
                 for path, value in zip(self.scan, point, strict=True):
                     section, key, *option = path.split(".", 2)
                     scanned = {key: dict.fromkeys(option, value) if option else value}
-                    tables[section] = _merged(tables[section], scanned)
+                    tables[section] = merged(tables[section], scanned)
                 if "kind" not in overrides.get("model", {}):
                     idle_settings.refuse_unmet(tables["model"])
                 else:  # What the sweep gives for its own kind need not suit this one.
@@ -234,7 +234,7 @@ def _given_by_size(tables: dict[str, Table]) -> dict[str, Table]:
     return {path: values[path] for path in BY_SIZE if isinstance(values.get(path), dict)}
 
 
-def _merged(table: Table, overrides: Table) -> Table:
+def merged(table: Table, overrides: Table) -> Table:
     """Override a section's settings. The options of a user's class are overridden one by one."""
     options = [each.get("options") for each in (table, overrides)]
     if isinstance(options[0], dict) and isinstance(options[1], dict):

@@ -52,6 +52,8 @@ def _with_lower_keys(table: dict[str, Any], source: str, path: str = "") -> dict
         ours = len(key) if option is None else max(0, option.end() - len(path))
         if (name := key if path == "variants." else key[:ours].lower() + key[ours:]) in lowered:
             raise UserError(f"{source} has the key {name!r} twice, in different letter case")
+        if path + name == "grids" and isinstance(value, list):  # Each is like a whole file.
+            value = [_with_lower_keys(x, source) if isinstance(x, dict) else x for x in value]
         is_table = isinstance(value, dict)
         lowered[name] = _with_lower_keys(value, source, f"{path}{name}.") if is_table else value
     return lowered

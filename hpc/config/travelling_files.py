@@ -5,14 +5,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from observables import user_code
+from observables.files import layout
 from observables.support.errors import UserError
 
 MAX_MB = 100
 MAX_FILES = 1_000
 
 
-def hold(folder: Path, listed: Sequence[str]) -> str:
-    """Hold the listed files of `folder` in this process, and return the digest of their listing.
+def hold(sweep_file: Path, listed: Sequence[str]) -> str:
+    """Hold a sweep file's listed files in this process, and return the digest of their listing.
 
     The digest is empty if nothing is listed. It depends on the files' names and contents, and not
     on how they were spelt or ordered. Raises `UserError` if one cannot travel or if they are over a
@@ -21,9 +22,9 @@ def hold(folder: Path, listed: Sequence[str]) -> str:
     sizes: dict[str, int] = {}
     try:
         for text in listed:
-            if not (names := _files_of(folder, text)):
+            if not (names := _files_of(sweep_file, text)):
                 raise UserError(f"files: the folder {text} holds no files; remove it from the list")
-            sizes |= {name: (folder / name).stat().st_size for name in names}
+            sizes |= {name: layout.source_file(sweep_file, name).stat().st_size for name in names}
             _check_count(len(sizes))
         if (total := sum(sizes.values()) / 1e6) > MAX_MB:
             raise UserError(
@@ -31,20 +32,22 @@ def hold(folder: Path, listed: Sequence[str]) -> str:
                 f"is {max(sizes, key=sizes.__getitem__)}. Leave large data on a shared file "
                 "system, and open it by its absolute path"
             )
-        contents = {name: (folder / name).read_bytes() for name in sizes}
+        contents = {name: layout.source_file(sweep_file, name).read_bytes() for name in sizes}
     except OSError as error:
         raise UserError(f"files: {error.filename} cannot be read ({error.strerror})") from error
     return user_code.hold_listing(contents) if contents else ""
 
 
-def _files_of(folder: Path, text: str) -> list[str]:
+def _files_of(sweep_file: Path, text: str) -> list[str]:
     """Return the clean names of the files that one item of the list stands for."""
     if posixpath.isabs(text) or text.startswith("~/"):
         raise UserError(
             f"files: {text} is an absolute path, at which your code would go on reading the "
             "original; name it relative to the sweep file, here and in your code"
         )
-    name = posixpath.normpath(text)
+    folder, name = sweep_file.parent, posixpath.normpath(text)
+    if layout.source_file(sweep_file, name).is_file():
+        return [name]
     if not (path := folder / name).exists():
         cure = "paths are relative to the sweep file"
         if set(text) & set("*?["):
