@@ -2,7 +2,7 @@
 
 import argparse
 
-from observables.files import layout, manifest
+from observables.files import archive, layout, manifest
 from observables.support import command
 
 
@@ -20,6 +20,7 @@ def main() -> int:
 
     for sweep in manifest.select(flags.root, flags.sweeps):
         tables, newly_read = sweep_tables.aggregate(flags.root, sweep)
+        archive.refresh(flags.root, sweep)
         states = tables.conditions["state"]
         print(
             f"{sweep.name}: {states.eq('done').sum()} of {len(states)} conditions are done, "

@@ -83,8 +83,8 @@ def allow_own_class(root: Path, condition: Condition, trust_code: bool) -> None:
         if not (trust_code or user_files.was_submitted_by_this_user(pointer.digest)):
             raise UserError(
                 f"this network is built by code that you did not submit. Read it in "
-                f"{layout.user_file(root, pointer.digest)}, and to run it pass trust_code=True, or "
-                "--trust-code to a command"
+                f"{user_files.place_of(root, pointer.digest)}, and to run it pass "
+                "trust_code=True, or --trust-code to a command"
             )
         allow_listed_files(root, condition, trust_code)
         user_files.load(root, condition)
@@ -96,8 +96,8 @@ def allow_listed_files(root: Path, condition: Condition, trust_code: bool) -> No
     if files and not (trust_code or user_files.was_submitted_by_this_user(files)):
         raise UserError(
             f"this sweep comes with modules or data that you did not submit. They are listed in "
-            f"{layout.user_file(root, files)} and lie beside it. Read them, and to use them pass "
-            "trust_code=True, or --trust-code to a command"
+            f"{user_files.place_of(root, files)} and lie beside it. Read them, and to use them "
+            "pass trust_code=True, or --trust-code to a command"
         )
 
 

@@ -57,9 +57,13 @@ def is_pointer(text: str) -> bool:
     return ":" in text
 
 
+def digest_of(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
 def hold(content: bytes) -> str:
     """Keep a file's content in this process, and return the digest by which `held` finds it."""
-    digest = hashlib.sha256(content).hexdigest()[:16]
+    digest = digest_of(content)
     _HELD[digest] = content
     return digest
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from observables.axes import Axes
-from observables.files import atomic, layout, records
+from observables.files import atomic, layout, records, user_files
 from observables.files.manifest import Entry
 from observables.support.errors import UserError
 
@@ -63,6 +63,7 @@ def read(root: Path, sweep: str) -> Campaign | None:
 
 
 def write(root: Path, sweep: str, campaign: Campaign) -> None:
+    user_files.copy_into_sweep(root, sweep, [entry.condition for entry in campaign.asked])
     document = {"format": FORMAT, **dataclasses.asdict(campaign)}
     atomic.replace(layout.campaign(root, sweep), json.dumps(document))
 

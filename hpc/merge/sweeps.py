@@ -16,7 +16,15 @@ from hpc.merge import outcomes
 from hpc.merge.source import Source
 from hpc.merge.tally import Tally
 from observables import user_code
-from observables.files import atomic, condition_file, kept_results, layout, manifest, measured
+from observables.files import (
+    archive,
+    atomic,
+    condition_file,
+    kept_results,
+    layout,
+    manifest,
+    measured,
+)
 from observables.files.kept_results import Summary
 from observables.files.manifest import Entry, Manifest
 from observables.settings import BY_SIZE
@@ -47,7 +55,7 @@ def merge(source: Source, theirs: Manifest, root: Path, name: str, tally: Tally)
     if ours is None:
         _copy_campaign(source.root, theirs.name, root, name)
     if merged != ours:
-        manifest.write(root, merged)
+        archive.store(root, merged)
         tally.sweeps.append(name)
     sweep_tables.aggregate(root, merged)
 
@@ -111,7 +119,7 @@ def _merge_summaries(source: Source, sweep: Manifest, root: Path, name: str, tal
         elif offered.keys() - known.keys():
             added[key] = theirs[key] | {"stamp": None}  # The stamp was of a file over there.
     if added:
-        atomic.replace(layout.summaries(root, name), json.dumps(kept | added))
+        kept_results.write(root, name, kept | added)
         tally.summaries |= added.keys()
 
 

@@ -18,7 +18,7 @@ from hpc.jobs.survey import Status
 from hpc.run import campaign_edits, dispatch, next_round
 from hpc.run.dispatch import Outcome
 from hpc.run.request import Request
-from observables.files import manifest
+from observables.files import archive
 from observables.files.manifest import Entry
 from observables.support.amounts import rounded
 from observables.support.errors import UserError
@@ -131,7 +131,7 @@ class _Driver:
             campaign.add_round(root, name, history.rounds, settling)
             return True
         if history.wanted:
-            manifest.write(root, history.manifest(name))
+            archive.store(root, history.manifest(name))
         if self._request.retrain:
             if not history.has_run_out:
                 self._launch(status for status in statuses if status.outlived_file)

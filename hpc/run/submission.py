@@ -14,7 +14,7 @@ from hpc.jobs.campaign import Campaign
 from hpc.run import dispatch, paper
 from hpc.run.request import Request
 from observables.axes import Axes
-from observables.files import layout, manifest, user_files
+from observables.files import archive, layout, manifest, user_files
 from observables.files.manifest import Entry, Manifest
 from observables.support.errors import UserError
 
@@ -200,7 +200,7 @@ def _stored(request: Request, is_narrowed: bool) -> Request:
                 "and count again in any sweep that asks for them."
             )
     user_files.store(request.root, [entry.condition for entry in request.entries])
-    manifest.write(request.root, whole)
+    archive.store(request.root, whole)
     return dataclasses.replace(request, group=whole.group)
 
 

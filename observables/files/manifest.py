@@ -139,6 +139,7 @@ def check_name(name: str) -> str:
 
 
 def write(root: Path, manifest: Manifest) -> None:
+    """Store the manifest alone. Commands call `archive.store`, which adds what goes with it."""
     document = {"format": FORMAT, **dataclasses.asdict(manifest)}
     atomic.replace(layout.manifest(root, manifest.name), json.dumps(document))
 

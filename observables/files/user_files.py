@@ -1,6 +1,11 @@
-"""The copies of users' code, data and examples that a root keeps. Reading one runs nothing."""
+"""The copies of users' code, data and examples that a root keeps. Reading one runs nothing.
 
+Each sweep's folder has the copies that it needs too, so that it is complete without its root.
+"""
+
+import json
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -36,6 +41,49 @@ def load(root: Path, condition: Condition) -> None:
         _load(root, digest)
 
 
+def copy_into_sweep(root: Path, sweep: str, conditions: Iterable[Condition]) -> None:
+    """Give a sweep's folder the copies that these conditions need, as far as the root has them."""
+    own_files = {(each.files, *each.own_files) for each in conditions}
+    digests = {digest for _, *digests in own_files for digest in digests}
+    for files in {files for files, *_ in own_files if files}:
+        digests.update(listing(root, files).values())
+    for digest in digests:
+        path = layout.archived_user_file(root, sweep, digest)
+        if not path.exists() and (source := find(root, digest)):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                os.link(source.resolve(), path)
+            except OSError:
+                atomic.replace(path, source.read_bytes())
+
+
+def find(root: Path, digest: str) -> Path | None:
+    """Return the path of an unchanged copy: the root's own, or else one in a sweep's folder."""
+    if _is_unchanged(path := layout.user_file(root, digest), digest):
+        return path
+    paths = (layout.archived_user_file(root, sweep, digest) for sweep in layout.sweep_names(root))
+    return next((path for path in paths if _is_unchanged(path, digest)), None)
+
+
+def read(root: Path, digest: str) -> bytes | None:
+    """Return a copy's content, or None if it is lost. It is not held, so `store` marks nothing."""
+    return path.read_bytes() if (path := find(root, digest)) else None
+
+
+def listing(root: Path, digest: str) -> dict[str, str]:
+    """Return the digest of each file in a stored listing, by name. A lost one lists nothing."""
+    return json.loads(read(root, digest) or "{}")
+
+
+def place_of(root: Path, digest: str) -> Path:
+    """Return the path at which a message says that a copy is, or should be."""
+    return find(root, digest) or layout.user_file(root, digest)
+
+
+def _is_unchanged(path: Path, digest: str) -> bool:
+    return path.is_file() and user_code.digest_of(path.read_bytes()) == digest
+
+
 def _store(root: Path, digest: str) -> None:
     path, content = layout.user_file(root, digest), user_code.held(digest)
     if not path.exists() or path.read_bytes() != content:
@@ -43,10 +91,8 @@ def _store(root: Path, digest: str) -> None:
 
 
 def _load(root: Path, digest: str) -> None:
-    path = layout.user_file(root, digest)
-    if not user_code.is_held(digest) and not (
-        path.is_file() and user_code.hold(path.read_bytes()) == digest
-    ):
+    if not user_code.is_held(digest) and user_code.hold(read(root, digest) or b"") != digest:
+        path = layout.user_file(root, digest)
         raise UserError(f"{path} is gone or was changed; submit the sweep's file again")
 
 

@@ -1,0 +1,123 @@
+"""Keeping a sweep's folder a complete archive, which can be published and trained on elsewhere.
+
+The folder holds a sweep file that asks for exactly the manifest's entries, the user's own files,
+and nothing private. No user's code runs here, and none becomes trusted.
+"""
+
+import json
+import posixpath
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from observables import user_code
+from observables.condition import Condition
+from observables.files import (
+    atomic,
+    kept_results,
+    layout,
+    manifest,
+    privacy,
+    sweep_document,
+    toml_text,
+    user_files,
+)
+from observables.files.manifest import Manifest
+from observables.user_code import Pointer
+
+_MARK = "# Written by grokfss from manifest.json, and kept up to date unless you edit it: "
+
+
+def store(root: Path, sweep: Manifest) -> None:
+    """Write a sweep's manifest, and the sweep file and the user's files that go with it."""
+    manifest.write(root, sweep)
+    refresh(root, sweep)
+
+
+def refresh(root: Path, sweep: Manifest) -> None:
+    """Bring the sweep's folder in line with its manifest. Only what differs is written."""
+    privacy.move_plan_out(root, sweep.name)
+    kept_results.move_hosts_out(root, sweep.name)
+    needed = [entry.condition for entry in (*sweep.entries, *sweep.in_training)]
+    user_files.copy_into_sweep(root, sweep.name, needed)
+    if not sweep.entries:
+        return
+    conditions = [entry.condition for entry in sweep.entries]
+    listings = {x: user_files.listing(root, x) for x in {each.files for each in conditions} if x}
+    contents, lacking = _named_files(root, conditions, listings.values())
+    notes = [f"The submitted version of {json.dumps(x)} is not here." for x in sorted(lacking)]
+    if not all(listings.values()):
+        notes.append("The submitted `files` are not here.")
+    if sweep.is_campaign:
+        notes.append("These are a campaign's conditions so far. hpc.resume goes on with it.")
+    names = {digest: list(listing) for digest, listing in listings.items()}
+    document = sweep_document.of(sweep.name, sweep.entries, names)
+    body = ("".join(f"# {note}\n" for note in notes) + toml_text.dumps(document)).encode()
+    _place(root, sweep.name, contents, _mark(body) + b"\n" + body)
+
+
+def _named_files(
+    root: Path, conditions: list[Condition], listings: Iterable[dict[str, str]]
+) -> tuple[dict[str, bytes], set[str]]:
+    """Return the content of each of the user's files by its name, and the names that lack one.
+
+    A name lacks its content if the copy is lost, or if the conditions need two versions of it.
+    """
+    pointers = [pointer for condition in conditions for pointer in condition.pointers]
+    pointers += [
+        Pointer.parse(x.operation)._replace(digest=x.task.file) for x in conditions if x.task
+    ]
+    versions = [(pointer.file, pointer.digest) for pointer in pointers]
+    versions += [item for listing in listings for item in listing.items()]
+    contents, lacking = {}, set()
+    for typed, digest in dict.fromkeys(versions):
+        name, content = posixpath.normpath(typed), user_files.read(root, digest)
+        if content is None or contents.get(name, content) != content:
+            lacking.add(name)
+        if content is not None:
+            contents[name] = content
+    return contents, lacking
+
+
+def _place(root: Path, sweep: str, own_files: dict[str, bytes], text: bytes) -> None:
+    """Write the sweep file and the user's files, in the first folder where they replace no edit."""
+    tried: list[Path] = []
+    while True:
+        tried.append(folder := layout.sweep_file_folder(root, sweep, len(tried)))
+        files = {layout.named_file(folder, name): x for name, x in own_files.items()}
+        files[folder / layout.SWEEP_FILE] = text
+        changed = {path: x for path, x in files.items() if _content(path) != x}
+        if all(_may_replace(root, sweep, path) for path in changed):
+            break
+    for path, content in changed.items():
+        atomic.replace(path, content)
+    for path in layout.sweep_files(root, sweep):
+        if path.parent not in tried and _is_unedited(_content(path) or b""):
+            path.unlink(missing_ok=True)  # It would no longer be kept true.
+
+
+def _may_replace(root: Path, sweep: str, path: Path) -> bool:
+    """Tell whether writing here stays in the sweep's folder, and loses nothing of a user's."""
+    top = layout.sweep(root, sweep)
+    above = [folder for folder in path.parents if top in folder.parents]
+    if any(x.is_symlink() for x in (path, *above)) or any(x.is_file() for x in above):
+        return False
+    if (content := _content(path)) is None:
+        return not path.exists()
+    is_a_copy = layout.archived_user_file(root, sweep, user_code.digest_of(content)).exists()
+    return is_a_copy or _is_unedited(content)
+
+
+def _is_unedited(content: bytes) -> bool:
+    first_line, _, body = content.partition(b"\n")
+    return first_line == _mark(body)
+
+
+def _mark(body: bytes) -> bytes:
+    return f"{_MARK}{user_code.digest_of(body)}".encode()
+
+
+def _content(path: Path) -> bytes | None:
+    with suppress(FileNotFoundError, IsADirectoryError, NotADirectoryError):
+        return path.read_bytes()
+    return None
