@@ -69,7 +69,8 @@ def _named_files(
     ]
     versions = [(pointer.file, pointer.digest) for pointer in pointers]
     versions += [item for listing in listings for item in listing.items()]
-    contents, lacking = {}, set()
+    contents: dict[str, bytes] = {}
+    lacking = set()
     for typed, digest in dict.fromkeys(versions):
         name, content = posixpath.normpath(typed), user_files.read(root, digest)
         if content is None or contents.get(name, content) != content:

@@ -86,7 +86,7 @@ def _divisions(points: list[_Point]) -> Iterator[list[list[_Point]]]:
     yield _groups(points, lambda x: x.entry.snapshots)
     for axis in points[0].place:
         if len(slices := _slices(points, axis)) > 1:
-            alike = defaultdict(list)
+            alike: dict[Hashable, list[_Point]] = defaultdict(list)
             for part in slices:
                 rest = ((x.entry.seeds, *(x.place | {axis: None}).values()) for x in part)
                 alike[frozenset(rest)] += part
