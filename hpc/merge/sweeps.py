@@ -34,7 +34,9 @@ from observables.support.errors import UserError
 def merge(source: Source, theirs: Manifest, root: Path, name: str, tally: Tally) -> None:
     """Merge the source's sweep `theirs` into the root's sweep of this `name`, or start that one."""
     ours = manifest.read(root, name) if layout.manifest(root, name).exists() else None
-    merged = dataclasses.replace(theirs, name=name)
+    merged = theirs
+    if name != theirs.name:  # A preset and a group's member are known by their names.
+        merged = dataclasses.replace(theirs, name=name, is_preset=False, group="")
     if ours:
         entries = _union(ours.entries, theirs.entries)
         is_campaign = campaign.exists(root, name) or campaign.exists(source.root, theirs.name)

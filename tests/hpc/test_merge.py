@@ -77,7 +77,11 @@ def test_another_sweep_of_the_same_name_needs_a_new_name(project, merge):
     before = seeds_of(train(project, project.root))
     other = train(project, project.folder / "other", training__learning_rate=0.1)
     assert "other settings; merge that sweep's folder with --name" in merge(other, fails=True)
+    theirs = dataclasses.replace(manifest.read(other, "tiny"), is_preset=True, group="paper")
+    manifest.write(other, theirs)
     merge(other / "tiny", "--name", "fast")
+    renamed = manifest.read(project.root, "fast")
+    assert (renamed.is_preset, renamed.group) == (False, "")
     assert seeds_of(project.root).equals(before)
     assert len(seeds_of(project.root, "fast")) == 3
 
