@@ -8,7 +8,7 @@ import sys
 
 import pytest
 from cluster import wait_for
-from helpers import CHECKOUT, SAVING_RARELY, Project, assert_same_results
+from helpers import CHECKOUT, SAVING_RARELY, TINY, Project, assert_same_results
 from simulated_slurm import MAX_ARRAY_SIZE
 
 from observables.files import condition_file
@@ -68,6 +68,18 @@ def test_a_double_submit_of_more_than_one_array_into_an_awkward_folder(slurm, tm
     assert project.logs().count(" seeds, on ") == 4
     assert_same_results(project.files(), unbroken["wide"])
     assert verdict_of(project)["complete"]
+
+
+def test_the_papers_sweeps_take_turns_and_end_in_one_report(slurm, tmp_path):
+    project = Project(tmp_path, slurm.env)
+    small = [f"--set={key}={value}" for key, value in TINY.items() if key != "name"]
+    flags = ("--name=toy", "--operations", "add", "--partition", "a100", *QUICKLY)
+    assert project.run("hpc.submit", "paper", *small, *flags).count(": the report") == 1
+    wait_until_empty(slurm)
+    assert project.states() == ["done"] * 10
+    grids = json.loads((project.root / "report" / "verdict.json").read_text())["grids"]
+    assert len(grids) == 10
+    assert all(grid["complete"] for grid in grids)
 
 
 @pytest.mark.parametrize("partition", ["a100", "graceful"])
