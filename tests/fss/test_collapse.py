@@ -82,6 +82,7 @@ def test_a_correction_is_fitted_and_the_index_may_hold_the_axes():
     assert "left out" in found.figure().axes[0].get_title("right")
 
 
+@pytest.mark.slow
 def test_small_sizes_that_do_not_scale_are_dropped():
     table = simulated("A peak, ω = 1.5")
     table.loc[table["size"] == 8, "mean"] *= 1 + 0.2 * np.sin(40 * table["control"])
@@ -92,6 +93,7 @@ def test_small_sizes_that_do_not_scale_are_dropped():
 
 
 @pytest.mark.parametrize("name", ["Curie–Weiss, field 0.05", "A step that stops sharpening"])
+@pytest.mark.slow
 def test_a_crossover_is_not_reliable_and_says_so_first(name):
     found = fss.fit_collapse(simulated(name))
     assert not found.reliable
@@ -161,6 +163,7 @@ def test_what_is_assumed_of_missing_errors_is_said():
     assert "lies outside the data" in str(fss.fit_collapse(table, critical=0.9))
 
 
+@pytest.mark.slow
 def test_a_headerless_file_for_each_size_gives_the_tables_result(project):
     table = simulated("A peak, ω = 1.5").query("size > 12")
     for size, own in table.groupby("size"):
@@ -171,6 +174,7 @@ def test_a_headerless_file_for_each_size_gives_the_tables_result(project):
     assert found["inv_nu"] == pytest.approx(fss.fit_collapse(table).inv_nu.value, rel=1e-6)
 
 
+@pytest.mark.slow
 def test_means_on_a_grid_per_size_with_a_parameter_held(project):
     random, rows = np.random.default_rng(0), []
     for size in (10, 20, 40, 80):

@@ -140,6 +140,7 @@ def test_verdict_json_follows_its_format(reported):
     assert any(flag.startswith("boundary_moves") for flag in grid["audit"]["flags"])
 
 
+@pytest.mark.slow
 def test_a_seed_table_and_the_api_give_the_sweeps_verdict(reported, tmp_path):
     reported.run(
         "fss.report", "--table", reported.root / "made" / "seeds.csv", "--out", tmp_path, *QUICK
@@ -184,6 +185,7 @@ def test_the_next_step_is_priced_and_is_a_sweep_that_keeps_the_grid(reported, tm
     assert kept <= {e.condition for e in new}
 
 
+@pytest.mark.slow
 def test_aggregating_rereads_only_what_changed_and_names_what_is_missing(project):
     make(project, primes=[11])
     project.files()[1].unlink()

@@ -161,6 +161,7 @@ def test_the_samplers_match_small_cases_worked_by_hand(sampler, size, chance):
     assert drawn.mean() == pytest.approx(chance(0.6), abs=0.007)
 
 
+@pytest.mark.slow
 def test_anyones_table_of_zeros_and_ones_leads_with_its_threshold(project):
     frame = outcomes(logistic(lambda n: 0.4, lambda n: n**-0.5), np.linspace(0.05, 0.8, 16))
     frame.to_csv(project.folder / "mine.csv")

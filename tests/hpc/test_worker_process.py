@@ -87,6 +87,7 @@ def test_a_condition_keeps_the_backend_that_it_began_with(project):
     assert [[a["kernels"] for a in own] for own in by_file] == [["compiled"], ["eager", "eager"]]
 
 
+@pytest.mark.slow
 def test_each_gpu_gets_a_worker_and_the_parents_environment_is_left_alone(project, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,5")
     monkeypatch.setattr(probe, "machine", lambda _: probe.Machine("cuda", "A100", 2, True, ""))
