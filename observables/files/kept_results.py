@@ -49,9 +49,9 @@ def write(root: Path, sweep: str, summaries: dict[str, Summary]) -> None:
 
 def move_hosts_out(root: Path, sweep: str) -> None:
     """Store the summaries again, if an earlier release left host names in them."""
-    with suppress(FileNotFoundError):
-        if b'"host": "' in layout.summaries(root, sweep).read_bytes():
-            write(root, sweep, read(root, sweep))
+    with suppress(FileNotFoundError, ValueError):  # A damaged file is left as it is.
+        if b'"host": "' in (content := layout.summaries(root, sweep).read_bytes()):
+            write(root, sweep, _with_private(root, sweep, json.loads(content)))
 
 
 def _with_private(root: Path, sweep: str, stored: dict[str, Summary]) -> dict[str, Summary]:

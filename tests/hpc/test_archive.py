@@ -259,6 +259,14 @@ def test_a_trained_folder_with_own_code_is_complete_and_names_nothing_private(pr
     assert "1 conditions done, 0 queued or running, 0 to train" in output
 
 
+def test_damaged_summaries_of_an_older_folder_are_not_overwritten(tmp_path):
+    root = shutil.copytree(DATA / "campaign-1" / "root", tmp_path / "root")
+    path = layout.summaries(root, "q")
+    path.write_bytes(cut := path.read_bytes()[:-1])
+    archive.refresh(root, manifest.read(root, "q"))
+    assert path.read_bytes() == cut
+
+
 def test_a_damaged_copy_is_not_used_and_the_sweep_file_says_so(tmp_path):
     root = shutil.copytree(DATA / "own-optimiser" / "root", tmp_path / "root")
     stored = manifest.read(root, "own")
