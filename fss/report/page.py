@@ -18,6 +18,7 @@ from fss.report import (
     plates,
     published,
     replication,
+    setup_tables,
     terms,
     verdict_json,
     web_page,
@@ -247,15 +248,15 @@ class Report:
     def _settings(self, provenance: pd.DataFrame, source: str) -> None:
         study = self._all[0].main.study
         if known := [record for record in self._records if record.settings is not None]:
-            self._add(Place.APPENDIX, "Settings", tables.settings(known))
+            self._add(Place.APPENDIX, "Settings", setup_tables.settings(known))
         chi = "seeds" if study.dimension is None else f"size^{study.dimension:g}"
         remark = f"The susceptibility χ is {chi} × the variance."
         place = Place.APPENDIX if self._studies else Place.FILES
-        self._add(place, "Rules", remark, tables.rules(study.rules))
+        self._add(place, "Rules", remark, setup_tables.rules(study.rules))
         blocks: list[Block] = [escape(source)]
         if len(provenance):
             warnings = sorted({text for texts in provenance["warnings"] for text in texts})
-            blocks.append(tables.provenance(provenance))
+            blocks.append(setup_tables.provenance(provenance))
             self._add(Place.IF_ROOM, "Warnings during training", *map(escape, warnings))
         self._add(Place.APPENDIX, "Provenance", *blocks)
 
