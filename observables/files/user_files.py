@@ -5,7 +5,6 @@ Each sweep's folder has the copies that it needs too, so that it is complete wit
 
 import json
 import os
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -41,11 +40,10 @@ def load(root: Path, condition: Condition) -> None:
         _load(root, digest)
 
 
-def copy_into_sweep(root: Path, sweep: str, conditions: Iterable[Condition]) -> None:
+def copy_into_sweep(root: Path, sweep: str, conditions: list[Condition]) -> None:
     """Give a sweep's folder the copies that these conditions need, as far as the root has them."""
-    own_files = {(each.files, *each.own_files) for each in conditions}
-    digests = {digest for _, *digests in own_files for digest in digests}
-    for files in {files for files, *_ in own_files if files}:
+    digests = {digest for each in conditions for digest in each.own_files}
+    for files in {each.files for each in conditions if each.files}:
         digests.update(listing(root, files).values())
     for digest in digests:
         path = layout.archived_user_file(root, sweep, digest)
