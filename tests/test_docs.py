@@ -124,5 +124,5 @@ def test_the_paper_studys_tables_follow_from_its_logs_and_agree_with_its_seed_ta
     both = answers["seeds_of"](logs).merge(stored, on=[*answers["POINT"], "seed"])
     assert len(both) == len(stored)
     assert both["generalise"].fillna(-1).tolist() == both["generalise_step"].fillna(-1).tolist()
-    with_tail = both[both["sweep"] != "threshold"]
+    with_tail = both[~both["sweep"].str.endswith("threshold")]
     assert with_tail["m"].tolist() == pytest.approx(with_tail["htc"].tolist(), abs=1e-4)
