@@ -1,5 +1,6 @@
 import os
 import tempfile
+from pathlib import Path
 
 # Before numpy loads: the tests run side by side, and workers use one thread.
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
@@ -33,7 +34,12 @@ collect_ignore = [] if os.environ.get("TRITON_INTERPRET") == "1" else ["model/tr
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Mark the tests of the real Slurm and of the C++ kernels as slow, before `-m` selects any."""
+    """Mark the tests of the real Slurm and of the C++ kernels as slow, before `-m` selects any.
+
+    The manual's tests, which stand beside this file, take minutes each. They go first, so that the
+    other workers are not left waiting for them at the end.
+    """
+    items.sort(key=lambda item: item.path.parent != Path(__file__).parent)
     for item in items:
         if "running_cluster" in item.fixturenames or item.path.name == "test_cpp.py":
             item.add_marker(pytest.mark.slow)
