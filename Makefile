@@ -32,7 +32,8 @@ test-slow: install
 	$(BIN)/python -m pytest --numprocesses 4 --dist worksteal -m slow
 
 test-triton: install
-	TRITON_INTERPRET=1 $(BIN)/python -m pytest --numprocesses 2 tests/model/triton_kernels
+	TRITON_INTERPRET=1 $(BIN)/python -m pytest --numprocesses 3 --maxschedchunk 1 \
+		tests/model/triton_kernels
 
 test-wheel: install
 	tests/installed_wheel.sh $(BIN)/python

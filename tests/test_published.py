@@ -25,6 +25,13 @@ def first_steps_above(run, name, level=0.98):
     return run.steps[passed.argmax(axis=1)]
 
 
+def test_the_decoders_sweep_file_starts_to_learn(project):
+    """CI runs this in place of the whole reproduction below."""
+    project.train("division.toml", "--seeds", 1, "--set", "training.max_steps=50")
+    run = fss.load_trajectories("division", 97, 0.5, root=project.root)
+    assert run.values["train_loss"][0, -1] < np.log(97)
+
+
 def test_the_decoder_groks_modular_division(project):
     project.train("division.toml", "--seeds", 1)
     run = fss.load_trajectories("division", 97, 0.5, root=project.root)
