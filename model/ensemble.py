@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from model import network, task
+from model import logged_sets, network, task
 from model.batches import Batches
 from model.device import upload
 from model.dropout import DropoutGradients
@@ -49,6 +49,20 @@ def initial_checkpoint(
     for name, w in trained(weights).items():
         arrays |= {f"{slot}/{name}": np.zeros_like(w.numpy()) for slot in slots}
     return Checkpoint(condition.first_step, np.array(seeds), arrays)
+
+
+class LogTensors:
+    """A `LogPass`, on the device."""
+
+    def __init__(self, plan: logged_sets.LogPass, device: torch.device) -> None:
+        self.rows = upload(torch.from_numpy(plan.rows), device)
+        self.train = upload(torch.from_numpy(plan.train), device)
+        self.test = upload(torch.from_numpy(plan.test), device)
+        self.probe: Tensor | slice
+        if isinstance(plan.probe, slice):
+            self.probe = plan.probe
+        else:
+            self.probe = upload(torch.from_numpy(plan.probe), device)
 
 
 class Ensemble:
@@ -116,6 +130,7 @@ class Ensemble:
         if self.condition.data.split == "per-seed":
             orders = np.stack([task.split_order(self.condition, seed) for seed in carried])
             self.orders = upload(torch.from_numpy(orders), self.device)
+        self.log_pass = LogTensors(logged_sets.plan_pass(self.condition, carried), self.device)
         self._full_batch: Tensor | None = None
         self.seeds = seeds
         if self._own_optimisers:

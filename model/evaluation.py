@@ -1,4 +1,4 @@
-"""Taking one log, by a pass over all examples.
+"""Taking one log, by a pass over the examples that `logged_sets.py` chooses.
 
 `measure` queues the device's part, and `finish` does the rest on the host. The pass goes in chunks,
 so that the activations' memory does not grow with the number of examples.
@@ -42,10 +42,7 @@ class _Covariance:
 
 
 class _PerSeedProbes:
-    """Collects the representations of each seed's probe set, where seeds have different splits.
-
-    All seeds still pass over the examples in one order, so a backend need not know of the splits.
-    """
+    """Collects the representations of each seed's probe set, where those differ."""
 
     pooled: Tensor
     """[seed, place in its probe, width], with one last place for all other examples."""
@@ -74,31 +71,33 @@ def measure(
     condition = ensemble.condition
     w = ensemble.judged_weights
     kernels = ensemble.kernels
-    (train, probe, test), (_, probe_size, _) = condition.splits, condition.split_sizes
-    prepared, seeds, pairs = kernels.prepare(w), len(ensemble.grad_norm), len(ensemble.examples)
-    edges = chunk_edges(condition, pairs, kernels.chunk_numbers)
-    padded = first_rows(ensemble.examples, edges[-1])
+    log_pass = ensemble.log_pass
+    probe = log_pass.probe
+    _, probe_size, _ = condition.split_sizes
+    prepared = kernels.prepare(w)
+    seeds = len(ensemble.grad_norm)
+    edges = chunk_edges(condition, len(log_pass.rows), kernels.chunk_numbers)
+    padded = ensemble.examples[first_rows(log_pass.rows, edges[-1])]
     scores = ensemble.grad_norm.new_empty(2, seeds, edges[-1])
-    orders = ensemble.orders
     covariance = _Covariance(seeds, condition.spectrum_length, ensemble.device)
-    seed_probes = None if orders is None else _PerSeedProbes(orders[:, probe], edges[-1])
+    seed_probes = _PerSeedProbes(probe, edges[-1]) if isinstance(probe, Tensor) else None
     for start, stop in pairwise(edges):
         if interrupted():
             return None
         rows = dynamic(padded[start:stop].clone(), 0)
         loss, correct, pooled = kernels.evaluate(w, prepared, rows)
-        scores[0, :, start:stop], scores[1, :, start:stop] = loss, correct
+        scores[0, :, start:stop] = loss
+        scores[1, :, start:stop] = correct
         pooled = pooled[..., : condition.spectrum_length]
         if seed_probes:
             seed_probes.collect(pooled, start)
-        elif start < probe.stop and stop > probe.start:
+        elif isinstance(probe, slice) and start < probe.stop and stop > probe.start:
             covariance.add(pooled[:, max(probe.start - start, 0) : probe.stop - start])
-    if orders is not None and seed_probes:
-        scores = scores.gather(2, orders.expand(2, -1, -1))
+    if seed_probes:
         for part in seed_probes.pooled[:, :probe_size].split(edges[1], dim=1):
             covariance.add(part)
-    on_train = scores[..., train].double().mean(dim=-1)
-    on_test = scores[..., test].double().mean(dim=-1)
+    on_train = scores.gather(2, log_pass.train.expand(2, seeds, -1)).double().mean(dim=-1)
+    on_test = scores.gather(2, log_pass.test.expand(2, seeds, -1)).double().mean(dim=-1)
     measured = {
         "train_loss": on_train[0],
         "train_accuracy": on_train[1],

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from model import network, task
+from model import logged_sets, network, task
 from model.reference import Network, initial_network, put_tensors
 from observables.condition import Condition
 from observables.trajectory import Checkpoint
@@ -50,10 +50,10 @@ def measure(
         code = Code(pointer, condition.files, is_local)
         function, values = code.fetch(), []
         for seed in checkpoint.seeds.tolist():
-            rows = torch.from_numpy(examples[task.split_order(condition, seed)])
+            sets = logged_sets.whole_sets(condition, seed)
             arguments = (
                 network_of(condition, checkpoint, seed),
-                Data(*(rows[part] for part in condition.splits)),
+                Data(*(torch.from_numpy(examples[rows]) for rows in sets)),
             )
             when = f"for seed {seed} at step {checkpoint.step}"
             with code.running(when), torch.random.fork_rng(devices=[]):

@@ -25,8 +25,8 @@ def stored_type(has_tokens: bool) -> str:
 def examples(condition: Condition) -> np.ndarray:
     """Return the shuffled rows of inputs, each with its label last.
 
-    A seed takes them in its `split_order`, in which `Condition.splits` says where each set is. If
-    seeds have label noise and splits of their own, a copy with redrawn labels follows these rows.
+    A seed takes them in its `split_order`, which begins with its training set. If seeds have label
+    noise and splits of their own, a copy with redrawn labels follows these rows.
     """
     rows = _true_examples(condition)
     if not condition.data.label_noise:
@@ -44,9 +44,8 @@ def _is_redrawn(condition: Condition) -> np.ndarray:
     They are evenly spaced over the training set, which is in random order. So every training
     fraction has the share `label_noise` of them, to within one example.
     """
-    _, probe, _ = condition.splits
     share = Fraction(str(condition.data.label_noise)).limit_denominator(10**9)
-    places = np.arange(condition.examples + 1).clip(max=probe.start)
+    places = np.arange(condition.examples + 1).clip(max=condition.examples - condition.held_out)
     return np.diff(places * share.numerator // share.denominator) > 0
 
 

@@ -171,9 +171,9 @@ class Trainer:
             for name in ("test_accuracy", "train_accuracy", "htc")
         )
         grokked = self._grok_steps[seed]
-        window = test[-rules.grok_logs :]
-        can_grok = not grokked and len(window) == rules.grok_logs
-        if can_grok and grokking.has_grokked(window, train[-1], rules):
+        length = grokking.window_length(rules)
+        can_grok = not grokked and logs >= length
+        if can_grok and grokking.has_grokked(test[-length:], train[-1], rules):
             grokked = self._grok_steps[seed] = step
         if grokked and grokking.should_stop(htc, step - grokked, rules):
             return SeedState.STOPPED_EARLY

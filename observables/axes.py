@@ -17,7 +17,7 @@ GridKey = tuple[object, ...]
 _NO_AXES = (
     "observables.",
     "data.seed",
-    "data.probe_",
+    "data.probe",
     "training.log_every",
     "training.stop_at",
 )

@@ -11,6 +11,8 @@ START = "start"
 """The column that says whether a seed had a "random" or a "generalised" start."""
 START_ACCURACY = "start_accuracy"
 """The held-out accuracy of a generalised start at the end of its first stage."""
+COLLAPSED_SHARE = "collapsed_share"
+"""The share of the logs that give a seed's final values in which an accuracy has collapsed."""
 BAND = ("_low", "_median", "_high")
 """The endings of the columns that hold an accuracy's or a loss's spread over seeds."""
 CAMPAIGN = "campaign"
@@ -23,6 +25,7 @@ _OF_GRIDS = ("size", "control", "value", "f")
 _OF_LOGS = ("step", "logs", "spectrum", "checkpoints", "power", "covariance")
 _NAMES = {
     *(*CONDITION_KEYS, *SPECTRAL, *TIMES, START, START_ACCURACY, CAMPAIGN, "test_accuracy_eighth"),
+    COLLAPSED_SHARE,
     *(*_OF_SEEDS, *_OF_CONDITIONS, *_OF_GROKKING, *_OF_GRIDS, *_OF_LOGS),
 }
 

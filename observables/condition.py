@@ -9,6 +9,7 @@ from decimal import Context, Decimal
 from functools import cached_property, lru_cache
 from typing import Any
 
+from observables import protocols
 from observables.class_options import OPTIONS, ClassOptions
 from observables.settings import (
     GENERALISED,
@@ -222,21 +223,49 @@ class Condition:
         listing = [self.files] if self.files else []
         return [*of_task, *(pointer.digest for pointer in self.pointers), *listing]
 
+    @property
+    def held_out(self) -> int:
+        """The number of examples that no stage trains on."""
+        return self.examples - _part(max(self.fraction, self.start.fraction), self.examples)
+
     @cached_property
     def split_sizes(self) -> tuple[int, int, int]:
         """The numbers of examples in the training, probe and evaluation sets.
 
-        The last two share the examples that no stage trains on.
+        A held-out probe takes its examples from the evaluation set, and a fixed one takes any.
         """
-        held_out = self.examples - _part(max(self.fraction, self.start.fraction), self.examples)
-        probe = min(self.data.probe_max, _part(self.data.probe_share, held_out))
-        return _part(self.fraction, self.examples), probe, held_out - probe
+        train = _part(self.fraction, self.examples)
+        if self.data.probe == "fixed":
+            return train, min(self.data.probe_max, self.examples), self.held_out
+        probe = min(self.data.probe_max, _part(self.data.probe_share, self.held_out))
+        return train, probe, self.held_out - probe
 
     @property
-    def splits(self) -> tuple[slice, slice, slice]:
-        """The places of those three sets in the shuffled examples."""
-        (train, probe, test), end = self.split_sizes, self.examples
-        return slice(0, train), slice(end - test - probe, end - test), slice(end - test, end)
+    def has_undersized_probe(self) -> bool:
+        """Whether the spectrum rests on a sample of fewer inputs than it has eigenvalues.
+
+        The missing eigenvalues are then zero, and HTC measures the probe's size.
+        """
+        _, probe, _ = self.split_sizes
+        return probe < min(self.spectrum_length, self.examples)
+
+    @cached_property
+    def logged_examples(self) -> int:
+        """The most examples that a log passes over."""
+        most = self.observables.accuracy_max
+        train, probe, test = self.split_sizes
+        if not self.observables.spectrum:
+            probe = 0
+        if not most:
+            return self.examples
+        if self.data.split == "shared":
+            return min(self.examples, min(most, train) + probe + min(most, test))
+        if probe and self.data.probe == "held-out":  # Together, the seeds' probes lie everywhere.
+            return self.examples
+        # A seed finds fewer than `most` where it expects this many with a chance below 1e-12.
+        expected = most + 10 * math.sqrt(most) + 50
+        needed = math.ceil(expected * self.examples / min(train, test))
+        return min(self.examples, max(probe, needed))
 
     @property
     def start_name(self) -> Start:
@@ -271,12 +300,16 @@ class Condition:
 
     @property
     def changed_settings(self) -> dict[str, Any]:
-        """The settings that differ from the protocol's, as `{"section.name": value}`."""
+        """The settings that differ from the paper's, as `{"section.name": value}`."""
         return {
             f"{section}.{name}": value
             for section in SECTIONS
             for name, value in getattr(self, section).changed.items()
         }
+
+    @property
+    def protocol(self) -> protocols.Protocol:
+        return protocols.nearest(self.changed_settings)
 
     @cached_property
     def key(self) -> str:
@@ -369,8 +402,15 @@ NUMERIC_SETTINGS = [
 """The built-in settings that a sweep can scan. A random start has none of those under [start]."""
 
 
+def settings_beyond(changed: dict[str, Any], protocol: protocols.Protocol) -> dict[str, Any]:
+    """Return what a sweep file of this protocol must set, to get these `changed_settings`."""
+    given = protocols.SETTINGS[protocol]
+    values = {path: default_of(path) for path in given} | changed
+    return {path: x for path, x in values.items() if path not in given or x != given[path]}
+
+
 def default_of(path: str) -> Any:
-    """Return the protocol's value of a setting. An option of a user's class has None."""
+    """Return the paper's value of a setting. An option of a user's class has None."""
     section, name = path.split(".", 1)
     return getattr(getattr(Condition, section), name, None)
 

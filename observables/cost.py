@@ -15,7 +15,7 @@ def flops_per_seed_step(condition: Condition) -> float:
     per_example = architecture.products_per_example(condition)
     per_pass = architecture.products_per_pass(condition)
     step = 3 * (condition.batch * per_example + per_pass)  # Backward is twice the forward pass.
-    log = condition.examples * per_example + per_pass + probe * condition.spectrum_length**2
+    log = condition.logged_examples * per_example + per_pass + probe * condition.spectrum_length**2
     return 2 * (step + log / condition.training.log_every)
 
 
@@ -77,8 +77,10 @@ def activation_bytes(entry: Entry) -> int:
     hidden = condition.model.architecture.activations_per_example(condition)
     batch, spectrum = condition.stage_at(condition.first_step).batch, condition.spectrum_length
     numbers = batch * (hidden + condition.inputs + 3 * condition.classes) + 4 * condition.examples
-    if condition.data.split == "per-seed":  # Its order, and its probe's representations.
-        numbers += 6 * condition.examples + condition.split_sizes[1] * spectrum
+    if condition.data.split == "per-seed":
+        numbers += 8 * condition.examples  # Its order, and the places of its sets.
+        if condition.data.probe == "held-out":
+            numbers += condition.split_sizes[1] * spectrum
     covariances = 3 * 8 * spectrum**2  # Three copies, in float64.
     return entry.seeds * (_number_bytes(condition) * numbers + covariances)
 

@@ -22,14 +22,22 @@ FAILED_START = "failed_start"
 """What stands in place of a phase if the first stage of a generalised start did not generalise."""
 PHASES = (NO_MEMORISATION, MEMORISATION_ONLY, GROKKING, INSTANT, DIVERGED)
 DELAY_FACTOR = 5
+COLLAPSED_BELOW = 0.9
+"""An accuracy has collapsed if it falls below this share of the mark that it had passed."""
+
+
+def window_length(rules: LogRules) -> int:
+    return max(1, rules.grok_logs)
 
 
 def has_grokked(test: np.ndarray, train: np.ndarray, rules: LogRules) -> np.ndarray:
     """Tell whether held-out accuracy is high and steady, and training accuracy is high.
 
-    `test[..., log]` holds whole windows of `grok_logs` held-out accuracies, and `train` holds the
-    training accuracy at the end of each window.
+    `test[..., log]` holds whole windows of held-out accuracies, and `train` holds the training
+    accuracy at the end of each window. With `grok_logs = 0` it is enough to pass the mark.
     """
+    if not rules.grok_logs:
+        return test[..., -1] > rules.grok_accuracy
     return (
         (test.mean(axis=-1) > rules.grok_accuracy)
         & (test.std(axis=-1) < rules.grok_std)
@@ -42,10 +50,11 @@ def grok_step(trajectory: Trajectory, rules: LogRules) -> int | None:
 
     A generalised start begins so, and therefore counts only if it is still so at its last log.
     """
-    if len(trajectory["step"]) < rules.grok_logs:
+    length = window_length(rules)
+    if len(trajectory["step"]) < length:
         return None
-    ends = slice(rules.grok_logs - 1, None)
-    windows = sliding_window_view(trajectory["test_accuracy"], rules.grok_logs)
+    ends = slice(length - 1, None)
+    windows = sliding_window_view(trajectory["test_accuracy"], length)
     holds = has_grokked(windows, trajectory["train_accuracy"][ends], rules)
     if START_ACCURACY in trajectory and not holds[-1]:
         return None
@@ -81,8 +90,29 @@ def _has_settled(windows: np.ndarray, rules: LogRules) -> np.ndarray:
     return (windows.std(axis=-1) < rules.stop_std) | (not rules.spectrum)
 
 
-def tail_mean(values: np.ndarray, rules: LogRules) -> float:
-    return float(values[-rules.tail_logs :].mean())
+def tail(values: np.ndarray, rules: LogRules) -> np.ndarray:
+    """Return the last of these logs, which give a final value."""
+    return values[len(values) - rules.tail_length(len(values)) :]
+
+
+def average(values: np.ndarray, rules: LogRules) -> float:
+    return float(np.median(values) if rules.tail_average == "median" else values.mean())
+
+
+def final_value(values: np.ndarray, rules: LogRules) -> float:
+    return average(tail(values, rules), rules)
+
+
+def has_collapsed(accuracy: np.ndarray, mark: float) -> np.ndarray:
+    """Tell for each log whether this accuracy has passed its mark, and fallen well below it."""
+    has_passed = np.logical_or.accumulate(accuracy > mark)
+    return has_passed & (accuracy < COLLAPSED_BELOW * mark)
+
+
+def in_collapse(trajectory: Trajectory, rules: LogRules) -> np.ndarray:
+    """Tell for each log whether the training or the held-out accuracy has collapsed."""
+    of_training = has_collapsed(trajectory["train_accuracy"], rules.train_accuracy)
+    return of_training | has_collapsed(trajectory["test_accuracy"], rules.grok_accuracy)
 
 
 def milestones(trajectory: Trajectory, rules: LogRules) -> tuple[int | None, int | None]:

@@ -1,9 +1,10 @@
 """The settings that affect a condition's numbers, in the five sections of a sweep file.
 
 Each setting declares its default, its limits, whether the paper states it, and whether it shapes
-the trajectory. The defaults are the protocol's. A condition's key hashes only the values that
-differ from them, so a release may add a setting without orphaning stored work, but may never change
-a default. docs/protocol.md says what each setting means.
+the trajectory. The defaults here are the paper's, and `protocols.py` has what a sweep file gets in
+their place. A condition's key hashes only the values that differ from them, so a release may add a
+setting without orphaning stored work, but may never change a default here. docs/protocol.md says
+what each setting means.
 """
 
 import dataclasses
@@ -126,6 +127,7 @@ class DataSettings(Section):
     probe_share: float = assumed(0.75, 0, 1)
     split: Literal["shared", "per-seed"] = stated("shared")
     label_noise: float = stated(0.0, 0, 1)
+    probe: Literal["held-out", "fixed"] = stated("held-out")
 
 
 @dataclass(frozen=True)
@@ -234,8 +236,8 @@ class ObservableSettings(Section):
     head: int = stated(5, 1, 1_023, shapes_trajectory=False)
     htc_eps: float = stated(1e-10, 1e-300, 1, shapes_trajectory=False)
     ridge: float = assumed(1e-10, 1e-300, 1)
-    tail_logs: int = stated(40, 1, 1_000_000, shapes_trajectory=False)
-    grok_logs: int = stated(40, 1, 1_000_000, shapes_trajectory=False)
+    tail_logs: int = stated(40, 0, 1_000_000, shapes_trajectory=False)
+    grok_logs: int = stated(40, 0, 1_000_000, shapes_trajectory=False)
     grok_accuracy: float = stated(0.98, 0, 1, shapes_trajectory=False)
     grok_std: float = stated(0.02, 0, 1, shapes_trajectory=False)
     train_accuracy: float = stated(0.995, 0, 1, shapes_trajectory=False)
@@ -246,6 +248,8 @@ class ObservableSettings(Section):
     fourier_modes: int = assumed(5, 1, MAX_PRIME)
     custom: tuple[str, ...] = assumed(())
     spectrum: bool = stated(True)
+    tail_average: Literal["mean", "median"] = stated("mean", shapes_trajectory=False)
+    accuracy_max: int = stated(0, 0, 10_000_000)
 
     @cached_property
     def own_functions(self) -> dict[str, Pointer]:
@@ -270,7 +274,7 @@ class LogRules(ObservableSettings):
         values = dict(given.changed)
         values["grok_train_accuracy"] = given.train_accuracy * (1 - label_noise)
         if stop_at:
-            values = {"tail_logs": 1} | values
+            values["tail_logs"] = values.get("tail_logs") or 1
             values |= {"grok_accuracy": math.nextafter(stop_at, 0), "grok_train_accuracy": -1}
             values |= {
                 "grok_logs": 1,
@@ -280,6 +284,10 @@ class LogRules(ObservableSettings):
                 "stop_std": 1,
             }
         return cls(**values)
+
+    def tail_length(self, logs: int) -> int:
+        """Return how many of this many logs give a final value: `tail_logs`, or else a tenth."""
+        return min(logs, self.tail_logs or math.ceil(logs / 10))
 
 
 @dataclass(frozen=True)

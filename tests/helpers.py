@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import warm
 
+from observables import protocols
 from observables.condition import Condition
 from observables.files import condition_file, layout, manifest
 from observables.files.condition_file import Contents
@@ -33,6 +34,9 @@ TINY = {
     "training.learning_rate": 5e-3,
     "training.max_steps": 100,
 }
+
+DEFAULTS = protocols.SETTINGS["default"]
+"""What a sweep file such as `TINY` gets, and `tiny_condition` does not."""
 
 
 def tiny_condition(p=7, fraction=0.6, operation="add", **changes):

@@ -95,7 +95,7 @@ class Situation:
         if self._ignores_outcomes:
             return None
         if record := self.grid.training:
-            return record.grokked().fillna(0) if record.has_outcomes else None
+            return record.generalised().fillna(0) if record.has_outcomes else None
         return self.grid.rows["value"] if self.grid.is_yes_or_no else None
 
     @cached_property
@@ -119,7 +119,7 @@ class Situation:
         The easier side is where seeds generalise sooner, or come nearer to it. Once the search has
         reached the limit to which that guess leads, it turns to the other.
         """
-        hint = record.column("grok_step" if all_generalise else ACCURACY)
+        hint = record.column("generalise_step" if all_generalise else ACCURACY)
         sign = -1 if all_generalise else 1
         guess = 1 if hint is None else self._trend_in(sign * hint.astype(float).rank())
         size = self.design.sizes[0]
@@ -165,7 +165,7 @@ class Situation:
     @cached_property
     def _earlier_tallies(self) -> dict[float, Tally]:
         assert self.grid.training is not None
-        return self._tallies(self.grid.training.grokked(HALF.share).fillna(0))
+        return self._tallies(self.grid.training.generalised(HALF.share).fillna(0))
 
     def _tallies(self, outcomes: pd.Series) -> dict[float, Tally]:
         cells = outcomes.groupby(self.grid.cells).agg(["sum", "count"]).reset_index()

@@ -14,6 +14,8 @@ NAMES = ["sweep", "variant", "operation"]
 def named_axes(columns: Columns, otherwise: Axes | None = None) -> Axes:
     """Take the axes from the user's column names, or else from `otherwise` or the paper."""
     size, control = otherwise or Axes()
+    if columns.size == control:
+        control = Axes().control
     if columns.size != Columns.size:
         size = columns.size
     if columns.control != Columns.control:
@@ -21,6 +23,18 @@ def named_axes(columns: Columns, otherwise: Axes | None = None) -> Axes:
     if size == control:
         raise UserError(f"{size} cannot be both the size and the control; name another for one")
     return Axes(size, control)
+
+
+def axes_of_design(table: pd.DataFrame) -> Axes:
+    """Return the axes that a sweep's conditions suggest.
+
+    If they vary p and just one other coordinate, that one is the control.
+    """
+    others = [name for name in (*COORDINATES, *scanned_in(table)) if name != "p" and name in table]
+    varied = [name for name in others if table.groupby(NAMES)[name].nunique().gt(1).any()]
+    if table["p"].nunique() > 1 and len(varied) == 1:
+        return Axes("p", varied[0])
+    return Axes()
 
 
 def fixed_in(table: pd.DataFrame, axes: Axes) -> list[str]:

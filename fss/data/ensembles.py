@@ -51,16 +51,17 @@ def by_condition(seeds: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def outcomes(seeds: pd.DataFrame) -> pd.DataFrame:
-    """Summarise each prime and fraction of one grid: how many seeds grok, when, and their HTC.
+def outcomes(seeds: pd.DataFrame, generalise_steps: pd.Series) -> pd.DataFrame:
+    """Summarise each prime and fraction of one grid: how many generalise, when, and their HTC.
 
     A seed's gain is its final HTC less its HTC on the plateau before it generalised.
     """
     gains = seeds.assign(gain=seeds["htc"] - seeds.get("htc_plateau", float("nan")))
+    gains["generalise_step"] = generalise_steps
     return gains.groupby(["p", "fraction"], as_index=False).agg(
         seeds=("seed", "size"),
-        grokked=("grok_step", "count"),
-        grok_step=("grok_step", censored_quantile),
+        generalised=("generalise_step", "count"),
+        generalise_step=("generalise_step", censored_quantile),
         htc_mean=("htc", "mean"),
         htc_std=("htc", "std"),
         gain_mean=("gain", "mean"),

@@ -7,13 +7,14 @@ samples has a size, a control, a seed and a value, and is one grid.
 import dataclasses
 import json
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from typing import Any
 
 import pandas as pd
 
 from fss.data import censoring, summaries, table_numbers, table_reader
-from fss.data.axes import NAMES, fixed_in, named_axes
+from fss.data.axes import NAMES, axes_of_design, fixed_in, named_axes
 from fss.data.columns import Columns
 from fss.data.ensembles import scanned_in
 from fss.data.grids import AXES, Grid
@@ -23,8 +24,9 @@ from fss.data.time_cuts import ACCURACY, CUTS, HALF
 from fss.data.training_record import TrainingRecord
 from fss.data.two_starts import StartColumns, TwoStarts
 from observables import grokking
-from observables.column_names import CAMPAIGN, START
+from observables.column_names import CAMPAIGN, COLLAPSED_SHARE, START
 from observables.condition import Condition
+from observables.files.manifest import Entry
 from observables.settings import BY_SIZE, GENERALISED, RANDOM
 from observables.support.errors import UserError
 
@@ -39,6 +41,7 @@ _MEASURED = (
     *summaries.AT_HALF_TIME,
     *summaries.EARLY_ACCURACIES,
     *summaries.TIMES,
+    COLLAPSED_SHARE,
     "steps",
 )
 
@@ -194,6 +197,7 @@ def from_seed_table(text: pd.DataFrame, name: str, columns: Columns) -> list[Gri
     table = table.assign(weight_decay=table.get("weight_decay", 1.0))
     # An older table has no starts, and may have a column of the user's own by that name.
     table[START] = table[START].where(table[START] == GENERALISED, RANDOM)
+    axes = named_axes(columns, axes_of_design(table))
     keys = [*NAMES, *fixed_in(table, axes), START]
     table = table_numbers.without_duplicates(table, [*keys, *axes, "seed"], [value])
     is_left_out = table["phase"].isin((grokking.DIVERGED, grokking.FAILED_START))
@@ -293,6 +297,27 @@ def _common(by_row: dict[object, Any]) -> Any:
     return settings
 
 
+def _undersized_probe(
+    rows: pd.DataFrame, operation: str, entries: Sequence[Entry]
+) -> Condition | None:
+    """Return the grid's condition with the smallest probe, of those whose probe is too small."""
+    conditions = [entry.condition for entry in entries] or _conditions_of(rows, operation)
+    undersized = [condition for condition in conditions if condition.has_undersized_probe]
+    return min(undersized, key=lambda condition: condition.split_sizes[1], default=None)
+
+
+def _conditions_of(rows: pd.DataFrame, operation: str) -> list[Condition]:
+    """Rebuild a seed table's conditions, where it has their settings and needs no user's task."""
+    conditions = []
+    for p, fraction, text in rows[["p", "fraction", "settings"]].drop_duplicates().to_numpy():
+        with suppress(UserError):
+            if text:
+                settled = _DEFAULTS.with_settings(json.loads(text))
+                place: dict[str, Any] = {"operation": operation, "p": int(p), "fraction": fraction}
+                conditions.append(dataclasses.replace(settled, **place))
+    return conditions
+
+
 def _seed_grid(
     point: dict[str, Any], rows: pd.DataFrame, value: str, whole: pd.DataFrame, **known: Any
 ) -> Grid:
@@ -300,11 +325,16 @@ def _seed_grid(
 
     `point` holds the coordinates that the rows share. The grid's name shows those that vary in
     `whole`, the table that it is part of. `known` holds further fields of its `TrainingRecord`.
-    Where the spectrum was switched off, held-out accuracy is judged in place of HTC.
+    Where the spectrum was switched off or its probe too small, held-out accuracy is judged instead.
     """
     sweep, variant, operation, start = (point.pop(name) for name in (*NAMES, START))
     if value == summaries.ORDER_PARAMETER and not (known["settings"] or {}).get(_SPECTRUM, True):
         value = ACCURACY
+    undersized = _undersized_probe(rows, operation, known.get("entries", ()))
+    if undersized:
+        rows = rows.assign(**dict.fromkeys(summaries.OF_SPECTRUM, math.nan))
+        if value in summaries.OF_SPECTRUM and ACCURACY in rows:
+            value = ACCURACY
     has_failed = rows["phase"] == grokking.FAILED_START
     rows = rows[~has_failed]
     marks = {k: f"{_SHORT.get(k, k)}={x:g}" for k, x in point.items() if whole[k].nunique() > 1}
@@ -317,7 +347,8 @@ def _seed_grid(
         scan,
         rows,
         value,
-        "grok_step" in rows,
+        "grok_step" in rows or "generalise_step" in rows,
+        undersized_probe=undersized,
         start=start,
         failed_starts=int(has_failed.sum()),
         **known,

@@ -16,7 +16,7 @@ from observables.files.kept_results import Summary
 from observables.files.manifest import Entry, Manifest
 
 # Raise this whenever a summary's content changes, so that kept summaries are made again.
-_SUMMARY_VERSION = 4
+_SUMMARY_VERSION = 5
 
 FileState = Literal["sound", "absent", "unfinished", "damaged", "unreadable"]
 

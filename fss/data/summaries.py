@@ -9,7 +9,7 @@ import numpy as np
 from fss.data import bands
 from fss.data.time_cuts import ACCURACY, CUTS, DOUBLINGS, HALF
 from observables import grokking, spectrum
-from observables.column_names import BAND, SPECTRAL, START_ACCURACY
+from observables.column_names import BAND, COLLAPSED_SHARE, SPECTRAL, START_ACCURACY
 from observables.column_names import TIMES as TIMES
 from observables.condition import Condition
 from observables.files import condition_file
@@ -29,6 +29,7 @@ OBSERVABLES = (
     "htc_plateau",
 )
 """The seed table's columns of observables."""
+OF_SPECTRUM = tuple(name for name in OBSERVABLES if name.startswith("htc") or name in SPECTRAL)
 AT_HALF_TIME = tuple(HALF.column(name) for name in SCALARS if name != "htc")
 """The columns of what the other logged observables were after half of `max_steps`."""
 EARLY_ACCURACIES = tuple(cut.column(ACCURACY) for cut in DOUBLINGS if cut != HALF)
@@ -64,10 +65,10 @@ def single_seeds(path: Path, entry: Entry) -> dict[str, list[float]]:
 
 
 def _seed_row(trajectories: Trajectories, seed: int, spectra: np.ndarray) -> dict[str, Any]:
-    """Summarise one seed. Each observable is its mean over the last logs.
+    """Summarise one seed by the final value of each observable.
 
-    `spectra` are the seed's spectra at those logs. A seed that diverged, or whose first stage
-    failed, gets no observables.
+    `spectra` are the seed's spectra at the logs that give those. A seed that diverged, or whose
+    first stage failed, gets no observables.
     """
     trajectory, rules = trajectories.of_seed(seed), trajectories.condition.rules
     row: dict[str, Any] = {"seed": seed, "steps": int(trajectory["step"][-1])}
@@ -77,12 +78,14 @@ def _seed_row(trajectories: Trajectories, seed: int, spectra: np.ndarray) -> dic
         accuracy = float(trajectory[START_ACCURACY][0])
         return row | {"phase": grokking.FAILED_START, START_ACCURACY: accuracy}
     scalars = scalars_of(trajectories.condition)
-    row |= {name: grokking.tail_mean(trajectory[name], rules) for name in scalars}
+    row |= {name: grokking.final_value(trajectory[name], rules) for name in scalars}
     derived = spectrum.spectral_summaries(spectra) if rules.spectrum else {}
     for name, k in CUTOFFS.items():
         if k < spectra.shape[-1]:
             derived[name] = spectrum.head_tail_contrast(spectra, k, rules.htc_eps)
-    row |= {name: float(values.mean()) for name, values in derived.items()}
+    row |= {name: grokking.average(values, rules) for name, values in derived.items()}
+    collapsed = grokking.tail(grokking.in_collapse(trajectory, rules), rules)
+    row[COLLAPSED_SHARE] = float(collapsed.mean())
     row |= _earlier(trajectory, trajectories.condition)
     fit_step, generalise_step = grokking.milestones(trajectory, rules)
     return row | {
@@ -107,8 +110,8 @@ def _earlier(trajectory: grokking.Trajectory, condition: Condition) -> dict[str,
         for name in scalars_of(condition)
     }
     parts |= {x.column(ACCURACY): trajectory[ACCURACY][steps <= x.share * last] for x in DOUBLINGS}
-    parts["htc_previous"] = htc[: -rules.tail_logs]
-    result = {name: grokking.tail_mean(part, rules) for name, part in parts.items() if len(part)}
+    parts["htc_previous"] = htc[: -rules.tail_length(len(htc))]
+    result = {name: grokking.final_value(part, rules) for name, part in parts.items() if len(part)}
     memorised, generalised = grokking.milestones(trajectory, rules)
     plateau = htc[(steps >= (memorised or math.inf)) & (steps < (generalised or math.inf))]
     return result | ({"htc_plateau": float(np.median(plateau))} if len(plateau) else {})

@@ -9,12 +9,19 @@ from typing import Any
 import pandas as pd
 
 from fss.data import cells, results, summaries
+from fss.data.axes import axes_of_design
 from fss.data.ensembles import by_condition, scanned_in
 from fss.data.results import Results
 from fss.data.selection import Chosen
 from fss.data.time_cuts import HALF
 from observables.axes import Axes
-from observables.column_names import CAMPAIGN, CONDITION_KEYS, START, START_ACCURACY
+from observables.column_names import (
+    CAMPAIGN,
+    COLLAPSED_SHARE,
+    CONDITION_KEYS,
+    START,
+    START_ACCURACY,
+)
 from observables.files import atomic, condition_file, fresh, kept_results, layout, measured
 from observables.files.manifest import Entry, Manifest
 
@@ -33,6 +40,7 @@ SEED_COLUMNS = [
     *summaries.EARLY_ACCURACIES,
     START,
     START_ACCURACY,
+    COLLAPSED_SHARE,
 ]
 
 
@@ -46,7 +54,7 @@ class Tables:
 
     Attributes:
         seeds: A row for each seed of every finished condition, as in `seeds.csv`. It has each
-            observable's mean over the last logs, the `steps` trained, the `phase`, and `fit_step`,
+            observable's final value, the `steps` trained, the `phase`, and `fit_step`,
             `generalise_step` and `grok_step`, which are empty where the event never happened.
         conditions: A row for each condition that the sweep asks for, as in `conditions.csv`. It has
             the number of `seeds`, the `state` ("done", "unfinished" or "damaged"), the `file`, and
@@ -187,7 +195,12 @@ def _assemble(root: Path, sweep: Manifest, collected: Results) -> Tables:
         *map(HALF.column, logged),
         *(name for name in measured_later if name not in logged),
     ]
-    earlier = (*summaries.AT_HALF_TIME, *summaries.EARLY_ACCURACIES, START_ACCURACY)
+    earlier = (
+        *summaries.AT_HALF_TIME,
+        *summaries.EARLY_ACCURACIES,
+        START_ACCURACY,
+        COLLAPSED_SHARE,
+    )
     kinds = dict.fromkeys((*summaries.OBSERVABLES, *earlier, *user_columns), "float")
     kinds |= dict.fromkeys(summaries.TIMES, "Int64")
     of_condition = [*CONDITION_KEYS, START, *scanned]
@@ -207,5 +220,5 @@ def _assemble(root: Path, sweep: Manifest, collected: Results) -> Tables:
         pd.DataFrame(provenance),
         pd.DataFrame(single_seeds, columns=[*of_condition, *summaries.SINGLE_SEEDS]),
         sweep.entries,
-        Axes(*sweep.axes),
+        Axes(*sweep.axes) if sweep.axes or sweep.is_campaign else axes_of_design(conditions),
     )

@@ -12,7 +12,7 @@ from fss.data.summaries import ORDER_PARAMETER, TIMES
 from fss.data.time_cuts import ACCURACY, DOUBLINGS, HALF
 from observables import grokking
 from observables.axes import Axes
-from observables.condition import default_of
+from observables.condition import Condition, default_of
 from observables.files.manifest import Entry
 from observables.settings import GENERALISED, MAX_STEPS, RANDOM
 
@@ -37,9 +37,9 @@ class TrainingRecord:
     observable: str
     """The column of `seeds` that is judged."""
     has_outcomes: bool
-    """Whether it is known which seeds grokked. A seed table made by hand may not say."""
+    """Whether it is known which seeds generalised. A seed table made by hand may not say."""
     settings: dict[str, Any] | None
-    """The settings that differ from the protocol's, or None if they are not known.
+    """The settings that differ from the paper's, or None if they are not known.
 
     Of a setting that differs between the sizes, these hold the greatest value.
     """
@@ -53,6 +53,8 @@ class TrainingRecord:
     start: str = RANDOM
     failed_starts: int = 0
     """The number of seeds that `seeds` leaves out, because their first stage did not generalise."""
+    undersized_probe: Condition | None = None
+    """A condition whose probe was too small for its spectrum. `seeds` then has no HTC at all."""
     other_start: "TrainingRecord | None" = None
     """The record of the generalised start, if the grid has both. This one is then the random."""
     planned: pd.DataFrame = field(
@@ -171,7 +173,9 @@ class TrainingRecord:
         if (steps := self.column("steps")) is None:
             return None
         steps = steps.astype(float)
-        has_failed = self.grokked().eq(0) if self.has_outcomes else pd.Series(False, steps.index)
+        has_failed = (
+            self.generalised().eq(0) if self.has_outcomes else pd.Series(False, steps.index)
+        )
         longest = steps.groupby(sizes).transform("max")
         return longest.where(has_failed.groupby(sizes).transform("any")).fillna(steps.max())
 
@@ -183,15 +187,28 @@ class TrainingRecord:
         return float(self.budgets.max() if self.settings is None else self.setting(MAX_STEPS))
 
     def setting(self, path: str) -> Any:
-        """Return a setting such as `training.max_steps`, or the protocol's if it is not known."""
+        """Return a setting such as `training.max_steps`, or the paper's if it is not known."""
         return (self.settings or {}).get(path, default_of(path))
 
-    def grokked(self, share: float = 1) -> pd.Series:
-        """Return 1 for each seed that grokked within this share of its budget, and otherwise 0.
+    @property
+    def generalise_steps(self) -> pd.Series:
+        """For each seed, the step at which it first passed the mark, or NaN if it never did.
+
+        A table without that column gives its `grok_step`. So does a generalised start, which
+        begins above the mark, and has a `grok_step` only if it also ends there.
+        """
+        if "grok_step" in self.seeds and (
+            self.start == GENERALISED or self.column("generalise_step") is None
+        ):
+            return self.seeds["grok_step"].astype(float)
+        return self.seeds["generalise_step"].astype(float)
+
+    def generalised(self, share: float = 1) -> pd.Series:
+        """Return 1 for each seed that generalised within this share of its budget, and otherwise 0.
 
         A seed that diverged gets NaN. A generalised start counts if it was still accurate by then.
         """
-        steps = self.seeds["grok_step"].astype(float)
+        steps = self.generalise_steps
         in_time = steps.notna()
         if share != 1 and self.start == GENERALISED:
             (column,) = (cut.column(ACCURACY) for cut in DOUBLINGS if cut.share == share)

@@ -7,7 +7,9 @@ from fss.advice.next_step import AFFORDABLE, Advice
 from fss.advice.proposals import Target
 from fss.data.grids import Grid
 from fss.report.phrases import listed
+from observables import protocols
 from observables.axes import Axes
+from observables.condition import settings_beyond
 from observables.settings import MAX_STEPS
 from observables.support.amounts import duration
 
@@ -98,12 +100,14 @@ def sweep_file(advice: Advice, grid: Grid) -> str | None:
         return None
     name = re.sub(r"[^A-Za-z0-9._]+", "-", grid.title).strip("-._")[:55]
     steps = {each["size"]: each["max_steps"] for each in advice.steps}
-    settings = record.settings | {MAX_STEPS: advice.max_steps}
+    protocol = protocols.nearest(record.settings)
+    settings = settings_beyond(record.settings, protocol) | {MAX_STEPS: advice.max_steps}
     by_size = {path: {x: record.settings_at(x)[path] for x in steps} for path in record.by_size}
     by_size[MAX_STEPS] = steps
     by_size = {path: values for path, values in by_size.items() if len({*values.values()}) > 1}
     document = {
         "name": record.sweep if record.sweep.endswith("-next") else f"{name}-next",
+        "protocol": protocol,
         "operations": [record.operation],
         "weight_decays": [record.weight_decay],
         **{path: value for path, value in settings.items() if path not in by_size},

@@ -14,11 +14,12 @@ from fss.data.training_record import TrainingRecord
 from fss.report import narrative, sentences
 from fss.report.formats import Table
 from fss.report.narrative import Account
-from fss.report.phrases import listed, with_verb
+from fss.report.phrases import listed
 from fss.verdict import findings
 from fss.verdict.analysis import Analysis
 from fss.verdict.study import FEWEST_PAPER_SIZES
-from observables.settings import RANDOM
+from observables.column_names import COLLAPSED_SHARE
+from observables.grokking import COLLAPSED_BELOW
 
 _MOST_NAMED = 6
 """The answer has a sentence for each of up to this many grids, and otherwise for the fastest."""
@@ -35,7 +36,7 @@ def is_study(grid: Grid) -> bool:
     record = grid.training
     if record is None or not record.has_outcomes or grid.starts:
         return True
-    if set(record.grokked().dropna()) == {1}:
+    if set(record.generalised().dropna()) == {1}:
         return False
     fewest = FEWEST_PAPER_SIZES if record.variant else 2
     return min(len(grid.sizes), len(grid.controls)) >= fewest
@@ -72,7 +73,7 @@ class Comparison:
         """Tabulate each condition's steps to fit and to generalise, and its final values."""
         labels, record = self.analyses[0].grid.labels, self.records[0]
         header = ["Grid", labels.size, labels.control, "Seeds that generalise", "Steps to fit"]
-        header += ["Steps to generalise", "Final held-out accuracy"]
+        header += ["Steps to generalise", "Final held-out accuracy", "Logs in collapse"]
         has_own_value = record.observable not in (ORDER_PARAMETER, ACCURACY)
         header += [f"Mean {record.observable}"] * has_own_value
         rows = []
@@ -84,6 +85,8 @@ class Comparison:
                 row.append(_quartiles(cell["fit"]) if "fit_step" in record.seeds else "–")
                 row.append(_quartiles(cell["generalise"]))
                 row.append("–" if pd.isna(accuracy) else f"{accuracy:.1%}")
+                collapsed = cell["collapsed"].mean()
+                row.append("–" if pd.isna(collapsed) else f"{collapsed:.0%}")
                 rows.append(row + ["–" if pd.isna(value) else f"{value:.4g}"] * has_own_value)
         first = 0 if len(self.analyses) > 1 else 1
         return Table(name, header[first:], [row[first:] for row in rows], keys=3 - first)
@@ -96,12 +99,14 @@ class Comparison:
         fit, generalise = (
             " or ".join(f"{100 * x:g}%" for x in sorted(each)) for each in (fits, passes)
         )
-        is_late = any(map(_only_grokking_is_timed, self.records))
-        passes_it = "has stayed above" if is_late else "passes"
+        finals = " or ".join(sorted(set(map(_final_value, self.records))))
         return (
             f"A seed is one trained network. It fits when its training accuracy passes {fit}, and "
-            f"generalises when its held-out accuracy {passes_it} {generalise}. Steps are medians "
-            "over all seeds, with the first and the third quartile in parentheses."
+            f"generalises when its held-out accuracy first passes {generalise}. Steps are medians "
+            "over all seeds, with the first and the third quartile in parentheses. A seed's final "
+            f"accuracy is {finals}, and the table gives its mean over seeds. Of those logs, one is "
+            f"in collapse if an accuracy has fallen below {COLLAPSED_BELOW:.0%} of a mark that it "
+            "had passed."
         )
 
     @cached_property
@@ -122,16 +127,12 @@ class Comparison:
         """Each grid's seeds, if it has any, with their steps. A step never reached is NaN."""
         tables = {}
         for analysis, record in zip(self.analyses, self.records, strict=True):
-            seeds = record.seeds.reindex(
-                columns=["fit_step", "generalise_step", "grok_step", ACCURACY]
-            )
+            seeds = record.seeds.reindex(columns=["fit_step", ACCURACY, COLLAPSED_SHARE])
             seeds = seeds.astype(float)
             tables[analysis] = analysis.grid.rows.assign(
                 fit=seeds["fit_step"],
-                generalise=seeds[
-                    "grok_step" if _only_grokking_is_timed(record) else "generalise_step"
-                ],
-                grok=seeds["grok_step"],
+                generalise=record.generalise_steps,
+                collapsed=seeds[COLLAPSED_SHARE],
                 accuracy=seeds[ACCURACY],
             )
         return {analysis: table for analysis, table in tables.items() if len(table)}
@@ -176,25 +177,12 @@ class Comparison:
             flags = (x for x in analysis.verdict.audit.flags.values() if isinstance(x, _CAUTIONS))
             said = narrative.missing(analysis.grid)
             said += [narrative.sentence(sentences.describe(flag)) for flag in flags]
-            said += self._unsteady(analysis) + narrative.commutative(analysis.grid)
+            said += narrative.commutative(analysis.grid)
             for text in said:
                 concerned.setdefault(text, []).append(self._labels[analysis])
         return [
             text if len(labels) == len(self.analyses) else f"{listed(labels)}: {text}"
             for text, labels in concerned.items()
-        ]
-
-    def _unsteady(self, analysis: Analysis) -> list[str]:
-        """Warn of seeds that pass the held-out accuracy, but that no verdict counts as grokking."""
-        seeds = self._seeds.get(analysis)
-        if seeds is None or not (
-            count := (seeds["generalise"].notna() & seeds["grok"].isna()).sum()
-        ):
-            return []
-        return [
-            f"{with_verb(count, 'seed', 'generalises but has', 'generalise but have')} not "
-            "grokked, which needs both accuracies to stay high for "
-            f"{_record(analysis).setting('observables.grok_logs')} logs."
         ]
 
     def _next(self) -> list[str]:
@@ -215,13 +203,15 @@ def _record(analysis: Analysis) -> TrainingRecord:
     return analysis.grid.training
 
 
-def _only_grokking_is_timed(record: TrainingRecord) -> bool:
-    """Tell whether the step of grokking must stand in for that of first passing the accuracy.
-
-    A seed table may lack the latter, and a generalised start passes at its first log.
-    """
-    lacks_it = record.column("generalise_step") is None and record.column("grok_step") is not None
-    return lacks_it or record.start != RANDOM
+def _final_value(record: TrainingRecord) -> str:
+    """Say how a seed's final values come from its logs."""
+    average = record.setting("observables.tail_average")
+    logs = (record.settings or {}).get("observables.tail_logs")
+    if record.setting("training.stop_at") and not logs:
+        return "that of its last log"
+    logs = record.setting("observables.tail_logs")
+    window = f"its last {logs} logs" if logs else "the last tenth of its logs"
+    return f"the {average} over {window}"
 
 
 def _accuracy_to_pass(record: TrainingRecord) -> float:
@@ -229,14 +219,14 @@ def _accuracy_to_pass(record: TrainingRecord) -> float:
 
 
 def _threshold(analysis: Analysis) -> list[str]:
-    """Say where half the seeds grok, at each size whose controls span that."""
+    """Say where half the seeds generalise, at each size whose controls span that."""
     labels, threshold = analysis.grid.labels, analysis.verdict.threshold
     places = [
         f"{labels.control} = {each.midpoint.value:.3g} for {labels.size} = {each.size:g}"
         for each in (threshold.by_size if threshold else ())
         if each.midpoint
     ]
-    return [f"Half the seeds grok at {listed(places)}."] if places else []
+    return [f"Half the seeds generalise at {listed(places)}."] if places else []
 
 
 def _when(medians: pd.Series, verb: str) -> str:

@@ -66,12 +66,12 @@ class GridSections:
                 self._section(place, "The brackets of the two starts", terms.TWO_STARTS, table),
             ]
         has_curve = len(grid.controls) > 1
-        has_times = has_curve and grid.training and grid.training.column("grok_step") is not None
+        has_times = has_curve and "generalise_step" in analysis.times
         timed = self.take("time")
         sections.append(
             self._section(prominent if has_times else Place.FILES, "Training time", *timed)
         )
-        if (timed or analysis.cuts) and "grok_step" in analysis.times:
+        if (timed or analysis.cuts) and "generalise_step" in analysis.times:
             sections.append(self._section(Place.FILES, "", tables.times(f"{slug}-steps", analysis)))
         place = Place.APPENDIX if has_curve else Place.FILES
         return [*sections, self._section(place, "The Fourier probe", *self.take("fourier"))]

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from fss.data.training_record import TrainingRecord
 from fss.report.figures import chain, collapse, hysteresis, threshold, training
+from fss.report.figures import curves as curve_figures
 from fss.report.figures.canvas import Colours
 from fss.verdict.analysis import Analysis
 
@@ -46,11 +47,18 @@ def of_curves(records: list[TrainingRecord]) -> Plate | None:
     """Return the plate of these grids' training curves, or None if none of them has any."""
     if not (with_curves := [record for record in records if len(record.curves)]):
         return None
-    return Plate(
-        partial(training.curves, with_curves),
+    caption = (
         "Accuracy and loss during training. A line is the median over seeds, and its band holds "
-        "the middle 80% of them.",
+        "the middle 80% of them."
     )
+    curves = training.curves_of(with_curves)
+    shown = training.few_enough(curves, with_curves[0].axes.size)
+    if len(shown) < len(curves):
+        caption += (
+            f" It shows {len(shown)} of the {len(curves)} conditions: those of the smallest and "
+            "the largest size."
+        )
+    return Plate(partial(curve_figures.draw, shown), caption)
 
 
 def _of_threshold(analysis: Analysis, colours: Colours) -> dict[str, Plate]:
@@ -72,9 +80,9 @@ def _of_threshold(analysis: Analysis, colours: Colours) -> dict[str, Plate]:
     plates = {
         "threshold": Plate(partial(threshold.threshold, analysis, colours), f"{caption} {_BARS}")
     }
-    if "grok_step" in analysis.times:
+    if "generalise_step" in analysis.times:
         caption = (
-            "The median step by which a seed's held-out accuracy is high and steady, with its "
+            "The median step at which a seed first passes the mark of held-out accuracy, with its "
             "quartiles. An open triangle marks the end of training where most never get there."
         )
         if located:

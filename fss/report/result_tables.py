@@ -157,13 +157,13 @@ def brackets(name: str, grid: Grid, verdict: Hysteresis) -> Table:
 
 
 def times(name: str, analysis: Analysis) -> Table:
-    """Tabulate each cell's median steps to fit, to generalise and to grok.
+    """Tabulate each cell's median steps to fit and to generalise.
 
     A seed that never gets there counts as later than all that do.
     """
-    headings = {"fit_step": "Fits", "generalise_step": "Passes held-out", "grok_step": "Groks"}
+    headings = {"fit_step": "Fits", "generalise_step": "Generalises"}
     known = {text: analysis.times[key] for key, text in headings.items() if key in analysis.times}
-    cells = analysis.times["grok_step"]
+    cells = analysis.times["generalise_step"]
     rows = [
         [
             f"{cell.size:g}",
@@ -206,11 +206,11 @@ def variants(name: str, records: list[TrainingRecord]) -> Table:
     """Tabulate what the seeds do at each prime and fraction, with a column for each variant."""
     cells: dict[tuple[float, float], dict[str, dict[str, str]]] = {}
     for record in records:
-        for each in ensembles.outcomes(record.seeds).itertuples():
+        for each in ensembles.outcomes(record.seeds, record.generalise_steps).itertuples():
             facts = {
-                "Seeds that grok": f"{each.grokked} of {each.seeds}",
-                "Median grok step": _step(each.grok_step),
-                "Tail HTC, mean ± SD": _spread(each.htc_mean, each.htc_std),
+                "Seeds that generalise": f"{each.generalised} of {each.seeds}",
+                "Median step to generalise": _step(each.generalise_step),
+                "Final HTC, mean ± SD": _spread(each.htc_mean, each.htc_std),
                 "HTC gain since the plateau": _spread(each.gain_mean, each.gain_std),
             }
             own = cells.setdefault((each.p, each.fraction), {})

@@ -231,10 +231,18 @@ def low_contrast(flag: findings.LowContrast, value: str = "the judged value") ->
 
 
 @describe.register
+def _undersized_probe(flag: findings.UndersizedProbe) -> str:
+    return (
+        f"HTC is left out, because its probe had as few as {flag.examples} examples for a width of "
+        f"{flag.width}, and the spectrum of so few shows mainly how many they are"
+    )
+
+
+@describe.register
 def _shared_split(flag: findings.SharedSplit) -> str:
     return (
         "all seeds share one split of the data, so no interval holds the effect of the split, "
-        'which can be large; data.split = "per-seed" gives each seed its own'
+        "which can be large"
     )
 
 

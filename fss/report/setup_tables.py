@@ -36,7 +36,7 @@ def settings(records: list[TrainingRecord]) -> Table:
         if any(path in each.axes for each in records):
             texts[1:] = ["an axis"] * len(known)
         rows.append([path, "assumed" if assumed else "stated", *texts])
-    return Table("settings", ["Setting", "In the paper", "Protocol", *known], rows)
+    return Table("settings", ["Setting", "In the paper", "Paper's value", *known], rows)
 
 
 def _reads(record: TrainingRecord, path: str) -> bool:
@@ -51,6 +51,8 @@ def _reads(record: TrainingRecord, path: str) -> bool:
         unused.append("training.decay")
     if record.setting("training.sampling") == "full":
         unused.append("training.batch_size")
+    if record.setting("data.probe") == "fixed":
+        unused.append("data.probe_share")
     if not record.setting("observables.spectrum"):
         unused += [f"observables.{name}" for name in _OF_SPECTRUM]
     return path not in unused

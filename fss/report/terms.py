@@ -19,7 +19,7 @@ LEGEND = (
 )
 OF_NETWORKS = (
     "A seed is one trained network, and a condition is all the seeds at one point of the grid. A "
-    "seed generalises, or groks, once it is right on nearly all held-out examples."
+    "seed generalises when it is first right on nearly all held-out examples."
 )
 TABLE_1 = (
     "In Table 1, the rows from the Binder crossing on follow the paper's rules. A resample draws "

@@ -99,9 +99,15 @@ class Analysis:
         """For each column of steps that is known, its quartiles in each cell."""
         if (record := self.grid.training) is None:
             return {}
-        known = [name for name in summaries.TIMES if record.column(name) is not None]
+        columns = {"fit_step": record.column("fit_step")}
+        if record.has_outcomes and record.generalise_steps.notna().any():
+            columns["generalise_step"] = record.generalise_steps
         cells = self.grid.rows[record.survived]
-        return {name: ensembles.times(cells, record.seeds[name][record.survived]) for name in known}
+        return {
+            name: ensembles.times(cells, steps[record.survived])
+            for name, steps in columns.items()
+            if steps is not None
+        }
 
     @cached_property
     def cutoffs(self) -> dict[str, Chains]:

@@ -92,11 +92,11 @@ class Networks:
         self.threshold: ThresholdFit | None = None
         self.shift: ThresholdShift | None = None
         if record.has_outcomes:
-            outcomes = self._of_outcomes(record.grokked())
+            outcomes = self._of_outcomes(record.generalised())
             rises = accuracy_rise.curves(grid, record, study, self._fitting.cells)
             self.threshold = ThresholdFit.of(outcomes, grid.sizes, accuracy=rises)
             if self.threshold.sigmoids and record.budget is not None:
-                late = self._of_outcomes(abs(record.grokked() - record.grokked(HALF.share)))
+                late = self._of_outcomes(abs(record.generalised() - record.generalised(HALF.share)))
                 self.shift = ThresholdShift.of(self.threshold, late)
 
     @cached_property
@@ -126,7 +126,7 @@ class Networks:
 
     def threshold_at(self, cut: TimeCut) -> ThresholdFit:
         """Fit the threshold as it would be, had training ended at `cut`."""
-        return ThresholdFit.of(self._of_outcomes(self._record.grokked(cut.share)))
+        return ThresholdFit.of(self._of_outcomes(self._record.generalised(cut.share)))
 
     def judge(self, column: str) -> Chains:
         """Judge a column of the seed table, with the checks of validity and of training time.
@@ -143,12 +143,12 @@ class Networks:
         flags = self._fitting.flags(grid)
         if self.threshold:
             usable = values.where(self._fitting.usable)
-            miss = validity.grokking_flag(grid, usable, record.grokked(), self.threshold)
+            miss = validity.grokking_flag(grid, usable, record.generalised(), self.threshold)
             flags |= findings.by_name(miss)
         drift = training_time.drift_flag(record, timed, grid.cells, self._study.rules.alpha)
         audit = chains.verdict.audit
         flags |= findings.by_name(time.flag, drift) | audit.flags | validity.cautions(record)
-        has_threshold = bool(self.threshold) and record.grokked().nunique() > 1
+        has_threshold = bool(self.threshold) and record.generalised().nunique() > 1
         audit = validity.allow_for_faults(dataclasses.replace(audit, flags=flags), has_threshold)
         return chains.with_verdict(audit=audit, threshold=self.threshold_verdict)
 

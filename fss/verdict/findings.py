@@ -219,6 +219,15 @@ class LowContrast(ValueMissesGrokking):
 
 
 @dataclass(frozen=True)
+class UndersizedProbe(Flag):
+    """HTC is left out, because some probe had only this many examples at this width."""
+
+    name = "undersized_probe"
+    examples: int
+    width: int
+
+
+@dataclass(frozen=True)
 class SharedSplit(Flag):
     name = "shared_split"
 

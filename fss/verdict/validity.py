@@ -111,6 +111,8 @@ def allow_for_faults(verdict: AuditVerdict, has_threshold: bool) -> AuditVerdict
 def cautions(record: TrainingRecord) -> dict[str, Flag]:
     """Return the warnings about the experiment that leave its verdict as it is."""
     flags: list[Flag] = []
+    if condition := record.undersized_probe:
+        flags.append(findings.UndersizedProbe(condition.split_sizes[1], condition.features))
     if record.settings is not None and record.setting("data.split") == "shared":
         flags.append(findings.SharedSplit())
     if record.observable in TIMES and record.budget is not None:

@@ -1,4 +1,4 @@
-"""The settings that a sweep's choice of network, optimiser or sampling leaves without effect.
+"""The settings that a sweep's choice of network, optimiser, sampling or probe makes idle.
 
 They are dropped, so that they make no new condition. But a request for something that the network
 cannot do, such as dropout, is refused.
@@ -19,6 +19,8 @@ def paths(tables: dict[str, dict[str, Any]]) -> list[str]:
     idle = [f"model.{key}" for key in architectures.unused_settings(kind)]
     if str(training.get("sampling")).lower() == "full":
         idle.append("training.batch_size")
+    if str(tables["data"].get("probe")).lower() == "fixed":
+        idle.append("data.probe_share")
     if user_code.is_pointer(str(training.get("optimiser"))):
         idle += [f"training.{key}" for key in _OF_BUILT_IN_OPTIMISERS]
     return idle

@@ -14,9 +14,9 @@ from hpc.config.narrowing import Cell, Narrowing
 from hpc.config.own_code import OwnCode
 from hpc.config.set_flag import Changes
 from hpc.config.sweep_file import FileGrid, SweepFile, Table
-from observables import limits, user_code
+from observables import limits, protocols, user_code
 from observables.condition import Condition
-from observables.files import manifest
+from observables.files import archive, manifest
 from observables.files.manifest import Entry, Manifest
 from observables.settings import RANDOM, StartSettings
 from observables.support.errors import UserError
@@ -37,12 +37,26 @@ def load_with_rest(
     Such grids may have settings and variants that the narrowed part does not show.
     """
     path = Path(name_or_path)
-    document = {"name": path.stem} | toml_file.read(name_or_path, PRESETS, "sweep")
+    document = _document(name_or_path)
     try:
         return _from_document(path, document, Narrowing.from_flags(flags), changes)
     except UserError as error:
         source = f"{name_or_path} with --set" if changes.assignments else name_or_path
         raise UserError(f"{source}: {error}") from error
+
+
+def names_its_protocol(name_or_path: str, changes: Changes) -> bool:
+    documents = grids.documents(_document(name_or_path))
+    return all("protocol" in changes.applied_to(document) for document in documents)
+
+
+def _document(name_or_path: str) -> Table:
+    path = Path(name_or_path)
+    document = toml_file.read(name_or_path, PRESETS, "sweep")
+    implied: Table = {"name": path.stem}
+    if archive.is_generated(path):  # Those of a manifest of format 1 do not say so.
+        implied["protocol"] = protocols.PAPER
+    return implied | document
 
 
 def _from_document(

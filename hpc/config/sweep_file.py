@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from hpc.config import idle_settings, toml_file
 from hpc.config.own_code import OwnCode
-from observables import user_code
+from observables import protocols, user_code
 from observables.class_options import OPTIONS
 from observables.condition import NUMERIC_SETTINGS, Condition, can_be_scanned, default_of
 from observables.files import manifest
@@ -32,6 +32,7 @@ class SweepFile:
     __pydantic_config__: ClassVar[dict[str, str]] = {"extra": "forbid"}
 
     name: str
+    protocol: protocols.Protocol = protocols.DEFAULT
     operations: tuple[str, ...] = ("add",)
     primes: tuple[int, ...] | None = None
     sizes: tuple[int, ...] | None = None
@@ -109,6 +110,9 @@ class SweepFile:
         for variant, overrides in (self.variants or {"": {}}).items():
             for point in itertools.product(*(sorted(set(each)) for each in self.scan.values())):
                 tables = {x: merged(getattr(self, x), overrides.get(x, {})) for x in SECTIONS}
+                for path, value in protocols.SETTINGS[self.protocol].items():
+                    section, key = path.split(".")
+                    tables[section].setdefault(key, value)
                 for path, value in zip(self.scan, point, strict=True):
                     section, key, *option = path.split(".", 2)
                     scanned = {key: dict.fromkeys(option, value) if option else value}
@@ -149,8 +153,8 @@ class SweepFile:
         for path in idle_settings.paths(tables):
             if scanned := [x for x in self.scan if f"{x}.".startswith(f"{path}.")]:
                 raise UserError(
-                    f"{where}[scan] {scanned[0]} has no effect on this network, optimiser or "
-                    "sampling"
+                    f"{where}[scan] {scanned[0]} has no effect on this network, optimiser, "
+                    "sampling or probe"
                 )
             section, key = path.split(".")
             tables[section].pop(key, None)

@@ -22,7 +22,7 @@ def of_run(run: Trajectories) -> Outcomes:
     outcomes = {}
     for seed in np.flatnonzero(run.state != SeedState.UNFINISHED).tolist():
         logs = run.of_seed(seed)
-        loss = grokking.tail_mean(logs["test_loss"], run.condition.rules)
+        loss = grokking.final_value(logs["test_loss"], run.condition.rules)
         outcomes[seed] = (int(logs["step"][-1]), loss)
     return outcomes
 

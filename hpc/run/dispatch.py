@@ -62,8 +62,17 @@ def dispatch(*requests: Request) -> bool:
     Returns `Outcome.ok`.
     """
     outcome = carry_out(*requests)
+    for request in requests:
+        if request.resources.site is None:
+            _write_tables(request)
     say_what_is_next(requests[0], outcome)
     return outcome.ok
+
+
+def _write_tables(request: Request) -> None:
+    from fss.data import sweep_tables  # It loads pandas.
+
+    sweep_tables.aggregate(request.root, manifest.read(request.root, request.sweep))
 
 
 def say_what_is_next(request: Request, outcome: Outcome) -> None:

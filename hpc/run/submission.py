@@ -11,7 +11,7 @@ from hpc.config.resources import SavedResources
 from hpc.config.set_flag import Changes
 from hpc.jobs import campaign, campaign_overview
 from hpc.jobs.campaign import Campaign
-from hpc.run import dispatch, paper, permission
+from hpc.run import dispatch, paper, permission, rules_of_measurement
 from hpc.run.request import Request
 from hpc.worker import probe
 from observables.axes import Axes
@@ -25,9 +25,13 @@ def of_submission(
 ) -> list[Request]:
     """Make the requests for one SWEEP argument of `hpc.submit`. Only `paper` gives several."""
     if not paper.is_meant(flags.root, typed):
-        return [_of_one_sweep(flags, typed, narrowing, changes)]
-    make = _as_flagged if resources.names_a_place(flags) else _as_before
-    return [make(flags, asked) for asked in paper.sweeps(flags, narrowing, changes)]
+        requests = [_of_one_sweep(flags, typed, narrowing, changes)]
+    else:
+        make = _as_flagged if resources.names_a_place(flags) else _as_before
+        requests = [make(flags, asked) for asked in paper.sweeps(flags, narrowing, changes)]
+    for request in requests:
+        rules_of_measurement.check_windows(request.root, request.sweep, request.entries)
+    return requests
 
 
 def _of_one_sweep(
@@ -47,6 +51,8 @@ def _of_one_sweep(
     is_submitted = not is_file and name in names
     if not is_submitted or (is_preset and (changes.assignments or changes.name == name)):
         asked, rest = sweep.load_with_rest(typed, narrowing, changes)
+        if is_file and not sweep.names_its_protocol(typed, changes):
+            rules_of_measurement.check_protocol_is_meant(root, asked, typed)
         if is_submitted and changes.name is None:
             _check_is_continued(root, asked)
         is_unchanged = is_preset and not changes.assignments and changes.name in (None, name)
@@ -99,9 +105,12 @@ def _check_is_continued(root: Path, changed_preset: Manifest) -> None:
 
 
 def _came_from_its_preset(submitted: Manifest) -> bool:
-    if submitted.is_preset is not None:
-        return submitted.is_preset
+    """Tell whether the preset of a sweep's name still asks for what the sweep was made from."""
+    if submitted.is_preset is False:
+        return False
     of_preset = {entry.condition for entry in sweep.load(submitted.name).entries}
+    if submitted.is_preset:
+        return submitted.entries[0].condition.protocol == next(iter(of_preset)).protocol
     return all(entry.condition in of_preset for entry in submitted.entries)
 
 

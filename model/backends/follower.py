@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.optim.adam import adam
 from torch.optim.sgd import sgd
 
-from model import evaluation, network, schedule, task
+from model import evaluation, logged_sets, network, schedule, task
 from model.ensemble import Ensemble
 from model.kernels import GPU_CHUNK_NUMBERS, trained
 from model.network import Weights
@@ -73,7 +73,7 @@ class Follower:
         """Compare a log with the reference's. This overwrites the ensemble's labels."""
         ensemble, condition = self._ensemble, self._condition
         inputs, _ = task.inputs_and_labels(ensemble.examples.cpu())
-        train, probe, test = condition.splits
+        train, probe, test = logged_sets.logged_sets(condition, ensemble.seeds[self._seed])
         if condition.model.own_class or condition.has_dropout:  # Others have only one mode.
             self._net.eval()
         # Only here: kernels first called without gradients would be compiled again for training.

@@ -89,7 +89,7 @@ def affordable_seeds(condition: Condition, seeds: int, device: torch.device) -> 
         return FEWEST_SEEDS
     checked = _sized_for_a_gpu(stand_in(condition))
     chunk, checked_chunk = (
-        evaluation.chunk_edges(each, each.examples, GPU_CHUNK_NUMBERS)[1]
+        evaluation.chunk_edges(each, each.logged_examples, GPU_CHUNK_NUMBERS)[1]
         for each in (condition, checked)
     )
     share = min(1, condition.batch / checked.batch, chunk / checked_chunk)

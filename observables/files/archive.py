@@ -30,6 +30,11 @@ from observables.user_code import Pointer
 _MARK = "# Written by grokfss from manifest.json, and kept up to date unless you edit it: "
 
 
+def is_generated(sweep_file: Path) -> bool:
+    """Tell whether this sweep file was written from a manifest, even if it was edited since."""
+    return (_content(sweep_file) or b"").startswith(_MARK.encode())
+
+
 def store(root: Path, sweep: Manifest) -> None:
     """Write a sweep's manifest, and the sweep file and the user's files that go with it."""
     manifest.write(root, sweep)

@@ -145,7 +145,7 @@ def read_log_counts(path: Path, expected: Condition) -> np.ndarray:
 
 
 def read_spectrum_tails(path: Path, expected: Condition) -> list[np.ndarray]:
-    """Load each seed's last `tail_logs` spectra."""
+    """Load the spectra of the logs that give each seed's final values."""
 
     def tails(file: h5py.File, condition: Condition) -> list[np.ndarray]:
         spectra = _tails(file["spectrum"], hdf5.get(file["logs"]), condition)
@@ -222,8 +222,8 @@ def _trajectories(
 
 
 def _tails(spectrum: Any, logs: np.ndarray, condition: Condition) -> list[np.ndarray]:
-    tail = condition.rules.tail_logs
-    return [spectrum[seed, max(0, end - tail) : end] for seed, end in enumerate(logs)]
+    starts = [end - condition.rules.tail_length(end) for end in logs]
+    return [spectrum[seed, starts[seed] : end] for seed, end in enumerate(logs)]
 
 
 def _provenance(file: h5py.File) -> Provenance:

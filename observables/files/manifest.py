@@ -13,7 +13,8 @@ from observables.settings import BY_SIZE
 from observables.support.errors import UserError
 from observables.trajectory import Keep
 
-FORMAT = 1
+FORMAT = 2
+"""The conditions of format 1 lack the settings that the paper's rules have no need of."""
 MAX_SEEDS = 1_000
 
 
@@ -112,6 +113,8 @@ class Manifest:
     """The size and the control of a campaign. A plain sweep has none."""
     group: str = ""
     """The group that `hpc.submit paper` submitted the sweep in, if it did."""
+    format: int = dataclasses.field(default=FORMAT, compare=False)
+    """The format that it was read from."""
 
     @property
     def wanted(self) -> tuple[Entry, ...]:
@@ -164,7 +167,7 @@ def check_name(name: str) -> str:
 
 def write(root: Path, manifest: Manifest) -> None:
     """Store the manifest alone. Commands call `archive.store`, which adds what goes with it."""
-    document = {"format": FORMAT, **dataclasses.asdict(manifest)}
+    document = dataclasses.asdict(manifest) | {"format": FORMAT}
     atomic.replace(layout.manifest(root, manifest.name), json.dumps(document))
 
 
@@ -201,7 +204,7 @@ def read(root: Path, typed: str) -> Manifest:
             axes=list(map(type, axes)) in ([], [str, str]),
             group=group == "" or bool(check_name(group)),
         )
-        return Manifest(name, entries, is_campaign, in_training, is_preset, axes, group)
+        return Manifest(name, entries, is_campaign, in_training, is_preset, axes, group, version)
 
     cure = "if it is damaged, delete it and submit the sweep again, which keeps all training"
     return records.read(layout.manifest(root, name), build, cure)

@@ -9,8 +9,9 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
+from observables import protocols
 from observables.class_options import OPTIONS
-from observables.condition import default_of
+from observables.condition import default_of, settings_beyond
 from observables.files.manifest import Entry
 from observables.settings import BY_SIZE, GENERALISED, RANDOM, SECTIONS, is_prime
 from observables.user_code import Pointer, is_pointer
@@ -25,7 +26,7 @@ _COST_OF_A_FURTHER_SPLIT = 3
 class _Point:
     """An entry, taken apart into the values that different keys of a sweep file give."""
 
-    def __init__(self, entry: Entry) -> None:
+    def __init__(self, entry: Entry, protocol: protocols.Protocol) -> None:
         self.entry, self.condition = entry, entry.condition
         condition = entry.condition
         self.place: Table = {
@@ -40,7 +41,7 @@ class _Point:
         """Its coordinates in the sweep."""
         self.shared: Table = {
             path: value
-            for path, value in condition.changed_settings.items()
+            for path, value in settings_beyond(condition.changed_settings, protocol).items()
             if path not in BY_SIZE and path not in entry.scanned
         }
         """The changed settings that a whole variant has in common."""
@@ -58,10 +59,11 @@ def of(name: str, entries: Sequence[Entry], listed: Mapping[str, Sequence[str]])
 
     `listed` gives the names of the files in each listing of `files`, by the listing's digest.
     """
-    parts = _split([_Point(entry) for entry in entries])
+    protocol = entries[0].condition.protocol
+    parts = _split([_Point(entry, protocol) for entry in entries])
     grids = [_flat_grid(part, listed) for part in parts]
     common = _common(grids)
-    document = {"name": name} | _nested(common)
+    document = {"name": name, "protocol": protocol} | _nested(common)
     if len(grids) > 1:
         document["grids"] = [_nested(_without(grid, common)) for grid in grids]
     return document

@@ -115,7 +115,7 @@ def trained(learner, steps, fractions, seeds=8):
 def test_only_the_sizes_that_move_train_longer_and_the_sweep_file_says_so(tmp_path):
     steps = {17: 400_000, 23: 400_000, 29: 4_000}
     grid = trained(LEARNER, steps, np.linspace(0.7, 1.6, 10))
-    assert grid.training.grokked(0.5).equals(
+    assert grid.training.generalised(0.5).equals(
         (grid.training.seeds["grok_step"] <= grid.rows["size"].map(steps) / 2).astype(float)
     )
     advice = next_step.advise(analyse(grid, QUICK, None), QUICK)
@@ -196,7 +196,9 @@ def test_a_jump_between_two_fractions_gets_a_finer_grid_as_a_sweep_file(tmp_path
     axes = {"p": [11, 17, 23, 31], "fraction": [0.2, 0.3, 0.4, 0.5, 0.6, 0.7], "seed": range(10)}
     frame = pd.MultiIndex.from_product(axes.values(), names=axes).to_frame(index=False)
     noise = np.random.default_rng(0).normal(size=len(frame)) / 100
-    frame = frame.assign(operation="add", settings="{}", htc=3 + (frame.fraction > 0.45) + noise)
+    frame = frame.assign(
+        operation="add", settings='{"data.probe": "fixed"}', htc=3 + (frame.fraction > 0.45) + noise
+    )
     (grid,) = grid_sources.from_seed_table(frame, "mine", Columns(value="htc"))
     advice = next_step.advise(analyse(grid, QUICK, None), QUICK)
     assert "finer grid" in advice.changes

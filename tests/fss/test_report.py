@@ -26,6 +26,7 @@ from hpc.config import sweep
 
 GRID = {
     "name": "made",
+    "protocol": "paper",
     "primes": [11, 17, 23, 31],
     "fractions": [0.25, 0.3, 0.35, 0.4, 0.5, 0.6],
     "seeds": 12,

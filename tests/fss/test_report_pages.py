@@ -130,7 +130,7 @@ def test_optimisers_are_compared_by_their_steps_in_one_table():
         "generalises at step 80."
     )
     assert "adam wd=1,11,0.5,2 of 3,10,570 (500 to never),90.0%" in files["mine-comparison.csv"]
-    assert "held-out accuracy passes 90%" in files["report.md"]
+    assert "held-out accuracy first passes 90%" in files["report.md"]
     for text in (files["report.md"], files["appendix.md"], files["terminal"]):
         assert not re.search("HTC|inconclusive|not determined", text)
     assert len(json.loads(files["verdict.json"])["grids"]) == 2

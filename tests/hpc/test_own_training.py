@@ -185,11 +185,19 @@ def test_all_of_it_ends_the_same_after_a_signal(project, gate, tmp_path_factory)
     assert_same_results(project.files(), unbroken.files())
 
 
+AS_STORED = [
+    "--set",
+    "protocol=paper",
+    "--set",
+    "observables={tail_logs=1,grok_logs=1,stop_logs=1}",
+]
+
+
 def test_the_stored_state_of_a_users_optimiser_trains_on(project):
     """The root holds 10 steps, and the expected loss is that of an unbroken run of 20."""
     shutil.copytree(DATA / "own-optimiser", project.folder, dirs_exist_ok=True)
     (project.folder / "root").rename(project.root)
-    project.train("own.toml", "--set", "training.max_steps=20")
+    project.train("own.toml", *AS_STORED, "--set", "training.max_steps=20")
     assert fss.load_tables("own", root=project.root).provenance["first_step"].tolist() == [0, 10]
     run = fss.load_trajectories("own", 3, 0.5, root=project.root)
     assert run.values["train_loss"][1, -1] == pytest.approx(0.5902752954690191, rel=1e-9)

@@ -183,7 +183,8 @@ def test_format_1_says_that_a_longer_run_starts_again_and_what_that_costs(projec
     (entry,) = manifest.read(project.root, "finished").entries
     (other,) = manifest.read(project.root, "unfinished").entries
     layout.condition(project.root, other.condition).unlink()
-    settings = entry.condition.changed_settings
+    settings = entry.condition.changed_settings | {"protocol": "paper"}
+    settings |= {f"observables.{name}_logs": 2 for name in ("tail", "grok", "stop")}
     sweep = project.sweep(seeds=2, **settings | {"training.max_steps": 150})
     output = project.run("hpc.submit", sweep, "--local", "--dry-run")
     assert "seeds start again from step 0" in output

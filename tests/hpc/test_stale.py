@@ -5,7 +5,7 @@ import time
 from unittest import mock
 
 import pytest
-from helpers import Project, tiny_condition
+from helpers import DEFAULTS, Project, tiny_condition
 from stale_views import StaleViews
 
 from hpc import status
@@ -108,8 +108,9 @@ def test_a_save_survives_a_stale_task_that_clears_leftovers(tmp_path):
 def test_a_task_that_was_taken_for_dead_cannot_save_over_a_merged_file(project, tmp_path):
     theirs = Project(tmp_path / "theirs")
     theirs.train(theirs.sweep())
-    frozen = claimed(project.root, tiny_condition())
+    condition = tiny_condition(**DEFAULTS)
+    frozen = claimed(project.root, condition)
     project.run("hpc.merge", theirs.root)
     assert project.states() == ["done"]
     with pytest.raises(SupersededError):
-        claims.check_is_held(frozen, 0, tiny_condition().key)
+        claims.check_is_held(frozen, 0, condition.key)

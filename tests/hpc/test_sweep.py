@@ -1,7 +1,7 @@
 import dataclasses
 
 import pytest
-from helpers import TINY, dotted, tiny_condition, toml
+from helpers import DEFAULTS, TINY, dotted, tiny_condition, toml
 
 from fss.report import published
 from hpc.config import sweep
@@ -44,7 +44,7 @@ def test_the_papers_presets_are_the_protocol_on_the_published_grids(name):
         ({"primes": []}, "primes is empty"),
         ({"primes": [7.5]}, "primes = 7.5"),
         ({"fractions": [0.01]}, "0.01 at p = 7 leaves the training split empty"),
-        ({"fractions": [0.99]}, "probe split"),
+        ({"fractions": [0.99], "protocol": "paper"}, "probe split"),
         ({"fractions": [40]}, "between 0 and 1"),
         ({"operations": ["pow"]}, "add, sub, mul, div or FILE.py:FUNCTION"),
         ({"sizes": [8]}, "either primes or sizes"),
@@ -87,7 +87,7 @@ def test_a_file_saved_on_windows_with_repeats_is_the_same_sweep(tmp_path):
     text = toml(TINY | {"primes": [7, 7], "weight_decays": [1]}).replace("\n", "\r\n\r\n")
     (other := tmp_path / "b.toml").write_bytes(text.encode("utf-8-sig"))
     assert sweep.load(str(other)) == sweep.load(str(clean))
-    assert sweep.load(str(other)).entries[0].condition.key == tiny_condition().key
+    assert sweep.load(str(other)).entries[0].condition.key == tiny_condition(**DEFAULTS).key
 
 
 def test_letter_case_matters_only_in_names(tmp_path):
@@ -120,6 +120,7 @@ def test_every_setting_is_part_of_the_key():
     others = {"gelu": "relu", "cross_entropy": "mse", "all": "matrices", "replacement": "epochs"}
     others |= {"tf32": "bf16", (0.9, 0.999): (0.9, 0.98), "shared": "per-seed", "adamw": "sgd"}
     others |= {"transformer": "quadratic", (): ("a.py:b",), "constant": "cosine"}
+    others |= {"held-out": "fixed", "mean": "median"}
     keys = [base.key, Condition("sub", 53, 0.5).key, Condition("add", 53, 0.5, 0.1).key]
     for fraction, steps in ((0.6, 10), (0.7, 10), (0.6, 20)):  # Neither can be set alone.
         keys.append(base.with_settings({"start.fraction": fraction, "start.steps": steps}).key)

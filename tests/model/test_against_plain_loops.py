@@ -103,7 +103,8 @@ def plain_loop(condition, seed):
         optimiser.step()
         scheduler.step()
     log = {}
-    for name, part in zip(("train", "test"), condition.splits[::2], strict=True):
+    train, _, test = condition.split_sizes
+    for name, part in (("train", slice(train)), ("test", slice(-test, None))):
         logits, labels = net.eval()(rows[part, :-1]), rows[part, -1].long()
         log[f"{name}_loss"] = loss(logits, labels).mean().item()
         log[f"{name}_accuracy"] = (logits.argmax(dim=1) == labels).double().mean().item()

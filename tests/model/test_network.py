@@ -7,7 +7,7 @@ import pytest
 import torch
 from helpers import tiny_condition
 
-from model import evaluation, network, task
+from model import evaluation, logged_sets, network, task
 from model.backends import torch_kernels
 from model.backends.torch_blocks import TorchBlocks, token_table
 from model.device import download
@@ -82,6 +82,49 @@ def test_the_papers_network_has_the_stated_size_and_separately_drawn_layers():
     assert sum(w.numel() for w in net.parameters()) == condition.parameters == 426_097
     assert not torch.equal(net.layers[0].linear1.weight, net.layers[1].linear1.weight)
     assert net.position.std().item() == pytest.approx(0.02, rel=0.15)
+
+
+@pytest.mark.parametrize("split", ["shared", "per-seed"])
+@pytest.mark.parametrize("probe", ["held-out", "fixed"])
+@pytest.mark.parametrize("most", [0, 20])
+@pytest.mark.parametrize("noise", [0, 0.25])
+def test_a_log_scores_a_seeds_own_examples_up_to_accuracy_max(split, probe, most, noise):
+    condition = tiny_condition(
+        p=29,
+        data__split=split,
+        data__probe=probe,
+        data__probe_max=100,
+        data__label_noise=noise,
+        observables__accuracy_max=most,
+    )
+    ensemble = ensemble_of(condition, chunk_numbers=3000)
+    measured = evaluation.measure(ensemble)
+    net = initial_network(condition, SEEDS[1]).requires_grad_(False)
+    order = task.split_order(condition, SEEDS[1])
+    sets = logged_sets.logged_sets(condition, SEEDS[1])
+    held_out = 841 - 504 - 100 * (probe == "held-out")
+    assert [len(set(rows)) for rows in sets] == [most or 504, 100, most or held_out]
+    assert set(sets.train) <= set(order[:504])
+    assert set(sets.test) <= set(order[504:])
+    for name in ("train", "test"):
+        rows = ensemble.examples[getattr(sets, name)]
+        loss = torch.nn.functional.cross_entropy(net(rows[:, :2]), rows[:, 2])
+        assert measured[f"{name}_loss"][1] == pytest.approx(loss.item(), rel=1e-5)
+    covariance = net.represent(ensemble.examples[sets.probe, :2]).T.cov()
+    assert torch.allclose(measured["covariance"][1].float(), covariance, atol=1e-5)
+    if most and (split, probe) != ("per-seed", "held-out"):
+        assert len(ensemble.log_pass.rows) < len(ensemble.examples) / 2
+
+
+def test_a_fixed_probe_depends_on_neither_the_fraction_nor_the_start():
+    ours = {"data__probe": "fixed", "data__probe_max": 100, "data__split": "per-seed"}
+    conditions = [
+        tiny_condition(17, 0.2, **ours),
+        tiny_condition(17, 0.7, **ours),
+        tiny_condition(17, 0.2, start__fraction=0.8, start__steps=5, **ours),
+    ]
+    probes = [task.examples(x)[logged_sets.whole_sets(x, 3).probe].tolist() for x in conditions]
+    assert probes[0] == probes[1] == probes[2]
 
 
 @pytest.mark.parametrize(("operation", "split"), [("add", "shared"), ("mul", "per-seed")])

@@ -94,5 +94,5 @@ def test_early_stop_needs_time_and_a_steady_htc():
 
 
 def test_the_tail_is_the_last_forty_logs_or_all():
-    assert grokking.tail_mean(np.arange(100.0), RULES) == 79.5
-    assert grokking.tail_mean(np.arange(5.0), RULES) == 2
+    assert grokking.final_value(np.arange(100.0), RULES) == 79.5
+    assert grokking.final_value(np.arange(5.0), RULES) == 2

@@ -42,15 +42,15 @@ def threshold(analysis: Analysis, colours: Colours) -> Figure:
 
 
 def training_time(analysis: Analysis, colours: Colours) -> Figure:
-    """Plot the steps to grok, and the midpoints that shorter training would have given.
+    """Plot the steps to generalise, and the midpoints that shorter training would have given.
 
     The steps are medians with their quartiles. A triangle marks a median that was never reached.
     """
     fit, labels, record = analysis.threshold, analysis.grid.labels, analysis.grid.training
     assert fit is not None and record is not None
     figure, (steps, *midpoint_panels) = canvas.panels(2 if fit.sigmoids else 1)
-    times = analysis.times["grok_step"]
-    longest = record.seeds["grok_step"] if record.budgets is None else record.budgets
+    times = analysis.times["generalise_step"]
+    longest = record.generalise_steps if record.budgets is None else record.budgets
     ends = longest.groupby(analysis.grid.rows["size"]).max().fillna(longest.max())
     for size, of_size in times.groupby("size"):
         end = ends[size]
@@ -67,7 +67,7 @@ def training_time(analysis: Analysis, colours: Colours) -> Figure:
         )
         steps.plot(x[~reached], np.full((~reached).sum(), end), "^", color=colour, fillstyle="none")
     canvas.log_y(steps)
-    canvas.label(steps, symbol(labels.control), "steps to grok")
+    canvas.label(steps, symbol(labels.control), "steps to generalise")
     canvas.legend(figure, labels.size, {size: colours[size] for size in times["size"]})
     for panel in midpoint_panels:
         fits = {f"a {cut.name} of the steps": x for cut, x in analysis.earlier_thresholds.items()}

@@ -13,7 +13,6 @@ from fss.data import ensembles
 from fss.data.logs import Curve
 from fss.data.training_record import TrainingRecord
 from fss.report.figures import canvas
-from fss.report.figures import curves as curve_figures
 from fss.report.figures.canvas import ACCENTS, Colours
 from observables import grokking
 from observables.column_names import CONDITION_KEYS, START
@@ -21,22 +20,23 @@ from observables.column_names import CONDITION_KEYS, START
 _FEW_CONDITIONS = 14
 
 
-def curves(records: list[TrainingRecord]) -> Figure:
-    """Plot accuracy and loss during training, for all of these grids' conditions if they are few.
-
-    Of many, it shows the smallest and the largest size.
-    """
+def curves_of(records: list[TrainingRecord]) -> list[Curve]:
+    """Return the training curve of each of these grids' conditions."""
     table = pd.concat([x.curves for each in records for x in each.of_each_start if len(x.curves)])
     keys = [*CONDITION_KEYS, START, *ensembles.scanned_in(table)]
-    if table.groupby(keys, dropna=False).ngroups > _FEW_CONDITIONS:
-        size = records[0].axes.size if records[0].axes.size in table else "p"
-        table = table[table[size].isin(table[size].agg(["min", "max"]))]
-    return curve_figures.draw(
-        [
-            Curve({key: x for key, x in zip(keys, point, strict=True) if pd.notna(x)}, rows)
-            for point, rows in table.groupby(keys, dropna=False, sort=False)
-        ]
-    )
+    return [
+        Curve({key: x for key, x in zip(keys, point, strict=True) if pd.notna(x)}, rows)
+        for point, rows in table.groupby(keys, dropna=False, sort=False)
+    ]
+
+
+def few_enough(curves: list[Curve], size: str) -> list[Curve]:
+    """Keep all the curves if they are few, and otherwise those of the two extreme sizes."""
+    if len(curves) <= _FEW_CONDITIONS:
+        return curves
+    sizes = [curve.coordinates.get(size, curve.coordinates["p"]) for curve in curves]
+    extremes = (min(sizes), max(sizes))
+    return [curve for curve, x in zip(curves, sizes, strict=True) if x in extremes]
 
 
 def fourier(record: TrainingRecord, colours: Colours) -> Figure:

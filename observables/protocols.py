@@ -1,0 +1,33 @@
+"""The protocols, which are named sets of values for the settings that say how to measure.
+
+A sweep file's own settings are laid over those of its protocol. A condition does not record the
+name, only the values.
+"""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+Protocol = Literal["default", "paper"]
+DEFAULT: Protocol = "default"
+PAPER: Protocol = "paper"
+
+SETTINGS: dict[Protocol, dict[str, Any]] = {
+    DEFAULT: {
+        "data.split": "per-seed",
+        "data.probe": "fixed",
+        "training.early_stop": False,
+        "observables.grok_logs": 0,
+        "observables.tail_logs": 0,
+        "observables.tail_average": "median",
+    },
+    PAPER: {},  # The fields in `settings.py` already have the paper's values.
+}
+
+
+def nearest(changed: Mapping[str, Any]) -> Protocol:
+    """Name the protocol that a condition follows, given its `changed_settings`.
+
+    The probe decides, since studies by the paper's rules have long had splits and windows of their
+    own.
+    """
+    return DEFAULT if "data.probe" in changed else PAPER
