@@ -55,6 +55,7 @@ def tiny_condition(p=7, fraction=0.6, operation="add", **changes):
 STOPPING = {
     "training__max_steps": 122,
     "training__log_every": 5,
+    "observables__tail_logs": 5,
     "observables__grok_logs": 2,
     "observables__grok_accuracy": 0.0,
     "observables__grok_std": 1.0,

@@ -72,7 +72,10 @@ def dispatch(*requests: Request) -> bool:
 def _write_tables(request: Request) -> None:
     from fss.data import sweep_tables  # It loads pandas.
 
-    sweep_tables.aggregate(request.root, manifest.read(request.root, request.sweep))
+    try:
+        sweep_tables.aggregate(request.root, manifest.read(request.root, request.sweep))
+    except UserError as error:  # The training is stored, and a report makes the tables too.
+        print(f"warning: the tables were not written: {error}", file=sys.stderr)
 
 
 def say_what_is_next(request: Request, outcome: Outcome) -> None:

@@ -155,7 +155,8 @@ class Follower:
         """Return the reference's gradients after clipping, and their norm before it."""
         training, step = self._condition.training, self._ensemble.step
         indices = task.batch_indices(self._condition, self._seed, step - 1, step)[0]
-        inputs, labels = task.inputs_and_labels(self._ensemble.examples.cpu()[indices])
+        rows = task.split_order(self._condition, self._seed)[indices]
+        inputs, labels = task.inputs_and_labels(self._ensemble.examples.cpu()[rows])
         weights = {name: w for name, w in self._net.named_parameters() if w.requires_grad}
         loss = reference_loss(self._net(inputs), labels, self._condition)
         gradients = torch.autograd.grad(loss, list(weights.values()), allow_unused=True)

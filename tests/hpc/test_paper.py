@@ -147,6 +147,7 @@ def test_a_users_own_sweeps_keep_their_names(project, queue):
 @pytest.mark.slow
 def test_the_paper_trains_on_this_machine(project):
     small = [f"--set={key}={value}" for key, value in TINY.items() if key != "name"]
+    small.append("--set=training.log_every=2")
     output = project.train(
         "paper", *small, "--set=weight_decays=[1]", "--name=toy", "--operations", "add"
     )

@@ -27,6 +27,8 @@ from observables.files.manifest import Entry, Manifest
 from observables.trajectory import SeedState
 
 SEEDS = 6
+AS_TRAINED = STOPPING | {"protocol": "paper"}
+"""The sweep file of the conditions that `train` makes."""
 
 
 class Unsupervised:
@@ -153,7 +155,7 @@ def test_shorter_runs_and_other_rules_queue_nothing_and_find_their_weights(proje
     project.stand_in("sbatch", "exit 1")
     wishes = {"short": {"training__max_steps": 40}, "tail": {"observables__tail_logs": 2}}
     for name, wish in wishes.items():
-        sweep = project.sweep(name=name, seeds=SEEDS, **STOPPING | wish)
+        sweep = project.sweep(name=name, seeds=SEEDS, **AS_TRAINED | wish)
         assert "0 of them unfinished" in project.run("hpc.submit", sweep, "--local", "--dry-run")
         output = project.run("hpc.submit", sweep, "--partition", "a100")
         assert "1 conditions are had from stored logs" in output
@@ -164,7 +166,7 @@ def test_shorter_runs_and_other_rules_queue_nothing_and_find_their_weights(proje
     assert project.states() == ["done"] * 3
     seeds = fss.load_tables("tail", root=project.root).seeds
     assert seeds["htc"][0] == run.of_seed(0)["htc"][-2:].mean()
-    late = project.sweep(seeds=SEEDS, snapshots=[7], **STOPPING)
+    late = project.sweep(seeds=SEEDS, snapshots=[7], **AS_TRAINED)
     assert "1 were trained without these snapshots" in project.run("hpc.submit", late, "--local")
 
 
@@ -198,12 +200,12 @@ def test_format_1_says_that_a_longer_run_starts_again_and_what_that_costs(projec
 def test_retraining_brings_back_weights_that_a_relative_lacks(project, record):
     path = train(project.root, {}, seeds=2)
     before = arrays_of(path)
-    project.train(project.sweep(name="tail", seeds=2, observables__tail_logs=2, **STOPPING))
+    project.train(project.sweep(name="tail", seeds=2, **AS_TRAINED | {"observables__tail_logs": 2}))
     if record == "kept results":
         fss.load_tables("tiny", root=project.root)
         shutil.rmtree(project.root / "launches")
     path.unlink()
-    sweep = project.sweep(seeds=2, **STOPPING)
+    sweep = project.sweep(seeds=2, **AS_TRAINED)
     assert "1 to train" in project.train(sweep, "--retrain")
     assert arrays_of(path) == before
 

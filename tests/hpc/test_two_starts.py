@@ -132,7 +132,7 @@ def test_a_users_own_task_network_and_observable_get_both_starts(project):
         "def task(n):\n"
         "    return [(a, b, max(a, b)) for a in range(n) for b in range(n)]\n"
         "def examples(network, data):\n"
-        "    return len(data.train) + len(data.probe) + len(data.test)\n"
+        "    return len(data.train) + len(data.test)\n"
         "class Net(torch.nn.Module):\n"
         "    def __init__(self, tokens, classes, width):\n"
         "        super().__init__()\n"

@@ -71,5 +71,4 @@ def test_the_quadratic_network_starts_as_published():
 def test_the_transformer_takes_a_task_with_more_tokens_than_classes(project):
     condition = own_condition(project)
     assert (condition.tokens, condition.classes, condition.examples) == (7, 4, 42)
-    shared = condition.with_settings({"data.split": "shared"})
-    self_check.verify(shared, EAGER.build(shared, CPU), CPU)
+    self_check.verify(condition, EAGER.build(condition, CPU), CPU)

@@ -205,7 +205,7 @@ def test_a_stale_handle_is_not_damage(project):
     project.env["FAILURES"] = "1000"
     said = project.run("hpc.status") + project.run("hpc.resume", fails=True)
     said += project.run("fss.aggregate", fails=True)
-    assert said.count("could not be read just now") == 5
+    assert said.count("could not be read just now") == 7
     assert "0 to train" in said
     assert "move it" not in said
     assert "damaged" not in said
