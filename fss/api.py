@@ -12,9 +12,9 @@ from fss.collapse.result import Collapse
 from fss.data import grid_sources, logs, sweep_tables
 from fss.data.columns import Columns
 from fss.data.grids import Grid
+from fss.data.histories import FINAL_VALUES, HistoryColumns
 from fss.data.selection import Selection
 from fss.data.sweep_tables import Tables
-from fss.data.two_starts import StartColumns
 from fss.notebook import Verdict
 from fss.verdict import analysis
 from fss.verdict.rules import Rules
@@ -155,8 +155,8 @@ def run_chain(
 ) -> Verdict:
     """Judge whether one grid shows a phase transition, by the paper's rules and by the audit.
 
-    If the samples have yes-or-no outcomes, their threshold is judged too. That is so for a seed
-    table with a `grok_step` column, and for values that are all 0 or 1, or True or False.
+    The threshold is measured too, for a seed table, for values that are all 0 or 1 or are
+    accuracies, and for any values with a `start` or a `time`.
 
     An infinite time means "not by the end". If at least half of some cell's times are infinite, a
     table of samples is judged by whether each time is finite. Otherwise each counts as the longest
@@ -181,7 +181,8 @@ def run_chain(
         rules: The limits and levels that the tests use. With None, they are those of `Rules()`.
         start: For samples from two starts, the name of the column that says "ordered" or
             "disordered" (or "cold" or "hot"). A seed table's starts need not be named.
-        time: The name of the column that holds those samples' time since their start.
+        time: The name of the column that holds the step or any other time. The rows are then the
+            histories of runs.
 
     Returns:
         The `Verdict`, with the conclusions in `paper`, `audit`, `threshold` and `hysteresis`, and
@@ -192,7 +193,7 @@ def run_chain(
             values for one sample, if a seed table does not hold exactly one grid, or if `dimension`
             is outside its limits.
     """
-    columns, starts = Columns(size, control, seed, value), StartColumns.of(start, time)
+    columns, starts = Columns(size, control, seed, value), HistoryColumns(start, time)
     grid = _only_grid(_flattened(frame), columns, starts=starts)
     return Verdict.of(analysis.analyse(grid, rules or Rules(), dimension))
 
@@ -258,7 +259,7 @@ def _only_grid(
     frame: pd.DataFrame,
     columns: Columns,
     may_lack_seeds: bool = False,
-    starts: StartColumns | None = None,
+    starts: HistoryColumns = FINAL_VALUES,
 ) -> Grid:
     """Return the table's one grid. Raises UserError if a seed table holds several, or none."""
     if not grid_sources.is_seed_table(frame, columns):

@@ -30,12 +30,12 @@ class Verdict(worded.WordedVerdict):
         audit: The verdict by the audit, whose error rates are measured. It too has `transition`,
             `reason`, `order`, `f_c` and `links`. Its `flags` are warnings by name, and its
             `remedies` say what would decide an inconclusive verdict.
-        threshold: The verdict on the threshold of a yes-or-no outcome, or None if the samples have
-            no such outcome. It says whether the threshold is `sharp`, whether its `location` is
-            fixed and whether it has settled in `time`. `by_size` has its midpoints and widths.
-        hysteresis: The verdict on two starts, or None without them. Its `verdict` is "supported",
-            "rejected" or "inconclusive", and `by_size` has the `lower` and `upper` end of each
-            size's bracket.
+        threshold: The measurements of the threshold, or None if the values can have none. It has
+            slopes such as `width_exponent`, and in `by_size` each size's midpoint and width.
+        hysteresis: The measurements of two starts, or None without them. Its `by_size` has the
+            `lower` and `upper` end of each size's bracket, and their `gap`.
+        dependence: The judged value's `change` across the grid, and a permutation test's `p_value`.
+        without_collapses: Under the paper's protocol, what is left without the collapsed logs.
     """
 
     @classmethod
@@ -57,8 +57,12 @@ class Verdict(worded.WordedVerdict):
             UserError: If this verdict did not come from `fss.run_chain`.
         """
         analysis, frames = self._source(), []
-        study, fit = analysis.main.study, analysis.threshold
-        shares = {curve.size: curve for curve in fit.outcomes.every_curve} if fit else {}
+        study = analysis.main.study
+        record = analysis.grid.training
+        shares = {}
+        if analysis.grid.is_yes_or_no or (record and record.has_outcomes):
+            yeses = record.generalised() if record and record.has_outcomes else None
+            shares = {x.size: x for x in study.of_other(analysis.grid.samples(yeses)).every_curve}
         for curve in study.every_curve:
             frame = pd.DataFrame({"size": curve.size, "samples": curve.counts}, curve.controls)
             statistics = [

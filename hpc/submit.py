@@ -42,8 +42,14 @@ def parser() -> argparse.ArgumentParser:
     add(
         "--question",
         choices=("threshold", "transition"),
-        help="what to decide: whether the threshold is sharp, fixed and settled (default), or "
-        "that and the audit's verdict on a transition",
+        help="what to spend on: the power of size in the threshold's width (default), or the "
+        "audit's verdict on a transition",
+    )
+    add(
+        "--precision",
+        type=float,
+        metavar="X",
+        help="stop before the budget, once the interval of the width's power is within ± X",
     )
     add(
         "--size-column",
@@ -69,6 +75,8 @@ def main() -> int:
     flags = parser().parse_args()
     if flags.budget is not None and not 0 < flags.budget <= _MOST_HOURS:
         raise UserError(f"--budget must be above 0, and at most {_MOST_HOURS:,} hours")
+    if flags.precision is not None and not 0 < flags.precision <= 10:
+        raise UserError("--precision must be above 0, and at most 10")
     from hpc.config import set_flag, slurm_bin
     from hpc.run import submission
 

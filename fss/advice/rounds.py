@@ -1,162 +1,160 @@
-"""The policy: given the data so far and what may be spent, the next step or the end.
+"""The policy: the next round is what narrows the wanted interval most for its price.
 
-A campaign takes the step, and a report advises it. The order matters. Longer training moves the
-threshold, which strands the seeds placed around it. So each size's training and the place of its
-threshold are settled with a few seeds, and the many come last.
+A campaign takes that round, and a report advises it. No ending depends on what the data say, only
+on how precisely they say it. So looking again and again needs no stricter level.
 """
 
-from collections.abc import Callable, Iterator
+import dataclasses
+import math
+from collections.abc import Iterator
 from typing import Literal
 
-from fss.advice import open_questions, proposals, training_length
-from fss.advice.proposals import Proposal
+from fss.advice import allocation, audit_round, search
+from fss.advice.allocation import Prospect
 from fss.advice.scope import Design
-from fss.advice.situation import Situation
-from fss.verdict.audit.transition import FEWEST_AUDIT_SIZES
-from fss.verdict.threshold import FEWEST_THRESHOLD_SIZES
+from fss.advice.situation import DesignBuilder, Proposal, Situation, doubled
 
 Question = Literal["threshold", "transition"]
-Ending = Literal["decided", "budget", "limits"]
-"""Why a campaign ends: its question is answered, it cannot pay, or nothing more can be sampled."""
+Ending = Literal["precise", "budget", "limits"]
+"""Why a campaign ends: it has its precision, it cannot pay, or no round would help."""
 
-_RESERVE = 100
-"""A size or longer training is added only if each size can still get this much information."""
-_LEAST_GROWTH = 1.1
-"""A last round must raise the information by this factor, or it is not worth another look."""
-_PLENTY = 100
-"""If this much information at every size has not decided, a larger size is tried too."""
-
-_Option = tuple[Proposal, float]
-"""A proposal, and what must be left of the allowance after it."""
+_FEWEST_SIZES = 3
+"""With fewer measured sizes there are no halves to compare, so another is worth any price."""
+_SHARE_FOR_A_SIZE = 0.25
+"""Beyond those, a size of the user's is looked for if that takes at most this share of the rest."""
+_HORIZON = 3
+"""Options are compared by what they give for this many times the cost so far."""
+_LEAST_GAIN = 0.02
+"""A round must be expected to narrow the interval by this share."""
+_MOST_DOUBLINGS = 4
 
 
 def next_round(
-    situation: Situation, question: Question, allowance: float, growth: float = 2
+    situation: Situation, question: Question, allowance: float, precision: float | None = None
 ) -> Proposal | Ending:
-    """Return the first proposal that adds something and can be paid for, or else the ending.
-
-    Preparations come first, then measurements of the threshold, and then the audit if the question
-    is a transition. `allowance` is what may be spent, in the scope's unit. A measurement multiplies
-    the information by `growth`, or by less if it then uses the allowance up.
-
-    No ending is considered while a preparation is due. So from one look at the verdict to the next
-    the information doubles, on which the error rates in `open_questions` rest.
-    """
-    is_over_budget = False
-    for proposal, reserve in _options(situation, question, allowance, growth):
-        if proposal.design != situation.design:
-            if _price(situation, proposal) + reserve <= allowance:
-                return proposal
-            is_over_budget = True
-    has_enough = situation.outcomes is None or open_questions.is_measured(situation)
-    if has_enough and open_questions.is_decided(situation, with_audit=question == "transition"):
-        return "decided"
-    return "budget" if is_over_budget else "limits"
+    """Return the best round that costs at most `allowance`, or else why there is none."""
+    is_precise = precision and situation.margin and situation.margin <= precision
+    if is_precise and (question == "threshold" or not situation.analysis.verdict.audit.shortfalls):
+        return "precise"
+    for proposal in _options(situation, question, allowance):
+        if proposal and situation.price(proposal.design) <= allowance:
+            return proposal
+    has_more = math.isfinite(allowance) and any(_options(situation, question, math.inf))
+    return "budget" if has_more else "limits"
 
 
 def _options(
-    situation: Situation, question: Question, allowance: float, growth: float
-) -> Iterator[_Option]:
+    situation: Situation, question: Question, allowance: float
+) -> Iterator[Proposal | None]:
     """Yield what could be done next, with the best first."""
-    if situation.outcomes is not None:
-        yield from _longer(situation, training_length.too_short(situation))
-        yield from _searches(situation)
-        if len(situation.active) < FEWEST_THRESHOLD_SIZES:
-            return
-        yield from _longer(situation, training_length.unsettled(situation))
-        if target := open_questions.of_threshold(situation):
-            yield from _with_a_larger_size(situation, target, growth)
-            yield from _within(
-                situation, allowance, growth, lambda x: proposals.measure(situation, target, x)
+    prospects = []
+    if situation.measured and (question == "threshold" or situation.grid.training):
+        sizes = situation.design.sizes
+        for count in range(len(sizes), 0, -1):
+            yield search.propose(situation, sizes[:count])
+        prospects = allocation.prospects_of(situation)
+        yield from _asked_sizes(situation, len(prospects), allowance)
+    if question == "transition" and audit_round.can_help(situation):
+        yield audit_round.propose(situation, 2, with_remedies=True)
+        for factor in (2, 1.5, 1.2):
+            yield audit_round.propose(situation, factor, with_remedies=False)
+    if situation.measured:
+        yield from _for_the_width(situation, prospects, allowance)
+
+
+def _asked_sizes(
+    situation: Situation, measured: int, allowance: float
+) -> Iterator[Proposal | None]:
+    """Yield searches of the next sizes that the user asked for."""
+    present = situation.design.sizes
+    waiting = [size for size in situation.scope.asked.sizes if size not in present]
+    record = situation.grid.training
+    if _is_too_hard(situation, present[-1]) and record and record.axes.size == "p":
+        waiting = [size for size in waiting if size < present[-1]]  # A larger p is harder still.
+    for count in (2, 1):
+        proposal = search.propose(situation, waiting[:count])
+        is_needed = measured + count <= _FEWEST_SIZES
+        if proposal and (
+            is_needed or situation.price(proposal.design) <= _SHARE_FOR_A_SIZE * allowance
+        ):
+            yield proposal
+
+
+def _for_the_width(
+    situation: Situation, prospects: list[Prospect], allowance: float
+) -> Iterator[Proposal | None]:
+    """Yield a larger size, a doubling and more seeds, in the order of what they promise."""
+    so_far = situation.scope.price(Design(), situation.design)
+    horizon = min(allowance, _HORIZON * so_far)
+    ranked = []
+    for proposal, sizes in _extensions(situation):
+        if len(prospects) < _FEWEST_SIZES:
+            yield proposal
+        if len(prospects) > 1:
+            ranked.append(
+                (_variance_after(situation, prospects, horizon, proposal, sizes), proposal)
             )
-            return
-        if situation.threshold.sharp == "inconclusive":  # Only a larger size can tell more.
-            sizes = proposals.further_sizes(situation, 1)
-            yield proposals.locate(situation, sizes), _reserve(situation, sizes, situation.design)
-    if question == "transition" and open_questions.needs_audit(situation):
-        audit = situation.analysis.verdict.audit
-        if sizes := proposals.further_sizes(situation, int(audit.remedies == ("larger sizes",))):
-            yield proposals.audit(situation, 1 if audit.shortfalls else growth, sizes), 0
-        yield from _within(situation, allowance, growth, lambda x: proposals.audit(situation, x))
-
-
-def _longer(situation: Situation, sizes: list[float]) -> Iterator[_Option]:
-    """Yield proposals to double the training of these sizes, and then of only the smaller ones."""
-    design = situation.design
-    for count in range(len(sizes), 0, -1):
-        steps = {size: 2 * design.steps[size] for size in sizes[:count]}
-        if proposal := proposals.longer(design, situation.scope, steps):
-            to_measure = [*situation.active, *_waiting_sizes(situation)]
-            yield proposal, _reserve(situation, to_measure, proposal.design)
-
-
-def _searches(situation: Situation) -> Iterator[_Option]:
-    """Yield proposals of a few seeds that add sizes, or find thresholds and the accuracy's rise."""
-    waiting, unlocated = _waiting_sizes(situation), situation.unlocated
-    for new in (waiting[:2], waiting[:1]) if waiting else ():
-        sizes = [*situation.active, *new]
-        is_needed = len(sizes) <= FEWEST_AUDIT_SIZES
-        reserve = 0 if is_needed else _reserve(situation, sizes, situation.design)
-        yield proposals.locate(situation, [*unlocated, *new]), reserve
-    for count in range(len(unlocated), 0, -1):
-        yield proposals.locate(situation, unlocated[:count]), 0
-    if len(situation.active) >= FEWEST_THRESHOLD_SIZES:
-        yield proposals.bracket_rises(situation), 0
-
-
-def _waiting_sizes(situation: Situation) -> list[float]:
-    """Return the sizes that are asked for or needed, and have no seeds yet."""
-    sizes = situation.design.sizes
-    waiting = [x for x in situation.scope.asked.sizes if x not in sizes]
-    waiting += proposals.further_sizes(situation)
-    return waiting if situation.may_grow else [size for size in waiting if size < sizes[-1]]
-
-
-def _with_a_larger_size(
-    situation: Situation, target: proposals.Target, growth: float
-) -> Iterator[_Option]:
-    """Yield a measurement that also looks for a larger size's threshold, if that is worth it.
-
-    It is not if measuring that size as well as the others would cost over twice this round.
-    """
-    least = min(situation.posteriors[size].information for size in situation.active)
-    if least <= _PLENTY or "larger sizes" not in situation.threshold.remedies:
+    if len(prospects) < 2:
         return
-    has_all = situation.scope.asked.sizes[-1] in situation.design.sizes
-    if has_all and (sizes := proposals.further_sizes(situation, 1)):
-        proposal = proposals.measure(situation, target, growth, sizes)
-        to_catch_up = _reserve(situation, sizes, situation.design) * least / _RESERVE
-        if to_catch_up <= 2 * _price(situation, proposal):
-            yield proposal, to_catch_up
+    of_seeds = _variance_after(situation, prospects, horizon)
+    for variance, proposal in sorted(ranked, key=lambda pair: pair[0]):
+        if variance < of_seeds:
+            yield proposal
+    for share in (1, 0.8, 0.5):  # The prices by which seeds are placed are approximate.
+        yield _more_seeds(situation, prospects, share * min(allowance, so_far))
 
 
-def _within(
-    situation: Situation, allowance: float, growth: float, propose: Callable[[float], Proposal]
-) -> Iterator[_Option]:
-    """Yield the proposal for this growth, and then ever smaller ones that aim at the allowance."""
-    while growth >= _LEAST_GROWTH:
-        yield (proposal := propose(growth)), 0
-        if not (price := _price(situation, proposal)):
-            return
-        growth = 1 + (growth - 1) * min(0.95, max(0.5, allowance / price))
+def _extensions(situation: Situation) -> Iterator[tuple[Proposal, list[float]]]:
+    """Yield the rounds that could add sizes to the slope, each with those sizes."""
+    design = situation.design
+    scope = situation.scope
+    too_hard = [x for x in design.sizes if x in scope.asked.sizes and _is_too_hard(situation, x)]
+    longest = 2**_MOST_DOUBLINGS * max(scope.asked.steps.values(), default=0)
+    may_double = too_hard and min(design.steps.values(), default=0) < longest
+    if may_double and (proposal := doubled(design, scope)):
+        yield proposal, too_hard
+    largest = design.sizes[-1]
+    if largest >= scope.asked.sizes[-1] and largest in situation.rises:
+        size = scope.size_after(largest) if situation.rises[largest].is_inside else None
+        if size and (proposal := search.propose(situation, [size])):
+            yield proposal, [size]
 
 
-def _price(situation: Situation, proposal: Proposal) -> float:
-    return situation.scope.price(situation.design, proposal.design)
+def _is_too_hard(situation: Situation, size: float) -> bool:
+    """Tell whether no network of this size fits, or no cell of it is halfway up."""
+    rise = situation.rises.get(size)
+    return rise is None or bool(rise.cells.means.value.max() <= 0.5)
 
 
-def _reserve(situation: Situation, sizes: list[float], design: Design) -> float:
-    """Return the price of bringing each size's information to `_RESERVE`, at these steps."""
-    cells = {}
-    for size in sizes:
-        posterior, (low, high) = situation.posteriors.get(size), situation.scope.limits(size)
-        midpoint = (
-            posterior.midpoint
-            if posterior
-            else situation.expected_midpoint(size) or (low + high) / 2
-        )
-        have = round(posterior.information) if posterior else 0
-        control = situation.scope.nearest(size, min(max(midpoint, low), high))
-        cells[size, control] = max(0, _RESERVE - have)
-    steps = {size: proposals.steps_for(design, situation.scope, size) for size in sizes}
-    return situation.scope.price(Design(), Design(cells, steps))
+def _variance_after(
+    situation: Situation,
+    prospects: list[Prospect],
+    budget: float,
+    extension: Proposal | None = None,
+    new_sizes: list[float] | None = None,
+) -> float:
+    """Predict the variance of the width's power, if the budget buys an extension and then seeds."""
+    new = [allocation.imagined(situation, prospects, size) for size in new_sizes or []]
+    budget -= sum(price for _, price in new)
+    if extension and "longer training" in extension.changes:
+        budget = (budget - situation.price(extension.design)) / 2  # Each seed then costs twice.
+    if budget < 0:
+        return math.inf
+    prospects = [*prospects, *(prospect for prospect, _ in new)]
+    seeds = allocation.allocate(prospects, budget, situation.scope.fewest_new_seeds)
+    return allocation.slope_variance(prospects, seeds)
+
+
+def _more_seeds(situation: Situation, prospects: list[Prospect], budget: float) -> Proposal | None:
+    seeds = allocation.allocate(prospects, budget, situation.scope.fewest_new_seeds)
+    before = allocation.slope_variance(prospects, [prospect.seeds for prospect in prospects])
+    ratio = math.sqrt(allocation.slope_variance(prospects, seeds) / before)
+    if ratio > 1 - _LEAST_GAIN:
+        return None
+    builder = DesignBuilder(situation.design, situation.scope)
+    for prospect, counts in zip(prospects, seeds, strict=True):
+        for control, count in zip(prospect.controls, counts, strict=True):
+            builder.raise_to(prospect.size, control, int(count))
+    proposal = builder.proposal()
+    margin = ratio * (situation.margin or 1.96 * math.sqrt(before))
+    return dataclasses.replace(proposal, margin=margin) if proposal else None

@@ -1,261 +1,148 @@
-"""What is known about one grid, as the basis for choosing what to sample next."""
+"""What is known about one grid, and the ways to extend its design."""
 
-import dataclasses
+import math
+from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
-import pandas as pd
-
-from fss.advice.accuracy import Accuracy
-from fss.advice.scope import Design, Scope, design_of, stride_of
+from fss.advice.scope import Design, Scope, design_of
 from fss.data.grids import Grid
-from fss.data.time_cuts import ACCURACY, HALF
-from fss.data.training_record import TrainingRecord
-from fss.stats.posterior import Posterior, Tally
-from fss.verdict.analysis import Analysis, analyse, study_of
-from fss.verdict.chains import Networks
-from fss.verdict.conclusions import Threshold
+from fss.stats.rises import Rise
+from fss.verdict.analysis import Analysis, analyse
+from fss.verdict.conclusions import Remedy
 from fss.verdict.rules import Rules
-from fss.verdict.threshold import ThresholdFit
-from fss.verdict.validity import Fitting
+from fss.verdict.threshold import measurement
+from fss.verdict.threshold.measurement import Measurement
 
-LOCATED = 6
-"""With this much `Posterior.information`, a size's threshold has been found."""
-_SMOOTH = 0.2
-"""A rise is smooth if its `Accuracy.dispersions` is below this."""
-FIRM_LEVEL = 0.5
-"""A verdict on the threshold is firm if it also holds at this share of its level."""
+FEW = 4
+"""The number of seeds for a first look at a cell."""
 
 
 class Situation:
-    """One grid's design, posteriors and verdicts, with the scope within which it may grow.
-
-    It is in charge of saying which sizes are worth more samples, and where their thresholds are
-    likely to lie. The posteriors and the verdicts are computed on first use.
-    """
+    """One grid's design and results, with the scope within which it may grow."""
 
     def __init__(
-        self,
-        grid: Grid,
-        scope: Scope,
-        rules: Rules,
-        dimension: float | None = None,
-        *,
-        analysis: Analysis | None = None,
-        ignore_outcomes: bool = False,
+        self, grid: Grid, scope: Scope, rules: Rules, analysis: Analysis | None = None
     ) -> None:
-        """Describe a grid that may grow within `scope`, and is judged by `rules` and `dimension`.
-
-        A caller that has the grid's `analysis` already passes it, to save computing it again.
-        `ignore_outcomes` keeps values that happen all to be 0 or 1 from counting as yes or no.
-        """
-        self.grid, self.scope, self.rules, self.dimension = grid, scope, rules, dimension
-        self.design: Design = design_of(grid)
-        self._given_analysis, self._ignores_outcomes = analysis, ignore_outcomes
+        """A caller that has the grid's `analysis` passes it, to save computing it again."""
+        self.grid = grid
+        self.scope = scope
+        self.design = design_of(grid)
+        self._rules = rules
+        self._analysis = analysis
 
     @cached_property
     def analysis(self) -> Analysis:
-        return self._given_analysis or analyse(self.grid, self.rules, self.dimension)
-
-    @property
-    def threshold(self) -> Threshold:
-        """The threshold's verdict. Like `fit` and `stricter`, it needs a grid with outcomes."""
-        return self._judgement[1]
-
-    @property
-    def fit(self) -> ThresholdFit:
-        return self._judgement[0]
+        return self._analysis or analyse(self.grid, self._rules, None)
 
     @cached_property
-    def stricter(self) -> Threshold:
-        """The threshold's verdict at `FIRM_LEVEL` times the level."""
-        return self._judge(dataclasses.replace(self.rules, alpha=FIRM_LEVEL * self.rules.alpha))[1]
+    def measured(self) -> Measurement | None:
+        """The threshold's measurement, without the cost of running the audit."""
+        if self._analysis:
+            return self._analysis.measured
+        return measurement.measure(self.grid, self._rules.resamples)
 
     @cached_property
-    def _judgement(self) -> tuple[ThresholdFit, Threshold]:
-        if (given := self._given_analysis) and given.threshold and given.verdict.threshold:
-            return given.threshold, given.verdict.threshold
-        return self._judge(self.rules)
-
-    def _judge(self, rules: Rules) -> tuple[ThresholdFit, Threshold]:
-        """Fit and judge the threshold, without the cost of running the audit."""
-        study, record = study_of(self.grid, rules, None), self.grid.training
-        if record is None:
-            return (fit := ThresholdFit.of(study)), fit.verdict
-        networks = Networks(self.grid, record, study)
-        assert networks.threshold and networks.threshold_verdict
-        return networks.threshold, networks.threshold_verdict
-
-    @cached_property
-    def outcomes(self) -> pd.Series | None:
-        """Each row's outcome as 1 or 0, or None if the grid has no yes-or-no outcomes.
-
-        A seed that diverged counts as one that did not generalise.
-        """
-        if self._ignores_outcomes:
-            return None
-        if record := self.grid.training:
-            return record.generalised().fillna(0) if record.has_outcomes else None
-        return self.grid.rows["value"] if self.grid.is_yes_or_no else None
-
-    @cached_property
-    def direction(self) -> int:
-        """The sign of the trend in the outcomes: 1 if yeses grow with the control, else −1."""
-        record = self.grid.training
-        if self.outcomes is None or (record and record.axes.control == "fraction"):
-            return 1
-        if record and self.outcomes.nunique() == 1:
-            return self._direction_to_try(record, all_generalise=bool(self.outcomes.all()))
-        return self._trend_in(self.outcomes - 0.5)
-
-    def _trend_in(self, values: pd.Series) -> int:
-        rows = self.grid.rows
-        along = rows["control"] - rows.groupby("size")["control"].transform("mean")
-        return -1 if (along * values).sum() < -1e-9 else 1
-
-    def _direction_to_try(self, record: TrainingRecord, all_generalise: bool) -> int:
-        """Guess the direction while all outcomes are the same.
-
-        The easier side is where seeds generalise sooner, or come nearer to it. Once the search has
-        reached the limit to which that guess leads, it turns to the other.
-        """
-        hint = record.column("generalise_step" if all_generalise else ACCURACY)
-        sign = -1 if all_generalise else 1
-        guess = 1 if hint is None else self._trend_in(sign * hint.astype(float).rank())
-        size = self.design.sizes[0]
-        behind, ahead = self.scope.limits(size)[:: sign * guess]
-        tried = self.design.controls(size)
-        return -guess if ahead in tried and behind not in tried else guess
-
-    @cached_property
-    def posteriors(self) -> dict[float, Posterior]:
-        """The posterior of each size's threshold. There are none without outcomes."""
-        if self.outcomes is None:
+    def rises(self) -> dict[float, Rise]:
+        """Each size's rise at the end of its training. A size where nothing fits has none."""
+        if not self.measured:
             return {}
-        tallies = self._tallies(self.outcomes)
-        return {size: self.posterior_of(size, tally) for size, tally in tallies.items()}
-
-    @cached_property
-    def accuracy(self) -> Accuracy | None:
-        return Accuracy.of(self.grid)
-
-    @cached_property
-    def judged(self) -> dict[float, Posterior]:
-        """For each active size, the posterior of the curve whose width decides the sharpness.
-
-        That is the rise of the held-out accuracy where it is known, and otherwise the threshold.
-        """
-        rises = self.accuracy.tallies if self.accuracy else {}
-        return {
-            size: self.posterior_of(size, rises[size]) if size in rises else self.posteriors[size]
-            for size in self.active
-        }
-
-    def is_smooth(self, size: float) -> bool:
-        """Return whether all of a size's seeds follow nearly the same rise of accuracy."""
-        return self.accuracy is not None and self.accuracy.dispersions.get(size, 1) < _SMOOTH
-
-    def earlier_tally(self, size: float) -> Tally:
-        """Return a size's outcomes as they were halfway through its training."""
-        return self._earlier_tallies[size]
-
-    def posterior_of(self, size: float, tally: Tally) -> Posterior:
-        return Posterior.of(tally, self._search_range(size, tally), self.direction)
-
-    @cached_property
-    def _earlier_tallies(self) -> dict[float, Tally]:
-        assert self.grid.training is not None
-        return self._tallies(self.grid.training.generalised(HALF.share).fillna(0))
-
-    def _tallies(self, outcomes: pd.Series) -> dict[float, Tally]:
-        cells = outcomes.groupby(self.grid.cells).agg(["sum", "count"]).reset_index()
-        return {
-            float(size): Tally(*own[["control", "sum", "count"]].to_numpy(float).T)
-            for size, own in cells.groupby("size")
-        }
-
-    def _search_range(self, size: float, tally: Tally) -> tuple[float, float]:
-        """Return the least and the greatest control at which to look for this size's threshold.
-
-        For trained networks, the search goes beyond the controls tried by one stride at a time,
-        which for fractions is a factor of two. A leap to a limit would leave a handful of examples
-        on one side of the split, or let training diverge. That tells little of the threshold, and
-        gives outlying values of every observable.
-
-        A range from 0 has no logarithm, so it ends one stride past the threshold. Otherwise a
-        threshold near 0 would be lost in it.
-        """
-        low, high = self.scope.limits(size)
-        least, greatest = tally.controls[[0, -1]]
-        if (record := self.grid.training) and least >= 0 and greatest > 0:
-            asked = (control for _, control in self.scope.asked.seeds)
-            stride = 2 if record.axes.control == "fraction" else stride_of(asked)
-            rises = self.direction == 1
-            if tally.mostly_yes[0] == rises:
-                low = max(low, least / stride)
-            if tally.mostly_yes[-1] != rises:
-                high = min(high, greatest * stride)
-            elif low == 0 and len(short := np.flatnonzero(tally.mostly_yes != rises)):
-                high = min(high, tally.controls[short[-1] + 1] * stride)
-        return low, high
-
-    @cached_property
-    def unfit(self) -> set[float]:
-        """The sizes at which the networks just short of the threshold do not even memorise."""
-        if (record := self.grid.training) is None:
-            return set()
-        trained = (Fitting.of(self.grid, record).seeds & record.survived).groupby(self.grid.cells)
-        shares, unfit_sizes = trained.mean(), set()
-        for size, posterior in self.posteriors.items():
-            failing = posterior.tally.controls[posterior.tally.mostly_no][:: self.direction]
-            if len(failing) and shares[size, failing[-1]] <= 0.5:
-                unfit_sizes.add(size)
-        return unfit_sizes
-
-    @cached_property
-    def beyond(self) -> set[float]:
-        """The sizes whose threshold lies past the control's limits."""
-        out_of_reach = set()
-        for size, posterior in self.posteriors.items():
-            tally = posterior.tally
-            hardest, easiest = self.scope.limits(size)[:: self.direction]
-            too_easy = hardest in tally.controls[tally.mostly_yes]
-            if too_easy or (easiest in tally.controls and tally.mostly_no.all()):
-                out_of_reach.add(size)
-        return out_of_reach
-
-    @cached_property
-    def active(self) -> list[float]:
-        """The sizes that are worth more samples."""
-        return [size for size in self.design.sizes if size not in self.unfit | self.beyond]
+        return {size: self.measured.surface.last(size) for size in self.measured.surface.sizes}
 
     @property
-    def unlocated(self) -> list[float]:
-        """The active sizes whose outcomes do not yet say where the threshold is."""
-        return [size for size in self.active if self.posteriors[size].information < LOCATED]
+    def margin(self) -> float | None:
+        """Half the length of the interval of the width's power, if that is measured."""
+        exponent = self.measured.threshold.width_exponent if self.measured else None
+        return exponent.high - exponent.value if exponent else None
 
-    @property
-    def may_grow(self) -> bool:
-        """Whether the largest size so far has networks that fit, some of which generalise.
+    def price(self, design: Design) -> float:
+        return self.scope.price(self.design, design)
 
-        Only a larger p is sure to be harder. So along any other size, such as the width, all the
-        sizes that the user asked for are tried.
+
+@dataclass(frozen=True)
+class Proposal:
+    """A design to sample next. It includes the seeds that are already there."""
+
+    design: Design
+    changes: tuple[Remedy, ...]
+    """The ways in which it goes beyond the present design."""
+    margin: float | None = None
+    """What `Situation.margin` is expected to be afterwards, where the data can show that."""
+
+
+class DesignBuilder:
+    """Adds seeds to a copy of a design, within the limits of a scope."""
+
+    def __init__(self, design: Design, scope: Scope) -> None:
+        self._before = design
+        self._scope = scope
+        self.design = Design(dict(design.seeds), dict(design.steps))
+
+    def seeds_at(self, size: float, control: float) -> int:
+        return self.design.seeds.get((size, control), 0)
+
+    def steps_at(self, size: float) -> int:
+        """Return a size's steps. A new one trains as long as the next smaller, or as asked."""
+        inherited = max(self.design.steps_at(size), self._scope.asked.steps_at(size))
+        return self.design.steps.get(size) or inherited
+
+    def raise_to(self, size: float, control: float, seeds: int) -> None:
+        """Raise a cell to this many seeds, as far as the scope allows. It never loses any.
+
+        A cell that grows is asked to gain at least the scope's `fewest_new_seeds`.
         """
-        largest, record = self.design.sizes[-1], self.grid.training
-        if record and record.axes.size != "p" and largest < self.scope.asked.sizes[-1]:
-            return True
-        return largest in self.active and bool(self.posteriors[largest].tally.yeses.any())
+        had = self.seeds_at(size, control)
+        if seeds <= had:
+            return
+        steps = self.steps_at(size)
+        wanted = max(seeds, had + self._scope.fewest_new_seeds)
+        allowed = min(wanted, self._scope.most_seeds((size, control), steps))
+        if allowed > had:
+            self.design.seeds[size, control] = allowed
+            if steps:
+                self.design.steps[size] = steps
 
-    def expected_midpoint(self, size: float) -> float | None:
-        """Predict the threshold's midpoint at a new size, or return None if nothing predicts it.
+    def control_near(self, size: float, target: float, tolerance: float) -> float:
+        """Return an existing control within `tolerance` of the target, or else a round number.
 
-        It follows the power law through the two nearest sizes whose outcomes bracket a positive
-        midpoint. If there is only one such size, the prediction is that size's midpoint.
+        A target beyond the scope's limits gives the limit.
         """
-        bracketed = (x for x in self.active if self.posteriors[x].tally.brackets_the_midpoint)
-        known = [x for x in bracketed if self.posteriors[x].midpoint > 0]
-        if not (nearest := sorted(known, key=lambda each: abs(np.log(each / size)))[:2]):
-            return None
-        midpoints = np.log([self.posteriors[each].midpoint for each in nearest])
-        line = np.polyfit(np.log(nearest), midpoints, len(nearest) - 1)
-        return float(np.exp(np.polyval(line, np.log(size))))
+        low, high = self._scope.limits(size)
+        if not low < target < high:
+            return low if target <= low else high
+        nearest = min(self.design.controls(size), key=lambda x: abs(x - target), default=math.inf)
+        if abs(nearest - target) <= tolerance:
+            return nearest
+        digits = -math.floor(math.log10(max(tolerance, 1e-4 * abs(target), 1e-300)))
+        return self._scope.nearest(size, min(max(round(float(target), digits), low), high))
+
+    def proposal(self, margin: float | None = None) -> Proposal | None:
+        """Return the design so far with its changes named, or None if it has none."""
+        before = self._before
+        after = self.design
+        is_inside = [
+            before.controls(size)[0] < control < before.controls(size)[-1]
+            for size, control in after.seeds.keys() - before.seeds.keys()
+            if size in before.sizes
+        ]
+        is_made: dict[Remedy, bool] = {
+            "larger sizes": after.sizes != before.sizes,
+            "wider grid": not all(is_inside),
+            "finer grid": any(is_inside),
+            "more seeds": any(after.seeds[cell] > seeds for cell, seeds in before.seeds.items()),
+        }
+        changes = tuple(name for name in is_made if is_made[name])
+        return Proposal(after, changes, margin) if changes else None
+
+
+def longer(design: Design, scope: Scope, steps: dict[float, int]) -> Proposal | None:
+    """Propose the same seeds with these steps by size, or return None if the scope allows none."""
+    allowed = {size: n for size, n in steps.items() if scope.can_train(design, size, n)}
+    if not allowed:
+        return None
+    return Proposal(Design(design.seeds, design.steps | allowed), ("longer training",))
+
+
+def doubled(design: Design, scope: Scope) -> Proposal | None:
+    """Propose to double the steps at which all sizes are compared."""
+    steps = 2 * min(design.steps.values(), default=0)
+    return longer(design, scope, dict.fromkeys(design.sizes, steps))

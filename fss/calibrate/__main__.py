@@ -1,11 +1,9 @@
-"""Measure the error rates of both rule sets on systems whose truth is known."""
+"""Measure the error rates of the verdicts and intervals, on systems whose truth is known."""
 
 import argparse
 import json
 import os
-from collections.abc import Sequence
 from pathlib import Path
-from types import ModuleType
 
 from observables.files import atomic
 from observables.support import command
@@ -48,11 +46,10 @@ def parser() -> argparse.ArgumentParser:
     add("--json", action="store_true", help="print JSON")
     add("--out", type=Path, metavar="DIR", help="also write the tables there, as CSV and LaTeX")
     add = result.add_mutually_exclusive_group().add_argument
+    add("--transitions", action="store_true", help="check only the two rule sets")
+    add("--thresholds", action="store_true", help="check only the threshold's intervals")
     add("--campaigns", action="store_true", help="run whole campaigns in place of fixed grids")
-    add("--precision", action="store_true", help="compare campaigns' midpoints with a fixed grid's")
-    add("--forecasts", action="store_true", help="check the chances that the advice quotes")
     add("--collapses", action="store_true", help="test fss.collapse on known exponents")
-    add("--two-starts", action="store_true", help="look for hysteresis in the dynamics of magnets")
     return result
 
 
@@ -63,51 +60,39 @@ def main() -> int:
             "--replicates must be at least 1, --seed at least 0, and --samples 8 to 10,000"
         )
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # The cores go to replicates.
-    from fss.calibrate import (
-        campaigns,
-        collapses,
-        error_rates,
-        forecasts,
-        held_out,
-        learners,
-        precision,
-        systems,
-        thresholds,
-        two_starts,
-    )
-    from fss.calibrate.system import Named
+    from fss.calibrate import calibrations, runner
     from fss.verdict.rules import Rules
 
-    source = held_out if flags.held_out else systems
-    yes_or_no = thresholds.HELD_OUT if flags.held_out else thresholds.SYSTEMS
-    known: Sequence[Named] = [*source.SYSTEMS, *yes_or_no]
-    method: ModuleType = (
-        campaigns if flags.campaigns else forecasts if flags.forecasts else error_rates
-    )
-    if not flags.held_out:
-        known = [
-            *known,
-            *(thresholds.ACCURACY_SYSTEMS if method is error_rates else learners.LEARNERS),
-        ]
-    if flags.precision:
-        known, method = yes_or_no, precision
-    elif flags.collapses:
-        known, method = collapses.HELD_OUT if flags.held_out else collapses.SYSTEMS, collapses
-    elif flags.two_starts:
-        known, method = two_starts.HELD_OUT if flags.held_out else two_starts.SYSTEMS, two_starts
+    is_asked = {
+        "transitions": flags.transitions,
+        "thresholds": flags.thresholds,
+        "campaigns": flags.campaigns,
+        "collapses": flags.collapses,
+    }
+    names = [name for name in is_asked if is_asked[name]] or ["transitions", "thresholds"]
     wanted = [text.casefold() for text in flags.systems or [""]]
-    if not (selected := [x for x in known if any(text in x.name.casefold() for text in wanted)]):
-        raise UserError(f"no such system; there are: {'; '.join(each.name for each in known)}")
     rules = Rules.from_flags(flags.rule)
-    rates = list(method.measure(selected, flags.replicates, flags.samples, flags.seed, rules))
-    tables = [table for table in method.as_tables(rates) if table.rows]
+    known = []
+    records = []
+    tables = []
+    for name in names:
+        calibration = calibrations.BY_NAME[name]
+        systems = calibration.held_out if flags.held_out else calibration.systems
+        known += [system.name for system in systems]
+        if chosen := [x for x in systems if any(text in x.name.casefold() for text in wanted)]:
+            means = runner.rates(
+                calibration, chosen, flags.samples, flags.replicates, flags.seed, rules
+            )
+            records += json.loads(means.to_json(orient="records"))
+            tables.append(runner.as_table(calibration, means))
+    if not tables:
+        raise UserError(f"no such system; there are: {'; '.join(known)}")
     for table in tables if flags.out else ():
         atomic.replace_all(flags.out, table.files())
     if flags.json:
-        print(json.dumps([vars(each) for each in rates], indent=1))
+        print(json.dumps(records, indent=1))
     else:
-        pairs = " Pairs are paper / audit." if method is error_rates else ""
-        print(f"{flags.replicates} replicates of synthetic data each.{pairs}")
+        print(f"{flags.replicates} replicates of synthetic data each.")
         print(*(table.markdown() for table in tables), sep="\n\n")
     return 0
 

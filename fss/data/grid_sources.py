@@ -13,18 +13,18 @@ from typing import Any
 
 import pandas as pd
 
-from fss.data import censoring, summaries, table_numbers, table_reader
+from fss.data import censoring, histories, summaries, table_numbers, table_reader
 from fss.data.axes import NAMES, axes_of_design, fixed_in, named_axes
 from fss.data.columns import Columns
 from fss.data.ensembles import scanned_in
 from fss.data.grids import AXES, Grid
+from fss.data.histories import FINAL_VALUES, HistoryColumns
 from fss.data.sweep_tables import Tables
 from fss.data.table_files import TableFiles
 from fss.data.time_cuts import ACCURACY, CUTS, HALF
 from fss.data.training_record import TrainingRecord
-from fss.data.two_starts import StartColumns, TwoStarts
 from observables import grokking
-from observables.column_names import CAMPAIGN, COLLAPSED_SHARE, START
+from observables.column_names import COLLAPSED_SHARE, START
 from observables.condition import Condition
 from observables.files.manifest import Entry
 from observables.settings import BY_SIZE, GENERALISED, RANDOM
@@ -42,6 +42,7 @@ _MEASURED = (
     *summaries.EARLY_ACCURACIES,
     *summaries.TIMES,
     COLLAPSED_SHARE,
+    summaries.STEADY,
     "steps",
 )
 
@@ -96,25 +97,28 @@ def _plain(columns: Columns) -> Columns:
 
 
 def from_files(
-    files: TableFiles, columns: Columns, starts: StartColumns | None = None
+    files: TableFiles, columns: Columns, of_history: HistoryColumns = FINAL_VALUES
 ) -> list[Grid]:
     """Read the files as one table, and return its grids."""
     of_samples, of_seeds = layouts(columns)
-    of_starts = starts.names if starts else []
+    of_starts = of_history.names
     accepted = [of_samples + of_starts, of_seeds]
     if files.pattern or files.columns:  # A series of samples is often kept without their numbers.
         accepted.append([columns.size, columns.control, columns.value, *of_starts])
-    return from_text(files.read(accepted, columns), files, columns, starts)
+    return from_text(files.read(accepted, columns), files, columns, of_history)
 
 
 def from_text(
-    text: pd.DataFrame, files: TableFiles, columns: Columns, starts: StartColumns | None = None
+    text: pd.DataFrame,
+    files: TableFiles,
+    columns: Columns,
+    of_history: HistoryColumns = FINAL_VALUES,
 ) -> list[Grid]:
     """Return the grids of a table that `files.read` gave. An error's message names the files."""
     try:
         if is_seed_table(plain := text.rename(columns=table_reader.plain), _plain(columns)):
             return from_seed_table(plain, files.name, _plain(columns))
-        return [from_samples(text, files.name, columns, may_lack_seeds=True, starts=starts)]
+        return [from_samples(text, files.name, columns, True, of_history)]
     except UserError as error:
         raise UserError(f"{files.label}: {error}") from error
 
@@ -128,34 +132,37 @@ def from_samples(
     name: str,
     columns: Columns,
     may_lack_seeds: bool = False,
-    starts: StartColumns | None = None,
+    of_history: HistoryColumns = FINAL_VALUES,
 ) -> Grid:
     """Check a table of samples and make its grid.
 
     With `may_lack_seeds`, a table that has no seed column gets its samples numbered in each cell.
-    With `starts`, it holds the samples of two starts.
     """
     if len(set(vars(columns).values())) < len(vars(columns)):
         raise UserError("the size, control, seed and value must be four different columns")
     names = [columns.size, columns.control, columns.value]
-    time = [starts.time] if starts and starts.time else []
-    numbers = table_numbers.numbers(table, names + time, times=[] if starts else [columns.value])
+    if len({*of_history.names, *vars(columns).values()}) < len(of_history.names) + 4:
+        raise UserError("the starts and the times must be columns of their own")
+    time = [of_history.time] if of_history.time else []
+    may_be_times = [] if of_history.names else [columns.value]
+    numbers = table_numbers.numbers(table, names + time, times=may_be_times)
     rows = numbers[names].set_axis(["size", "control", "value"], axis=1)
     table_numbers.check_sizes(rows["size"])
     if columns.seed in table:
         rows.insert(2, "seed", table_numbers.seeds(table[columns.seed]))
     elif not may_lack_seeds:
         raise UserError(f"there is no column {columns.seed!r}")
-    if starts:
-        if len({*starts.names, *vars(columns).values()}) < len(starts.names) + len(vars(columns)):
-            raise UserError("the starts and the times must be columns of their own")
-        rows["time"] = numbers[starts.time] if starts.time else 1.0
-        both = TwoStarts.of_table(rows, table, starts, columns.value)
-        return Grid(name, both.last_of_disordered(), columns, starts=both)
+    if of_history.names:
+        if of_history.time:
+            rows["time"] = numbers[of_history.time]
+        runs = histories.of_table(rows, table, of_history, columns.value)
+        return Grid(name, runs.last_values(), columns, histories=runs)
     if "seed" not in rows:
         rows.insert(2, "seed", rows.groupby(["size", "control"]).cumcount())
     rows, censored = censoring.made_finite(table_numbers.without_duplicates(rows, AXES, ["value"]))
-    return Grid(name, rows, columns, censoring=censored)
+    finals = histories.of_table(rows, table, of_history, columns.value) if len(rows) else None
+    has_rise = finals and (finals.kind != "values" or rows["value"].between(0, 1).all())
+    return Grid(name, rows, columns, censoring=censored, histories=finals if has_rise else None)
 
 
 def from_seed_table(text: pd.DataFrame, name: str, columns: Columns) -> list[Grid]:
@@ -184,13 +191,12 @@ def from_seed_table(text: pd.DataFrame, name: str, columns: Columns) -> list[Gri
         "phase": "",
         "settings": "",
         "complete": "true",
-        CAMPAIGN: "",
         START: RANDOM,
     }
     for column, default in ({"operation": ""} | defaults).items():
         table[column] = table_numbers.as_text(text[column]) if column in text else default
     # A user's file keeps its letter case.
-    for column in ("operation", "phase", "complete", CAMPAIGN, START):
+    for column in ("operation", "phase", "complete", START):
         table[column] = table[column].where(
             table[column].str.contains(":"), table[column].str.lower()
         )
@@ -232,9 +238,12 @@ def _with_starts_paired(grids: dict[tuple[Any, ...], Grid]) -> list[Grid]:
                 other_start=other.training,
                 complete=random.complete and other.complete,
             )
-            starts = TwoStarts.of_networks(record, other.training)
-            paired.append(dataclasses.replace(random, training=record, starts=starts))
-    return paired
+            paired.append(dataclasses.replace(random, training=record))
+    return [
+        dataclasses.replace(grid, histories=histories.of_networks(grid.training))
+        for grid in paired
+        if grid.training
+    ]
 
 
 def _observable(value: str) -> str:
@@ -366,6 +375,5 @@ def _seed_grid(
     size, control = ("f" if axis == "fraction" else axis for axis in record.axes)
     labels = Columns(size, control, "seed", "HTC" if record.judges_order_parameter else value)
     name = "/".join(filter(None, (sweep, variant, *marks.values())))
-    is_campaign = CAMPAIGN in rows and bool(rows[CAMPAIGN].isin((True, "true")).any())
     censored = censoring.Censoring.of(record.uncapped(value))
-    return Grid(name, samples, labels, record, is_campaign, censored)
+    return Grid(name, samples, labels, record, censored)

@@ -6,8 +6,8 @@ import pandas as pd
 
 from fss.data.censoring import Censoring
 from fss.data.columns import Columns
+from fss.data.histories import Histories
 from fss.data.training_record import TrainingRecord
-from fss.data.two_starts import TwoStarts
 from fss.stats.samples import Samples
 
 AXES = ["size", "control", "seed"]
@@ -25,12 +25,15 @@ class Grid:
     """What the user calls those four columns."""
     training: TrainingRecord | None = None
     """What else is known, if the samples are trained networks."""
-    is_campaign: bool = False
-    """Whether its cells were chosen from its own data, which were judged again and again."""
     censoring: Censoring | None = None
     """What was done to make the values finite, if some were times with no known end."""
-    starts: TwoStarts | None = None
-    """The samples of both starts, if there are two. `rows` then holds the disordered one's last."""
+    histories: Histories | None = None
+    """The values on which a threshold is measured, if there are any."""
+
+    @property
+    def starts(self) -> tuple[str, str] | None:
+        """The names of both starts, if there are two. `rows` then holds the disordered one's."""
+        return self.histories.starts if self.histories else None
 
     @property
     def operation(self) -> str | None:

@@ -19,6 +19,8 @@ from observables.trajectory import SCALARS, SeedState, Trajectories, scalars_of
 ORDER_PARAMETER = "htc"
 CUTOFFS = {f"htc_k{k}": k for k in (3, 5, 10)}
 """The columns that hold HTC with other numbers k of head directions."""
+STEADY = "htc_steady"
+"""The column that holds HTC's final value without the logs in collapse."""
 OBSERVABLES = (
     "htc",
     *(name for name in SCALARS if name != "htc"),
@@ -29,7 +31,7 @@ OBSERVABLES = (
     "htc_plateau",
 )
 """The seed table's columns of observables."""
-OF_SPECTRUM = tuple(name for name in OBSERVABLES if name.startswith("htc") or name in SPECTRAL)
+OF_SPECTRUM = (STEADY, *(x for x in OBSERVABLES if x.startswith("htc") or x in SPECTRAL))
 AT_HALF_TIME = tuple(HALF.column(name) for name in SCALARS if name != "htc")
 """The columns of what the other logged observables were after half of `max_steps`."""
 EARLY_ACCURACIES = tuple(cut.column(ACCURACY) for cut in DOUBLINGS if cut != HALF)
@@ -86,6 +88,8 @@ def _seed_row(trajectories: Trajectories, seed: int, spectra: np.ndarray) -> dic
     row |= {name: grokking.average(values, rules) for name, values in derived.items()}
     collapsed = grokking.tail(grokking.in_collapse(trajectory, rules), rules)
     row[COLLAPSED_SHARE] = float(collapsed.mean())
+    if not collapsed.all():
+        row[STEADY] = grokking.average(grokking.tail(trajectory["htc"], rules)[~collapsed], rules)
     row |= _earlier(trajectory, trajectories.condition)
     fit_step, generalise_step = grokking.milestones(trajectory, rules)
     return row | {

@@ -41,6 +41,7 @@ SEED_COLUMNS = [
     START,
     START_ACCURACY,
     COLLAPSED_SHARE,
+    summaries.STEADY,
 ]
 
 
@@ -200,6 +201,7 @@ def _assemble(root: Path, sweep: Manifest, collected: Results) -> Tables:
         *summaries.EARLY_ACCURACIES,
         START_ACCURACY,
         COLLAPSED_SHARE,
+        summaries.STEADY,
     )
     kinds = dict.fromkeys((*summaries.OBSERVABLES, *earlier, *user_columns), "float")
     kinds |= dict.fromkeys(summaries.TIMES, "Int64")

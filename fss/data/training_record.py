@@ -10,7 +10,7 @@ import pandas as pd
 from fss.data import censoring
 from fss.data.summaries import ORDER_PARAMETER, TIMES
 from fss.data.time_cuts import ACCURACY, DOUBLINGS, HALF
-from observables import grokking
+from observables import grokking, protocols
 from observables.axes import Axes
 from observables.condition import Condition, default_of
 from observables.files.manifest import Entry
@@ -86,6 +86,10 @@ class TrainingRecord:
         return self.observable == ORDER_PARAMETER
 
     @property
+    def protocol(self) -> protocols.Protocol:
+        return protocols.nearest(self.settings or {})
+
+    @property
     def has_usual_axes(self) -> bool:
         return self.axes == Axes()
 
@@ -157,6 +161,13 @@ class TrainingRecord:
             falls_short = self.seeds["train_accuracy"] <= self.setting("observables.train_accuracy")
             failed |= (self.seeds["phase"] == "") & falls_short
         return ~failed
+
+    @cached_property
+    def in_fitted_condition(self) -> pd.Series:
+        """For each seed, whether most seeds of its condition fitted their training set."""
+        fitted = self.fitted.astype(float).where(self.survived)
+        shares = fitted.groupby([self.seeds[axis] for axis in self.axes]).transform("mean")
+        return ~(shares <= 0.5)
 
     @cached_property
     def budgets(self) -> pd.Series | None:

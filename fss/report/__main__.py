@@ -22,7 +22,7 @@ def parser() -> argparse.ArgumentParser:
     add("--dimension", type=float, metavar="D", help="use χ = size^D × variance")
     add("--rule", action="append", default=[], metavar="NAME=VALUE", help="change a threshold")
     add("--start-column", metavar="NAME", help="of a table with an ordered and a disordered start")
-    add("--time-column", metavar="NAME", help="of such a table: the time since the start")
+    add("--time-column", metavar="NAME", help="of a table of histories: the step, or any time")
     columns.add_flags(result)
     return result
 
@@ -46,8 +46,8 @@ def main() -> int:
 
     from fss.advice import next_step
     from fss.data import grid_sources, sweep_tables
+    from fss.data.histories import HistoryColumns
     from fss.data.table_files import TableFiles
-    from fss.data.two_starts import StartColumns
     from fss.report import folder, page
     from fss.verdict import analysis
     from fss.verdict.rules import Rules
@@ -59,7 +59,7 @@ def main() -> int:
         grids = grid_sources.from_files(
             TableFiles(flags.table, flags.columns, flags.pattern),
             names,
-            StartColumns.of(flags.start_column, flags.time_column),
+            HistoryColumns(flags.start_column, flags.time_column),
         )
         source = " ".join(map(_source, flags.table))
     else:

@@ -3,8 +3,7 @@
 import json
 import re
 
-from fss.advice.next_step import AFFORDABLE, Advice
-from fss.advice.proposals import Target
+from fss.advice.next_step import Advice
 from fss.data.grids import Grid
 from fss.report.phrases import listed
 from observables import protocols
@@ -13,41 +12,22 @@ from observables.condition import settings_beyond
 from observables.settings import MAX_STEPS
 from observables.support.amounts import duration
 
-_TARGETS: dict[Target, str] = {
-    "midpoints": "find the threshold well enough to judge it",
-    "sharp": "decide whether the threshold is sharp",
-    "location": "decide whether the threshold stays put",
-    "time": "let the threshold settle in training time",
-    "transition": "decide whether there is a phase transition",
-}
-
 
 def sentences(advice: Advice, grid: Grid, sweep_file: str | None) -> list[str]:
     """Say what the advice is, what it costs, and how to follow it.
 
     `sweep_file` is the name of the file that holds the proposal, if one was written.
     """
-    aim, so_far = _TARGETS[advice.target], _amount(advice.cost_so_far, advice.unit)
-    step, chance = _step(advice, grid), _chance(advice.chance or 0)
-    if advice.action == "nothing affordable" or advice.cost is None:
-        return [
-            f"Nothing affordable is likely to {aim}: no step that costs up to {AFFORDABLE} times "
-            f"the {so_far} spent so far. The best step tried, {step}, has a chance of {chance}."
-        ]
     rates = " at the measured speeds" if advice.unit == "device-hours" else ""
-    amount = _amount(advice.cost, advice.unit, roughly=True) if advice.cost else ""
-    cost = f"{amount}{rates}" if amount else "next to nothing"
+    cost = f"{_amount(advice.cost, advice.unit, roughly=True)}{rates}"
+    aim = "measure the threshold better" if advice.question == "threshold" else "help the audit"
     said = [
-        f"To {aim}: {step}. {_reuse(advice, grid)} It costs {cost}, against {so_far} so far. "
-        + (
-            "The data in hand cannot show its chance, and further steps may follow."
-            if advice.chance is None
-            else f"Simulated from the data in hand, its chance is {chance}."
-        )
+        f"To {aim}: {_step(advice, grid)}. {_reuse(advice, grid)} It costs {cost}, against "
+        f"{_amount(advice.cost_so_far, advice.unit)} so far.{_expectation(advice)}"
     ]
     if grid.training and grid.training.entries and advice.unit != "samples":
         file = f" The sweep file {sweep_file} holds this one step." if sweep_file else ""
-        question = " --question transition" if advice.aim == "transition" else ""
+        question = " --question transition" if advice.question == "transition" else ""
         axes = zip(Axes._fields, grid.training.axes, Axes(), strict=True)
         columns = "".join(f" --{role}-column {name}" for role, name, usual in axes if name != usual)
         said.append(
@@ -77,11 +57,13 @@ def _reuse(advice: Advice, grid: Grid) -> str:
     return f"{again} (unless it runs in the root that holds their files){adds}."
 
 
-def _chance(chance: float) -> str:
-    """Write a chance no more precisely than its few simulations give it."""
-    if not 0.1 <= chance <= 0.9:
-        return "under 10%" if chance < 0.1 else "over 90%"
-    return f"about {round(chance, 1):.0%}"
+def _expectation(advice: Advice) -> str:
+    if advice.question != "threshold":
+        return ""
+    if advice.expected_margin is None:
+        return " It is a search, so the interval that it leads to is not yet known."
+    now = f", from ±{advice.margin:.2g} now" if advice.margin else ""
+    return f" Expect the width's power to within ±{advice.expected_margin:.2g}{now}."
 
 
 def sweep_file(advice: Advice, grid: Grid) -> str | None:
@@ -92,7 +74,7 @@ def sweep_file(advice: Advice, grid: Grid) -> str | None:
     Nor does one with other axes, because a file lists its cells by p and fraction.
     """
     record = grid.training
-    if advice.action != "step" or advice.unit == "samples" or not record or record.settings is None:
+    if advice.unit == "samples" or not record or record.settings is None:
         return None
     if not record.has_usual_axes:
         return None
@@ -101,7 +83,7 @@ def sweep_file(advice: Advice, grid: Grid) -> str | None:
     name = re.sub(r"[^A-Za-z0-9._]+", "-", grid.title).strip("-._")[:55]
     steps = {each["size"]: each["max_steps"] for each in advice.steps}
     protocol = protocols.nearest(record.settings)
-    settings = settings_beyond(record.settings, protocol) | {MAX_STEPS: advice.max_steps}
+    settings = settings_beyond(record.settings, protocol) | {MAX_STEPS: max(steps.values())}
     by_size = {path: {x: record.settings_at(x)[path] for x in steps} for path in record.by_size}
     by_size[MAX_STEPS] = steps
     by_size = {path: values for path, values in by_size.items() if len({*values.values()}) > 1}
@@ -140,7 +122,7 @@ def _longer_training(advice: Advice, size: str) -> str:
         if 0 < each["steps_so_far"] < each["max_steps"]:
             sizes.setdefault(each["max_steps"], []).append(f"{each['size']:g}")
     if [len(own) for own in sizes.values()] == [len(advice.steps)]:
-        return f"training for {advice.max_steps:,} steps"
+        return f"training for {max(sizes):,} steps"
     parts = (f"for {steps:,} steps at {size} = {listed(own)}" for steps, own in sizes.items())
     return f"training {', and '.join(parts)}"
 

@@ -12,6 +12,11 @@ def has_tests_to_show(analysis: Analysis) -> bool:
     return bool(analysis.main.statistics) and not narrative.is_value_moot(analysis)
 
 
+def _has_a_rise(analysis: Analysis) -> bool:
+    rises = analysis.measured.surface.rises.values() if analysis.measured else ()
+    return any(rise.is_inside for rise in rises)
+
+
 class GridSections:
     """The sections of one grid. Each figure is handed out once, so take any that leads first."""
 
@@ -31,10 +36,9 @@ class GridSections:
         """Hand out the one figure that carries a study's answer."""
         verdict, of_networks = self._analysis.verdict, self._analysis.grid.training is not None
         suits = {
-            "hysteresis": verdict.hysteresis
-            and (verdict.hysteresis.verdict == "supported" or not of_networks),
+            "hysteresis": verdict.hysteresis and not of_networks,
             "binder": verdict.audit.transition == "supported",
-            "threshold": verdict.threshold and verdict.threshold.located,
+            "threshold": _has_a_rise(self._analysis) and narrative.threshold_leads(self._analysis),
             "training-curves": verdict.audit.faults,
             "order-parameter": not verdict.audit.misses_grokking,
         }
@@ -53,10 +57,15 @@ class GridSections:
         sections = [self._section(prominent, "Training curves", *self.take("training-curves"))]
         if threshold := analysis.verdict.threshold:
             table = tables.threshold(f"{slug}-boundaries", analysis, threshold)
-            place = prominent if threshold.located else Place.FILES
+            place = Place.APPENDIX if _has_a_rise(analysis) else Place.FILES
+            if place is Place.APPENDIX and narrative.threshold_leads(analysis):
+                place = prominent
             sections += [
                 self._section(place, "The threshold", *self.take("threshold")),
                 self._section(place, "The threshold at each size", terms.THRESHOLD, table),
+                self._section(
+                    Place.FILES, "", tables.surface(f"{slug}-surface", analysis, threshold)
+                ),
             ]
         if hysteresis := analysis.verdict.hysteresis:
             table = tables.brackets(f"{slug}-brackets", grid, hysteresis)
@@ -83,15 +92,17 @@ class GridSections:
         further = Place.APPENDIX if has_tests_to_show(analysis) else Place.FILES
         is_papers = published.has_grid(grid)
         detail = Place.REPORT if is_papers else further
-        is_asked = analysis.verdict.audit.transition != "inconclusive" or not analysis.threshold
+        is_asked = analysis.verdict.audit.transition != "inconclusive" or not analysis.measured
         tests = prominent if is_asked and detail is Place.APPENDIX else detail
         means = Place.APPENDIX if tests is Place.FILES and len(grid.controls) > 1 else tests
         sections = [self._section(means, "The judged value", *self.take("order-parameter"))]
         if analysis.main.statistics is None:
             return sections
+        of_paper = tables.of_papers_tests(f"{slug}-paper", analysis)
         sections += [
             self._section(tests, "The Binder cumulant", *self.take("binder")),
             self._section(tests, "The susceptibility", *self.take("susceptibility")),
+            self._section(further, "The paper's tests", terms.TABLE_1, of_paper),
             self._section(further, "The tests", tables.links(f"{slug}-links", analysis)),
             self._section(further, "Order", terms.ORDER, tables.order(f"{slug}-order", analysis)),
         ]

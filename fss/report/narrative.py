@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from fss.advice.next_step import Advice
 from fss.data.grids import Grid
-from fss.report import advice_words, hysteresis_words, published, sentences, threshold_words
-from fss.report.phrases import listed, show_control, with_verb
+from fss.report import advice_words, published, sentences, threshold_words
+from fss.report.phrases import listed, show, show_control, with_verb
 from fss.report.terms import Names
 from fss.verdict import findings
 from fss.verdict.analysis import Analysis
-from fss.verdict.conclusions import Remedy, RuleSetVerdict, Verdict
+from fss.verdict.conclusions import AuditVerdict, Remedy, RuleSetVerdict, Verdict
 from fss.verdict.findings import Flag
 from observables.support.amounts import counted
 
@@ -60,34 +60,64 @@ def account(analysis: Analysis, advice: Advice | None, sweep_file: str | None) -
     `sweep_file` is the name of the file that holds the advised proposal.
     """
     grid, verdict, names = analysis.grid, analysis.verdict, Names(analysis.grid)
-    faults, threshold = _leading_faults(verdict), verdict.threshold
+    faults = _leading_faults(verdict)
     answer = [_headline(faults, names)] if faults else []
-    why, after = [], []
-    if threshold and grid.is_yes_or_no and not grid.training:
-        answer += threshold_words.answer(threshold, names)
-    elif threshold and not faults and _only_the_threshold_is_decided(verdict):
-        answer += [*threshold_words.answer(threshold, names), _transition(verdict, names)]
-        after = _why(verdict, most_explained=0)
-    else:
-        if not verdict.audit.misses_grokking:
-            answer.append(_transition(verdict, names))
-        if threshold:
-            answer += threshold_words.answer(threshold, names, room=3 - len(answer))
-        why = _why(verdict)
-    why += threshold_words.why(threshold, names) if threshold else []
-    if verdict.hysteresis and grid.starts:
-        # A table of two starts is there for this question, and its other verdicts are of one start.
-        said = hysteresis_words.answer(verdict.hysteresis, grid.starts)
-        reasons = hysteresis_words.why(verdict.hysteresis, grid.starts, names)
-        answer, why = (
-            ([*answer, said], why + reasons) if grid.training else ([said, *answer], reasons + why)
-        )
+    why = []
+    if verdict.threshold and threshold_leads(analysis):
+        answer += _count(grid) + threshold_words.answer(verdict.threshold, grid, names)
+        why += threshold_words.details(verdict.threshold, grid)
+        if verdict.hysteresis:
+            answer.append(threshold_words.of_starts(verdict.hysteresis, grid))
+            why += threshold_words.details_of_starts(verdict.hysteresis, verdict.threshold, grid)
+    if grid.training or not grid.is_yes_or_no:
+        answer += _dependence(analysis, names) + _transition(verdict, names)
+        why += _why(verdict) + _without_collapses(verdict)
     lists = {
-        "Why": why + after + _paper(analysis),
+        "Why": why + _paper(analysis),
         "Beware": missing(grid) + _cautions(analysis),
         "Next": _next(analysis, advice, sweep_file),
     }
     return Account(answer, {heading: items for heading, items in lists.items() if items})
+
+
+def threshold_leads(analysis: Analysis) -> bool:
+    """Tell whether the threshold is part of the answer. That of an order parameter is not."""
+    threshold = analysis.verdict.threshold
+    if threshold is None:
+        return False
+    if analysis.grid.training or analysis.grid.starts or threshold.step:
+        return True
+    return threshold.width_of != "values" and analysis.verdict.audit.transition != "supported"
+
+
+def _count(grid: Grid) -> list[str]:
+    if not (grid.training and grid.training.has_outcomes and len(grid.rows)):
+        return []
+    outcomes = grid.training.generalised()
+    return [f"Of {counted(len(outcomes), 'seed')}, {outcomes.sum():,.0f} generalise."]
+
+
+def _dependence(analysis: Analysis, names: Names) -> list[str]:
+    """Say whether the judged value depends on the control at all."""
+    if (dependence := analysis.verdict.dependence) is None:
+        return []
+    depends = dependence.p_value < analysis.main.study.rules.alpha
+    claim = "show that" if depends else "cannot tell whether"
+    return [
+        f"The data {claim} {names.value()} depends on {names.control()}: it changes by "
+        f"{show(dependence.change)} across the grid, and a permutation test gives "
+        f"P = {dependence.p_value:.2g}."
+    ]
+
+
+def _without_collapses(verdict: Verdict) -> list[str]:
+    if (left := verdict.without_collapses) is None:
+        return []
+    return [
+        f"Of the logs that give HTC's final values, {left.collapsed_share:.1%} are in collapse. "
+        f"Without them {left.variance_share:.0%} of its variance is left, the paper's rules say "
+        f"{left.paper}, and the audit says {left.audit}."
+    ]
 
 
 def is_value_moot(analysis: Analysis) -> bool:
@@ -100,21 +130,8 @@ def _leading_faults(verdict: Verdict) -> list[Flag]:
     return [
         fault
         for fault in verdict.audit.faults
-        if not (
-            isinstance(fault, findings.NotFitted) and fault.conditions < _MINOR_SHARE * fault.total
-        )
+        if isinstance(fault, findings.NotFitted) and fault.conditions >= _MINOR_SHARE * fault.total
     ]
-
-
-def _only_the_threshold_is_decided(verdict: Verdict) -> bool:
-    """Tell whether the audit is inconclusive while something about the threshold is decided.
-
-    The threshold then leads the answer, and the audit's failing tests are only named.
-    """
-    threshold = verdict.threshold
-    if threshold is None or verdict.audit.transition != "inconclusive":
-        return False
-    return {threshold.sharp, threshold.location} != {"inconclusive"}
 
 
 def sentence(clause: str) -> str:
@@ -136,9 +153,15 @@ def _headline(faults: list[Flag], names: Names) -> str:
     return sentence(", and ".join(clauses))
 
 
-def _transition(verdict: Verdict, names: Names) -> str:
-    """State the audit's conclusion on the transition in one sentence."""
+def _transition(verdict: Verdict, names: Names) -> list[str]:
+    """State the audit's conclusion on the transition, or why the value has none."""
     audit = verdict.audit
+    if miss := audit.flags.get(findings.ValueMissesGrokking.name):
+        return [_headline([miss], names)]
+    return [_conclusion(audit, names)]
+
+
+def _conclusion(audit: AuditVerdict, names: Names) -> str:
     if audit.transition == "supported":
         kind = "" if audit.order == "unresolved" else f"{audit.order} "
         unsure = "; whether it is continuous is unresolved" if not kind else ""
@@ -151,7 +174,7 @@ def _transition(verdict: Verdict, names: Names) -> str:
     return f"The data cannot tell whether there is a phase transition in {names.value()}."
 
 
-def _why(verdict: Verdict, most_explained: int = _MOST_EXPLAINED) -> list[str]:
+def _why(verdict: Verdict) -> list[str]:
     """Give the reasons for the audit's conclusion, unless a fault has already explained it."""
     audit = verdict.audit
     if audit.transition == "supported":
@@ -163,7 +186,7 @@ def _why(verdict: Verdict, most_explained: int = _MOST_EXPLAINED) -> list[str]:
         return []
     if audit.shortfalls:
         return [f"The audit cannot run: {sentences.describe_all(audit.shortfalls)}."]
-    if audit.transition == "inconclusive" and len(audit.failed_links) > most_explained:
+    if audit.transition == "inconclusive" and len(audit.failed_links) > _MOST_EXPLAINED:
         return [f"Of the audit's tests, {_failures(audit)}. The appendix has the evidence."]
     return [f"{link.name}: {sentences.describe(link.finding)}." for link in audit.decisive_links]
 
@@ -228,16 +251,17 @@ def _cautions(analysis: Analysis) -> list[str]:
     """Word the warnings that the rest of the account does not already give."""
     audit = analysis.verdict.audit
     told = {findings.Incomplete.name, *(fault.name for fault in _leading_faults(analysis.verdict))}
-    if analysis.verdict.threshold and analysis.verdict.threshold.time == "moving":
+    told.add(findings.ValueMissesGrokking.name)
+    if analysis.verdict.threshold and threshold_words.sign_of(
+        analysis.verdict.threshold.time_shift
+    ):
         told.add(findings.BoundaryMoves.name)
     if is_value_moot(analysis):
         told |= {flag.name for flag in _OF_THE_VALUE}
     untold = (flag for name, flag in audit.flags.items() if name not in told)
     said = [sentence(sentences.describe(flag)) for flag in untold]
     if starts := analysis.grid.starts:
-        said.append(
-            f"All verdicts but that on hysteresis are those of the {starts.names[1]} start."
-        )
+        said.append(f"Where no start is named, a result is that of the {starts[1]} start.")
     return said + commutative(analysis.grid)
 
 
@@ -255,16 +279,15 @@ def _next(analysis: Analysis, advice: Advice | None, sweep_file: str | None) -> 
     """Say what to do next: finish the sweep, or else mend its faults and sample more."""
     if not analysis.grid.complete:
         return [RESUME]
-    remedies = analysis.remedies
+    audit = analysis.verdict.audit
+    remedies = list(audit.remedies)
+    if findings.NotFitted.name in audit.flags:
+        remedies.append("networks that fit")
     said = [cure for remedy, cure in CURES.items() if remedy in remedies]
+    if len(analysis.grid.sizes) == 1:
+        said.append("Add sizes: at least two are needed to see how the threshold changes.")
     if advice:
         said += advice_words.sentences(advice, analysis.grid, sweep_file)
     elif others := [remedy for remedy in remedies if remedy not in CURES]:
-        said.append(f"What would help: {listed(others)}.")
-    if (hysteresis := analysis.verdict.hysteresis) and hysteresis.remedies:
-        helps = listed(hysteresis.remedies)
-        said.append(
-            "To decide on hysteresis: "
-            f"{helps if analysis.grid.training else helps.replace('training', 'runs')}."
-        )
+        said.append(f"What would help the audit: {listed(others)}.")
     return said

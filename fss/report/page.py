@@ -33,6 +33,7 @@ from fss.report.grid_sections import GridSections, has_tests_to_show
 from fss.report.narrative import Account
 from fss.report.plates import Plate
 from fss.verdict.analysis import Analysis
+from observables import protocols
 
 _MOST_ROWS = 24
 """A comparison's table with more rows than this goes to the appendix."""
@@ -268,7 +269,8 @@ class Report:
             key = f"{terms.OF_NETWORKS} {terms.LEGEND}" if of_networks else terms.LEGEND
             blocks.append(key)
             self._terminal.append(textwrap.fill(key, width))
-        if any(map(has_tests_to_show, self._studies)):
+        records = [x.grid.training for x in self._studies if has_tests_to_show(x)]
+        if any(record and record.protocol == protocols.PAPER for record in records):
             blocks.append(terms.TABLE_1)
         blocks.append(
             f"The [appendix]({APPENDIX}) has the other tables and figures, and the settings."

@@ -32,6 +32,12 @@ def show_control(estimate: Estimate | None) -> str:
     return show(estimate, digits=8)
 
 
+def show_share(estimate: Estimate | None) -> str:
+    if estimate is None:
+        return UNKNOWN
+    return f"{estimate.value:z.1%} [{estimate.low:z.1%}, {estimate.high:z.1%}]"
+
+
 def show_binder(limit: Estimate | None) -> str:
     """Write an extrapolated Binder cumulant, and flag one above 2/3, which no distribution has."""
     return show(limit) + (" (impossible: above 2/3)" if limit and limit.value > 2 / 3 else "")

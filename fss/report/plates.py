@@ -7,6 +7,7 @@ from functools import partial
 from matplotlib.figure import Figure
 
 from fss.data.training_record import TrainingRecord
+from fss.report import threshold_words
 from fss.report.figures import chain, collapse, hysteresis, threshold, training
 from fss.report.figures import curves as curve_figures
 from fss.report.figures.canvas import Colours
@@ -33,7 +34,7 @@ def of_grid(analysis: Analysis, colours: Colours) -> dict[str, Plate]:
     draw = partial(chain.order_parameter, analysis, colours)
     plates = {"order-parameter": Plate(draw, f"The mean of {value}, {zoom}. {_BARS}")}
     plates |= _of_threshold(analysis, colours) | _of_training(analysis, colours)
-    if analysis.hysteresis and analysis.hysteresis.sizes:
+    if analysis.verdict.hysteresis and analysis.verdict.hysteresis.by_size:
         plates["hysteresis"] = Plate(
             partial(hysteresis.loops, analysis, colours),
             "The loop of each size: the mean from both starts at the last time, with the bracket "
@@ -62,21 +63,18 @@ def of_curves(records: list[TrainingRecord]) -> Plate | None:
 
 
 def _of_threshold(analysis: Analysis, colours: Colours) -> dict[str, Plate]:
-    if not (analysis.threshold and analysis.threshold.outcomes.every_curve):
+    if not (analysis.measured and analysis.measured.surface.rises):
         return {}
-    located, verdict = len(analysis.threshold.sigmoids), analysis.threshold.verdict
-    what = "seeds that generalise" if analysis.grid.training else "outcomes that are 1"
-    caption = f"The share of {what}, with the fitted curves."
-    if located > 1:
-        dashed = (
-            "; the dashed line is the law that fits best" if verdict.limit or verdict.law else ""
-        )
-        of_accuracy = verdict.width_of == "accuracy"
-        widths = "The widths of the rise in held-out accuracy" if of_accuracy else "Their widths"
-        caption = (
-            f"(a) {caption} (b) Their midpoints{dashed}. (c) {widths}, which fall if the "
-            "threshold is sharp."
-        )
+    verdict = analysis.measured.threshold
+    located = any(rise.is_inside for rise in analysis.measured.surface.rises.values())
+    caption = {
+        "outcomes": "The share of yeses",
+        "accuracy": "The mean accuracy, from its plateau up to 1",
+        "values": "The mean, from its least to its greatest",
+    }[verdict.width_of] + ", with the fitted rises."
+    if verdict.sizes:
+        when = threshold_words.at_step(analysis.grid, verdict.step)
+        caption = f"(a) {caption} (b) Their midpoints and (c) their widths{when}."
     plates = {
         "threshold": Plate(partial(threshold.threshold, analysis, colours), f"{caption} {_BARS}")
     }
@@ -86,7 +84,7 @@ def _of_threshold(analysis: Analysis, colours: Colours) -> dict[str, Plate]:
             "quartiles. An open triangle marks the end of training where most never get there."
         )
         if located:
-            caption = f"(a) {caption} (b) The threshold, had training ended earlier. {_BARS}"
+            caption = f"(a) {caption} (b) The midpoint at each doubling. {_BARS}"
         plates["time"] = Plate(partial(threshold.training_time, analysis, colours), caption)
     return plates
 

@@ -8,12 +8,16 @@ import pandas as pd
 from fss.data import ensembles
 from fss.data.grids import Grid
 from fss.data.training_record import TrainingRecord
-from fss.report import published, sentences, worded
+from fss.report import narrative, published, sentences, threshold_words, worded
 from fss.report.formats import Table
 from fss.report.phrases import UNKNOWN, show, show_binder, show_control
+from fss.stats.resampled import Estimate
 from fss.verdict.analysis import Analysis
 from fss.verdict.chains import Chains
-from fss.verdict.conclusions import Hysteresis, RuleSetVerdict, Threshold
+from fss.verdict.conclusions import RuleSetVerdict
+from fss.verdict.threshold.gaps import Hysteresis
+from fss.verdict.threshold.slopes import Bound, Span, Threshold
+from observables import protocols
 
 WORDING = {
     "f_c": "Binder crossing f_c",
@@ -35,20 +39,30 @@ def verdicts(analyses: list[Analysis]) -> Table:
 def findings(has_tests: dict[Analysis, bool]) -> Table:
     """Tabulate those rows of `verdicts` that say something, for the report and the terminal.
 
-    `has_tests` tells for each grid whether the tests of its judged value are worth showing.
+    `has_tests` tells for each grid whether the tests of its judged value are worth showing. The
+    numbers of the paper's tests are shown only under its protocol.
     """
 
     def column(analysis: Analysis) -> dict[str, str]:
-        audit, threshold = analysis.verdict.audit, analysis.verdict.threshold
-        rows = _verdict_column(analysis)
-        left_out = set() if audit.transition == "supported" else {"Audited order"}
-        if not (threshold and threshold.located):
-            left_out |= set(_threshold_rows(threshold))
+        record = analysis.grid.training
+        left_out = set()
+        if analysis.verdict.audit.transition != "supported":
+            left_out.add("Audited order")
+        if not narrative.threshold_leads(analysis):
+            left_out.update(_threshold_rows(analysis))
         if not has_tests[analysis]:
-            left_out |= set(paper_rows(analysis))
+            left_out.update(paper_rows(analysis))
+        elif not (record and record.protocol == protocols.PAPER):
+            left_out.update(paper_rows(analysis).keys() - {"Transition"})
+        rows = _verdict_column(analysis)
         return {name: "–" if name in left_out else text for name, text in rows.items()}
 
     return _by_grid("table1", list(has_tests), column, published.table_1, WORDING).pruned()
+
+
+def of_papers_tests(name: str, analysis: Analysis) -> Table:
+    rows = [list(row) for row in paper_rows(analysis).items()]
+    return Table(name, ["", analysis.grid.title], rows, WORDING)
 
 
 def operations(analyses: list[Analysis]) -> Table:
@@ -113,47 +127,46 @@ def chains(name: str, heading: str, labelled: dict[str, Chains]) -> Table:
     return Table(name, header, rows, WORDING)
 
 
-def threshold(name: str, analysis: Analysis, verdict: Threshold) -> Table:
-    """Tabulate the threshold's midpoint and width at each size.
-
-    For trained networks, further columns give the accuracy's rise, the state in training time, and
-    where the judged value is halfway up.
-    """
-    labels, chain = analysis.grid.labels, analysis.main
-    header = [labels.size, f"Midpoint in {labels.control}", "Width"]
-    rows = [[f"{x.size:g}", show_control(x.midpoint), show(x.width)] for x in verdict.by_size]
-    if analysis.grid.training:
-        header.append(f"{labels.value} is halfway up at")
-        own = dict(zip(chain.study.sizes, chain.midpoints, strict=True))
-        for row, each in zip(rows, verdict.by_size, strict=True):
-            row.append(show(own[each.size].interval if each.size in own else None))
-            row += [
-                show_control(each.accuracy_midpoint),
-                show(each.accuracy_width),
-                each.time or "",
-            ]
-        header += ["Accuracy's midpoint", "Accuracy's width", "In training time"]
+def threshold(name: str, analysis: Analysis, measured: Threshold) -> Table:
+    """Tabulate the midpoint and the width of each size, at its own last step."""
+    labels = analysis.grid.labels
+    header = [labels.size, "Steps", f"Midpoint in {labels.control}", "Width"]
+    header += ["Accuracy's midpoint", "Accuracy's width", "Shift over the last doubling"]
+    rows = []
+    for size in measured.by_size:
+        last = size.by_time[-1] if size.by_time and measured.width_of == "accuracy" else None
+        row = [f"{size.size:g}", f"{size.step:,.10g}" if size.step else ""]
+        row += [_midpoint(size.midpoint, size.bound), show(size.width)]
+        row += [_midpoint(last.midpoint, last.bound), show(last.width)] if last else ["", ""]
+        rows.append([*row, show(size.time_shift)])
     return Table(name, header, rows, WORDING)
 
 
-def brackets(name: str, grid: Grid, verdict: Hysteresis) -> Table:
-    """Tabulate each size's bracket at each doubling of the time."""
-    assert grid.starts is not None
-    header = [
-        grid.labels.size,
-        grid.starts.time_label,
-        "Lower end",
-        "Upper end",
-        "Gap",
-        "The starts",
+def surface(name: str, analysis: Analysis, measured: Threshold) -> Table:
+    """Tabulate the measured rise at each size and doubling."""
+    rows = [
+        [f"{size.size:g}", f"{x.time:.10g}", _midpoint(x.midpoint, x.bound), show(x.width)]
+        for size in measured.by_size
+        for x in size.by_time
     ]
+    return Table(name, [analysis.grid.labels.size, "Time", "Midpoint", "Width"], rows, keys=2)
+
+
+def _midpoint(midpoint: Estimate | None, bound: Bound | None) -> str:
+    return show_control(midpoint) if midpoint else threshold_words.show_bound(bound)
+
+
+def brackets(name: str, grid: Grid, measured: Hysteresis) -> Table:
+    """Tabulate each size's bracket at each doubling of the time."""
+    time = grid.histories.time_label if grid.histories else None
+    header = [grid.labels.size, time or "time", "Lower end", "Upper end", "Gap"]
     rows = []
-    for each in verdict.by_size:
-        for x in each.by_time:
+    for size in measured.by_size:
+        for x in size.by_time:
             ends = (show_control(end) if end else "outside the grid" for end in (x.lower, x.upper))
-            rows.append([f"{each.size:g}", f"{x.time:.10g}", *ends, show(x.gap), ""])
-        rows[-1][-1] = "meet" if each.meets else "are apart" if each.is_open else "may meet"
-    return Table(name, header, rows)
+            rows.append([f"{size.size:g}", f"{x.time:.10g}", *ends, show(x.gap), ""])
+        rows[-1][-1] = show(size.gap_change)
+    return Table(name, [*header, "Its change over the last doubling"], rows)
 
 
 def times(name: str, analysis: Analysis) -> Table:
@@ -256,14 +269,18 @@ def _shape(grid: Grid) -> str:
 
 def _verdict_column(analysis: Analysis) -> dict[str, str]:
     """Return one grid's column of Table 1, by the rows' headings."""
-    grid, audit, hysteresis = analysis.grid, analysis.verdict.audit, analysis.verdict.hysteresis
+    grid = analysis.grid
+    audit = analysis.verdict.audit
+    dependence = analysis.verdict.dependence
     return {
         "Sizes × controls": _shape(grid) if grid.complete else f"{_shape(grid)}, INCOMPLETE",
+        **_threshold_rows(analysis),
+        "Judged value": grid.labels.value,
+        "Its change across the grid": show(dependence.change if dependence else None),
+        "P, by permutation": f"{dependence.p_value:.2g}" if dependence else UNKNOWN,
         "Audited transition": _transition(audit),
         "Audited order": _with_share(audit.order, audit.order_share),
         "Audited f_c": show_control(audit.f_c),
-        **_threshold_rows(analysis.verdict.threshold),
-        **({"Hysteresis": hysteresis.verdict} if hysteresis else {}),
         **paper_rows(analysis),
     }
 
@@ -299,11 +316,27 @@ def paper_rows(analysis: Analysis) -> dict[str, str]:
     }
 
 
-def _threshold_rows(threshold: Threshold | None) -> dict[str, str]:
-    if threshold is None:
+def _threshold_rows(analysis: Analysis) -> dict[str, str]:
+    if (threshold := analysis.verdict.threshold) is None:
         return {}
-    rows = {"Audited sharp threshold": threshold.sharp, "Audited place by size": threshold.location}
-    return {**rows, "Audited place in time": threshold.time} if threshold.time else {**rows}
+
+    def over(exponent: Estimate | None, sizes: Span | None) -> str:
+        return f"{show(exponent)}, {sizes[0]:g} to {sizes[1]:g}" if exponent and sizes else UNKNOWN
+
+    rows = {
+        "Sizes compared at step": f"{threshold.step:,.10g}" if threshold.step else UNKNOWN,
+        "Width's power of size": over(threshold.width_exponent, threshold.width_sizes),
+        "The same, in distinct pairs": show(threshold.width_exponent_in_pairs),
+    }
+    for name, half in zip(("lower", "upper"), threshold.ranges, strict=False):
+        rows[f"Width's power, {name} half"] = over(half.width_exponent, half.width_sizes)
+    rows["Width's power of steps"] = show(threshold.width_time_exponent)
+    rows["Midpoint's power of size"] = over(threshold.midpoint_exponent, threshold.sizes)
+    rows["Midpoint's shift, last doubling"] = show(threshold.time_shift)
+    if hysteresis := analysis.verdict.hysteresis:
+        rows["Gap's power of size"] = over(hysteresis.size_exponent, hysteresis.sizes)
+        rows["Gap's power of steps"] = show(hysteresis.time_exponent)
+    return rows
 
 
 def _step(step: float) -> str:

@@ -66,7 +66,7 @@ def _too_few_independent(finding: findings.TooFewIndependent) -> str:
 def _only_yes_or_no(finding: findings.OnlyYesOrNo) -> str:
     return (
         "every value is 0 or 1, so the variance only repeats the mean; the question for such "
-        "outcomes is whether their threshold is sharp"
+        "outcomes is whether their threshold narrows"
     )
 
 
@@ -241,8 +241,8 @@ def _undersized_probe(flag: findings.UndersizedProbe) -> str:
 @describe.register
 def _shared_split(flag: findings.SharedSplit) -> str:
     return (
-        "all seeds share one split of the data, so no interval holds the effect of the split, "
-        "which can be large"
+        "all seeds share one split of the data, whose luck can be large; the threshold's "
+        "intervals allow for an assumed amount of it, and the others do not"
     )
 
 
@@ -341,14 +341,6 @@ def _failed_starts(flag: findings.FailedStarts) -> str:
     return (
         f"{counted(flag.count, 'seed')} did not generalise in {rest} left out; raise the steps or "
         "the fraction under [start] to keep such seeds"
-    )
-
-
-@describe.register
-def _chosen_by_campaign(flag: findings.ChosenByCampaign) -> str:
-    return (
-        "a campaign chose these points and judged them repeatedly, so each test is held to the "
-        f"stricter level of {flag.alpha:g}; the intervals are not widened for that"
     )
 
 

@@ -1,7 +1,6 @@
 """The report's words for things, each explained where it first appears."""
 
 from fss.data.grids import Grid
-from fss.stats import size_laws
 from observables import grokking
 
 _IN_FULL = {
@@ -22,7 +21,7 @@ OF_NETWORKS = (
     "seed generalises when it is first right on nearly all held-out examples."
 )
 TABLE_1 = (
-    "In Table 1, the rows from the Binder crossing on follow the paper's rules. A resample draws "
+    "The rows from the Binder crossing on follow the paper's rules. A resample draws "
     "the seeds again, with replacement. "
     "With m for the judged value, U₄ = 1 − ⟨m⁴⟩ / 3⟨m²⟩² is the Binder cumulant, and "
     "f_c is where its curves for different sizes cross. The susceptibility χ is a multiple of the "
@@ -30,16 +29,15 @@ TABLE_1 = (
     "power fits than a curve that levels off, as at a crossover (a smooth change)."
 )
 THRESHOLD = (
-    "The midpoint is where half the outcomes are yes, and the width runs from a quarter to three "
-    "quarters. A threshold is sharp if its width shrinks with size, relative to its midpoint. "
-    "For trained networks, that is the width over which the mean held-out accuracy rises. A "
-    "threshold is fixed if the midpoints tend to a limit above zero, and moving if they keep going."
+    "A midpoint is the control at which a mean is halfway up its rise. The width runs from a "
+    "quarter of that rise to three quarters, and the relative width is that over the midpoint. "
+    "For trained networks, slopes are those of the mean held-out accuracy. Each holds only over the "
+    "sizes and steps that it names."
 )
 TWO_STARTS = (
     "One start is ordered and the other disordered; an ordered network already generalises, and is "
-    "then given less data. The controls at which their means are halfway up bracket the "
-    "threshold of unlimited time, and the gap between them closes as it converges. A gap that "
-    "lasts and grows with size is hysteresis."
+    "then given less data. The gap is the distance between their midpoints. It closes if both near "
+    "one threshold, and no finite run can show that it never will."
 )
 ORDER = (
     "At a first-order transition the samples split into two groups. The table tests that at each "
@@ -85,14 +83,3 @@ class Names:
         is_new = self.of_networks and label not in self._explained
         self._explained.add(label)
         return _IN_FULL.get(label, label) if is_new else label
-
-
-def laws(size: str) -> dict[str, str]:
-    """Return the words for each law that the midpoints may follow, given the size's name."""
-    return {
-        size_laws.POWER: f"a power of {size}",
-        size_laws.LOG_OVER_SIZE: f"ln {size} / {size}",
-        size_laws.LOG_POWER: f"a power of ln {size}",
-        size_laws.SHIFTED_LOG_OVER_SIZE: f"(a + b ln {size}) / {size}",
-        size_laws.LIMIT: "an approach to a limit",
-    }

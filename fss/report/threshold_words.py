@@ -1,154 +1,204 @@
-"""The threshold's verdict in plain sentences."""
+"""The threshold's measurements in sentences. Each word follows from an interval alone."""
 
-from fss.report.phrases import listed, show, show_control
-from fss.report.terms import Names, laws
-from fss.stats import size_laws
+from fss.data.grids import Grid
+from fss.report.phrases import listed, show, show_control, show_share
+from fss.report.terms import Names
 from fss.stats.resampled import Estimate
-from fss.verdict.conclusions import Hysteresis, SizeThreshold, Threshold
-from fss.verdict.threshold import FEWEST_THRESHOLD_SIZES
+from fss.verdict.threshold.gaps import Hysteresis
+from fss.verdict.threshold.slopes import Bound, SizeThreshold, Slopes, Span, Threshold
 
-_SHARP = {
-    "supported": "is sharp",
-    "rejected": "is not sharp",
-    "inconclusive": "may or may not be sharp",
-}
-_TIME = {
-    "converged": "It has settled in training time.",
-    "moving": "It was still moving when training ended, so it describes this length of training.",
-    "inconclusive": "",
-}
-_RIVAL_AIC = 4
+_CLAIMS = {-1: "it narrows", 0: "the data cannot tell", 1: "it widens"}
 
 
-def answer(threshold: Threshold, names: Names, room: int = 2) -> list[str]:
-    """State the threshold's verdict in at most `room` sentences.
-
-    If the threshold was still moving when training ended, even a single sentence says so.
-    """
-    subject = "The threshold of generalisation" if names.of_networks else "The threshold"
-    if not (located := threshold.located):
-        return [f"{subject} is not inside the grid at any size."]
-    first, last = located[0], located[-1]
-    assert first.midpoint and last.midpoint
-    half = "half the seeds generalise" if names.of_networks else "half the outcomes are 1"
-    places = (
-        f"{half} at {names.control()} = {first.midpoint.value:.3g} for {names.size()} = "
-        f"{first.size:g}"
-    )
-    if last is not first:
-        places += f", and at {last.midpoint.value:.3g} for {last.size:g}"
-    findings = _findings(threshold, falls=last.midpoint.value < first.midpoint.value)
-    time = _TIME[threshold.time or "inconclusive"]
-    if room == 1 and threshold.time == "moving":
-        subject += " was still moving when training ended; at this length of training it"
-    return [f"{subject} {findings}: {places}.", *filter(None, [time])][:room]
+def sign_of(estimate: Estimate | None) -> int:
+    """Return 1 or −1 if the whole interval lies on that side of 0, and otherwise 0."""
+    return 0 if estimate is None else (estimate.low > 0) - (estimate.high < 0)
 
 
-def _findings(threshold: Threshold, falls: bool) -> str:
-    """Say whether the threshold is sharp and whether it settles, starting with what is known.
+def at_step(grid: Grid, step: float | None) -> str:
+    """Name a time as in " at 8,000 steps", or return nothing if none is known."""
+    if step is None or grid.histories is None:
+        return ""
+    if grid.training:
+        return f" at {step:,.10g} steps"
+    return f" at {grid.histories.time_label} = {step:,.10g}"
 
-    A significant drift is reported even if it is unknown whether it ends at a limit.
-    """
-    exponent, sharp = threshold.midpoint_exponent, _SHARP[threshold.sharp]
-    if threshold.width_exponent is None and exponent is None:
-        return "is measured at too few sizes to judge"
-    drift = f"{'falls' if falls else 'rises'} as size grows"
-    if threshold.location == "fixed":
-        place = f"settles at {show_control(threshold.limit)} as size grows"
-    elif threshold.location == "moving":
-        place = drift
-    elif exponent and (exponent.high < 0 if falls else exponent.low > 0):
-        place = f"{drift}, perhaps towards a limit"
+
+def over(grid: Grid, sizes: Span | None) -> str:
+    assert sizes is not None
+    return f"from {grid.labels.size} = {sizes[0]:g} to {sizes[1]:g}"
+
+
+def show_bound(bound: Bound | None) -> str:
+    return f"{bound.side} {bound.control:g}" if bound else "not found"
+
+
+def answer(threshold: Threshold, grid: Grid, names: Names) -> list[str]:
+    """Say where the threshold lies, and whether it narrows."""
+    place = _place(threshold, grid, names)
+    return [place, _narrowing(threshold, grid)] if threshold.sizes else [place]
+
+
+def _place(threshold: Threshold, grid: Grid, names: Names) -> str:
+    found = [x for x in threshold.by_size if x.midpoint]
+    halfway = [x for x in threshold.by_size if x.by_time and x.by_time[-1].midpoint]
+    if found and (len(found) > 1 or len(halfway) < 2):
+        midpoints = [(size, size.midpoint) for size in found]
+        what = _half_are_yes(threshold, grid)
+    elif halfway:
+        midpoints = [(size, size.by_time[-1].midpoint) for size in halfway]
+        what = f"The mean of {_value(grid)} is halfway up"
     else:
-        return f"{sharp}, and it is unclear whether it settles as size grows"
-    if threshold.sharp == "inconclusive":
-        return f"{place}, and it {sharp}"
-    return f"{sharp}, and it {place}"
+        return f"No threshold lies inside the grid of {names.control()}."
+    ends = [midpoints[0], midpoints[-1]][: len(midpoints)]
+    is_one_step = len({size.step for size, _ in ends}) == 1
+    places = [
+        f"{names.control()} = {show_control(midpoint)} for {names.size()} = {size.size:g}"
+        + ("" if is_one_step else at_step(grid, size.step))
+        for size, midpoint in ends
+    ]
+    when = at_step(grid, ends[0][0].step) if is_one_step else ""
+    return f"{what} at {', and at '.join(places)}{',' if when else ''}{when}."
 
 
-def why(threshold: Threshold, names: Names) -> list[str]:
-    """Give the numbers behind the threshold's verdict, in sentences."""
-    if not threshold.located:
-        return []
-    size = names.size()
-    said = [*_width(threshold, size), *place(threshold, size), *_time(threshold, size)]
-    if absent := [x for x in threshold.by_size if not x.midpoint]:
-        said.append(f"It is not inside the grid at {size} = {_sizes(absent)}.")
+def _half_are_yes(threshold: Threshold, grid: Grid) -> str:
+    if grid.training:
+        return "Half the seeds generalise"
+    return {
+        "outcomes": "Half the outcomes are yes",
+        "accuracy": f"Half the runs pass 98% in {_value(grid)}",
+        "values": f"The mean of {_value(grid)} is halfway up",
+    }[threshold.width_of]
+
+
+def _value(grid: Grid) -> str:
+    assert grid.histories is not None
+    return grid.histories.value_label if grid.training else f"“{grid.histories.value_label}”"
+
+
+def _width_power(slopes: Slopes, grid: Grid) -> str:
+    """Give the width's power in the control and, where it has one, in distinct pairs."""
+    power = (
+        f"{grid.labels.size} to the power {show(slopes.width_exponent)} in {grid.labels.control}"
+    )
+    if (in_pairs := slopes.width_exponent_in_pairs) is None:
+        return power
+    if sign_of(in_pairs) == sign_of(slopes.width_exponent):
+        return f"{power}, and {show(in_pairs)} in distinct pairs"
+    return f"{power}, but in distinct pairs {_CLAIMS[sign_of(in_pairs)]}, at {show(in_pairs)}"
+
+
+def _narrowing(threshold: Threshold, grid: Grid) -> str:
+    if not threshold.width_exponent:
+        return (
+            "The data cannot tell whether the threshold narrows, because the grid measures its "
+            "width at fewer than two sizes."
+        )
+    claim = {
+        -1: "The threshold narrows",
+        0: "The data cannot tell whether the threshold narrows",
+        1: "The threshold widens",
+    }[sign_of(threshold.width_exponent)]
+    width = "relative width" if threshold.midpoint_exponent else "width"
+    said = (
+        f"{claim} {over(grid, threshold.width_sizes)}{at_step(grid, threshold.step)}: its "
+        f"{width} goes as {_width_power(threshold, grid)}"
+    )
+    if in_time := threshold.width_time_exponent:
+        time = "steps" if grid.training else "time"
+        said += f"; over the last doubling it goes as the {time} to the power {show(in_time)}"
+    return f"{said}."
+
+
+def details(threshold: Threshold, grid: Grid) -> list[str]:
+    """Give the slopes of each half, the midpoint's moves, and the sizes that were not measured."""
+    said = [_of_half(half, grid) for half in threshold.ranges if half.width_exponent]
+    if exponent := threshold.midpoint_exponent:
+        verb = {-1: "falls as", 0: "may stay put: it goes as", 1: "rises as"}[sign_of(exponent)]
+        halves = [
+            f"{show(half.midpoint_exponent)} {over(grid, half.sizes)}" for half in threshold.ranges
+        ]
+        said.append(
+            f"The midpoint {verb} {grid.labels.size} to the power {show(exponent)} "
+            f"{over(grid, threshold.sizes)}{at_step(grid, threshold.step)}."
+            + (f" The power is {listed(halves)}." if halves else "")
+        )
+    if shift := threshold.time_shift:
+        claim = "was still moving" if sign_of(shift) else "did not move measurably"
+        amount = show_share(shift) if _is_relative(grid) else show(shift)
+        said.append(
+            f"The midpoint {claim} over the last doubling{at_step(grid, threshold.step)}: its "
+            f"shift towards the harder side is {amount}."
+        )
+    return said + _unmeasured(threshold.by_size, grid)
+
+
+def _is_relative(grid: Grid) -> bool:
+    return bool(grid.rows["control"].min() >= 0)
+
+
+def _of_half(half: Slopes, grid: Grid) -> str:
+    claim = _CLAIMS[sign_of(half.width_exponent)]
+    return f"F{over(grid, half.width_sizes)[1:]} {claim}: {_width_power(half, grid)}."
+
+
+def _unmeasured(by_size: tuple[SizeThreshold, ...], grid: Grid) -> list[str]:
+    last = {size.size: size.by_time[-1] for size in by_size if size.by_time}
+    sizes_by_bound: dict[str, list[str]] = {}
+    for size, rise in last.items():
+        if not rise.midpoint:
+            sizes_by_bound.setdefault(show_bound(rise.bound), []).append(f"{size:g}")
+    outside = [
+        f"{bound} at {grid.labels.size} = {listed(x)}" for bound, x in sizes_by_bound.items()
+    ]
+    stepped_over = [f"{size:g}" for size, x in last.items() if x.width and not x.width.low]
+    said = []
+    if outside:
+        said.append(f"The mean's midpoint in {grid.labels.control} is {'; '.join(outside)}.")
+    if stepped_over:
+        said.append(
+            f"At {grid.labels.size} = {listed(stepped_over)} the grid steps over the rise, and "
+            "only bounds its width."
+        )
     return said
 
 
-def _width(threshold: Threshold, size: str) -> list[str]:
-    """Say by how much the judged width changed, over which sizes, and whether it levels off."""
-    exponent, ratio, of_accuracy = (
-        threshold.width_exponent,
-        threshold.width_ratio,
-        threshold.width_of == "accuracy",
-    )
-    if not (exponent and ratio and threshold.width_sizes):
-        if of_accuracy and len(threshold.located) >= FEWEST_THRESHOLD_SIZES:
-            return [
-                "Sharpness is judged on the rise of held-out accuracy, which the grid spans at too "
-                "few sizes."
-            ]
-        return []
-    first, last = threshold.width_sizes
-    subject = (
-        "the width over which held-out accuracy rises" if of_accuracy else "the threshold's width"
-    )
-    change = (
-        f"From {size} = {first:g} to {last:g}, {subject} goes to {ratio.value:.0%} "
-        f"[{ratio.low:.0%}, {ratio.high:.0%}] of what it was, relative to its place. That is "
-        f"{size} to the power {show(exponent)}."
-    )
-    if threshold.levels_off == "supported":
-        return [f"{change} It narrows at first, but then it levels off."]
-    if threshold.sharp == "supported":
-        return [f"{change} It does not level off over these sizes, which is what “sharp” means."]
-    if exponent.high < 0 and threshold.levels_off == "inconclusive":
-        return [f"{change} So it narrows, but a width that levels off fits about as well."]
-    return [f"{change} “Sharp” needs a clearly negative power."]
+def of_starts(hysteresis: Hysteresis, grid: Grid) -> str:
+    """Say at which sizes the two starts differ."""
+    gaps = {bracket.size: bracket.gap for bracket in hysteresis.by_size if bracket.gap}
+    if not gaps:
+        return "At no size do both starts have their midpoint inside the grid."
+    apart = [f"{size:g}" for size, gap in gaps.items() if sign_of(gap) > 0]
+    largest = max(gaps)
+    gap = f"at {largest:g} their gap in {grid.labels.control} is {show(gaps[largest])}"
+    if not apart:
+        return f"The data cannot tell the two starts apart at any {grid.labels.size}; {gap}."
+    return f"The two starts still differ at {grid.labels.size} = {listed(apart)}; {gap}."
 
 
-def place(threshold: Threshold | Hysteresis, size: str) -> list[str]:
-    """Say how the midpoints depend on size: the best law, how well it fits, and its rivals."""
-    if not (threshold.midpoint_exponent and (fit := threshold.law_fit)):
-        return []
-    words = laws(size)
-    said = [
-        f"On average its place goes as {size} to the power {show(threshold.midpoint_exponent)}."
-    ]
-    misfit = f"χ² = {fit.chi_squared:,.1f} on {fit.freedom} degrees of freedom"
-    if not fit.fits:
-        said.append(f"None of the laws tried fits the midpoints: {words[fit.law]} has {misfit}.")
-    elif fit.freedom and threshold.location != "inconclusive":
-        rivals = [
-            words[name]
-            for name, aic in threshold.laws.items()
-            if threshold.law and name not in (fit.law, size_laws.LIMIT)
-            if aic < threshold.laws[fit.law] + _RIVAL_AIC
-        ]
-        but = f", but {listed(rivals)} would do too" if rivals else ""
-        said.append(f"The midpoints follow {words[fit.law]} ({misfit}){but}.")
-    if threshold.location != "fixed" and (limit := threshold.fitted_limit):
-        said.append(f"Fitted as a free parameter, their limit is {show_control(limit)}.")
-    return [" ".join(said)]
-
-
-def _time(threshold: Threshold, size: str) -> list[str]:
-    """Say at which sizes the threshold was still moving, or else how little it moved."""
-    shifts = {
-        x.size: x.time_shift.value for x in threshold.by_size if x.time_shift and x.time == "moving"
-    }
-    if shifts:
-        moves = listed(f"{shift:.0%} at {each:g}" for each, shift in shifts.items())
-        settled = [x for x in threshold.by_size if x.time == "converged"]
-        rest = f" It had settled at {size} = {_sizes(settled)}." if settled else ""
-        return [f"In the second half of training it moved, for each {size}, by {moves}.{rest}"]
-    if not (mean := threshold.time_shift):
-        return []
-    percent = Estimate(100 * mean.value, 100 * mean.low, 100 * mean.high)
-    return [f"In the second half of training it moved by {show(percent, 2)} per cent."]
-
-
-def _sizes(thresholds: list[SizeThreshold]) -> str:
-    return listed(f"{each.size:g}" for each in thresholds)
+def details_of_starts(hysteresis: Hysteresis, threshold: Threshold, grid: Grid) -> list[str]:
+    """Say how the gap changes with time and with size, and what the ordered start shows."""
+    said = []
+    size = grid.labels.size
+    when = at_step(grid, threshold.step)
+    if in_time := hysteresis.time_exponent:
+        claim = {-1: "is closing", 0: "may not be closing", 1: "is opening"}[sign_of(in_time)]
+        sizes = listed(f"{x:g}" for x in hysteresis.time_sizes)
+        said.append(
+            f"At {size} = {sizes} the gap {claim}: over the last doubling it goes as the time to "
+            f"the power {show(in_time)}."
+        )
+    if in_size := hysteresis.size_exponent:
+        relative = hysteresis.relative_size_exponent
+        said.append(
+            f"F{over(grid, hysteresis.sizes)[1:]}{when} the gap goes as {size} to the power "
+            f"{show(in_size)}"
+            + (f", and relative to its place {show(relative)}." if relative else ".")
+        )
+    ordered = hysteresis.ordered
+    if grid.starts and ordered.width_exponent:
+        said.append(
+            f"From the {grid.starts[0]} start, {over(grid, ordered.width_sizes)}{when}, the width "
+            f"goes as {_width_power(ordered, grid)}."
+        )
+    return said

@@ -7,7 +7,7 @@ from fss.advice.next_step import Advice
 from fss.report import worded
 from fss.verdict.analysis import Analysis
 
-FORMAT = 1
+FORMAT = 2
 
 
 def as_json(analyses: list[Analysis], advice: dict[Analysis, Advice | None]) -> str:

@@ -12,16 +12,18 @@ from fss.report import sentences
 from fss.stats.resampled import Estimate
 from fss.verdict.conclusions import (
     AuditVerdict,
-    Hysteresis,
+    Dependence,
     Order,
     PaperEstimates,
     PaperVerdict,
     Remedy,
     RuleSetVerdict,
-    Threshold,
     Transition,
     Verdict,
+    WithoutCollapses,
 )
+from fss.verdict.threshold.gaps import Hysteresis
+from fss.verdict.threshold.slopes import Threshold
 
 
 @dataclass(frozen=True)
@@ -110,12 +112,15 @@ class WordedVerdict:
     audit: WordedAudit
     threshold: Threshold | None = None
     hysteresis: Hysteresis | None = None
+    dependence: Dependence | None = None
+    without_collapses: WithoutCollapses | None = None
 
 
 def in_words(verdict: Verdict) -> WordedVerdict:
     """Return the verdict in its public form, with a sentence for each finding."""
     paper, audit = WordedPaper.of(verdict.paper), WordedAudit.of(verdict.audit)
-    return WordedVerdict(paper, audit, verdict.threshold, verdict.hysteresis)
+    worded: dict[str, Any] = {"paper": paper, "audit": audit}
+    return WordedVerdict(**vars(verdict) | worded)
 
 
 def _fields(public: type[WordedRuleSet], verdict: RuleSetVerdict, **words: Any) -> dict[str, Any]:

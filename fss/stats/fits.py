@@ -42,6 +42,28 @@ def trend(sizes: np.ndarray, y: Resampled) -> Resampled:
     return line(np.log(sizes), y).slope
 
 
+def weighted_trend(sizes: np.ndarray, y: Resampled) -> Resampled:
+    """Return the slope of `y` against ln size, as a random-effects regression gives it.
+
+    Each size counts by its precision if a straight line fits. The more the sizes scatter about one
+    beyond their errors, the more alike they count, so that a bend gives the plain average slope.
+    That excess is estimated as by DerSimonian and Laird (Control. Clin. Trials 7, 177, 1986).
+    """
+    design = np.vander(np.log(sizes), 2)
+    variances = np.maximum(y.error, 1e-9) ** 2
+
+    def solver(weights: np.ndarray) -> np.ndarray:
+        return np.linalg.pinv(design * weights[:, None] ** 0.5) * weights**0.5
+
+    excess = 0.0
+    if len(sizes) > 2:
+        hat = design @ solver(1 / variances)
+        chi_squared = (y.value - hat @ y.value) ** 2 @ (1 / variances)
+        excess = max(0, chi_squared - len(sizes) + 2) / ((1 - np.diag(hat)) @ (1 / variances))
+    slope, _ = solver(1 / (variances + excess))
+    return y.dot(slope)
+
+
 def curvature(sizes: np.ndarray, y: Resampled) -> Resampled:
     """Return the coefficient of (ln size)² in a parabola fitted to `y`."""
     x = np.log(sizes)

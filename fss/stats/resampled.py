@@ -49,6 +49,13 @@ class Resampled(NDArrayOperatorsMixin):
         return Estimate(value, min(float(low), value), max(float(high), value))
 
     @property
+    def normal_interval(self) -> Estimate | None:
+        """The value with 1.96 standard errors on each side, or None if that is undefined."""
+        value = float(self.value)
+        margin = 1.96 * float(self.error)
+        return Estimate(value, value - margin, value + margin) if math.isfinite(margin) else None
+
+    @property
     def share(self) -> float:
         """The share of resamples in which this truth value is true."""
         return float(self.draws.mean())

@@ -1,33 +1,290 @@
-"""Where a measured curve passes from 0 to 1, with no assumption about its shape."""
+"""The midpoint and the width of one rise: a mean that goes from 0 to 1 along the control.
+
+The posterior is computed on a grid of curves, in four shapes. Unlike a best fit, it stays honest
+where the controls step over the rise or miss it, so it also tells a campaign where to look. Its
+likelihood is quasi-binomial (Wedderburn, Biometrika 61, 439, 1974).
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
-from fss.stats.resampled import Resampled, where
+from fss.stats.resampled import Resampled
 
-MIDDLE, LOWER, UPPER = (0.3, 0.7), (0.1, 0.4), (0.6, 0.9)
-"""Bands of levels about a half, a quarter and three quarters."""
+SHAPE_ERROR = 0.005
+"""A true mean may lie about this far from every curve of the grid, however many samples it has."""
+_QUARTILE_ERROR = 0.04
+"""So may its quartiles, by this share of its width."""
+_LAPSE = 0.002
+"""No curve comes nearer than this to 0 or 1, so that one stray sample cannot decide the width."""
+_NEAR_AN_END = 0.02
+_FLAT = 0.05
+"""A mean this near to 0 or 1 lies on the rise's foot or its top."""
+_PRIOR_SPREAD = 1.5
+"""The prior's standard deviation of ln(width), about a fifth of the controls' span."""
+_RESOLVED = 0.55
+"""With a larger error in ln(width), the data only bound the width from above."""
+_CLEAR_GAIN = 3
+"""The gain in log-likelihood over a constant that shows a rise."""
+_CENTRES = 31
+_WIDTHS = 17
+_ZOOMS = 4
+
+_QUARTERS = np.array([0.25, 0.5, 0.75])
 
 
-def passage(x: np.ndarray, y: Resampled, band: tuple[float, float] = MIDDLE) -> Resampled:
-    """Return the x at which a rising curve passes a level, averaged over a band of levels.
+class _Shape(NamedTuple):
+    """A distribution, whose cumulative function is the shape of a rise."""
 
-    The curve is straight between its points, and `x` may run either way. The average is an area
-    under the curve, so it needs no rule for a noisy curve that passes a level several times. A
-    level that the curve never passes counts at the end of `x`.
+    cdf: Callable[[np.ndarray], np.ndarray]
+    quartiles: np.ndarray
+
+    def mirrored(self) -> "_Shape":
+        return _Shape(lambda z: 1 - self.cdf(-z), -self.quartiles[::-1])
+
+
+_LOGISTIC = _Shape(special.expit, special.logit(_QUARTERS))
+_NORMAL = _Shape(special.ndtr, special.ndtri(_QUARTERS))
+_GUMBEL = _Shape(lambda z: np.exp(-np.exp(-z)), -np.log(-np.log(_QUARTERS)))
+_SHAPES = (_LOGISTIC, _NORMAL, _GUMBEL, _GUMBEL.mirrored())
+_QUARTILES = np.array([shape.quartiles for shape in _SHAPES])
+
+
+class Axis(NamedTuple):
+    """The scale on which rises are fitted. Along it they always go up."""
+
+    is_logarithmic: bool
+    direction: int
+
+    def position(self, controls: np.ndarray) -> np.ndarray:
+        return self.direction * (np.log(controls) if self.is_logarithmic else controls)
+
+    def control(self, positions: np.ndarray) -> np.ndarray:
+        signed = self.direction * positions
+        return np.exp(signed) if self.is_logarithmic else signed
+
+
+class Cells(NamedTuple):
+    """The data of one rise, in increasing order of position, on a scale from 0 to 1."""
+
+    positions: np.ndarray
+    means: Resampled
+    counts: np.ndarray
+    """The numbers of independent samples."""
+    dispersion: float
+    """The variance of a sample over m(1 − m), where m is its mean. It is 1 for yes or no."""
+
+
+class Curves(NamedTuple):
+    """Curves that go from 0 to 1. Each is halfway up at its centre."""
+
+    shape: np.ndarray
+    centre: np.ndarray
+    width: np.ndarray
+    """The distance along the axis from a quarter of the rise to three quarters."""
+
+    def heights(self, positions: np.ndarray) -> np.ndarray:
+        """Return each curve's height at these positions, as [curve, position]."""
+        low, middle, high = _QUARTILES[self.shape].T[..., None]
+        scaled = (positions - self.centre[:, None]) / self.width[:, None]
+        heights = (middle + (high - low) * scaled).clip(-100, 100)
+        for index in np.unique(self.shape):
+            heights[self.shape == index] = _SHAPES[index].cdf(heights[self.shape == index])
+        return _LAPSE + (1 - 2 * _LAPSE) * heights
+
+    def log_relative_widths(self, axis: Axis) -> np.ndarray:
+        """Return ln(width / midpoint) in the control, or ln(width) on a linear axis."""
+        if not axis.is_logarithmic:
+            return np.log(self.width)
+        low, middle, high = _QUARTILES[self.shape].T
+        scale = axis.direction * self.width.clip(max=100) / (high - low)
+        return np.log(np.abs(np.expm1(scale * (high - middle)) - np.expm1(scale * (low - middle))))
+
+
+@dataclass(frozen=True)
+class Rise:
+    """The posterior of one rise, with its midpoint and width in every resample."""
+
+    cells: Cells
+    curves: Curves
+    weights: np.ndarray
+    """The posterior probability of each curve."""
+    centre: Resampled
+    """The midpoint's position on the axis."""
+    log_width: Resampled
+    """As in `Curves.log_relative_widths`."""
+    is_inside: bool
+    """Whether the means clearly rise, and pass a half between two of the controls."""
+
+    @cached_property
+    def covariance(self) -> np.ndarray:
+        """The posterior covariance of the centre and the logarithm of the width."""
+        parameters = [self.curves.centre, np.log(self.curves.width)]
+        return np.cov(parameters, aweights=self.weights, ddof=0) + 1e-14 * np.eye(2)
+
+    @property
+    def is_resolved(self) -> bool:
+        """Whether the width is measured. Where the controls step over the rise, it is not."""
+        return self.is_inside and bool(self.covariance[1, 1] < _RESOLVED**2)
+
+    @cached_property
+    def typical_curves(self) -> Curves:
+        """A few curves that stand for the posterior, each with equal weight."""
+        chosen = np.searchsorted(self.weights.cumsum(), (np.arange(60) + 0.5) / 60)
+        return Curves(*(field[chosen] for field in self.curves))
+
+    def predict(self, positions: np.ndarray) -> np.ndarray:
+        """Return the posterior mean of the height at each position."""
+        return self.typical_curves.heights(positions).mean(axis=0)
+
+    def positions_at(self, heights: np.ndarray) -> np.ndarray:
+        """Invert `predict`."""
+        _, centre, width = self.typical_curves
+        positions = np.linspace((centre - 3 * width).min(), (centre + 3 * width).max(), 300)
+        return np.interp(heights, self.predict(positions), positions)
+
+    def information(self, positions: np.ndarray) -> np.ndarray:
+        """Return the Fisher information of one yes or no at each position, as [position, 2, 2].
+
+        It is that of a logistic curve, on the parameters of `covariance`, and is averaged over the
+        posterior.
+        """
+        _, centre, width = (field[:, None] for field in self.typical_curves)
+        steepness = np.log(9) / width
+        logits = steepness * (positions - centre)
+        variances = special.expit(logits) * special.expit(-logits)
+        slopes = np.stack(np.broadcast_arrays(steepness, logits), axis=-1)
+        return np.einsum("cp,cpi,cpj->pij", variances, slopes, slopes) / len(centre)
+
+
+def effective_counts(counts: np.ndarray, dispersion: float, means: np.ndarray) -> np.ndarray:
+    """Return how many yeses and noes would give each mean as precisely as its samples do."""
+    level = means.clip(_NEAR_AN_END, 1 - _NEAR_AN_END)
+    return counts / (dispersion + counts * SHAPE_ERROR**2 / (level * (1 - level)))
+
+
+def fit(all_cells: Cells, axis: Axis, random: np.random.Generator) -> Rise:
+    """Compute a rise's posterior, and carry the cells' resamples over to its two parameters."""
+    cells = _near_the_rise(all_cells)
+    means = cells.means.value
+    counts = effective_counts(cells.counts, cells.dispersion, means)
+    curves, heights, counts = _zoomed(cells.positions, means, counts, np.ptp(all_cells.positions))
+    log_likelihoods = _log_likelihood(heights, means, counts)
+    weights = special.softmax(log_likelihoods + _log_prior(curves, np.ptp(all_cells.positions)))
+    scores = counts * special.logit(heights)
+    log_width = _resampled(curves.log_relative_widths(axis), weights, scores, cells.means, random)
+    centre = _resampled(curves.centre, weights, scores, cells.means, random)
+    of_centre, of_log_width = _errors_of_shape(
+        cells.positions, centre.value, weights @ curves.width
+    )
+    centre = centre + of_centre * unit_noise(len(centre.draws), random)
+    log_width = log_width + of_log_width * unit_noise(len(centre.draws), random)
+    constant = np.average(means, weights=counts).clip(_LAPSE, 1 - _LAPSE)
+    gain = log_likelihoods.max() - _log_likelihood(np.full_like(means, constant), means, counts)
+    is_inside = (
+        means.min() < 0.5 < means.max()
+        and gain > _CLEAR_GAIN
+        and all_cells.positions[0] <= centre.value <= all_cells.positions[-1]
+    )
+    return Rise(all_cells, curves, weights, centre, log_width, bool(is_inside))
+
+
+def _near_the_rise(cells: Cells) -> Cells:
+    """Leave out the cells past the first two on the rise's foot, and on its top.
+
+    Seeds that fail far beyond a threshold, as some do, must not pass for a wider one.
     """
-    low, high = band
-    height = (y - low) / (high - low)
-    within = height.at_least(0).at_most(1)
-    integral = within**2 / 2 + (height - 1).at_least(0)
-    is_flat = abs(height.diff()) < 1e-9
-    means = where(is_flat, within[1:], integral.diff() / where(is_flat, 1, height.diff()))
-    return x[-1] - means.dot(np.diff(x))
+    means = cells.means.value
+    weighted = np.sqrt(cells.counts) * (means - 0.5)
+    cut = int(np.r_[0, weighted.cumsum()].argmin())
+    on_foot = np.flatnonzero(means[:cut] < _FLAT)
+    on_top = cut + np.flatnonzero(means[cut:] > 1 - _FLAT)
+    kept = slice(on_foot[-2] if len(on_foot) > 1 else 0, on_top[1] + 1 if len(on_top) > 1 else None)
+    return Cells(cells.positions[kept], cells.means[kept], cells.counts[kept], cells.dispersion)
 
 
-def resolution(x: np.ndarray, y: np.ndarray) -> float:
-    """Estimate the standard error of a passage that comes from the spacing of the points.
+def _zoomed(
+    positions: np.ndarray, means: np.ndarray, counts: np.ndarray, span: float
+) -> tuple[Curves, np.ndarray, np.ndarray]:
+    """Narrow a grid of curves down to the bulk of the posterior.
 
-    A curve that jumps between two points may do so anywhere between them, which gives their
-    distance over √12. The error fades quickly as the rise spreads over more points.
+    Returns the curves, their heights, and the counts as lowered for any misfit.
     """
-    return float((np.abs(np.diff(y.clip(0, 1))) ** 3 * np.abs(np.diff(x))).max() / 12**0.5)
+    span = span or 1
+    centre_range = (positions[0] - span / 2, positions[-1] + span / 2)
+    width_range = (span / 1_000, 4 * span)
+    saturated = _log_likelihood(means.clip(_LAPSE, 1 - _LAPSE), means, counts)
+    degrees_of_freedom = max(1, len(means) - 2)
+    for zoom in range(1, _ZOOMS + 1):
+        shapes = np.arange(len(_QUARTILES) if zoom >= _ZOOMS - 1 else 1)
+        centres = np.linspace(*centre_range, _CENTRES)
+        widths = np.geomspace(*width_range, _WIDTHS)
+        curves = Curves(*(x.ravel() for x in np.meshgrid(shapes, centres, widths, indexing="ij")))
+        heights = curves.heights(positions)
+        log_likelihoods = _log_likelihood(heights, means, counts)
+        # Misfit beyond its own standard deviation lowers the counts, as Birge's ratio does.
+        deviance = 2 * (saturated - log_likelihoods.max()) - np.sqrt(2 * degrees_of_freedom)
+        misfit = max(1, deviance / degrees_of_freedom)
+        weights = special.softmax(log_likelihoods / misfit + _log_prior(curves, span))
+        table = weights.reshape(-1, _CENTRES, _WIDTHS).sum(axis=0)
+        centre_range = _bulk(centres, table.sum(axis=1))
+        if zoom > 1:  # A narrow curve cannot show its worth until the centres lie close.
+            width_range = _bulk(widths, table.sum(axis=0))
+    return curves, heights, counts / misfit
+
+
+def _errors_of_shape(positions: np.ndarray, centre: float, width: float) -> tuple[float, float]:
+    """Return the errors of a centre and of ln(width) from not knowing the curve between the cells.
+
+    They are large for a jump between two cells, and fade quickly as the rise spans more of them.
+    """
+    after = np.searchsorted(positions, centre).clip(1, len(positions) - 1)
+    step = (positions[after] - positions[after - 1]) or width
+    of_centre = step / 6 * np.exp(-2 * width / step)
+    of_log_width = 2 * np.exp(-5 * width / step)
+    return np.hypot(of_centre, _QUARTILE_ERROR * width), np.hypot(of_log_width, _QUARTILE_ERROR)
+
+
+def _log_likelihood(heights: np.ndarray, means: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    return np.log(heights) @ (counts * means) + np.log1p(-heights) @ (counts * (1 - means))
+
+
+def _log_prior(curves: Curves, span: float) -> np.ndarray:
+    z_scores = np.log(5 * curves.width / (span or 1)) / _PRIOR_SPREAD
+    return -(z_scores**2) / 2
+
+
+def _bulk(values: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    """Return the two of these ascending values that enclose nearly all of the weight."""
+    first, last = np.searchsorted(weights.cumsum(), [1e-4, 1 - 1e-4])
+    return values[max(first - 1, 0)], values[min(last + 1, len(values) - 1)]
+
+
+def _resampled(
+    parameter: np.ndarray,
+    weights: np.ndarray,
+    scores: np.ndarray,
+    means: Resampled,
+    random: np.random.Generator,
+) -> Resampled:
+    """Return a parameter's posterior mean, moved in each resample by its slope in the cells' means.
+
+    That slope is a posterior covariance (Efron, J. R. Stat. Soc. B 77, 617, 2015). The resamples
+    keep what seeds share between cells and times. They cannot show the error from the spacing of
+    the controls or from the shape, so noise raises their variance to the posterior's.
+    """
+    estimate = weights @ parameter
+    deviations = parameter - estimate
+    shifts = (means - means.value).dot((weights * deviations) @ scores)
+    lacking = max(0, weights @ deviations**2 - shifts.error**2)
+    return estimate + shifts + np.sqrt(lacking) * unit_noise(len(shifts.draws), random)
+
+
+def unit_noise(resamples: int, random: np.random.Generator) -> Resampled:
+    """Return a statistic that is 0 in the data, with a standard error of exactly 1."""
+    draws = random.standard_normal(resamples)
+    return Resampled(np.r_[0, (draws - draws.mean()) / draws.std(ddof=1)])

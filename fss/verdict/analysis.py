@@ -10,23 +10,19 @@ import pandas as pd
 from fss.data import ensembles, summaries
 from fss.data.grids import Grid
 from fss.data.time_cuts import CUTS, TimeCut
-from fss.stats.resampled import Resampled
-from fss.verdict import exponents, findings, threshold
-from fss.verdict.chains import Chains, Networks, hysteresis_of
-from fss.verdict.conclusions import Remedy, Verdict
+from fss.verdict import dependence, exponents, findings
+from fss.verdict.chains import Chains, Networks
+from fss.verdict.conclusions import Verdict, WithoutCollapses
 from fss.verdict.exponents import Exponents
-from fss.verdict.hysteresis import HysteresisFit
 from fss.verdict.order_details import OrderDetails
 from fss.verdict.rules import Rules
 from fss.verdict.study import Study
-from fss.verdict.threshold import ThresholdFit
+from fss.verdict.threshold import measurement
+from fss.verdict.threshold.measurement import Measurement
+from observables import protocols
+from observables.column_names import COLLAPSED_SHARE
 from observables.user_code import Pointer
 
-CAMPAIGN_LOOKS = 5
-"""A campaign's tests share `alpha` among this many looks, as in Pocock's design.
-
-See Biometrika 64, 191, 1977. `fss/advice/open_questions.py` says how a campaign keeps to that.
-"""
 SCREENED = (
     "train_loss",
     "test_loss",
@@ -47,32 +43,14 @@ class Analysis:
     grid: Grid
     main: Chains
     """The tests of the judged value."""
-    threshold: ThresholdFit | None
+    measured: Measurement | None
+    """The threshold's surfaces, if the values can have one."""
     networks: Networks | None
     """It is None unless the samples are trained networks."""
-    hysteresis: HysteresisFit | None = None
 
     @property
     def verdict(self) -> Verdict:
         return self.main.verdict
-
-    @property
-    def remedies(self) -> list[Remedy]:
-        """What would help to decide whatever is still open.
-
-        Larger sizes are left out if the experiment has a fault, since more of it mends nothing.
-        """
-        audit, threshold = self.verdict.audit, self.verdict.threshold
-        if self.threshold and not self.networks:
-            return list(self.threshold.verdict.remedies)
-        has_unfitted = findings.NotFitted.name in audit.flags
-        first: list[Remedy] = ["networks that fit"] if has_unfitted else []
-        remedies = dict.fromkeys(
-            (*first, *audit.remedies, *(threshold.remedies if threshold else ()))
-        )
-        if audit.faults:
-            remedies.pop("larger sizes", None)
-        return list(remedies)
 
     @cached_property
     def cuts(self) -> dict[TimeCut, Chains]:
@@ -82,17 +60,6 @@ class Analysis:
         columns = {cut: cut.column(record.observable) for cut in CUTS}
         known = {cut: name for cut, name in columns.items() if record.column(name) is not None}
         return {cut: self.networks.judge_samples(name) for cut, name in known.items()}
-
-    @cached_property
-    def earlier_thresholds(self) -> dict[TimeCut, ThresholdFit]:
-        if not (self.networks and self.networks.shift):
-            return {}
-        return {cut: self.networks.threshold_at(cut) for cut in CUTS}
-
-    @cached_property
-    def relative_widths(self) -> Resampled:
-        assert self.threshold is not None
-        return threshold.relative_widths(self.threshold.judged)
 
     @cached_property
     def times(self) -> dict[str, pd.DataFrame]:
@@ -141,28 +108,19 @@ class Analysis:
         return {name: chains for name, chains in judged.items() if chains.statistics}
 
 
-def study_of(grid: Grid, rules: Rules, dimension: float | None) -> Study:
-    """Return the study of the grid's judged value, at a stricter level if it is a campaign's."""
-    if grid.is_campaign:
-        rules = dataclasses.replace(rules, alpha=max(1e-6, rules.alpha / CAMPAIGN_LOOKS))
-    return Study.of(grid.samples(), rules, dimension, grid.is_campaign or bool(grid.training))
-
-
 def analyse(grid: Grid, rules: Rules, dimension: float | None) -> Analysis:
-    """Judge a grid by both rule sets, and its threshold if it has yes-or-no outcomes.
+    """Measure a grid's threshold, and judge its value by both rule sets.
 
     `dimension` is as in `Study`. Raises UserError if it is outside its limits.
     """
-    record, networks = grid.training, None
-    study = study_of(grid, rules, dimension)
-    if record:
-        networks = Networks(grid, record, study)
-        chains, fit = networks.judge(record.observable), networks.threshold
-        loop = networks.hysteresis
-    else:
-        loop = hysteresis_of(grid.starts, study.rules) if grid.starts else None
-        fit = ThresholdFit.of(study) if grid.is_yes_or_no else None
-        chains = Chains.run(study).with_verdict(threshold=fit.verdict if fit else None)
+    record = grid.training
+    study = Study.of(grid.samples(), rules, dimension, independent=bool(record))
+    measured = None
+    # With a dimension, single values between 0 and 1 are an order parameter and no accuracies.
+    if dimension is None or record or grid.is_yes_or_no or grid.starts:
+        measured = measurement.measure(grid, rules.resamples, study.bootstrap.correlation_time)
+    networks = Networks(grid, record, study, measured) if record else None
+    chains = networks.judge(record.observable) if networks and record else Chains.run(study)
     flags = dict(chains.verdict.audit.flags)
     if findings.VarianceFalls.name in flags and not record:
         flags |= findings.by_name(findings.VarianceFalls(may_need_dimension=True))
@@ -172,9 +130,31 @@ def analyse(grid: Grid, rules: Rules, dimension: float | None) -> Analysis:
         findings.FailedStarts(failed) if failed else None,
         findings.DivergedSeeds(absent) if absent else None,
         findings.CensoredTimes(**vars(grid.censoring)) if grid.censoring else None,
-        findings.ChosenByCampaign(study.rules.alpha) if grid.is_campaign else None,
         None if grid.complete else findings.Incomplete(),
     )
     audit = dataclasses.replace(chains.verdict.audit, flags=flags)
-    chains = chains.with_verdict(audit=audit, hysteresis=loop.verdict if loop else None)
-    return Analysis(grid, chains, fit, networks, loop)
+    chains = chains.with_verdict(
+        audit=audit,
+        threshold=measured.threshold if measured else None,
+        hysteresis=measured.hysteresis if measured else None,
+        dependence=dependence.measure(chains.audited),
+        without_collapses=_without_collapses(grid, networks) if networks else None,
+    )
+    return Analysis(grid, chains, measured, networks)
+
+
+def _without_collapses(grid: Grid, networks: Networks) -> WithoutCollapses | None:
+    record = grid.training
+    if not (record and record.judges_order_parameter and record.protocol == protocols.PAPER):
+        return None
+    steady = record.column(summaries.STEADY)
+    shares = record.column(COLLAPSED_SHARE)
+    if steady is None or shares is None:
+        return None
+    before = record.values(record.observable).groupby(grid.cells).var().mean()
+    if not before > 0:
+        return None
+    after = steady.groupby(grid.cells).var().fillna(0).mean()
+    verdict = networks.judge(summaries.STEADY).verdict
+    transitions = (verdict.paper.transition, verdict.audit.transition)
+    return WithoutCollapses(float(shares.mean()), float(after / before), *transitions)

@@ -11,20 +11,17 @@ import pandas as pd
 from fss.data.grids import Grid
 from fss.data.time_cuts import CUTS, HALF, TimeCut
 from fss.data.training_record import TrainingRecord
-from fss.data.two_starts import TwoStarts
 from fss.stats.resampled import Estimate, Resampled
-from fss.verdict import accuracy_rise, brackets, findings, training_time, validity
+from fss.verdict import findings, training_time, validity
 from fss.verdict.audit import transition, two_phases
 from fss.verdict.audit.checks import Check
 from fss.verdict.audit.two_phases import Phases
-from fss.verdict.conclusions import Threshold, Verdict
-from fss.verdict.hysteresis import HysteresisFit
+from fss.verdict.conclusions import Verdict
 from fss.verdict.paper import links
 from fss.verdict.paper.links import PaperStatistics
-from fss.verdict.rules import Rules
 from fss.verdict.study import Study
-from fss.verdict.threshold import ThresholdFit
-from fss.verdict.training_time import ThresholdShift, TimeTest
+from fss.verdict.threshold.measurement import Measurement
+from fss.verdict.training_time import TimeTest
 from fss.verdict.validity import Fitting
 
 
@@ -74,59 +71,25 @@ class Chains:
         return dataclasses.replace(self, verdict=dataclasses.replace(self.verdict, **changes))
 
 
-def hysteresis_of(starts: TwoStarts, rules: Rules, rise: pd.Series | None = None) -> HysteresisFit:
-    """Measure the brackets of two starts and judge them. `rise` is as in `brackets.measure`."""
-    return HysteresisFit.of(brackets.measure(starts, rules, rise), rules, starts.has_relative_gaps)
-
-
 class Networks:
     """A grid of trained networks, which can be judged on any of their observables.
 
-    It works out once what all observables share: which networks fitted, the threshold of
-    generalisation, and its shift in training time.
+    It works out once what all observables share: which networks fitted, and how far the threshold
+    of generalisation moved in training.
     """
 
-    def __init__(self, grid: Grid, record: TrainingRecord, study: Study) -> None:
-        self._grid, self._record, self._study = grid, record, study
-        self._fitting = Fitting.of(grid, record)
-        self.threshold: ThresholdFit | None = None
-        self.shift: ThresholdShift | None = None
-        if record.has_outcomes:
-            outcomes = self._of_outcomes(record.generalised())
-            rises = accuracy_rise.curves(grid, record, study, self._fitting.cells)
-            self.threshold = ThresholdFit.of(outcomes, grid.sizes, accuracy=rises)
-            if self.threshold.sigmoids and record.budget is not None:
-                late = self._of_outcomes(abs(record.generalised() - record.generalised(HALF.share)))
-                self.shift = ThresholdShift.of(self.threshold, late)
-
-    @cached_property
-    def hysteresis(self) -> HysteresisFit | None:
-        """The brackets of the accuracy's rise, or None unless the networks have two starts."""
-        if (starts := self._grid.starts) is None:
-            return None
-        rise = accuracy_rise.of_both_starts(self._grid, self._record, starts.rows)
-        return hysteresis_of(starts, self._study.rules, rise)
-
-    @cached_property
-    def threshold_verdict(self) -> Threshold | None:
-        """The threshold's verdict with its shift in time, or None if no outcomes are known."""
-        if self.threshold is None:
-            return None
-        verdict = self.threshold.verdict
-        if self.shift:
-            verdict = self.shift.added_to(verdict)
-        elif self._record.budget is not None:
-            verdict = dataclasses.replace(verdict, time="inconclusive")
-        if self.hysteresis:
-            verdict = self.hysteresis.settling(verdict, self._study.rules)
-        if not self._fitting.cells.all() and "inconclusive" in (verdict.sharp, verdict.location):
-            others = (each for each in verdict.remedies if each != "larger sizes")
-            verdict = dataclasses.replace(verdict, remedies=("networks that fit", *others))
-        return verdict
-
-    def threshold_at(self, cut: TimeCut) -> ThresholdFit:
-        """Fit the threshold as it would be, had training ended at `cut`."""
-        return ThresholdFit.of(self._of_outcomes(self._record.generalised(cut.share)))
+    def __init__(
+        self, grid: Grid, record: TrainingRecord, study: Study, measured: Measurement | None
+    ) -> None:
+        self._grid = grid
+        self._record = record
+        self._study = study
+        self._fitting = Fitting.of(record)
+        self._of_generalising = measured.of_outcomes if measured and record.has_outcomes else None
+        self._shift = None
+        if self._of_generalising and record.budget is not None:
+            late = self._of_outcomes(abs(record.generalised() - record.generalised(HALF.share)))
+            self._shift = training_time.threshold_shift(self._of_generalising, late)
 
     def judge(self, column: str) -> Chains:
         """Judge a column of the seed table, with the checks of validity and of training time.
@@ -137,20 +100,21 @@ class Networks:
         timed = (
             column if record.column(HALF.column(column)) is not None else record.timed_like(values)
         )
-        time = TimeTest.of(timed, self._in_time(timed), self.shift)
+        time = TimeTest.of(timed, self._in_time(timed), self._shift)
         chains = self.judge_samples(column, [time.check] if time.check else [])
 
         flags = self._fitting.flags(grid)
-        if self.threshold:
+        if surface := self._of_generalising:
             usable = values.where(self._fitting.usable)
-            miss = validity.grokking_flag(grid, usable, record.generalised(), self.threshold)
+            negligible = self._study.rules.negligible_contrast
+            miss = validity.grokking_flag(grid, usable, record.generalised(), surface, negligible)
             flags |= findings.by_name(miss)
         drift = training_time.drift_flag(record, timed, grid.cells, self._study.rules.alpha)
         audit = chains.verdict.audit
         flags |= findings.by_name(time.flag, drift) | audit.flags | validity.cautions(record)
-        has_threshold = bool(self.threshold) and record.generalised().nunique() > 1
+        has_threshold = record.has_outcomes and record.generalised().nunique() > 1
         audit = validity.allow_for_faults(dataclasses.replace(audit, flags=flags), has_threshold)
-        return chains.with_verdict(audit=audit, threshold=self.threshold_verdict)
+        return chains.with_verdict(audit=audit)
 
     def judge_samples(self, column: str, extra_tests: Sequence[Check] = ()) -> Chains:
         """Judge a column as plain samples, except that the audit leaves out unfitted networks."""

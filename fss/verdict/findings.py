@@ -331,14 +331,6 @@ class FailedStarts(Flag):
 
 
 @dataclass(frozen=True)
-class ChosenByCampaign(Flag):
-    """A campaign chose the cells, so the tests were held to this stricter level."""
-
-    name = "campaign"
-    alpha: float
-
-
-@dataclass(frozen=True)
 class Incomplete(Flag):
     name = "incomplete"
 

@@ -17,7 +17,7 @@ class Rules(Section):
         branch_steps: The half-width, in grid steps, of the dominant branch of Binder crossings,
             whose mean is the paper's f_c (0.01 to 1e6).
         delta_aic: The lead in Akaike's information criterion (AIC) by which one fit clearly beats
-            another. Both rule sets and the threshold's location use it (0 to 1e6).
+            another. Both rule sets use it (0 to 1e6).
         strong_delta_aic: The lead in AIC that is decisive. The audit needs it to reject a
             transition for a peak that levels off, and the report to call a crossover strongly
             disfavoured (0 to 1e6).
@@ -27,26 +27,21 @@ class Rules(Section):
             bimodality (0.01 to 0.5).
         trim: The share of samples cut from each tail, when the paper's rules check that a negative
             Binder minimum does not come from outliers (0 to 0.2).
-        alpha: The significance level of the audit's and the threshold's tests. A campaign's grid is
-            judged at a fifth of it (1e-6 to 0.5).
+        alpha: The significance level of the audit's tests (1e-6 to 0.5).
         negligible_growth: The power of the volume, size^dimension, up to which the growth of the
             susceptibility's peak counts as none. With no dimension it is a power of size (0 to 10).
         negligible_sharpening: The power of size up to which a change counts as none, in the mean's
-            steepest slope or in a threshold's width or midpoint (0 to 10).
+            steepest slope (0 to 10).
         peak_region: The share of its height down to which a peak of the variance extends, when the
             audit asks whether all sizes' peaks overlap (0.01 to 1).
         resamples: The number of bootstrap resamples. For a very large table it is lowered, to as
             few as 100 (50 to 5,000).
         negligible_contrast: The difference, in standard deviations of the judged value, between
             seeds that generalise and the rest, below which the value misses grokking (0 to 10).
-        limit_reach: How near to the largest size's midpoint, as a share of it, the midpoints' limit
-            must lie to show that a threshold is fixed (0.01 to 0.9).
         negligible_shift: The share of its midpoint by which a threshold may move in the second half
-            of training, and still count as converged (0 to 1).
+            of training, before the audit withholds its support (0 to 1).
         peak_drift: How many times as fast as it narrows the variance's peak may move with size,
             before the audit withholds its support (1 to 1e6).
-        slowest_relaxation: A gap between two starts lasts if it closes significantly more slowly
-            than time to minus this power (0 to 10).
 
     Raises:
         UserError: If a value is outside its range.
@@ -66,12 +61,10 @@ class Rules(Section):
     peak_region: float = assumed(0.25, 0.01, 1)
     # Both.
     resamples: int = assumed(500, 50, 5_000)
-    # The experiment's validity, the threshold, and the audit again. New rules go last.
+    # The experiment's validity, and the audit again. New rules go last.
     negligible_contrast: float = assumed(0.5, 0, 10)
-    limit_reach: float = assumed(0.25, 0.01, 0.9)
     negligible_shift: float = assumed(0.02, 0, 1)
     peak_drift: float = assumed(1.2, 1, 1e6)
-    slowest_relaxation: float = assumed(0.3, 0, 10)
 
     @classmethod
     def from_flags(cls, assignments: list[str]) -> "Rules":

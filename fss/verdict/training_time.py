@@ -1,8 +1,6 @@
 """The tests of training time, which ask whether a longer run would move the boundary."""
 
-import dataclasses
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +11,6 @@ from fss.data.training_record import TrainingRecord
 from fss.stats.curves import grid_step
 from fss.stats.resampled import Resampled, stack
 from fss.verdict.audit.checks import Check, never
-from fss.verdict.conclusions import Convergence, Threshold
 from fss.verdict.findings import (
     BoundaryMoves,
     MidpointMoved,
@@ -22,7 +19,7 @@ from fss.verdict.findings import (
     ThresholdMoved,
 )
 from fss.verdict.study import Study
-from fss.verdict.threshold import ThresholdFit, freedom_of, sizes_of
+from fss.verdict.threshold.surface import Surface
 
 _THIN = 3
 """A size is thin if its shift has this many times the standard error of a typical size's."""
@@ -40,84 +37,50 @@ def boundary(study: Study) -> Resampled:
 class ThresholdShift:
     """How far the threshold of generalisation moved in the second half of training, by size."""
 
-    sizes: np.ndarray
-    """The sizes whose threshold is inside the grid."""
     by_size: Resampled
-    """The shift at each of them, as a share of its midpoint."""
+    """The shift at each size whose threshold is inside the grid, as a share of its midpoint."""
     moving: Resampled
     """Whether each one's shift is significant, and above `negligible_shift`."""
-    has_settled: np.ndarray
-    """Whether each one's shift is significantly below `negligible_shift`."""
-    is_thin: np.ndarray
-    """Whether each one's shift is far less precise than the others'."""
-
-    @classmethod
-    def of(cls, threshold: ThresholdFit, late: Study) -> "ThresholdShift":
-        """Measure the shift from `late`, which is 1 for seeds that generalised in the second half.
-
-        The shift is the area under the share of such seeds, ∫ share df, over the midpoint. It needs
-        no fit, so it holds even where the earlier threshold lay beyond the grid, as a lower bound.
-        """
-        curves = {curve.size: curve for curve in late.every_curve}
-        shifts, unseen = [], []
-        for each in threshold.sigmoids:
-            curve, midpoint = curves[each.curve.size], abs(each.midpoint.value) or 1
-            x = curve.controls
-            stretches = np.diff(np.r_[x[0], (x[:-1] + x[1:]) / 2, x[-1]]) / midpoint
-            shifts.append(curve.mean.dot(stretches))
-            # One more late seed could have gone unseen, and a coarse grid hides half its step.
-            nearest = np.abs(x - each.midpoint.value).argmin()
-            unseen.append(stretches[nearest] / (curve.counts[nearest] if each.is_resolved else 2))
-        by_size, rules = stack(shifts), late.rules
-        freedoms = np.array([freedom_of(late, each) for each in threshold.sigmoids])
-        errors = np.hypot(by_size.error, unseen)
-        is_thin = errors > _THIN * np.median(errors)
-        # Any one size, or their mean, can show that the threshold moves. They share alpha.
-        level, mean = rules.alpha / (len(shifts) + 1), by_size[~is_thin].mean()
-        in_all = (mean.z_score > stats.t.isf(level, freedoms.max())) & (
-            mean > rules.negligible_shift
-        )
-        is_clear = (by_size.z_score > stats.t.isf(level, freedoms)) | in_all
-        return cls(
-            sizes_of(threshold.sigmoids),
-            by_size,
-            is_clear & (by_size > rules.negligible_shift),
-            by_size.value + stats.t.isf(rules.alpha, freedoms) * errors < rules.negligible_shift,
-            is_thin,
-        )
 
     @property
     def moves(self) -> Resampled:
         """Whether the threshold moves at any size."""
         return self.moving.any()
 
-    def added_to(self, verdict: Threshold) -> Threshold:
-        """Return the threshold's verdict with the shifts and their remedy filled in.
 
-        The threshold has converged if it has at every size. A thin size cannot undo that, unless it
-        shows a move.
-        """
-        of_size: dict[float, dict[str, Any]] = {
-            size: {"time": _convergence(moves, settled), "time_shift": shift.interval}
-            for size, shift, moves, settled in zip(
-                self.sizes, self.by_size, self.moving.value, self.has_settled, strict=True
-            )
-        }
-        unknown: dict[str, Any] = {"time": "inconclusive"}
-        by_size = (dataclasses.replace(x, **of_size.get(x.size, unknown)) for x in verdict.by_size)
-        time = _convergence(self.moves.value, all(self.has_settled | self.is_thin))
-        longer = ("longer training",) if time == "moving" else ()
-        return dataclasses.replace(
-            verdict,
-            by_size=tuple(by_size),
-            time=time,
-            time_shift=self.by_size.mean().interval,
-            remedies=(*longer, *verdict.remedies),
-        )
+def threshold_shift(of_outcomes: Surface, late: Study) -> ThresholdShift | None:
+    """Measure the shift from `late`, which is 1 for seeds that generalised in the second half.
 
-
-def _convergence(moves: bool, has_settled: bool) -> Convergence:
-    return "moving" if moves else "converged" if has_settled else "inconclusive"
+    The shift is the area under the share of such seeds, ∫ share df, over the midpoint. It needs no
+    fit, so it holds even where the earlier threshold lay beyond the grid, as a lower bound.
+    """
+    shifts = []
+    unseen = []
+    seeds = []
+    for curve in late.every_curve:
+        rise = of_outcomes.last(curve.size) if curve.size in of_outcomes.sizes else None
+        if not (rise and rise.is_inside):
+            continue
+        midpoint = of_outcomes.axis.control(rise.centre.value)
+        x = curve.controls
+        stretches = np.diff(np.r_[x[0], (x[:-1] + x[1:]) / 2, x[-1]]) / (abs(midpoint) or 1)
+        shifts.append(curve.mean.dot(stretches))
+        # One more late seed could have gone unseen, and a coarse grid hides half its step.
+        nearest = np.abs(x - midpoint).argmin()
+        unseen.append(stretches[nearest] / (curve.counts[nearest] if rise.is_resolved else 2))
+        seeds.append(len(np.unique(np.hstack([cell.seeds for cell in curve.series.cells]))))
+    if not shifts:
+        return None
+    by_size = stack(shifts)
+    degrees_of_freedom = np.maximum(1, np.array(seeds) - 1)
+    errors = np.hypot(by_size.error, unseen)
+    mean = by_size[errors <= _THIN * np.median(errors)].mean()
+    # Any one size, or their mean, can show that the threshold moves. They share alpha.
+    level = late.rules.alpha / (len(shifts) + 1)
+    negligible = late.rules.negligible_shift
+    in_all = (mean.z_score > stats.t.isf(level, degrees_of_freedom.max())) & (mean > negligible)
+    is_clear = (by_size.z_score > stats.t.isf(level, degrees_of_freedom)) | in_all
+    return ThresholdShift(by_size, is_clear & (by_size > negligible))
 
 
 @dataclass(frozen=True)

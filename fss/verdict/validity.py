@@ -13,11 +13,11 @@ import pandas as pd
 from fss.data.grids import Grid
 from fss.data.summaries import TIMES
 from fss.data.training_record import TrainingRecord
-from fss.stats.binomial import Sigmoid
+from fss.stats.rises import Axis, Rise
 from fss.verdict import findings
 from fss.verdict.conclusions import AuditVerdict, Remedy
 from fss.verdict.findings import Flag
-from fss.verdict.threshold import ThresholdFit
+from fss.verdict.threshold.surface import Surface
 
 _WIDTHS_AROUND = 2
 """This many widths on each side of the midpoint hold nearly all of the threshold's rise."""
@@ -33,10 +33,8 @@ class Fitting:
     """Whether most seeds of the row's condition fitted their training set."""
 
     @classmethod
-    def of(cls, grid: Grid, record: TrainingRecord) -> "Fitting":
-        seeds = record.fitted
-        shares = seeds.astype(float).where(record.survived).groupby(grid.cells).transform("mean")
-        return cls(seeds, ~(shares <= 0.5))
+    def of(cls, record: TrainingRecord) -> "Fitting":
+        return cls(record.fitted, record.in_fitted_condition)
 
     @property
     def usable(self) -> pd.Series:
@@ -57,25 +55,25 @@ class Fitting:
 
 
 def grokking_flag(
-    grid: Grid, values: pd.Series, outcomes: pd.Series, threshold: ThresholdFit
+    grid: Grid, values: pd.Series, outcomes: pd.Series, surface: Surface, negligible: float
 ) -> findings.ValueMissesGrokking | None:
     """Warn if these values say nothing about generalisation.
 
     That is so if all seeds have the same outcome, or if the weighted mean of the sizes' contrasts
-    is below `negligible_contrast`.
+    is below `negligible`.
     """
     rows = grid.rows.assign(value=values, outcome=outcomes).dropna()
     if rows.empty:
         return None
     if rows["outcome"].nunique() == 1:
         return findings.SameOutcome(bool(rows["outcome"].all()))
-    sigmoids = {each.curve.size: each for each in threshold.sigmoids}
-    contrasts = [_contrast(own, sigmoids.get(size)) for size, own in rows.groupby("size")]
+    rises = {size: surface.last(size) for size in surface.sizes}
+    contrasts = [_contrast(x, rises.get(size), surface.axis) for size, x in rows.groupby("size")]
     weights = [weight for _, weight in contrasts]
     if not sum(weights):
         return None
     contrast = abs(np.average([each for each, _ in contrasts], weights=weights))
-    if contrast >= threshold.outcomes.rules.negligible_contrast:
+    if contrast >= negligible:
         return None
     return findings.LowContrast(float(contrast))
 
@@ -122,15 +120,17 @@ def cautions(record: TrainingRecord) -> dict[str, Flag]:
     return findings.by_name(*flags)
 
 
-def _contrast(rows: pd.DataFrame, sigmoid: Sigmoid | None) -> tuple[float, float]:
+def _contrast(rows: pd.DataFrame, rise: Rise | None, axis: Axis) -> tuple[float, float]:
     """Compare one size's seeds that generalise with the rest, near the threshold.
 
     Returns the difference of their means in standard deviations of all the size's values, and its
     weight n_yes · n_no / n, which is inverse to the variance of such a difference.
     """
     spread, x = rows["value"].std(), rows["control"]
-    if sigmoid:
-        midpoint, reach = sigmoid.midpoint.value, _WIDTHS_AROUND * sigmoid.width.value
+    if rise and rise.is_inside:
+        midpoint = axis.control(rise.centre.value)
+        width = np.exp(rise.log_width.value) * (midpoint if axis.is_logarithmic else 1)
+        reach = _WIDTHS_AROUND * width
         low, high = (
             min(x[x < midpoint].max(), midpoint - reach),
             max(x[x > midpoint].min(), midpoint + reach),

@@ -1,6 +1,6 @@
 """A campaign's records, in its sweep's folder.
 
-campaign.json   the question, the budget, the axes, and the grid that the user laid out
+campaign.json   the question, the budget, the precision, the axes, and the grid that the user laid out
 rounds/N.json   the Nth round, as `history.py` explains. Only one process can create it
 spent/          each job's hours, with a copy in spent.jsonl, as `spending.py` explains
 ending.json     why it ended, if it has
@@ -21,7 +21,8 @@ from observables.support.errors import UserError
 FORMAT = 1
 _IF_DAMAGED = "delete it, and submit the sweep's file again with --budget, which keeps all training"
 
-Ending = Literal["decided", "budget", "limits", "cancelled"]
+Ending = Literal["precise", "budget", "limits", "cancelled", "decided"]
+"""Why a campaign ended. Only stored campaigns have the last."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Campaign:
     asked: tuple[Entry, ...]
     """The entries of the user's sweep file, which give the settings and the first points to try."""
     axes: Axes = Axes()
+    precision: float | None = None
+    """It ends once the interval of the width's power is within ± this."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,8 @@ def read(root: Path, sweep: str) -> Campaign | None:
         if (version := document["format"]) > FORMAT:
             raise UserError(f"it has format {version}, which needs a newer grokfss")
         asked, axes = _entries(document["asked"]), Axes(*document.get("axes", ()))
-        return Campaign(document["budget"], document["question"], asked, axes)
+        precision = document.get("precision")
+        return Campaign(document["budget"], document["question"], asked, axes, precision)
 
     with suppress(FileNotFoundError):
         return records.read(layout.campaign(root, sweep), build, _IF_DAMAGED)

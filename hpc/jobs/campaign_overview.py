@@ -11,14 +11,10 @@ from observables.axes import Axes
 from observables.support.amounts import rounded
 
 _ENDINGS: dict[Ending, str] = {
-    "decided": "its question is decided",
-    "budget": (
-        "the next round would pass its budget, and its question is not wholly decided; submit it "
-        "with a larger --budget to go on"
-    ),
-    "limits": (
-        "its question is not wholly decided, and no further round could help; the report says why"
-    ),
+    "precise": "the width's power has the precision that was asked for",
+    "budget": "the next round would pass its budget; submit it with a larger --budget to go on",
+    "limits": "no further round could help; the report says what was measured",
+    "decided": "it met its rule for stopping; submit it with --budget to go on",
     "cancelled": "it was cancelled; `python -m hpc.resume` takes it up again",
 }
 

@@ -4,7 +4,6 @@
 """
 
 import dataclasses
-import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,10 +13,9 @@ from hpc.jobs import campaign, stopping, survey
 from hpc.jobs.campaign import Campaign, Round
 from hpc.jobs.history import History, series_of, settings_of, steps_of
 from observables.axes import Axes
-from observables.files import archive, atomic, fresh, layout, manifest, privacy, user_files
-from observables.files.manifest import Entry, Manifest
-
-_LONGEST_STEM = 50  # It leaves room for a suffix within the limit on a sweep's name.
+from observables.files import layout, manifest, user_files
+from observables.files.manifest import Entry
+from observables.support.errors import UserError
 
 
 @dataclass(frozen=True)
@@ -30,25 +28,23 @@ class Edit:
     """The round that settles what is finished so far, if the rest of the work is given up."""
     has_live_work: bool = False
     """Whether the sweep has tasks that are alive, and must be stopped."""
-    archive: Manifest | None = None
-    """A new sweep for the earlier tables, if they cannot be compared with the new settings."""
     notice: str = ""
     """What the user must be told before anything is spent."""
 
 
 def plan(root: Path, name: str, wanted: Campaign) -> Edit:
-    """Work out what a submit of `wanted` does to the sweep's history."""
+    """Work out what a submit of `wanted` does to the sweep's history, or refuse it."""
     history, earlier = History.read(root, name, wanted), campaign.read(root, name)
     if earlier and history.rounds:
         if _layout_of(earlier) == _layout_of(wanted):
             return Edit(history)
         before = dataclasses.replace(history, campaign=earlier)
-        candidates, is_campaign = before.wanted, True
+        candidates = before.wanted
     elif name in layout.sweep_names(root):
         stored = manifest.read(root, name)
         as_stored = dataclasses.replace(wanted, asked=stored.entries, axes=Axes(*stored.axes))
         before = History(as_stored, history.rounds)
-        candidates, is_campaign = stored.entries, stored.is_campaign
+        candidates = stored.entries
     else:
         return Edit(history)
     surveyed = survey.take(root, name, candidates)
@@ -57,15 +53,11 @@ def plan(root: Path, name: str, wanted: Campaign) -> Edit:
     history, tables = history.followed_by(settling), before.followed_by(settling).results
     edit = Edit(history, settling, any(map(surveyed.liveness.is_alive, surveyed.own_launches)))
     if displaced := set(tables) - set(history.results):
-        archive_name = _name_for_archive(root, name, tables)
-        archive = Manifest(archive_name, tables, is_campaign, axes=before.campaign.axes)
-        notice = (
-            f"The new settings of {name} differ from those of {_seeds(displaced):,} finished "
-            "seeds, so the two cannot be compared. The tables so far are kept as the sweep "
-            f"{archive.name}: see `python -m fss.report {archive.name}`. The hours already spent "
-            "still count against the budget."
+        raise UserError(
+            f"these settings differ from those of the {_seeds(displaced):,} finished seeds of "
+            f"{name}, so the two cannot be one campaign. Give it another --name; it reuses "
+            "whatever still holds"
         )
-        return dataclasses.replace(edit, archive=archive, notice=notice)
     notice = (
         f"{name} keeps its {_seeds(tables):,} finished seeds, and may add to any of their sizes."
     )
@@ -78,13 +70,6 @@ def apply(root: Path, name: str, edit: Edit) -> None:
     if edit.has_live_work:  # It has no meter, or belongs to a round that is given up.
         print(f"Stopping the live tasks of {name}. Their checkpoints are kept.", flush=True)
         stopping.stop(root, manifest.read(root, name))
-    if edit.archive:
-        privacy.move_plan_out(root, name)
-        for path_of in (layout.plan, layout.measured):
-            if fresh.exists(path := path_of(root, name)):
-                atomic.replace(path_of(root, edit.archive.name), path.read_bytes())
-        sweep_tables.aggregate(root, edit.archive)
-        archive.store(root, edit.archive)
     user_files.store(root, [entry.condition for entry in wanted.asked])
     if edit.settling:
         if edit.history.results:
@@ -113,15 +98,6 @@ def _without_half_longer_sizes(
         for entry in finished
         if series[entry] not in partial or steps.get(series[entry]) in (None, steps_of(entry))
     )
-
-
-def _name_for_archive(root: Path, name: str, tables: tuple[Entry, ...]) -> str:
-    """Return the first name that is free, or that already holds these same tables."""
-    names, taken = (
-        (f"{name[:_LONGEST_STEM]}.earlier-{n}" for n in itertools.count(1)),
-        layout.sweep_names(root),
-    )
-    return next(x for x in names if x not in taken or manifest.read(root, x).entries == tables)
 
 
 def _seeds(entries: Iterable[Entry]) -> int:

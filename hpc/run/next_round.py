@@ -9,10 +9,9 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from fss.advice import proposals, rounds
-from fss.advice.proposals import Proposal
+from fss.advice import rounds, search
 from fss.advice.scope import Design
-from fss.advice.situation import Situation
+from fss.advice.situation import Proposal, Situation, longer
 from fss.advice.training_scope import TrainingScope, TrainingSpeed
 from fss.data import grid_sources, sweep_tables
 from fss.data.columns import Columns
@@ -46,12 +45,14 @@ class _GridInCampaign:
 
     def choose(self, campaign: Campaign, allowance: float) -> Proposal | Ending:
         """Return a proposal that costs at most `allowance` device-hours, or why there is none."""
+        asked = {size: self.scope.asked.steps_at(size) for size in self.design.sizes}
         if not self.situation:
-            proposal = proposals.start(self.scope)
-        elif longer := proposals.as_long_as_asked(self.design, self.scope):
-            proposal = longer  # The user has raised max_steps.
+            proposal = search.first_look(self.scope)
+        elif as_asked := longer(self.design, self.scope, asked):
+            proposal = as_asked  # The user has raised max_steps.
         else:
-            return rounds.next_round(self.situation, campaign.question, allowance)
+            question = campaign.question
+            return rounds.next_round(self.situation, question, allowance, campaign.precision)
         return proposal if self.price(proposal) <= allowance else "budget"
 
     def price(self, proposal: Proposal) -> float:
@@ -74,7 +75,7 @@ def choose(root: Path, name: str, history: History, resources: Resources) -> Rou
                 choices[place] = proposal
                 break
         else:
-            return next((x for x in ("budget", "limits") if x in choices), "decided")
+            return next((x for x in ("budget", "limits") if x in choices), "precise")
     entries = [entry for entry in history.results if axes.grid_of(entry) not in asked]
     changes: list[str] = []
     estimate = 0.0

@@ -53,7 +53,13 @@ def sweeps(
 
 
 def _check_flags(flags: argparse.Namespace, group: str, changes: Changes) -> None:
-    if flags.budget is not None or flags.question or flags.size_column or flags.control_column:
+    if (
+        flags.budget
+        or flags.question
+        or flags.precision
+        or flags.size_column
+        or flags.control_column
+    ):
         raise UserError(
             "the paper's grids are fixed, so `paper` cannot be a campaign. To spend less, use "
             "--seeds, and see the cost with --dry-run. For a campaign, give --budget to one sweep, "

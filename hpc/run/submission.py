@@ -117,13 +117,14 @@ def _came_from_its_preset(submitted: Manifest) -> bool:
 def campaign_of(flags: argparse.Namespace, request: Request) -> Campaign | None:
     """Return the campaign that is asked for, or None for a plain sweep.
 
-    An existing campaign keeps its axes. It also keeps its budget and its question, unless the
-    flags give new ones.
+    An existing campaign keeps its axes. It also keeps its budget, question and precision, unless
+    the flags give new ones.
     """
     earlier, asked = campaign.read(request.root, request.sweep), tuple(request.entries)
     if earlier is None and flags.budget is None:
-        if flags.question:
-            raise UserError("--question is for a campaign; add --budget HOURS")
+        if flags.question or flags.precision:
+            flag = "--question" if flags.question else "--precision"
+            raise UserError(f"{flag} is for a campaign; add --budget HOURS")
         if flags.size_column or flags.control_column:
             raise UserError(
                 "--size-column and --control-column are for a campaign; add --budget HOURS, or "
@@ -134,13 +135,19 @@ def campaign_of(flags: argparse.Namespace, request: Request) -> Campaign | None:
         raise UserError('a campaign places its seeds by the random start; add "random" to starts')
     axes = _axes_of(flags, request, earlier)
     if earlier is None:
-        return Campaign(flags.budget, flags.question or "threshold", asked, axes)
+        return Campaign(flags.budget, flags.question or "threshold", asked, axes, flags.precision)
     if flags.budget is None and asked != earlier.asked:
         raise UserError(
             f"{request.sweep} is a campaign. To change it, add --budget. For a plain sweep, give "
             "it another --name; it reuses all that is trained"
         )
-    return Campaign(flags.budget or earlier.budget, flags.question or earlier.question, asked, axes)
+    return Campaign(
+        flags.budget or earlier.budget,
+        flags.question or earlier.question,
+        asked,
+        axes,
+        flags.precision or earlier.precision,
+    )
 
 
 def _axes_of(flags: argparse.Namespace, request: Request, earlier: Campaign | None) -> Axes:

@@ -1,67 +1,84 @@
 """The figure of two starts: each size's loop, and the brackets against size and time."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fss.report.figures import canvas
 from fss.report.figures.canvas import ACCENTS, Colours, symbol
-from fss.stats.resampled import stack
+from fss.stats.resampled import Estimate
 from fss.verdict.analysis import Analysis
-from fss.verdict.brackets import SizeBrackets
+from fss.verdict.threshold.gaps import SizeBracket
 
 _MOST_LOOPS = 7
 
 
 def loops(analysis: Analysis, colours: Colours) -> Figure:
     """Plot both starts' means for each size, and then the brackets and their closing."""
-    fit, starts, labels = analysis.hysteresis, analysis.grid.starts, analysis.grid.labels
-    assert fit is not None and starts is not None
-    places = np.unique(np.linspace(0, len(fit.sizes) - 1, _MOST_LOOPS).round().astype(int))
-    figure, (*of_sizes, by_size, in_time) = canvas.panels(len(places) + 2)
-    size, control, time = symbol(labels.size), symbol(labels.control), symbol(starts.time_label)
-    for axes, each in zip(of_sizes, (fit.sizes[place] for place in places), strict=True):
-        own = starts.rows[
-            (starts.rows["size"] == each.size) & (starts.rows["time"] == each.last.time)
+    histories = analysis.grid.histories
+    assert analysis.verdict.hysteresis and histories and histories.starts
+    brackets = analysis.verdict.hysteresis.by_size
+    chosen = np.unique(np.linspace(0, len(brackets) - 1, _MOST_LOOPS).round().astype(int))
+    figure, (*of_sizes, by_size, in_time) = canvas.panels(len(chosen) + 2)
+    size = symbol(analysis.grid.labels.size)
+    control = symbol(analysis.grid.labels.control)
+    time = symbol(histories.time_label or "time")
+    for axes, index in zip(of_sizes, chosen, strict=True):
+        bracket = brackets[index]
+        last = bracket.by_time[-1].time
+        rows = histories.rows[
+            histories.rows["size"].eq(bracket.size) & histories.rows["time"].eq(last)
         ]
         for is_ordered, colour in zip((True, False), ACCENTS, strict=False):
-            cells = own[own["is_ordered"] == is_ordered].groupby("control")["value"]
+            cells = rows[rows["is_ordered"] == is_ordered].groupby("control")["value"]
             means = cells.mean()
             axes.errorbar(means.index, means, cells.sem(), fmt="o-", color=colour, markersize=3)
-        ends = (each.last.ordered.midpoint.value, each.last.disordered.midpoint.value)
-        axes.axvspan(*ends, color="0.88", zorder=0)
-        note = f"{size} = {each.size:g}, {time} = {each.last.time:,.10g}"
-        canvas.label(axes, control, symbol(starts.value_label), note)
+        if bracket.lower and bracket.upper:
+            axes.axvspan(bracket.lower.value, bracket.upper.value, color="0.88", zorder=0)
+        note = f"{size} = {bracket.size:g}, {time} = {last:,.10g}"
+        canvas.label(axes, control, symbol(histories.value_label), note)
     heights = [axes.get_ylim() for axes in of_sizes]
     for axes in of_sizes:
         axes.set_ylim(np.min(heights), np.max(heights))
-    _brackets(by_size, fit.sizes)
+    _brackets(by_size, brackets)
     canvas.label(by_size, size, f"bracket in {control}")
-    _closing(in_time, fit.sizes, colours, size)
+    _closing(in_time, brackets, colours, size)
     canvas.label(in_time, time, f"gap in {control}")
-    canvas.legend(figure, "start", dict(zip(starts.names, ACCENTS, strict=False)))
+    canvas.legend(figure, "start", dict(zip(histories.starts, ACCENTS, strict=False)))
     return figure
 
 
-def _brackets(axes: Axes, brackets: list[SizeBrackets]) -> None:
-    if not (inside := [each for each in brackets if each.last.is_inside]):
+def _brackets(axes: Axes, brackets: Sequence[SizeBracket]) -> None:
+    ends = {x.size: (x.lower, x.upper) for x in brackets if x.lower and x.upper}
+    if not ends:
         return
-    sizes = np.array([each.size for each in inside])
-    ordered = stack(each.last.ordered.midpoint for each in inside)
-    disordered = stack(each.last.disordered.midpoint for each in inside)
-    axes.fill_between(sizes, ordered.value, disordered.value, color="0.88")
-    for ends, colour in zip((ordered, disordered), ACCENTS, strict=False):
-        canvas.bars(axes, sizes, ends, colour)
-    canvas.size_axis(axes, sizes)
+    lowers, uppers = zip(*ends.values(), strict=True)
+    axes.fill_between(
+        list(ends), [x.value for x in lowers], [x.value for x in uppers], color="0.88"
+    )
+    for estimates in (lowers, uppers):
+        _intervals(axes, list(ends), estimates, color="0.2")
+    canvas.size_axis(axes, np.array(list(ends)))
 
 
-def _closing(axes: Axes, brackets: list[SizeBrackets], colours: Colours, size: str) -> None:
+def _closing(axes: Axes, brackets: Sequence[SizeBracket], colours: Colours, size: str) -> None:
     axes.axhline(0, color="0.6", linewidth=0.8)
-    for each in brackets:
-        if inside := [x for x in each.in_time if x.is_inside]:
-            times = np.array([x.time for x in inside])
-            canvas.bars(axes, times, stack(x.gap for x in inside), colours[each.size])
-            axes.plot([], [], color=colours[each.size], label=f"{size} = {each.size:g}")
-    canvas.size_axis(axes, np.unique([x.time for each in brackets for x in each.in_time]))
+    for bracket in brackets:
+        if gaps := {x.time: x.gap for x in bracket.by_time if x.gap}:
+            label = f"{size} = {bracket.size:g}"
+            _intervals(
+                axes, list(gaps), list(gaps.values()), color=colours[bracket.size], label=label
+            )
+    canvas.size_axis(axes, np.unique([x.time for bracket in brackets for x in bracket.by_time]))
     if axes.get_legend_handles_labels()[0]:
         canvas.panel_legend(axes, fontsize=7, columns=4)
+
+
+def _intervals(axes: Axes, x: list[float], estimates: Sequence[Estimate], **style: Any) -> None:
+    """Plot estimates with bars of one standard error, which is about a quarter of an interval."""
+    errors = [(estimate.high - estimate.low) / 3.92 for estimate in estimates]
+    values = [estimate.value for estimate in estimates]
+    axes.errorbar(x, values, errors, fmt="o-", markersize=3, linewidth=1.1, **style)

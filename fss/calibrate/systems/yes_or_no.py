@@ -1,11 +1,11 @@
-"""The yes-or-no systems of known truth, on which the threshold's tests are calibrated."""
+"""The yes-or-no systems of known truth, on which the threshold's intervals are calibrated."""
 
 from functools import partial
 
 import numpy as np
 
-from fss.calibrate import chances, networks, steps
-from fss.calibrate.system import AccuracySystem, YesOrNoSystem
+from fss.calibrate.systems import chances, percolation, steps
+from fss.calibrate.systems.system import YesOrNoSystem
 
 _PRIMES = (53, 59, 67, 79, 89, 97, 107, 113, 131, 149, 179, 211, 251)
 _FRACTIONS = np.linspace(0.15, 0.6, 10)
@@ -56,103 +56,49 @@ def _about_n(n: int) -> np.ndarray:
     return n + np.arange(-3.0, 7)
 
 
-def _about_the_rise(p: int) -> np.ndarray:
-    return steps.accuracy_midpoint(p) * np.linspace(0.7, 1.4, 15)
-
-
 SYSTEMS = (
     YesOrNoSystem(
-        "Connectivity of a random graph",
-        networks.is_connected,
-        _VERTICES,
-        _about_log_n_over_n,
-        True,
-        "moving",
+        "Connectivity of a random graph", percolation.is_connected, _VERTICES, _about_log_n_over_n
     ),
     YesOrNoSystem(
-        "Spanning of a square lattice",
-        networks.spans,
-        _SIDES,
-        np.linspace(0.45, 0.73, 15),
-        True,
-        "fixed",
+        "Spanning of a square lattice", percolation.spans, _SIDES, np.linspace(0.45, 0.73, 15)
     ),
     YesOrNoSystem(
-        "First triangle of a random graph",
-        networks.has_triangle,
-        _VERTICES,
-        _about_one_over_n,
-        False,
-        "moving",
+        "First triangle of a random graph", percolation.has_triangle, _VERTICES, _about_one_over_n
     ),
-    YesOrNoSystem("Smooth step", steps.smooth_step, _PRIMES, _FRACTIONS, False, "fixed"),
-    YesOrNoSystem(
-        "Sliding step", steps.sliding_step, _PRIMES, np.linspace(0.15, 0.7, 12), False, "moving"
-    ),
+    YesOrNoSystem("Smooth step", steps.smooth_step, _PRIMES, _FRACTIONS),
+    YesOrNoSystem("Sliding step", steps.sliding_step, _PRIMES, np.linspace(0.15, 0.7, 12)),
     YesOrNoSystem(
         "Spanning of a cubic lattice",
-        partial(networks.spans, dimension=3),
+        partial(percolation.spans, dimension=3),
         _CUBES,
         _CUBIC_CONTROLS,
-        True,
-        "fixed",
     ),
     YesOrNoSystem(
-        "A giant component",
-        networks.has_giant,
-        _FEWER_SPINS,
-        np.linspace(0.8, 2.2, 15),
-        True,
-        "fixed",
+        "A giant component", percolation.has_giant, _FEWER_SPINS, np.linspace(0.8, 2.2, 15)
     ),
+    YesOrNoSystem("Collecting every coupon", chances.has_every_coupon, _KINDS, _about_n_log_n),
     YesOrNoSystem(
-        "Collecting every coupon",
-        chances.has_every_coupon,
-        _KINDS,
-        _about_n_log_n,
-        True,
-        "moving",
-    ),
-    YesOrNoSystem(
-        "A shared birthday",
-        chances.shares_a_birthday,
-        tuple(10 * n for n in _KINDS),
-        _about_root_n,
-        False,
-        "moving",
+        "A shared birthday", chances.shares_a_birthday, tuple(10 * n for n in _KINDS), _about_root_n
     ),
     YesOrNoSystem(
         "A majority of votes",
         chances.wins_vote,
         (11, 25, 61, 151, 401),
         np.linspace(0.25, 0.75, 21),
-        True,
-        "fixed",
     ),
     YesOrNoSystem(
-        "A site in every row",
-        chances.fills_every_row,
-        _ROWS,
-        _widely_about_log_n_over_n,
-        True,
-        "moving",
+        "A site in every row", chances.fills_every_row, _ROWS, _widely_about_log_n_over_n
     ),
     YesOrNoSystem(
         "Three heads in a row",
         chances.has_three_in_a_row,
         tuple(4 * n for n in _ROWS),
         np.geomspace(0.03, 0.45, 16),
-        False,
-        "moving",
     ),
     *(
         YesOrNoSystem(
-            name,
-            partial(steps.narrowing_step, partial(steps.power_width, *width)),
-            sizes,
-            controls,
-            False,
-            "fixed",
+            name, partial(steps.narrowing_step, partial(steps.power_width, *width)), sizes, controls
         )
         for name, width, sizes, controls in (
             ("Step that narrows up to 80", (0.12, -0.4, 80), _DOUBLING, _ABOUT_THE_STEP),
@@ -165,24 +111,15 @@ SYSTEMS = (
         chances.wins_swayed_vote,
         (11, 31, 91, 271, 811),
         np.linspace(0.25, 0.75, 13),
-        False,
-        "fixed",
     ),
     YesOrNoSystem(
-        "Survival of a family",
-        chances.survives,
-        (2, 4, 8, 16, 32),
-        np.linspace(0.5, 2.6, 15),
-        False,
-        "fixed",
+        "Survival of a family", chances.survives, (2, 4, 8, 16, 32), np.linspace(0.5, 2.6, 15)
     ),
     YesOrNoSystem(
         "Step that keeps narrowing",
         partial(steps.narrowing_step, partial(steps.power_width, 0.08, -0.42, np.inf)),
         _SMALL_PRIMES,
         _NEAR_THE_STEP,
-        True,
-        "fixed",
     ),
     *(
         YesOrNoSystem(
@@ -190,121 +127,78 @@ SYSTEMS = (
             partial(steps.power_step, power),
             _DOUBLING,
             partial(_about_a_power, power),
-            True,
-            "moving",
-            "power",
         )
         for power in (-0.2, -0.713, -1.5)
     ),
+    YesOrNoSystem("A gambler with two coins", partial(chances.wins_from, 2), _PURSES, _BETS),
+    YesOrNoSystem("A gambler with half the coins", partial(chances.wins_from, 0.5), _PURSES, _BETS),
     YesOrNoSystem(
-        "A gambler with two coins", partial(chances.wins_from, 2), _PURSES, _BETS, False, "fixed"
+        "Random vectors span a space", chances.spans_the_space, (10, 14, 19, 26, 36), _about_n
     ),
     YesOrNoSystem(
-        "A gambler with half the coins",
-        partial(chances.wins_from, 0.5),
-        _PURSES,
-        _BETS,
-        True,
-        "fixed",
-    ),
-    YesOrNoSystem(
-        "Random vectors span a space",
-        chances.spans_the_space,
-        (10, 14, 19, 26, 36),
-        _about_n,
-        True,
-        "moving",
-    ),
-    YesOrNoSystem(
-        "Arcs cover a circle",
-        chances.has_no_gap,
-        (10, 25, 60, 150, 400),
-        _about_log_n_over_n,
-        True,
-        "moving",
+        "Arcs cover a circle", chances.has_no_gap, (10, 25, 60, 150, 400), _about_log_n_over_n
     ),
     YesOrNoSystem(
         "Midpoint as a power -0.45, on small primes",
         partial(steps.power_step, -0.45),
         _SMALL_PRIMES,
         partial(_about_a_power, -0.45),
-        True,
-        "moving",
-        "power",
     ),
     YesOrNoSystem(
         "A vote that follows 20 leaders",
         chances.wins_led_vote,
         (5, 15, 45, 135, 405),
         np.linspace(0.15, 0.85, 15),
-        False,
-        "fixed",
     ),
     YesOrNoSystem(
         "A mean of at most 16 readings",
         partial(chances.exceeds_the_mean, 16),
         (4, 8, 16, 32, 64, 128),
         np.linspace(0.3, 1.9, 17),
-        False,
-        "fixed",
     ),
     YesOrNoSystem(
         "A mean of all readings",
         partial(chances.exceeds_the_mean, np.inf),
         (4, 6, 9, 14, 20),
         np.linspace(0.3, 1.9, 17),
-        True,
-        "fixed",
     ),
     YesOrNoSystem(
         "The longest of many waits",
         partial(chances.outlasts_the_waits, np.inf),
         (8, 25, 80, 250, 800),
         _about_log_n,
-        True,
-        "moving",
     ),
 )
 
-ACCURACY_SYSTEMS = tuple(
-    AccuracySystem(name, sampler, _SMALL_PRIMES, _about_the_rise, is_sharp, "moving")
-    for name, sampler, is_sharp in (
-        ("Smooth accuracy, cut at 98%", partial(steps.smooth_accuracy, 0, False), False),
-        (
-            "Smooth accuracy on a plateau, cut at 98%",
-            partial(steps.smooth_accuracy, 0, True),
-            False,
-        ),
-        ("Smooth accuracy that narrows", partial(steps.smooth_accuracy, -0.42, True), True),
-        ("Jumping accuracy", partial(steps.jumping_accuracy, 0), False),
-        ("Jumping accuracy that narrows", partial(steps.jumping_accuracy, -0.42), True),
-    )
-)
-
-# These played no part in the design. One that leads to a change of a test moves to `SYSTEMS`.
 HELD_OUT = (
     YesOrNoSystem(
         "A mean with a common error",
         chances.exceeds_a_shifted_mean,
         (3, 8, 20, 50, 125, 300),
         np.linspace(0.2, 1.9, 18),
-        False,
-        "fixed",
     ),
     YesOrNoSystem(
         "The longest of at most 30 waits",
         partial(chances.outlasts_the_waits, 30),
         (3, 8, 25, 80, 250, 800),
         np.linspace(0.5, 7, 21),
-        False,
-        "fixed",
     ),
     YesOrNoSystem(
         "The highest of many readings",
         chances.exceeds_all_readings,
         (5, 15, 50, 150, 500),
         np.linspace(0.2, 4, 20),
-        True,
-        "moving",
+    ),
+    YesOrNoSystem(
+        "A gambler with a third of the coins",
+        partial(chances.wins_from, 1 / 3),
+        (6, 9, 15, 24, 39),
+        _BETS,
+    ),
+    YesOrNoSystem(
+        "A mean of at most 5 readings",
+        partial(chances.exceeds_the_mean, 5),
+        (2, 3, 5, 8, 13),
+        np.geomspace(0.15, 3, 14),
     ),
 )

@@ -58,31 +58,3 @@ def power_step(
 ) -> np.ndarray:
     """Sample yes or no, with a midpoint that is a power of p, and a relative width of 1 / √p."""
     return random.random(count) < special.expit(np.log(9) * (f / p**power - 1) * p**0.5)
-
-
-def smooth_accuracy(
-    power: float, has_plateau: bool, random: np.random.Generator, p: int, f: float, count: int
-) -> np.ndarray:
-    """Sample held-out accuracies that all follow one smooth curve, on p² / 5 examples.
-
-    The curve's relative width goes as p to this power. The seeds' own scatter falls as 1 / p, so
-    the share that passes a fixed mark sharpens even where the curve does not. With a plateau, a
-    network that has only memorised scores f.
-    """
-    place = f / accuracy_midpoint(p) - 1 + random.normal(0, 0.3 / p, count)
-    rise = special.expit(np.log(9) * place / (0.12 * (p / 20) ** power))
-    examples = p * p // 5
-    return random.binomial(examples, rise + has_plateau * f * (1 - rise)) / examples
-
-
-def jumping_accuracy(
-    power: float, random: np.random.Generator, p: int, f: float, count: int
-) -> np.ndarray:
-    """Sample held-out accuracies that are either near f or near 1, as a transformer's are."""
-    chance = special.expit(np.log(9) * (f / accuracy_midpoint(p) - 1) / (0.12 * (p / 20) ** power))
-    examples = p * p // 5
-    return random.binomial(examples, np.where(random.random(count) < chance, 0.999, f)) / examples
-
-
-def accuracy_midpoint(p: int) -> float:
-    return 3 * p**-0.7

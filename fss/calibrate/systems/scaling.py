@@ -1,19 +1,14 @@
-"""The calibration of `fss.collapse`: how often it is reliable, and how often it is then right."""
+"""Systems whose scaling exponents are known, on which `fss.collapse` is calibrated."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from fss.calibrate import chances, networks, spins
-from fss.calibrate.error_rates import stream
-from fss.calibrate.system import Sampled, Sampler
-from fss.report.formats import Table
-from fss.scaling import search
+from fss.calibrate.systems import chances, percolation, spins
+from fss.calibrate.systems.system import Sampled, Sampler
 from fss.scaling.points import Points
-from fss.verdict.rules import Rules
-from observables.support import cores
 
 
 @dataclass(frozen=True)
@@ -22,8 +17,6 @@ class Scaling(Sampled):
 
     truth: tuple[float, float, float] | None
     """The critical point, 1/ν and β/ν of its mean, or None for a crossover."""
-    seeds: int | None = None
-    """The samples in each cell, if having few is the point of the system."""
 
     def points(self, random: np.random.Generator, count: int) -> Points:
         """Draw `count` samples in each cell, and return their means and standard errors."""
@@ -33,18 +26,6 @@ class Scaling(Sampled):
             for control, cell in zip(each.controls, each.cells, strict=True)
         ]
         return Points(*np.transpose(rows))
-
-
-@dataclass(frozen=True)
-class CollapseRates:
-    """The results of many collapses of one system, with `samples` in each cell."""
-
-    system: str
-    samples: int
-    reliable: float
-    """The share of replicates whose collapse is called reliable."""
-    covers: list[float] | None
-    """For each parameter, the share of the reliable intervals that hold the truth."""
 
 
 def _made_up(
@@ -132,7 +113,7 @@ def _with_background(
 
 def _with_few_seeds(name: str, sampler: Sampler, seeds: int, beta_over_nu: float = 0.3) -> Scaling:
     sizes, controls = (16, 24, 32, 48, 64, 96, 128), np.linspace(1.8, 2.2, 100)
-    return Scaling(name, sampler, sizes, controls, (2, 0.8, beta_over_nu), seeds)
+    return Scaling(name, sampler, sizes, controls, (2, 0.8, beta_over_nu), seeds=seeds)
 
 
 _DOUBLINGS = (16, 32, 64, 128, 256)
@@ -147,13 +128,13 @@ SYSTEMS = (
     Scaling("Curie–Weiss", spins.curie_weiss, _SPINS, _TEMPERATURES, (1, 0.5, 0.25)),
     Scaling(
         "Square-lattice percolation",
-        networks.largest_cluster,
+        percolation.largest_cluster,
         _SIDES,
         _OCCUPATIONS,
         (0.592746, 0.75, 5 / 48),
     ),
     Scaling(
-        "Spanning of a square lattice", networks.spans, _SIDES, _OCCUPATIONS, (0.592746, 0.75, 0)
+        "Spanning of a square lattice", percolation.spans, _SIDES, _OCCUPATIONS, (0.592746, 0.75, 0)
     ),
     Scaling(
         "A majority of votes",
@@ -199,33 +180,3 @@ HELD_OUT = (
     _with_background("Added: nothing", _slope, 0.2, None),
     _with_few_seeds("Few seeds: yes or no", _yes_or_no, 6, 0),
 )
-"""The systems that were first run after the rules were fixed."""
-
-
-def measure(
-    systems: Sequence[Sampled], replicates: int, counts: list[int], seed: int, rules: Rules
-) -> Iterator[CollapseRates]:
-    """Yield the rates for each system and count. `rules` is unused, since a collapse has none."""
-    for system in systems:
-        assert isinstance(system, Scaling)
-        for count in [system.seeds] if system.seeds else counts:
-            arguments = [(system, count, seed, number) for number in range(replicates)]
-            reliable = [each for each in cores.map_over(replicate, arguments) if each.reliable]
-            covers = None
-            if system.truth and reliable:
-                holds = [np.abs(x.parameters - system.truth) <= 1.96 * x.errors for x in reliable]
-                covers = np.mean(holds, axis=0).tolist()
-            yield CollapseRates(system.name, count, len(reliable) / replicates, covers)
-
-
-def replicate(system: Scaling, count: int, seed: int, number: int) -> search.CollapseFit:
-    return search.collapse(system.points(stream(system, seed, count, number), count), {})
-
-
-def as_tables(rates: list[CollapseRates]) -> list[Table]:
-    header = ["System", "Samples", "Reliable", "Holds the critical point", "Holds 1/ν", "Holds β/ν"]
-    rows = []
-    for each in rates:
-        covers = [f"{share:.0%}" for share in each.covers] if each.covers else [""] * 3
-        rows.append([each.system, str(each.samples), f"{each.reliable:.0%}", *covers])
-    return [Table("calibration-collapses", header, rows)]

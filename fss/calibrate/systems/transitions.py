@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from fss.calibrate import lattice_potts, networks, spins, steps
-from fss.calibrate.spins import curie_weiss, ising_chain, potts
-from fss.calibrate.system import System
+from fss.calibrate.systems import lattice_potts, percolation, spins, steps
+from fss.calibrate.systems.spins import curie_weiss, ising_chain, potts
+from fss.calibrate.systems.system import System
 
 _SPINS = (64, 128, 256, 512, 1024, 2048)
 _TEMPERATURES = np.linspace(0.71, 1.31, 16)
@@ -78,7 +78,7 @@ SYSTEMS = (
     ),
     System(
         "Square-lattice percolation",
-        networks.largest_cluster,
+        percolation.largest_cluster,
         _SIDES,
         np.linspace(0.45, 0.73, 15),
         2,
@@ -87,7 +87,7 @@ SYSTEMS = (
     ),
     System(
         "Giant component",
-        networks.giant_component,
+        percolation.giant_component,
         _SPINS[:-1],
         np.linspace(0.5, 2, 16),
         1,
@@ -100,7 +100,11 @@ SYSTEMS = (
         "Curie–Weiss, field 0.01, a grid per size", _in_weak_field, _SPINS, _scaled_temperatures, 1
     ),
     System(
-        "Percolation on a strip", networks.strip_cluster, _VERTICES, np.linspace(0.5, 0.95, 16), 1
+        "Percolation on a strip",
+        percolation.strip_cluster,
+        _VERTICES,
+        np.linspace(0.5, 0.95, 16),
+        1,
     ),
     System(
         "Spin-1 magnet",
@@ -122,7 +126,7 @@ SYSTEMS = (
     ),
     System(
         "Cubic-lattice percolation",
-        partial(networks.largest_cluster, dimension=3),
+        partial(percolation.largest_cluster, dimension=3),
         _CUBES,
         _CUBIC_CONTROLS,
         3,
@@ -145,7 +149,7 @@ SYSTEMS = (
     ),
     System(
         "Percolation on a bar",
-        networks.bar_cluster,
+        percolation.bar_cluster,
         (12, 24, 48, 96, 192),
         np.linspace(0.3, 0.9, 16),
         1,

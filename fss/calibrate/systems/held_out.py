@@ -9,8 +9,8 @@ from functools import partial
 
 import numpy as np
 
-from fss.calibrate import networks, spins
-from fss.calibrate.system import System
+from fss.calibrate.systems import percolation, spins
+from fss.calibrate.systems.system import System
 
 _ROTORS = (40, 80, 160, 320, 640, 1280)
 _SIDES = (10, 14, 20, 28, 40)
@@ -30,7 +30,7 @@ SYSTEMS = (
     ),
     System(
         "Triangular-lattice percolation",
-        networks.triangular_cluster,
+        percolation.triangular_cluster,
         _SIDES,
         np.linspace(0.34, 0.68, 14),
         2,
@@ -39,7 +39,7 @@ SYSTEMS = (
     ),
     System(
         "Percolation in four dimensions",
-        partial(networks.largest_cluster, dimension=4),
+        partial(percolation.largest_cluster, dimension=4),
         (4, 5, 6, 8, 10),
         np.linspace(0.12, 0.36, 16),
         4,
@@ -48,12 +48,12 @@ SYSTEMS = (
     ),
     System(
         "Percolation on a wider strip",
-        partial(networks.strip_cluster, width=7),
+        partial(percolation.strip_cluster, width=7),
         (14, 28, 56, 112, 224),
         np.linspace(0.45, 0.9, 16),
         1,
     ),
-    System("Percolation from sources", networks.wetted, _SIDES, np.linspace(0.35, 0.8, 16), 2),
+    System("Percolation from sources", percolation.wetted, _SIDES, np.linspace(0.35, 0.8, 16), 2),
     System(
         "Curie–Weiss, field 0.02",
         partial(spins.curie_weiss, field=0.02),

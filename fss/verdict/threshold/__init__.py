@@ -1,0 +1,1 @@
+"""The threshold of generalisation: its midpoint and width by size, start and time."""
