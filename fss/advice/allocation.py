@@ -54,7 +54,7 @@ class Prospect:
 
 
 def prospects_of(situation: Situation) -> list[Prospect]:
-    """List the sizes whose rise is found, and whose width more seeds could measure."""
+    """List the sizes whose width is measured."""
     if not situation.measured:
         return []
     axis = situation.measured.surface.axis
@@ -62,14 +62,12 @@ def prospects_of(situation: Situation) -> list[Prospect]:
     builder = DesignBuilder(situation.design, scope)
     prospects = []
     for size, rise in situation.rises.items():
-        controls = search.controls_at(builder, size, rise, axis, _HEIGHTS) if rise.is_inside else []
-        seeds = np.array([builder.seeds_at(size, control) for control in controls])
-        if not controls or (not rise.is_resolved and seeds.min() >= search.ENOUGH_TO_FIND):
+        if not rise.is_resolved:
             continue
+        controls = search.controls_at(builder, size, rise, axis, _HEIGHTS)
+        seeds = np.array([builder.seeds_at(size, control) for control in controls])
         steps = builder.steps_at(size)
         most = np.array([scope.most_seeds((size, control), steps) for control in controls])
-        if not rise.is_resolved:  # Its cells may yet prove to lie beside the rise.
-            most = np.minimum(most, seeds + max(2 * FEW, scope.fewest_new_seeds))
         first, second = (
             np.array([_price(situation, size, control, steps, more) for control in controls])
             for more in (FEW, 2 * FEW)
@@ -149,7 +147,7 @@ def _leverages(prospects: list[Prospect]) -> np.ndarray:
 def _best_offer(
     prospect: Prospect, seeds: np.ndarray, budget: float, fewest: int
 ) -> tuple[float, np.ndarray, float]:
-    """Choose one cell to add to. Return the fall in variance for its price, the seeds, the price."""
+    """Choose a cell to add to. Return the fall in variance per price, the seeds and the price."""
     added = np.minimum(max(fewest, int(_STEP * seeds.sum())), prospect.most_seeds - seeds)
     prices = prospect.price_to_start * (seeds == prospect.seeds) + prospect.price_of_a_seed * added
     now = prospect.precisions(seeds)

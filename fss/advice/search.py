@@ -8,7 +8,7 @@ from fss.advice.scope import Design, Scope, stride_of
 from fss.advice.situation import FEW, DesignBuilder, Proposal, Situation
 from fss.stats.rises import Axis, Rise
 
-ENOUGH_TO_FIND = 16
+_ENOUGH_TO_FIND = 16
 """If this many seeds in each cell near a rise do not show it, more will not."""
 _ACROSS = np.array([0.18, 0.5, 0.82])
 """The heights of the rise at which it is looked for."""
@@ -58,10 +58,10 @@ def _search(
     if not means.min() < 0.5 < means.max():
         for control in _beyond(situation, builder, size, axis, is_ahead=means.max() <= 0.5):
             builder.raise_to(size, control, FEW)
-    elif not rise.is_inside:
+    elif not rise.is_resolved:
         for control in controls_at(builder, size, rise, axis, _ACROSS):
             builder.raise_to(
-                size, control, min(ENOUGH_TO_FIND, builder.seeds_at(size, control) + FEW)
+                size, control, min(_ENOUGH_TO_FIND, builder.seeds_at(size, control) + FEW)
             )
     elif situation.measured and situation.measured.threshold.width_of == "accuracy":
         reach = _BELOW * np.median(rise.typical_curves.width)

@@ -31,8 +31,8 @@ TABLE_1 = (
 THRESHOLD = (
     "A midpoint is the control at which a mean is halfway up its rise. The width runs from a "
     "quarter of that rise to three quarters, and the relative width is that over the midpoint. "
-    "For trained networks, slopes are those of the mean held-out accuracy. Each holds only over the "
-    "sizes and steps that it names."
+    "For trained networks, slopes are those of the mean held-out accuracy. Each holds only over "
+    "the sizes and steps that it names."
 )
 TWO_STARTS = (
     "One start is ordered and the other disordered; an ordered network already generalises, and is "

@@ -1,6 +1,6 @@
 """A campaign's records, in its sweep's folder.
 
-campaign.json   the question, the budget, the precision, the axes, and the grid that the user laid out
+campaign.json   the question, budget, precision and axes, and the grid that the user laid out
 rounds/N.json   the Nth round, as `history.py` explains. Only one process can create it
 spent/          each job's hours, with a copy in spent.jsonl, as `spending.py` explains
 ending.json     why it ended, if it has

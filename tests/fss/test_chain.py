@@ -14,10 +14,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fss
-from fss.calibrate import error_rates
-from fss.calibrate.spins import curie_weiss
-from fss.calibrate.system import System
-from fss.calibrate.systems import SYSTEMS
+from fss.calibrate import calibrations, runner
+from fss.calibrate.systems.spins import curie_weiss
+from fss.calibrate.systems.system import System
+from fss.calibrate.systems.transitions import SYSTEMS
 from fss.stats.samples import Samples
 from fss.verdict.audit.transition import judge
 from fss.verdict.study import Study
@@ -255,10 +255,8 @@ def test_degenerate_tables_give_a_verdict_without_nan(seed, varied, kept, own_co
 def test_quick_calibration(system):
     """So few replicates can only show a gross miss; `fss.calibrate` measures the rates."""
     for count, replicates, least in ((50, 8, 0.5), (1000, 1, 1)):
-        audits = [
-            error_rates.replicate(system, count, 0, QUICK, n).audit for n in range(replicates)
-        ]
-        rates = error_rates.rates_of(system, count, "audit", audits)
+        both = runner.rates(calibrations.TRANSITIONS, [system], [count], replicates, 0, QUICK)
+        rates = both.set_index("rules").loc["audit"]
         if system.order is None:
             assert rates.supported < 0.2
         else:
@@ -275,12 +273,12 @@ def test_the_stated_limit_a_crossover_that_levels_off_late_passes():
 def test_the_calibrate_command(project):
     quick = ("fss.calibrate", "--replicates", 1, "--samples", 20, "--systems")
     rows = json.loads(project.run(*quick, "potts", "smooth step", "--json"))
-    assert [(row["system"], row["rules"]) for row in rows] == [
+    assert [(row["system"], row.get("rules")) for row in rows] == [
         ("Three-state Potts", "paper"),
         ("Three-state Potts", "audit"),
-        ("Smooth step", "threshold"),
+        ("Smooth step", None),
     ]
-    assert "Right location" in project.run(*quick, "highest of many", "--held-out")
+    assert "Said to narrow" in project.run(*quick, "highest of many", "--held-out")
     assert "Smooth step" in project.run(*quick, "nonsense", fails=True)
 
 

@@ -7,8 +7,8 @@ import pytest
 from helpers import CHECKOUT, frame_of
 
 import fss
-from fss.calibrate import collapses
-from fss.calibrate.systems import SYSTEMS
+from fss.calibrate.systems import scaling as collapses
+from fss.calibrate.systems.transitions import SYSTEMS
 from fss.scaling.points import Points, with_usable_errors
 from fss.verdict import exponents
 from fss.verdict.paper import links

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, signal, stats
 
-from fss.calibrate import lattice_potts, spins
+from fss.calibrate.systems import lattice_potts, spins
 from fss.report import sentences
 from fss.stats import autocorrelation, fits, modality, pooling
 from fss.stats.bootstrap import Bootstrap

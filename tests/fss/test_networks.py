@@ -10,7 +10,9 @@ import fss
 from fss.data import ensembles, grid_sources
 from fss.data.columns import Columns
 from fss.report import narrative
+from fss.verdict import dependence
 from fss.verdict.analysis import analyse
+from fss.verdict.study import Study
 
 QUICK = fss.Rules(resamples=60)
 STEPS = 4000
@@ -46,20 +48,17 @@ def account_of(frame, value="htc"):
 def test_a_sound_experiment_has_no_flag_and_a_shared_split_has_one(seeds):
     verdict = fss.run_chain(seeds, rules=QUICK)
     assert (verdict.audit.transition, verdict.audit.flags) == ("supported", {})
-    threshold = verdict.threshold
-    assert (threshold.sharp, threshold.location, threshold.time) == (
-        "supported",
-        "fixed",
-        "converged",
-    )
+    assert verdict.threshold.width_exponent.high < 0
+    assert verdict.threshold.midpoint_exponent.value == pytest.approx(0, abs=0.01)
+    assert verdict.dependence.p_value < 0.05
     assert list(fss.run_chain(seeds.assign(settings="{}"), rules=QUICK).audit.flags) == [
         "shared_split"
     ]
 
 
-def test_a_decided_threshold_leads_if_the_audit_cannot_tell(seeds):
+def test_the_threshold_leads_and_the_audit_comes_last(seeds):
     account = account_of(seeds[seeds.p < 149])
-    assert account.answer[0].startswith("The threshold of generalisation is sharp")
+    assert account.answer[1].startswith("Half the seeds generalise at")
     assert account.answer[-1].startswith("The data cannot tell")
 
 
@@ -78,12 +77,11 @@ def test_networks_that_never_fit_are_the_headline_and_no_evidence(seeds):
     assert not verdict.audit.link("Susceptibility grows").holds
     assert verdict.paper == blind.paper
     assert next(iter(verdict.audit.flags)) == "not_fitted"
-    assert verdict.threshold.sharp == "supported"
+    assert verdict.threshold.width_exponent.high < 0
     account = account_of(frame)
     assert account.answer[0].startswith(
         "Half or more of the networks never fitted their training set in 24 of 105"
     )
-    assert "larger sizes" not in str(account.lists)
     assert account.lists["Next"][0].startswith("Make the networks fit")
 
 
@@ -104,7 +102,7 @@ def test_a_size_that_is_left_out_takes_no_power_from_the_others(seeds):
 
 def test_one_condition_in_a_hundred_that_never_fits_is_a_warning_and_no_headline(seeds):
     account = account_of(with_a_probe(seeds))
-    assert "the data support a" in account.answer[0]
+    assert "never fitted" not in str(account.answer)
     assert any("never fitted" in each for each in account.lists["Beware"])
 
 
@@ -115,12 +113,11 @@ def test_a_condition_in_which_just_half_fit_is_left_out_and_said_to_be(seeds):
     assert said.startswith("half or more of the networks never fitted their training set in 1 of")
 
 
-def test_a_full_answer_still_says_that_the_threshold_was_moving(seeds):
+def test_the_account_says_that_the_threshold_was_moving(seeds):
     late = seeds.grok_step.mask(seeds.grok_step.notna() & (seeds.fraction < 0.49), 3000)
     phase = seeds.phase.mask((seeds.p > 100) & (seeds.fraction < 0.25), "no_memorisation")
-    answer = account_of(seeds.assign(grok_step=late, phase=phase)).answer
-    assert len(answer) == 3
-    assert "was still moving when training ended" in answer[-1]
+    account = account_of(seeds.assign(grok_step=late, phase=phase))
+    assert "was still moving" in str(account.lists["Why"])
 
 
 @pytest.mark.parametrize("boundary", [0.27, 2], ids=["elsewhere", "nowhere"])
@@ -145,9 +142,9 @@ def test_the_test_of_training_time_is_the_same_under_any_name(seeds, late):
         "Settled in training"
     ]
     assert (ours.audit.transition, ours.audit.remedies) == ("inconclusive", ("longer training",))
-    assert ours.threshold.time == ("moving" if late == "threshold" else "converged")
+    assert (ours.threshold.time_shift.low > 0) == (late == "threshold")
     if late == "threshold":
-        assert ours.threshold.time_shift.value == pytest.approx(0.05 / 0.4, abs=0.01)
+        assert ours.threshold.time_shift.value == pytest.approx(0.05 / 0.4, abs=0.025)
 
 
 def test_a_seed_that_never_groks_is_censored_not_diverged(seeds):
@@ -159,10 +156,9 @@ def test_a_seed_that_never_groks_is_censored_not_diverged(seeds):
     assert ensembles.censored_quantile(pd.Series([100, None, None])) == np.inf
 
 
-def test_the_account_is_short_defines_its_terms_and_names_the_failed_tests(seeds):
+def test_the_account_defines_its_terms_and_names_the_failed_tests(seeds):
     account = account_of(seeds.assign(htc_half=2 * seeds.fraction))
-    assert len(account.answer) in (2, 3)
-    assert "head–tail contrast (HTC" in account.answer[0]
+    assert "head–tail contrast (HTC" in " ".join(account.answer)
     text = json.dumps(account.lists, ensure_ascii=False)
     assert "commutative" in text
     assert "--dimension" not in str(account_of(seeds.assign(htc=seeds.htc / seeds.p**2)).lists)
@@ -179,3 +175,34 @@ def test_a_verdict_hands_over_its_curves_and_figures(seeds):
     np.testing.assert_allclose(curves["share"], cells.grok_step.count() / 200, atol=1e-12)
     assert {"threshold", "time", "binder"} <= verdict.figures.keys()
     assert all(x.get_label() and not x.get_suptitle() for x in verdict.figures.values())
+
+
+def test_the_verdict_on_collapses_alone_goes_without_them(seeds):
+    random = np.random.default_rng(0)
+    steady = random.normal(size=len(seeds))
+    collapsed = random.random(len(seeds)) < 0.05
+    frame = seeds.assign(
+        htc=steady + 10 * collapsed, htc_steady=steady, collapsed_share=1.0 * collapsed
+    )
+    verdict = fss.run_chain(frame, rules=QUICK)
+    assert verdict.without_collapses.collapsed_share == collapsed.mean()
+    assert verdict.without_collapses.variance_share == pytest.approx(
+        1 / (1 + 100 * 0.05 * 0.95), rel=0.1
+    )
+    ours = frame.assign(settings='{"data.probe": "fixed"}')
+    assert fss.run_chain(ours, rules=QUICK).without_collapses is None
+
+
+def test_the_permutation_test_keeps_its_level_and_sees_a_peak():
+    index = pd.MultiIndex.from_product(
+        [[1, 2], range(5), range(10)], names=["size", "control", "seed"]
+    )
+    frame = index.to_frame(index=False)
+
+    def p_value(values):
+        grid = grid_sources.from_samples(frame.assign(value=values), "", Columns())
+        return dependence.measure(Study.of(grid.samples(), QUICK, independent=True)).p_value
+
+    noises = np.random.default_rng(0).standard_cauchy((100, len(frame)))
+    assert np.mean([p_value(noise) < 0.1 for noise in noises]) == pytest.approx(0.1, abs=0.07)
+    assert p_value(noises[0] + 5 * (frame["control"] == 2)) < 0.05

@@ -1,4 +1,4 @@
-"""The threshold of yes-or-no outcomes, on synthetic samples of known curves."""
+"""The threshold's surface and its slopes, on synthetic samples of known curves."""
 
 import json
 import math
@@ -6,30 +6,18 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import DATA
-from scipy import special, stats
+from scipy import special
 
 import fss
-from fss.calibrate import error_rates, networks, thresholds
-from fss.data.columns import Columns
-from fss.data.grids import Grid
-from fss.report import threshold_words
-from fss.report.terms import Names
-from fss.stats.resampled import Estimate, Resampled
-from fss.stats.size_trends import BySize
-from fss.verdict.conclusions import SizeThreshold, Threshold
-from fss.verdict.sharpness import Sharpness
-from fss.verdict.study import Study
-from fss.verdict.threshold import ThresholdFit
+from fss.calibrate import calibrations, runner
+from fss.calibrate.systems import learners, percolation
+from fss.stats import fits
+from fss.stats.resampled import Resampled
+from fss.verdict.threshold.slopes import Bound
 
 QUICK = fss.Rules(resamples=100)
-GRADUAL = (
-    "A vote with a common mood",
-    "Survival of a family",
-    "A gambler with two coins",
-    "A vote that follows 20 leaders",
-)
 SIZES = (20, 40, 80, 160, 320)
+CONTROLS = np.linspace(0.05, 0.8, 16)
 
 
 def outcomes(chance, controls, sizes=SIZES, seeds=50, shared=False, stream=0):
@@ -75,85 +63,106 @@ def test_intervals_hold_the_truth_even_if_a_seed_is_lucky_at_every_control(share
     assert np.mean([x.width.low < 0.1 < x.width.high for x in found.by_size]) >= 0.85
 
 
-@pytest.mark.parametrize(
-    ("midpoint", "sharpening", "sharp", "location", "law"),
-    [
-        (lambda n: 0.4, 0.5, "supported", "fixed", None),
-        (lambda n: 0.3 + 2 * n**-0.7, 0.5, "supported", "fixed", None),
-        (lambda n: n**-0.4, 0.5, "supported", "moving", "power"),
-        (lambda n: 3 * np.log(n) / n, 0.3, "supported", "moving", "ln n / n"),
-        (lambda n: n**0.5, 0.3, "supported", "moving", "power"),
-        (lambda n: 1 / n, 0, "rejected", "moving", "power"),
-    ],
-)
-def test_sharpness_and_the_law_of_the_midpoints(midpoint, sharpening, sharp, location, law):
-    def width(n):
-        return 0.2 * midpoint(n) * (n / 20) ** -sharpening
+def holds(estimate, truth):
+    return estimate.low <= truth <= estimate.high
 
-    found = threshold_of(
-        logistic(midpoint, width),
-        lambda n: midpoint(n) + width(n) * np.linspace(-2, 2, 9),
-        seeds=1000,
+
+def test_each_half_of_the_sizes_has_its_own_slope():
+    chance = logistic(lambda n: 0.4, lambda n: 0.2 * (min(n, 80) / 20) ** -0.5)
+    found = threshold_of(chance, CONTROLS, seeds=400)
+    lower, upper = found.ranges
+    assert (lower.sizes, upper.sizes) == ((20, 80), (80, 320))
+    assert holds(lower.width_exponent, -0.5)
+    assert lower.width_exponent.high < 0
+    assert holds(upper.width_exponent, 0)
+    assert holds(found.width_exponent, -0.25)
+
+
+def test_a_midpoint_outside_the_grid_is_a_bound_and_a_jump_has_no_width():
+    chance = logistic({1: 0.01, 2: 0.42, 3: 0.95}.get, lambda n: 0.002)
+    below, jump, above = threshold_of(chance, CONTROLS, sizes=(1, 2, 3)).by_size
+    assert (below.midpoint, below.bound) == (None, Bound("below", 0.05))
+    assert (above.midpoint, above.bound) == (None, Bound("above", 0.8))
+    assert holds(jump.midpoint, 0.42)
+    assert jump.width.low == 0
+
+
+def test_seeds_that_fail_far_beyond_the_threshold_do_not_widen_it():
+    rise = logistic(lambda n: 0.3, lambda n: 0.05)
+    found = threshold_of(lambda n, x: rise(n, x) - 0.2 * (x > 0.6), CONTROLS, sizes=[1], seeds=500)
+    assert found.by_size[0].width.value == pytest.approx(0.05, rel=0.15)
+
+
+def test_a_bend_gives_the_plain_slope_and_a_line_the_weighted_one():
+    sizes = np.array([1, 2, 4, 8, 16.0])
+    errors = np.array([0.01, 0.01, 0.01, 0.1, 0.1])
+    noise = np.random.default_rng(0).normal(size=(2_000, 5)) * errors
+    for values, weights in (
+        (np.log([1, 2, 4, 1, 0.01]), None),
+        (np.log(sizes) + errors * [0, 0, 0, 1, 0], 1 / errors),
+    ):
+        found = fits.weighted_trend(sizes, Resampled(np.vstack([values, values + noise])))
+        assert found.value == pytest.approx(
+            np.polyfit(np.log(sizes), values, 1, w=weights)[0], abs=0.01
+        )
+
+
+def histories(scale=1):
+    """The width depends on the steps alone, and larger sizes run for longer. Some runs stop early."""
+    random = np.random.default_rng(0)
+    index = pd.MultiIndex.from_product(
+        [[10, 20, 40], np.geomspace(0.1, 0.9, 19), range(60), np.arange(1, 33) * 100],
+        names=["size", "control", "seed", "step"],
     )
-    assert (found.sharp, found.location, found.law, found.time) == (sharp, location, law, None)
-    assert found.width_exponent.value == pytest.approx(-sharpening, abs=0.04)
-    if location == "fixed":
-        assert found.limit.value == pytest.approx(midpoint(1e12), abs=0.01)
+    rows = index.to_frame(index=False).query("step <= 80 * size")
+    luck = random.logistic(size=(41, 19, 60))[
+        rows["size"], rows["control"].rank(method="dense").astype(int) - 1, rows["seed"]
+    ]
+    width = 0.4 * (rows["step"] / 800) ** -0.5
+    midpoint = 0.3 * (rows["step"] / 800) ** -0.2
+    has_passed = np.log(9) * np.log(rows["control"] / midpoint) / width > luck
+    return rows.assign(value=scale * np.where(has_passed, 0.999, 0.1))
 
 
-def test_a_grid_that_steps_over_or_misses_the_threshold_decides_nothing():
-    chance = logistic(lambda n: 0.45 if n < 300 else 0.9, lambda n: 0.002)
-    found = threshold_of(chance, np.linspace(0.1, 0.7, 7))
-    *stepped_over, missed = found.by_size
-    assert all(
-        x.width.low == 0 and x.midpoint.low < 0.42 < 0.48 < x.midpoint.high for x in stepped_over
-    )
-    assert (missed.midpoint, missed.width, found.sharp) == (None, None, "inconclusive")
-    assert {"finer grid", "wider grid"} <= set(found.remedies)
+@pytest.mark.parametrize("scale", [1, 100])
+def test_histories_are_compared_at_equal_steps_so_time_does_not_pass_for_size(scale):
+    found = fss.run_chain(histories(scale), time="step", rules=QUICK).threshold
+    assert (found.step, found.width_of) == (800, "accuracy")
+    assert [size.step for size in found.by_size] == [800, 1600, 3200]
+    assert holds(found.width_exponent, 0)
+    assert holds(found.width_time_exponent, -0.5)
+    assert holds(found.time_shift, 2**0.2 - 1)
+    assert found.by_size[-1].accuracy_width.high < found.by_size[0].accuracy_width.low
 
 
-@pytest.mark.parametrize("failures", [lambda x: 0.1, lambda x: 0.3 * (x > 0.65)])
-def test_seeds_that_fail_far_beyond_the_threshold_do_not_widen_it(failures):
-    rise = logistic(lambda n: 0.3, lambda n: 0.03)
-    (found,) = threshold_of(
-        lambda n, x: rise(n, x) * (1 - failures(x)), np.linspace(0.2, 0.8, 31), sizes=[1], seeds=400
-    ).by_size
-    assert found.midpoint.value == pytest.approx(0.3, abs=0.004)
-    assert found.width.value == pytest.approx(0.03, rel=0.2)
+def test_a_run_that_stopped_once_it_had_passed_still_counts():
+    rows = histories().sort_values("step")
+    run = [rows[name] for name in ("size", "control", "seed")]
+    rows["value"] = rows["value"].groupby(run).cummax()
+    stopped = rows[(rows["value"] > 0.98).groupby(run).cumsum() <= 1]
+    whole, cut = (fss.run_chain(x, time="step", rules=QUICK).threshold for x in (rows, stopped))
+    assert cut.width_exponent.value == pytest.approx(whole.width_exponent.value)
 
 
-def test_a_long_tail_is_not_taken_for_seeds_that_fail():
-    """Most samples lie in the rise, as in a campaign. The curve is Gumbel's, halfway at 1.073."""
-    counts = {0.1: 4, 0.5: 13, 0.6: 21, 0.75: 30, 0.9: 113, 1.07: 202, 1.35: 113, 1.45: 41}
-    counts |= {1.7: 9, 1.9: 16, 2.3: 9, 3.4: 4}
-    frame = outcomes(
-        lambda n, x: np.exp(-np.exp((1 - x) / 0.2)), list(counts), sizes=range(1, 31), seeds=202
-    )
-    frame = frame[frame["seed"] < frame["control"].map(counts)]
-    for each in fss.run_chain(frame, rules=QUICK).threshold.by_size:
-        assert each.midpoint.value == pytest.approx(1.073, abs=0.05)
-
-
-@pytest.mark.parametrize(
-    "system", thresholds.SYSTEMS + thresholds.ACCURACY_SYSTEMS, ids=lambda system: system.name
-)
 @pytest.mark.slow
+@pytest.mark.parametrize("system", learners.SYSTEMS, ids=lambda system: system.name)
 def test_quick_calibration(system):
-    verdicts = [error_rates.threshold_of(system, 50, 0, QUICK, n) for n in range(5)]
-    rates = error_rates.threshold_rates(system, 50, verdicts)
-    if system.name not in GRADUAL:  # At 50 samples, these have the widths of a sharp threshold.
-        assert rates.supported >= 0.6 if system.is_sharp else rates.supported <= 0.4
-    assert rates.right_location >= 0.6
-    assert rates.wrong_location == 0
+    """So few replicates can only show a gross miss; `fss.calibrate` measures the rates."""
+    (rates,) = runner.rates(calibrations.THRESHOLDS, [system], [], 10, 0, QUICK).itertuples()
+    assert min(rates.holds_width, rates.holds_midpoint) >= 0.7
+    if rates.true_power < -0.45:
+        assert rates.narrows >= 0.7
+    if rates.true_power > -0.05:
+        assert rates.narrows <= 0.2
 
 
 @pytest.mark.parametrize(
     ("sampler", "size", "chance"),
     [
-        (networks.is_connected, 3, lambda p: p**3 + 3 * p * p * (1 - p)),
-        (networks.has_triangle, 3, lambda p: p**3),
-        (networks.spans, 2, lambda p: 1 - (1 - p * p) ** 2),
-        (networks.giant_component, 2, lambda degree: (1 + degree / 2) / 2),
+        (percolation.is_connected, 3, lambda p: p**3 + 3 * p * p * (1 - p)),
+        (percolation.has_triangle, 3, lambda p: p**3),
+        (percolation.spans, 2, lambda p: 1 - (1 - p * p) ** 2),
+        (percolation.giant_component, 2, lambda degree: (1 + degree / 2) / 2),
     ],
 )
 def test_the_samplers_match_small_cases_worked_by_hand(sampler, size, chance):
@@ -163,136 +172,12 @@ def test_the_samplers_match_small_cases_worked_by_hand(sampler, size, chance):
 
 @pytest.mark.slow
 def test_anyones_table_of_zeros_and_ones_leads_with_its_threshold(project):
-    frame = outcomes(logistic(lambda n: 0.4, lambda n: n**-0.5), np.linspace(0.05, 0.8, 16))
+    frame = outcomes(logistic(lambda n: 0.4, lambda n: n**-0.5), CONTROLS)
     frame.to_csv(project.folder / "mine.csv")
     output = project.run("fss.report", "--table", "mine.csv", "--rule", "resamples=50")
-    assert output.startswith("mine: The threshold is sharp, and it settles at 0.")
+    assert output.startswith("mine: Half the outcomes are yes at")
+    assert "The threshold narrows from size = 20 to 320" in " ".join(output.split())
     (grid,) = json.loads((project.root / "report" / "verdict.json").read_text())["grids"]
-    assert [each["size"] for each in grid["threshold"]["by_size"]] == list(SIZES)
+    assert [size["size"] for size in grid["threshold"]["by_size"]] == list(SIZES)
     assert grid["threshold"]["by_size"][0]["midpoint"].keys() == {"value", "low", "high"}
     assert fss.run_chain(frame.assign(value=2 * frame.value), rules=QUICK).threshold is None
-
-
-def test_a_width_that_stops_shrinking_is_not_called_sharp_and_the_report_says_why():
-    widths = dict(zip(SIZES, (0.2, 0.1, 0.05, 0.055, 0.06), strict=True))
-    frame = outcomes(logistic(lambda n: 0.4, widths.get), np.linspace(0.05, 0.8, 31))
-    threshold = fss.run_chain(frame, rules=QUICK).threshold
-    assert threshold.width_exponent.high < 0
-    assert (threshold.sharp, threshold.levels_off) == ("rejected", "supported")
-    said = threshold_words.why(threshold, Names(Grid("", frame, Columns())))
-    assert said[0].startswith("From size = 20 to 320")
-    assert "but then it levels off" in said[0]
-
-
-@pytest.mark.parametrize(
-    ("sharp", "highest_exponent", "findings"),
-    [
-        ("inconclusive", -0.4, "falls as size grows, perhaps towards a limit, and it may or may"),
-        ("supported", -0.4, "is sharp, and it falls as size grows, perhaps towards a limit:"),
-        ("supported", 0.1, "is sharp, and it is unclear whether it settles as size grows:"),
-    ],
-)
-def test_a_clear_drift_is_told_even_if_its_end_is_unknown(sharp, highest_exponent, findings):
-    sizes = [SizeThreshold(n, Estimate(x, x, x), None) for n, x in ((10, 0.6), (40, 0.3))]
-    exponent = Estimate(-0.5, -1.1, highest_exponent)
-    threshold = Threshold(tuple(sizes), sharp, midpoint_exponent=exponent)
-    names = Names(Grid("", outcomes(lambda n, x: x, [0.5]), Columns()))
-    assert threshold_words.answer(threshold, names)[0].startswith(f"The threshold {findings}")
-
-
-def measured(random, sizes, values, errors, freedoms):
-    """Gaussian measurements of `values`, with Gaussian resamples."""
-    noise = errors * np.vstack([np.zeros(len(sizes)), random.normal(size=(200, len(sizes)))])
-    rows = values + errors * random.normal(size=len(sizes)) + noise
-    return BySize(np.array(sizes, float), Resampled(rows), np.array(freedoms))
-
-
-def test_a_thin_size_does_not_lower_the_power():
-    sizes, errors = np.array([17, 23, 29, 37, 47, 59]), np.array([0.1] * 5 + [0.6])
-    random, with_it, without = np.random.default_rng(0), 0, 0
-    for _ in range(150):
-        six = measured(random, sizes, -0.42 * np.log(sizes), errors, [80] * 5 + [3])
-        five = BySize(six.sizes[:5], six.values[:5], six.freedoms[:5])
-        with_it += Sharpness.of(six, QUICK, False).verdict == "supported"
-        without += Sharpness.of(five, QUICK, False).verdict == "supported"
-    assert with_it >= without - 4 > 75
-
-
-@pytest.mark.parametrize("count", [3, 5, 7])
-def test_a_test_keeps_its_level_when_the_sizes_scatter_far_beyond_their_errors(count):
-    random, sizes, false = np.random.default_rng(count), np.geomspace(10, 100, count), 0
-    for _ in range(600):
-        by_size = measured(random, sizes, random.normal(0, 1, count), 0.002, [50] * count)
-        (_, slope), misfit = by_size.fit(1, np.log(sizes))
-        false += slope.allowing_for(misfit).is_below(0, 0.01)
-    assert false <= stats.binom.isf(0.001, 600, 0.01)
-
-
-def test_a_weighted_fit_agrees_with_numpys():
-    sizes, errors = np.array([1, 2, 4, 8, 9]), np.array([1, 2, 1, 3, 1])
-    by_size = measured(np.random.default_rng(0), sizes, 3 * sizes, errors, [9] * 5)
-    (_, slope), misfit = by_size.fit(1, sizes)
-    line, squares, *_ = np.polyfit(sizes, by_size.values.value, 1, w=1 / by_size.errors, full=True)
-    assert (slope.statistic.value, misfit.chi_squared) == pytest.approx((line[0], squares[0]))
-    assert 9 < slope.freedom < 45
-
-
-def test_an_even_split_has_a_midpoint():
-    rows = [
-        (1, x, seed, int(seed < yeses)) for x, yeses in enumerate((0, 2, 4)) for seed in range(4)
-    ]
-    frame = pd.DataFrame(rows, columns=["size", "control", "seed", "value"])
-    (only,) = fss.run_chain(frame, rules=QUICK).threshold.by_size
-    assert only.midpoint.value == pytest.approx(1, abs=0.15)
-
-
-def test_no_law_is_named_if_none_fits_and_the_report_says_how_badly():
-    def midpoint(n):
-        return n**-0.7 * (1.05 if n in (40, 160) else 1)
-
-    chance = logistic(midpoint, lambda n: 0.02 * midpoint(n))
-    frame = outcomes(chance, lambda n: midpoint(n) * np.linspace(0.96, 1.04, 7))
-    threshold = fss.run_chain(frame, rules=QUICK).threshold
-    assert (threshold.location, threshold.law, threshold.law_fit.fits) == ("moving", None, False)
-    said = threshold_words.why(threshold, Names(Grid("", frame, Columns())))
-    assert "None of the laws tried fits the midpoints" in said[1]
-
-
-@pytest.mark.parametrize("system", thresholds.ACCURACY_SYSTEMS[:2], ids=lambda system: system.name)
-def test_a_smooth_accuracy_is_not_sharp_although_its_cut_sharpens(system):
-    threshold = error_rates.threshold_of(system, 20, 0, QUICK, 0)
-    assert (threshold.width_of, threshold.sharp != "supported") == ("accuracy", True)
-    widths = [x.accuracy_width.value / x.accuracy_midpoint.value for x in threshold.by_size]
-    assert widths == pytest.approx([0.12] * 6, rel=0.15)
-
-
-def test_convergence_in_time_is_judged_for_each_size():
-    """The seeds are real: the quadratic network at width 256, trained for 8,000 steps."""
-    seeds = pd.read_csv(DATA / "quadratic-times.csv")
-    threshold = fss.run_chain(seeds, rules=QUICK).threshold
-    assert [each.time for each in threshold.by_size] == ["converged", "converged", "moving"]
-    assert threshold.time == "moving"
-
-
-@pytest.mark.slow
-def test_a_sharp_threshold_is_often_found_on_the_cells_of_a_real_campaign():
-    """The cells and midpoints are those of a campaign of 1,877 seeds on the small transformer."""
-    cells = pd.read_csv(DATA / "campaign-cells.csv")
-    cells = cells.assign(seed=cells["seeds"].map(range)).explode("seed").astype({"seed": int})
-    midpoints = cells["p"].map({17: 0.454, 23: 0.343, 29: 0.281, 37: 0.237, 47: 0.207, 59: 0.183})
-    rows = pd.DataFrame({"size": cells["p"], "control": cells["fraction"], "seed": cells["seed"]})
-    rules, found = fss.Rules(alpha=0.01, resamples=100), 0  # The level of a campaign.
-    widths = 0.135 * midpoints * (cells["p"] / 17) ** -0.42
-    chances = special.expit(math.log(9) * (cells["fraction"] - midpoints) / widths)
-    for stream in range(40):
-        values = 1.0 * (np.random.default_rng(stream).random(len(rows)) < chances)
-        samples = Grid("", rows.assign(value=values), Columns()).samples()
-        verdict = ThresholdFit.of(Study.of(samples, rules, independent=True)).verdict
-        found += verdict.sharp == "supported"
-    assert found >= 14  # A rate of a half falls short of this once in 50 times.
-
-
-@pytest.mark.parametrize("name", GRADUAL)
-def test_precise_widths_that_near_a_floor_gradually_are_not_called_sharp(name):
-    (system,) = (system for system in thresholds.SYSTEMS if system.name == name)
-    assert error_rates.threshold_of(system, 1_000, 0, QUICK, 0).sharp != "supported"

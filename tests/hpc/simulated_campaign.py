@@ -15,9 +15,8 @@ from unittest import mock
 from helpers import synthetic_contents
 from simulation import Killed, Simulation
 
-from fss.advice import proposals
-from fss.advice.proposals import Proposal
 from fss.advice.scope import Design
+from fss.advice.situation import Proposal, longer
 from fss.data import sweep_tables
 from hpc.jobs import spending
 from hpc.run import closing
@@ -30,7 +29,7 @@ SECONDS_PER_SEED_STEP = 0.01
 ON_CPUS = ("--device", "cpu", "--no-compile")
 
 
-def scripted_policy(situation, question, allowance):
+def scripted_policy(situation, question, allowance, precision):
     """Add sizes up to three, then more seeds, and then longer training, one size at a time."""
     design, scope = situation.design, situation.scope
     sizes = [size for size in scope.asked.sizes if size not in design.sizes]
@@ -41,9 +40,9 @@ def scripted_policy(situation, question, allowance):
     elif min(design.seeds.values()) < 8:
         proposal = Proposal(Design(dict.fromkeys(design.seeds, 8), design.steps), ("more seeds",))
     elif short := [size for size, steps in design.steps.items() if steps < 200]:
-        proposal = proposals.longer(design, scope, {short[-1]: 2 * design.steps[short[-1]]})
+        proposal = longer(design, scope, {short[-1]: 2 * design.steps[short[-1]]})
     else:
-        return "decided"
+        return "precise"
     return proposal if scope.price(design, proposal.design) <= allowance else "budget"
 
 

@@ -11,7 +11,8 @@ from helpers import snapshot, synthetic_contents
 from simulated_campaign import ON_CPUS, User
 
 import fss
-from fss.advice import next_step, proposals, rounds
+from fss.advice import next_step, rounds
+from fss.advice import search as searching
 from fss.advice.scope import Design, design_of
 from fss.advice.situation import Situation
 from fss.advice.training_scope import TrainingScope
@@ -45,18 +46,22 @@ def scope_of(project, size, control, **changes):
 
 def search(scope, axes, generalises, rounds=12):
     """Search the smallest size for its threshold, and return what is then known."""
-    design = proposals.start(scope).design
+    design = searching.first_look(scope).design
     for _ in range(rounds):
         rows = [
             {"operation": "add", "p": 7, "fraction": 0.6, "seed": seed, "htc": 0}
             | dict(zip(axes, cell, strict=True))
-            | {"settings": "{}", "grok_step": 50 if generalises(cell[1]) else np.nan}
+            | {
+                "settings": '{"data.probe": "fixed"}',
+                "grok_step": 50 if generalises(cell[1]) else np.nan,
+            }
             for cell, seeds in design.seeds.items()
             for seed in range(seeds)
         ]
         (grid,) = grid_sources.from_seed_table(pd.DataFrame(rows), "", Columns(*axes, value="htc"))
         situation = Situation(grid, scope, Rules())
-        design = proposals.locate(situation, design.sizes).design
+        if proposal := searching.propose(situation, design.sizes):
+            design = proposal.design
     return situation
 
 
@@ -133,8 +138,8 @@ def test_a_threshold_is_found_along_a_falling_or_a_logarithmic_control(
 ):
     scope = scope_of(project, "p", control, **changes)
     found = search(scope, ("p", control), lambda x: direction * (x - threshold) > 0, rounds=8)
-    assert (found.direction, found.active) == (direction, [7])
-    assert found.posteriors[7].midpoint == pytest.approx(threshold, rel=0.15)
+    assert found.measured.surface.axis.direction == direction
+    assert found.measured.threshold.by_size[0].midpoint.value == pytest.approx(threshold, rel=0.15)
 
 
 @pytest.mark.parametrize(
@@ -151,7 +156,7 @@ def test_a_whole_control_stays_valid_and_its_search_ends_at_two_neighbours(
     found = search(scope, axes, lambda x: x > 21)
     (size,) = found.design.sizes
     assert set(neighbours) <= set(found.design.controls(size))
-    assert proposals.locate(found, [size]).design == found.design
+    assert searching.propose(found, [size]) is None
     made = {Axes(*axes).cell_of(entry.condition) for entry in scope.entries(found.design)}
     assert made == set(found.design.seeds)
 
@@ -209,7 +214,7 @@ def test_the_real_policy_finds_each_widths_threshold_along_a_falling_control(use
     )
     flags = ("--size-column", "model.width", "--control-column", "model.init_scale")
     assert user.submit(path, 1_000, *LOCALLY, *flags) == 0
-    assert campaign.ending(user.root, "tiny") in ("decided", "budget")
+    assert campaign.ending(user.root, "tiny") in ("precise", "budget")
     seeds = user.seeds()
     assert {8, 16, 32} < set(seeds["model.width"])
     for width, own in seeds.groupby("model.width"):

@@ -63,19 +63,21 @@ def test_sizes_with_different_steps_are_one_grid_and_half_a_longer_size_loses_no
     assert "200 to 400 steps" in user.project.run("hpc.status")
 
 
-def test_other_settings_are_announced_first_and_the_earlier_tables_stay_reportable(paused, capsys):
-    edited, before = paused.project.sweep(training__learning_rate=0.1), snapshot(paused.root)
-    paused.submit(edited, 30, *LOCALLY, "--dry-run")
-    assert "kept as the sweep tiny.earlier-1" in capsys.readouterr().out
+@pytest.mark.parametrize("flags", [(), ("--dry-run",)])
+def test_other_settings_are_refused_and_change_nothing(paused, flags):
+    edited = paused.project.sweep(training__learning_rate=0.1)
+    before = snapshot(paused.root)
+    with pytest.raises(UserError, match="another --name"):
+        paused.submit(edited, 30, *LOCALLY, *flags)
     assert snapshot(paused.root) == before
-    paused.purge()
-    paused.submit(edited, 22, *LOCALLY)
-    assert capsys.readouterr().out.startswith("The new settings of tiny differ from those of 12")
-    assert seeds_by_size(paused, "tiny.earlier-1") == THREE_SIZES
-    assert paused.seeds()["settings"].str.contains('learning_rate":0.1').all()
-    assert paused.run("resume") == 0
-    paused.submit(paused.project.sweep(), paused.slurm.billed, *LOCALLY)  # The edit is undone.
-    assert seeds_by_size(paused) == THREE_SIZES
+
+
+def test_a_precision_is_kept_for_later_submits_and_needs_a_budget(user):
+    with pytest.raises(UserError, match="--precision is for a campaign"):
+        user.run("submit", user.project.sweep(), *LOCALLY, "--precision", 0.2)
+    user.submit(user.project.sweep(), 13, *LOCALLY, "--precision", 0.2)
+    user.submit("tiny", 14)
+    assert campaign.read(user.root, "tiny").precision == 0.2
 
 
 def test_a_round_is_priced_with_the_seeds_that_a_purge_makes_it_train_again(paused):
@@ -192,14 +194,14 @@ def test_a_campaign_waits_for_another_sweeps_task_and_never_adds_seeds_to_it(use
     user.submit(user.project.sweep(), 1_000, *ON_SLURM)
     assert not layout.overrides(user.root, "tiny").exists()
     user.slurm.run_all_jobs()
-    assert campaign.ending(user.root, "tiny") == "decided"
+    assert campaign.ending(user.root, "tiny") == "precise"
 
 
 def test_a_local_campaign_waits_for_shared_conditions_and_then_goes_on(user, monkeypatch):
     user.run("submit", user.project.sweep(name="other", seeds=4), *ON_SLURM)
     monkeypatch.setattr("hpc.run.campaigns._Driver._wait", lambda *_: user.slurm.run_all_jobs())
     assert user.submit(user.project.sweep(), 1_000, *LOCALLY) == 0
-    assert campaign.ending(user.root, "tiny") == "decided"
+    assert campaign.ending(user.root, "tiny") == "precise"
 
 
 def test_a_campaign_that_release_0_1_stored_opens_and_goes_on(user):
@@ -211,5 +213,5 @@ def test_a_campaign_that_release_0_1_stored_opens_and_goes_on(user):
     assert user.run("resume", "--local") == 0
     assert (user.slurm.billed, user.seeds("q").equals(before)) == (0, True)
     user.submit("q", 10_000, "--local")
-    assert campaign.ending(user.root, "q") == "decided"
+    assert campaign.ending(user.root, "q") == "precise"
     assert set(before["fraction"]) < set(user.seeds("q").query("p == 7")["fraction"])

@@ -119,7 +119,7 @@ class Walk:
         self.slurm.crashing_sizes = set()
         self.user.run("resume", self.name)
         self.slurm.run_all_jobs()
-        assert campaign.ending(self.root, self.name) == "decided", "the campaign is stuck"
+        assert campaign.ending(self.root, self.name) == "precise", "the campaign is stuck"
 
 
 @pytest.mark.parametrize(

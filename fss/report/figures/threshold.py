@@ -92,7 +92,7 @@ def training_time(analysis: Analysis, colours: Colours) -> Figure:
 
 
 def _steps(axes: Axes, analysis: Analysis, colours: Colours) -> None:
-    """Plot the median steps with their quartiles. A triangle marks a median that was not reached."""
+    """Plot the median steps with their quartiles. A triangle marks a median not reached."""
     record = analysis.grid.training
     assert record is not None
     longest = record.generalise_steps if record.budgets is None else record.budgets

@@ -15,7 +15,7 @@ class Measurement:
 
     surface: Surface
     of_outcomes: Surface
-    """The surface of whether each seed generalises. It is `surface` unless that is an accuracy's."""
+    """That of whether each seed generalises. It is `surface`, unless that is an accuracy's."""
     threshold: Threshold
     hysteresis: Hysteresis | None
 
