@@ -22,7 +22,7 @@ def test_the_tutorial(project):
             printed += subprocess.check_output([sys.executable, "-c", text], **options)
         else:
             printed += "".join(project.run(*shlex.split(x)[2:]) for x in text.splitlines())
-    assert "is sharp, and it falls as size grows" in " ".join(printed.split())
+    assert "The threshold narrows from p = 11 to 43" in " ".join(printed.split())
     assert "40 + 9 = 6 modulo 43" in printed
     for name in ("three.png", "decay.png", "runs/report/report.html"):
         assert (project.folder / name).exists()

@@ -18,6 +18,8 @@ _FOR_THE_HALVES = 0.05
 _STEP = 1 / 8
 """Seeds are placed a few at a time: this share of what their size has."""
 _LEAST_DISPERSION = 0.02
+_FLOOR = 2 * rises.QUARTILE_ERROR**2
+"""The variance of ln(width) that seeds do not remove: the choice among shapes, and their error."""
 _SEEDS_TO_FIND = 24
 """About this many seeds are spent on finding a new size's rise."""
 
@@ -134,7 +136,7 @@ def allocate(prospects: list[Prospect], budget: float, fewest: int) -> list[np.n
 def slope_variance(prospects: list[Prospect], allocation: list[np.ndarray]) -> float:
     """Return the variance of the width's power, with each size weighted by its precision."""
     pairs = zip(prospects, allocation, strict=True)
-    weights = np.array([1 / prospect.variance(seeds) for prospect, seeds in pairs])
+    weights = 1 / (_FLOOR + np.array([prospect.variance(seeds) for prospect, seeds in pairs]))
     logarithms = np.log([prospect.size for prospect in prospects])
     return float(1 / (weights @ (logarithms - np.average(logarithms, weights=weights)) ** 2))
 

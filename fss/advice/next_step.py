@@ -140,18 +140,19 @@ def _advice(situation: Situation, question: rounds.Question, proposal: Proposal)
 def _reusable(situation: Situation, after: Design) -> Design:
     """Return the part of the grid that need not be made again for this design.
 
-    A sweep reuses the conditions whose files are at hand, unless longer training starts them
-    again. A seed table alone has none. Any other table keeps its rows, except at the sizes that
+    A sweep reuses the conditions that gain nothing, and those whose files are at hand unless
+    longer training starts them again. Any other table keeps its rows, except at the sizes that
     train for longer.
     """
     design, record, scope = situation.design, situation.grid.training, situation.scope
     if record and isinstance(scope, TrainingScope):
         at_hand = design.seeds.keys() - record.cells_without_files if record.entries else set()
-        cells = {
-            cell
-            for cell in at_hand
-            if not scope.starts_again(cell, design.steps_at(cell[0]), after.steps_at(cell[0]))
-        }
+        cells = set()
+        for cell, seeds in design.seeds.items():
+            steps = (design.steps_at(cell[0]), after.steps_at(cell[0]))
+            is_untouched = after.seeds[cell] == seeds and steps[0] == steps[1]
+            if is_untouched or (cell in at_hand and not scope.starts_again(cell, *steps)):
+                cells.add(cell)
     else:
         cells = {x for x in design.seeds if design.steps_at(x[0]) == after.steps_at(x[0])}
     return Design({cell: design.seeds[cell] for cell in cells}, design.steps)

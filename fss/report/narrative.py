@@ -63,9 +63,9 @@ def account(analysis: Analysis, advice: Advice | None, sweep_file: str | None) -
     faults = _leading_faults(verdict)
     answer = [_headline(faults, names)] if faults else []
     why = []
-    if verdict.threshold and threshold_leads(analysis):
+    if verdict.threshold and analysis.measured and threshold_leads(analysis):
         answer += _count(grid) + threshold_words.answer(verdict.threshold, grid, names)
-        why += threshold_words.details(verdict.threshold, grid)
+        why += threshold_words.details(verdict.threshold, grid, analysis.measured.surface.axis)
         if verdict.hysteresis:
             answer.append(threshold_words.of_starts(verdict.hysteresis, grid))
             why += threshold_words.details_of_starts(verdict.hysteresis, verdict.threshold, grid)
@@ -103,10 +103,11 @@ def _dependence(analysis: Analysis, names: Names) -> list[str]:
         return []
     depends = dependence.p_value < analysis.main.study.rules.alpha
     claim = "show that" if depends else "cannot tell whether"
+    is_least = dependence.p_value < 1.5 / analysis.main.study.bootstrap.resamples
     return [
         f"The data {claim} {names.value()} depends on {names.control()}: it changes by "
         f"{show(dependence.change)} across the grid, and a permutation test gives "
-        f"P = {dependence.p_value:.2g}."
+        f"P {'≤' if is_least else '='} {dependence.p_value:.2g}."
     ]
 
 

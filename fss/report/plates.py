@@ -66,7 +66,6 @@ def _of_threshold(analysis: Analysis, colours: Colours) -> dict[str, Plate]:
     if not (analysis.measured and analysis.measured.surface.rises):
         return {}
     verdict = analysis.measured.threshold
-    located = any(rise.is_inside for rise in analysis.measured.surface.rises.values())
     caption = {
         "outcomes": "The share of yeses",
         "accuracy": "The mean accuracy, from its plateau up to 1",
@@ -74,7 +73,8 @@ def _of_threshold(analysis: Analysis, colours: Colours) -> dict[str, Plate]:
     }[verdict.width_of] + ", with the fitted rises."
     if verdict.sizes:
         when = threshold_words.at_step(analysis.grid, verdict.step)
-        caption = f"(a) {caption} (b) Their midpoints and (c) their widths{when}."
+        last = " Each size is at its own last step." * (len({x.step for x in verdict.by_size}) > 1)
+        caption = f"(a) {caption}{last} (b) Their midpoints and (c) their widths{when}."
     plates = {
         "threshold": Plate(partial(threshold.threshold, analysis, colours), f"{caption} {_BARS}")
     }
@@ -83,7 +83,7 @@ def _of_threshold(analysis: Analysis, colours: Colours) -> dict[str, Plate]:
             "The median step at which a seed first passes the mark of held-out accuracy, with its "
             "quartiles. An open triangle marks the end of training where most never get there."
         )
-        if located:
+        if threshold.has_midpoints_in_time(analysis.measured.surface):
             caption = f"(a) {caption} (b) The midpoint at each doubling. {_BARS}"
         plates["time"] = Plate(partial(threshold.training_time, analysis, colours), caption)
     return plates

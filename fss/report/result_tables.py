@@ -317,8 +317,9 @@ def paper_rows(analysis: Analysis) -> dict[str, str]:
 
 
 def _threshold_rows(analysis: Analysis) -> dict[str, str]:
-    if (threshold := analysis.verdict.threshold) is None:
+    if analysis.measured is None:
         return {}
+    threshold = analysis.measured.threshold
 
     def over(exponent: Estimate | None, sizes: Span | None) -> str:
         return f"{show(exponent)}, {sizes[0]:g} to {sizes[1]:g}" if exponent and sizes else UNKNOWN
@@ -332,7 +333,9 @@ def _threshold_rows(analysis: Analysis) -> dict[str, str]:
         rows[f"Width's power, {name} half"] = over(half.width_exponent, half.width_sizes)
     rows["Width's power of steps"] = show(threshold.width_time_exponent)
     rows["Midpoint's power of size"] = over(threshold.midpoint_exponent, threshold.sizes)
-    rows["Midpoint's shift, last doubling"] = show(threshold.time_shift)
+    rows["Midpoint's shift, last doubling"] = threshold_words.show_shift(
+        threshold.time_shift, analysis.measured.surface.axis
+    )
     if hysteresis := analysis.verdict.hysteresis:
         rows["Gap's power of size"] = over(hysteresis.size_exponent, hysteresis.sizes)
         rows["Gap's power of steps"] = show(hysteresis.time_exponent)

@@ -4,6 +4,7 @@ from fss.data.grids import Grid
 from fss.report.phrases import listed, show, show_control, show_share
 from fss.report.terms import Names
 from fss.stats.resampled import Estimate
+from fss.stats.rises import Axis
 from fss.verdict.threshold.gaps import Hysteresis
 from fss.verdict.threshold.slopes import Bound, SizeThreshold, Slopes, Span, Threshold
 
@@ -85,7 +86,7 @@ def _width_power(slopes: Slopes, grid: Grid) -> str:
         return power
     if sign_of(in_pairs) == sign_of(slopes.width_exponent):
         return f"{power}, and {show(in_pairs)} in distinct pairs"
-    return f"{power}, but in distinct pairs {_CLAIMS[sign_of(in_pairs)]}, at {show(in_pairs)}"
+    return f"{power} (in distinct pairs {_CLAIMS[sign_of(in_pairs)]}, at {show(in_pairs)})"
 
 
 def _narrowing(threshold: Threshold, grid: Grid) -> str:
@@ -110,7 +111,7 @@ def _narrowing(threshold: Threshold, grid: Grid) -> str:
     return f"{said}."
 
 
-def details(threshold: Threshold, grid: Grid) -> list[str]:
+def details(threshold: Threshold, grid: Grid, axis: Axis) -> list[str]:
     """Give the slopes of each half, the midpoint's moves, and the sizes that were not measured."""
     said = [_of_half(half, grid) for half in threshold.ranges if half.width_exponent]
     if exponent := threshold.midpoint_exponent:
@@ -125,16 +126,16 @@ def details(threshold: Threshold, grid: Grid) -> list[str]:
         )
     if shift := threshold.time_shift:
         claim = "was still moving" if sign_of(shift) else "did not move measurably"
-        amount = show_share(shift) if _is_relative(grid) else show(shift)
+        side = "higher" if axis.direction > 0 else "lower"
         said.append(
-            f"The midpoint {claim} over the last doubling{at_step(grid, threshold.step)}: its "
-            f"shift towards the harder side is {amount}."
+            f"The midpoint {claim}{at_step(grid, threshold.step)}: at half that time it lay "
+            f"{show_shift(shift, axis)} {side}."
         )
     return said + _unmeasured(threshold.by_size, grid)
 
 
-def _is_relative(grid: Grid) -> bool:
-    return bool(grid.rows["control"].min() >= 0)
+def show_shift(shift: Estimate | None, axis: Axis) -> str:
+    return show_share(shift) if axis.is_logarithmic else show(shift)
 
 
 def _of_half(half: Slopes, grid: Grid) -> str:
@@ -169,8 +170,9 @@ def of_starts(hysteresis: Hysteresis, grid: Grid) -> str:
     if not gaps:
         return "At no size do both starts have their midpoint inside the grid."
     apart = [f"{size:g}" for size, gap in gaps.items() if sign_of(gap) > 0]
-    largest = max(gaps)
-    gap = f"at {largest:g} their gap in {grid.labels.control} is {show(gaps[largest])}"
+    largest = next(bracket for bracket in reversed(hysteresis.by_size) if bracket.gap)
+    when = at_step(grid, largest.by_time[-1].time)
+    gap = f"for {largest.size:g}{when} their gap in {grid.labels.control} is {show(largest.gap)}"
     if not apart:
         return f"The data cannot tell the two starts apart at any {grid.labels.size}; {gap}."
     return f"The two starts still differ at {grid.labels.size} = {listed(apart)}; {gap}."

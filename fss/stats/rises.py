@@ -1,6 +1,6 @@
 """The midpoint and the width of one rise: a mean that goes from 0 to 1 along the control.
 
-The posterior is computed on a grid of curves, in four shapes. Unlike a best fit, it stays honest
+The posterior is computed on a grid of curves, in several shapes. Unlike a best fit, it stays honest
 where the controls step over the rise or miss it, so it also tells a campaign where to look. Its
 likelihood is quasi-binomial (Wedderburn, Biometrika 61, 439, 1974).
 """
@@ -17,7 +17,7 @@ from fss.stats.resampled import Resampled
 
 SHAPE_ERROR = 0.005
 """A true mean may lie about this far from every curve of the grid, however many samples it has."""
-_QUARTILE_ERROR = 0.04
+QUARTILE_ERROR = 0.04
 """So may its quartiles, by this share of its width."""
 _LAPSE = 0.002
 """No curve comes nearer than this to 0 or 1, so that one stray sample cannot decide the width."""
@@ -25,7 +25,7 @@ _NEAR_AN_END = 0.02
 _FLAT = 0.05
 """A mean this near to 0 or 1 lies on the rise's foot or its top."""
 _PRIOR_SPREAD = 1.5
-"""The prior's standard deviation of ln(width), about a fifth of the controls' span."""
+"""The prior's standard deviation of ln(width), about a fifth of the fitted cells' span."""
 _RESOLVED = 0.55
 """With a larger error in ln(width), the data only bound the width from above."""
 _CLEAR_GAIN = 3
@@ -42,6 +42,8 @@ class _Shape(NamedTuple):
 
     cdf: Callable[[np.ndarray], np.ndarray]
     quartiles: np.ndarray
+    is_in_control: bool = False
+    """Whether it is a function of the control itself, even where the axis is its logarithm."""
 
     def mirrored(self) -> "_Shape":
         return _Shape(lambda z: 1 - self.cdf(-z), -self.quartiles[::-1])
@@ -50,7 +52,15 @@ class _Shape(NamedTuple):
 _LOGISTIC = _Shape(special.expit, special.logit(_QUARTERS))
 _NORMAL = _Shape(special.ndtr, special.ndtri(_QUARTERS))
 _GUMBEL = _Shape(lambda z: np.exp(-np.exp(-z)), -np.log(-np.log(_QUARTERS)))
-_SHAPES = (_LOGISTIC, _NORMAL, _GUMBEL, _GUMBEL.mirrored())
+_SHAPES = (
+    _LOGISTIC,
+    _LOGISTIC._replace(is_in_control=True),
+    _NORMAL,
+    _NORMAL._replace(is_in_control=True),
+    _GUMBEL,
+    _GUMBEL.mirrored(),
+)
+_IS_IN_CONTROL = np.array([shape.is_in_control for shape in _SHAPES])
 _QUARTILES = np.array([shape.quartiles for shape in _SHAPES])
 
 
@@ -87,10 +97,14 @@ class Curves(NamedTuple):
     width: np.ndarray
     """The distance along the axis from a quarter of the rise to three quarters."""
 
-    def heights(self, positions: np.ndarray) -> np.ndarray:
+    def heights(self, positions: np.ndarray, axis: Axis) -> np.ndarray:
         """Return each curve's height at these positions, as [curve, position]."""
         low, middle, high = _QUARTILES[self.shape].T[..., None]
-        scaled = (positions - self.centre[:, None]) / self.width[:, None]
+        offsets = positions - self.centre[:, None]
+        if axis.is_logarithmic:
+            bent = _IS_IN_CONTROL[self.shape]
+            offsets[bent] = axis.direction * np.expm1(axis.direction * offsets[bent].clip(-50, 50))
+        scaled = offsets / self.width[:, None]
         heights = (middle + (high - low) * scaled).clip(-100, 100)
         for index in np.unique(self.shape):
             heights[self.shape == index] = _SHAPES[index].cdf(heights[self.shape == index])
@@ -102,13 +116,15 @@ class Curves(NamedTuple):
             return np.log(self.width)
         low, middle, high = _QUARTILES[self.shape].T
         scale = axis.direction * self.width.clip(max=100) / (high - low)
-        return np.log(np.abs(np.expm1(scale * (high - middle)) - np.expm1(scale * (low - middle))))
+        widths = np.abs(np.expm1(scale * (high - middle)) - np.expm1(scale * (low - middle)))
+        return np.log(np.where(_IS_IN_CONTROL[self.shape], self.width, widths))
 
 
 @dataclass(frozen=True)
 class Rise:
     """The posterior of one rise, with its midpoint and width in every resample."""
 
+    axis: Axis
     cells: Cells
     curves: Curves
     weights: np.ndarray
@@ -139,7 +155,7 @@ class Rise:
 
     def predict(self, positions: np.ndarray) -> np.ndarray:
         """Return the posterior mean of the height at each position."""
-        return self.typical_curves.heights(positions).mean(axis=0)
+        return self.typical_curves.heights(positions, self.axis).mean(axis=0)
 
     def positions_at(self, heights: np.ndarray) -> np.ndarray:
         """Invert `predict`."""
@@ -172,9 +188,9 @@ def fit(all_cells: Cells, axis: Axis, random: np.random.Generator) -> Rise:
     cells = _near_the_rise(all_cells)
     means = cells.means.value
     counts = effective_counts(cells.counts, cells.dispersion, means)
-    curves, heights, counts = _zoomed(cells.positions, means, counts, np.ptp(all_cells.positions))
+    curves, heights, counts = _zoomed(axis, cells.positions, means, counts)
     log_likelihoods = _log_likelihood(heights, means, counts)
-    weights = special.softmax(log_likelihoods + _log_prior(curves, np.ptp(all_cells.positions)))
+    weights = special.softmax(log_likelihoods + _log_prior(curves, np.ptp(cells.positions)))
     scores = counts * special.logit(heights)
     log_width = _resampled(curves.log_relative_widths(axis), weights, scores, cells.means, random)
     centre = _resampled(curves.centre, weights, scores, cells.means, random)
@@ -190,7 +206,7 @@ def fit(all_cells: Cells, axis: Axis, random: np.random.Generator) -> Rise:
         and gain > _CLEAR_GAIN
         and all_cells.positions[0] <= centre.value <= all_cells.positions[-1]
     )
-    return Rise(all_cells, curves, weights, centre, log_width, bool(is_inside))
+    return Rise(axis, all_cells, curves, weights, centre, log_width, bool(is_inside))
 
 
 def _near_the_rise(cells: Cells) -> Cells:
@@ -208,13 +224,13 @@ def _near_the_rise(cells: Cells) -> Cells:
 
 
 def _zoomed(
-    positions: np.ndarray, means: np.ndarray, counts: np.ndarray, span: float
+    axis: Axis, positions: np.ndarray, means: np.ndarray, counts: np.ndarray
 ) -> tuple[Curves, np.ndarray, np.ndarray]:
     """Narrow a grid of curves down to the bulk of the posterior.
 
     Returns the curves, their heights, and the counts as lowered for any misfit.
     """
-    span = span or 1
+    span = np.ptp(positions) or 1
     centre_range = (positions[0] - span / 2, positions[-1] + span / 2)
     width_range = (span / 1_000, 4 * span)
     saturated = _log_likelihood(means.clip(_LAPSE, 1 - _LAPSE), means, counts)
@@ -224,7 +240,7 @@ def _zoomed(
         centres = np.linspace(*centre_range, _CENTRES)
         widths = np.geomspace(*width_range, _WIDTHS)
         curves = Curves(*(x.ravel() for x in np.meshgrid(shapes, centres, widths, indexing="ij")))
-        heights = curves.heights(positions)
+        heights = curves.heights(positions, axis)
         log_likelihoods = _log_likelihood(heights, means, counts)
         # Misfit beyond its own standard deviation lowers the counts, as Birge's ratio does.
         deviance = 2 * (saturated - log_likelihoods.max()) - np.sqrt(2 * degrees_of_freedom)
@@ -244,9 +260,9 @@ def _errors_of_shape(positions: np.ndarray, centre: float, width: float) -> tupl
     """
     after = np.searchsorted(positions, centre).clip(1, len(positions) - 1)
     step = (positions[after] - positions[after - 1]) or width
-    of_centre = step / 6 * np.exp(-2 * width / step)
-    of_log_width = 2 * np.exp(-5 * width / step)
-    return np.hypot(of_centre, _QUARTILE_ERROR * width), np.hypot(of_log_width, _QUARTILE_ERROR)
+    of_centre = step / 5 * np.exp(-2 * width / step)
+    of_log_width = 3.5 * np.exp(-5 * width / step)
+    return np.hypot(of_centre, QUARTILE_ERROR * width), np.hypot(of_log_width, QUARTILE_ERROR)
 
 
 def _log_likelihood(heights: np.ndarray, means: np.ndarray, counts: np.ndarray) -> np.ndarray:

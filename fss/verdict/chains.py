@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from fss.data.grids import Grid
-from fss.data.time_cuts import CUTS, HALF, TimeCut
+from fss.data.time_cuts import ACCURACY, CUTS, HALF, TimeCut
 from fss.data.training_record import TrainingRecord
 from fss.stats.resampled import Estimate, Resampled
 from fss.verdict import findings, training_time, validity
@@ -108,7 +108,9 @@ class Networks:
             usable = values.where(self._fitting.usable)
             negligible = self._study.rules.negligible_contrast
             miss = validity.grokking_flag(grid, usable, record.generalised(), surface, negligible)
-            flags |= findings.by_name(miss)
+            # A smooth accuracy hardly differs across the mark, but it cannot miss grokking.
+            if not (column == ACCURACY and isinstance(miss, findings.LowContrast)):
+                flags |= findings.by_name(miss)
         drift = training_time.drift_flag(record, timed, grid.cells, self._study.rules.alpha)
         audit = chains.verdict.audit
         flags |= findings.by_name(time.flag, drift) | audit.flags | validity.cautions(record)

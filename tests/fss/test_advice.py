@@ -35,7 +35,7 @@ def test_the_advice_is_a_campaigns_next_round_and_gives_the_interval_that_it_exp
     assert advice.reused_samples == len(grid.rows)
     assert advice.cost == pytest.approx(advice.cost_so_far, rel=0.1)
     after = Situation(STEP.grid(proposal.design, 0), scope, QUICK)
-    assert after.margin == pytest.approx(advice.expected_margin, rel=0.25)
+    assert after.margin == pytest.approx(advice.expected_margin, rel=0.3)
     assert after.margin < advice.margin / math.sqrt(2)
 
 

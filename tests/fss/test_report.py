@@ -14,7 +14,7 @@ from helpers import Project, frame_of, write_synthetic_sweep
 
 import fss
 from fss.advice.next_step import Advice
-from fss.calibrate.systems import SYSTEMS
+from fss.calibrate.systems.transitions import SYSTEMS
 from fss.data import grid_sources
 from fss.data.columns import Columns
 from fss.report import advice_words, published, result_tables

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from fss.data import grid_sources, table_reader
 from fss.data.columns import Columns
+from fss.data.histories import HistoryColumns
 from fss.data.table_files import TableFiles
-from fss.data.two_starts import StartColumns
 from observables.support.errors import UserError
 
 ROWS = [(8, 0.5, 0, 0.1 + 0.2), (8, 0.5, 1, -1e-05), (16, 0.25, 0, 3.0), (16, 0.25, 1, 2.5)]
@@ -221,7 +221,7 @@ def two_starts_table(tmp_path, **columns):
     ]
     (path := tmp_path / "table.csv").write_text("\n".join([";".join([*entries, "start"]), *rows]))
     text = TableFiles([path]).read([[*entries, "start"]], Columns())
-    starts = StartColumns("start", "time")
+    starts = HistoryColumns("start", "time")
     return grid_sources.from_samples(text, "table", Columns(), starts=starts).starts.rows
 
 

@@ -108,7 +108,7 @@ def test_a_bend_gives_the_plain_slope_and_a_line_the_weighted_one():
 
 
 def histories(scale=1):
-    """The width depends on the steps alone, and larger sizes run for longer. Some runs stop early."""
+    """The width depends on the steps alone, and larger sizes run for longer."""
     random = np.random.default_rng(0)
     index = pd.MultiIndex.from_product(
         [[10, 20, 40], np.geomspace(0.1, 0.9, 19), range(60), np.arange(1, 33) * 100],

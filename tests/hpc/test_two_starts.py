@@ -186,8 +186,8 @@ def test_a_campaign_trains_both_starts_and_keeps_them_through_edits(project):
         assert set(user.seeds()["steps"]) == {200}
         user.submit(project.sweep(), 1_000, "--local", *ON_CPUS)
         assert counts() == both
-        user.submit(project.sweep(**BOTH | {"start__steps": 40}), 0.1, "--local", *ON_CPUS)
-        assert user.seeds("tiny.earlier-1").groupby(["start", "p"]).size().to_dict() == both
+        with pytest.raises(UserError, match="another --name"):
+            user.submit(project.sweep(**BOTH | {"start__steps": 40}), 0.1, "--local", *ON_CPUS)
 
 
 @pytest.mark.parametrize("name", ["quadratic", "quadratic-wide", "transformer"])

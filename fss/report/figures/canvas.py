@@ -136,7 +136,7 @@ def log_y(axes: Axes) -> None:
     axes.yaxis.set_minor_locator(NullLocator())
     if high < 1_000 * low:
         axes.yaxis.set_major_locator(
-            MaxNLocator(5) if high < 5 * low else LogLocator(subs=(1, 2, 5))
+            MaxNLocator(6) if high < 6 * low else LogLocator(subs=(1, 2, 5))
         )
         axes.yaxis.set_major_formatter("{x:g}")
 

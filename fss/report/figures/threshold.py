@@ -69,13 +69,16 @@ def _rises(axes: Axes, surface: Surface, colours: Colours) -> None:
         axes.set_xlim(min(shown) - margin, max(shown) + margin)
 
 
+def has_midpoints_in_time(surface: Surface) -> bool:
+    return any(len(surface.times(key.size)) > 1 and x.is_inside for key, x in surface.rises.items())
+
+
 def training_time(analysis: Analysis, colours: Colours) -> Figure:
     """Plot the steps to generalise, and the midpoint at each doubling of the steps."""
     assert analysis.measured
     surface = analysis.measured.surface
     labels = analysis.grid.labels
-    has_midpoints = any(rise.is_inside for rise in surface.rises.values())
-    figure, (of_steps, *of_midpoints) = canvas.panels(1 + has_midpoints)
+    figure, (of_steps, *of_midpoints) = canvas.panels(1 + has_midpoints_in_time(surface))
     _steps(of_steps, analysis, colours)
     canvas.label(of_steps, symbol(labels.control), "steps to generalise")
     canvas.legend(figure, labels.size, {size: colours[size] for size in analysis.grid.sizes})
