@@ -230,7 +230,7 @@ def _zoomed(
 
     Returns the curves, their heights, and the counts as lowered for any misfit.
     """
-    span = np.ptp(positions) or 1
+    span = float(np.ptp(positions) or 1)
     centre_range = (positions[0] - span / 2, positions[-1] + span / 2)
     width_range = (span / 1_000, 4 * span)
     saturated = _log_likelihood(means.clip(_LAPSE, 1 - _LAPSE), means, counts)

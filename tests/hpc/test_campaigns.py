@@ -68,7 +68,7 @@ def test_it_survives_a_kill_and_a_cancel_and_stops_within_its_budget(project, ga
     seeds = fss.load_tables("tiny", root=project.root).seeds
     assert set(seeds["p"]) >= {11, 13, 17}
     assert set(seeds["fraction"]) - set(QUADRATIC["fractions"])
-    assert "stricter level of 0.01" in fss.run_chain(seeds).audit.flags["campaign"]
+    assert fss.run_chain(seeds).threshold.sizes[1] >= 17
 
     count = len(rounds(project))
     assert "has ended" in project.run("hpc.resume")
