@@ -2,7 +2,7 @@
 
 import argparse
 
-from observables.files import archive, layout, manifest
+from observables.store import archive, layout, manifest
 from observables.support import command
 
 

@@ -18,7 +18,7 @@ from fss.data.sweep_tables import Tables
 from fss.notebook import Verdict
 from fss.verdict import analysis
 from fss.verdict.rules import Rules
-from observables.files import condition_file, layout, manifest
+from observables.store import condition_file, layout, manifest
 from observables.support.errors import UserError
 from observables.trajectory import Trajectories
 

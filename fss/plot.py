@@ -30,7 +30,7 @@ def main() -> int:
     from fss.data import bands, logs
     from fss.data.selection import Selection
     from fss.report.figures import curves
-    from observables.files import atomic
+    from observables.store import atomic
 
     chosen = Selection.from_flags(flags).among(flags.root, flags.sweeps)
     names = logs.observables_of(chosen, flags.observable or bands.USUAL)

@@ -2,7 +2,7 @@
 
 import argparse
 
-from observables.files import manifest
+from observables.store import manifest
 from observables.support import command
 
 

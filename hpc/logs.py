@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from observables.files import fresh, manifest
+from observables.store import fresh, manifest
 from observables.support import command
 from observables.support.errors import UserError
 

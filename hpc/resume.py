@@ -22,7 +22,7 @@ def main() -> int:
     flags = parser().parse_args()
     from hpc.config import slurm_bin
     from hpc.run import submission
-    from observables.files import manifest
+    from observables.store import manifest
 
     slurm_bin.choose(flags.root, flags.site)
     # One sweep's trouble does not hold up the others.

@@ -4,7 +4,7 @@ import argparse
 import json
 import sys
 
-from observables.files import manifest
+from observables.store import manifest
 from observables.support import command
 
 
@@ -21,8 +21,8 @@ def main() -> int:
     flags = parser().parse_args()
     from hpc.config import slurm_bin
     from hpc.jobs import campaign_overview, overview, survey
-    from observables.axes import Axes
-    from observables.files import fresh
+    from observables.experiment.axes import Axes
+    from observables.store import fresh
 
     slurm_bin.choose(flags.root)
     rows = []

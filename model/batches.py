@@ -8,7 +8,7 @@ from torch import Tensor
 
 from model import task
 from model.device import upload
-from observables.condition import Condition
+from observables.experiment.condition import Condition
 
 
 class Batches:

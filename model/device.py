@@ -13,8 +13,8 @@ from torch import Tensor
 
 from model import driver
 from observables import unlisted, user_code
-from observables.condition import Condition
-from observables.settings import Precision
+from observables.experiment.condition import Condition
+from observables.experiment.settings import Precision
 from observables.support.errors import UserError
 from observables.user_code import Code
 

@@ -10,7 +10,7 @@ from model import network, seeding, task
 from model.kernels import by_autograd, trained
 from model.network import Weights
 from model.reference import FIXED, initial_network, reference_loss
-from observables.condition import Condition
+from observables.experiment.condition import Condition
 
 
 class DropoutGradients:

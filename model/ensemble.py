@@ -16,12 +16,12 @@ from model.device import upload
 from model.dropout import DropoutGradients
 from model.kernels import Kernels, OptimiserState, dynamic, rates_at, trained
 from model.network import Weights
-from model.own_optimiser import OwnOptimisers
+from model.own.own_optimiser import OwnOptimisers
 from model.reference import Network, initial_network, tensors_of
 from model.update import update
 from observables import fourier
 from observables.column_names import START_ACCURACY
-from observables.condition import Condition
+from observables.experiment.condition import Condition
 from observables.trajectory import OWN_OPTIMISER, WEIGHTS, Checkpoint
 
 _STEPS_DRAWN_AT_ONCE = 25

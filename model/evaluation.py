@@ -15,7 +15,7 @@ from model.ensemble import Ensemble
 from model.kernels import dynamic, norms, trained
 from observables import fourier, spectrum
 from observables.column_names import START_ACCURACY
-from observables.condition import Condition
+from observables.experiment.condition import Condition
 
 # Chunks are padded to whole vectors, or the last seed's last pairs would round differently.
 _BLOCK = 32

@@ -12,8 +12,8 @@ from torch import Tensor
 from model import schedule
 from model.network import Scores, Weights
 from model.reference import FIXED
-from observables.condition import Condition
-from observables.settings import Precision, TrainingSettings
+from observables.experiment.condition import Condition
+from observables.experiment.settings import Precision, TrainingSettings
 
 GPU_CHUNK_NUMBERS = 2**22
 """A value of `Kernels.chunk_numbers` that is large enough to keep a GPU busy."""

@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 from torch import nn
 
-from model.own_observables import network_of
+from model.own.own_observables import network_of
 from model.reference import initial_network
 from observables import user_code
-from observables.condition import Condition
-from observables.files import condition_file, layout, manifest, trust, user_files
-from observables.files.manifest import Entry
-from observables.files.relatives import Relatives
+from observables.experiment.condition import Condition
+from observables.store import condition_file, layout, manifest, trust, user_files
+from observables.store.manifest import Entry
+from observables.store.relatives import Relatives
 from observables.support.errors import UserError
 from observables.trajectory import Checkpoint, SeedState, Trajectories
 

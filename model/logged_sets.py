@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from model import task
-from observables.condition import Condition
+from observables.experiment.condition import Condition
 
 
 class Sets(NamedTuple):

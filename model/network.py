@@ -11,8 +11,8 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from observables.architectures import TRANSFORMER, Architecture
-from observables.settings import ModelSettings
+from observables.experiment.architectures import TRANSFORMER, Architecture
+from observables.experiment.settings import ModelSettings
 
 Weights = dict[str, Tensor]
 """Tensors by the names that `reference.tensors_of` gives them, each with a first axis of seeds."""

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from observables.architectures import mlp_inputs
-from observables.condition import Condition
-from observables.settings import ModelSettings
+from observables.experiment.architectures import mlp_inputs
+from observables.experiment.condition import Condition
+from observables.experiment.settings import ModelSettings
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": functional.gelu,

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from model import schedule
 from model.task import inputs_and_labels
-from observables.condition import Condition
+from observables.experiment.condition import Condition
 from observables.user_code import Code
 
 FIXED = "fixed:"

@@ -6,7 +6,7 @@ stages of a generalised start. Its first stage has only the warm-up, and the sch
 
 import math
 
-from observables.condition import Condition
+from observables.experiment.condition import Condition
 from observables.user_code import Code
 
 

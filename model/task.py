@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from observables import user_code
-from observables.condition import Condition
+from observables.experiment.condition import Condition
 
 SPLIT, BATCHES, EPOCHS, LABELS, DROPOUT, OPTIMISER = range(6)
 """The streams of random numbers that each seed has."""

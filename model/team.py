@@ -18,12 +18,13 @@ import numpy as np
 import torch
 
 from model import device as devices
-from model import evaluation, own_observables
+from model import evaluation
 from model.ensemble import Ensemble
 from model.kernels import Kernels
-from model.optimiser_bytes import rows_of
+from model.own import own_observables
+from model.own.optimiser_bytes import rows_of
 from observables import user_code
-from observables.condition import Condition
+from observables.experiment.condition import Condition
 from observables.support import child, memory
 from observables.support.child import Child
 from observables.support.errors import summary

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from model.kernels import OptimiserState, clip_scales, decays, norms
 from model.network import Weights
-from observables.settings import TrainingSettings
+from observables.experiment.settings import TrainingSettings
 
 
 def update(

@@ -1,7 +1,7 @@
 """The settings of an experiment, what is measured during training, and the files that hold it."""
 
-from observables.files.condition_file import read_trajectories
 from observables.spectrum import head_tail_contrast
+from observables.store.condition_file import read_trajectories
 from observables.support.errors import UserError
 from observables.trajectory import Trajectories
 

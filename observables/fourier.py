@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from observables.condition import Condition
-from observables.settings import is_prime
+from observables.experiment.condition import Condition
+from observables.experiment.settings import is_prime
 
 
 def cyclic_order(condition: Condition) -> list[int]:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from observables.column_names import START_ACCURACY
-from observables.settings import LogRules
+from observables.experiment.settings import LogRules
 
 Trajectory = Mapping[str, np.ndarray]
 

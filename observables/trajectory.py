@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from observables import column_names
-from observables.condition import Condition
+from observables.experiment.condition import Condition
 
 SCALARS = (
     "train_loss",

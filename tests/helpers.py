@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 import warm
 
-from observables import protocols
-from observables.condition import Condition
-from observables.files import condition_file, layout, manifest
-from observables.files.condition_file import Contents
-from observables.settings import ModelSettings, TrainingSettings
+from observables.experiment import protocols
+from observables.experiment.condition import Condition
+from observables.experiment.settings import ModelSettings, TrainingSettings
+from observables.store import condition_file, layout, manifest
+from observables.store.condition_file import Contents
 from observables.trajectory import SCALARS, SeedState, Trajectories
 
 CHECKOUT = warm.CHECKOUT

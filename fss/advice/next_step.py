@@ -12,9 +12,9 @@ from fss.data.training_record import TrainingRecord
 from fss.verdict.analysis import Analysis
 from fss.verdict.conclusions import Remedy
 from fss.verdict.rules import Rules
-from observables.condition import Condition
-from observables.files.manifest import Entry
-from observables.settings import RANDOM
+from observables.experiment.condition import Condition
+from observables.experiment.settings import RANDOM
+from observables.store.manifest import Entry
 from observables.support.errors import UserError
 
 

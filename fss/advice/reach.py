@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from fss.advice.scope import Cell, stride_of
-from observables.axes import Axes, is_whole, needs_own_code
-from observables.condition import Condition
-from observables.files.manifest import Entry
-from observables.settings import is_prime
+from observables.experiment.axes import Axes, is_whole, needs_own_code
+from observables.experiment.condition import Condition
+from observables.experiment.settings import is_prime
+from observables.store.manifest import Entry
 from observables.support.errors import UserError
 
 _FRACTIONS = (0.01, 0.95)

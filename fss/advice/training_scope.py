@@ -10,13 +10,13 @@ import pandas as pd
 from fss.advice.reach import Reach
 from fss.advice.scope import Cell, Design
 from fss.data.training_record import TrainingRecord
-from observables import cost, limits
-from observables.axes import Axes
-from observables.condition import Condition
-from observables.files import relatives
-from observables.files.condition_file import INHERITED
-from observables.files.manifest import Entry
-from observables.settings import MAX_STEPS
+from observables.experiment import cost, limits
+from observables.experiment.axes import Axes
+from observables.experiment.condition import Condition
+from observables.experiment.settings import MAX_STEPS
+from observables.store import relatives
+from observables.store.condition_file import INHERITED
+from observables.store.manifest import Entry
 from observables.support.errors import UserError
 
 _GENERALISED_SEEDS = 8

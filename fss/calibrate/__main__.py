@@ -5,7 +5,7 @@ import json
 import os
 from pathlib import Path
 
-from observables.files import atomic
+from observables.store import atomic
 from observables.support import command
 from observables.support.errors import UserError
 

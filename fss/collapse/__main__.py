@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 
 from fss.data import columns
-from observables.files import atomic, layout
+from observables.store import atomic, layout
 from observables.support import command
 
 

@@ -4,7 +4,7 @@ import pandas as pd
 
 from fss.data.columns import Columns
 from fss.data.ensembles import scanned_in
-from observables.axes import COORDINATES, Axes
+from observables.experiment.axes import COORDINATES, Axes
 from observables.support.errors import UserError
 
 NAMES = ["sweep", "variant", "operation"]

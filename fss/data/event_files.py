@@ -11,7 +11,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from fss.data import logs
 from fss.data.selection import HOW_TO_NARROW, Chosen
-from observables.files import atomic, condition_file, layout
+from observables.store import atomic, condition_file, layout
 from observables.support.errors import UserError
 
 MOST_LOGS = 1_000_000

@@ -25,9 +25,9 @@ from fss.data.time_cuts import ACCURACY, CUTS, HALF
 from fss.data.training_record import TrainingRecord
 from observables import grokking
 from observables.column_names import COLLAPSED_SHARE, START
-from observables.condition import Condition
-from observables.files.manifest import Entry
-from observables.settings import BY_SIZE, GENERALISED, RANDOM
+from observables.experiment.condition import Condition
+from observables.experiment.settings import BY_SIZE, GENERALISED, RANDOM
+from observables.store.manifest import Entry
 from observables.support.errors import UserError
 
 _SEED_TABLE = ("operation", "p", "fraction", "seed", "htc")

@@ -9,7 +9,7 @@ import pandas as pd
 from fss.data import table_numbers
 from fss.data.time_cuts import ACCURACY, DOUBLINGS
 from fss.data.training_record import TrainingRecord
-from observables.settings import GENERALISED, RANDOM, ObservableSettings
+from observables.experiment.settings import GENERALISED, RANDOM, ObservableSettings
 from observables.support.errors import UserError
 
 Kind = Literal["accuracy", "outcomes", "values"]

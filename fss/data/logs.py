@@ -14,7 +14,7 @@ from fss.data import bands
 from fss.data.selection import HOW_TO_NARROW, Chosen
 from observables import spectrum
 from observables.column_names import SPECTRAL
-from observables.files import condition_file, fresh, kept_results, layout
+from observables.store import condition_file, fresh, kept_results, layout
 from observables.support import amounts
 from observables.support.errors import UserError
 from observables.trajectory import SeedState, Trajectories, scalars_of

@@ -11,9 +11,9 @@ from fss.data.time_cuts import ACCURACY, CUTS, DOUBLINGS, HALF
 from observables import grokking, spectrum
 from observables.column_names import BAND, COLLAPSED_SHARE, SPECTRAL, START_ACCURACY
 from observables.column_names import TIMES as TIMES
-from observables.condition import Condition
-from observables.files import condition_file
-from observables.files.manifest import Entry
+from observables.experiment.condition import Condition
+from observables.store import condition_file
+from observables.store.manifest import Entry
 from observables.trajectory import SCALARS, SeedState, Trajectories, scalars_of
 
 ORDER_PARAMETER = "htc"

@@ -14,7 +14,6 @@ from fss.data.ensembles import by_condition, scanned_in
 from fss.data.results import Results
 from fss.data.selection import Chosen
 from fss.data.time_cuts import HALF
-from observables.axes import Axes
 from observables.column_names import (
     CAMPAIGN,
     COLLAPSED_SHARE,
@@ -22,8 +21,9 @@ from observables.column_names import (
     START,
     START_ACCURACY,
 )
-from observables.files import atomic, condition_file, fresh, kept_results, layout, measured
-from observables.files.manifest import Entry, Manifest
+from observables.experiment.axes import Axes
+from observables.store import atomic, condition_file, fresh, kept_results, layout, measured
+from observables.store.manifest import Entry, Manifest
 
 SEED_COLUMNS = [
     *CONDITION_KEYS,

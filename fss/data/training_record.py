@@ -10,11 +10,12 @@ import pandas as pd
 from fss.data import censoring
 from fss.data.summaries import ORDER_PARAMETER, TIMES
 from fss.data.time_cuts import ACCURACY, DOUBLINGS, HALF
-from observables import grokking, protocols
-from observables.axes import Axes
-from observables.condition import Condition, default_of
-from observables.files.manifest import Entry
-from observables.settings import GENERALISED, MAX_STEPS, RANDOM
+from observables import grokking
+from observables.experiment import protocols
+from observables.experiment.axes import Axes
+from observables.experiment.condition import Condition, default_of
+from observables.experiment.settings import GENERALISED, MAX_STEPS, RANDOM
+from observables.store.manifest import Entry
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 from fss.data import columns
-from observables.files import layout, manifest
+from observables.store import layout, manifest
 from observables.support import command
 from observables.support.errors import UserError
 

@@ -6,10 +6,10 @@ import re
 from fss.advice.next_step import Advice
 from fss.data.grids import Grid
 from fss.report.phrases import listed
-from observables import protocols
-from observables.axes import Axes
-from observables.condition import settings_beyond
-from observables.settings import MAX_STEPS
+from observables.experiment import protocols
+from observables.experiment.axes import Axes
+from observables.experiment.condition import settings_beyond
+from observables.experiment.settings import MAX_STEPS
 from observables.support.amounts import duration
 
 

@@ -6,7 +6,7 @@ import re
 import tempfile
 from pathlib import Path
 
-from observables.files import atomic, fresh
+from observables.store import atomic, fresh
 from observables.support.errors import UserError
 
 PAGE, APPENDIX, WEB_PAGE = "report.md", "appendix.md", "report.html"

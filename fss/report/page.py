@@ -33,7 +33,7 @@ from fss.report.grid_sections import GridSections, has_tests_to_show
 from fss.report.narrative import Account
 from fss.report.plates import Plate
 from fss.verdict.analysis import Analysis
-from observables import protocols
+from observables.experiment import protocols
 
 _MOST_ROWS = 24
 """A comparison's table with more rows than this goes to the appendix."""

@@ -3,8 +3,8 @@
 import dataclasses
 
 from fss.data.grids import Grid
-from observables.condition import Condition
-from observables.settings import SECTIONS
+from observables.experiment.condition import Condition
+from observables.experiment.settings import SECTIONS
 
 GRIDS = {
     "coarse": (

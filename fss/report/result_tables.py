@@ -17,7 +17,7 @@ from fss.verdict.chains import Chains
 from fss.verdict.conclusions import RuleSetVerdict
 from fss.verdict.threshold.gaps import Hysteresis
 from fss.verdict.threshold.slopes import Bound, Span, Threshold
-from observables import protocols
+from observables.experiment import protocols
 
 WORDING = {
     "f_c": "Binder crossing f_c",

@@ -8,10 +8,10 @@ from fss.data.training_record import TrainingRecord
 from fss.report import published
 from fss.report.formats import Table
 from fss.verdict.rules import Rules
-from observables import architectures
-from observables.class_options import OPTIONS
-from observables.condition import default_of
-from observables.settings import RANDOM
+from observables.experiment import architectures
+from observables.experiment.class_options import OPTIONS
+from observables.experiment.condition import default_of
+from observables.experiment.settings import RANDOM
 from observables.user_code import is_pointer
 
 _OF_SPECTRUM = ("head", "htc_eps", "ridge", "stop_logs", "stop_std")

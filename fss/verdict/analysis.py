@@ -19,8 +19,8 @@ from fss.verdict.rules import Rules
 from fss.verdict.study import Study
 from fss.verdict.threshold import measurement
 from fss.verdict.threshold.measurement import Measurement
-from observables import protocols
 from observables.column_names import COLLAPSED_SHARE
+from observables.experiment import protocols
 from observables.user_code import Pointer
 
 SCREENED = (

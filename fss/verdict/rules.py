@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from observables.settings import Section, assumed
+from observables.experiment.settings import Section, assumed
 from observables.support.errors import UserError
 
 

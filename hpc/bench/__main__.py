@@ -8,8 +8,8 @@ from itertools import groupby
 from typing import Any
 
 from hpc.worker import probe
-from observables import cost
-from observables.files import atomic, layout
+from observables.experiment import cost
+from observables.store import atomic, layout
 from observables.support import command
 from observables.support.errors import UserError
 

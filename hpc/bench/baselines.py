@@ -15,7 +15,7 @@ from model import task
 from model.networks import Perceptron, Quadratic, Reference
 from model.reference import initial_network, make_optimiser, reference_step
 from observables import fourier, spectrum
-from observables.condition import Condition
+from observables.experiment.condition import Condition
 
 Interval = Callable[[], None]
 """A function that takes every seed through `log_every` steps and one log."""

@@ -14,11 +14,11 @@ from model import device as devices
 from model import driver
 from model.backends import BACKENDS, TRITON, timing, triton
 from model.backends.choice import Chooser
-from observables import cost
-from observables.condition import Condition
-from observables.files import atomic, layout
-from observables.files.manifest import Entry
-from observables.settings import Precision, TrainingSettings
+from observables.experiment import cost
+from observables.experiment.condition import Condition
+from observables.experiment.settings import Precision, TrainingSettings
+from observables.store import atomic, layout
+from observables.store.manifest import Entry
 from observables.support.errors import UserError, summary
 
 _PAPER_SEEDS = 50

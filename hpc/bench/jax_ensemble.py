@@ -16,7 +16,7 @@ from model import task
 from model.kernels import rates_at
 from model.reference import initial_network, tensors_of
 from observables import fourier, spectrum
-from observables.condition import Condition
+from observables.experiment.condition import Condition
 
 Weights = dict[str, jax.Array]
 """One seed's tensors under the reference network's names, or all seeds' along a first axis."""

@@ -20,8 +20,8 @@ from hpc.bench import baselines
 from model import device as devices
 from model.backends.choice import Choice, Chooser
 from model.backends.timing import intervals, repeats_per_second
-from observables.condition import Condition
-from observables.settings import ModelSettings, Precision, TrainingSettings
+from observables.experiment.condition import Condition
+from observables.experiment.settings import ModelSettings, Precision, TrainingSettings
 from observables.support.errors import UserError
 
 _MATMUL_SIDE = {"cpu": 1_024, "cuda": 8_192}

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from hpc.config import sweep_file
 from hpc.config.sweep_file import Table
-from observables import limits
-from observables.settings import SECTIONS
+from observables.experiment import limits
+from observables.experiment.settings import SECTIONS
 from observables.support.errors import UserError
 
 _SIZES = ("primes", "sizes")

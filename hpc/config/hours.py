@@ -12,8 +12,8 @@ from hpc.config import speeds
 from hpc.config.options import Options
 from hpc.config.resources import Resources
 from hpc.config.site import Site
-from observables import cost
-from observables.files.manifest import Entry
+from observables.experiment import cost
+from observables.store.manifest import Entry
 from observables.support import amounts
 
 # For a profile that reserves whole nodes and does not say how large they are.

@@ -6,8 +6,9 @@ cannot do, such as dropout, is refused.
 
 from typing import Any
 
-from observables import architectures, user_code
-from observables.condition import Condition
+from observables import user_code
+from observables.experiment import architectures
+from observables.experiment.condition import Condition
 from observables.support.errors import UserError
 
 _OF_BUILT_IN_OPTIMISERS = ("betas", "eps", "decay", "momentum")

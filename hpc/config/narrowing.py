@@ -6,7 +6,7 @@ from typing import Protocol, TypeVar
 
 from hpc.config import toml_file
 from hpc.config.sweep_file import SweepFile, Table
-from observables import limits
+from observables.experiment import limits
 
 T = TypeVar("T")
 

@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 
 from hpc.config import own_task, travelling_files
 from observables import unlisted, user_code, workspace
-from observables.condition import Condition, OwnTask
-from observables.files import layout
+from observables.experiment.condition import Condition, OwnTask
+from observables.store import layout
 from observables.support.errors import UserError
 from observables.user_code import Code, Pointer
 
@@ -64,7 +64,7 @@ class OwnCode:
             condition = dataclasses.replace(condition, files=self._files)
         if not condition.model.own_class:
             return condition
-        from model.trials import of_network  # It loads torch.
+        from model.own.trials import of_network  # It loads torch.
 
         sizes = (condition.tokens, condition.inputs, condition.classes)
         built = (
@@ -80,7 +80,7 @@ class OwnCode:
         """Try a `measured` condition's own code on a CPU, and raise `UserError` if it fails."""
         if not condition.pointers:
             return
-        from model.trials import of_network, of_training
+        from model.own.trials import of_network, of_training
 
         model, training = condition.model, condition.training
         network = (model.kind, model.options, condition.has_dropout, training.precision)
@@ -100,7 +100,7 @@ class OwnCode:
         custom = condition.observables.custom
         if not (condition.steps_seeds_apart or custom):
             return 0
-        from model.trials import host_time
+        from model.own.trials import host_time
 
         training = condition.training
         network = (condition.operation, condition.model, training.precision)
@@ -116,7 +116,7 @@ class OwnCode:
         """Say where a tried condition's own code would fail on every GPU, or return ""."""
         if not condition.pointers:
             return ""
-        from model.trials import on_a_gpu
+        from model.own.trials import on_a_gpu
 
         code = (condition.model, condition.training.loss, condition.training.optimiser)
         return self._once(on_a_gpu.obstacle, condition, code, condition.operation)
@@ -124,7 +124,7 @@ class OwnCode:
     def check_can_go_without_dropout(self, kind: str) -> None:
         """Raise `UserError` if `dropout = 0` would leave a user's class at its own default rate."""
         if user_code.is_pointer(kind):
-            from model import own_class
+            from model.own import own_class
 
             code = Code(Pointer.parse(kind), self._files)
             self._once(own_class.check_default_dropout, code, kind)

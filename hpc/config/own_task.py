@@ -6,8 +6,8 @@ import numpy as np
 
 from model.task import stored_type
 from observables import user_code
-from observables.condition import OwnTask
-from observables.settings import MAX_PRIME
+from observables.experiment.condition import OwnTask
+from observables.experiment.settings import MAX_PRIME
 from observables.user_code import Code
 
 MAX_EXAMPLES = MAX_PRIME**2

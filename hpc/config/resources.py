@@ -17,7 +17,7 @@ from hpc.config import site as sites
 from hpc.config import slurm_bin
 from hpc.config.options import Options
 from hpc.config.site import Site
-from observables.files import atomic, fresh, layout, privacy, records
+from observables.store import atomic, fresh, layout, privacy, records
 from observables.support.errors import UserError
 
 FORMAT = 2

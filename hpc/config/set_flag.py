@@ -8,9 +8,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from observables.condition import Condition
-from observables.files import manifest
-from observables.settings import SECTIONS
+from observables.experiment.condition import Condition
+from observables.experiment.settings import SECTIONS
+from observables.store import manifest
 from observables.support.errors import UserError
 
 Table = dict[str, Any]

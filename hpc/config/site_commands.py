@@ -8,7 +8,7 @@ from typing import Any
 
 from hpc.config.site import Site
 from observables import user_code
-from observables.files import trust
+from observables.store import trust
 
 # Both lists name what is harmless, so that a new key or an unknown option needs trust.
 _HARMLESS_TEXTS = ("cluster", "partition", "account", "qos", "constraint", "exclude", "device")

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from hpc.config import site as sites
-from observables.files import atomic, trust
+from observables.store import atomic, trust
 from observables.support.errors import UserError
 
 VARIABLE = "GROKFSS_SLURM_BIN"

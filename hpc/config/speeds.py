@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from observables.condition import Condition
-from observables.files import layout
+from observables.experiment.condition import Condition
+from observables.store import layout
 
 # Guesses for when there is no benchmark: for an A100, from the kernels' counts of instructions and
 # bytes at the data sheet's rates, and for one CPU core with torch's kernels or the C++ ones.

@@ -14,11 +14,12 @@ from hpc.config.narrowing import Cell, Narrowing
 from hpc.config.own_code import OwnCode
 from hpc.config.set_flag import Changes
 from hpc.config.sweep_file import FileGrid, SweepFile, Table
-from observables import limits, protocols, user_code
-from observables.condition import Condition
-from observables.files import archive, manifest
-from observables.files.manifest import Entry, Manifest
-from observables.settings import RANDOM, StartSettings
+from observables import user_code
+from observables.experiment import limits, protocols
+from observables.experiment.condition import Condition
+from observables.experiment.settings import RANDOM, StartSettings
+from observables.store import archive, manifest
+from observables.store.manifest import Entry, Manifest
 from observables.support.errors import UserError
 
 PRESETS = "hpc.config.presets"

@@ -9,11 +9,20 @@ from typing import Any, ClassVar
 
 from hpc.config import idle_settings, toml_file
 from hpc.config.own_code import OwnCode
-from observables import protocols, user_code
-from observables.class_options import OPTIONS
-from observables.condition import NUMERIC_SETTINGS, Condition, can_be_scanned, default_of
-from observables.files import manifest
-from observables.settings import BY_SIZE, GENERALISED, MAX_PRIME, RANDOM, SECTIONS, Start, is_prime
+from observables import user_code
+from observables.experiment import protocols
+from observables.experiment.class_options import OPTIONS
+from observables.experiment.condition import NUMERIC_SETTINGS, Condition, can_be_scanned, default_of
+from observables.experiment.settings import (
+    BY_SIZE,
+    GENERALISED,
+    MAX_PRIME,
+    RANDOM,
+    SECTIONS,
+    Start,
+    is_prime,
+)
+from observables.store import manifest
 from observables.support.errors import UserError
 from observables.trajectory import Keep, is_reserved
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from observables import outside_data, user_code
-from observables.files import layout
+from observables.store import layout
 from observables.support.errors import UserError
 
 MAX_MB = 100

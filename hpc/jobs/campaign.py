@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from observables.axes import Axes
-from observables.files import atomic, fresh, layout, records, user_files
-from observables.files.manifest import Entry
+from observables.experiment.axes import Axes
+from observables.store import atomic, fresh, layout, records, user_files
+from observables.store.manifest import Entry
 from observables.support.errors import UserError
 
 FORMAT = 1

@@ -7,7 +7,7 @@ from hpc.jobs.campaign import Ending, Round
 from hpc.jobs.history import History
 from hpc.jobs.spending import Ledger
 from hpc.jobs.survey import Survey
-from observables.axes import Axes
+from observables.experiment.axes import Axes
 from observables.support.amounts import rounded
 
 _ENDINGS: dict[Ending, str] = {

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from hpc.jobs.launch import Attempt
 from hpc.jobs.scheduler import Job
-from observables.files import fresh
+from observables.store import fresh
 
 HOST_LINE = "grokfss job on "
 """Each attempt's batch script prints this first, followed by its host."""

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hpc.jobs.launch import Launch, SupersededError
-from observables.files import atomic, fresh, layout
+from observables.store import atomic, fresh, layout
 from observables.support.errors import UserError
 
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from observables.files import atomic, fresh, layout
+from observables.store import atomic, fresh, layout
 
 VERSION = "0.2.0"
 """The only definition of the version. The package's metadata reads it from here."""

@@ -22,10 +22,10 @@ from hpc.jobs import campaign
 from hpc.jobs.campaign import Campaign, Ending, Round
 from hpc.jobs.spending import Ledger
 from hpc.jobs.survey import Status
-from observables.axes import Axes, GridKey
-from observables.files import layout, manifest
-from observables.files.manifest import Entry, Manifest
-from observables.settings import BY_SIZE, MAX_STEPS
+from observables.experiment.axes import Axes, GridKey
+from observables.experiment.settings import BY_SIZE, MAX_STEPS
+from observables.store import layout, manifest
+from observables.store.manifest import Entry, Manifest
 
 
 @dataclass(frozen=True)

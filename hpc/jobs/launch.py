@@ -29,8 +29,8 @@ from hpc.config.options import Options
 from hpc.config.resources import Resources
 from hpc.jobs import scheduler
 from hpc.jobs.scheduler import Address
-from observables.files import atomic, fresh, layout, records
-from observables.files.manifest import Entry
+from observables.store import atomic, fresh, layout, records
+from observables.store.manifest import Entry
 from observables.support.errors import UserError
 
 T = TypeVar("T")

@@ -6,9 +6,9 @@ from typing import Any
 
 from hpc.jobs import causes
 from hpc.jobs.survey import Status, Survey
-from observables import cost
-from observables.axes import Axes
-from observables.files.manifest import Entry
+from observables.experiment import cost
+from observables.experiment.axes import Axes
+from observables.store.manifest import Entry
 
 _MARKS = {
     "done": "#",

@@ -16,7 +16,7 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from observables.files import atomic
+from observables.store import atomic
 
 VARIABLE = "GROKFSS_RELAY"
 """The environment variable that names the folder. It is set only inside a wrapper."""

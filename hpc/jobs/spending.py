@@ -26,7 +26,7 @@ from typing import Any, NamedTuple
 from hpc.jobs import campaign
 from hpc.jobs.causes import BUDGET_SPENT
 from hpc.jobs.launch import Launch
-from observables.files import atomic, fresh, layout, records
+from observables.store import atomic, fresh, layout, records
 from observables.support.errors import UserError
 
 _READINGS = 500

@@ -12,7 +12,7 @@ from pathlib import Path
 from hpc.jobs import campaign, claims, overrides, scheduler
 from hpc.jobs.launch import Launch
 from hpc.jobs.scheduler import Job
-from observables.files import groups, layout, manifest
+from observables.store import groups, layout, manifest
 from observables.support.errors import UserError
 
 _PATIENCE_SECONDS = 180

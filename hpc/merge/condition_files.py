@@ -14,11 +14,11 @@ from hpc.jobs import claims, survey
 from hpc.merge import outcomes
 from hpc.merge.source import Source
 from hpc.merge.tally import Tally
-from observables.condition import Condition
-from observables.files import atomic, condition_file, fresh, layout
-from observables.files.condition_file import Contents
-from observables.files.manifest import Entry
-from observables.limits import MAX_SEEDS
+from observables.experiment.condition import Condition
+from observables.experiment.limits import MAX_SEEDS
+from observables.store import atomic, condition_file, fresh, layout
+from observables.store.condition_file import Contents
+from observables.store.manifest import Entry
 from observables.support.errors import UserError
 from observables.trajectory import SeedState
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from observables import grokking
-from observables.condition import Condition
-from observables.files import condition_file, fresh, kept_results, layout
-from observables.files.kept_results import Summary
+from observables.experiment.condition import Condition
+from observables.store import condition_file, fresh, kept_results, layout
+from observables.store.kept_results import Summary
 from observables.trajectory import SeedState, Trajectories
 
 Outcomes = dict[int, tuple[int, float]]

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from observables import user_code
-from observables.files import layout, manifest
-from observables.files.manifest import Manifest
+from observables.store import layout, manifest
+from observables.store.manifest import Manifest
 from observables.support.errors import UserError
 
 

@@ -16,17 +16,9 @@ from hpc.merge import outcomes
 from hpc.merge.source import Source
 from hpc.merge.tally import Tally
 from observables import user_code
-from observables.files import (
-    archive,
-    atomic,
-    fresh,
-    kept_results,
-    layout,
-    manifest,
-    measured,
-)
-from observables.files.manifest import Entry, Manifest
-from observables.files.measured import Column
+from observables.store import archive, atomic, fresh, kept_results, layout, manifest, measured
+from observables.store.manifest import Entry, Manifest
+from observables.store.measured import Column
 from observables.support.errors import UserError
 from observables.trajectory import is_reserved
 

@@ -16,7 +16,7 @@ from hpc.jobs import campaign, code, relay, scheduler
 from hpc.jobs.causes import HOST_LINE
 from hpc.jobs.launch import Launch
 from hpc.worker import training
-from observables.files import atomic, layout, trust, user_files
+from observables.store import atomic, layout, trust, user_files
 
 _JOB_PREFIXES = (
     "SLURM_",

@@ -12,9 +12,9 @@ from fss.data import sweep_tables
 from hpc.jobs import campaign, stopping, survey
 from hpc.jobs.campaign import Campaign, Round
 from hpc.jobs.history import History, series_of, settings_of, steps_of
-from observables.axes import Axes
-from observables.files import layout, manifest, user_files
-from observables.files.manifest import Entry
+from observables.experiment.axes import Axes
+from observables.store import layout, manifest, user_files
+from observables.store.manifest import Entry
 from observables.support.errors import UserError
 
 

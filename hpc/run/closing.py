@@ -8,7 +8,7 @@ from hpc.config import resources
 from hpc.jobs.launch import Launch
 from hpc.run import campaigns, dispatch
 from hpc.run.request import Request
-from observables.files import trust
+from observables.store import trust
 from observables.support import command
 from observables.support.errors import UserError
 

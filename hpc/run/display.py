@@ -9,7 +9,7 @@ from rich.markup import escape
 from hpc.jobs.launch import Attempt
 from hpc.jobs.survey import Status
 from hpc.worker.pool import Listener
-from observables import cost
+from observables.experiment import cost
 
 
 class Display(bars.Progress, Listener):

@@ -12,8 +12,8 @@ from hpc.run import batch, cluster, decide, reuse, sweep_state
 from hpc.run.actions import Action, QueueClosingJob, QueueTasks
 from hpc.run.request import Request
 from hpc.run.sweep_state import SweepState
-from observables import cost
-from observables.files.manifest import Entry
+from observables.experiment import cost
+from observables.store.manifest import Entry
 from observables.support import amounts
 from observables.trajectory import Keep
 

@@ -7,7 +7,7 @@ from hpc.jobs import campaign
 from hpc.jobs.launch import Launch
 from hpc.jobs.scheduler import Job, SchedulerError
 from hpc.jobs.survey import Liveness
-from observables.files import groups, layout
+from observables.store import groups, layout
 
 
 def of_other_members(root: Path, group: str, sweep: str) -> list[Job]:

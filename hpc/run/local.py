@@ -10,7 +10,7 @@ from hpc.jobs.launch import Launch
 from hpc.jobs.survey import Status
 from hpc.run.display import Display
 from hpc.worker import pool
-from observables import cost
+from observables.experiment import cost
 from observables.support.cores import usable_cores
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR2)

@@ -4,9 +4,10 @@ import math
 from pathlib import Path
 
 from hpc.config.own_code import OwnCode
-from model import loading, own_observables
-from observables.files import condition_file, layout, manifest, measured, user_files
-from observables.files.measured import Column
+from model import loading
+from model.own import own_observables
+from observables.store import condition_file, layout, manifest, measured, user_files
+from observables.store.measured import Column
 from observables.support.errors import UserError
 from observables.trajectory import is_reserved, scalars_of
 

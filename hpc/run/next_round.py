@@ -21,9 +21,9 @@ from hpc.config import hours
 from hpc.config.resources import Resources
 from hpc.jobs.campaign import Campaign, Ending, Round
 from hpc.jobs.history import History, by_grid
-from observables import cost
-from observables.axes import Axes, GridKey
-from observables.files.manifest import Entry, Manifest
+from observables.experiment import cost
+from observables.experiment.axes import Axes, GridKey
+from observables.store.manifest import Entry, Manifest
 
 _MARGIN = 1.1
 """A round is started only if the budget covers this many times its price."""

@@ -9,8 +9,8 @@ from typing import Any
 from hpc.config import sweep
 from hpc.config.set_flag import Changes
 from hpc.jobs import campaign
-from observables.files import groups, layout, manifest
-from observables.files.manifest import Entry, Manifest
+from observables.store import groups, layout, manifest
+from observables.store.manifest import Entry, Manifest
 from observables.support.errors import UserError
 
 _COORDINATES = {"operations": "operation", "primes": "p", "sizes": "p", "fractions": "fraction"}

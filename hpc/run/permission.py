@@ -14,7 +14,7 @@ from hpc.jobs import campaign, survey
 from hpc.jobs.launch import Launch
 from hpc.run.request import Request
 from observables import user_code
-from observables.files import trust, user_files
+from observables.store import trust, user_files
 from observables.support.errors import UserError
 
 

@@ -12,9 +12,9 @@ from hpc.jobs import claims
 from hpc.jobs.finished_before import FinishedBefore
 from hpc.jobs.launch import Launch, SupersededError
 from hpc.jobs.survey import Status
-from observables.files import atomic, condition_file, fresh, layout
-from observables.files.manifest import Entry
-from observables.files.relatives import Offer, Relatives
+from observables.store import atomic, condition_file, fresh, layout
+from observables.store.manifest import Entry
+from observables.store.relatives import Offer, Relatives
 from observables.trajectory import SeedState
 
 

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from hpc.jobs import campaign
-from observables import protocols
-from observables.condition import Condition
-from observables.files import fresh, kept_results, layout, manifest
-from observables.files.manifest import Entry, Manifest
+from observables.experiment import protocols
+from observables.experiment.condition import Condition
+from observables.store import fresh, kept_results, layout, manifest
+from observables.store.manifest import Entry, Manifest
 from observables.support.errors import UserError
 
 

@@ -14,9 +14,9 @@ from hpc.jobs.campaign import Campaign
 from hpc.run import dispatch, paper, permission, rules_of_measurement
 from hpc.run.request import Request
 from hpc.worker import probe
-from observables.axes import Axes
-from observables.files import archive, layout, manifest, user_files
-from observables.files.manifest import Entry, Manifest
+from observables.experiment.axes import Axes
+from observables.store import archive, layout, manifest, user_files
+from observables.store.manifest import Entry, Manifest
 from observables.support.errors import UserError
 
 

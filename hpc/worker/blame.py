@@ -5,7 +5,7 @@ import traceback
 from pathlib import Path
 
 from hpc.jobs.launch import Launch
-from observables.condition import Condition
+from observables.experiment.condition import Condition
 from observables.support import memory
 from observables.support.errors import UserError, summary
 from observables.user_code import Pointer

@@ -18,7 +18,7 @@ import torch
 
 from model.backends import toolchain
 from observables import user_code
-from observables.files import atomic, fresh, layout, trust
+from observables.store import atomic, fresh, layout, trust
 
 
 def key(*parts: object) -> str:

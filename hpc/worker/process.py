@@ -27,7 +27,7 @@ from typing import NamedTuple
 from hpc.jobs import causes
 from hpc.jobs.launch import Attempt, Launch
 from hpc.worker import blame, training
-from observables.condition import Condition
+from observables.experiment.condition import Condition
 from observables.support import child, memory
 from observables.support.child import STOP_SIGNALS, Child
 from observables.support.errors import summary

@@ -15,7 +15,7 @@ from hpc.worker import compile_cache
 from model import device as devices
 from model.backends import COMPILED, TRITON, Backend, timing, triton
 from model.backends.choice import Chooser
-from observables.files import atomic, fresh, layout
+from observables.store import atomic, fresh, layout
 
 CONTENDERS = (TRITON, COMPILED)
 _PATIENCE_SECONDS = 1_800

@@ -17,8 +17,8 @@ from hpc.worker.supervisor import Supervisor
 from model import device as devices
 from model import driver
 from model.backends.choice import Choice, Chooser
-from observables.condition import Condition
-from observables.files.condition_file import Provenance
+from observables.experiment.condition import Condition
+from observables.store.condition_file import Provenance
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import torch
 
 from model.backends import cpp, toolchain, torch_kernels, triton
 from model.kernels import Kernels, can_be_sped_up
-from observables.condition import Condition
+from observables.experiment.condition import Condition
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from model.backends import autograd_kernels
 from model.kernels import Kernels
 from model.network import Weights
 from model.reference import FIXED, Network, initial_network
-from observables.condition import Condition
+from observables.experiment.condition import Condition
 
 
 class _ForwardOrRepresent(nn.Module):

@@ -17,8 +17,8 @@ from model.backends.losses import Loss
 from model.kernels import GPU_CHUNK_NUMBERS, Kernels, by_autograd, step_arguments, trained
 from model.network import Scores, Weights
 from model.task import inputs_and_labels
-from observables.condition import Condition
-from observables.settings import TrainingSettings
+from observables.experiment.condition import Condition
+from observables.experiment.settings import TrainingSettings
 
 Forward = Callable[[Weights, Tensor], tuple[Tensor, Tensor]]
 """Takes the weights and the inputs [seed, example, input], and returns the logits and the

@@ -15,7 +15,7 @@ import torch
 from model import device as devices
 from model.backends import BACKENDS, EAGER, TRITON, Backend, self_check, triton
 from model.kernels import Kernels
-from observables.condition import Condition
+from observables.experiment.condition import Condition
 from observables.support.errors import UserError
 
 _VERIFIED: dict[tuple[Backend, Condition, torch.device, bool], Kernels] = {}

@@ -20,8 +20,8 @@ from model.kernels import Kernels
 from model.network import Weights
 from model.networks import ACTIVATIONS
 from model.update import fused_update
-from observables.condition import Condition
-from observables.settings import ModelSettings
+from observables.experiment.condition import Condition
+from observables.experiment.settings import ModelSettings
 
 _FEW_KEYS = 6
 """Up to this many keys, attention is faster element by element than as tiny matrix products."""

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from model.kernels import Kernels
 from model.network import Scores, Weights
-from observables.condition import Condition
+from observables.experiment.condition import Condition
 
 _NUMBERS_AT_ONCE = 2**22
 

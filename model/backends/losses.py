@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from observables.condition import Condition
-from observables.settings import TrainingSettings
+from observables.experiment.condition import Condition
+from observables.experiment.settings import TrainingSettings
 from observables.user_code import Code
 
 Loss = Callable[[Tensor, Tensor], Tensor]

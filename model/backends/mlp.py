@@ -10,8 +10,8 @@ from model.kernels import Kernels
 from model.network import Weights
 from model.networks import ACTIVATIONS
 from model.update import fused_update
-from observables.condition import Condition
-from observables.settings import ModelSettings
+from observables.experiment.condition import Condition
+from observables.experiment.settings import ModelSettings
 
 
 def build(condition: Condition, device: torch.device) -> Kernels:

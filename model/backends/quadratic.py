@@ -18,8 +18,8 @@ from model.kernels import Kernels
 from model.network import Weights
 from model.task import inputs_and_labels
 from model.update import update
-from observables.condition import Condition
-from observables.settings import TrainingSettings
+from observables.experiment.condition import Condition
+from observables.experiment.settings import TrainingSettings
 
 _NAMES = ("first.weight", "second.weight", "decoder.weight")
 

@@ -17,8 +17,8 @@ from model.backends.follower import Comparison, Follower
 from model.ensemble import Ensemble, initial_checkpoint
 from model.kernels import GPU_CHUNK_NUMBERS, Kernels
 from model.reference import Network, initial_network
-from observables.condition import Condition
-from observables.settings import ObservableSettings, Precision, StartSettings
+from observables.experiment.condition import Condition
+from observables.experiment.settings import ObservableSettings, Precision, StartSettings
 
 FEWEST_SEEDS = 2
 

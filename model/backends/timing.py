@@ -9,7 +9,7 @@ import torch
 from model.backends.self_check import stand_in
 from model.kernels import Kernels
 from model.trainer import Trainer
-from observables.condition import Condition
+from observables.experiment.condition import Condition
 from observables.trajectory import Trajectories
 
 TYPICAL_PRIME = 113

@@ -10,7 +10,7 @@ from model.backends.losses import is_correct, losses_of
 from model.network import Scores, Weights
 from model.networks import ACTIVATIONS
 from model.task import inputs_and_labels
-from observables.settings import ModelSettings, TrainingSettings
+from observables.experiment.settings import ModelSettings, TrainingSettings
 
 
 def token_table(w: Weights, dtype: torch.dtype) -> Tensor:

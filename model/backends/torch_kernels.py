@@ -22,8 +22,8 @@ from model.backends.torch_blocks import TorchBlocks, token_table
 from model.kernels import Kernels, by_autograd, dynamic, step_arguments
 from model.network import Scores, Weights
 from model.update import update
-from observables.condition import Condition
-from observables.settings import ModelSettings, TrainingSettings
+from observables.experiment.condition import Condition
+from observables.experiment.settings import ModelSettings, TrainingSettings
 
 
 def eager(condition: Condition, device: torch.device) -> Kernels:

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
-from observables.files import layout
+from observables.store import layout
 from observables.support.errors import UserError
 
 

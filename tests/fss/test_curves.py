@@ -13,7 +13,7 @@ from fss.data.selection import Selection
 from fss.report.figures import curves
 from hpc.config import sweep
 from observables import UserError
-from observables.files import condition_file, layout
+from observables.store import condition_file, layout
 from observables.trajectory import SeedState
 
 GRID = {"primes": [7, 11], "fractions": [0.5, 0.6], "seeds": 5, "training__log_every": 10}

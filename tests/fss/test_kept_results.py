@@ -14,8 +14,8 @@ from fss.data import cells, table_reader
 from fss.data.table_reader import Wanted
 from hpc.config import sweep
 from observables import UserError
-from observables.files import kept_results, layout, manifest, measured, records
-from observables.files.measured import Column
+from observables.store import kept_results, layout, manifest, measured, records
+from observables.store.measured import Column
 
 
 @pytest.fixture

@@ -21,7 +21,7 @@ from fss.data import sweep_tables
 from hpc.jobs import spending
 from hpc.run import closing
 from hpc.worker import training
-from observables.files import condition_file, layout, manifest
+from observables.store import condition_file, layout, manifest
 from observables.trajectory import SeedState
 from observables.user_code import UserCodeError
 

@@ -13,8 +13,8 @@ from hpc.jobs.launch import Launch
 from hpc.jobs.scheduler import SchedulerError
 from hpc.run import task as job_program
 from hpc.worker import training
-from observables.files import condition_file, layout
-from observables.files.condition_file import Contents
+from observables.store import condition_file, layout
+from observables.store.condition_file import Contents
 from observables.trajectory import SeedState, Trajectories
 
 

@@ -20,7 +20,7 @@ from hpc import cancel, resume, submit
 from hpc.jobs import survey
 from hpc.merge import __main__ as merge
 from observables import UserError
-from observables.files import kept_results, layout, manifest
+from observables.store import kept_results, layout, manifest
 
 sweeps = st.sampled_from(["a", "b"])
 places = st.sampled_from(["first", "second", "refusing", "local"])

@@ -14,8 +14,8 @@ from simulated_campaign import ON_CPUS, User
 import fss
 from fss.data import sweep_tables
 from hpc.config import resources, set_flag, sweep
-from observables.files import archive, condition_file, layout, manifest, privacy, user_files
-from observables.files.manifest import Manifest
+from observables.store import archive, condition_file, layout, manifest, privacy, user_files
+from observables.store.manifest import Manifest
 from observables.support.errors import UserError
 
 TASK = """

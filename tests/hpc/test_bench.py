@@ -8,8 +8,8 @@ import pytest
 
 from hpc.bench.runner import Case
 from hpc.config import sweep
-from observables import cost
-from observables.condition import Condition
+from observables.experiment import cost
+from observables.experiment.condition import Condition
 
 
 def test_the_small_model_is_that_of_the_preset():
@@ -59,7 +59,7 @@ import jax, numpy as np, torch
 from hpc.bench import jax_ensemble
 from model import reference, task
 from model.kernels import rates_at
-from observables.condition import Condition
+from observables.experiment.condition import Condition
 
 condition = Condition("add", 11, 0.5).with_settings({"training.precision": "fp32"})
 batch, network = task.examples(condition), reference.initial_network(condition, 0)

@@ -21,9 +21,9 @@ from fss.data.columns import Columns
 from fss.verdict.rules import Rules
 from hpc.config import sweep
 from hpc.jobs import campaign
-from observables.axes import Axes
-from observables.condition import OwnNetwork
-from observables.settings import Section
+from observables.experiment.axes import Axes
+from observables.experiment.condition import OwnNetwork
+from observables.experiment.settings import Section
 from observables.support.errors import UserError
 
 LOCALLY = ("--local", *ON_CPUS)

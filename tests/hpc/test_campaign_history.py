@@ -11,7 +11,7 @@ from fss.data.columns import Columns
 from hpc.jobs import campaign
 from hpc.jobs.spending import Ledger
 from observables import UserError
-from observables.files import layout, manifest
+from observables.store import layout, manifest
 
 LOCALLY = ("--local", *ON_CPUS)
 ON_SLURM = ("--partition", "a100", *ON_CPUS)

@@ -17,7 +17,7 @@ from fss.data import sweep_tables
 from hpc.jobs import campaign, survey
 from hpc.jobs.spending import Ledger
 from observables import UserError
-from observables.files import layout, manifest
+from observables.store import layout, manifest
 
 SLURM, LOCAL = ["--partition", "a100"], ["--local"]
 EDITS = [

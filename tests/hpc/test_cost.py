@@ -11,7 +11,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from model import evaluation
 from model.backends import EAGER
 from model.ensemble import Ensemble, initial_checkpoint
-from observables import cost
+from observables.experiment import cost
 
 CPU = torch.device("cpu")
 

@@ -7,7 +7,7 @@ import pytest
 from cluster import wait_for
 from test_worker_process import PRETEND
 
-from observables.files import condition_file
+from observables.store import condition_file
 
 slow = pytest.mark.slow
 

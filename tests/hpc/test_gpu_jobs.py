@@ -10,8 +10,8 @@ from hpc.config.resources import Resources
 from hpc.config.sweep import load
 from hpc.run import next_round
 from hpc.worker import pool, probe
-from observables.axes import Axes
-from observables.files import condition_file, manifest
+from observables.experiment.axes import Axes
+from observables.store import condition_file, manifest
 
 ON_A_GPU = ("--local", "--device", "cuda", "--no-compile")
 SHORT = {"model__kind": "mlp", "training__max_steps": 4, "training__log_every": 2}

@@ -11,7 +11,7 @@ from helpers import Project
 from hpc.jobs import causes, scheduler
 from hpc.jobs.launch import Attempt
 from hpc.jobs.scheduler import Address
-from observables.files import layout
+from observables.store import layout
 
 
 def submit(project, *flags, fails=False, **changes):

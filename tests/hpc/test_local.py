@@ -18,7 +18,7 @@ from hpc.config.options import Options
 from hpc.config.resources import Resources
 from hpc.jobs import claims
 from hpc.jobs.launch import Launch
-from observables.files import condition_file
+from observables.store import condition_file
 from observables.support.cores import usable_cores
 
 LONG = {"training__max_steps": 150}

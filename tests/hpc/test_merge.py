@@ -13,8 +13,8 @@ from hpc.config import sweep
 from hpc.jobs import survey
 from hpc.merge import __main__ as command
 from observables import UserError
-from observables.files import atomic, condition_file, layout, manifest, measured
-from observables.files.measured import Column
+from observables.store import atomic, condition_file, layout, manifest, measured
+from observables.store.measured import Column
 
 
 @pytest.fixture

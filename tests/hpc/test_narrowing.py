@@ -6,7 +6,7 @@ from simulated_campaign import ON_CPUS, User
 
 from hpc.config import sweep, sweep_file
 from observables import UserError
-from observables.files import manifest
+from observables.store import manifest
 
 ON_SLURM = ("--partition", "a100", *ON_CPUS)
 TWO_STARTS = {"starts": ["random", "generalised"], "start__steps": 5, "start__fraction": 0.7}

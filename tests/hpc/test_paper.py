@@ -8,7 +8,7 @@ import simulated_slurm
 from helpers import TINY, snapshot, tiny_condition
 
 from hpc.jobs.launch import Launch
-from observables.files import groups, manifest
+from observables.store import groups, manifest
 from observables.support.errors import UserError
 
 # Two conditions of each of the first two sweeps, one of them shared, and eight of the phase map.

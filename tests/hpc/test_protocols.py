@@ -11,9 +11,10 @@ from helpers import CHECKOUT, DATA, snapshot
 
 import fss
 from hpc.config import sweep
-from observables import grokking, protocols
-from observables.condition import Condition
-from observables.files import manifest
+from observables import grokking
+from observables.experiment import protocols
+from observables.experiment.condition import Condition
+from observables.store import manifest
 
 LINE = 'protocol = "paper"'
 SHORT_WINDOWS = {f"observables__{name}_logs": 2 for name in ("tail", "grok", "stop")}

@@ -10,7 +10,7 @@ from hpc.config import resources
 from hpc.jobs import campaign, scheduler, survey
 from hpc.jobs.scheduler import Job, SchedulerError
 from observables import UserError
-from observables.files import manifest
+from observables.store import manifest
 
 ON_SLURM = ("--partition", "a100", *ON_CPUS)
 DENIED = "scancel: error: Kill job error on job id 5: Access/permission denied"

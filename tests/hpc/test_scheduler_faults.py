@@ -14,7 +14,7 @@ from hpc.config.options import Options
 from hpc.config.resources import Resources
 from hpc.jobs import claims
 from hpc.jobs.launch import Launch
-from observables.files import manifest
+from observables.store import manifest
 
 FIVE = {"primes": [7, 11, 13, 17, 19]}
 

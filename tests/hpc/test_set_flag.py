@@ -6,7 +6,7 @@ from simulated_campaign import ON_CPUS, User
 
 from hpc.config import set_flag, sweep
 from hpc.jobs import campaign
-from observables.files import manifest
+from observables.store import manifest
 from observables.support.errors import UserError
 
 ON_SLURM = ("--partition", "a100", *ON_CPUS)

@@ -11,7 +11,7 @@ from cluster import wait_for
 from helpers import CHECKOUT, SAVING_RARELY, TINY, Project, assert_same_results
 from simulated_slurm import MAX_ARRAY_SIZE
 
-from observables.files import condition_file
+from observables.store import condition_file
 from observables.support.cores import usable_cores
 
 LONG = {"training__max_steps": 200}

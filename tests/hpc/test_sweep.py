@@ -5,8 +5,8 @@ from helpers import DEFAULTS, TINY, dotted, tiny_condition, toml
 
 from fss.report import published
 from hpc.config import sweep
-from observables.condition import Condition
-from observables.settings import SECTIONS
+from observables.experiment.condition import Condition
+from observables.experiment.settings import SECTIONS
 from observables.support.errors import UserError
 
 

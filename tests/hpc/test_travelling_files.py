@@ -15,7 +15,7 @@ import model
 from hpc.config import sweep
 from model.reference import initial_network
 from observables import UserError
-from observables.files import user_files
+from observables.store import user_files
 
 CODE = """
 from pathlib import Path

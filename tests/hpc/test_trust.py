@@ -12,7 +12,7 @@ from simulated_campaign import ON_CPUS, User
 from hpc.config import resources, site, site_commands
 from hpc.jobs import code
 from hpc.worker import compile_cache
-from observables.files import layout, trust
+from observables.store import layout, trust
 from observables.support.errors import UserError
 
 MINE = {"observables__custom": ["mine.py:it"]}

@@ -9,7 +9,7 @@ import pytest
 import fss
 from hpc.config import sweep
 from observables import UserError
-from observables.files import archive, user_files
+from observables.store import archive, user_files
 
 MINE = {"observables__custom": ["mine.py:it"], "model__kind": "mlp"}
 TASK = "def task(p): return [(a, b, (a + b + mylab.N) % p) for a in range(p) for b in range(p)]\n"

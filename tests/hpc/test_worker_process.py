@@ -19,7 +19,7 @@ from hpc.run import local
 from hpc.worker import compile_cache, probe, race
 from model.backends import EAGER, timing
 from model.backends.choice import Choice, Chooser
-from observables.files import condition_file
+from observables.store import condition_file
 
 # In workers, "cpp" becomes the eager kernels, which run FAULT before each step.
 PRETEND = """

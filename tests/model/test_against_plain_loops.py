@@ -19,8 +19,8 @@ from model.backends.choice import Chooser
 from model.ensemble import Ensemble, initial_checkpoint
 from model.reference import initial_network, tensors_of
 from model.trainer import Trainer
-from observables.files import condition_file
-from observables.files.condition_file import Contents
+from observables.store import condition_file
+from observables.store.condition_file import Contents
 from observables.trajectory import Trajectories
 
 CPU, STEPS = torch.device("cpu"), 12

@@ -13,7 +13,7 @@ from model.backends import CPP, EAGER, choice, self_check, toolchain, torch_kern
 from model.backends.choice import Chooser
 from model.backends.self_check import DisagreementError
 from model.reference import initial_network
-from observables.condition import Condition
+from observables.experiment.condition import Condition
 from observables.support.errors import UserError
 
 CPU = torch.device("cpu")

@@ -22,7 +22,7 @@ from model.backends.choice import Chooser
 from model.backends.cpp import library
 from model.backends.self_check import uneven_ensemble, uneven_network
 from model.reference import make_optimiser, reference_loss
-from observables.files import condition_file
+from observables.store import condition_file
 
 CPU = torch.device("cpu")
 SEEDS = [4, 0, 9]
@@ -262,7 +262,7 @@ def test_these_kernels_come_first_where_they_serve(changes, backend, precision):
 def test_the_frozen_code_that_queued_jobs_run_can_build_them(tmp_path):
     code.write_snapshot(tmp_path)
     script = (
-        "from model.backends import cpp; from observables.condition import Condition;"
+        "from model.backends import cpp; from observables.experiment.condition import Condition;"
         "cpp.build(Condition('add', 7, 0.5), None); print(cpp.__file__)"
     )
     printed = subprocess.check_output(

@@ -12,7 +12,7 @@ from model import device as devices
 from model.backends import COMPILED, EAGER, TRITON, self_check
 from model.backends.choice import Chooser
 from model.trainer import Trainer
-from observables.condition import Condition
+from observables.experiment.condition import Condition
 from observables.trajectory import SeedState, Trajectories
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")

@@ -8,7 +8,7 @@ from helpers import STOPPING, tiny_condition
 from model import reference, task
 from model.backends import EAGER
 from model.trainer import GPU_LAG, Trainer
-from observables.condition import Condition
+from observables.experiment.condition import Condition
 from observables.trajectory import SeedState, Trajectories
 
 CPU = torch.device("cpu")

@@ -13,7 +13,7 @@ from model.backends.torch_blocks import TorchBlocks, token_table
 from model.device import download
 from model.ensemble import Ensemble, initial_checkpoint
 from model.reference import initial_network, make_optimiser, reference_loss, reference_step
-from observables.condition import Condition
+from observables.experiment.condition import Condition
 
 CPU = torch.device("cpu")
 SEEDS = [4, 0, 9]

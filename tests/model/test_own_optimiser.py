@@ -7,8 +7,8 @@ from helpers import tiny_condition
 
 from model.backends import EAGER
 from model.ensemble import initial_checkpoint
+from model.own.trials import of_training
 from model.team import Solo
-from model.trials import of_training
 from observables import UserError, user_code
 
 CPU = torch.device("cpu")

@@ -12,9 +12,9 @@ from model import evaluation
 from model.backends import EAGER, self_check
 from model.backends.self_check import DisagreementError
 from model.ensemble import Ensemble, initial_checkpoint
-from model.trials.operations import Recorder
-from observables import cost
-from observables.condition import Condition
+from model.own.trials.operations import Recorder
+from observables.experiment import cost
+from observables.experiment.condition import Condition
 
 CUDA = torch.device("cuda")
 DEEP_RELU = {"model.kind": "mlp", "model.width": 32, "model.layers": 8, "model.activation": "relu"}

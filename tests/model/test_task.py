@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from model import task
 from model.batches import Batches
-from observables.condition import Condition
+from observables.experiment.condition import Condition
 
 
 @pytest.mark.parametrize(

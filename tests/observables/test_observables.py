@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from observables import fourier, grokking, spectrum
-from observables.condition import Condition
-from observables.settings import LogRules
+from observables.experiment.condition import Condition
+from observables.experiment.settings import LogRules
 
 RULES = LogRules()
 

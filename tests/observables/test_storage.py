@@ -16,11 +16,11 @@ from helpers import DATA, SAVING_RARELY, tiny_condition
 import fss
 import model
 from fss.data import summaries
-from observables.condition import Condition
-from observables.files import atomic, condition_file, hdf5
-from observables.files.condition_file import Contents
-from observables.files.hdf5 import DamagedFileError
-from observables.files.manifest import Entry
+from observables.experiment.condition import Condition
+from observables.store import atomic, condition_file, hdf5
+from observables.store.condition_file import Contents
+from observables.store.hdf5 import DamagedFileError
+from observables.store.manifest import Entry
 from observables.trajectory import Checkpoint, Trajectories
 
 CONDITION = tiny_condition()

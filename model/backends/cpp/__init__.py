@@ -13,7 +13,7 @@ from model.backends.cpp import calls, library
 from model.backends.cpp.library import Library
 from model.kernels import Kernels
 from model.update import update
-from observables.condition import Condition
+from observables.experiment.condition import Condition
 
 _CHUNK_NUMBERS = 2**21
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from model.backends.cpp.library import Library
 from model.kernels import decays
 from model.network import Scores, Weights
-from observables.condition import Condition
+from observables.experiment.condition import Condition
 
 
 class _Tensor(ctypes.Structure):

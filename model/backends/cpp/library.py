@@ -12,7 +12,7 @@ import torch
 
 from model import device as devices
 from model.backends import toolchain
-from observables.settings import ModelSettings
+from observables.experiment.settings import ModelSettings
 
 SOURCE = Path(__file__).with_name("network.cpp")
 

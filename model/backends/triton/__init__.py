@@ -13,7 +13,7 @@ from model.backends import toolchain
 from model.backends.triton import tilings
 from model.device import compute_capability
 from model.kernels import Kernels, can_be_sped_up
-from observables.condition import Condition
+from observables.experiment.condition import Condition
 
 COMPILER_ADVICE = (
     ". The ptxas that Triton bundles may have miscompiled a kernel; to try another, set "

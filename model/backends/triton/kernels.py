@@ -12,8 +12,8 @@ from model.backends.triton.launch import Launcher, Network
 from model.backends.triton.weight_passes import Operands, adamw, round_matrices
 from model.kernels import GPU_CHUNK_NUMBERS, Kernels, clip_scales
 from model.network import Scores, Weights
-from observables.condition import Condition
-from observables.settings import Precision
+from observables.experiment.condition import Condition
+from observables.experiment.settings import Precision
 
 
 def build(

@@ -10,8 +10,8 @@ import triton
 from torch import Tensor
 
 from model.backends.triton import tilings
-from observables.condition import Condition
-from observables.settings import Precision
+from observables.experiment.condition import Condition
+from observables.experiment.settings import Precision
 
 _SMALLEST_TILE = 16  # Of a product on a tensor core.
 

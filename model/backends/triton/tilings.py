@@ -8,7 +8,7 @@ chosen by their counts of instructions and bytes, and none has been timed. On a 
 
 from typing import NamedTuple
 
-from observables.settings import ModelSettings, Precision
+from observables.experiment.settings import ModelSettings, Precision
 
 AMPERE, HOPPER = 80, 90
 MOST_ROWS = 128

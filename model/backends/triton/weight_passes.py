@@ -10,7 +10,7 @@ from model.backends.triton import weight_kernels
 from model.backends.triton.launch import Launcher
 from model.kernels import decays
 from model.network import Weights, is_linear_map
-from observables.settings import TrainingSettings
+from observables.experiment.settings import TrainingSettings
 
 _ALIGNMENT = 16  # Triton moves several numbers at once only if a size is a multiple of this.
 # In one launch of AdamW. Each is a branch to compile, and CUDA allows only 4 KB of arguments.

@@ -20,7 +20,7 @@ from model.backends import self_check
 from model.backends.follower import Follower
 from model.backends.triton import kernels
 from model.backends.triton.launch import Launcher
-from observables.condition import Condition
+from observables.experiment.condition import Condition
 
 CPU = torch.device("cpu")
 LIMITS = {"tf32": 0.003, "bf16": 0.02}

@@ -12,7 +12,7 @@ from helpers import CHECKOUT
 
 from model.backends import triton
 from model.backends.triton import tilings
-from observables.condition import Condition
+from observables.experiment.condition import Condition
 
 # A product that is still running at the end of a loop's turn may race with the next turn's loads,
 # if its tile is also read in another way. The simulator finds no race in these kernels.

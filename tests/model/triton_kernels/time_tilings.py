@@ -23,7 +23,7 @@ from model import device as devices
 from model.backends.triton import kernels, tilings
 from model.backends.triton.tilings import Tiling
 from model.ensemble import Ensemble, initial_checkpoint
-from observables.condition import Condition
+from observables.experiment.condition import Condition
 
 CUDA = torch.device("cuda")
 PAPER = Condition("add", 113, 0.4)

@@ -23,7 +23,7 @@ from triton.backends.compiler import GPUTarget
 from model import evaluation
 from model.backends.triton import kernels, tilings
 from model.ensemble import Ensemble, initial_checkpoint
-from observables.condition import Condition
+from observables.experiment.condition import Condition
 
 META = torch.device("meta")
 

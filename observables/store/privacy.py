@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from observables.files import atomic, fresh, layout
+from observables.store import atomic, fresh, layout
 
 _WORD_WITH_A_SLASH = re.compile(r"""[^\s'"(),;]*/[^\s'"(),;]*(?<![.:])""")
 

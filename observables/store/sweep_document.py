@@ -9,11 +9,11 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from observables import protocols
-from observables.class_options import OPTIONS
-from observables.condition import default_of, settings_beyond
-from observables.files.manifest import Entry
-from observables.settings import BY_SIZE, GENERALISED, RANDOM, SECTIONS, is_prime
+from observables.experiment import protocols
+from observables.experiment.class_options import OPTIONS
+from observables.experiment.condition import default_of, settings_beyond
+from observables.experiment.settings import BY_SIZE, GENERALISED, RANDOM, SECTIONS, is_prime
+from observables.store.manifest import Entry
 from observables.user_code import Pointer, is_pointer
 
 Table = dict[str, Any]

@@ -6,12 +6,13 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from model import optimiser_bytes, schedule
+from model import schedule
 from model.backends import EAGER, self_check
 from model.ensemble import Ensemble, initial_checkpoint
 from model.kernels import trained
-from model.own_optimiser import OwnOptimisers
-from observables.condition import Condition
+from model.own import optimiser_bytes
+from model.own.own_optimiser import OwnOptimisers
+from observables.experiment.condition import Condition
 from observables.trajectory import Checkpoint
 from observables.user_code import Code, Pointer, UserCodeError
 

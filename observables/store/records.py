@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from observables.files import atomic, fresh
+from observables.store import atomic, fresh
 from observables.support.errors import UserError
 
 T = TypeVar("T")

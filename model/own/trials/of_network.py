@@ -9,12 +9,13 @@ from torch import Tensor, nn
 from model import task
 from model.backends import any_module, self_check
 from model.kernels import trained
+from model.own.trials import of_training
+from model.own.trials.operations import Recorder
 from model.reference import FIXED, Network, initial_network, put_tensors, tensors_of
-from model.trials import of_training
-from model.trials.operations import Recorder
-from observables import limits, user_code
-from observables.condition import Condition, OwnNetwork
-from observables.files.manifest import Entry
+from observables import user_code
+from observables.experiment import limits
+from observables.experiment.condition import Condition, OwnNetwork
+from observables.store.manifest import Entry
 from observables.user_code import Code, Pointer, UserCodeError
 
 _EXAMPLES = 3

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import nn
 
-from observables.condition import Condition
+from observables.experiment.condition import Condition
 from observables.user_code import Code, Pointer, UserCodeError
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from observables.files import atomic, fresh
+from observables.store import atomic, fresh
 
 _in_this_process: set[Path] = set()
 """The marks that hold here even if they are not stored, as on a node that has no home folder."""

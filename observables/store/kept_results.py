@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from observables.column_names import CAMPAIGN, START, TIMES
-from observables.condition import Condition
-from observables.files import atomic, fresh, layout, privacy, records
-from observables.files.manifest import Entry
+from observables.experiment.condition import Condition
+from observables.store import atomic, fresh, layout, privacy, records
+from observables.store.manifest import Entry
 
 Summary = dict[str, Any]
 """One finished condition's `seeds`, `curves` and `provenance`, and the `stamp` of its file."""

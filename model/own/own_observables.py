@@ -9,7 +9,7 @@ from torch import Tensor
 
 from model import logged_sets, network, task
 from model.reference import Network, initial_network, put_tensors
-from observables.condition import Condition
+from observables.experiment.condition import Condition
 from observables.trajectory import Checkpoint
 from observables.user_code import Code, Pointer
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
 
-from observables.condition import Condition, can_be_scanned
-from observables.files import atomic, groups, layout, records
-from observables.settings import BY_SIZE
+from observables.experiment.condition import Condition, can_be_scanned
+from observables.experiment.settings import BY_SIZE
+from observables.store import atomic, groups, layout, records
 from observables.support.errors import UserError
 from observables.trajectory import Keep
 

@@ -12,8 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from observables import outside_data, user_code
-from observables.condition import Condition
-from observables.files import (
+from observables.experiment.condition import Condition
+from observables.store import (
     atomic,
     fresh,
     kept_results,
@@ -24,7 +24,7 @@ from observables.files import (
     toml_text,
     user_files,
 )
-from observables.files.manifest import Entry, Manifest
+from observables.store.manifest import Entry, Manifest
 from observables.user_code import Pointer
 
 _MARK = "# Written by grokfss from manifest.json, and kept up to date unless you edit it: "

@@ -10,8 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from observables import user_code
-from observables.condition import Condition
-from observables.files import atomic, fresh, layout, trust
+from observables.experiment.condition import Condition
+from observables.store import atomic, fresh, layout, trust
 from observables.support.errors import UserError
 
 

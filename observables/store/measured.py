@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from observables.files import layout, records
+from observables.store import layout, records
 from observables.support.errors import UserError
 
 FORMAT = 2

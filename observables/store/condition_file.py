@@ -15,9 +15,9 @@ from typing import Any, NamedTuple, TypeVar
 import h5py
 import numpy as np
 
-from observables.condition import Condition
-from observables.files import fresh, hdf5, layout
-from observables.files.hdf5 import DamagedFileError
+from observables.experiment.condition import Condition
+from observables.store import fresh, hdf5, layout
+from observables.store.hdf5 import DamagedFileError
 from observables.support.errors import UserError
 from observables.trajectory import SCALARS, Checkpoint, SeedState, Trajectories, share_done
 

@@ -17,11 +17,11 @@ from pathlib import Path
 import numpy as np
 
 from observables import grokking, spectrum
-from observables.condition import Condition
-from observables.files import condition_file, fresh, layout
-from observables.files.condition_file import INHERITED, Contents, Listing
-from observables.files.hdf5 import DamagedFileError
-from observables.files.manifest import Entry
+from observables.experiment.condition import Condition
+from observables.store import condition_file, fresh, layout
+from observables.store.condition_file import INHERITED, Contents, Listing
+from observables.store.hdf5 import DamagedFileError
+from observables.store.manifest import Entry
 from observables.trajectory import Checkpoint, SeedState, Trajectories
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from observables.files import fresh
+from observables.store import fresh
 from observables.support.errors import UserError
 
 

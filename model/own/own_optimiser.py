@@ -11,11 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from model import network, optimiser_bytes, schedule, seeding, task
+from model import network, schedule, seeding, task
 from model.kernels import clip_scales, norms, trained
 from model.network import Weights
+from model.own import optimiser_bytes
 from model.reference import initial_network, tensors_of
-from observables.condition import Condition
+from observables.experiment.condition import Condition
 from observables.user_code import Code, Pointer
 
 

@@ -4,11 +4,11 @@ import time
 
 import torch
 
-from model import own_observables
 from model.ensemble import initial_checkpoint
-from model.trials import of_training
-from model.trials.operations import Recorder
-from observables.condition import Condition
+from model.own import own_observables
+from model.own.trials import of_training
+from model.own.trials.operations import Recorder
+from observables.experiment.condition import Condition
 
 _SECONDS_PER_OPERATION = 8e-6
 """Assumed, for a GPU's launches. Without any arithmetic, a CPU took between 3 and 10 µs."""

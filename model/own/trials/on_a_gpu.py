@@ -10,10 +10,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from model import network, task
 from model.kernels import trained
-from model.own_optimiser import OwnOptimisers
+from model.own.own_optimiser import OwnOptimisers
+from model.own.trials.operations import tensors_in
 from model.reference import initial_network, reference_loss, tensors_of
-from model.trials.operations import tensors_in
-from observables.condition import Condition
+from observables.experiment.condition import Condition
 from observables.user_code import Code, UserCodeError
 
 _EXAMPLES = 3

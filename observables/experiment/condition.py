@@ -9,9 +9,9 @@ from decimal import Context, Decimal
 from functools import cached_property, lru_cache
 from typing import Any
 
-from observables import protocols
-from observables.class_options import OPTIONS, ClassOptions
-from observables.settings import (
+from observables.experiment import protocols
+from observables.experiment.class_options import OPTIONS, ClassOptions
+from observables.experiment.settings import (
     GENERALISED,
     MAX_PRIME,
     OPERATIONS,

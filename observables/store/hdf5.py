@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import h5py
 import numpy as np
 
-from observables.files import atomic
+from observables.store import atomic
 from observables.support import memory
 from observables.support.errors import UserError
 

@@ -1,7 +1,7 @@
 """Estimates of a condition's arithmetic, memory and disk space, if no seed stops early."""
 
-from observables.condition import Condition
-from observables.files.manifest import Entry
+from observables.experiment.condition import Condition
+from observables.store.manifest import Entry
 from observables.trajectory import Keep, scalars_of
 
 SEEDS_TO_FILL_A_CARD = 16

@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 
 from observables import user_code
-from observables.condition import Condition
-from observables.files import fresh
+from observables.experiment.condition import Condition
+from observables.store import fresh
 
 DEFAULT_ROOT = "runs"
 _CONDITIONS, _REPORT, _LAUNCHES, _CLAIMS, _CODE = (

@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Literal, get_args, get_origin
 
-from observables import architectures
-from observables.class_options import ClassOptions
+from observables.experiment import architectures
+from observables.experiment.class_options import ClassOptions
 from observables.support.errors import UserError
 from observables.user_code import Pointer, is_pointer
 

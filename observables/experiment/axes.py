@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from observables.condition import Condition
-from observables.files.manifest import Entry
-from observables.settings import BY_SIZE, MAX_STEPS
+from observables.experiment.condition import Condition
+from observables.experiment.settings import BY_SIZE, MAX_STEPS
+from observables.store.manifest import Entry
 from observables.support.errors import UserError
 
 COORDINATES = ("p", "fraction", "weight_decay")

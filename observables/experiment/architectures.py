@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 from observables.user_code import is_pointer
 
 if TYPE_CHECKING:
-    from observables.condition import Condition
-    from observables.settings import ModelSettings
+    from observables.experiment.condition import Condition
+    from observables.experiment.settings import ModelSettings
 
 Count = Callable[["Condition"], int]
 
@@ -190,7 +190,7 @@ MLP = Architecture(
     fourier_by_neuron=True,
 )
 OWN_CLASS = Architecture(
-    builder="model.own_class:build",
+    builder="model.own.own_class:build",
     parameters=_quadratic_parameters,  # A guess, until `Condition.network` holds the true count.
     products_per_example=lambda c: c.parameters,  # A guess: each weight is used once.
     activations_per_example=lambda c: max(

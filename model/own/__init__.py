@@ -1,0 +1,1 @@
+"""A user's own code: running it, and trying it before anything is queued."""

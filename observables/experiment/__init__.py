@@ -1,0 +1,1 @@
+"""What is asked for: settings, conditions and entries, with their cost and limits."""
