@@ -16,7 +16,7 @@ from model.device import upload
 from model.dropout import DropoutGradients
 from model.kernels import Kernels, OptimiserState, dynamic, rates_at, trained
 from model.network import Weights
-from model.own.own_optimiser import OwnOptimisers
+from model.own.optimisers import OwnOptimisers
 from model.reference import Network, initial_network, tensors_of
 from model.update import update
 from observables import fourier

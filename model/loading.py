@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from torch import nn
 
-from model.own.own_observables import network_of
+from model.own.observables import network_of
 from model.reference import initial_network
 from observables import user_code
 from observables.experiment.condition import Condition

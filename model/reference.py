@@ -1,6 +1,6 @@
 """The reference: one seed's first weights, loss and built-in optimiser in stock PyTorch.
 
-Every backend must match its steps. The networks themselves are in `networks` and `own_class`.
+Every backend must match its steps. The networks themselves are in `networks` and `own.classes`.
 """
 
 import pkgutil

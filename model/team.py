@@ -21,7 +21,7 @@ from model import device as devices
 from model import evaluation
 from model.ensemble import Ensemble
 from model.kernels import Kernels
-from model.own import own_observables
+from model.own.observables import measure_observables
 from model.own.optimiser_bytes import rows_of
 from observables import user_code
 from observables.experiment.condition import Condition
@@ -49,7 +49,7 @@ class Solo(Ensemble):
         custom = {}
         if functions := self.condition.observables.own_functions.values():
             weights = self.hold_weights(copy=False)()
-            custom = own_observables.measure(self.condition, weights, functions)
+            custom = measure_observables(self.condition, weights, functions)
         return lambda: evaluation.finish(self.condition, arrived()) | custom
 
     def end_first_stage(self) -> None:

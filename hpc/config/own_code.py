@@ -10,7 +10,8 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from hpc.config import own_task, travelling_files
+from hpc.config import travelling_files
+from model.own import tasks
 from observables import unlisted, user_code, workspace
 from observables.experiment.condition import Condition, OwnTask
 from observables.store import layout
@@ -52,7 +53,7 @@ class OwnCode:
         if (operation, size) not in self._tasks:
             code = Code(self.pin(operation), self._files, is_task=True)
             with self._as_a_task(), unlisted.forgetting_imports():
-                self._tasks[operation, size] = own_task.run(code, size)
+                self._tasks[operation, size] = tasks.run(code, size)
         return self._tasks[operation, size]
 
     def measured(self, condition: Condition) -> Condition:
@@ -124,10 +125,10 @@ class OwnCode:
     def check_can_go_without_dropout(self, kind: str) -> None:
         """Raise `UserError` if `dropout = 0` would leave a user's class at its own default rate."""
         if user_code.is_pointer(kind):
-            from model.own import own_class
+            from model.own import classes
 
             code = Code(Pointer.parse(kind), self._files)
-            self._once(own_class.check_default_dropout, code, kind)
+            self._once(classes.check_default_dropout, code, kind)
 
     def _once(self, trial: Callable[[S], T], subject: S, *circumstances: object) -> T:
         """Return what a trial finds, or what it found before in the same circumstances."""

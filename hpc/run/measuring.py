@@ -5,7 +5,7 @@ from pathlib import Path
 
 from hpc.config.own_code import OwnCode
 from model import loading
-from model.own import own_observables
+from model.own.observables import measure_observables
 from observables.store import condition_file, layout, manifest, measured, user_files
 from observables.store.measured import Column
 from observables.support.errors import UserError
@@ -45,7 +45,7 @@ def measure(root: Path, sweep_name: str, functions: list[str], trust_code: bool)
         loading.allow_listed_files(root, condition, trust_code)
         user_files.load(root, condition)
         for weights in loading.final_weights(root, entry):
-            by_name = own_observables.measure(condition, weights, pointers, is_local=True)
+            by_name = measure_observables(condition, weights, pointers, is_local=True)
             for name, values in by_name.items():
                 by_seed = columns[name].values[condition.key]
                 for seed, value in zip(weights.seeds, values.tolist(), strict=True):

@@ -190,7 +190,7 @@ MLP = Architecture(
     fourier_by_neuron=True,
 )
 OWN_CLASS = Architecture(
-    builder="model.own.own_class:build",
+    builder="model.own.classes:build",
     parameters=_quadratic_parameters,  # A guess, until `Condition.network` holds the true count.
     products_per_example=lambda c: c.parameters,  # A guess: each weight is used once.
     activations_per_example=lambda c: max(

@@ -5,7 +5,7 @@ import time
 import torch
 
 from model.ensemble import initial_checkpoint
-from model.own import own_observables
+from model.own.observables import measure_observables
 from model.own.trials import of_training
 from model.own.trials.operations import Recorder
 from observables.experiment.condition import Condition
@@ -39,9 +39,9 @@ def of_observables(condition: Condition) -> float:
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # As in a worker.
     try:
-        own_observables.measure(condition, untrained, functions)  # It loads what they need.
+        measure_observables(condition, untrained, functions)  # It loads what they need.
         began = time.perf_counter()
-        own_observables.measure(condition, untrained, functions)
+        measure_observables(condition, untrained, functions)
         return time.perf_counter() - began
     finally:
         torch.set_num_threads(threads)

@@ -11,7 +11,7 @@ from model.backends import EAGER, self_check
 from model.ensemble import Ensemble, initial_checkpoint
 from model.kernels import trained
 from model.own import optimiser_bytes
-from model.own.own_optimiser import OwnOptimisers
+from model.own.optimisers import OwnOptimisers
 from observables.experiment.condition import Condition
 from observables.trajectory import Checkpoint
 from observables.user_code import Code, Pointer, UserCodeError

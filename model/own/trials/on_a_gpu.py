@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from model import network, task
 from model.kernels import trained
-from model.own.own_optimiser import OwnOptimisers
+from model.own.optimisers import OwnOptimisers
 from model.own.trials.operations import tensors_in
 from model.reference import initial_network, reference_loss, tensors_of
 from observables.experiment.condition import Condition

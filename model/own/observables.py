@@ -33,7 +33,7 @@ def network_of(condition: Condition, checkpoint: Checkpoint, seed: int) -> Netwo
     return net.eval()
 
 
-def measure(
+def measure_observables(
     condition: Condition,
     checkpoint: Checkpoint,
     functions: Iterable[Pointer],
