@@ -12,11 +12,12 @@ import torch
 from torch import Tensor
 
 from model import driver
-from observables import unlisted, user_code
+from model.own import unlisted
+from model.own.user_code import Code
+from observables.experiment import outside_data
 from observables.experiment.condition import Condition
 from observables.experiment.settings import Precision
 from observables.support.errors import UserError
-from observables.user_code import Code
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
 
@@ -83,7 +84,7 @@ def prepare_process(condition: Condition | None = None) -> None:
     """Set up torch and the allocator for a process that does nothing but train `condition`."""
     if condition and condition.pointers:
         unlisted.refuse_from_now_on()
-        user_code.check_outside_data(condition.files)
+        outside_data.check_listed(condition.files)
         # A user's file may set torch's precision or threads as it loads.
         for pointer in condition.pointers:
             Code(pointer, condition.files).fetch()

@@ -130,7 +130,7 @@ def finish(condition: Condition, measured: dict[str, np.ndarray]) -> dict[str, n
 def chunk_edges(condition: Condition, pairs: int, numbers: int) -> list[int]:
     """Return the edges of a log's nearly equal chunks. `numbers` is `Kernels.chunk_numbers`."""
     blocks = -(-pairs // _BLOCK)
-    hidden = condition.model.architecture.widest_activation(condition)
+    hidden = condition.model.architecture.widest_activation(condition.dimensions)
     widest = max(condition.inputs, hidden, condition.classes)
     chunks = -(-blocks // max(1, numbers // widest // _BLOCK))
     return [blocks * index // chunks * _BLOCK for index in range(chunks + 1)]

@@ -8,10 +8,10 @@ from torch import nn
 
 from model.own.observables import network_of
 from model.reference import initial_network
-from observables import user_code
+from observables.experiment import outside_data
 from observables.experiment.condition import Condition
+from observables.experiment.entry import Entry
 from observables.store import condition_file, layout, manifest, trust, user_files
-from observables.store.manifest import Entry
 from observables.store.relatives import Relatives
 from observables.support.errors import UserError
 from observables.trajectory import Checkpoint, SeedState, Trajectories
@@ -89,7 +89,7 @@ def allow_own_class(root: Path, condition: Condition, trust_code: bool) -> None:
             )
         allow_listed_files(root, condition, trust_code)
         user_files.load(root, condition)
-        user_code.check_outside_data(condition.files)
+        outside_data.check_listed(condition.files)
 
 
 def allow_listed_files(root: Path, condition: Condition, trust_code: bool) -> None:

@@ -134,7 +134,7 @@ class Perceptron(nn.Module):
         super().__init__()
         model = condition.model
         self.tokens, self.activation = condition.tokens, ACTIVATIONS[model.activation]
-        widths = [mlp_inputs(condition), *[model.width] * model.layers]
+        widths = [mlp_inputs(condition.dimensions), *[model.width] * model.layers]
         self.hidden = nn.ModuleList(nn.Linear(*sizes) for sizes in pairwise(widths))
         self.dropout = nn.Dropout(model.dropout)
         self.decoder = nn.Linear(model.width, condition.classes)

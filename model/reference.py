@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from model import schedule
+from model.own.user_code import Code
 from model.task import inputs_and_labels
 from observables.experiment.condition import Condition
-from observables.user_code import Code
 
 FIXED = "fixed:"
 """The prefix that marks a buffer or a frozen parameter, which the optimiser leaves alone."""

@@ -6,8 +6,8 @@ stages of a generalised start. Its first stage has only the warm-up, and the sch
 
 import math
 
+from model.own.user_code import Code
 from observables.experiment.condition import Condition
-from observables.user_code import Code
 
 
 def learning_rate_at(condition: Condition, number: int) -> float:

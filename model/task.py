@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from observables import user_code
+from observables.experiment import held_files
 from observables.experiment.condition import Condition
 
 SPLIT, BATCHES, EPOCHS, LABELS, DROPOUT, OPTIMISER = range(6)
@@ -52,7 +52,7 @@ def _is_redrawn(condition: Condition) -> np.ndarray:
 def _true_examples(condition: Condition) -> np.ndarray:
     order, p = _permutation(condition.data.seed, SPLIT, 0, condition.examples), condition.p
     if task := condition.task:
-        stored = np.frombuffer(user_code.held(task.examples), stored_type(task.tokens > 0))
+        stored = np.frombuffer(held_files.held(task.examples), stored_type(task.tokens > 0))
         real = np.float64 if condition.training.precision == "fp64" else np.float32
         return stored.reshape(task.count, -1)[order].astype(np.int64 if task.tokens else real)
     if condition.operation == "div":

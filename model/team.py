@@ -23,13 +23,13 @@ from model.ensemble import Ensemble
 from model.kernels import Kernels
 from model.own.observables import measure_observables
 from model.own.optimiser_bytes import rows_of
-from observables import user_code
+from model.own.user_code import UserCodeError
+from observables.experiment import held_files
 from observables.experiment.condition import Condition
 from observables.support import child, memory
 from observables.support.child import Child
 from observables.support.errors import summary
 from observables.trajectory import OWN_OPTIMISER, Checkpoint
-from observables.user_code import UserCodeError
 
 Log = dict[str, np.ndarray]
 
@@ -82,8 +82,8 @@ class Team:
         self._helpers = [Child(serve) for _ in range(helpers)]
         self._busy: list[Child] = []
         self._unanswered = 0
-        digests = (*condition.own_files, *user_code.listing(condition.files).values())
-        files = [user_code.held(digest) for digest in digests]
+        digests = (*condition.own_files, *held_files.listing(condition.files).values())
+        files = [held_files.held(digest) for digest in digests]
         for helper in self._helpers:
             _send(helper, files, condition, kernels.rebuild)
         self._share_out(checkpoint)
@@ -216,7 +216,7 @@ def serve(pipe: Connection) -> None:
 def _follow_commands(pipe: Connection) -> None:
     files, condition, rebuild = _read(pipe)
     for content in files:
-        user_code.hold(content)
+        held_files.hold(content)
     cpu = torch.device("cpu")
     devices.prepare_process(condition)
     kernels = rebuild()

@@ -12,7 +12,8 @@ from model import team
 from model.ensemble import initial_checkpoint
 from model.kernels import Kernels
 from observables import grokking
-from observables.trajectory import Checkpoint, Keep, SeedState, Trajectories
+from observables.experiment.entry import Keep
+from observables.trajectory import Checkpoint, SeedState, Trajectories
 
 GPU_LAG = 2
 """How many logs a GPU may run ahead. While the host works out one log, the GPU then has the steps

@@ -3,6 +3,17 @@
 `fss.data` builds the tables from these names.
 """
 
+SCALARS = (
+    "train_loss",
+    "train_accuracy",
+    "test_loss",
+    "test_accuracy",
+    "weight_norm",
+    "grad_norm",
+    "htc",
+    "fourier",
+)
+"""The built-in observables that have one number for each seed and log."""
 CONDITION_KEYS = ["sweep", "variant", "operation", "p", "fraction", "weight_decay"]
 SPECTRAL = ("spectral_entropy", "effective_rank", "participation_ratio", "top_mass")
 TIMES = ("grok_step", "fit_step", "generalise_step")
@@ -26,11 +37,12 @@ _OF_LOGS = ("step", "logs", "spectrum", "checkpoints", "power", "covariance")
 _NAMES = {
     *(*CONDITION_KEYS, *SPECTRAL, *TIMES, START, START_ACCURACY, CAMPAIGN, "test_accuracy_eighth"),
     COLLAPSED_SHARE,
+    *SCALARS,
     *(*_OF_SEEDS, *_OF_CONDITIONS, *_OF_GROKKING, *_OF_GRIDS, *_OF_LOGS),
 }
 
 
-def has_meaning(name: str) -> bool:
+def is_reserved(name: str) -> bool:
     """Tell whether this lower-case name is one of the above, or has the form of a derived one."""
     is_derived = name.startswith("htc_") or name.endswith(("_half", "_quarter", "_previous"))
     is_band = name.startswith(("train_accuracy", "test_accuracy", "train_loss", "test_loss"))

@@ -3,43 +3,17 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Literal
 
 import numpy as np
 
-from observables import column_names
 from observables.experiment.condition import Condition
+from observables.experiment.entry import Keep
 
-SCALARS = (
-    "train_loss",
-    "train_accuracy",
-    "test_loss",
-    "test_accuracy",
-    "weight_norm",
-    "grad_norm",
-    "htc",
-    "fourier",
-)
-"""The built-in observables that have one number for each seed and log."""
 WEIGHTS = "weights/"
 """The prefix of a weight's name in a checkpoint."""
 
 OWN_OPTIMISER = "own_optimiser"
 """The name in a checkpoint of the bytes that hold the state of a user's optimiser."""
-
-Keep = Literal["all", "weights", "logs"]
-"""What is saved of a seed that has ended: only its "logs", also its final "weights", or "all",
-which adds the optimiser's state if the seed could train on."""
-
-
-def scalars_of(condition: Condition) -> tuple[str, ...]:
-    of_start = (column_names.START_ACCURACY,) if condition.start.steps else ()
-    return (*SCALARS, *of_start, *condition.observables.own_functions)
-
-
-def is_reserved(name: str) -> bool:
-    """Tell whether a user's observable of this name would clash with an array or a column."""
-    return name in SCALARS or column_names.has_meaning(name)
 
 
 class SeedState(IntEnum):
@@ -81,7 +55,7 @@ class Trajectories:
     def empty(cls, condition: Condition, seeds: int) -> "Trajectories":
         """Return the trajectories of `seeds` seeds of `condition` that have no logs yet."""
         shape = (seeds, condition.training.logs)
-        values = {name: np.full(shape, np.nan) for name in scalars_of(condition)}
+        values = {name: np.full(shape, np.nan) for name in condition.scalars}
         values["spectrum"] = np.full((*shape, condition.spectrum_length), np.nan, dtype=np.float32)
         return cls(condition, values, np.zeros(seeds, np.int64), np.zeros(seeds, np.int8))
 

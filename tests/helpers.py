@@ -11,12 +11,13 @@ import numpy as np
 import pandas as pd
 import warm
 
+from observables.column_names import SCALARS
 from observables.experiment import protocols
 from observables.experiment.condition import Condition
 from observables.experiment.settings import ModelSettings, TrainingSettings
 from observables.store import condition_file, layout, manifest
 from observables.store.condition_file import Contents
-from observables.trajectory import SCALARS, SeedState, Trajectories
+from observables.trajectory import SeedState, Trajectories
 
 CHECKOUT = warm.CHECKOUT
 DATA = Path(__file__).parent / "data"

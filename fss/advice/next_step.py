@@ -13,8 +13,8 @@ from fss.verdict.analysis import Analysis
 from fss.verdict.conclusions import Remedy
 from fss.verdict.rules import Rules
 from observables.experiment.condition import Condition
+from observables.experiment.entry import Entry
 from observables.experiment.settings import RANDOM
-from observables.store.manifest import Entry
 from observables.support.errors import UserError
 
 

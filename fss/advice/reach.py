@@ -9,8 +9,8 @@ import numpy as np
 from fss.advice.scope import Cell, stride_of
 from observables.experiment.axes import Axes, is_whole, needs_own_code
 from observables.experiment.condition import Condition
+from observables.experiment.entry import Entry
 from observables.experiment.settings import is_prime
-from observables.store.manifest import Entry
 from observables.support.errors import UserError
 
 _FRACTIONS = (0.01, 0.95)

@@ -13,10 +13,10 @@ from fss.data.training_record import TrainingRecord
 from observables.experiment import cost, limits
 from observables.experiment.axes import Axes
 from observables.experiment.condition import Condition
+from observables.experiment.entry import Entry
 from observables.experiment.settings import MAX_STEPS
 from observables.store import relatives
 from observables.store.condition_file import INHERITED
-from observables.store.manifest import Entry
 from observables.support.errors import UserError
 
 _GENERALISED_SEEDS = 8

@@ -5,7 +5,7 @@ import pandas as pd
 
 from observables import grokking
 from observables.column_names import CONDITION_KEYS, START
-from observables.experiment.condition import can_be_scanned
+from observables.experiment.settings import can_be_scanned
 
 
 def scanned_in(table: pd.DataFrame) -> list[str]:

@@ -26,8 +26,8 @@ from fss.data.training_record import TrainingRecord
 from observables import grokking
 from observables.column_names import COLLAPSED_SHARE, START
 from observables.experiment.condition import Condition
+from observables.experiment.entry import Entry
 from observables.experiment.settings import BY_SIZE, GENERALISED, RANDOM
-from observables.store.manifest import Entry
 from observables.support.errors import UserError
 
 _SEED_TABLE = ("operation", "p", "fraction", "seed", "htc")

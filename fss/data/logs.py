@@ -17,7 +17,7 @@ from observables.column_names import SPECTRAL
 from observables.store import condition_file, fresh, kept_results, layout
 from observables.support import amounts
 from observables.support.errors import UserError
-from observables.trajectory import SeedState, Trajectories, scalars_of
+from observables.trajectory import SeedState, Trajectories
 
 MOST_CURVES = 200
 _MOST_POINTS = 2_000
@@ -40,7 +40,7 @@ def observables_of(chosen: Sequence[Chosen], asked: Sequence[str] | None) -> lis
 
     Raises `UserError` if no chosen condition has one of them.
     """
-    logged = list(dict.fromkeys(name for x in chosen for name in scalars_of(x.entry.condition)))
+    logged = list(dict.fromkeys(name for x in chosen for name in x.entry.condition.scalars))
     known = {name.casefold(): name for name in (*logged, *SPECTRAL)}
     if unknown := [name for name in asked or () if name.casefold() not in known]:
         raise UserError(

@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Literal
 
 from fss.data import summaries
+from observables.experiment.entry import Entry
 from observables.store import condition_file, fresh, kept_results, layout
 from observables.store.hdf5 import DamagedFileError, UnreadableFileError
 from observables.store.kept_results import Summary
-from observables.store.manifest import Entry, Manifest
+from observables.store.manifest import Manifest
 
 # Raise this whenever a summary's content changes, so that kept summaries are made again.
 _SUMMARY_VERSION = 5

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from observables.column_names import CONDITION_KEYS, START
+from observables.experiment.entry import Entry
 from observables.store import fresh, layout, manifest
-from observables.store.manifest import Entry
 from observables.support.errors import UserError
 
 HOW_TO_NARROW = "--primes, --fractions, --operations, --weight-decays, --variants or --scan"

@@ -9,12 +9,12 @@ import numpy as np
 from fss.data import bands
 from fss.data.time_cuts import ACCURACY, CUTS, DOUBLINGS, HALF
 from observables import grokking, spectrum
-from observables.column_names import BAND, COLLAPSED_SHARE, SPECTRAL, START_ACCURACY
+from observables.column_names import BAND, COLLAPSED_SHARE, SCALARS, SPECTRAL, START_ACCURACY
 from observables.column_names import TIMES as TIMES
 from observables.experiment.condition import Condition
+from observables.experiment.entry import Entry
 from observables.store import condition_file
-from observables.store.manifest import Entry
-from observables.trajectory import SCALARS, SeedState, Trajectories, scalars_of
+from observables.trajectory import SeedState, Trajectories
 
 ORDER_PARAMETER = "htc"
 CUTOFFS = {f"htc_k{k}": k for k in (3, 5, 10)}
@@ -79,7 +79,7 @@ def _seed_row(trajectories: Trajectories, seed: int, spectra: np.ndarray) -> dic
     if trajectories.state[seed] == SeedState.FAILED_START:
         accuracy = float(trajectory[START_ACCURACY][0])
         return row | {"phase": grokking.FAILED_START, START_ACCURACY: accuracy}
-    scalars = scalars_of(trajectories.condition)
+    scalars = trajectories.condition.scalars
     row |= {name: grokking.final_value(trajectory[name], rules) for name in scalars}
     derived = spectrum.spectral_summaries(spectra) if rules.spectrum else {}
     for name, k in CUTOFFS.items():
@@ -111,7 +111,7 @@ def _earlier(trajectory: grokking.Trajectory, condition: Condition) -> dict[str,
     parts = {cut.column("htc"): htc[steps <= cut.share * last] for cut in CUTS}
     parts |= {
         HALF.column(name): trajectory[name][steps <= HALF.share * last]
-        for name in scalars_of(condition)
+        for name in condition.scalars
     }
     parts |= {x.column(ACCURACY): trajectory[ACCURACY][steps <= x.share * last] for x in DOUBLINGS}
     parts["htc_previous"] = htc[: -rules.tail_length(len(htc))]

@@ -22,8 +22,9 @@ from observables.column_names import (
     START_ACCURACY,
 )
 from observables.experiment.axes import Axes
+from observables.experiment.entry import Entry
 from observables.store import atomic, condition_file, fresh, kept_results, layout, measured
-from observables.store.manifest import Entry, Manifest
+from observables.store.manifest import Manifest
 
 SEED_COLUMNS = [
     *CONDITION_KEYS,

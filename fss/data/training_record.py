@@ -13,9 +13,9 @@ from fss.data.time_cuts import ACCURACY, DOUBLINGS, HALF
 from observables import grokking
 from observables.experiment import protocols
 from observables.experiment.axes import Axes
-from observables.experiment.condition import Condition, default_of
-from observables.experiment.settings import GENERALISED, MAX_STEPS, RANDOM
-from observables.store.manifest import Entry
+from observables.experiment.condition import Condition
+from observables.experiment.entry import Entry
+from observables.experiment.settings import GENERALISED, MAX_STEPS, RANDOM, default_of
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """The advice in plain sentences, and as a sweep file."""
 
-import json
 import re
 
 from fss.advice.next_step import Advice
@@ -8,8 +7,9 @@ from fss.data.grids import Grid
 from fss.report.phrases import listed
 from observables.experiment import protocols
 from observables.experiment.axes import Axes
-from observables.experiment.condition import settings_beyond
+from observables.experiment.protocols import settings_beyond
 from observables.experiment.settings import MAX_STEPS
+from observables.store import sweep_document, toml_text
 from observables.support.amounts import duration
 
 
@@ -81,28 +81,31 @@ def sweep_file(advice: Advice, grid: Grid) -> str | None:
     if record.other_start or any(entry.condition.own_files for entry in record.entries):
         return None
     name = re.sub(r"[^A-Za-z0-9._]+", "-", grid.title).strip("-._")[:55]
-    steps = {each["size"]: each["max_steps"] for each in advice.steps}
+    steps = {row["size"]: row["max_steps"] for row in advice.steps}
     protocol = protocols.nearest(record.settings)
     settings = settings_beyond(record.settings, protocol) | {MAX_STEPS: max(steps.values())}
-    by_size = {path: {x: record.settings_at(x)[path] for x in steps} for path in record.by_size}
-    by_size[MAX_STEPS] = steps
-    by_size = {path: values for path, values in by_size.items() if len({*values.values()}) > 1}
-    document = {
+    by_size = {
+        path: {f"{size:g}": record.settings_at(size)[path] for size in steps}
+        for path in record.by_size
+    }
+    by_size[MAX_STEPS] = {f"{size:g}": max_steps for size, max_steps in steps.items()}
+    settings |= {path: table for path, table in by_size.items() if len({*table.values()}) > 1}
+    fractions: dict[str, list[float]] = {}
+    seeds: dict[str, list[float]] = {}
+    for cell in advice.cells:
+        size = f"{cell['size']:g}"
+        fractions.setdefault(size, []).append(cell["control"])
+        seeds.setdefault(size, []).append(cell["samples"])
+    keys = {
         "name": record.sweep if record.sweep.endswith("-next") else f"{name}-next",
         "protocol": protocol,
         "operations": [record.operation],
         "weight_decays": [record.weight_decay],
-        **{path: value for path, value in settings.items() if path not in by_size},
+        "fractions": fractions,
+        "seeds": seeds,
     }
-    lines = [f"# The next step: {_step(advice, grid)}."]
-    lines += [f"{key} = {json.dumps(value)}" for key, value in document.items()]
-    for table, column in (("fractions", "control"), ("seeds", "samples")):
-        lines += ["", f"[{table}]"]
-        for size in dict.fromkeys(cell["size"] for cell in advice.cells):
-            lines.append(f"{size:g} = {[x[column] for x in advice.cells if x['size'] == size]}")
-    for path, values in by_size.items():
-        lines += ["", f"[{path}]", *(f"{size:g} = {value}" for size, value in values.items())]
-    return "\n".join([*lines, ""])
+    document = sweep_document.nested(keys | settings)
+    return toml_text.dumps(document, [f"The next step: {_step(advice, grid)}."])
 
 
 def _step(advice: Advice, grid: Grid) -> str:

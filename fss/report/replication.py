@@ -6,7 +6,7 @@ from fss.data.training_record import TrainingRecord
 from fss.report import published, result_tables
 from fss.report.formats import Table
 from fss.verdict.analysis import Analysis
-from observables.experiment.condition import default_of
+from observables.experiment.settings import default_of
 
 _SEEDS = "Seeds in a condition"
 _FINISHED = "Finished"

@@ -9,10 +9,8 @@ from fss.report import published
 from fss.report.formats import Table
 from fss.verdict.rules import Rules
 from observables.experiment import architectures
-from observables.experiment.class_options import OPTIONS
-from observables.experiment.condition import default_of
-from observables.experiment.settings import RANDOM
-from observables.user_code import is_pointer
+from observables.experiment.pointers import is_pointer
+from observables.experiment.settings import OPTIONS, RANDOM, default_of
 
 _OF_SPECTRUM = ("head", "htc_eps", "ridge", "stop_logs", "stop_std")
 
@@ -79,7 +77,7 @@ def rules(chosen: Rules) -> Table:
 
 def provenance(attempts: pd.DataFrame) -> Table:
     """Tabulate the conditions, attempts and hours of each mix of software and device."""
-    keys = ["code", "torch", "device", "precision", "compiled", "kernels"]
+    keys = ["code", "torch", "device", "precision", "kernels"]
     rows = [
         [
             *map(str, values),
@@ -89,6 +87,6 @@ def provenance(attempts: pd.DataFrame) -> Table:
         ]
         for values, g in attempts.groupby(keys)
     ]
-    header = ["Code", "torch", "Device", "Precision", "Compiled", "Kernels"]
+    header = ["Code", "torch", "Device", "Precision", "Kernels"]
     header += ["Conditions", "Attempts", "Hours"]
     return Table("provenance", header, rows)

@@ -21,7 +21,7 @@ from fss.verdict.threshold import measurement
 from fss.verdict.threshold.measurement import Measurement
 from observables.column_names import COLLAPSED_SHARE
 from observables.experiment import protocols
-from observables.user_code import Pointer
+from observables.experiment.pointers import Pointer
 
 SCREENED = (
     "train_loss",

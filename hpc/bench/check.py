@@ -16,9 +16,9 @@ from model.backends import BACKENDS, TRITON, timing, triton
 from model.backends.choice import Chooser
 from observables.experiment import cost
 from observables.experiment.condition import Condition
+from observables.experiment.entry import Entry
 from observables.experiment.settings import Precision, TrainingSettings
 from observables.store import atomic, layout
-from observables.store.manifest import Entry
 from observables.support.errors import UserError, summary
 
 _PAPER_SEEDS = 50

@@ -13,7 +13,7 @@ from hpc.config.options import Options
 from hpc.config.resources import Resources
 from hpc.config.site import Site
 from observables.experiment import cost
-from observables.store.manifest import Entry
+from observables.experiment.entry import Entry
 from observables.support import amounts
 
 # For a profile that reserves whole nodes and does not say how large they are.

@@ -6,9 +6,9 @@ cannot do, such as dropout, is refused.
 
 from typing import Any
 
-from observables import user_code
 from observables.experiment import architectures
 from observables.experiment.condition import Condition
+from observables.experiment.pointers import is_pointer
 from observables.support.errors import UserError
 
 _OF_BUILT_IN_OPTIMISERS = ("betas", "eps", "decay", "momentum")
@@ -22,7 +22,7 @@ def paths(tables: dict[str, dict[str, Any]]) -> list[str]:
         idle.append("training.batch_size")
     if str(tables["data"].get("probe")).lower() == "fixed":
         idle.append("data.probe_share")
-    if user_code.is_pointer(str(training.get("optimiser"))):
+    if is_pointer(str(training.get("optimiser"))):
         idle += [f"training.{key}" for key in _OF_BUILT_IN_OPTIMISERS]
     return idle
 

@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
+from observables.experiment.entry import Entry
 from observables.experiment.settings import BY_SIZE
-from observables.store.manifest import Entry
 
 Scope = tuple[object, ...]
 """A group of entries, such as those of one variant."""

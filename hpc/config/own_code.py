@@ -11,12 +11,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from hpc.config import travelling_files
-from model.own import tasks
-from observables import unlisted, user_code, workspace
+from model.own import tasks, unlisted, workspace
+from model.own.user_code import Code
+from observables.experiment import held_files
 from observables.experiment.condition import Condition, OwnTask
+from observables.experiment.pointers import Pointer, is_pointer
 from observables.store import layout
 from observables.support.errors import UserError
-from observables.user_code import Code, Pointer
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -43,12 +44,12 @@ class OwnCode:
                 raise UserError(f"{text}: there is no file {path}")
             if path.stat().st_size > MAX_BYTES:
                 raise UserError(f"{path} is over the limit of 1 MB")
-            self._digests[file] = user_code.hold(path.read_bytes())
+            self._digests[file] = held_files.hold(path.read_bytes())
         return Pointer(file, pointer.name, self._digests[file])
 
     def task(self, operation: str, size: int) -> OwnTask | None:
         """Run the user's function for a learning task at one size. None for a built-in one."""
-        if not user_code.is_pointer(operation):
+        if not is_pointer(operation):
             return None
         if (operation, size) not in self._tasks:
             code = Code(self.pin(operation), self._files, is_task=True)
@@ -124,7 +125,7 @@ class OwnCode:
 
     def check_can_go_without_dropout(self, kind: str) -> None:
         """Raise `UserError` if `dropout = 0` would leave a user's class at its own default rate."""
-        if user_code.is_pointer(kind):
+        if is_pointer(kind):
             from model.own import classes
 
             code = Code(Pointer.parse(kind), self._files)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hpc.config.site import Site
-from observables import user_code
+from observables.experiment import held_files
 from observables.store import trust
 
 # Both lists name what is harmless, so that a new key or an unknown option needs trust.
@@ -42,7 +42,7 @@ def digest_of(site: Site, root: Path) -> str:
 
     A job starts inside its root, so in another root the same line may run another file.
     """
-    return user_code.digest_of(json.dumps([str(root), commands_of(site)], sort_keys=True).encode())
+    return held_files.digest_of(json.dumps([str(root), commands_of(site)], sort_keys=True).encode())
 
 
 def is_trusted(site: Site, root: Path) -> bool:

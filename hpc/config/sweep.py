@@ -14,12 +14,13 @@ from hpc.config.narrowing import Cell, Narrowing
 from hpc.config.own_code import OwnCode
 from hpc.config.set_flag import Changes
 from hpc.config.sweep_file import FileGrid, SweepFile, Table
-from observables import user_code
 from observables.experiment import limits, protocols
 from observables.experiment.condition import Condition
+from observables.experiment.entry import Entry
+from observables.experiment.pointers import is_pointer
 from observables.experiment.settings import RANDOM, StartSettings
 from observables.store import archive, manifest
-from observables.store.manifest import Entry, Manifest
+from observables.store.manifest import Manifest
 from observables.support.errors import UserError
 
 PRESETS = "hpc.config.presets"
@@ -207,7 +208,7 @@ def _entries(
     most = limits.MAX_SEEDS if sweep.generalised_seeds is None else sweep.generalised_seeds
     for count in {*counts.values(), most}:
         limits.check_seeds(count)
-    if any(map(user_code.is_pointer, operations)):
+    if any(map(is_pointer, operations)):
         for size in sizes:
             limits.check_own_size(size)
     if len(snapshots := sorted(set(sweep.snapshots))) > limits.MAX_SNAPSHOTS:

@@ -9,22 +9,26 @@ from typing import Any, ClassVar
 
 from hpc.config import idle_settings, toml_file
 from hpc.config.own_code import OwnCode
-from observables import user_code
+from observables.column_names import is_reserved
 from observables.experiment import protocols
-from observables.experiment.class_options import OPTIONS
-from observables.experiment.condition import NUMERIC_SETTINGS, Condition, can_be_scanned, default_of
+from observables.experiment.condition import Condition
+from observables.experiment.entry import Keep
+from observables.experiment.pointers import Pointer, is_pointer
 from observables.experiment.settings import (
     BY_SIZE,
     GENERALISED,
     MAX_PRIME,
+    NUMERIC_SETTINGS,
+    OPTIONS,
     RANDOM,
     SECTIONS,
     Start,
+    can_be_scanned,
+    default_of,
     is_prime,
 )
 from observables.store import manifest
 from observables.support.errors import UserError
-from observables.trajectory import Keep, is_reserved
 
 Table = dict[str, Any]
 
@@ -157,7 +161,7 @@ class SweepFile:
     def _sections(self, tables: dict[str, Table], where: str, code: OwnCode) -> Table:
         for section, key in (path.split(".") for path in _NAMED_CODE):
             if isinstance(name := tables[section].get(key), str):
-                is_own = user_code.is_pointer(name)
+                is_own = is_pointer(name)
                 tables[section][key] = str(code.pin(name)) if is_own else name.lower()
         for path in idle_settings.paths(tables):
             if scanned := [x for x in self.scan if f"{x}.".startswith(f"{path}.")]:
@@ -307,9 +311,9 @@ def _dotted(scan: Table) -> Table:
 
 def _plain_or_pointer(operation: str) -> str:
     """Normalise an operation: a built-in one to lower case, and a user's to a clean path."""
-    if not user_code.is_pointer(operation):
+    if not is_pointer(operation):
         return operation.lower()
-    pointer = user_code.Pointer.parse(operation)
+    pointer = Pointer.parse(operation)
     return f"{posixpath.normpath(pointer.file)}:{pointer.name}"
 
 

@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeVar, cast, get_args, get_origin, get_type_h
 
 from pydantic import TypeAdapter, ValidationError
 
-from observables.experiment.class_options import OPTIONS
+from observables.experiment.settings import OPTIONS
 from observables.support.errors import UserError
 
 T = TypeVar("T")

@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from observables import outside_data, user_code
+from observables.experiment import held_files, outside_data
 from observables.store import layout
 from observables.support.errors import UserError
 
@@ -42,7 +42,7 @@ def hold(sweep_file: Path, listed: Sequence[str]) -> str:
         contents |= {name: outside_data.fingerprint(name) for name in outside}
     except OSError as error:
         raise UserError(f"files: {error.filename} cannot be read ({error.strerror})") from error
-    return user_code.hold_listing(contents) if contents else ""
+    return held_files.hold_listing(contents) if contents else ""
 
 
 def _files_of(sweep_file: Path, text: str) -> list[str]:

@@ -14,8 +14,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from observables.experiment.axes import Axes
+from observables.experiment.entry import Entry
 from observables.store import atomic, fresh, layout, records, user_files
-from observables.store.manifest import Entry
+from observables.store.manifest import entry_from_dict
 from observables.support.errors import UserError
 
 FORMAT = 1
@@ -135,4 +136,4 @@ def is_going(root: Path, sweep: str) -> bool:
 
 
 def _entries(documents: list[dict[str, Any]]) -> tuple[Entry, ...]:
-    return tuple(map(Entry.from_dict, documents))
+    return tuple(map(entry_from_dict, documents))

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from hpc.jobs.claims import Claim
 from hpc.jobs.launch import Launch
+from observables.experiment.entry import Entry
 from observables.store import kept_results, layout
-from observables.store.manifest import Entry
 from observables.support.errors import UserError
 
 

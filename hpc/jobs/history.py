@@ -23,9 +23,10 @@ from hpc.jobs.campaign import Campaign, Ending, Round
 from hpc.jobs.spending import Ledger
 from hpc.jobs.survey import Status
 from observables.experiment.axes import Axes, GridKey
+from observables.experiment.entry import Entry
 from observables.experiment.settings import BY_SIZE, MAX_STEPS
 from observables.store import layout, manifest
-from observables.store.manifest import Entry, Manifest
+from observables.store.manifest import Manifest
 
 
 @dataclass(frozen=True)

@@ -29,8 +29,9 @@ from hpc.config.options import Options
 from hpc.config.resources import Resources
 from hpc.jobs import scheduler
 from hpc.jobs.scheduler import Address
+from observables.experiment.entry import Entry
 from observables.store import atomic, fresh, layout, records
-from observables.store.manifest import Entry
+from observables.store.manifest import entry_from_dict
 from observables.support.errors import UserError
 
 T = TypeVar("T")
@@ -224,11 +225,11 @@ class Launch:
 
     def tasks(self) -> Tasks:
         return self._of_tasks(
-            lambda x: Tasks([*map(Entry.from_dict, x["entries"])], Resources.from_dict(x))
+            lambda x: Tasks([*map(entry_from_dict, x["entries"])], Resources.from_dict(x))
         )
 
     def entry(self, task: int) -> Entry:
-        return self._of_tasks(lambda document: Entry.from_dict(document["entries"][task]))
+        return self._of_tasks(lambda document: entry_from_dict(document["entries"][task]))
 
     def options(self) -> Options:
         return self._of_tasks(lambda document: Options(**document["options"]))

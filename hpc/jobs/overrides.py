@@ -8,8 +8,8 @@ import json
 from pathlib import Path
 
 from hpc.jobs.launch import Launch
+from observables.experiment.entry import Entry
 from observables.store import atomic, layout, records
-from observables.store.manifest import Entry
 
 Overrides = dict[str, dict[str, int]]
 """One sweep's numbers of seeds: by `scope_of` a launch, and then by a condition's key."""

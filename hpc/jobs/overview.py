@@ -8,7 +8,7 @@ from hpc.jobs import causes
 from hpc.jobs.survey import Status, Survey
 from observables.experiment import cost
 from observables.experiment.axes import Axes
-from observables.store.manifest import Entry
+from observables.experiment.entry import Entry
 
 _MARKS = {
     "done": "#",

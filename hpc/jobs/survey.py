@@ -16,10 +16,10 @@ from hpc.jobs import causes, claims, scheduler
 from hpc.jobs.claims import Claim
 from hpc.jobs.launch import Launch
 from hpc.jobs.scheduler import Job, SchedulerError
+from observables.experiment.entry import Entry
 from observables.store import condition_file, fresh, kept_results, layout
 from observables.store.condition_file import Progress
 from observables.store.hdf5 import DamagedFileError, UnreadableFileError
-from observables.store.manifest import Entry
 
 State = Literal["waiting", "queued", "running", "interrupted", "failed", "done"]
 

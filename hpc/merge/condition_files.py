@@ -15,10 +15,10 @@ from hpc.merge import outcomes
 from hpc.merge.source import Source
 from hpc.merge.tally import Tally
 from observables.experiment.condition import Condition
+from observables.experiment.entry import Entry
 from observables.experiment.limits import MAX_SEEDS
 from observables.store import atomic, condition_file, fresh, layout
 from observables.store.condition_file import Contents
-from observables.store.manifest import Entry
 from observables.support.errors import UserError
 from observables.trajectory import SeedState
 

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from observables import user_code
+from observables.experiment import held_files
 from observables.store import layout, manifest
 from observables.store.manifest import Manifest
 from observables.support.errors import UserError
@@ -55,6 +55,6 @@ class Source:
         if re.fullmatch("[0-9a-f]{16}", digest):
             for folder in (self.root, layout.sweep(self.root, sweep)):
                 path = layout.user_file(folder, digest)
-                if path.is_file() and user_code.hold(content := path.read_bytes()) == digest:
+                if path.is_file() and held_files.hold(content := path.read_bytes()) == digest:
                     return content
         raise UserError(f"it is gone from {self.root}, or was changed")

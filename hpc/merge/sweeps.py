@@ -15,12 +15,13 @@ from hpc.jobs import campaign
 from hpc.merge import outcomes
 from hpc.merge.source import Source
 from hpc.merge.tally import Tally
-from observables import user_code
+from observables.column_names import is_reserved
+from observables.experiment import held_files
+from observables.experiment.entry import Entry
 from observables.store import archive, atomic, fresh, kept_results, layout, manifest, measured
-from observables.store.manifest import Entry, Manifest
+from observables.store.manifest import Manifest
 from observables.store.measured import Column
 from observables.support.errors import UserError
-from observables.trajectory import is_reserved
 
 
 def merge(source: Source, theirs: Manifest, root: Path, name: str, tally: Tally) -> None:
@@ -93,7 +94,7 @@ def _copy_user_files(source: Source, sweep: Manifest, root: Path, tally: Tally) 
         except UserError as error:
             tally.error(f"the user's file {digest}", error)
             continue
-        digests += sorted(user_code.listing(digest).values()) if digest in listings else []
+        digests += sorted(held_files.listing(digest).values()) if digest in listings else []
         if not fresh.exists(path := layout.user_file(root, digest)):
             atomic.replace(path, content)
             tally.has_code = True

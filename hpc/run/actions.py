@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from hpc.jobs.overrides import Overrides
 from hpc.jobs.scheduler import Job
 from hpc.jobs.survey import Status
-from observables.store.manifest import Entry
+from observables.experiment.entry import Entry
 
 
 @dataclass(frozen=True)

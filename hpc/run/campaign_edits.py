@@ -13,8 +13,8 @@ from hpc.jobs import campaign, stopping, survey
 from hpc.jobs.campaign import Campaign, Round
 from hpc.jobs.history import History, series_of, settings_of, steps_of
 from observables.experiment.axes import Axes
+from observables.experiment.entry import Entry
 from observables.store import layout, manifest, user_files
-from observables.store.manifest import Entry
 from observables.support.errors import UserError
 
 

@@ -19,8 +19,8 @@ from hpc.jobs.survey import Status
 from hpc.run import campaign_edits, dispatch, next_round
 from hpc.run.dispatch import Outcome
 from hpc.run.request import Request
+from observables.experiment.entry import Entry
 from observables.store import archive
-from observables.store.manifest import Entry
 from observables.support.amounts import rounded
 from observables.support.errors import UserError
 

@@ -14,8 +14,8 @@ from hpc.jobs.launch import Kind, Launch
 from hpc.jobs.scheduler import Job, SchedulerError
 from hpc.jobs.survey import Status
 from hpc.run import batch
+from observables.experiment.entry import Entry
 from observables.store import layout
-from observables.store.manifest import Entry
 from observables.support.errors import UserError
 
 # Not "job submit limit": Slurm says that of every limit, those on time included. Nor "queue

@@ -29,8 +29,8 @@ from hpc.run.actions import (
 )
 from hpc.run.request import Request
 from hpc.run.sweep_state import SweepState
+from observables.experiment.entry import Entry
 from observables.store import layout, manifest, user_files
-from observables.store.manifest import Entry
 from observables.support.errors import UserError
 
 A = TypeVar("A", bound=Action)

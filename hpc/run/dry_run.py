@@ -13,9 +13,8 @@ from hpc.run.actions import Action, QueueClosingJob, QueueTasks
 from hpc.run.request import Request
 from hpc.run.sweep_state import SweepState
 from observables.experiment import cost
-from observables.store.manifest import Entry
+from observables.experiment.entry import Entry, Keep
 from observables.support import amounts
-from observables.trajectory import Keep
 
 _WASTEFUL = 1.5
 _ABOUT_SCRIPT = "This is the first script of {}; only the launch's name will differ."

@@ -6,10 +6,10 @@ from pathlib import Path
 from hpc.config.own_code import OwnCode
 from model import loading
 from model.own.observables import measure_observables
+from observables.column_names import is_reserved
 from observables.store import condition_file, layout, manifest, measured, user_files
 from observables.store.measured import Column
 from observables.support.errors import UserError
-from observables.trajectory import is_reserved, scalars_of
 
 
 def measure(root: Path, sweep_name: str, functions: list[str], trust_code: bool) -> str:
@@ -20,7 +20,7 @@ def measure(root: Path, sweep_name: str, functions: list[str], trust_code: bool)
     """
     sweep, code = manifest.read(root, sweep_name), OwnCode(Path())
     pointers = [code.pin(text) for text in functions]
-    logged = {name.lower() for entry in sweep.entries for name in scalars_of(entry.condition)}
+    logged = {name.lower() for entry in sweep.entries for name in entry.condition.scalars}
     names = [pointer.name.lower() for pointer in pointers]
     if taken := [x for x in names if is_reserved(x) or x in logged or names.count(x) > 1]:
         raise UserError(f"the name {taken[0]} is taken; rename the function")

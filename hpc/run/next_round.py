@@ -23,7 +23,8 @@ from hpc.jobs.campaign import Campaign, Ending, Round
 from hpc.jobs.history import History, by_grid
 from observables.experiment import cost
 from observables.experiment.axes import Axes, GridKey
-from observables.store.manifest import Entry, Manifest
+from observables.experiment.entry import Entry
+from observables.store.manifest import Manifest
 
 _MARGIN = 1.1
 """A round is started only if the budget covers this many times its price."""

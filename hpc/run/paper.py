@@ -9,8 +9,9 @@ from typing import Any
 from hpc.config import sweep
 from hpc.config.set_flag import Changes
 from hpc.jobs import campaign
+from observables.experiment.entry import Entry
 from observables.store import groups, layout, manifest
-from observables.store.manifest import Entry, Manifest
+from observables.store.manifest import Manifest
 from observables.support.errors import UserError
 
 _COORDINATES = {"operations": "operation", "primes": "p", "sizes": "p", "fractions": "fraction"}

@@ -13,7 +13,7 @@ from hpc.config.site_commands import commands_of, digest_of, is_trusted
 from hpc.jobs import campaign, survey
 from hpc.jobs.launch import Launch
 from hpc.run.request import Request
-from observables import user_code
+from observables.experiment import held_files
 from observables.store import trust, user_files
 from observables.support.errors import UserError
 
@@ -31,7 +31,7 @@ def obtain(flags: argparse.Namespace, request: Request) -> None:
     doubtful = [
         entry
         for entry in request.distinct_entries
-        if not all(map(user_code.is_held, user_files.untrusted(entry.condition)))
+        if not all(map(held_files.is_held, user_files.untrusted(entry.condition)))
     ]
     if doubtful:  # The launch would be refused too, but only once the manifest has changed.
         statuses = survey.take(request.root, request.sweep, doubtful).statuses

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hpc.config.resources import Resources, SavedResources
-from observables.store.manifest import Entry
+from observables.experiment.entry import Entry
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from hpc.jobs import claims
 from hpc.jobs.finished_before import FinishedBefore
 from hpc.jobs.launch import Launch, SupersededError
 from hpc.jobs.survey import Status
+from observables.experiment.entry import Entry
 from observables.store import atomic, condition_file, fresh, layout
-from observables.store.manifest import Entry
 from observables.store.relatives import Offer, Relatives
 from observables.trajectory import SeedState
 

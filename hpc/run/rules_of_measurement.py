@@ -8,8 +8,9 @@ from typing import Any
 from hpc.jobs import campaign
 from observables.experiment import protocols
 from observables.experiment.condition import Condition
+from observables.experiment.entry import Entry
 from observables.store import fresh, kept_results, layout, manifest
-from observables.store.manifest import Entry, Manifest
+from observables.store.manifest import Manifest
 from observables.support.errors import UserError
 
 

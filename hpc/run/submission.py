@@ -15,8 +15,9 @@ from hpc.run import dispatch, paper, permission, rules_of_measurement
 from hpc.run.request import Request
 from hpc.worker import probe
 from observables.experiment.axes import Axes
+from observables.experiment.entry import Entry
 from observables.store import archive, layout, manifest, user_files
-from observables.store.manifest import Entry, Manifest
+from observables.store.manifest import Manifest
 from observables.support.errors import UserError
 
 

@@ -19,8 +19,8 @@ from hpc.jobs.survey import Liveness, State, Status
 from hpc.run import group_jobs, reuse
 from hpc.run.request import Request
 from hpc.run.reuse import Reuse
+from observables.experiment.entry import Entry
 from observables.store import fresh
-from observables.store.manifest import Entry
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from hpc.jobs.launch import Launch
 from observables.experiment.condition import Condition
+from observables.experiment.pointers import Pointer
 from observables.support import memory
 from observables.support.errors import UserError, summary
-from observables.user_code import Pointer
 
 # A traceback has a comma before "in", and faulthandler has none.
 _FRAME = re.compile(r'File "(.+)", line (\d+)(,?) in (.+)')

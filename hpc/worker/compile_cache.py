@@ -17,7 +17,7 @@ from pathlib import Path
 import torch
 
 from model.backends import toolchain
-from observables import user_code
+from observables.experiment import held_files
 from observables.store import atomic, fresh, layout, trust
 
 
@@ -56,7 +56,7 @@ def shared(root: Path, device_name: str) -> Iterator[None]:
     if not folder.exists():
         with suppress(OSError, shutil.ReadError), _scratch(usual) as scratch:
             content = fresh.read_bytes(archive)
-            if trust.is_granted(user_code.digest_of(content)):
+            if trust.is_granted(held_files.digest_of(content)):
                 Path(scratch, archive.name).write_bytes(content)
                 shutil.unpack_archive(Path(scratch, archive.name), Path(scratch, "cache"))
                 Path(scratch, "cache").rename(folder)
@@ -68,7 +68,7 @@ def shared(root: Path, device_name: str) -> Iterator[None]:
         with suppress(OSError), _scratch(usual) as scratch:
             packed = shutil.make_archive(f"{scratch}/cache", "zip", folder)
             content = Path(packed).read_bytes()
-            trust.grant([user_code.digest_of(content)])
+            trust.grant([held_files.digest_of(content)])
             atomic.replace(archive, content)
 
 

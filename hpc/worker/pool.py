@@ -15,7 +15,7 @@ from hpc.jobs.launch import Attempt, Launch
 from hpc.worker import probe, training
 from hpc.worker.process import Death, Notice, ShareDone, Slot, WorkerProcess
 from observables.experiment import cost
-from observables.store.manifest import Entry
+from observables.experiment.entry import Entry
 
 _TORCH_BYTES = 1e9
 _HELPER_BYTES = 3e8  # What a process that has loaded torch does not share with others.

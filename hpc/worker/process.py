@@ -27,11 +27,11 @@ from typing import NamedTuple
 from hpc.jobs import causes
 from hpc.jobs.launch import Attempt, Launch
 from hpc.worker import blame, training
+from model.own.user_code import UserCodeError
 from observables.experiment.condition import Condition
 from observables.support import child, memory
 from observables.support.child import STOP_SIGNALS, Child
 from observables.support.errors import summary
-from observables.user_code import UserCodeError
 
 # A person or Slurm sends these. They say nothing of the backend or of the condition.
 _FROM_OUTSIDE = (*STOP_SIGNALS, signal.SIGINT, signal.SIGHUP)

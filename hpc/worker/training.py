@@ -19,9 +19,9 @@ from hpc.jobs.finished_before import FinishedBefore
 from hpc.jobs.launch import Attempt, Launch, SupersededError
 from hpc.worker import blame
 from hpc.worker.supervisor import Supervisor
+from observables.experiment.entry import Entry
 from observables.store import atomic, condition_file, layout, user_files
 from observables.store.condition_file import Contents
-from observables.store.manifest import Entry
 from observables.store.relatives import Relatives
 from observables.support import memory
 from observables.support.errors import UserError

@@ -21,7 +21,9 @@ def on_a_cpu(kernels: Kernels, condition: Condition, device: torch.device) -> Ke
     """Return the kernels, changed to work in groups if the device is a CPU."""
     if device.type != "cpu":
         return kernels
-    groups = partial(_groups, condition.model.architecture.activations_per_example(condition))
+    groups = partial(
+        _groups, condition.model.architecture.activations_per_example(condition.dimensions)
+    )
 
     def step(w: Weights, *arguments: Any) -> Tensor:
         *slots, batch, rates = arguments

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from model.own.user_code import Code
 from observables.experiment.condition import Condition
 from observables.experiment.settings import TrainingSettings
-from observables.user_code import Code
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 """Takes the logits and the labels, and returns the losses [seed, example]."""

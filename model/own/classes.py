@@ -7,8 +7,9 @@ from typing import Any
 
 from torch import nn
 
+from model.own.user_code import Code, UserCodeError
 from observables.experiment.condition import Condition
-from observables.user_code import Code, Pointer, UserCodeError
+from observables.experiment.pointers import Pointer
 
 
 def build(condition: Condition) -> nn.Module:

@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from model import logged_sets, network, task
+from model.own.user_code import Code
 from model.reference import Network, initial_network, put_tensors
 from observables.experiment.condition import Condition
+from observables.experiment.pointers import Pointer
 from observables.trajectory import Checkpoint
-from observables.user_code import Code, Pointer
 
 
 class Data(NamedTuple):

@@ -15,9 +15,10 @@ from model import network, schedule, seeding, task
 from model.kernels import clip_scales, norms, trained
 from model.network import Weights
 from model.own import optimiser_bytes
+from model.own.user_code import Code
 from model.reference import initial_network, tensors_of
 from observables.experiment.condition import Condition
-from observables.user_code import Code, Pointer
+from observables.experiment.pointers import Pointer
 
 
 @dataclass(frozen=True)

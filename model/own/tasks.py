@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from model.own.user_code import Code
 from model.task import stored_type
-from observables import user_code
+from observables.experiment import held_files
 from observables.experiment.condition import OwnTask
 from observables.experiment.settings import MAX_PRIME
-from observables.user_code import Code
 
 MAX_EXAMPLES = MAX_PRIME**2
 MAX_NUMBERS = 60_000_000
@@ -24,7 +24,7 @@ def run(code: Code, size: int) -> OwnTask:
             raise ValueError("two calls gave different examples; seed its random numbers")
         _check_distinct(inputs := rows[:, :-1])
     tokens = 0 if rows.dtype.kind == "f" else int(inputs.max()) + 1
-    classes, examples = int(rows[:, -1].max()) + 1, user_code.hold(rows.tobytes())
+    classes, examples = int(rows[:, -1].max()) + 1, held_files.hold(rows.tobytes())
     return OwnTask(code.pointer.digest, examples, len(rows), tokens, classes, inputs.shape[1])
 
 

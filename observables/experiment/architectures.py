@@ -6,15 +6,44 @@ names code in `model` by text, as in "module:name", because this package must wo
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from observables.user_code import is_pointer
+from observables.experiment.pointers import is_pointer
 
-if TYPE_CHECKING:
-    from observables.experiment.condition import Condition
-    from observables.experiment.settings import ModelSettings
 
-Count = Callable[["Condition"], int]
+@dataclass(frozen=True)
+class OwnNetwork:
+    """The sizes of a user's network, which are measured by building it once."""
+
+    parameters: int
+    features: int
+    is_random: bool = False
+    """Whether it draws random numbers in training mode, as dropout does."""
+    activations: int = 0
+    """How many numbers its forward pass makes for each example."""
+    widest: int = 0
+    """The most of them that are in one tensor."""
+
+
+@dataclass(frozen=True)
+class Dimensions:
+    """What a network's counts depend on: its learning task's shape, and settings of [model]."""
+
+    tokens: int
+    """How many values an input can take. It is 0 if the inputs are real numbers."""
+    inputs: int
+    classes: int
+    features: int
+    """The length of an example's representation. In a built-in network it is the width."""
+    width: int
+    layers: int
+    heads: int
+    feedforward: int
+    final_norm: bool
+    layer_norm: bool
+    own_network: OwnNetwork | None
+
+
+Count = Callable[[Dimensions], int]
 
 
 @dataclass(frozen=True)
@@ -32,9 +61,9 @@ class Architecture:
     """Counts the multiply-adds of one example's forward pass."""
     activations_per_example: Count
     """Estimates how many numbers a step holds for each example, apart from its logits."""
-    products_per_pass: Count = lambda condition: 0
+    products_per_pass: Count = lambda net: 0
     """Counts the multiply-adds that a forward pass makes once, whatever the size of its batch."""
-    widest_activation: Count = lambda condition: condition.features
+    widest_activation: Count = lambda net: net.features
     """Counts the numbers in an example's widest hidden activation, which sizes a log's chunks."""
     settings: tuple[str, ...] = ()
     """The settings of [model] that it reads, besides `width` and `init_scale`."""
@@ -54,94 +83,134 @@ class Architecture:
     """Whether each column of that weight is a neuron, with strongest frequencies of its own."""
 
 
-def _transformer_parameters(condition: "Condition") -> int:
-    model = condition.model
-    d, hidden = model.width, model.feedforward
-    layer = 4 * d * d + 2 * d * hidden + 9 * d + hidden
-    ends = condition.tokens * d + condition.classes * (d + 1) + 2 * d * (1 + model.final_norm)
-    return ends + model.layers * layer
+def _attention_matrices(net: Dimensions) -> int:
+    """Count the entries of one layer's query, key, value and output matrices."""
+    return 4 * net.width**2
 
 
-def _transformer_products(condition: "Condition") -> int:
+def _feedforward_matrices(net: Dimensions) -> int:
+    return 2 * net.width * net.feedforward
+
+
+def _layer_parameters(net: Dimensions) -> int:
+    """Count the weights of a transformer's layer, without its two layer norms."""
+    biases = 5 * net.width + net.feedforward
+    return _attention_matrices(net) + _feedforward_matrices(net) + biases
+
+
+def _readout_parameters(net: Dimensions) -> int:
+    return net.classes * (net.width + 1)
+
+
+def _transformer_parameters(net: Dimensions) -> int:
+    embeddings = (net.tokens + 2) * net.width  # Of the tokens, and of the two positions.
+    norms = (2 * net.layers + net.final_norm) * 2 * net.width
+    return embeddings + net.layers * _layer_parameters(net) + norms + _readout_parameters(net)
+
+
+def _transformer_products(net: Dimensions) -> int:
     """Count all but the first layer's query, key and value, which are looked up by token."""
-    model, d = condition.model, condition.features
-    after_attention = 2 * model.layers * (d * d + 2 * d * model.feedforward)
-    projections = (model.layers - 1) * 5 * d * d  # Two queries, two values and one key gap.
-    return projections + after_attention + d * condition.classes
+    after_attention = 2 * net.layers * (net.width**2 + _feedforward_matrices(net))
+    projections = (net.layers - 1) * 5 * net.width**2  # Two queries, two values and one key gap.
+    return projections + after_attention + net.width * net.classes
 
 
-def _decoder_parameters(condition: "Condition") -> int:
-    model = condition.model
-    d, hidden = model.width, model.feedforward
-    norms = model.layer_norm * (2 * model.layers + model.final_norm)
-    embeddings = (condition.tokens + 2 + 2 * condition.inputs) * d
-    layer = 4 * d * d + 2 * d * hidden + 5 * d + hidden
-    return embeddings + model.layers * layer + 2 * d * norms + condition.classes * (d + 1)
+def _decoder_positions(net: Dimensions) -> int:
+    """Count the positions of "a op b =", in which a sign follows each input."""
+    return 2 * net.inputs
 
 
-def _decoder_products(model: "ModelSettings", positions: int) -> int:
-    """Count what these positions cost in all but the last layer, and in that layer's keys."""
-    d = model.width
-    return positions * ((model.layers - 1) * (4 * d * d + 2 * d * model.feedforward))
+def _decoder_computed_positions(net: Dimensions) -> int:
+    """Count all positions but the first two, which depend on one token and so are looked up."""
+    return max(1, _decoder_positions(net) - 2)
 
 
-def _decoder_products_per_example(condition: "Condition") -> int:
-    """Count all but the first two positions, which depend on one token and so are looked up."""
-    model, d = condition.model, condition.features
-    last_position = d * d + 2 * d * model.feedforward + d * condition.classes
-    return _decoder_products(model, max(1, 2 * condition.inputs - 2)) + last_position
+def _decoder_parameters(net: Dimensions) -> int:
+    embeddings = (net.tokens + 2 + _decoder_positions(net)) * net.width  # There are two signs.
+    norms = (2 * net.layers + net.final_norm) * 2 * net.width if net.layer_norm else 0
+    return embeddings + net.layers * _layer_parameters(net) + norms + _readout_parameters(net)
 
 
-def _decoder_attention(condition: "Condition") -> int:
+def _decoder_products_per_position(net: Dimensions) -> int:
+    """Count what one position costs in all but the last layer."""
+    return (net.layers - 1) * (_attention_matrices(net) + _feedforward_matrices(net))
+
+
+def _decoder_products_per_example(net: Dimensions) -> int:
+    earlier_layers = _decoder_computed_positions(net) * _decoder_products_per_position(net)
+    last_layer = net.width**2 + _feedforward_matrices(net)  # Only the last position needs it.
+    return earlier_layers + last_layer + net.width * net.classes
+
+
+def _decoder_products_per_pass(net: Dimensions) -> int:
+    """Count the tables that hold, for each token, what is looked up."""
+    projections = 3 * net.inputs * net.width**2
+    return net.tokens * (2 * _decoder_products_per_position(net) + projections)
+
+
+def _decoder_attention(net: Dimensions) -> int:
     """Count the attention weights of one example in one layer."""
-    return condition.model.heads * (2 * condition.inputs) ** 2
+    return net.heads * _decoder_positions(net) ** 2
 
 
-def _decoder_activations(condition: "Condition") -> int:
-    model = condition.model
-    of_positions = 2 * condition.inputs * (2 * model.feedforward + 12 * model.width)
-    return model.layers * (of_positions + 2 * _decoder_attention(condition))
+def _decoder_activations(net: Dimensions) -> int:
+    of_positions = _decoder_positions(net) * (2 * net.feedforward + 12 * net.width)
+    return net.layers * (of_positions + 2 * _decoder_attention(net))
 
 
-def _decoder_widest(condition: "Condition") -> int:
-    model = condition.model
-    positions = max(1, 2 * condition.inputs - 2)  # The first two are looked up.
-    return max(positions * max(model.feedforward, 4 * model.width), _decoder_attention(condition))
+def _decoder_widest(net: Dimensions) -> int:
+    of_positions = _decoder_computed_positions(net) * max(net.feedforward, 4 * net.width)
+    return max(of_positions, _decoder_attention(net))
 
 
-def mlp_inputs(condition: "Condition") -> int:
+def mlp_inputs(net: Dimensions) -> int:
     """Return the length of the MLP's input, in which each token is a one-hot vector."""
-    return condition.inputs * max(1, condition.tokens)
+    return net.inputs * max(1, net.tokens)
 
 
-def _mlp_parameters(condition: "Condition") -> int:
-    d, layers = condition.model.width, condition.model.layers
-    return (mlp_inputs(condition) + 1) * d + (d + 1) * ((layers - 1) * d + condition.classes)
+def _mlp_parameters(net: Dimensions) -> int:
+    first_layer = (mlp_inputs(net) + 1) * net.width
+    later_layers = (net.layers - 1) * (net.width + 1) * net.width
+    return first_layer + later_layers + _readout_parameters(net)
 
 
-def _mlp_products(condition: "Condition") -> int:
+def _mlp_products(net: Dimensions) -> int:
     """Count all layers but a first one over tokens, which is a look-up."""
-    d, first = condition.model.width, 0 if condition.tokens else condition.inputs
-    return d * (first + (condition.model.layers - 1) * d + condition.classes)
+    real_inputs = 0 if net.tokens else net.inputs
+    return net.width * (real_inputs + (net.layers - 1) * net.width + net.classes)
 
 
-def _quadratic_parameters(condition: "Condition") -> int:
-    return (2 * condition.tokens + condition.classes) * condition.model.width
+def _mlp_activations(net: Dimensions) -> int:
+    indices = 8 * net.inputs if net.tokens else 0  # Four 64-bit indices for each token.
+    return 3 * net.layers * net.width + indices
 
+
+def _quadratic_parameters(net: Dimensions) -> int:
+    return (2 * net.tokens + net.classes) * net.width
+
+
+def _measured(net: Dimensions) -> OwnNetwork:
+    """Return the sizes of a user's network. Until it is built, guess that it is a quadratic one."""
+    return net.own_network or OwnNetwork(_quadratic_parameters(net), net.features)
+
+
+_OF_ATTENTION_NETWORKS = (
+    "layers",
+    "heads",
+    "feedforward",
+    "activation",
+    "final_norm",
+    "position_std",
+)
 
 TRANSFORMER = Architecture(
     builder="model.networks:Reference",
     parameters=_transformer_parameters,
     products_per_example=_transformer_products,
-    products_per_pass=lambda c: 2 * c.tokens * 3 * c.features**2,  # The table of every token.
-    activations_per_example=lambda c: (
-        2 * c.model.layers * (3 * c.model.feedforward + 12 * c.model.width)
-    ),
-    widest_activation=lambda c: max(2 * c.model.feedforward, 6 * c.model.width),
-    settings=(
-        *("layers", "heads", "feedforward", "activation"),
-        *("final_norm", "position_std", "identical_layers", "dropout"),
-    ),
+    products_per_pass=lambda net: 2 * net.tokens * 3 * net.width**2,  # The table of every token.
+    activations_per_example=lambda net: 2 * net.layers * (3 * net.feedforward + 12 * net.width),
+    widest_activation=lambda net: max(2 * net.feedforward, 6 * net.width),
+    settings=(*_OF_ATTENTION_NETWORKS, "identical_layers", "dropout"),
     takes_only_pairs=True,
     eager_kernels="model.backends.torch_kernels:eager",
     fast_backends=("triton", "cpp", "compiled"),
@@ -151,8 +220,8 @@ TRANSFORMER = Architecture(
 QUADRATIC = Architecture(
     builder="model.networks:Quadratic",
     parameters=_quadratic_parameters,
-    products_per_example=lambda c: c.features * c.classes,
-    activations_per_example=lambda c: 6 * c.features,
+    products_per_example=lambda net: net.width * net.classes,
+    activations_per_example=lambda net: 6 * net.width,
     takes_only_pairs=True,
     eager_kernels="model.backends.quadratic:build",
     fourier_weight="first.weight",
@@ -162,15 +231,10 @@ DECODER = Architecture(
     builder="model.networks:Decoder",
     parameters=_decoder_parameters,
     products_per_example=_decoder_products_per_example,
-    products_per_pass=lambda c: (
-        c.tokens * (_decoder_products(c.model, 2) + 3 * c.inputs * c.features**2)
-    ),
+    products_per_pass=_decoder_products_per_pass,
     activations_per_example=_decoder_activations,
     widest_activation=_decoder_widest,
-    settings=(
-        *("layers", "heads", "feedforward", "activation"),
-        *("final_norm", "position_std", "dropout", "layer_norm"),
-    ),
+    settings=(*_OF_ATTENTION_NETWORKS, "dropout", "layer_norm"),
     takes_only_tokens=True,
     eager_kernels="model.backends.decoder:build",
     transposes_linear_maps=True,
@@ -180,9 +244,7 @@ MLP = Architecture(
     builder="model.networks:Perceptron",
     parameters=_mlp_parameters,
     products_per_example=_mlp_products,
-    activations_per_example=lambda c: (
-        3 * c.model.layers * c.features + (8 * c.inputs if c.tokens else 0)  # Four 64-bit indices.
-    ),
+    activations_per_example=_mlp_activations,
     settings=("layers", "activation", "dropout"),
     eager_kernels="model.backends.mlp:build",
     transposes_linear_maps=True,
@@ -191,12 +253,10 @@ MLP = Architecture(
 )
 OWN_CLASS = Architecture(
     builder="model.own.classes:build",
-    parameters=_quadratic_parameters,  # A guess, until `Condition.network` holds the true count.
-    products_per_example=lambda c: c.parameters,  # A guess: each weight is used once.
-    activations_per_example=lambda c: max(
-        6 * c.features, c.network.activations if c.network else 0
-    ),
-    widest_activation=lambda c: max(c.features, c.network.widest if c.network else 0),
+    parameters=lambda net: _measured(net).parameters,
+    products_per_example=lambda net: _measured(net).parameters,  # As if each weight is used once.
+    activations_per_example=lambda net: max(6 * net.features, _measured(net).activations),
+    widest_activation=lambda net: max(net.features, _measured(net).widest),
     settings=("dropout", "options"),
 )
 """Any class that a user names as FILE.py:CLASS."""
@@ -213,7 +273,7 @@ def of_kind(kind: str) -> Architecture:
 def unused_settings(kind: object) -> list[str]:
     """List the settings of [model] that only other kinds read. `kind` need not be valid."""
     used = BUILT_IN.get(str(kind), OWN_CLASS).settings
-    names = dict.fromkeys(
-        name for each in (*BUILT_IN.values(), OWN_CLASS) for name in each.settings
-    )
-    return [name for name in names if name not in used]
+    of_any_kind: list[str] = []
+    for architecture in (*BUILT_IN.values(), OWN_CLASS):
+        of_any_kind += architecture.settings
+    return [name for name in dict.fromkeys(of_any_kind) if name not in used]

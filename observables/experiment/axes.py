@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from observables.experiment.condition import Condition
+from observables.experiment.entry import Entry
 from observables.experiment.settings import BY_SIZE, MAX_STEPS
-from observables.store.manifest import Entry
 from observables.support.errors import UserError
 
 COORDINATES = ("p", "fraction", "weight_decay")

@@ -9,14 +9,18 @@ from decimal import Context, Decimal
 from functools import cached_property, lru_cache
 from typing import Any
 
+from observables import column_names
 from observables.experiment import protocols
-from observables.experiment.class_options import OPTIONS, ClassOptions
+from observables.experiment.architectures import Dimensions, OwnNetwork
+from observables.experiment.pointers import Pointer
 from observables.experiment.settings import (
     GENERALISED,
     MAX_PRIME,
     OPERATIONS,
+    OPTIONS,
     RANDOM,
     SECTIONS,
+    ClassOptions,
     DataSettings,
     LogRules,
     ModelSettings,
@@ -27,7 +31,6 @@ from observables.experiment.settings import (
     is_prime,
 )
 from observables.support.errors import UserError
-from observables.user_code import Pointer
 
 _LEAST_WORK_PER_CORE = 1_000_000  # Weights × pairs in a step. Less is all overhead.
 _EXACT = Context(prec=40)  # Whatever precision a notebook has set.
@@ -47,20 +50,6 @@ class OwnTask:
     classes: int
     inputs: int = 2
     """The number of an example's inputs."""
-
-
-@dataclass(frozen=True)
-class OwnNetwork:
-    """The sizes of a user's network, which are measured by building it once."""
-
-    parameters: int
-    features: int
-    is_random: bool = False
-    """Whether it draws random numbers in training mode, as dropout does."""
-    activations: int = 0
-    """How many numbers its forward pass makes for each example."""
-    widest: int = 0
-    """The most of them that are in one tensor."""
 
 
 @dataclass(frozen=True)
@@ -168,6 +157,29 @@ class Condition:
     def features(self) -> int:
         """The length of an example's representation."""
         return self.network.features if self.network else self.model.width
+
+    @cached_property
+    def dimensions(self) -> Dimensions:
+        """What the counts of its architecture take."""
+        return Dimensions(
+            tokens=self.tokens,
+            inputs=self.inputs,
+            classes=self.classes,
+            features=self.features,
+            width=self.model.width,
+            layers=self.model.layers,
+            heads=self.model.heads,
+            feedforward=self.model.feedforward,
+            final_norm=self.model.final_norm,
+            layer_norm=self.model.layer_norm,
+            own_network=self.network,
+        )
+
+    @property
+    def scalars(self) -> tuple[str, ...]:
+        """The names of the observables that have one number for each seed and log."""
+        of_start = (column_names.START_ACCURACY,) if self.start.steps else ()
+        return (*column_names.SCALARS, *of_start, *self.observables.own_functions)
 
     @property
     def spectrum_length(self) -> int:
@@ -290,7 +302,9 @@ class Condition:
     @property
     def parameters(self) -> int:
         """The number of weights in one seed's network."""
-        return self.network.parameters if self.network else self.model.architecture.parameters(self)
+        if self.network:
+            return self.network.parameters
+        return self.model.architecture.parameters(self.dimensions)
 
     def useful_cores(self, seeds: int) -> int:
         """Return how many cores this many seeds can keep busy with more than overhead."""
@@ -391,33 +405,6 @@ class Condition:
             values.get("files", ""),
             _section(StartSettings, **values.get("start", {})),
         )
-
-
-NUMERIC_SETTINGS = [
-    f"{section}.{name}"
-    for section in SECTIONS
-    for name, default in dataclasses.asdict(getattr(Condition, section)).items()
-    if type(default) in (int, float) and section != "start"
-]
-"""The built-in settings that a sweep can scan. A random start has none of those under [start]."""
-
-
-def settings_beyond(changed: dict[str, Any], protocol: protocols.Protocol) -> dict[str, Any]:
-    """Return what a sweep file of this protocol must set, to get these `changed_settings`."""
-    given = protocols.SETTINGS[protocol]
-    values = {path: default_of(path) for path in given} | changed
-    return {path: x for path, x in values.items() if path not in given or x != given[path]}
-
-
-def default_of(path: str) -> Any:
-    """Return the paper's value of a setting. An option of a user's class has None."""
-    section, name = path.split(".", 1)
-    return getattr(getattr(Condition, section), name, None)
-
-
-def can_be_scanned(path: object) -> bool:
-    """Tell whether this names a numeric setting, or an option of a user's class."""
-    return path in NUMERIC_SETTINGS or str(path).startswith(OPTIONS)
 
 
 _log_rules = lru_cache(LogRules.of)

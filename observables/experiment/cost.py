@@ -1,8 +1,7 @@
 """Estimates of a condition's arithmetic, memory and disk space, if no seed stops early."""
 
 from observables.experiment.condition import Condition
-from observables.store.manifest import Entry
-from observables.trajectory import Keep, scalars_of
+from observables.experiment.entry import Entry, Keep
 
 SEEDS_TO_FILL_A_CARD = 16
 """Fewer seeds than this take about as long on a GPU. A step has 8 blocks of work for each seed, and
@@ -12,8 +11,8 @@ a GPU has 108 to 132 multiprocessors."""
 def flops_per_seed_step(condition: Condition) -> float:
     """Count the matmul FLOPs of one step of one seed, with that step's share of a log."""
     architecture, (_, probe, _) = condition.model.architecture, condition.split_sizes
-    per_example = architecture.products_per_example(condition)
-    per_pass = architecture.products_per_pass(condition)
+    per_example = architecture.products_per_example(condition.dimensions)
+    per_pass = architecture.products_per_pass(condition.dimensions)
     step = 3 * (condition.batch * per_example + per_pass)  # Backward is twice the forward pass.
     log = condition.logged_examples * per_example + per_pass + probe * condition.spectrum_length**2
     return 2 * (step + log / condition.training.log_every)
@@ -40,7 +39,7 @@ def log_bytes(entry: Entry) -> int:
     return (
         entry.seeds
         * condition.training.logs
-        * (4 * condition.spectrum_length + 8 * len(scalars_of(condition)))
+        * (4 * condition.spectrum_length + 8 * len(condition.scalars))
     )
 
 
@@ -74,7 +73,7 @@ def finished_bytes(entry: Entry, keep: Keep) -> int:
 def activation_bytes(entry: Entry) -> int:
     """Estimate roughly the size of a step's activations, and of what a log gathers."""
     condition = entry.condition
-    hidden = condition.model.architecture.activations_per_example(condition)
+    hidden = condition.model.architecture.activations_per_example(condition.dimensions)
     batch, spectrum = condition.stage_at(condition.first_step).batch, condition.spectrum_length
     numbers = batch * (hidden + condition.inputs + 3 * condition.classes) + 4 * condition.examples
     if condition.data.split == "per-seed":

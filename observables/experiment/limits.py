@@ -1,9 +1,9 @@
 """The limits on a sweep, so that a slip of the keyboard is refused and not trained."""
 
 from observables.experiment import cost
+from observables.experiment.entry import MAX_SEEDS as MAX_SEEDS
+from observables.experiment.entry import Entry
 from observables.experiment.settings import MAX_PRIME
-from observables.store.manifest import MAX_SEEDS as MAX_SEEDS
-from observables.store.manifest import Entry
 from observables.support.errors import UserError
 
 MAX_CONDITIONS = 10_000

@@ -7,6 +7,8 @@ name, only the values.
 from collections.abc import Mapping
 from typing import Any, Literal
 
+from observables.experiment.settings import default_of
+
 Protocol = Literal["default", "paper"]
 DEFAULT: Protocol = "default"
 PAPER: Protocol = "paper"
@@ -31,3 +33,12 @@ def nearest(changed: Mapping[str, Any]) -> Protocol:
     own.
     """
     return DEFAULT if "data.probe" in changed else PAPER
+
+
+def settings_beyond(changed: dict[str, Any], protocol: Protocol) -> dict[str, Any]:
+    """Return what a sweep file of this protocol must set, to get these `changed_settings`."""
+    given = SETTINGS[protocol]
+    wanted = {path: default_of(path) for path in given} | changed
+    return {
+        path: value for path, value in wanted.items() if path not in given or value != given[path]
+    }

@@ -8,6 +8,7 @@ what each setting means.
 """
 
 import dataclasses
+import json
 import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -15,9 +16,8 @@ from functools import cached_property
 from typing import Any, ClassVar, Literal, get_args, get_origin
 
 from observables.experiment import architectures
-from observables.experiment.class_options import ClassOptions
+from observables.experiment.pointers import Pointer, is_pointer
 from observables.support.errors import UserError
-from observables.user_code import Pointer, is_pointer
 
 OPERATIONS = ("add", "sub", "mul", "div")
 KINDS = tuple(architectures.BUILT_IN)
@@ -26,10 +26,11 @@ SCHEDULES = ("constant", "cosine", "linear")
 Precision = Literal["fp32", "tf32", "bf16", "fp64"]
 
 MAX_PRIME = 2_500
-SECTIONS = ("data", "model", "training", "observables", "start")
 Start = Literal["random", "generalised"]
 RANDOM, GENERALISED = get_args(Start)
 MAX_STEPS = "training.max_steps"
+OPTIONS = "model.options."
+"""The beginning of the path of an option of a user's class, as in `model.options.depth`."""
 BY_SIZE = (MAX_STEPS, "model.width", "start.fraction", "start.steps")
 """The settings that may differ between the sizes of one grid."""
 _WIDEST = 10_000_000  # Long before this, `limits.check_size` refuses a width for its memory.
@@ -130,6 +131,27 @@ class DataSettings(Section):
     probe: Literal["held-out", "fixed"] = stated("held-out")
 
 
+class ClassOptions(dict[str, Any]):
+    """The further arguments of a user's class, which a sweep file gives under [model.options].
+
+    The table is never changed, and so can be hashed, as every setting must be.
+    """
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self))
+
+
+def _check_options(options: dict[str, Any]) -> None:
+    """Raise `UserError` if an option cannot be passed on and stored."""
+    for name, value in options.items():
+        if not name.isidentifier():
+            raise UserError(f"options: {name!r} cannot be the name of a Python argument")
+        try:
+            json.dumps(value, allow_nan=False)
+        except ValueError as error:
+            raise UserError(f"options: {name} = {value} must be finite") from error
+
+
 @dataclass(frozen=True)
 class ModelSettings(Section):
     """The section [model], which says what network is trained and how its weights start."""
@@ -151,7 +173,8 @@ class ModelSettings(Section):
     def __post_init__(self) -> None:
         super().__post_init__()
         _check_built_in_or_own("kind", self.kind, KINDS, "CLASS")
-        object.__setattr__(self, "options", ClassOptions.checked(self.options))
+        _check_options(self.options)
+        object.__setattr__(self, "options", ClassOptions(self.options))
         if self.dropout and "dropout" in self.options:
             raise UserError("give dropout under [model] or under [model.options], not both")
         if "heads" in self.architecture.settings and self.width % self.heads:
@@ -305,3 +328,31 @@ class StartSettings(Section):
         super().__post_init__()
         if bool(self.fraction) != bool(self.steps):
             raise UserError("give both the first stage's fraction and its steps, each above 0")
+
+
+_DEFAULTS: dict[str, Section] = {
+    "data": DataSettings(),
+    "model": ModelSettings(),
+    "training": TrainingSettings(),
+    "observables": ObservableSettings(),
+    "start": StartSettings(),
+}
+SECTIONS = tuple(_DEFAULTS)
+NUMERIC_SETTINGS = [
+    f"{section}.{name}"
+    for section, defaults in _DEFAULTS.items()
+    for name, default in dataclasses.asdict(defaults).items()
+    if type(default) in (int, float) and section != "start"
+]
+"""The built-in settings that a sweep can scan. A random start has none of those under [start]."""
+
+
+def default_of(path: str) -> Any:
+    """Return the paper's value of a setting. An option of a user's class has None."""
+    section, name = path.split(".", 1)
+    return getattr(_DEFAULTS[section], name, None)
+
+
+def can_be_scanned(path: object) -> bool:
+    """Tell whether this names a numeric setting, or an option of a user's class."""
+    return path in NUMERIC_SETTINGS or str(path).startswith(OPTIONS)

@@ -11,8 +11,10 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from observables import outside_data, user_code
+from observables.experiment import held_files, outside_data
 from observables.experiment.condition import Condition
+from observables.experiment.entry import Entry
+from observables.experiment.pointers import Pointer
 from observables.store import (
     atomic,
     fresh,
@@ -24,8 +26,7 @@ from observables.store import (
     toml_text,
     user_files,
 )
-from observables.store.manifest import Entry, Manifest
-from observables.user_code import Pointer
+from observables.store.manifest import Manifest, entry_from_dict
 
 _MARK = "# Written by grokfss from manifest.json, and kept up to date unless you edit it: "
 
@@ -58,7 +59,7 @@ def _asked_of_campaign(root: Path, sweep: str) -> list[Entry]:
     """Return the entries from which a campaign's later rounds may still be made."""
     with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
         document = json.loads(fresh.read_bytes(layout.campaign(root, sweep)))
-        return [Entry.from_dict(values) for values in document["asked"]]
+        return [entry_from_dict(values) for values in document["asked"]]
     return []
 
 
@@ -73,8 +74,8 @@ def _write_sweep_file(root: Path, sweep: Manifest) -> set[Path]:
     if sweep.is_campaign:
         notes.append("These are a campaign's conditions so far. hpc.resume goes on with it.")
     names = {digest: list(listing) for digest, listing in listings.items()}
-    document = sweep_document.of(sweep.name, sweep.entries, names)
-    body = ("".join(f"# {note}\n" for note in notes) + toml_text.dumps(document)).encode()
+    document = sweep_document.describe(sweep.name, sweep.entries, names)
+    body = toml_text.dumps(document, notes).encode()
     return _place(root, sweep.name, contents, _mark(body) + b"\n" + body)
 
 
@@ -149,7 +150,7 @@ def _remove_copies(path: Path, copies: Collection[str], placed: set[Path]) -> bo
                 return True
         return False
     content = _content(path) if path.is_file() else None
-    if content is None or user_code.digest_of(content) not in copies:
+    if content is None or held_files.digest_of(content) not in copies:
         return False
     path.unlink(missing_ok=True)
     return True
@@ -171,7 +172,7 @@ def _may_replace(root: Path, sweep: str, path: Path) -> bool:
         return False
     if (content := _content(path)) is None:
         return not path.exists()
-    is_a_copy = layout.archived_user_file(root, sweep, user_code.digest_of(content)).exists()
+    is_a_copy = layout.archived_user_file(root, sweep, held_files.digest_of(content)).exists()
     return is_a_copy or _is_unedited(content)
 
 
@@ -181,7 +182,7 @@ def _is_unedited(content: bytes) -> bool:
 
 
 def _mark(body: bytes) -> bytes:
-    return f"{_MARK}{user_code.digest_of(body)}".encode()
+    return f"{_MARK}{held_files.digest_of(body)}".encode()
 
 
 def _content(path: Path) -> bytes | None:

@@ -15,11 +15,12 @@ from typing import Any, NamedTuple, TypeVar
 import h5py
 import numpy as np
 
+from observables.column_names import SCALARS
 from observables.experiment.condition import Condition
 from observables.store import fresh, hdf5, layout
 from observables.store.hdf5 import DamagedFileError
 from observables.support.errors import UserError
-from observables.trajectory import SCALARS, Checkpoint, SeedState, Trajectories, share_done
+from observables.trajectory import Checkpoint, SeedState, Trajectories, share_done
 
 T = TypeVar("T")
 
@@ -193,7 +194,12 @@ def read_progress(path: Path, expected: Condition, seeds: int) -> Progress:
 
 
 def with_kernels(attempt: dict[str, Any]) -> dict[str, Any]:
-    """Return an attempt's record with its backend named. Older records have only two switches."""
+    """Return an attempt's record with its backend under `kernels`.
+
+    Some stored records have only the two switches `compiled` and `cpp_kernels`.
+    """
+    if "kernels" in attempt:
+        return attempt
     torch_backend = "compiled" if attempt["compiled"] else "eager"
     return {"kernels": "cpp" if attempt.get("cpp_kernels") else torch_backend} | attempt
 

@@ -13,8 +13,8 @@ from typing import Any
 
 from observables.column_names import CAMPAIGN, START, TIMES
 from observables.experiment.condition import Condition
+from observables.experiment.entry import Entry
 from observables.store import atomic, fresh, layout, privacy, records
-from observables.store.manifest import Entry
 
 Summary = dict[str, Any]
 """One finished condition's `seeds`, `curves` and `provenance`, and the `stamp` of its file."""
@@ -130,7 +130,8 @@ def _is_table(columns: dict[str, list[float]]) -> bool:
 
 def _is_attempt(attempt: dict[str, Any]) -> bool:
     return (
-        attempt.keys() >= {"compiled", "date", "first_step"}
+        attempt.keys() >= {"date", "first_step"}
+        and ("kernels" in attempt or "compiled" in attempt)
         and records.are_numbers([attempt["seconds"]])
         and isinstance(attempt.get("host"), str | None)
         and all(isinstance(text, str) for text in attempt.get("warnings", ()))

@@ -4,11 +4,11 @@ import posixpath
 import re
 from pathlib import Path
 
-from observables import user_code
+from observables.experiment import held_files
 from observables.experiment.condition import Condition
 from observables.store import fresh
+from observables.support.command import DEFAULT_ROOT as DEFAULT_ROOT
 
-DEFAULT_ROOT = "runs"
 _CONDITIONS, _REPORT, _LAUNCHES, _CLAIMS, _CODE = (
     "conditions",
     "report",
@@ -61,7 +61,7 @@ def private_provenance(root: Path, name: str) -> Path:
 
 def damaged_summaries(root: Path, name: str, content: bytes) -> Path:
     """The place for a copy of summaries that could not be read, before they are written again."""
-    return root / "_private" / name / f"damaged-summaries-{user_code.digest_of(content)}.json"
+    return root / "_private" / name / f"damaged-summaries-{held_files.digest_of(content)}.json"
 
 
 def former_plan(root: Path, name: str) -> Path:
@@ -95,7 +95,7 @@ def named_file(folder: Path, name: str) -> Path:
     parts = name.split("/")
     if _OURS_IN_A_SWEEP.fullmatch(parts[0]) or any(x[:1] in ("", ".") for x in parts):
         return (
-            folder / "_moved" / f"{user_code.digest_of(name.encode())}-{posixpath.basename(name)}"
+            folder / "_moved" / f"{held_files.digest_of(name.encode())}-{posixpath.basename(name)}"
         )
     return folder / name
 

@@ -7,94 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
 
-from observables.experiment.condition import Condition, can_be_scanned
-from observables.experiment.settings import BY_SIZE
+from observables.experiment.condition import Condition
+from observables.experiment.entry import MAX_SEEDS, Entry, Keep
+from observables.experiment.settings import BY_SIZE, can_be_scanned
 from observables.store import atomic, groups, layout, records
 from observables.support.errors import UserError
-from observables.trajectory import Keep
 
 FORMAT = 2
 """The conditions of format 1 lack the settings that the paper's rules have no need of."""
-MAX_SEEDS = 1_000
-
-
-@dataclass(frozen=True)
-class Entry:
-    """A condition as one sweep asks for it: with a number of seeds, and what to keep of them."""
-
-    condition: Condition
-    seeds: int
-    variant: str = ""
-    keep: Keep = "all"
-    snapshots: tuple[int, ...] = ()
-    """The steps at which the weights are saved too."""
-    scanned: tuple[str, ...] = ()
-    """The settings that its sweep scans, as in `model.width`."""
-    gpu_obstacle: str = dataclasses.field(default="", compare=False)
-    """Where submit's trial found that the user's code would fail on every GPU, if anywhere."""
-    host_seconds: float = dataclasses.field(default=0, compare=False)
-    """What submit's trial found that the host spends on each seed by itself, in one step and its
-    share of a log. That is on dropout, and on a user's optimiser and observables."""
-    by_size: tuple[str, ...] = dataclasses.field(default=(), compare=False)
-    """The settings that its sweep file gives by size. Entries of one size cannot show that."""
-    most_seeds: int = dataclasses.field(default=MAX_SEEDS, compare=False)
-    """The most seeds that `--seeds` gives it: for a generalised start, `generalised_seeds`."""
-
-    def with_seeds(self, seeds: int) -> "Entry":
-        """Return the entry as it is once a user has asked for this many seeds."""
-        return dataclasses.replace(self, seeds=min(seeds, self.most_seeds))
-
-    @property
-    def scan(self) -> dict[str, float]:
-        """The value of each scanned setting."""
-        return {path: self.condition.setting(path) for path in self.scanned}
-
-    @property
-    def suffix(self) -> str:
-        """The end of its label, which tells it from the sweep's other variants and scans."""
-        parts = (self.variant, *(f"{path}={value:g}" for path, value in self.scan.items()))
-        return " ".join(filter(None, parts))
-
-    @property
-    def grid(self) -> tuple[str, str, float]:
-        """A value that is equal for a sweep's entries that differ in size, fraction or start."""
-        return self.suffix, self.condition.operation, self.condition.weight_decay
-
-    @property
-    def label(self) -> str:
-        return f"{self.condition.label} {self.suffix}".strip()
-
-    @classmethod
-    def from_dict(cls, values: dict[str, Any]) -> "Entry":
-        """Rebuild an entry from the result of `dataclasses.asdict`, as JSON returns it.
-
-        Raises `ValueError` if no sweep file could have asked for it.
-        """
-        entry = cls(
-            Condition.from_dict(values["condition"]),
-            values["seeds"],
-            values["variant"],
-            values.get("keep", cls.keep),
-            tuple(values.get("snapshots", ())),
-            tuple(values.get("scanned", ())),
-            values.get("gpu_obstacle", ""),
-            values.get("host_seconds", 0),
-            tuple(values.get("by_size", ())),
-            values.get("most_seeds", MAX_SEEDS),
-        )
-        records.check(
-            p=type(entry.condition.p) is int,
-            seeds=type(entry.seeds) is int and 1 <= entry.seeds <= MAX_SEEDS,
-            variant=entry.variant == "" or bool(check_name(entry.variant)),
-            keep=entry.keep in get_args(Keep),
-            snapshots=all(type(step) is int and step >= 0 for step in entry.snapshots),
-            scanned=all(map(can_be_scanned, entry.scanned)) and None not in entry.scan.values(),
-            gpu_obstacle=isinstance(entry.gpu_obstacle, str),
-            host_seconds=records.are_numbers([entry.host_seconds]),
-            by_size=all(path in BY_SIZE for path in entry.by_size),
-            most_seeds=type(entry.most_seeds) is int and entry.most_seeds >= 1,
-        )
-        return entry
 
 
 @dataclass(frozen=True)
@@ -165,6 +85,38 @@ def check_name(name: str) -> str:
     return name
 
 
+def entry_from_dict(values: dict[str, Any]) -> Entry:
+    """Rebuild an entry from the result of `dataclasses.asdict`, as JSON returns it.
+
+    Raises `ValueError` if no sweep file could have asked for it.
+    """
+    entry = Entry(
+        condition=Condition.from_dict(values["condition"]),
+        seeds=values["seeds"],
+        variant=values["variant"],
+        keep=values.get("keep", Entry.keep),
+        snapshots=tuple(values.get("snapshots", ())),
+        scanned=tuple(values.get("scanned", ())),
+        gpu_obstacle=values.get("gpu_obstacle", ""),
+        host_seconds=values.get("host_seconds", 0),
+        by_size=tuple(values.get("by_size", ())),
+        most_seeds=values.get("most_seeds", MAX_SEEDS),
+    )
+    records.check(
+        p=type(entry.condition.p) is int,
+        seeds=type(entry.seeds) is int and 1 <= entry.seeds <= MAX_SEEDS,
+        variant=entry.variant == "" or bool(check_name(entry.variant)),
+        keep=entry.keep in get_args(Keep),
+        snapshots=all(type(step) is int and step >= 0 for step in entry.snapshots),
+        scanned=all(map(can_be_scanned, entry.scanned)) and None not in entry.scan.values(),
+        gpu_obstacle=isinstance(entry.gpu_obstacle, str),
+        host_seconds=records.are_numbers([entry.host_seconds]),
+        by_size=all(path in BY_SIZE for path in entry.by_size),
+        most_seeds=type(entry.most_seeds) is int and entry.most_seeds >= 1,
+    )
+    return entry
+
+
 def write(root: Path, manifest: Manifest) -> None:
     """Store the manifest alone. Commands call `archive.store`, which adds what goes with it."""
     document = dataclasses.asdict(manifest) | {"format": FORMAT}
@@ -191,8 +143,8 @@ def read(root: Path, typed: str) -> Manifest:
     def build(document: dict[str, Any]) -> Manifest:
         if (version := document["format"]) > FORMAT:
             raise UserError(f"it has format {version}, which needs a newer grokfss")
-        entries = tuple(map(Entry.from_dict, document["entries"]))
-        in_training = tuple(map(Entry.from_dict, document.get("in_training", ())))
+        entries = tuple(map(entry_from_dict, document["entries"]))
+        in_training = tuple(map(entry_from_dict, document.get("in_training", ())))
         is_campaign = document.get("is_campaign", False)
         is_preset, axes = document.get("is_preset"), tuple(document.get("axes", ()))
         group = document.get("group", "")

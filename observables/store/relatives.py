@@ -18,10 +18,10 @@ import numpy as np
 
 from observables import grokking, spectrum
 from observables.experiment.condition import Condition
+from observables.experiment.entry import Entry
 from observables.store import condition_file, fresh, layout
 from observables.store.condition_file import INHERITED, Contents, Listing
 from observables.store.hdf5 import DamagedFileError
-from observables.store.manifest import Entry
 from observables.trajectory import Checkpoint, SeedState, Trajectories
 
 

@@ -10,11 +10,18 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from typing import Any, TypeVar
 
 from observables.experiment import protocols
-from observables.experiment.class_options import OPTIONS
-from observables.experiment.condition import default_of, settings_beyond
-from observables.experiment.settings import BY_SIZE, GENERALISED, RANDOM, SECTIONS, is_prime
-from observables.store.manifest import Entry
-from observables.user_code import Pointer, is_pointer
+from observables.experiment.entry import Entry
+from observables.experiment.pointers import Pointer, is_pointer
+from observables.experiment.protocols import settings_beyond
+from observables.experiment.settings import (
+    BY_SIZE,
+    GENERALISED,
+    OPTIONS,
+    RANDOM,
+    SECTIONS,
+    default_of,
+    is_prime,
+)
 
 Table = dict[str, Any]
 T = TypeVar("T")
@@ -54,7 +61,7 @@ class _Point:
         """The settings that each size may have its own value of."""
 
 
-def of(name: str, entries: Sequence[Entry], listed: Mapping[str, Sequence[str]]) -> Table:
+def describe(name: str, entries: Sequence[Entry], listed: Mapping[str, Sequence[str]]) -> Table:
     """Return the document of the sweep file for these entries, of which there must be some.
 
     `listed` gives the names of the files in each listing of `files`, by the listing's digest.
@@ -63,9 +70,9 @@ def of(name: str, entries: Sequence[Entry], listed: Mapping[str, Sequence[str]])
     parts = _split([_Point(entry, protocol) for entry in entries])
     grids = [_flat_grid(part, listed) for part in parts]
     common = _common(grids)
-    document = {"name": name, "protocol": protocol} | _nested(common)
+    document = {"name": name, "protocol": protocol} | nested(common)
     if len(grids) > 1:
-        document["grids"] = [_nested(_without(grid, common)) for grid in grids]
+        document["grids"] = [nested(_without(grid, common)) for grid in grids]
     return document
 
 
@@ -155,7 +162,7 @@ def _flat_grid(points: list[_Point], listed: Mapping[str, Sequence[str]]) -> Tab
     if first.scanned:
         grid["scan"] = {path: _values(points, path) for path in first.scanned}
     if first.variant:
-        grid["variants"] = {name: _nested(_without(x, common)) for name, x in variants.items()}
+        grid["variants"] = {name: nested(_without(x, common)) for name, x in variants.items()}
     return grid
 
 
@@ -230,7 +237,7 @@ def _without(table: Table, keys: Table) -> Table:
     return {key: value for key, value in table.items() if key not in keys}
 
 
-def _nested(flat: Table) -> Table:
+def nested(flat: Table) -> Table:
     """Put each dotted setting into its section's table."""
     sections: Table = {name: {} for name in SECTIONS}
     for path, value in flat.items():

@@ -1,60 +1,37 @@
-"""Writing a sweep file's document as TOML, laid out as a person would lay it out.
+"""Writing a sweep file's document as TOML.
 
-The usual libraries put each item of a list on a line of its own, which makes a grid unreadable.
+No other module imports tomlkit, which training can therefore do without.
 """
 
-import json
-import re
 import textwrap
+from collections.abc import Iterable
 from typing import Any
 
-_WIDTH = 100
+import tomlkit
+
+_LIST_WIDTH = 80
+_INDENT = "    "
 
 
-def dumps(document: dict[str, Any]) -> str:
-    """Return the text of a sweep file. Its tables get headings, and what they hold is inline."""
-    return "\n".join(_lines(document, "")) + "\n"
+def dumps(document: dict[str, Any], comments: Iterable[str] = ()) -> str:
+    """Return the text of a sweep file, which begins with a line for each comment."""
+    heading = "".join(f"# {comment}\n" for comment in comments)
+    return heading + tomlkit.dumps(_with_wrapped_lists(document))
 
 
-def _lines(document: dict[str, Any], prefix: str) -> list[str]:
-    tables = {key: value for key, value in document.items() if isinstance(value, dict)}
-    lines = [_line(_key(k), x) for k, x in document.items() if k not in (*tables, "grids")]
-    for name, table in tables.items():
-        if name != "variants":
-            lines += ["", f"[{prefix}{name}]", *(_line(_key(k), x) for k, x in table.items())]
-            continue
-        for variant, changes in table.items():
-            lines += ["", f"[{prefix}variants.{_key(variant)}]"]
-            for key, value in changes.items():
-                if isinstance(value, dict):
-                    lines += [_line(f"{key}.{_key(k)}", x) for k, x in value.items()]
-                else:
-                    lines.append(_line(key, value))
-    for grid in document.get("grids", ()):
-        lines += ["", "[[grids]]", *_lines(grid, "grids.")]
-    return lines
-
-
-def _line(key: str, value: Any) -> str:
-    line = f"{key} = {_value(value)}"
-    if len(line) <= _WIDTH or not isinstance(value, list | tuple):
-        return line
-    if all(isinstance(item, int | float) for item in value):
-        rows = textwrap.wrap(_value(value)[1:-1] + ",", _WIDTH - 4, break_on_hyphens=False)
-    else:
-        rows = [f"{_value(item)}," for item in value]
-    return "\n".join([f"{key} = [", *(f"    {row}" for row in rows), "]"])
-
-
-def _key(key: str) -> str:
-    return key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else _value(key)
-
-
-def _value(value: Any) -> str:
+def _with_wrapped_lists(value: Any) -> Any:
+    """Spread long lists over lines. Numbers fill them, so that a grid can be read at a glance."""
     if isinstance(value, dict):
-        return "{ " + ", ".join(f"{_key(k)} = {_value(x)}" for k, x in value.items()) + " }"
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_value, value))}]"
-    if isinstance(value, float):
-        return repr(float(value))
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+        return {key: _with_wrapped_lists(item) for key, item in value.items()}
+    if not isinstance(value, list | tuple):
+        return value
+    if value and all(isinstance(item, dict) for item in value):
+        return [_with_wrapped_lists(table) for table in value]
+    array = tomlkit.item(list(value))
+    if len(array.as_string()) <= _LIST_WIDTH:
+        return array
+    if not all(isinstance(item, int | float) for item in value):
+        return array.multiline(True)
+    numbers = array.as_string().strip("[]") + ","
+    rows = textwrap.indent(textwrap.fill(numbers, _LIST_WIDTH, break_on_hyphens=False), _INDENT)
+    return tomlkit.array(f"[\n{rows}\n]")

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from observables import user_code
+from observables.experiment import held_files
 from observables.experiment.condition import Condition
 from observables.store import atomic, fresh, layout, trust
 from observables.support.errors import UserError
@@ -21,10 +21,10 @@ def store(root: Path, conditions: list[Condition]) -> None:
     Only the files that this process holds are copied. The mark on a listing of `files` covers all
     that it lists, because its digest depends on theirs.
     """
-    for listing in filter(user_code.is_held, {each.files for each in conditions}):
-        for digest in filter(user_code.is_held, user_code.listing(listing).values()):
+    for listing in filter(held_files.is_held, {each.files for each in conditions}):
+        for digest in filter(held_files.is_held, held_files.listing(listing).values()):
             _store(root, digest)
-    for digest in filter(user_code.is_held, {d for each in conditions for d in each.own_files}):
+    for digest in filter(held_files.is_held, {d for each in conditions for d in each.own_files}):
         _store(root, digest)
         trust.grant([digest])
 
@@ -36,7 +36,7 @@ def load(root: Path, condition: Condition) -> None:
     """
     for digest in condition.own_files:
         _load(root, digest)
-    for digest in user_code.listing(condition.files).values():
+    for digest in held_files.listing(condition.files).values():
         _load(root, digest)
 
 
@@ -103,18 +103,18 @@ def place_of(root: Path, digest: str) -> Path:
 
 def _is_unchanged(path: Path, digest: str) -> bool:
     return (
-        fresh.exists(path) and path.is_file() and user_code.digest_of(path.read_bytes()) == digest
+        fresh.exists(path) and path.is_file() and held_files.digest_of(path.read_bytes()) == digest
     )
 
 
 def _store(root: Path, digest: str) -> None:
-    path, content = layout.user_file(root, digest), user_code.held(digest)
+    path, content = layout.user_file(root, digest), held_files.held(digest)
     if not fresh.exists(path) or path.read_bytes() != content:
         atomic.replace(path, content)
 
 
 def _load(root: Path, digest: str) -> None:
-    if not user_code.is_held(digest) and user_code.hold(read(root, digest) or b"") != digest:
+    if not held_files.is_held(digest) and held_files.hold(read(root, digest) or b"") != digest:
         path = layout.user_file(root, digest)
         raise UserError(f"{path} is gone or was changed; submit the sweep's file again")
 

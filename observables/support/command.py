@@ -12,8 +12,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
-from observables.store import layout
 from observables.support.errors import UserError
+
+DEFAULT_ROOT = "runs"
 
 
 def parser(module: str, description: str | None) -> argparse.ArgumentParser:
@@ -22,9 +23,9 @@ def parser(module: str, description: str | None) -> argparse.ArgumentParser:
     result.add_argument(
         "--root",
         type=lambda text: Path(text).expanduser().resolve(),
-        default=layout.DEFAULT_ROOT,
+        default=DEFAULT_ROOT,
         metavar="DIR",
-        help="the folder that holds all sweeps (default: runs)",
+        help=f"the folder that holds all sweeps (default: {DEFAULT_ROOT})",
     )
     return result
 

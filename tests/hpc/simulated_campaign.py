@@ -21,9 +21,9 @@ from fss.data import sweep_tables
 from hpc.jobs import spending
 from hpc.run import closing
 from hpc.worker import training
+from model.own.user_code import UserCodeError
 from observables.store import condition_file, layout, manifest
 from observables.trajectory import SeedState
-from observables.user_code import UserCodeError
 
 SECONDS_PER_SEED_STEP = 0.01
 ON_CPUS = ("--device", "cpu", "--no-compile")

@@ -21,8 +21,8 @@ from fss.data.columns import Columns
 from fss.verdict.rules import Rules
 from hpc.config import sweep
 from hpc.jobs import campaign
+from observables.experiment.architectures import OwnNetwork
 from observables.experiment.axes import Axes
-from observables.experiment.condition import OwnNetwork
 from observables.experiment.settings import Section
 from observables.support.errors import UserError
 

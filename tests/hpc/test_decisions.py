@@ -17,8 +17,8 @@ from hpc.run.actions import CancelJobs, QueueClosingJob, QueueTasks, SaveOverrid
 from hpc.run.decide import decide
 from hpc.run.request import Request
 from hpc.run.sweep_state import LiveLaunch, SweepState
+from observables.experiment.entry import Entry
 from observables.store.condition_file import Progress
-from observables.store.manifest import Entry
 
 ROOT = Path("/no/such/root")
 HERE, SLURM = Resources(None, Options()), Resources(Site(max_running=5), Options())

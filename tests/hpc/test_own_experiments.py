@@ -17,7 +17,7 @@ from model import evaluation
 from model.backends import EAGER
 from model.ensemble import Ensemble, initial_checkpoint
 from observables import UserError
-from observables.trajectory import is_reserved
+from observables.column_names import is_reserved
 
 OWN = {
     "operations": ["model.py:halves"],

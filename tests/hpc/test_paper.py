@@ -8,6 +8,7 @@ import simulated_slurm
 from helpers import TINY, snapshot, tiny_condition
 
 from hpc.jobs.launch import Launch
+from observables.experiment.entry import Entry
 from observables.store import groups, manifest
 from observables.support.errors import UserError
 
@@ -53,7 +54,7 @@ def test_a_groups_name_selects_its_sweeps_unless_a_sweep_has_that_name(tmp_path)
     def names(*typed):
         return [sweep.name for sweep in manifest.select(tmp_path, list(typed))]
 
-    entries = (manifest.Entry(tiny_condition(), 1),)
+    entries = (Entry(tiny_condition(), 1),)
     for name in ("phase-map", "coarse", "bare-coarse", "other"):
         manifest.write(tmp_path, manifest.Manifest(name, entries))
     assert names("paper") == ["coarse", "phase-map"]

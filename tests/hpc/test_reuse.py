@@ -22,8 +22,9 @@ from hpc.jobs.launch import Launch
 from hpc.worker import training
 from model import device, task
 from observables import UserError
+from observables.experiment.entry import Entry
 from observables.store import condition_file, layout, manifest
-from observables.store.manifest import Entry, Manifest
+from observables.store.manifest import Manifest
 from observables.trajectory import SeedState
 
 SEEDS = 6

@@ -13,8 +13,8 @@ from hpc.config.options import Options
 from hpc.config.resources import Resources
 from hpc.jobs import claims
 from hpc.jobs.launch import Attempt, Launch, SupersededError
+from observables.experiment.entry import Entry
 from observables.store import atomic, fresh, layout
-from observables.store.manifest import Entry
 
 
 @pytest.fixture

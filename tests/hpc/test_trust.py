@@ -25,7 +25,7 @@ def become(tmp_path, monkeypatch):
     def switch(name):
         monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / name))
         monkeypatch.setattr(trust, "_in_this_process", set())
-        monkeypatch.setattr("observables.user_code._HELD", {})
+        monkeypatch.setattr("observables.experiment.held_files._HELD", {})
 
     switch("ann")
     return switch

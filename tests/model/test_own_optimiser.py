@@ -9,7 +9,8 @@ from model.backends import EAGER
 from model.ensemble import initial_checkpoint
 from model.own.trials import of_training
 from model.team import Solo
-from observables import UserError, user_code
+from observables import UserError
+from observables.experiment import held_files
 
 CPU = torch.device("cpu")
 RARELY = """
@@ -64,7 +65,7 @@ class it(torch.optim.SGD):
 
 
 def condition_with(source):
-    optimiser = f"mine.py:it@{user_code.hold(source.encode())}"
+    optimiser = f"mine.py:it@{held_files.hold(source.encode())}"
     return tiny_condition(model__kind="mlp", training__optimiser=optimiser)
 
 

@@ -10,8 +10,8 @@ from model.ensemble import Ensemble, initial_checkpoint
 from model.reference import initial_network
 from observables.experiment import architectures, cost, settings
 from observables.experiment.condition import Condition
+from observables.experiment.entry import Entry
 from observables.store import relatives
-from observables.store.manifest import Entry
 
 CPU = torch.device("cpu")
 SMALL = Condition("add", 7, 0.6).with_settings({"model.width": 32, "training.batch_size": 64})

@@ -17,10 +17,10 @@ import fss
 import model
 from fss.data import summaries
 from observables.experiment.condition import Condition
+from observables.experiment.entry import Entry
 from observables.store import atomic, condition_file, hdf5
 from observables.store.condition_file import Contents
 from observables.store.hdf5 import DamagedFileError
-from observables.store.manifest import Entry
 from observables.trajectory import Checkpoint, Trajectories
 
 CONDITION = tiny_condition()

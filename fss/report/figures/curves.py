@@ -16,7 +16,7 @@ from fss.data.logs import Curve
 from fss.report.figures import canvas
 from fss.report.figures.canvas import ACCENTS
 from observables.column_names import BAND
-from observables.experiment.condition import default_of
+from observables.experiment.settings import default_of
 
 _SHORT = {"fraction": "f", "weight_decay": "wd"}
 _NAMED_BY_VALUE = ("sweep", "variant", "operation")

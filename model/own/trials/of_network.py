@@ -9,14 +9,16 @@ from torch import Tensor, nn
 from model import task
 from model.backends import any_module, self_check
 from model.kernels import trained
+from model.own import user_code
 from model.own.trials import of_training
 from model.own.trials.operations import Recorder
+from model.own.user_code import Code, UserCodeError
 from model.reference import FIXED, Network, initial_network, put_tensors, tensors_of
-from observables import user_code
 from observables.experiment import limits
-from observables.experiment.condition import Condition, OwnNetwork
-from observables.store.manifest import Entry
-from observables.user_code import Code, Pointer, UserCodeError
+from observables.experiment.architectures import OwnNetwork
+from observables.experiment.condition import Condition
+from observables.experiment.entry import Entry
+from observables.experiment.pointers import Pointer
 
 _EXAMPLES = 3
 _SAFE_WIDTH = 4_096

@@ -12,9 +12,10 @@ from model.ensemble import Ensemble, initial_checkpoint
 from model.kernels import trained
 from model.own import optimiser_bytes
 from model.own.optimisers import OwnOptimisers
+from model.own.user_code import Code, UserCodeError
 from observables.experiment.condition import Condition
+from observables.experiment.pointers import Pointer
 from observables.trajectory import Checkpoint
-from observables.user_code import Code, Pointer, UserCodeError
 
 _STEPS_OF_A_SCHEDULE = 1_000
 _BATCH, _STEPS = 16, 3

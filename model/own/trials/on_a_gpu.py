@@ -12,9 +12,9 @@ from model import network, task
 from model.kernels import trained
 from model.own.optimisers import OwnOptimisers
 from model.own.trials.operations import tensors_in
+from model.own.user_code import Code, UserCodeError
 from model.reference import initial_network, reference_loss, tensors_of
 from observables.experiment.condition import Condition
-from observables.user_code import Code, UserCodeError
 
 _EXAMPLES = 3
 _META = torch.device("meta")

@@ -13,8 +13,8 @@ from model.backends import EAGER, TRITON, self_check
 from model.backends.self_check import uneven_ensemble, uneven_network
 from model.backends.triton import kernels
 from model.reference import make_optimiser, reference_loss, reference_step
+from observables.column_names import SCALARS
 from observables.store import condition_file
-from observables.trajectory import SCALARS
 
 CPU = torch.device("cpu")
 SEEDS = [4, 0]

@@ -19,7 +19,7 @@ from multiprocessing import util
 from pathlib import Path
 from types import ModuleType
 
-from observables import outside_data
+from observables.experiment import outside_data
 from observables.support.errors import UserError
 
 OUR_PACKAGES = ("fss", "hpc", "model", "observables")

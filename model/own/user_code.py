@@ -1,13 +1,10 @@
-"""Naming, holding and running a user's own learning tasks, networks and observables.
+"""Running a user's own functions and classes, and reporting their errors by the failing line.
 
-A condition names a user's file by the digest of its content. Before the code can run, a process
-must `hold` that content, which it reads from beside a sweep file or from a root.
+The process must already hold the user's files, as `observables.experiment.held_files` describes.
+Nothing here imports torch, because a submission runs a user's learning task without it.
 """
 
-import hashlib
-import json
 import os
-import re
 import sys
 import traceback
 import types
@@ -17,11 +14,12 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
-from observables import outside_data
+from model.own.workspace import Workspace
+from observables.experiment import outside_data
+from observables.experiment.held_files import held, listing
+from observables.experiment.pointers import Pointer
 from observables.support.errors import UserError, summary
-from observables.workspace import Workspace
 
-_HELD: dict[str, bytes] = {}
 _WORKSPACES: dict["Code", Workspace] = {}
 _WHAT_TRAVELS = (
     "\nYour code runs in a folder of its own. It cannot import its neighbours or open your data "
@@ -31,68 +29,6 @@ _WHAT_TRAVELS = (
 
 class UserCodeError(UserError):
     """An error in a user's code. No other backend or node would mend it, so it is not retried."""
-
-
-class Pointer(NamedTuple):
-    """The name of a function or class in a user's file.
-
-    A user writes FILE.py:NAME. Once the file has been read, it becomes FILE.py:NAME@DIGEST.
-    """
-
-    file: str
-    name: str
-    digest: str = ""
-
-    @classmethod
-    def parse(cls, text: str) -> "Pointer":
-        parts = re.fullmatch(r"(.+\.py):([A-Za-z_][A-Za-z0-9_]{0,59})(?:@([0-9a-f]{16}))?", text)
-        if not parts:
-            raise UserError(f"{text!r} is not of the form FILE.py:NAME")
-        return cls(parts[1], parts[2], parts[3] or "")
-
-    def __str__(self) -> str:
-        return f"{self.file}:{self.name}" + (f"@{self.digest}" if self.digest else "")
-
-
-def is_pointer(text: str) -> bool:
-    return ":" in text
-
-
-def digest_of(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:16]
-
-
-def hold(content: bytes) -> str:
-    """Keep a file's content in this process, and return the digest by which `held` finds it."""
-    digest = digest_of(content)
-    _HELD[digest] = content
-    return digest
-
-
-def held(digest: str) -> bytes:
-    return _HELD[digest]
-
-
-def is_held(digest: str) -> bool:
-    return digest in _HELD
-
-
-def hold_listing(contents: dict[str, bytes]) -> str:
-    """Hold some named files and a listing of them, and return the listing's digest."""
-    digests = {name: hold(content) for name, content in contents.items()}
-    return hold(json.dumps(digests, sort_keys=True).encode())
-
-
-def listing(digest: str) -> dict[str, str]:
-    """Return the digest of each file in a held listing, by name. An empty digest lists nothing."""
-    return json.loads(held(digest)) if digest else {}
-
-
-def check_outside_data(files: str) -> None:
-    """Raise `UserError` if data that a held listing names by an absolute path have changed."""
-    for name, digest in listing(files).items():
-        if outside_data.is_outside(name):
-            outside_data.check(name, held(digest))
 
 
 class Code(NamedTuple):

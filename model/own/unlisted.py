@@ -16,7 +16,8 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from observables import outside_data, user_code, workspace
+from model.own import user_code, workspace
+from observables.experiment import outside_data
 from observables.support.errors import UserError
 
 _IMPORTERS = ("<frozen importlib", "<frozen zipimport")
@@ -150,7 +151,7 @@ def _installed_folders() -> list[str]:
     folders = [*_SYSTEM_FOLDERS, sysconfig.get_path("stdlib")]
     for prefix in (sys.prefix, sys.base_prefix):
         folders += [f"{prefix}/{name}" for name in ("lib", "lib64", "share")]
-    folders += [str(Path(__file__).parents[1] / name) for name in workspace.OUR_PACKAGES]
+    folders += [str(Path(__file__).parents[2] / name) for name in workspace.OUR_PACKAGES]
     for name in workspace.OUR_LIBRARIES:  # They may have been built in place.
         if spec := find_spec(name):
             folders += spec.submodule_search_locations or ()

@@ -8,6 +8,7 @@ import hashlib
 from functools import cache
 from pathlib import Path
 
+from observables.experiment import held_files
 from observables.support.errors import UserError
 
 
@@ -33,6 +34,13 @@ def check(name: str, submitted: bytes) -> None:
             f"files: {name} has changed since it was submitted; put it back, or submit the "
             "sweep's file again, which makes new conditions"
         )
+
+
+def check_listed(files: str) -> None:
+    """Raise `UserError` if any outside data in the held listing of this digest have changed."""
+    for name, digest in held_files.listing(files).items():
+        if is_outside(name):
+            check(name, held_files.held(digest))
 
 
 @cache
