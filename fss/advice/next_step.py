@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fss.advice import audit_round, rounds
 from fss.advice.scope import Cell, Design, SampleScope, Scope, design_of
 from fss.advice.situation import Proposal, Situation
-from fss.advice.training_scope import TrainingScope, TrainingSpeed
+from fss.advice.training_scope import TrainingScope, measure_speed
 from fss.data.grids import Grid
 from fss.data.training_record import TrainingRecord
 from fss.verdict.analysis import Analysis
@@ -90,7 +90,7 @@ def scope_of(grid: Grid) -> Scope:
             record.axes.check_for_campaign(asked)
         except UserError:
             return SampleScope(design)
-        return TrainingScope(asked, record, TrainingSpeed.measured(record))
+        return TrainingScope(asked, record, measure_speed(record))
     if not record.has_usual_axes:
         return SampleScope(design)
     try:

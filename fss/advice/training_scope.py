@@ -36,36 +36,36 @@ class TrainingSpeed:
     on_a_card: bool = False
     """Whether some attempt ran on a GPU with CUDA graphs."""
 
-    @classmethod
-    def measured(cls, record: TrainingRecord) -> "TrainingSpeed | None":
-        """Measure the speed from the record's attempts, or return None if none was timed."""
-        if record.attempts.empty:
-            return None
-        attempts = record.attempts.reindex(
-            columns=["key", "seconds", "start_up_seconds", "devices", "cuda_graphs", INHERITED]
-        )
-        attempts = attempts[attempts["key"].isin([entry.condition.key for entry in record.entries])]
-        devices = attempts["devices"].fillna(1) / 3600
-        hours = (attempts["seconds"] * devices).groupby(attempts["key"]).sum()
-        axes = record.axes
-        steps = record.seeds.groupby(list(axes))["steps"].sum().to_dict()
-        rows = [
-            (axes.size_of(c), hours[c.key], steps[axes.cell_of(c)] * cost.flops_per_seed_step(c))
-            for c in (entry.condition for entry in record.entries)
-            if hours.get(c.key, 0) > 0
-        ]
-        if not rows:
-            return None
-        sums = pd.DataFrame(rows, columns=["size", "hours", "flops"]).groupby("size").sum()
-        start_up = (attempts["start_up_seconds"].fillna(0) * devices).median()
-        on_a_card = bool(attempts["cuda_graphs"].eq(True).any())
-        return cls((sums["hours"] / sums["flops"]).to_dict(), float(start_up), on_a_card)
-
     def hours(self, size: float, condition: Condition, seed_steps: float) -> float:
         """Estimate the hours for these steps, summed over seeds, by the nearest measured size."""
         nearest = min(self.per_flop, key=lambda each: abs(math.log(each / size)))
         flops = seed_steps * cost.flops_per_seed_step(condition)
         return self.start_up + self.per_flop[nearest] * flops
+
+
+def measure_speed(record: TrainingRecord) -> TrainingSpeed | None:
+    """Measure the speed from the record's attempts, or return None if none was timed."""
+    if record.attempts.empty:
+        return None
+    attempts = record.attempts.reindex(
+        columns=["key", "seconds", "start_up_seconds", "devices", "cuda_graphs", INHERITED]
+    )
+    attempts = attempts[attempts["key"].isin([entry.condition.key for entry in record.entries])]
+    devices = attempts["devices"].fillna(1) / 3600
+    hours = (attempts["seconds"] * devices).groupby(attempts["key"]).sum()
+    axes = record.axes
+    steps = record.seeds.groupby(list(axes))["steps"].sum().to_dict()
+    rows = [
+        (axes.size_of(c), hours[c.key], steps[axes.cell_of(c)] * cost.flops_per_seed_step(c))
+        for c in (entry.condition for entry in record.entries)
+        if hours.get(c.key, 0) > 0
+    ]
+    if not rows:
+        return None
+    sums = pd.DataFrame(rows, columns=["size", "hours", "flops"]).groupby("size").sum()
+    start_up = (attempts["start_up_seconds"].fillna(0) * devices).median()
+    on_a_card = bool(attempts["cuda_graphs"].eq(True).any())
+    return TrainingSpeed((sums["hours"] / sums["flops"]).to_dict(), float(start_up), on_a_card)
 
 
 class TrainingScope:

@@ -6,9 +6,9 @@ from fss.advice import rounds, search
 from fss.advice.scope import Design
 from fss.advice.situation import Proposal, Situation
 from fss.calibrate.runner import Calibration, Row
-from fss.calibrate.systems import held_out, learners, scaling, transitions, yes_or_no
+from fss.calibrate.systems import learners, scaling, transitions, yes_or_no
 from fss.calibrate.systems.system import System, ThresholdSystem
-from fss.scaling import search as collapse_search
+from fss.collapse.fit import search as collapse_search
 from fss.stats.resampled import Estimate
 from fss.verdict.chains import Chains
 from fss.verdict.rules import Rules
@@ -150,7 +150,7 @@ TRANSITIONS = Calibration(
     "calibration",
     judge_transition,
     transitions.SYSTEMS,
-    held_out.SYSTEMS,
+    transitions.HELD_OUT,
     {
         "truth": "Truth",
         "rules": "Rules",

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from fss.collapse.fit.points import Points
 from fss.data import grid_sources, table_numbers
 from fss.data.columns import Columns
 from fss.data.grids import Grid
 from fss.data.table_files import TableFiles
 from fss.report import sentences
-from fss.scaling.points import Points
 from fss.stats.samples import MAX_SIZES
 from fss.verdict import exponents, findings, validity
 from fss.verdict.rules import Rules

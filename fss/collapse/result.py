@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from fss.collapse.fit import search
+from fss.collapse.fit.form import PARAMETERS
+from fss.collapse.fit.points import Points
+from fss.collapse.fit.search import Window
 from fss.collapse.loading import Loaded
 from fss.data.columns import Columns
 from fss.report.phrases import listed, show_control
-from fss.scaling import search
-from fss.scaling.form import PARAMETERS
-from fss.scaling.points import Points
-from fss.scaling.search import Window
 from fss.stats.resampled import Estimate
 
 if TYPE_CHECKING:

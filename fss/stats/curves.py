@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fss.stats.bootstrap import Bootstrap
-from fss.stats.interpolation import Zeros
+from fss.stats.interpolation import find_zeros
 from fss.stats.resampled import Resampled, where
 from fss.stats.samples import Cell, Series
 
@@ -26,11 +26,6 @@ class Curve:
     """The mean of the seeds to which `Bootstrap.half` gives 0."""
     odd_mean: Resampled
     """The mean of the other seeds."""
-
-    @classmethod
-    def of(cls, series: Series, bootstrap: Bootstrap) -> "Curve":
-        moments = np.stack([_moments(cell, bootstrap) for cell in series.cells], axis=-1)
-        return cls(series, *map(Resampled, moments))
 
     @property
     def size(self) -> float:
@@ -84,11 +79,16 @@ class Curve:
         Of several crossings, take the one nearest to where the mean is steepest.
         """
         x, steepest = self.controls, abs(self.slopes).argmax()
-        return Zeros.of(x, self.mean - level).nearest(steepest.look_up((x[:-1] + x[1:]) / 2))
+        return find_zeros(x, self.mean - level).nearest(steepest.look_up((x[:-1] + x[1:]) / 2))
 
     def midpoint(self) -> Resampled:
         """Return the control at which the mean is halfway between its least and its greatest."""
         return self.level_crossing((self.mean.min() + self.mean.max()) / 2)
+
+
+def measure_curve(series: Series, bootstrap: Bootstrap) -> Curve:
+    moments = np.stack([_moments(cell, bootstrap) for cell in series.cells], axis=-1)
+    return Curve(series, *map(Resampled, moments))
 
 
 def _moments(cell: Cell, bootstrap: Bootstrap) -> np.ndarray:

@@ -55,16 +55,6 @@ class Zeros:
     places: np.ndarray
     """For each zero, its control."""
 
-    @classmethod
-    def of(cls, x: np.ndarray, values: Resampled) -> "Zeros":
-        y = values.rows
-        # A line through an exact zero crosses there once; one that only touches it, never.
-        last = np.maximum.accumulate(np.where(y != 0, np.arange(y.shape[1]), 0), axis=1)
-        sign = np.sign(np.take_along_axis(y, last, axis=1))
-        rows, left = np.nonzero(sign[:, :-1] * sign[:, 1:] < 0)
-        before, after = y[rows, left], y[rows, left + 1]
-        return cls(rows, x[left] + (x[left + 1] - x[left]) * before / (before - after))
-
     def nearest(self, target: Resampled) -> Resampled:
         """Return each resample's zero that is nearest to `target`, or NaN where it has none."""
         count = len(target.rows)
@@ -73,3 +63,16 @@ class Zeros:
         result, best = np.full(count, np.nan), distance == least[self.rows]
         result[self.rows[best]] = self.places[best]
         return Resampled(result)
+
+
+def find_zeros(controls: np.ndarray, values: Resampled) -> Zeros:
+    """Find where the piecewise linear function through these values changes sign."""
+    y = values.rows
+    # A line through an exact zero crosses there once; one that only touches it, never.
+    last_nonzero = np.maximum.accumulate(np.where(y != 0, np.arange(y.shape[1]), 0), axis=1)
+    sign = np.sign(np.take_along_axis(y, last_nonzero, axis=1))
+    rows, left = np.nonzero(sign[:, :-1] * sign[:, 1:] < 0)
+    before = y[rows, left]
+    after = y[rows, left + 1]
+    spacing = controls[left + 1] - controls[left]
+    return Zeros(rows, controls[left] + spacing * before / (before - after))

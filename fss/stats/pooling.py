@@ -83,14 +83,6 @@ class Pooled:
     mean: Resampled
     variance: Resampled
 
-    @classmethod
-    def of(cls, curve: Curve) -> "Pooled":
-        controls = _thinned(curve.controls)
-        bandwidth = _bandwidth(curve, controls)
-        weights, _ = local_fit(curve, controls, bandwidth, 2)
-        variance = curve.variance.dot(weights).at_least(0)
-        return cls(curve, bandwidth, controls, curve.mean.dot(weights), variance)
-
     def peak(self) -> Peak:
         """Estimate the variance's peak, by a parabola in ln variance through the highest point.
 
@@ -128,3 +120,11 @@ class Pooled:
         _, weights = local_fit(curve, _between(curve.controls), bandwidth, 1)
         even, odd = ((x - x[0]).dot(weights) for x in (curve.even_mean, curve.odd_mean))
         return (measured(even, odd) + measured(odd, even)) / 2
+
+
+def pool(curve: Curve) -> Pooled:
+    controls = _thinned(curve.controls)
+    bandwidth = _bandwidth(curve, controls)
+    weights, _ = local_fit(curve, controls, bandwidth, 2)
+    variance = curve.variance.dot(weights).at_least(0)
+    return Pooled(curve, bandwidth, controls, curve.mean.dot(weights), variance)

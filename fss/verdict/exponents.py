@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fss.scaling import search
-from fss.scaling.points import Points
-from fss.scaling.search import CollapseFit
+from fss.collapse.fit import search
+from fss.collapse.fit.points import Points
+from fss.collapse.fit.search import CollapseFit
 from fss.stats import fits
 from fss.stats.curves import Curve
 from fss.stats.interpolation import Line

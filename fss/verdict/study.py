@@ -9,8 +9,8 @@ from scipy import stats
 
 from fss.stats import autocorrelation
 from fss.stats.bootstrap import Bootstrap
-from fss.stats.curves import Curve
-from fss.stats.pooling import Pooled
+from fss.stats.curves import Curve, measure_curve
+from fss.stats.pooling import Pooled, pool
 from fss.stats.resampled import Resampled
 from fss.stats.samples import Samples
 from fss.verdict.conclusions import Remedy
@@ -66,7 +66,7 @@ class Study:
     def of_other(self, samples: Samples) -> "Study":
         """Return the study of another observable of the same seeds, in the same resamples."""
         usable = samples.having(FEWEST_SEEDS, FEWEST_CONTROLS)
-        curves = [Curve.of(series, self.bootstrap) for series in usable.series]
+        curves = [measure_curve(series, self.bootstrap) for series in usable.series]
         return Study(samples, curves, self.bootstrap, self.dimension, self.rules)
 
     def without(self, sizes: Collection[float]) -> "Study":
@@ -107,14 +107,14 @@ class Study:
 
     @cached_property
     def pooled(self) -> list[Pooled]:
-        return [Pooled.of(curve) for curve in self.curves]
+        return [pool(curve) for curve in self.curves]
 
     @cached_property
     def every_curve(self) -> list[Curve]:
         """The curves of all samples, including the cells that have too few to test."""
         if not self.left_out:
             return self.curves
-        return [Curve.of(series, self.bootstrap) for series in self.samples.series]
+        return [measure_curve(series, self.bootstrap) for series in self.samples.series]
 
     @property
     def upper(self) -> slice:

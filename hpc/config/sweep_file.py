@@ -26,6 +26,7 @@ from observables.experiment.settings import (
     can_be_scanned,
     default_of,
     is_prime,
+    start_named,
 )
 from observables.store import manifest
 from observables.support.errors import UserError
@@ -85,7 +86,7 @@ class SweepFile:
         }
         if empty := [name for name, values in (lists | self.scan).items() if values == ()]:
             raise UserError(f"{empty[0]} is empty; give at least one value")
-        if unknown := [name for name in self.starts if _start_named(name) is None]:
+        if unknown := [name for name in self.starts if start_named(name) is None]:
             raise UserError(f'starts: {unknown[0]!r} is not "{RANDOM}" or "{GENERALISED}"')
         for variant, overrides in self.variants.items():
             manifest.check_name(variant)
@@ -106,7 +107,7 @@ class SweepFile:
 
     @property
     def all_starts(self) -> list[Start]:
-        return [x for x in (RANDOM, GENERALISED) if x in map(_start_named, self.starts)]
+        return [x for x in (RANDOM, GENERALISED) if x in map(start_named, self.starts)]
 
     @property
     def all_sizes(self) -> list[int]:
@@ -278,12 +279,6 @@ def paths_by_size(grids: Iterable[SweepFile]) -> dict[str, tuple[str, ...]]:
         )
         for variant, by_path in given.items()
     }
-
-
-def _start_named(text: str) -> str | None:
-    """Return the start that a user typed, in either spelling, or None if there is no such start."""
-    name = text.lower().replace("ized", "ised")
-    return name if name in (RANDOM, GENERALISED) else None
 
 
 def _given_by_size(tables: dict[str, Table]) -> dict[str, Table]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from fss.advice import rounds, search
 from fss.advice.scope import Design
 from fss.advice.situation import Proposal, Situation, longer
-from fss.advice.training_scope import TrainingScope, TrainingSpeed
+from fss.advice.training_scope import TrainingScope, TrainingSpeed, measure_speed
 from fss.data import grid_sources, sweep_tables
 from fss.data.columns import Columns
 from fss.data.grids import Grid
@@ -102,7 +102,7 @@ def _part(
     root: Path, asked: list[Entry], grid: Grid | None, axes: Axes, resources: Resources
 ) -> _GridInCampaign:
     record = grid.training if grid else None
-    rates = (TrainingSpeed.measured(record) if record else None) or _assumed_rates(
+    rates = (measure_speed(record) if record else None) or _assumed_rates(
         root, asked, axes, resources
     )
     scope = TrainingScope(asked, record, rates, record.cells_without_files if record else (), axes)

@@ -48,6 +48,12 @@ def _own(value: str) -> Pointer | None:
     return Pointer.parse(value) if is_pointer(value) else None
 
 
+def start_named(text: str) -> str | None:
+    """Return the start that a user typed, in any letter case and either spelling, or else None."""
+    name = text.casefold().replace("generalized", GENERALISED)
+    return name if name in (RANDOM, GENERALISED) else None
+
+
 def is_prime(n: int) -> bool:
     return n > 1 and all(n % d for d in range(2, math.isqrt(n) + 1))
 

@@ -9,7 +9,7 @@ from helpers import CHECKOUT, frame_of
 import fss
 from fss.calibrate.systems import scaling as collapses
 from fss.calibrate.systems.transitions import SYSTEMS
-from fss.scaling.points import Points, with_usable_errors
+from fss.collapse.fit.points import Points, with_usable_errors
 from fss.verdict import exponents
 from fss.verdict.paper import links
 from fss.verdict.rules import Rules

@@ -10,8 +10,8 @@ from fss.calibrate.systems import lattice_potts, spins
 from fss.report import sentences
 from fss.stats import autocorrelation, fits, modality, pooling
 from fss.stats.bootstrap import Bootstrap
-from fss.stats.curves import Curve
-from fss.stats.interpolation import Line, Zeros
+from fss.stats.curves import measure_curve
+from fss.stats.interpolation import Line, find_zeros
 from fss.stats.resampled import Resampled, stack, where
 from fss.stats.samples import Samples
 from fss.verdict import exponents
@@ -39,7 +39,7 @@ def samples_of(values, sizes=None, controls=None):
 def test_moments_in_the_data_and_in_a_resample(seed, shift):
     samples = samples_of(np.random.default_rng(seed).gamma(2, size=(1, 3, 30)) + shift)
     bootstrap, (series,) = Bootstrap(samples, 5), samples.series
-    curve = Curve.of(series, bootstrap)
+    curve = measure_curve(series, bootstrap)
     for row in (0, 4):
         m = np.array([bootstrap.draw(cell, row) for cell in series.cells])
         binder = 1 - (m**4).mean(1) / (3 * (m**2).mean(1) ** 2)
@@ -71,7 +71,7 @@ def test_a_markov_chain_gets_the_error_of_its_effective_length(count):
 
 def test_zeros_by_linear_interpolation():
     y = np.array([[-1, 3, 1, -1], [1, 0, -1, -1], [1, 0, 1, 1], [0, 0, 0, 0]], float)
-    found = Zeros.of(np.array([0.0, 1, 2, 4]), Resampled(y))
+    found = find_zeros(np.array([0.0, 1, 2, 4]), Resampled(y))
     assert list(zip(found.rows, found.places, strict=True)) == [(0, 0.25), (0, 3.0), (1, 1.0)]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from fss.calibrate.systems import chances, percolation, spins
 from fss.calibrate.systems.system import Sampled, Sampler
-from fss.scaling.points import Points
+from fss.collapse.fit.points import Points
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,7 @@
-"""The systems of known truth that were used while the audit's tests were being designed."""
+"""The systems of known truth on which the two rule sets are calibrated.
+
+`SYSTEMS` were in view while the audit's tests were designed, and `HELD_OUT` were not.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -182,4 +185,68 @@ SYSTEMS = (
         np.log1p(10**0.5),
     ),
     System("Helix–coil chain", spins.helix, _VERTICES[:-1], np.linspace(-0.25, 0.25, 21), 1),
+)
+
+
+_ROTORS = (40, 80, 160, 320, 640, 1280)
+_OTHER_SIDES = (10, 14, 20, 28, 40)
+
+HELD_OUT = (
+    System(
+        "Planar rotors", spins.rotors, _ROTORS, np.linspace(0.33, 0.69, 19), 1, "continuous", 0.5
+    ),
+    System(
+        "Four-spin magnet",
+        spins.four_spin,
+        (16, 24, 36, 54, 80),
+        np.linspace(0.5, 0.86, 19),
+        1,
+        "first-order",
+        0.6888,
+    ),
+    System(
+        "Triangular-lattice percolation",
+        percolation.triangular_cluster,
+        _OTHER_SIDES,
+        np.linspace(0.34, 0.68, 14),
+        2,
+        "continuous",
+        0.5,
+    ),
+    System(
+        "Percolation in four dimensions",
+        partial(percolation.largest_cluster, dimension=4),
+        (4, 5, 6, 8, 10),
+        np.linspace(0.12, 0.36, 16),
+        4,
+        "continuous",
+        0.196889,
+    ),
+    System(
+        "Percolation on a wider strip",
+        partial(percolation.strip_cluster, width=7),
+        (14, 28, 56, 112, 224),
+        np.linspace(0.45, 0.9, 16),
+        1,
+    ),
+    System(
+        "Percolation from sources", percolation.wetted, _OTHER_SIDES, np.linspace(0.35, 0.8, 16), 2
+    ),
+    System(
+        "Curie–Weiss, field 0.02",
+        partial(curie_weiss, field=0.02),
+        _ROTORS,
+        np.linspace(0.6, 1.5, 19),
+        1,
+    ),
+    System(
+        "Blume–Capel magnet",
+        spins.blume_capel,
+        (14, 22, 34, 52, 80),
+        np.linspace(0.42, 0.58, 21),
+        1,
+        "first-order",
+        0.4867,
+    ),
+    System("Magnet of grains", spins.grains, (15, 30, 60, 120, 240), np.linspace(0.5, 0.86, 19), 1),
 )

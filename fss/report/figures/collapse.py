@@ -3,11 +3,11 @@
 import numpy as np
 from matplotlib.figure import Figure
 
+from fss.collapse.fit.points import Points
+from fss.collapse.fit.search import CollapseFit
 from fss.data.columns import Columns
 from fss.report.figures import canvas
 from fss.report.figures.canvas import Colours, symbol
-from fss.scaling.points import Points
-from fss.scaling.search import CollapseFit
 
 
 def measured(points: Points, labels: Columns, colours: Colours) -> Figure:

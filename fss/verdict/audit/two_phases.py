@@ -17,7 +17,7 @@ import numpy as np
 
 from fss.stats import fits
 from fss.stats.curves import Curve
-from fss.stats.interpolation import Line, Zeros
+from fss.stats.interpolation import Line, find_zeros
 from fss.stats.resampled import Estimate, Resampled, stack, where
 from fss.verdict.study import Study
 
@@ -123,7 +123,7 @@ def critical_point(study: Study, phases: Phases) -> Estimate | None:
     def crossing(sizes: slice) -> Resampled:
         chosen = stack(line.inside(x) for line in ratios[sizes])
         trends = fits.trend(study.sizes[sizes], chosen).map(np.nan_to_num)
-        zero = Zeros.of(x, trends).nearest(trends[0].map(lambda rows: np.full_like(rows, start)))
+        zero = find_zeros(x, trends).nearest(trends[0].map(lambda rows: np.full_like(rows, start)))
         return where(np.isfinite(zero), zero, end)
 
     if phases.coexist.value:

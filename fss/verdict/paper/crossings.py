@@ -10,7 +10,7 @@ from scipy import ndimage
 
 from fss.stats import fits
 from fss.stats.curves import Curve, grid_step
-from fss.stats.interpolation import Line, Zeros
+from fss.stats.interpolation import Line, Zeros, find_zeros
 from fss.stats.resampled import Resampled, where
 
 _BINS_PER_STEP = 20
@@ -67,7 +67,7 @@ def find(curves: list[Curve], branch_steps: float) -> Crossings:
 
     # Run twice instead of kept: a fine, noisy grid has millions of crossings.
     def each_pair() -> Iterator[Zeros]:
-        return (Zeros.of(*a.less(b)) for a, b in combinations(binders, 2))
+        return (find_zeros(*a.less(b)) for a, b in combinations(binders, 2))
 
     low, high = min(c.controls.min() for c in curves), max(c.controls.max() for c in curves)
     width = max(step / _BINS_PER_STEP, (high - low) / _MAX_BINS)

@@ -4,8 +4,8 @@ import itertools
 
 import numpy as np
 
-from fss.scaling.form import PARAMETERS, Form, Frame
-from fss.scaling.points import Points
+from fss.collapse.fit.form import PARAMETERS, Form, Frame
+from fss.collapse.fit.points import Points
 from observables.support.errors import UserError
 
 _INV_NU_LIMITS, _BETA_LIMITS = (0.02, 8.0), (-4.0, 4.0)

@@ -14,9 +14,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special, stats
 
-from fss.scaling import start
-from fss.scaling.form import PARAMETERS, Form, FormFit, Frame
-from fss.scaling.points import Points, with_usable_errors
+from fss.collapse.fit import start
+from fss.collapse.fit.form import PARAMETERS, Form, FormFit, Frame
+from fss.collapse.fit.points import Points, with_usable_errors
 from fss.stats.resampled import Estimate
 from observables.support.errors import UserError
 

@@ -21,7 +21,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import interpolate, optimize, special
 
-from fss.scaling.points import Points, scatter_ratio
+from fss.collapse.fit.points import Points, scatter_ratio
 
 PARAMETERS = ("critical", "inv_nu", "beta_over_nu")
 
