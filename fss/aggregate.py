@@ -2,7 +2,7 @@
 
 import argparse
 
-from observables.store import archive, layout, manifest
+from observables.store import archive, layout, manifest, upgrading
 from observables.support import command
 
 
@@ -19,6 +19,7 @@ def main() -> int:
     from fss.data import sweep_tables
 
     for sweep in manifest.select(flags.root, flags.sweeps):
+        upgrading.upgrade(flags.root, sweep.name)
         tables, newly_read = sweep_tables.aggregate(flags.root, sweep)
         archive.refresh(flags.root, sweep)
         states = tables.conditions["state"]

@@ -17,7 +17,7 @@ from hpc.config import site as sites
 from hpc.config import slurm_bin
 from hpc.config.options import Options
 from hpc.config.site import Site
-from observables.store import atomic, fresh, layout, privacy, records
+from observables.store import atomic, fresh, layout, records
 from observables.support.errors import UserError
 
 FORMAT = 2
@@ -128,7 +128,6 @@ def remember(root: Path, sweep: str, earlier: SavedResources, resources: Resourc
     document = {"format": FORMAT, **dataclasses.asdict(now.on_slurm or resources)}
     if now.locally:
         document["local"] = {"options": dataclasses.asdict(now.locally.options), "host": now.host}
-    privacy.move_plan_out(root, sweep)
     atomic.replace(layout.plan(root, sweep), json.dumps(document))
 
 

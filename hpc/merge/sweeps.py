@@ -18,7 +18,16 @@ from hpc.merge.tally import Tally
 from observables.column_names import is_reserved
 from observables.experiment import held_files
 from observables.experiment.entry import Entry
-from observables.store import archive, atomic, fresh, kept_results, layout, manifest, measured
+from observables.store import (
+    archive,
+    atomic,
+    fresh,
+    kept_results,
+    layout,
+    manifest,
+    measured,
+    upgrading,
+)
 from observables.store.manifest import Manifest
 from observables.store.measured import Column
 from observables.support.errors import UserError
@@ -32,6 +41,7 @@ def merge(source: Source, theirs: Manifest, root: Path, name: str, tally: Tally)
             name, f"the sweep of this name here {cause}; merge that sweep's folder with --name NEW"
         )
         return
+    upgrading.upgrade(root, name)
     _copy_user_files(source, theirs, root, tally)
     _merge_summaries(source, theirs, root, name, tally)
     _merge_measured(source, theirs, root, name, tally)

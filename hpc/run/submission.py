@@ -16,7 +16,7 @@ from hpc.run.request import Request
 from hpc.worker import probe
 from observables.experiment.axes import Axes
 from observables.experiment.entry import Entry
-from observables.store import archive, layout, manifest, user_files
+from observables.store import archive, layout, manifest, upgrading, user_files
 from observables.store.manifest import Manifest
 from observables.support.errors import UserError
 
@@ -196,6 +196,8 @@ def submit(requests: Sequence[Request], wanted: Campaign | None, is_narrowed: bo
 
     Returns whether all is done or in a task's hands.
     """
+    for request in requests:
+        upgrading.upgrade(request.root, request.sweep)
     if wanted:
         from hpc.run import campaigns  # It loads the analysis.
 
@@ -232,6 +234,8 @@ def of_resume(flags: argparse.Namespace, submitted: Manifest) -> Request:
 
 def resume(requests: Sequence[Request]) -> bool:
     """Launch the rest of a sweep or a group. Returns whether all is done or in a task's hands."""
+    for request in requests:
+        upgrading.upgrade(request.root, request.sweep)
     if campaign.exists(requests[0].root, requests[0].sweep):
         from hpc.run import campaigns
 

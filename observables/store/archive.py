@@ -18,10 +18,8 @@ from observables.experiment.pointers import Pointer
 from observables.store import (
     atomic,
     fresh,
-    kept_results,
     layout,
     manifest,
-    privacy,
     sweep_document,
     toml_text,
     user_files,
@@ -44,8 +42,6 @@ def store(root: Path, sweep: Manifest) -> None:
 
 def refresh(root: Path, sweep: Manifest) -> None:
     """Bring the sweep's folder in line with its manifest. Only what differs is written."""
-    privacy.move_plan_out(root, sweep.name)
-    kept_results.move_hosts_out(root, sweep.name)
     entries = (*sweep.entries, *sweep.in_training, *_asked_of_campaign(root, sweep.name))
     needed = [entry.condition for entry in entries]
     user_files.copy_into_sweep(root, sweep.name, needed)

@@ -1,11 +1,13 @@
 """Reading and writing the summaries of finished conditions that a sweep's folder keeps.
 
-A summary saves reading the condition's file again, and it outlives that file.
+A summary saves reading the condition's file again, and it outlives that file. A sweep's folder may
+be published, so the hosts and paths of attempts are kept apart from it, in the root's `_private/`.
 """
 
 import csv
 import io
 import json
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -14,7 +16,7 @@ from typing import Any
 from observables.column_names import CAMPAIGN, START, TIMES
 from observables.experiment.condition import Condition
 from observables.experiment.entry import Entry
-from observables.store import atomic, fresh, layout, privacy, records
+from observables.store import atomic, fresh, layout, records
 
 Summary = dict[str, Any]
 """One finished condition's `seeds`, `curves` and `provenance`, and the `stamp` of its file."""
@@ -23,6 +25,7 @@ _ABOUT_THE_CONDITION = (
     *("sweep", "variant", "operation", "p", "fraction", "weight_decay"),
     *("complete", "settings"),
 )
+_WORD_WITH_A_SLASH = re.compile(r"""[^\s'"(),;]*/[^\s'"(),;]*(?<![.:])""")
 _KINDS = {"phase": str} | dict.fromkeys(
     ("seed", "steps", "grok_step", "fit_step", "generalise_step"), int
 )
@@ -71,7 +74,7 @@ def add(root: Path, sweep: str, summaries: dict[str, Summary]) -> None:
         whole = {key: summary["provenance"] for key, summary in kept.items()}
         atomic.replace(layout.private_provenance(root, sweep), json.dumps(whole))
         public = {
-            key: summary | {"provenance": privacy.public_provenance(whole[key])}
+            key: summary | {"provenance": public_provenance(whole[key])}
             for key, summary in kept.items()
         }
         return json.dumps(public)
@@ -86,12 +89,18 @@ def may_replace(new: Summary, kept: Summary | None) -> bool:
     return (len(new["seeds"]), bool(new["curves"])) >= (len(kept["seeds"]), bool(kept["curves"]))
 
 
-def move_hosts_out(root: Path, sweep: str) -> None:
-    """Store the summaries again, if an earlier release left host names in them."""
-    with suppress(FileNotFoundError):
-        has_hosts = b'"host": "' in fresh.read_bytes(layout.summaries(root, sweep))
-        if has_hosts and not read_with_damage(root, sweep)[1]:
-            add(root, sweep, {})
+def public_provenance(attempts: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Return a condition's attempts without their hosts, and without the paths in warnings."""
+    return [_public_attempt(attempt) for attempt in attempts]
+
+
+def _public_attempt(attempt: dict[str, Any]) -> dict[str, Any]:
+    warnings = [_WORD_WITH_A_SLASH.sub("<path>", text) for text in attempt.get("warnings", ())]
+    if host := attempt.get("host"):
+        short_name, _, _ = host.partition(".")
+        either_name = rf"\b({re.escape(host)}|{re.escape(short_name)})\b"
+        warnings = [re.sub(either_name, "<host>", text) for text in warnings]
+    return attempt | {"host": None, "warnings": warnings}
 
 
 def _valid_of(document: dict[str, Any]) -> tuple[dict[str, Summary], str]:
@@ -144,7 +153,7 @@ def _with_private(root: Path, sweep: str, stored: dict[str, Summary]) -> dict[st
     with suppress(OSError, *records.DAMAGE):
         private = dict(json.loads(fresh.read_bytes(layout.private_provenance(root, sweep))))
         for key in private.keys() & summaries.keys():
-            if privacy.public_provenance(private[key]) == summaries[key]["provenance"]:
+            if public_provenance(private[key]) == summaries[key]["provenance"]:
                 summaries[key] = summaries[key] | {"provenance": private[key]}
     return summaries
 

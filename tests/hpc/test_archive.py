@@ -14,7 +14,15 @@ from simulated_campaign import ON_CPUS, User
 import fss
 from fss.data import sweep_tables
 from hpc.config import resources, set_flag, sweep
-from observables.store import archive, condition_file, layout, manifest, privacy, user_files
+from observables.store import (
+    archive,
+    condition_file,
+    kept_results,
+    layout,
+    manifest,
+    upgrading,
+    user_files,
+)
 from observables.store.manifest import Manifest
 from observables.support.errors import UserError
 
@@ -200,6 +208,7 @@ def test_an_older_folder_is_read_and_then_cleaned(tmp_path):
     shutil.rmtree(layout.conditions(root))
     stored, plan = manifest.read(root, "q"), resources.read(root, "q")
     before = sweep_tables.read(root, stored)
+    upgrading.upgrade(root, "q")
     archive.refresh(root, stored)
     assert (plan.host, resources.read(root, "q")) == ("vm", plan)
     after = sweep_tables.read(root, stored)
@@ -265,7 +274,7 @@ def test_damaged_summaries_of_an_older_folder_are_not_overwritten(tmp_path):
     root = shutil.copytree(DATA / "campaign-1" / "root", tmp_path / "root")
     path = layout.summaries(root, "q")
     path.write_bytes(cut := path.read_bytes()[:-1])
-    archive.refresh(root, manifest.read(root, "q"))
+    upgrading.upgrade(root, "q")
     assert path.read_bytes() == cut
 
 
@@ -289,7 +298,7 @@ def test_a_damaged_copy_is_not_used_and_the_sweep_file_says_so(tmp_path):
 def test_a_published_study_is_such_an_archive(folder):
     assert_true_to_its_manifest(folder.parent, folder.name)
     for summary in json.loads((folder / "summaries.json").read_text()).values():
-        assert privacy.public_provenance(summary["provenance"]) == summary["provenance"]
+        assert kept_results.public_provenance(summary["provenance"]) == summary["provenance"]
 
 
 def test_the_folder_holds_only_the_files_that_its_sweep_uses_now(project):
