@@ -1,7 +1,7 @@
 """Sweeps, and running them on Slurm or locally.
 
 The public surface is the commands: `python -m hpc.submit`, `resume`, `status`, `logs`, `cancel`,
-`measure` and `bench`.
+`measure`, `merge` and `bench`.
 """
 
 import sys

@@ -16,10 +16,10 @@ def parser() -> argparse.ArgumentParser:
 
 def main() -> int:
     flags = parser().parse_args()
-    from hpc.config import slurm_bin
     from hpc.jobs import stopping, survey
+    from hpc.run import profiles
 
-    slurm_bin.choose(flags.root)
+    profiles.choose_slurm_bin(flags.root)
     sweeps = manifest.select(flags.root, flags.sweeps)
     print(*stopping.stop(flags.root, *sweeps), sep="\n")
     for sweep in sweeps:

@@ -3,10 +3,15 @@
 import argparse
 import sys
 from collections import defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from hpc.config import run_flags
+from hpc.run import run_flags
 from observables.support import command
 from observables.support.errors import UserError
+
+if TYPE_CHECKING:
+    from hpc.run.request import Request
 
 
 def parser() -> argparse.ArgumentParser:
@@ -20,11 +25,10 @@ def parser() -> argparse.ArgumentParser:
 
 def main() -> int:
     flags = parser().parse_args()
-    from hpc.config import slurm_bin
-    from hpc.run import submission
+    from hpc.run import profiles, submission
     from observables.store import manifest
 
-    slurm_bin.choose(flags.root, flags.site)
+    profiles.choose_slurm_bin(flags.root, flags.site)
     # One sweep's trouble does not hold up the others.
     ok, together = True, defaultdict(list)
     for sweep in manifest.select(flags.root, flags.sweeps):
@@ -36,11 +40,27 @@ def main() -> int:
             ok = False
     for (name, _), requests in together.items():
         try:
-            ok &= submission.resume(requests)
+            ok &= _resume(requests)
         except UserError as error:
             print(f"error: {name}: {error}", file=sys.stderr)
             ok = False
     return 0 if ok else 1
+
+
+def _resume(requests: Sequence["Request"]) -> bool:
+    """Launch the rest of a sweep or a group. Returns whether all is done or in a task's hands."""
+    from hpc.run import dispatch
+    from hpc.sweeps import campaign_record
+    from observables.store import upgrading
+
+    for request in requests:
+        upgrading.upgrade(request.root, request.sweep)
+    if campaign_record.exists(requests[0].root, requests[0].sweep):
+        from hpc.campaign import driver  # It loads the analysis.
+
+        (request,) = requests
+        return driver.resume(request)
+    return dispatch.dispatch(*requests)
 
 
 if __name__ == "__main__":

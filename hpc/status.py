@@ -19,12 +19,13 @@ def parser() -> argparse.ArgumentParser:
 
 def main() -> int:
     flags = parser().parse_args()
-    from hpc.config import slurm_bin
-    from hpc.jobs import campaign_overview, overview, survey
+    from hpc.campaign.overview import describe_campaign
+    from hpc.jobs import overview, survey
+    from hpc.run import profiles
     from observables.experiment.axes import Axes
     from observables.store import fresh
 
-    slurm_bin.choose(flags.root)
+    profiles.choose_slurm_bin(flags.root)
     rows = []
     for sweep in manifest.select(flags.root, flags.sweeps):
         with fresh.without_waiting():
@@ -34,7 +35,7 @@ def main() -> int:
         if flags.json:
             rows += [overview.record(sweep.name, status) for status in surveyed.statuses]
         else:
-            lines = campaign_overview.describe(flags.root, sweep.name, surveyed)
+            lines = describe_campaign(flags.root, sweep.name, surveyed)
             text = overview.describe(sweep.name, surveyed, Axes(*sweep.axes), not lines)
             print(text, *lines, sep="\n", end="\n\n")
     if flags.json:

@@ -1,10 +1,17 @@
 """Train a sweep's unfinished conditions, on Slurm or on this machine."""
 
 import argparse
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from hpc.config import run_flags
+from hpc.run import run_flags
 from observables.support import command
 from observables.support.errors import UserError
+
+if TYPE_CHECKING:
+    from hpc.run.request import Request
+    from hpc.sweeps.campaign_record import Campaign
+    from observables.experiment.entry import Entry
 
 _MOST_HOURS = 10_000_000
 _AXES = ("operations", "primes", "sizes", "fractions", "seeds")
@@ -77,29 +84,57 @@ def main() -> int:
         raise UserError(f"--budget must be above 0, and at most {_MOST_HOURS:,} hours")
     if flags.precision is not None and not 0 < flags.precision <= 10:
         raise UserError("--precision must be above 0, and at most 10")
-    from hpc.config import set_flag, slurm_bin
-    from hpc.run import submission
+    from hpc.campaign.campaign_flags import requested_campaign
+    from hpc.run import profiles, submission
+    from hpc.sweeps import set_flag
 
-    slurm_bin.choose(flags.root, flags.site, flags.dry_run)
+    profiles.choose_slurm_bin(flags.root, flags.site, flags.dry_run)
     changes = set_flag.parse(flags.set, flags.name)
     if changes.name is not None and len(flags.sweeps) > 1:
         raise UserError("several sweeps cannot share one name; submit each with its own --name")
 
     narrowing = {axis: value for axis in _AXES if (value := getattr(flags, axis)) is not None}
     asked = [submission.of_submission(flags, typed, narrowing, changes) for typed in flags.sweeps]
-    pairs = [(requests, submission.campaign_of(flags, requests[0])) for requests in asked]
+    pairs = [(requests, requested_campaign(flags, requests[0])) for requests in asked]
     if flags.dry_run:
         from hpc.run import dry_run
 
         previews = [
-            submission.preview(request, wanted, bool(narrowing))
+            _preview(request, wanted, bool(narrowing))
             for requests, wanted in pairs
             for request in requests
         ]
         print(dry_run.describe(previews))
         return 0
-    outcomes = [submission.submit(*pair, is_narrowed=bool(narrowing)) for pair in pairs]
+    outcomes = [_submit(*pair, is_narrowed=bool(narrowing)) for pair in pairs]
     return 0 if all(outcomes) else 1
+
+
+def _preview(
+    request: "Request", wanted: "Campaign | None", is_narrowed: bool
+) -> tuple["Request", Sequence["Entry"]]:
+    if wanted:
+        from hpc.campaign import driver  # It loads the analysis.
+
+        return driver.preview(request, wanted)
+    from hpc.run import submission
+
+    return submission.preview(request, is_narrowed)
+
+
+def _submit(requests: Sequence["Request"], wanted: "Campaign | None", is_narrowed: bool) -> bool:
+    from observables.store import upgrading
+
+    for request in requests:
+        upgrading.upgrade(request.root, request.sweep)
+    if wanted:
+        from hpc.campaign import driver
+
+        (request,) = requests
+        return driver.submit(request, wanted)
+    from hpc.run import submission
+
+    return submission.submit(requests, is_narrowed)
 
 
 if __name__ == "__main__":

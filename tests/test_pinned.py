@@ -6,7 +6,7 @@ import json
 import pytest
 from helpers import CHECKOUT, DATA
 
-from hpc.config import sweep
+from hpc.sweeps import sweep
 
 SWEEPS = json.loads((DATA / "pinned-sweeps.json").read_text())
 STUDIES = sorted(path.parent for path in CHECKOUT.glob("results/*/verdict.json"))

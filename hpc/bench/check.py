@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from hpc.config import speeds
+from hpc.run import speeds
 from hpc.worker import probe, race
 from model import device as devices
 from model import driver

@@ -25,9 +25,8 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 import psutil
 
-from hpc.config.options import Options
-from hpc.config.resources import Resources
 from hpc.jobs import scheduler
+from hpc.jobs.resources import Options, Resources
 from hpc.jobs.scheduler import Address
 from observables.experiment.entry import Entry
 from observables.store import atomic, fresh, layout, records

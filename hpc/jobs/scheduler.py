@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 import threading
@@ -12,10 +13,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from hpc.config import slurm_bin
 from hpc.jobs import relay
 from observables.support.errors import UserError
 
+BIN_VARIABLE = "GROKFSS_SLURM_BIN"
+"""The environment variable that holds the folder of Slurm's programs, if PATH is not to be used."""
 TIMEOUT_SECONDS = 60
 DEFAULT_MAX_ARRAY = 1_001
 _SLOW_SECONDS = 5
@@ -76,8 +78,23 @@ class Job:
         return int(task) if task.isdigit() else None
 
 
+def program_path(name: str) -> str:
+    """Return what to run for one of Slurm's programs."""
+    return str(Path(os.environ.get(BIN_VARIABLE, ""), name))
+
+
+def holds_programs(folder: str) -> bool:
+    """Whether Slurm's programs are in this folder or, if it is empty, on PATH."""
+    return shutil.which(Path(folder, "sbatch")) is not None
+
+
+def has_programs() -> bool:
+    """Whether this process can run Slurm's programs by itself, without a relay."""
+    return holds_programs(os.environ.get(BIN_VARIABLE, ""))
+
+
 def is_installed() -> bool:
-    return relay.is_in_use() or slurm_bin.has_slurm()
+    return relay.is_in_use() or has_programs()
 
 
 def live_jobs(addresses: Iterable[Address]) -> list[Job]:
@@ -194,7 +211,7 @@ def _run(
     hiding = ("SQUEUE_", "SCANCEL_", "SCONTROL_", "SLURM_CLUSTERS")
     env = {name: value for name, value in environment.items() if not name.startswith(hiding)}
     where = [f"--clusters={cluster}"] if cluster else []
-    command = [slurm_bin.program(program), *where, *arguments]
+    command = [program_path(program), *where, *arguments]
     timeout = timeout or TIMEOUT_SECONDS
     try:
         # A site's filter may print its refusal on either stream.

@@ -9,9 +9,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from hpc.jobs import campaign, claims, overrides, scheduler
+from hpc.jobs import claims, overrides, scheduler
 from hpc.jobs.launch import Launch
 from hpc.jobs.scheduler import Job
+from hpc.sweeps import campaign_record
 from observables.store import groups, layout, manifest
 from observables.support.errors import UserError
 
@@ -34,8 +35,8 @@ def stop(root: Path, *sweeps: manifest.Manifest) -> list[str]:
     else:
         _release(root, sweeps, [x for x in launches if x.kind != "local" and x not in copies])
     for sweep in sweeps:
-        if campaign.is_going(root, sweep.name):
-            campaign.end(root, sweep.name, "cancelled")
+        if campaign_record.is_going(root, sweep.name):
+            campaign_record.end(root, sweep.name, "cancelled")
     _stop_local_runs(local)
     if has_slurm:
         # A resume straight afterwards must find none alive. And a closing job may have queued a

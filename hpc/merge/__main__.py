@@ -16,12 +16,12 @@ def parser() -> argparse.ArgumentParser:
 
 def main() -> int:
     flags = parser().parse_args()
-    from hpc.config import slurm_bin
     from hpc.merge import condition_files, sweeps
     from hpc.merge.source import Source
     from hpc.merge.tally import Tally
+    from hpc.run import profiles
 
-    slurm_bin.choose(flags.root)
+    profiles.choose_slurm_bin(flags.root)
     source, tally = Source.at(flags.other, flags.root, flags.name), Tally()
     condition_files.merge(source, flags.root, tally)
     for name, sweep in source.sweeps.items():

@@ -9,12 +9,12 @@ import json
 from pathlib import Path
 
 from fss.data import results, sweep_tables
-from hpc.config import joining
-from hpc.config.joining import Experiment
-from hpc.jobs import campaign
+from hpc.campaign.rounds import read_rounds
 from hpc.merge import outcomes
 from hpc.merge.source import Source
 from hpc.merge.tally import Tally
+from hpc.sweeps import campaign_record, joining
+from hpc.sweeps.joining import Experiment
 from observables.column_names import is_reserved
 from observables.experiment import held_files
 from observables.experiment.entry import Entry
@@ -67,7 +67,9 @@ def _obstacle(source: Source, ours: Manifest, theirs: Manifest, root: Path) -> s
             return f"differs in {difference}, so it has other settings"
     both = (*ours.entries, *theirs.entries)
     entries = joining.join(both, Experiment(both), joining.with_more_seeds)
-    is_campaign = campaign.exists(root, ours.name) or campaign.exists(source.root, theirs.name)
+    is_campaign = campaign_record.exists(root, ours.name) or campaign_record.exists(
+        source.root, theirs.name
+    )
     return "differs, and one is a campaign" if is_campaign and entries != ours.entries else ""
 
 
@@ -164,9 +166,9 @@ def _merge_measured(source: Source, sweep: Manifest, root: Path, name: str, tall
 
 def _copy_campaign(other: Path, sweep: str, root: Path, name: str) -> None:
     """Copy a campaign's records, so that it can go on here. Reading them first checks them."""
-    if campaign.read(other, sweep) is None:
+    if campaign_record.read(other, sweep) is None:
         return
-    campaign.rounds(other, sweep)
+    read_rounds(other, sweep)
     folder = layout.sweep(other, sweep)
     paths = [
         path for part in (layout.rounds, layout.spent) for path in part(other, sweep).glob("*")

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import submitit
 
-from hpc.config import slurm_bin
-from hpc.config.resources import Resources
-from hpc.config.site import Directives, Site
-from hpc.jobs import campaign, code, relay, scheduler
+from hpc.jobs import code, relay, scheduler
 from hpc.jobs.causes import HOST_LINE
 from hpc.jobs.launch import Launch
+from hpc.jobs.resources import Resources
+from hpc.jobs.site import Directives, Site
+from hpc.sweeps import campaign_record
 from hpc.worker import training
 from observables.store import atomic, layout, trust, user_files
 
@@ -128,7 +128,7 @@ def _training(
     if site.partition:
         options["partition"] = site.partition
     # Slurm sends the warning signal to steps only, so the task must run under srun.
-    srun = [slurm_bin.program("srun"), "--unbuffered", "--export=ALL", *srun_args]
+    srun = [scheduler.program_path("srun"), "--unbuffered", "--export=ALL", *srun_args]
     if cpus := site.sbatch.get("cpus-per-task"):
         srun.append(f"--cpus-per-task={cpus}")  # Slurm 22.05 does not pass it on.
     task = _python(launch, site, ["hpc.run.task", str(launch.folder)])
@@ -153,11 +153,11 @@ def closing(launch: Launch, resources: Resources, after: Sequence[str]) -> Batch
         options["partition"] = site.partition
     options |= {**site.report, "output": str(launch.job_log())}
     command = ["fss.report", "--root", str(launch.root)]
-    if going := campaign.read(launch.root, launch.sweep):
+    if going := campaign_record.read(launch.root, launch.sweep):
         # A node may not see the user's marks of trust, so the script carries them.
         digests = {x for entry in going.asked for x in user_files.runnable(entry.condition)}
         trusted = sorted(filter(trust.is_granted, digests))
-        command = ["hpc.run.closing", str(launch.folder), *trusted]
+        command = ["hpc.campaign.closing", str(launch.folder), *trusted]
     return Batch(
         launch, site, options, _python(launch, site, command), after, resources.options.device
     )
@@ -186,20 +186,20 @@ def _python(launch: Launch, site: Site, program: list[str]) -> list[str]:
 
 def _slurm_bin() -> list[str]:
     """Return the line that tells the meter and the job's Python where Slurm's programs are."""
-    folder = os.environ.get(slurm_bin.VARIABLE)
-    return [f"export {slurm_bin.VARIABLE}={shlex.quote(folder)}"] if folder else []
+    folder = os.environ.get(scheduler.BIN_VARIABLE)
+    return [f"export {scheduler.BIN_VARIABLE}={shlex.quote(folder)}"] if folder else []
 
 
 def _metering(launch: Launch, site: Site, device: str) -> list[str]:
     """Return a campaign's first lines, which run the rest of the script under `meter.sh`."""
-    if not campaign.exists(launch.root, launch.sweep):
+    if not campaign_record.exists(launch.root, launch.sweep):
         return []
     # A closing job that holds no GPU costs a campaign on GPUs nothing.
     on_gpus = device == "cuda" or (device == "auto" and site.reserves_gpus)
     unit = (
         "gpus" if on_gpus and launch.kind == "report" else "cores" if device == "cpu" else "either"
     )
-    meter = code.snapshot_path(launch.root) / "hpc/jobs/meter.sh"
+    meter = code.snapshot_path(launch.root) / "hpc/campaign/meter.sh"
     folders = map(str, (meter, layout.sweep(launch.root, launch.sweep), launch.folder))
     command = shlex.join(["bash", *folders, unit, launch.kind])
     return [f'[ "$1" = metered ] || exec {command} "$0"', "shift"]

@@ -6,14 +6,14 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from hpc.config import hours
-from hpc.config.resources import Resources
-from hpc.config.site import Site
-from hpc.jobs import campaign, code, scheduler
+from hpc.jobs import code, scheduler
 from hpc.jobs.launch import Kind, Launch
+from hpc.jobs.resources import Resources
 from hpc.jobs.scheduler import Job, SchedulerError
+from hpc.jobs.site import Site
 from hpc.jobs.survey import Status
-from hpc.run import batch
+from hpc.run import batch, prices
+from hpc.sweeps import campaign_record
 from observables.experiment.entry import Entry
 from observables.store import layout
 from observables.support.errors import UserError
@@ -55,7 +55,7 @@ def packs(
     assert resources.site is not None
     shares = {status.entry: 1 - status.progress.share for status in statuses}
     site = dataclasses.replace(resources.site, max_running=max_running)
-    return hours.estimate(root, shares, resources).packs(site)
+    return prices.estimate(root, shares, resources).packs(site)
 
 
 def queue_tasks(
@@ -188,7 +188,9 @@ def queue_closing_job(
         scheduler.cancel(scheduler.live_jobs([launch.address]))
         raise
     purpose = (
-        "the next round, or else the report" if campaign.is_going(root, sweep) else "the report"
+        "the next round, or else the report"
+        if campaign_record.is_going(root, sweep)
+        else "the report"
     )
     print(f"Queued job {receipt['job_id']}: {purpose}, in {layout.report(root)} when the rest end.")
     return True

@@ -10,15 +10,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from hpc.config import hours
-from hpc.config import resources as saved_resources
-from hpc.config.resources import Resources, SavedResources
-from hpc.jobs import campaign, overrides, scheduler
+from hpc.jobs import overrides, scheduler
 from hpc.jobs.launch import Launch
+from hpc.jobs.resources import Resources
 from hpc.jobs.scheduler import Job, SchedulerError
 from hpc.jobs.survey import Status
-from hpc.run import decide, group_jobs, reuse, sweep_state
-from hpc.run.actions import (
+from hpc.run import decide, prices, reuse, saved_resources, sweep_state
+from hpc.run.decide import (
     Action,
     CancelJobs,
     FinishFromRelatives,
@@ -28,7 +26,9 @@ from hpc.run.actions import (
     TrainLocally,
 )
 from hpc.run.request import Request
+from hpc.run.saved_resources import SavedResources
 from hpc.run.sweep_state import SweepState
+from hpc.sweeps import campaign_record
 from observables.experiment.entry import Entry
 from observables.store import layout, manifest, user_files
 from observables.support.errors import UserError
@@ -193,7 +193,9 @@ def _read(request: Request) -> SweepState:
     stored = manifest.read(request.root, request.sweep)
     state = sweep_state.read(request, stored.wanted)
     if stored.is_campaign and any(status.needs_launch for status in state.statuses):
-        campaign.require(request.root, request.sweep)  # Without it, the tasks would have no meter.
+        campaign_record.require(
+            request.root, request.sweep
+        )  # Without it, the tasks would have no meter.
     if state.slurm_error:
         raise UserError(
             f"{state.slurm_error}\nNothing more was launched, because jobs of {request.sweep} may "
@@ -224,7 +226,7 @@ def _print_summary(request: Request, state: SweepState, actions: list[Action]) -
     if lacking := reuse.count_lacking_snapshots(request.root, finished):
         print(f"{lacking} were trained without these snapshots; to get them, use another --root.")
     shares = {x.entry: 1 - x.progress.share for x in statuses if x.is_due(request.retrain)}
-    for line in hours.advice_on_cpus(request.root, shares, request.resources):
+    for line in prices.advice_on_cpus(request.root, shares, request.resources):
         print(line)
     for status in blocked:
         print(f"error: {status.entry.label}: {status.reason}", file=sys.stderr)
@@ -243,8 +245,14 @@ def _cancel(action: CancelJobs) -> None:
 def _train_locally(request: Request, action: TrainLocally) -> bool:
     from hpc.run import local
 
-    where = (request.root, request.sweep)
-    return local.run(*where, action.statuses, request.resources, lambda: _save_resources(request))
+    return local.run(
+        request.root,
+        request.sweep,
+        action.statuses,
+        request.resources,
+        on_launch=lambda: _save_resources(request),
+        start_meter=request.start_meter,
+    )
 
 
 def _queue_tasks(request: Request, action: QueueTasks) -> tuple[list[str], bool]:
@@ -305,7 +313,7 @@ def _queue_closing_job(owner: Request, requests: Sequence[Request], ahead: set[s
         replaced += decide.waiting_closing_jobs(request.sweep, state)
     if owner.group:
         # It also follows the other closing jobs, so that the last report is the complete one.
-        jobs = set(group_jobs.of_every_group(root)).difference(replaced)
+        jobs = set(sweep_state.jobs_of_every_group(root)).difference(replaced)
         ahead = ahead | {job.array_id for job in jobs if job.cluster == site.cluster}
     return cluster.queue_closing_job(root, owner.sweep, owner.resources, sorted(ahead), replaced)
 

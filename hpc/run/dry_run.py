@@ -4,12 +4,11 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import get_args
 
-from hpc.config import hours
-from hpc.config.hours import Price
-from hpc.config.site import Site
 from hpc.jobs.launch import Launch
-from hpc.run import batch, cluster, decide, reuse, sweep_state
-from hpc.run.actions import Action, QueueClosingJob, QueueTasks
+from hpc.jobs.site import Site
+from hpc.run import batch, cluster, decide, prices, reuse, sweep_state
+from hpc.run.decide import Action, QueueClosingJob, QueueTasks
+from hpc.run.prices import Price
 from hpc.run.request import Request
 from hpc.run.sweep_state import SweepState
 from observables.experiment import cost
@@ -38,7 +37,7 @@ def describe(requests: list[tuple[Request, Sequence[Entry]]]) -> str:
         state = state.assuming(counted, "queued")
         counted |= {entry.condition.key: entry.seeds for entry in shares}
         price, site = (
-            hours.estimate(request.root, shares, request.resources),
+            prices.estimate(request.root, shares, request.resources),
             request.resources.site,
         )
         actions = decide.decide(request, state)
@@ -48,7 +47,7 @@ def describe(requests: list[tuple[Request, Sequence[Entry]]]) -> str:
         lines = _describe(request, state, actions, price, len(requests) == 1)
         if shared:
             lines.insert(1, f"It shares {shared} more with the sweeps above, which train them.")
-        lines += hours.advice_on_cpus(request.root, shares, request.resources)
+        lines += prices.advice_on_cpus(request.root, shares, request.resources)
         parts.append("\n".join(lines))
         for action in actions:
             if isinstance(action, QueueTasks):

@@ -3,7 +3,7 @@
 import math
 from pathlib import Path
 
-from hpc.config.own_code import OwnCode
+from hpc.sweeps.own_code import OwnCode
 from model import loading
 from model.own.observables import measure_observables
 from observables.column_names import is_reserved

@@ -8,11 +8,12 @@ import json
 import os
 from pathlib import Path
 
-from hpc.config.site import Site
-from hpc.config.site_commands import commands_of, digest_of, is_trusted
-from hpc.jobs import campaign, survey
+from hpc.jobs import survey
 from hpc.jobs.launch import Launch
+from hpc.jobs.site import Site
+from hpc.run.profiles import commands_of, digest_of, is_trusted
 from hpc.run.request import Request
+from hpc.sweeps import campaign_record
 from observables.experiment import held_files
 from observables.store import trust, user_files
 from observables.support.errors import UserError
@@ -47,7 +48,7 @@ def _trusted_by(flags: argparse.Namespace, request: Request) -> list[str]:
     if proven := _proven_by_launch(request):
         digests.append(digest_of(proven, request.root))
     if flags.trust_code:
-        going = campaign.read(request.root, request.sweep)
+        going = campaign_record.read(request.root, request.sweep)
         for entry in (*request.entries, *(going.asked if going else ())):
             digests += user_files.runnable(entry.condition)
     return digests

@@ -1,10 +1,12 @@
 """A request: what one submit or resume asks for, for one sweep."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from hpc.config.resources import Resources, SavedResources
+from hpc.jobs.meter import Meter
+from hpc.jobs.resources import Resources
+from hpc.run.saved_resources import SavedResources
 from observables.experiment.entry import Entry
 
 
@@ -29,6 +31,8 @@ class Request:
     """Entries that the flags leave out, and whose settings therefore stay part of the sweep."""
     group: str = ""
     """The sweep's group, whose members share one `max_running` and one closing job."""
+    start_meter: Callable[[], Meter] = Meter
+    """Starts the meter of a local run. A campaign gives one that keeps to its budget."""
 
     @property
     def distinct_entries(self) -> list[Entry]:

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from hpc.config import hours
-from hpc.config.options import Options
-from hpc.config.resources import Resources
 from hpc.jobs import claims
 from hpc.jobs.finished_before import FinishedBefore
 from hpc.jobs.launch import Launch, SupersededError
+from hpc.jobs.resources import Options, Resources
 from hpc.jobs.survey import Status
+from hpc.run import prices
 from observables.experiment.entry import Entry
 from observables.store import atomic, condition_file, fresh, layout
 from observables.store.relatives import Offer, Relatives
@@ -59,7 +58,7 @@ def describe(root: Path, reuses: list[Reuse], resources: Resources) -> list[str]
     if partly := sum(each.share_spared > 0 and not each.is_whole for each in reuses):
         lines.append(f"{partly} conditions go on from stored runs, and train only what is new.")
     if repeated := {each.entry: each.share_repeated for each in reuses if each.share_repeated}:
-        estimate = hours.estimate(root, repeated, resources)
+        estimate = prices.estimate(root, repeated, resources)
         lines.append(
             f"In {len(repeated)} conditions, seeds start again from step 0: their stored runs have "
             "no optimiser state to go on from (format 1, `keep`, an early stop, or a max_steps "

@@ -6,21 +6,23 @@ There are three sources: what is asked for (the manifest and the overrides), wha
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
-from hpc.config.resources import Resources
-from hpc.jobs import campaign, claims, overrides, survey
+from hpc.jobs import claims, overrides, survey
 from hpc.jobs.claims import Holder
 from hpc.jobs.launch import Launch
 from hpc.jobs.overrides import Overrides
+from hpc.jobs.resources import Resources
 from hpc.jobs.scheduler import Job, SchedulerError
 from hpc.jobs.survey import Liveness, State, Status
-from hpc.run import group_jobs, reuse
+from hpc.run import reuse
 from hpc.run.request import Request
 from hpc.run.reuse import Reuse
+from hpc.sweeps import campaign_record
 from observables.experiment.entry import Entry
-from observables.store import fresh
+from observables.store import fresh, groups, layout
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,7 @@ def read(request: Request, whole_sweep: Sequence[Entry]) -> SweepState:
         asked[entry.condition.key] = max(entry.seeds, asked[entry.condition.key])
     to_launch = [status.entry for status in surveyed.statuses if status.is_due(request.retrain)]
     try:
-        of_group = group_jobs.of_other_members(root, request.group, sweep) if request.group else []
+        of_group = jobs_of_other_members(root, request.group, sweep) if request.group else []
         slurm_error = surveyed.liveness.error
     except SchedulerError as error:
         of_group, slurm_error = [], str(error)
@@ -88,7 +90,7 @@ def read(request: Request, whole_sweep: Sequence[Entry]) -> SweepState:
         _live_launches(request, surveyed.liveness),
         overrides.read_all(root),
         reuse.assess(root, to_launch),
-        campaign.exists(root, sweep),
+        campaign_record.exists(root, sweep),
         slurm_error,
         of_group,
     )
@@ -114,3 +116,26 @@ def _live_launches(request: Request, liveness: Liveness) -> dict[str, LiveLaunch
         jobs = liveness.jobs(launch)
         live[launch.name] = LiveLaunch(launch, entries, resources, jobs, holding, unsettled)
     return live
+
+
+def jobs_of_other_members(root: Path, group: str, sweep: str) -> list[Job]:
+    """Return the jobs that train the other sweeps of this sweep's group."""
+    others = [name for name in groups.members(group) if name != sweep]
+    return _live_jobs(launch for launch in _plain_launches(root, others) if launch.kind != "report")
+
+
+def jobs_of_every_group(root: Path) -> list[Job]:
+    """Return the tasks and the closing jobs of the paper and of all its variants."""
+    return _live_jobs(_plain_launches(root, filter(groups.is_member, layout.sweep_names(root))))
+
+
+def _plain_launches(root: Path, sweeps: Iterable[str]) -> list[Launch]:
+    plain = (name for name in sweeps if not campaign_record.exists(root, name))
+    return [launch for name in plain for launch in Launch.of_sweep(root, name)]
+
+
+def _live_jobs(launches: Iterable[Launch]) -> list[Job]:
+    liveness = Liveness(launches)
+    if liveness.error:
+        raise SchedulerError(liveness.error)
+    return [job for launch in liveness.launches for job in liveness.jobs(launch)]

@@ -52,6 +52,7 @@ class Signals:
 
 def main(folder: Path, signals: Signals) -> int:
     """Train the launch in `folder`, and return the job's exit status."""
+    from hpc.jobs import meter
     from hpc.jobs.launch import Attempt, Launch
     from hpc.worker.pool import Listener, Pool
     from hpc.worker.training import log
@@ -71,7 +72,8 @@ def main(folder: Path, signals: Signals) -> int:
     if launch.kind == "pack":
         launch.note_start()
         log(f"{len(tasks)} conditions, {len(slots)} workers; each condition has a log of its own")
-    workers = Pool(launch, tasks, Listener())
+    stem = os.environ.get(meter.VARIABLE)  # Only a campaign's job has it.
+    workers = Pool(launch, tasks, Listener(), meter.ScriptMeter(stem) if stem else meter.Meter())
     workers.run(slots, lambda: signals.pass_on(workers))
     if workers.usage.has_run_out:
         log(workers.usage.stop_reason)

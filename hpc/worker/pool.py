@@ -10,8 +10,8 @@ from typing import Any
 
 import psutil
 
-from hpc.jobs import spending
 from hpc.jobs.launch import Attempt, Launch
+from hpc.jobs.meter import Meter
 from hpc.worker import probe, training
 from hpc.worker.process import Death, Notice, ShareDone, Slot, WorkerProcess
 from observables.experiment import cost
@@ -68,12 +68,14 @@ class Listener:
 class Pool:
     """Starts the workers, hands out the tasks, passes on signals, and collects the outcomes."""
 
-    def __init__(self, launch: Launch, tasks: Sequence[int], listener: Listener) -> None:
+    def __init__(
+        self, launch: Launch, tasks: Sequence[int], listener: Listener, meter: Meter
+    ) -> None:
         self._launch, self._listener = launch, listener
         self.waiting = deque(tasks)
         self.outcomes: dict[int, Attempt] = {}
         self.is_stopping = False
-        self.usage = spending.meter_of(launch)
+        self.usage = meter
         self._workers: list[Any] = []
         self._training: set[WorkerProcess] = set()
         self._failed_checks: dict[Slot, dict[str, str]] = defaultdict(dict)

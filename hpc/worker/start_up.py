@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
-from hpc.config.options import Options
 from hpc.jobs import code
 from hpc.jobs.launch import Launch
+from hpc.jobs.resources import Options
 from hpc.worker import compile_cache, race
 from hpc.worker.supervisor import Supervisor
 from model import device as devices

@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpc.config.options import Options
 from hpc.jobs import claims, overrides
 from hpc.jobs.claims import Claim, Holder
 from hpc.jobs.finished_before import FinishedBefore
 from hpc.jobs.launch import Attempt, Launch, SupersededError
+from hpc.jobs.resources import Options
 from hpc.worker import blame
 from hpc.worker.supervisor import Supervisor
 from observables.experiment.entry import Entry

@@ -1,6 +1,6 @@
 """Working out the sweep file that asks for exactly a manifest's entries.
 
-This is the inverse of `hpc.config.sweep.load`. Entries that form one grid give an ordinary file.
+This is the inverse of `hpc.sweeps.sweep.load`. Entries that form one grid give an ordinary file.
 Any others are split into parts that each do, and those become the file's `[[grids]]`.
 """
 

@@ -19,7 +19,7 @@ from fss.data import grid_sources
 from fss.data.columns import Columns
 from fss.report import advice_words
 from fss.verdict.analysis import analyse
-from hpc.config import sweep
+from hpc.sweeps import sweep
 
 QUICK = fss.Rules(resamples=60)
 LEARNER = learners.SYSTEMS[0]

@@ -11,7 +11,7 @@ import fss
 from fss.data import bands, logs
 from fss.data.selection import Selection
 from fss.report.figures import curves
-from hpc.config import sweep
+from hpc.sweeps import sweep
 from observables import UserError
 from observables.store import condition_file, layout
 from observables.trajectory import SeedState

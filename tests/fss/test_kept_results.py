@@ -12,7 +12,7 @@ from helpers import CHECKOUT, DATA, write_synthetic_sweep
 import fss
 from fss.data import cells, table_reader
 from fss.data.table_reader import Wanted
-from hpc.config import sweep
+from hpc.sweeps import sweep
 from observables import UserError
 from observables.store import kept_results, layout, manifest, measured, records
 from observables.store.measured import Column

@@ -12,7 +12,7 @@ from helpers import Project, snapshot, write_synthetic_sweep
 
 import fss
 from fss.report import folder
-from hpc.config import sweep
+from hpc.sweeps import sweep
 from observables import UserError
 
 QUICK = ("--rule", "resamples=50")

@@ -22,7 +22,7 @@ from fss.report.formats import Table
 from fss.report.phrases import show
 from fss.stats.resampled import Estimate
 from fss.verdict.analysis import analyse
-from hpc.config import sweep
+from hpc.sweeps import sweep
 
 GRID = {
     "name": "made",

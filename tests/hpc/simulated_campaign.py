@@ -18,8 +18,8 @@ from simulation import Killed, Simulation
 from fss.advice.scope import Design
 from fss.advice.situation import Proposal, longer
 from fss.data import sweep_tables
-from hpc.jobs import spending
-from hpc.run import closing
+from hpc.campaign import closing, spending
+from hpc.jobs.meter import Meter
 from hpc.worker import training
 from model.own.user_code import UserCodeError
 from observables.store import condition_file, layout, manifest
@@ -49,9 +49,9 @@ def scripted_policy(situation, question, allowance, precision):
 class Workers:
     """Takes the place of `Pool`, with one worker."""
 
-    def __init__(self, launch, tasks, listener=None, is_metered=True):
+    def __init__(self, launch, tasks, listener, meter):
         self.launch, self.tasks, self.outcomes, self.is_stopping = launch, tasks, {}, False
-        self.usage = spending.LocalMeter(launch.root, launch.sweep if is_metered else "none")
+        self.usage = meter
         self.seconds_until_killed = None
 
     def run(self, slots=None, tick=None):
@@ -74,10 +74,10 @@ class CampaignSimulation(Simulation):
         stand_ins = {
             "hpc.jobs.scheduler._run": self.run,
             "shutil.which": lambda program: program,
-            "hpc.jobs.spending.time": SimpleNamespace(monotonic=lambda: self.billed),
+            "hpc.campaign.spending.time": SimpleNamespace(monotonic=lambda: self.billed),
             "hpc.jobs.code.write_snapshot": lambda root: None,
             "hpc.jobs.stopping._FIRST_PAUSE": 0,
-            "hpc.run.closing.subprocess": SimpleNamespace(call=lambda command: 0),
+            "hpc.campaign.closing.subprocess": SimpleNamespace(call=lambda command: 0),
             "hpc.worker.training.train": self.train,
             "hpc.worker.pool.Pool": Workers,
             "hpc.worker.pool.slots": lambda *_: [],
@@ -92,12 +92,15 @@ class CampaignSimulation(Simulation):
         """Run the oldest job to its end. Closing jobs wait for all the others."""
         job = min(self.jobs.values(), key=lambda job: job.launch.kind == "report")
         job.state, script = "RUNNING", (job.launch.folder / "job.sh").read_text()
-        if "hpc.run.closing" in script:
-            arguments = script.partition("hpc.run.closing")[2].partition("\n")[0]
+        if "hpc.campaign.closing" in script:
+            arguments = script.partition("hpc.campaign.closing")[2].partition("\n")[0]
             with mock.patch("sys.argv", ["", *shlex.split(arguments)]):
                 closing.main()
         elif job.launch.kind != "report":
-            workers = Workers(job.launch, [int(job.id.partition("_")[2])], None, "meter" in script)
+            meter = Meter()
+            if "meter" in script:
+                meter = spending.LocalMeter(job.launch.root, job.launch.sweep)
+            workers = Workers(job.launch, [int(job.id.partition("_")[2])], None, meter)
             workers.seconds_until_killed = seconds_until_killed
             with suppress(Killed):
                 workers.run()

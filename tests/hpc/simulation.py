@@ -73,7 +73,7 @@ class AtOnce:
 
     partition = None
 
-    def __init__(self, launch, tasks, listener):
+    def __init__(self, launch, tasks, listener, meter):
         self.launch, self.tasks, self.outcomes, self.is_stopping = launch, tasks, {}, False
 
     def run(self, slots, tick):

@@ -13,7 +13,8 @@ from simulated_campaign import ON_CPUS, User
 
 import fss
 from fss.data import sweep_tables
-from hpc.config import resources, set_flag, sweep
+from hpc.run import saved_resources
+from hpc.sweeps import set_flag, sweep
 from observables.store import (
     archive,
     condition_file,
@@ -206,11 +207,11 @@ def test_summaries_name_no_host_or_path_while_the_tables_still_give_the_host(pro
 def test_an_older_folder_is_read_and_then_cleaned(tmp_path):
     root = shutil.copytree(DATA / "campaign-1" / "root", tmp_path / "root")
     shutil.rmtree(layout.conditions(root))
-    stored, plan = manifest.read(root, "q"), resources.read(root, "q")
+    stored, plan = manifest.read(root, "q"), saved_resources.read(root, "q")
     before = sweep_tables.read(root, stored)
     upgrading.upgrade(root, "q")
     archive.refresh(root, stored)
-    assert (plan.host, resources.read(root, "q")) == ("vm", plan)
+    assert (plan.host, saved_resources.read(root, "q")) == ("vm", plan)
     after = sweep_tables.read(root, stored)
     assert after.seeds.equals(before.seeds)
     assert after.provenance.equals(before.provenance)

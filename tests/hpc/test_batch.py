@@ -9,12 +9,12 @@ import sys
 import pytest
 from helpers import DATA, toml
 
-from hpc.config import site, toml_file
-from hpc.config.options import Options
-from hpc.config.resources import Resources
-from hpc.config.site import Site
+from hpc.jobs import site
 from hpc.jobs.launch import Launch
-from hpc.run import batch
+from hpc.jobs.resources import Options, Resources
+from hpc.jobs.site import Site
+from hpc.run import batch, profiles
+from hpc.sweeps import toml_file
 from observables.support.errors import UserError
 
 
@@ -73,9 +73,9 @@ def test_the_dry_run_prices_the_card_that_the_profile_names(project):
 
 
 def test_the_packaged_profiles_load_and_the_default_shows_the_defaults():
-    names = toml_file.packaged_names(site.TEMPLATES)
+    names = toml_file.packaged_names(profiles.TEMPLATES)
     assert names == ["a100", "cpu", "h100", "preemptible", "whole-node"]
-    assert [site.load(name) == Site() for name in names] == [True, False, False, False, False]
+    assert [profiles.load(name) == Site() for name in names] == [True, False, False, False, False]
 
 
 def test_a_profile_can_say_what_sites_demand(tmp_path):
@@ -114,7 +114,7 @@ def test_the_warning_comes_after_a_short_job_has_started(tmp_path):
 def test_bad_profiles_are_refused_by_name(tmp_path, values, message):
     (path := tmp_path / "site.toml").write_text(toml(values))
     with pytest.raises(UserError, match=message):
-        site.load(str(path))
+        profiles.load(str(path))
 
 
 def test_text_stays_in_its_place_when_bash_runs_the_script(project):

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from hpc.bench.runner import Case
-from hpc.config import sweep
+from hpc.sweeps import sweep
 from observables.experiment import cost
 from observables.experiment.condition import Condition
 

@@ -19,8 +19,7 @@ from fss.advice.training_scope import TrainingScope
 from fss.data import grid_sources
 from fss.data.columns import Columns
 from fss.verdict.rules import Rules
-from hpc.config import sweep
-from hpc.jobs import campaign
+from hpc.sweeps import campaign_record, sweep
 from observables.experiment.architectures import OwnNetwork
 from observables.experiment.axes import Axes
 from observables.experiment.settings import Section
@@ -214,7 +213,7 @@ def test_the_real_policy_finds_each_widths_threshold_along_a_falling_control(use
     )
     flags = ("--size-column", "model.width", "--control-column", "model.init_scale")
     assert user.submit(path, 1_000, *LOCALLY, *flags) == 0
-    assert campaign.ending(user.root, "tiny") in ("precise", "budget")
+    assert campaign_record.ending(user.root, "tiny") in ("precise", "budget")
     seeds = user.seeds()
     assert {8, 16, 32} < set(seeds["model.width"])
     for width, own in seeds.groupby("model.width"):

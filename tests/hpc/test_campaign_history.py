@@ -8,8 +8,8 @@ from simulated_campaign import ON_CPUS, User
 
 from fss.data import grid_sources
 from fss.data.columns import Columns
-from hpc.jobs import campaign
-from hpc.jobs.spending import Ledger
+from hpc.campaign.spending import Ledger
+from hpc.sweeps import campaign_record
 from observables import UserError
 from observables.store import layout, manifest
 
@@ -77,7 +77,7 @@ def test_a_precision_is_kept_for_later_submits_and_needs_a_budget(user):
         user.run("submit", user.project.sweep(), *LOCALLY, "--precision", 0.2)
     user.submit(user.project.sweep(), 13, *LOCALLY, "--precision", 0.2)
     user.submit("tiny", 14)
-    assert campaign.read(user.root, "tiny").precision == 0.2
+    assert campaign_record.read(user.root, "tiny").precision == 0.2
 
 
 def test_a_round_is_priced_with_the_seeds_that_a_purge_makes_it_train_again(paused):
@@ -149,7 +149,10 @@ def test_half_trained_files_do_not_hide_the_kept_results(paused):
     paused.purge()
     paused.slurm.slowness = 20
     paused.submit("tiny", 50)
-    assert (campaign.ending(paused.root, "tiny"), len(paused.project.files())) == ("budget", 1)
+    assert (campaign_record.ending(paused.root, "tiny"), len(paused.project.files())) == (
+        "budget",
+        1,
+    )
     assert seeds_by_size(paused) == THREE_SIZES
     assert set(paused.project.states()) == {"done"}
 
@@ -194,14 +197,14 @@ def test_a_campaign_waits_for_another_sweeps_task_and_never_adds_seeds_to_it(use
     user.submit(user.project.sweep(), 1_000, *ON_SLURM)
     assert not layout.overrides(user.root, "tiny").exists()
     user.slurm.run_all_jobs()
-    assert campaign.ending(user.root, "tiny") == "precise"
+    assert campaign_record.ending(user.root, "tiny") == "precise"
 
 
 def test_a_local_campaign_waits_for_shared_conditions_and_then_goes_on(user, monkeypatch):
     user.run("submit", user.project.sweep(name="other", seeds=4), *ON_SLURM)
-    monkeypatch.setattr("hpc.run.campaigns._Driver._wait", lambda *_: user.slurm.run_all_jobs())
+    monkeypatch.setattr("hpc.campaign.driver._Driver._wait", lambda *_: user.slurm.run_all_jobs())
     assert user.submit(user.project.sweep(), 1_000, *LOCALLY) == 0
-    assert campaign.ending(user.root, "tiny") == "precise"
+    assert campaign_record.ending(user.root, "tiny") == "precise"
 
 
 def test_a_campaign_that_release_0_1_stored_opens_and_goes_on(user):
@@ -213,5 +216,5 @@ def test_a_campaign_that_release_0_1_stored_opens_and_goes_on(user):
     assert user.run("resume", "--local") == 0
     assert (user.slurm.billed, user.seeds("q").equals(before)) == (0, True)
     user.submit("q", 10_000, "--local")
-    assert campaign.ending(user.root, "q") == "precise"
+    assert campaign_record.ending(user.root, "q") == "precise"
     assert set(before["fraction"]) < set(user.seeds("q").query("p == 7")["fraction"])

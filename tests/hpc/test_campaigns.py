@@ -8,8 +8,9 @@ from cluster import wait_for
 from helpers import LOCALLY
 
 import fss
-from hpc.jobs import campaign
-from hpc.jobs.spending import Ledger
+from hpc.campaign.rounds import read_rounds
+from hpc.campaign.spending import Ledger
+from hpc.sweeps import campaign_record
 
 QUADRATIC = {
     "primes": [11, 13, 17],
@@ -29,11 +30,11 @@ ON_SLURM = ("--device", "cpu", "--no-compile", "--budget", 5)
 
 
 def rounds(project):
-    return [each for each in campaign.rounds(project.root, "tiny").values() if each.changes]
+    return [each for each in read_rounds(project.root, "tiny").values() if each.changes]
 
 
 def ending(project):
-    return campaign.ending(project.root, "tiny")
+    return campaign_record.ending(project.root, "tiny")
 
 
 def spent(project):

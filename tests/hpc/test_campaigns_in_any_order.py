@@ -14,8 +14,9 @@ import pytest
 from simulated_campaign import ON_CPUS, User
 
 from fss.data import sweep_tables
-from hpc.jobs import campaign, survey
-from hpc.jobs.spending import Ledger
+from hpc.campaign.spending import Ledger
+from hpc.jobs import survey
+from hpc.sweeps import campaign_record
 from observables import UserError
 from observables.store import layout, manifest
 
@@ -119,7 +120,7 @@ class Walk:
         self.slurm.crashing_sizes = set()
         self.user.run("resume", self.name)
         self.slurm.run_all_jobs()
-        assert campaign.ending(self.root, self.name) == "precise", "the campaign is stuck"
+        assert campaign_record.ending(self.root, self.name) == "precise", "the campaign is stuck"
 
 
 @pytest.mark.parametrize(

@@ -6,16 +6,22 @@ from pathlib import Path
 import pytest
 from helpers import tiny_condition
 
-from hpc.config.options import Options
-from hpc.config.resources import Resources, SavedResources
-from hpc.config.site import Site
 from hpc.jobs.claims import Claim
 from hpc.jobs.launch import Launch
+from hpc.jobs.resources import Options, Resources
 from hpc.jobs.scheduler import Job
+from hpc.jobs.site import Site
 from hpc.jobs.survey import Status
-from hpc.run.actions import CancelJobs, QueueClosingJob, QueueTasks, SaveOverrides, TrainLocally
-from hpc.run.decide import decide
+from hpc.run.decide import (
+    CancelJobs,
+    QueueClosingJob,
+    QueueTasks,
+    SaveOverrides,
+    TrainLocally,
+    decide,
+)
 from hpc.run.request import Request
+from hpc.run.saved_resources import SavedResources
 from hpc.run.sweep_state import LiveLaunch, SweepState
 from observables.experiment.entry import Entry
 from observables.store.condition_file import Progress

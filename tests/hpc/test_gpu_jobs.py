@@ -4,11 +4,10 @@ import re
 
 import pytest
 
-from hpc.config import hours, site
-from hpc.config.options import Options
-from hpc.config.resources import Resources
-from hpc.config.sweep import load
-from hpc.run import next_round
+from hpc.campaign import next_round
+from hpc.jobs.resources import Options, Resources
+from hpc.run import prices, profiles
+from hpc.sweeps.sweep import load
 from hpc.worker import pool, probe
 from observables.experiment.axes import Axes
 from observables.store import condition_file, manifest
@@ -212,7 +211,7 @@ def slow(network, data):
     time.sleep(0.1)
     return 0
 """
-ON_AN_A100 = Resources(site.load("a100"), Options())
+ON_AN_A100 = Resources(profiles.load("a100"), Options())
 
 
 def papers_model(project, line):
@@ -236,12 +235,12 @@ def test_the_hosts_time_is_in_the_price_of_a_sweep_and_of_a_campaign(project, li
     manifest.write(project.root, load(str(papers_model(project, line))))
     (entry,) = manifest.read(project.root, "one").entries
     steps = entry.condition.training.max_steps
-    price = hours.estimate(project.root, {entry: 1}, ON_AN_A100)
+    price = prices.estimate(project.root, {entry: 1}, ON_AN_A100)
     assert least < 3600 * price.total / steps < most
     rates = next_round._assumed_rates(project.root, [entry], Axes(), ON_AN_A100)
     in_a_campaign = rates.hours(53, entry.condition, entry.seeds * steps) - rates.start_up
     assert in_a_campaign == pytest.approx(price.total)
-    assert bool(hours.advice_on_cpus(project.root, {entry: 1}, ON_AN_A100)) == bool(line)
+    assert bool(prices.advice_on_cpus(project.root, {entry: 1}, ON_AN_A100)) == bool(line)
 
 
 @pytest.mark.parametrize("flags", [["--dry-run"], []])

@@ -14,10 +14,9 @@ import pytest
 from cluster import wait_for
 from helpers import LOCALLY, SAVING_RARELY, Project, arrays_of, assert_same_results, snapshot
 
-from hpc.config.options import Options
-from hpc.config.resources import Resources
 from hpc.jobs import claims
 from hpc.jobs.launch import Launch
+from hpc.jobs.resources import Options, Resources
 from observables.store import condition_file
 from observables.support.cores import usable_cores
 

@@ -9,9 +9,9 @@ from helpers import DATA, LOCALLY, Project, snapshot, synthetic_contents
 
 import fss
 import model
-from hpc.config import sweep
 from hpc.jobs import survey
 from hpc.merge import __main__ as command
+from hpc.sweeps import sweep
 from observables import UserError
 from observables.store import atomic, condition_file, layout, manifest, measured
 from observables.store.measured import Column

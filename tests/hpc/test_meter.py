@@ -11,18 +11,21 @@ import pytest
 from cluster import wait_for
 from helpers import CHECKOUT, DATA
 
-from hpc.jobs import campaign, causes, spending
-from hpc.jobs.campaign import Campaign
-from hpc.jobs.spending import Ledger
+from hpc.campaign import spending
+from hpc.campaign.spending import Ledger
+from hpc.jobs import causes
+from hpc.jobs.meter import ScriptMeter
+from hpc.sweeps import campaign_record
+from hpc.sweeps.campaign_record import Campaign
 
 
 def metered(root, script, budget_hours, unit="cores", kind="array", **variables):
     """Start a batch script under the meter."""
-    campaign.write(root, "a", Campaign(budget_hours, "threshold", ()))
+    campaign_record.write(root, "a", Campaign(budget_hours, "threshold", ()))
     (root / "job.sh").write_text(script)
     command = [
         "bash",
-        CHECKOUT / "hpc/jobs/meter.sh",
+        CHECKOUT / "hpc/campaign/meter.sh",
         root / "a",
         root,
         unit,
@@ -103,13 +106,13 @@ def test_a_task_is_asked_to_save_when_its_meter_can_write_no_more(project, monke
     job = f"touch job.listening; {block}; until [ -e job.stop ]; do sleep; done; echo saved"
     output, status = outcome(metered(project.folder, job, 0.1))
     assert (output.splitlines()[-1], status) == ("saved", 1)
-    assert "cannot keep its record" in spending.ScriptMeter(f"{project.folder}/job.").stop_reason
+    assert "cannot keep its record" in ScriptMeter(f"{project.folder}/job.").stop_reason
 
 
 def test_a_local_run_stops_before_it_outlasts_its_last_record(tmp_path, monkeypatch):
     clock = SimpleNamespace(monotonic=lambda: 0)
     monkeypatch.setattr(spending, "time", clock)
-    campaign.write(tmp_path, "a", Campaign(100, "threshold", ()))
+    campaign_record.write(tmp_path, "a", Campaign(100, "threshold", ()))
     meter = spending.LocalMeter(tmp_path, "a")
     meter.count(1)
     shutil.rmtree(tmp_path / "a" / "spent")

@@ -4,7 +4,7 @@ import pytest
 from helpers import TINY, toml
 from simulated_campaign import ON_CPUS, User
 
-from hpc.config import sweep, sweep_file
+from hpc.sweeps import sweep, sweep_file
 from observables import UserError
 from observables.store import manifest
 

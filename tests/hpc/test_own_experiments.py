@@ -12,7 +12,7 @@ from helpers import DATA, Project, assert_same_results
 
 import fss
 import model
-from hpc.config import sweep
+from hpc.sweeps import sweep
 from model import evaluation
 from model.backends import EAGER
 from model.ensemble import Ensemble, initial_checkpoint

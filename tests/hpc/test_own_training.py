@@ -10,7 +10,7 @@ from helpers import DATA, SAVING_RARELY, Project, assert_same_results
 
 import fss
 import model
-from hpc.config import sweep
+from hpc.sweeps import sweep
 from observables import UserError
 
 EVERYTHING = {

@@ -10,7 +10,7 @@ import pytest
 from helpers import CHECKOUT, DATA, snapshot
 
 import fss
-from hpc.config import sweep
+from hpc.sweeps import sweep
 from observables import grokking
 from observables.experiment import protocols
 from observables.experiment.condition import Condition
@@ -42,7 +42,7 @@ def test_the_papers_presets_change_no_setting(preset):
 
 @pytest.mark.parametrize("preset", ["demo", "small"])
 def test_our_presets_set_no_rule_of_measurement(preset):
-    document = tomllib.loads((CHECKOUT / f"hpc/config/presets/{preset}.toml").read_text())
+    document = tomllib.loads((CHECKOUT / f"hpc/sweeps/presets/{preset}.toml").read_text())
     assert not document.keys() & {"protocol", "data", "observables"}
 
 

@@ -6,9 +6,10 @@ import pytest
 from helpers import snapshot
 from simulated_campaign import ON_CPUS, User
 
-from hpc.config import resources
-from hpc.jobs import campaign, scheduler, survey
+from hpc.jobs import scheduler, survey
 from hpc.jobs.scheduler import Job, SchedulerError
+from hpc.run import saved_resources
+from hpc.sweeps import campaign_record
 from observables import UserError
 from observables.store import manifest
 
@@ -55,7 +56,7 @@ def test_a_second_user_can_neither_cancel_nor_move_the_jobs(user, monkeypatch, c
     assert "another user's jobs" in capsys.readouterr().err
     assert set(user.slurm.jobs) == queued
     assert snapshot(user.root).keys() == before.keys()
-    assert resources.read(user.root, "tiny").on_slurm.site.time_minutes == 120
+    assert saved_resources.read(user.root, "tiny").on_slurm.site.time_minutes == 120
 
 
 def test_a_move_is_undone_if_the_earlier_jobs_cannot_be_cancelled(user, monkeypatch):
@@ -64,7 +65,7 @@ def test_a_move_is_undone_if_the_earlier_jobs_cannot_be_cancelled(user, monkeypa
         queued = protect_the_queued_jobs(user, patch)
         assert user.run("resume", "--time", 9) == 1
     assert set(user.slurm.jobs) == queued
-    assert resources.read(user.root, "tiny").on_slurm.site.time_minutes == 120
+    assert saved_resources.read(user.root, "tiny").on_slurm.site.time_minutes == 120
     statuses = survey.take(user.root, "tiny", manifest.read(user.root, "tiny").entries).statuses
     assert [status.state for status in statuses] == ["queued"] * 2
 
@@ -73,9 +74,9 @@ def test_a_cancelled_campaign_stays_so_if_its_resume_is_refused(user):
     user.submit(user.project.sweep(), 100, *ON_SLURM)
     user.run("cancel", "tiny")
     assert user.run("resume", "--partition", "refusing") == 1
-    assert campaign.ending(user.root, "tiny") == "cancelled"
+    assert campaign_record.ending(user.root, "tiny") == "cancelled"
     assert user.run("resume") == 0
-    assert campaign.ending(user.root, "tiny") is None
+    assert campaign_record.ending(user.root, "tiny") is None
 
 
 def test_a_closing_job_stays_if_its_successor_is_refused(user):

@@ -15,10 +15,9 @@ from hypothesis import strategies as st
 
 import fss
 import model
-from hpc.config.options import Options
-from hpc.config.resources import Resources
 from hpc.jobs import claims
 from hpc.jobs.launch import Launch
+from hpc.jobs.resources import Options, Resources
 from hpc.worker import training
 from model import device, task
 from observables import UserError

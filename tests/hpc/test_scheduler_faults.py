@@ -9,11 +9,10 @@ import time
 import pytest
 from helpers import SAVING_RARELY, Project, assert_same_results, snapshot
 
-from hpc.config import sweep
-from hpc.config.options import Options
-from hpc.config.resources import Resources
 from hpc.jobs import claims
 from hpc.jobs.launch import Launch
+from hpc.jobs.resources import Options, Resources
+from hpc.sweeps import sweep
 from observables.store import manifest
 
 FIVE = {"primes": [7, 11, 13, 17, 19]}

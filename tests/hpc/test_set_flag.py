@@ -4,8 +4,7 @@ import pytest
 from helpers import snapshot
 from simulated_campaign import ON_CPUS, User
 
-from hpc.config import set_flag, sweep
-from hpc.jobs import campaign
+from hpc.sweeps import campaign_record, set_flag, sweep
 from observables.store import manifest
 from observables.support.errors import UserError
 
@@ -137,5 +136,5 @@ def test_a_campaign_and_its_dry_run_take_both_flags(user, capsys):
     assert "wide is a campaign" in capsys.readouterr().out
     assert not user.root.exists()
     user.submit(user.project.sweep(), 10, *flags)
-    assert campaign.read(user.root, "wide").asked[0].condition.model.width == 16
+    assert campaign_record.read(user.root, "wide").asked[0].condition.model.width == 16
     assert user.seeds("wide")["settings"].str.contains('"model.width":16').all()

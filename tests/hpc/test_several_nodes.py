@@ -10,8 +10,9 @@ from helpers import CHECKOUT, Project, assert_same_results
 from test_campaigns import QUADRATIC
 
 import fss
-from hpc.jobs import campaign
-from hpc.jobs.spending import Ledger
+from hpc.campaign.rounds import read_rounds
+from hpc.campaign.spending import Ledger
+from hpc.sweeps import campaign_record
 
 pytestmark = pytest.mark.slow
 
@@ -127,12 +128,12 @@ def test_a_packed_campaign_loses_a_node_and_a_colleague_cannot_cancel_it(nodes, 
     assert not nodes.jobs()
 
     nodes.fetch("runs", project.root)
-    assert campaign.ending(project.root, "tiny") == "cancelled"
+    assert campaign_record.ending(project.root, "tiny") == "cancelled"
     # Each run of a job has a record, even the one that lost its node.
     records = [json.loads(x.read_text()) for x in project.root.glob("tiny/spent/[0-9]*.json")]
     assert len(records) >= started >= 4
     assert not all(record["is_final"] for record in records)
     assert Ledger(project.root, "tiny").total() >= sum(record["hours"] for record in records) - 1e-9
-    settled = campaign.rounds(project.root, "tiny")[4].entries
+    settled = read_rounds(project.root, "tiny")[4].entries
     seeds = fss.load_tables("tiny", root=project.root).seeds
     assert len(seeds) >= sum(entry.seeds for entry in settled)

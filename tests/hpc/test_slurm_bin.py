@@ -8,8 +8,8 @@ import pytest
 from cluster import wait_for
 from helpers import DATA, Project
 
-from hpc.config.resources import Resources
-from hpc.jobs import campaign
+from hpc.jobs.resources import Resources
+from hpc.sweeps import campaign_record
 
 PROGRAMS = ("sbatch", "squeue", "scancel", "scontrol", "srun")
 
@@ -73,4 +73,4 @@ def test_a_campaigns_jobs_use_it_from_inside_a_wrapper(slurm, project):
     wait_for(lambda: len(list(project.root.glob("launches/*/job.sh"))) > 3 or not slurm.jobs())
     project.run("hpc.cancel", "tiny")
     assert len(list(project.root.glob("launches/*/job.sh"))) > 3  # A closing job queued a round.
-    assert (campaign.ending(project.root, "tiny"), calls.exists()) == ("cancelled", False)
+    assert (campaign_record.ending(project.root, "tiny"), calls.exists()) == ("cancelled", False)

@@ -9,10 +9,9 @@ from helpers import DEFAULTS, Project, tiny_condition
 from stale_views import StaleViews
 
 from hpc import status
-from hpc.config.options import Options
-from hpc.config.resources import Resources
 from hpc.jobs import claims
 from hpc.jobs.launch import Attempt, Launch, SupersededError
+from hpc.jobs.resources import Options, Resources
 from observables.experiment.entry import Entry
 from observables.store import atomic, fresh, layout
 

@@ -4,7 +4,7 @@ import pytest
 from helpers import DEFAULTS, TINY, dotted, tiny_condition, toml
 
 from fss.report import published
-from hpc.config import sweep
+from hpc.sweeps import sweep
 from observables.experiment.condition import Condition
 from observables.experiment.settings import SECTIONS
 from observables.support.errors import UserError

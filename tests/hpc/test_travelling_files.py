@@ -12,7 +12,7 @@ from helpers import LOCALLY
 
 import fss
 import model
-from hpc.config import sweep
+from hpc.sweeps import sweep
 from model.reference import initial_network
 from observables import UserError
 from observables.store import user_files

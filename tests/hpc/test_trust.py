@@ -9,8 +9,8 @@ import pytest
 from helpers import DATA, LOCALLY, snapshot
 from simulated_campaign import ON_CPUS, User
 
-from hpc.config import resources, site, site_commands
 from hpc.jobs import code
+from hpc.run import profiles, saved_resources
 from hpc.worker import compile_cache
 from observables.store import layout, trust
 from observables.support.errors import UserError
@@ -111,7 +111,7 @@ def test_a_stored_profiles_commands_run_only_once_they_are_trusted(user, become,
 
 def test_a_profile_that_only_asks_for_resources_needs_no_trust(become):
     for name in ("a100", "h100", "cpu", "preemptible", "whole-node"):
-        assert site_commands.is_trusted(site.load(name), Path("/runs"))
+        assert profiles.is_trusted(profiles.load(name), Path("/runs"))
 
 
 def test_trust_in_a_profile_follows_a_renamed_root_and_not_a_copy(user):
@@ -148,10 +148,10 @@ def test_an_unmarked_plan_is_trusted_only_where_its_user_launched_it(user, becom
 def test_a_stored_plan_opens_and_its_mark_still_holds(tmp_path, become):
     layout.plan(tmp_path, "s").parent.mkdir(parents=True)
     shutil.copy(DATA / "plan-2.json", layout.plan(tmp_path, "s"))
-    profile = resources.read(tmp_path, "s").on_slurm.site
-    assert not site_commands.is_trusted(profile, Path("/runs"))
+    profile = saved_resources.read(tmp_path, "s").on_slurm.site
+    assert not profiles.is_trusted(profile, Path("/runs"))
     trust.grant(["0be21b0f2026c0af"])
-    assert site_commands.is_trusted(profile, Path("/runs"))
+    assert profiles.is_trusted(profile, Path("/runs"))
 
 
 def test_jobs_run_our_source_whatever_the_root_held(tmp_path, monkeypatch):

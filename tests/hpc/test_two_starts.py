@@ -12,7 +12,7 @@ from simulated_campaign import ON_CPUS, User
 
 import fss
 import model
-from hpc.config import sweep
+from hpc.sweeps import sweep
 from observables.support.errors import UserError
 
 BOTH = {"starts": ["random", "generalised"], "start__fraction": 0.8, "start__steps": 20}

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fss
-from hpc.config import sweep
+from hpc.sweeps import sweep
 from observables import UserError
 from observables.store import archive, user_files
 

@@ -11,11 +11,10 @@ import torch
 from cluster import wait_for
 from helpers import LOCALLY, SAVING_RARELY, Project, assert_same_results, tiny_condition
 
-from hpc.config import sweep
-from hpc.config.options import Options
-from hpc.config.resources import Resources
 from hpc.jobs import survey
+from hpc.jobs.resources import Options, Resources
 from hpc.run import local
+from hpc.sweeps import sweep
 from hpc.worker import compile_cache, probe, race
 from model.backends import EAGER, timing
 from model.backends.choice import Choice, Chooser

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional
 
-from hpc.config import sweep
+from hpc.sweeps import sweep
 from model import network, task
 from model.backends import EAGER, in_groups, self_check
 from model.backends.choice import Chooser

@@ -14,8 +14,8 @@ from helpers import DATA, SAVING_RARELY, Project, assert_same_results, tiny_cond
 from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
-from hpc.config import sweep
 from hpc.jobs import code
+from hpc.sweeps import sweep
 from model import evaluation, network, task
 from model.backends import EAGER, cpp, self_check
 from model.backends.choice import Chooser

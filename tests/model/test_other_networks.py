@@ -6,7 +6,7 @@ import pytest
 import torch
 from helpers import DATA, tiny_condition
 
-from hpc.config import sweep
+from hpc.sweeps import sweep
 from model import network, task
 from model.backends import EAGER, autograd_kernels, quadratic, self_check
 from model.ensemble import Ensemble, initial_checkpoint

@@ -6,7 +6,7 @@ import pretend_gpu
 import pytest
 import torch
 
-from hpc.config import sweep
+from hpc.sweeps import sweep
 from model import device as devices
 from model import evaluation
 from model.backends import EAGER, self_check

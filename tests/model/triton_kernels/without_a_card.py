@@ -182,7 +182,7 @@ def launch_counts(precision):
 
 
 def main(precision, architecture):
-    from hpc.config import sweep  # It needs pydantic, which a stock GPU image lacks.
+    from hpc.sweeps import sweep  # It needs pydantic, which a stock GPU image lacks.
 
     variants = {entry.variant: entry.condition for entry in sweep.load("sensitivity").entries}
     paper = [*variants.values(), Condition("add", 397, 0.4)]

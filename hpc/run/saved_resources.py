@@ -1,4 +1,4 @@
-"""A sweep's resources: where and how it trains.
+"""Choosing a sweep's resources, and remembering them.
 
 They come from the command's flags, laid over a site profile or over the sweep's latest launch. They
 are saved in the root, as the sweep's `plan.json`, so that a resume needs no flags.
@@ -13,30 +13,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hpc.config import site as sites
-from hpc.config import slurm_bin
-from hpc.config.options import Options
-from hpc.config.site import Site
+from hpc.jobs import scheduler
+from hpc.jobs.resources import Options, Resources
+from hpc.jobs.site import check_text
+from hpc.run import profiles
 from observables.store import atomic, fresh, layout, records
 from observables.support.errors import UserError
 
 FORMAT = 2
 """Format 1 has the same keys, but its author left no mark of trust for its site profile."""
 _FLAGS = ("partition", "site", "time", "pack", "device", "checkpoint_seconds", "compile")
-
-
-@dataclass(frozen=True)
-class Resources:
-    """A place to train, with the options for its workers."""
-
-    site: Site | None
-    """The Slurm site profile, or None to train on this machine."""
-    options: Options
-
-    @classmethod
-    def from_dict(cls, values: dict[str, Any]) -> "Resources":
-        site = sites.from_dict(values["site"]) if values.get("site") else None
-        return cls(site, Options(**values["options"]))
 
 
 @dataclass(frozen=True)
@@ -81,7 +67,7 @@ def from_flags(flags: argparse.Namespace, earlier: SavedResources | None = None)
     given["cluster"] = base.site.cluster or _cluster_of_environment()
     site = dataclasses.replace(base.site, **_that_were_given(given))
     # In a log's name % is a pattern, and a colon would split PYTHONPATH.
-    sites.check_text("choose another --root: the path", str(flags.root), also_forbidden="%:")
+    check_text("choose another --root: the path", str(flags.root), also_forbidden="%:")
     options = dataclasses.replace(options, requeue=site.requeue, warning_seconds=site.lead_seconds)
     return Resources(site, options)
 
@@ -92,13 +78,13 @@ def _base(flags: argparse.Namespace, earlier: SavedResources) -> Resources:
     if flags.local:
         return earlier.locally or Resources(None, latest.options)
     if flags.site or (flags.partition and latest.site is None):
-        site = sites.load(flags.site or sites.DEFAULT)
+        site = profiles.load(flags.site or profiles.DEFAULT)
         # A profile that names no partition keeps the one in use.
         partition = site.partition or (latest.site.partition if latest.site else "")
         options = Options(site.device, site.checkpoint_seconds, latest.options.compile)
         return Resources(dataclasses.replace(site, partition=partition), options)
     # Where there is Slurm and no job, this may be a login node. Nothing trains there unasked.
-    has_slurm = slurm_bin.has_slurm()
+    has_slurm = scheduler.has_programs()
     if earlier.on_slurm and (has_slurm or flags.partition or not earlier.locally):
         return earlier.on_slurm
     is_elsewhere = earlier.host not in ("", platform.node()) and "SLURM_JOB_ID" not in os.environ

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from hpc.jobs import campaign
+from hpc.sweeps import campaign_record
 from observables.experiment import protocols
 from observables.experiment.condition import Condition
 from observables.experiment.entry import Entry
@@ -73,7 +73,7 @@ def _asked_before(root: Path, sweep: str) -> list[Entry]:
     if sweep not in layout.sweep_names(root):
         return []
     stored = manifest.read(root, sweep)
-    going = campaign.read(root, sweep)
+    going = campaign_record.read(root, sweep)
     return [*stored.entries, *stored.in_training, *(going.asked if going else ())]
 
 

@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
-from hpc.jobs import campaign
-from hpc.jobs.campaign import Ending, Round
-from hpc.jobs.history import History
-from hpc.jobs.spending import Ledger
+from hpc.campaign.history import History
+from hpc.campaign.rounds import Round
+from hpc.campaign.spending import Ledger
 from hpc.jobs.survey import Survey
+from hpc.sweeps import campaign_record
+from hpc.sweeps.campaign_record import Ending
 from observables.experiment.axes import Axes
 from observables.support.amounts import rounded
 
@@ -19,9 +20,9 @@ _ENDINGS: dict[Ending, str] = {
 }
 
 
-def describe(root: Path, sweep: str, surveyed: Survey) -> list[str]:
+def describe_campaign(root: Path, sweep: str, surveyed: Survey) -> list[str]:
     """Return the lines that `hpc.status` shows for a campaign. A plain sweep has none."""
-    if not campaign.exists(root, sweep):
+    if not campaign_record.exists(root, sweep):
         return []
     history = History.read(root, sweep)
     wanted = history.campaign
@@ -34,7 +35,7 @@ def describe(root: Path, sweep: str, surveyed: Survey) -> list[str]:
         lines.append(
             f"Round {number}: {describe_round(this, wanted.axes)}; {rounded(hours)} device-hours"
         )
-    if campaign.ending(root, sweep):
+    if campaign_record.ending(root, sweep):
         return [*lines, describe_ending(root, sweep)]
     lines.append(
         f"The campaign has spent {rounded(spent)} of its budget of {wanted.budget:g} device-hours."
@@ -61,7 +62,7 @@ def describe_round(which: Round, axes: Axes) -> str:
 
 
 def describe_ending(root: Path, sweep: str) -> str:
-    wanted, why = campaign.read(root, sweep), campaign.ending(root, sweep)
+    wanted, why = campaign_record.read(root, sweep), campaign_record.ending(root, sweep)
     assert wanted and why
     spent = Ledger(root, sweep).total()
     return (

@@ -4,9 +4,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from hpc.config import resources
+from hpc.campaign import driver
 from hpc.jobs.launch import Launch
-from hpc.run import campaigns, dispatch
+from hpc.run import dispatch, saved_resources
 from hpc.run.request import Request
 from observables.store import trust
 from observables.support import command
@@ -18,9 +18,11 @@ def main() -> int:
     trust.grant(sys.argv[2:], lasting=False)
     root, sweep = launch.root, launch.sweep
     try:
-        request = Request(root, sweep, (), launch.tasks().resources, resources.read(root, sweep))
+        request = Request(
+            root, sweep, (), launch.tasks().resources, saved_resources.read(root, sweep)
+        )
         dispatch.check_for_slurm(request.resources)
-        if campaigns.advance(request):
+        if driver.advance(request):
             return 0
     except (UserError, OSError) as error:
         print(f"error: {error}\n`python -m hpc.resume` on a login node continues the campaign.")

@@ -1,14 +1,11 @@
-"""Site profiles, which describe a Slurm cluster. `slurm_templates` holds the packaged ones."""
+"""A Slurm cluster, as a site profile describes it and as a launch records it."""
 
 import re
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
-from hpc.config import toml_file
+from hpc.sweeps import toml_file
 from observables.support.errors import UserError
-
-TEMPLATES = "slurm_templates"
-DEFAULT = "a100"
 
 # sbatch options that the product must control, with the profile key to use instead, if any.
 _RESERVED = {
@@ -114,11 +111,6 @@ class Site:
     def lead_seconds(self) -> int:
         """Return how long before the limit a task is warned, which is at most half of its time."""
         return min(self.warning_seconds, self.time_minutes * 30)
-
-
-def load(name_or_path: str) -> Site:
-    """Read a packaged profile by its name, or a user's by its path."""
-    return from_dict(toml_file.read(name_or_path, TEMPLATES, "site"), f"{name_or_path}: ")
 
 
 def from_dict(values: dict[str, Any], where: str = "") -> Site:

@@ -8,10 +8,9 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from hpc.config import speeds
-from hpc.config.options import Options
-from hpc.config.resources import Resources
-from hpc.config.site import Site
+from hpc.jobs.resources import Options, Resources
+from hpc.jobs.site import Site
+from hpc.run import speeds
 from observables.experiment import cost
 from observables.experiment.entry import Entry
 from observables.support import amounts

@@ -16,12 +16,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from hpc.config import joining
-from hpc.config.joining import Experiment
-from hpc.jobs import campaign
-from hpc.jobs.campaign import Campaign, Ending, Round
-from hpc.jobs.spending import Ledger
+from hpc.campaign.rounds import Round, read_rounds
+from hpc.campaign.spending import Ledger
 from hpc.jobs.survey import Status
+from hpc.sweeps import campaign_record, joining
+from hpc.sweeps.campaign_record import Campaign, Ending
+from hpc.sweeps.joining import Experiment
 from observables.experiment.axes import Axes, GridKey
 from observables.experiment.entry import Entry
 from observables.experiment.settings import BY_SIZE, MAX_STEPS
@@ -44,12 +44,12 @@ class History:
     @classmethod
     def read(cls, root: Path, sweep: str, wanted: Campaign | None = None) -> "History":
         """Read a campaign's records. With `wanted`, give them as they would be after its submit."""
-        asked = wanted or campaign.require(root, sweep)
-        ending = None if wanted else campaign.ending(root, sweep)
+        asked = wanted or campaign_record.require(root, sweep)
+        ending = None if wanted else campaign_record.ending(root, sweep)
         # A round is stored before the manifest that shows it, so the manifest is read first.
-        has_manifest = campaign.exists(root, sweep) and sweep in layout.sweep_names(root)
+        has_manifest = campaign_record.exists(root, sweep) and sweep in layout.sweep_names(root)
         shown = manifest.read(root, sweep) if has_manifest else None
-        stored = campaign.rounds(root, sweep)
+        stored = read_rounds(root, sweep)
         # A lost round counts as one that settled nothing, since it may have given its round up.
         rounds = {n: stored.get(n, Round(())) for n in range(1, max(stored, default=0) + 1)}
         ledger = Ledger(root, sweep)

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
-from hpc.config import toml_file
-from hpc.config.sweep_file import SweepFile, Table
+from hpc.sweeps import toml_file
+from hpc.sweeps.sweep_file import SweepFile, Table
 from observables.experiment import limits
 
 T = TypeVar("T")

@@ -8,12 +8,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from hpc.config import grids, joining, sweep_file, toml_file
-from hpc.config.joining import Experiment
-from hpc.config.narrowing import Cell, Narrowing
-from hpc.config.own_code import OwnCode
-from hpc.config.set_flag import Changes
-from hpc.config.sweep_file import FileGrid, SweepFile, Table
+from hpc.sweeps import grids, joining, sweep_file, toml_file
+from hpc.sweeps.joining import Experiment
+from hpc.sweeps.narrowing import Cell, Narrowing
+from hpc.sweeps.own_code import OwnCode
+from hpc.sweeps.set_flag import Changes
+from hpc.sweeps.sweep_file import FileGrid, SweepFile, Table
 from observables.experiment import limits, protocols
 from observables.experiment.condition import Condition
 from observables.experiment.entry import Entry
@@ -23,7 +23,7 @@ from observables.store import archive, manifest
 from observables.store.manifest import Manifest
 from observables.support.errors import UserError
 
-PRESETS = "hpc.config.presets"
+PRESETS = "hpc.sweeps.presets"
 
 
 def load(name_or_path: str, flags: Table | None = None, changes: Changes | None = None) -> Manifest:

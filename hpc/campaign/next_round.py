@@ -17,10 +17,11 @@ from fss.data import grid_sources, sweep_tables
 from fss.data.columns import Columns
 from fss.data.grids import Grid
 from fss.verdict.rules import Rules
-from hpc.config import hours
-from hpc.config.resources import Resources
-from hpc.jobs.campaign import Campaign, Ending, Round
-from hpc.jobs.history import History, by_grid
+from hpc.campaign.history import History, by_grid
+from hpc.campaign.rounds import Round
+from hpc.jobs.resources import Resources
+from hpc.run import prices
+from hpc.sweeps.campaign_record import Campaign, Ending
 from observables.experiment import cost
 from observables.experiment.axes import Axes, GridKey
 from observables.experiment.entry import Entry
@@ -114,7 +115,7 @@ def _assumed_rates(
 ) -> TrainingSpeed:
     """Price the first round as the dry run would. The sweep's own count of seeds has no say."""
     filled = [dataclasses.replace(entry, seeds=cost.SEEDS_TO_FILL_A_CARD) for entry in asked]
-    estimate = hours.estimate(root, dict.fromkeys(filled, 1), resources)
+    estimate = prices.estimate(root, dict.fromkeys(filled, 1), resources)
     per_flop = {axes.size_of(e.condition): x / cost.flops(e) for e, x in estimate.hours.items()}
     starts_each_condition = resources.site is not None and not resources.site.pack
     start_up = estimate.start_up if starts_each_condition else _ASSUMED_SET_UP_HOURS

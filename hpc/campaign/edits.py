@@ -9,9 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fss.data import sweep_tables
-from hpc.jobs import campaign, stopping, survey
-from hpc.jobs.campaign import Campaign, Round
-from hpc.jobs.history import History, series_of, settings_of, steps_of
+from hpc.campaign.history import History, series_of, settings_of, steps_of
+from hpc.campaign.rounds import Round, store_rounds
+from hpc.jobs import stopping, survey
+from hpc.sweeps import campaign_record
+from hpc.sweeps.campaign_record import Campaign
 from observables.experiment.axes import Axes
 from observables.experiment.entry import Entry
 from observables.store import layout, manifest, user_files
@@ -34,7 +36,7 @@ class Edit:
 
 def plan(root: Path, name: str, wanted: Campaign) -> Edit:
     """Work out what a submit of `wanted` does to the sweep's history, or refuse it."""
-    history, earlier = History.read(root, name, wanted), campaign.read(root, name)
+    history, earlier = History.read(root, name, wanted), campaign_record.read(root, name)
     if earlier and history.rounds:
         if _layout_of(earlier) == _layout_of(wanted):
             return Edit(history)
@@ -76,9 +78,9 @@ def apply(root: Path, name: str, edit: Edit) -> None:
             sweep_tables.aggregate(root, edit.history.manifest(name))
         # It is read again, since a closing job may have added a round before it was stopped.
         history = History.read(root, name, wanted)
-        campaign.store_rounds(root, name, history.followed_by(edit.settling).rounds)
-    campaign.write(root, name, wanted)
-    campaign.reopen(root, name)
+        store_rounds(root, name, history.followed_by(edit.settling).rounds)
+    campaign_record.write(root, name, wanted)
+    campaign_record.reopen(root, name)
 
 
 def _layout_of(which: Campaign) -> set[tuple[object, ...]]:

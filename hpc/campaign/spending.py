@@ -15,7 +15,6 @@ while it cannot keep its record.
 
 import json
 import math
-import os
 import re
 import secrets
 import time
@@ -23,9 +22,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hpc.jobs import campaign
+from hpc.campaign.rounds import read_rounds
 from hpc.jobs.causes import BUDGET_SPENT
-from hpc.jobs.launch import Launch
+from hpc.jobs.meter import Meter
+from hpc.sweeps import campaign_record
 from observables.store import atomic, fresh, layout, records
 from observables.support.errors import UserError
 
@@ -123,7 +123,7 @@ class Ledger:
 
     def _add_lost_hours(self) -> None:
         """Count what the rounds say was spent, as far as no record accounts for it any more."""
-        rounds = campaign.rounds(self._root, self._sweep).values()
+        rounds = read_rounds(self._root, self._sweep).values()
         lost = max((known.spent_before for known in rounds), default=0) - self._hours()
         if lost > 0:
             self._records.setdefault("lost", Record(lost, is_final=True, stopped_at=0))
@@ -134,11 +134,11 @@ def _record(document: dict[str, Any]) -> Record:
     return Record(hours, bool(document["is_final"]), float(document["stopped_at"]))
 
 
-class LocalMeter:
+class LocalMeter(Meter):
     """Keeps a local run's record up to date, and notices when the campaign's budget runs out.
 
-    The run calls `count` several times a second, and `close` at its end. Unless the sweep is a
-    campaign, nothing is written. Making one raises `UserError` if its record cannot be written.
+    Unless the sweep is a campaign, nothing is written. Making one raises `UserError` if its record
+    cannot be written.
     """
 
     def __init__(self, root: Path, sweep: str) -> None:
@@ -150,9 +150,7 @@ class LocalMeter:
         self._counted = self._due = time.monotonic()
         self._failing_since = self._deadline = math.inf
         self._stamp = 0
-        self._is_on = campaign.exists(root, sweep)
-        self.stop_reason = ""
-        """Why the run must stop, once it must."""
+        self._is_on = campaign_record.exists(root, sweep)
         if self._is_on:
             try:
                 self._read_budget()
@@ -161,12 +159,7 @@ class LocalMeter:
                 raise UserError(f"{_no_record(error)}; mend that, and resume") from error
 
     @property
-    def has_run_out(self) -> bool:
-        return bool(self.stop_reason)
-
-    @property
     def is_overdue(self) -> bool:
-        """Whether the time for saving has passed since the run was told to stop."""
         return time.monotonic() > self._deadline
 
     def count(self, devices: int) -> None:
@@ -203,7 +196,7 @@ class LocalMeter:
     def _read_budget(self) -> None:
         """Take the budget as it is now. The user may change it at any time."""
         stamp = layout.campaign(self._root, self._sweep).stat().st_mtime_ns
-        if stamp != self._stamp and (stored := campaign.read(self._root, self._sweep)):
+        if stamp != self._stamp and (stored := campaign_record.read(self._root, self._sweep)):
             self._budget = stored.budget
             self._stamp = stamp
 
@@ -215,42 +208,3 @@ class LocalMeter:
 
 def _no_record(error: OSError) -> str:
     return f"the campaign's meter cannot keep its record ({error}), so nothing trains"
-
-
-class ScriptMeter:
-    """A Slurm job's link to `meter.sh`, with the interface of `LocalMeter`.
-
-    The two talk through files whose names begin with `stem`. Both run on one host, so neither has a
-    stale view of them. Only a campaign's job has one.
-    """
-
-    is_overdue = False  # The script ends the job itself.
-
-    def __init__(self, stem: str) -> None:
-        self._stem = stem
-        self.stop_reason = ""
-        if stem:
-            with suppress(OSError):
-                Path(f"{stem}listening").touch()
-        self.count(0)
-
-    @property
-    def has_run_out(self) -> bool:
-        return bool(self.stop_reason)
-
-    def count(self, devices: int) -> None:
-        if self._stem:
-            with suppress(OSError):
-                said = Path(f"{self._stem}stop").read_text().strip()
-                # On a full disk, the file may be made and yet stay empty.
-                self.stop_reason = said or "the campaign's meter stopped it; see its log"
-
-    def close(self) -> None:
-        pass
-
-
-def meter_of(launch: Launch) -> LocalMeter | ScriptMeter:
-    """Return the meter for this process's part of a launch."""
-    if launch.kind == "local":
-        return LocalMeter(launch.root, launch.sweep)
-    return ScriptMeter(os.environ.get("GROKFSS_METER", ""))

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from hpc.config import sweep_file
-from hpc.config.sweep_file import Table
+from hpc.sweeps import sweep_file
+from hpc.sweeps.sweep_file import Table
 from observables.experiment import limits
 from observables.experiment.settings import SECTIONS
 from observables.support.errors import UserError

@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from hpc.config import travelling_files
+from hpc.sweeps import travelling_files
 from model.own import tasks, unlisted, workspace
 from model.own.user_code import Code
 from observables.experiment import held_files

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from hpc.config import sweep
-from hpc.config.set_flag import Changes
-from hpc.jobs import campaign
+from hpc.sweeps import campaign_record, sweep
+from hpc.sweeps.set_flag import Changes
 from observables.experiment.entry import Entry
 from observables.store import groups, layout, manifest
 from observables.store.manifest import Manifest
@@ -92,7 +91,7 @@ def _check_replaces_nothing(root: Path, whole: Manifest) -> None:
     """Raise `UserError` if this name belongs to a campaign, a user's sweep or another variant."""
     if whole.name not in layout.sweep_names(root):
         return
-    if campaign.exists(root, whole.name):
+    if campaign_record.exists(root, whole.name):
         raise UserError(f"{whole.name} is a campaign in this root; give the paper a new --name")
     earlier = manifest.read(root, whole.name)
     is_part = {x.condition for x in earlier.entries} <= {x.condition for x in whole.entries}

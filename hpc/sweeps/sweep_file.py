@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from hpc.config import idle_settings, toml_file
-from hpc.config.own_code import OwnCode
+from hpc.sweeps import idle_settings, toml_file
+from hpc.sweeps.own_code import OwnCode
 from observables.column_names import is_reserved
 from observables.experiment import protocols
 from observables.experiment.condition import Condition

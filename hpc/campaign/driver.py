@@ -8,17 +8,21 @@ import dataclasses
 import time
 from collections.abc import Iterable
 from contextlib import nullcontext
+from functools import partial
 
 from fss.data import sweep_tables
-from hpc.jobs import campaign, campaign_overview, survey
-from hpc.jobs.campaign import Campaign, Round
-from hpc.jobs.history import Choose, End, History, Settle, Train, next_action
+from hpc.campaign import edits, next_round, overview
+from hpc.campaign.history import Choose, End, History, Settle, Train, next_action
+from hpc.campaign.rounds import Round, store_rounds
+from hpc.campaign.spending import Ledger, LocalMeter
+from hpc.jobs import survey
 from hpc.jobs.launch import Launch
-from hpc.jobs.spending import Ledger
 from hpc.jobs.survey import Status
-from hpc.run import campaign_edits, dispatch, next_round
+from hpc.run import dispatch
 from hpc.run.dispatch import Outcome
 from hpc.run.request import Request
+from hpc.sweeps import campaign_record
+from hpc.sweeps.campaign_record import Campaign
 from observables.experiment.entry import Entry
 from observables.store import archive
 from observables.support.amounts import rounded
@@ -30,7 +34,7 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 30.0
 def submit(request: Request, wanted: Campaign) -> bool:
     """Begin a campaign, or give one another budget, question or sweep file."""
     dispatch.check_for_slurm(request.resources)
-    edit = campaign_edits.plan(request.root, request.sweep, wanted)
+    edit = edits.plan(request.root, request.sweep, wanted)
     if not edit.history.wanted:
         _next_entries(request, edit.history)  # It refuses a budget that pays for nothing.
     dispatch.make_way(
@@ -38,32 +42,45 @@ def submit(request: Request, wanted: Campaign) -> bool:
     )
     if edit.notice:
         print(edit.notice, flush=True)
-    campaign_edits.apply(request.root, request.sweep, edit)
+    edits.apply(request.root, request.sweep, edit)
     return _Driver(request).run()
 
 
-def preview(request: Request, wanted: Campaign) -> tuple[Entry, ...]:
-    """Return the entries of the round that a submit would train first. Nothing is written."""
-    edit = campaign_edits.plan(request.root, request.sweep, wanted)
+def preview(request: Request, wanted: Campaign) -> tuple[Request, tuple[Entry, ...]]:
+    """Return the request and the entries of the round that a submit would train first.
+
+    Nothing is written.
+    """
+    edit = edits.plan(request.root, request.sweep, wanted)
     if edit.notice:
         print(edit.notice)
-    return _next_entries(request, edit.history)
+    entries = _next_entries(request, edit.history)
+    print(
+        f"{request.sweep} is a campaign of at most {wanted.budget:g} device-hours. Only its next "
+        "round is shown, since each later one depends on the results.",
+        *overview.describe_axes(wanted.axes),
+    )
+    return dataclasses.replace(request, entries=entries), entries
 
 
 def resume(request: Request) -> bool:
     """Go on with a campaign. One that has ended for any reason but a cancel stays ended."""
     driver = _Driver(request)
-    if campaign.ending(request.root, request.sweep) != "cancelled":
+    if campaign_record.ending(request.root, request.sweep) != "cancelled":
         return driver.run()
-    campaign.reopen(request.root, request.sweep)
+    campaign_record.reopen(request.root, request.sweep)
     ok = False
     try:
         ok = driver.run()
     finally:
-        if not ok and request.resources.site and campaign.is_going(request.root, request.sweep):
+        if (
+            not ok
+            and request.resources.site
+            and campaign_record.is_going(request.root, request.sweep)
+        ):
             _, statuses = driver.read()
             if not any(status.jobs for status in statuses):  # Slurm has taken nothing.
-                campaign.end(request.root, request.sweep, "cancelled")
+                campaign_record.end(request.root, request.sweep, "cancelled")
     return ok
 
 
@@ -108,7 +125,10 @@ class _Driver:
     """Carries out a campaign's actions in this process, for as long as any is left to it."""
 
     def __init__(self, request: Request) -> None:
-        self._request, self._root, self._name = request, request.root, request.sweep
+        self._root = request.root
+        self._name = request.sweep
+        start_meter = partial(LocalMeter, request.root, request.sweep)
+        self._request = dataclasses.replace(request, start_meter=start_meter)
         self._outcome = Outcome(ok=True, needs_watching=False)
         self._pause = _FIRST_PAUSE
         self.tried: set[Entry] = set()
@@ -128,8 +148,8 @@ class _Driver:
         with nullcontext() if resources.site else itself.owned([], resources):
             while self._take_an_action():
                 pass
-        if campaign.ending(self._root, self._name):
-            print(campaign_overview.describe_ending(self._root, self._name))
+        if campaign_record.ending(self._root, self._name):
+            print(overview.describe_ending(self._root, self._name))
         dispatch.say_what_is_next(self._request, self._outcome)
         return self._outcome.ok
 
@@ -138,13 +158,13 @@ class _Driver:
         root, name = self._root, self._name
         history, statuses = self.read()
         Ledger(root, name).restore()
-        campaign.store_rounds(root, name, history.rounds)  # Some may stand in for lost ones.
+        store_rounds(root, name, history.rounds)  # Some may stand in for lost ones.
         action = next_action(history, statuses)
         if isinstance(action, Settle):
             settled = history.followed_by(Round(history.wanted))
             # From here on, the round's results outlive its files.
             sweep_tables.aggregate(root, settled.manifest(name))
-            campaign.store_rounds(root, name, settled.rounds)
+            store_rounds(root, name, settled.rounds)
             return True
         if history.wanted:
             archive.store(root, history.manifest(name))
@@ -157,7 +177,7 @@ class _Driver:
             case Choose():
                 self._choose(history)
             case End():
-                campaign.end(root, name, "budget")
+                campaign_record.end(root, name, "budget")
             case Train(unfinished):
                 return self._train(unfinished)
         return action is not None
@@ -165,12 +185,12 @@ class _Driver:
     def _choose(self, history: History) -> None:
         choice = next_round.choose(self._root, self._name, history, self._request.resources)
         if not isinstance(choice, Round):
-            campaign.end(self._root, self._name, choice)
+            campaign_record.end(self._root, self._name, choice)
             return
-        campaign.store_rounds(self._root, self._name, history.followed_by(choice).rounds)
+        store_rounds(self._root, self._name, history.followed_by(choice).rounds)
         self.tried.clear()
         number = 1 + sum(bool(earlier.changes) for earlier in history.rounds.values())
-        changes = campaign_overview.describe_round(choice, history.campaign.axes)
+        changes = overview.describe_round(choice, history.campaign.axes)
         print(
             f"Round {number}: {changes}, for about {rounded(choice.estimate)} device-hours. "
             f"{rounded(history.spent)} of {history.campaign.budget:g} are spent.",

@@ -1,0 +1,1 @@
+"""Campaigns: sweeps that choose their own points, round after round, within a budget."""
