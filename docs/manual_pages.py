@@ -19,6 +19,8 @@ CHECKOUT = DOCS.parent
 COPIES = DOCS / "_outside"
 PACKAGES = ("hpc", "fss", "model", "observables")
 _LINK_TARGET = re.compile(r"(?<=\]\()(?!\w+:)[^)#\s]+")
+_MAY_BE_UNLISTED = "---\norphan: true\n---\n"
+"""Plans and full tables are reached by links, and stay out of the sidebar."""
 
 
 def _pages_outside() -> list[Path]:
@@ -46,16 +48,17 @@ def _copy_pages_in(app: Sphinx, config: Config) -> None:
     for page in _pages_outside():
         copy = _place_in_manual(page)
         copy.parent.mkdir(parents=True, exist_ok=True)
-        copy.write_text(_with_links_moved(page.read_text("utf-8"), page), "utf-8")
+        text = _with_links_moved(page.read_text("utf-8"), page)
+        copy.write_text(_MAY_BE_UNLISTED + text, "utf-8")
 
 
 def _sidebar(index: str) -> str:
-    """Return a hidden table of contents for each section of the index, from its table's rows."""
+    """Return a hidden table of contents for each section of the index, from its list."""
     trees = []
     for section in index.split("\n## ")[1:]:
         caption = section.partition("\n")[0]
-        if rows := re.findall(r"(?m)^\| \[(.+?)\]\((\S+?)\.md\)", section):
-            entries = "\n".join(f"{title} <{page}>" for title, page in rows)
+        if links := re.findall(r"(?m)^- \[(.+?)\]\((\S+?)\.md\)", section):
+            entries = "\n".join(f"{title} <{page}>" for title, page in links)
             trees.append(f"```{{toctree}}\n:hidden:\n:caption: {caption}\n\n{entries}\n```")
     return "\n\n".join(trees)
 
@@ -77,7 +80,8 @@ def _api_reference() -> str:
     """Return a section for each package that has public names."""
     sections = []
     for package in PACKAGES:
-        module, directives = importlib.import_module(package), []
+        module = importlib.import_module(package)
+        directives = []
         for name in module.__all__:
             if isinstance(getattr(module, name), type):
                 directives.append(f".. autoclass:: {package}.{name}()\n   :members:")

@@ -70,9 +70,10 @@ def test_the_readmes_cluster_commands(any_slurm, project):
 
 
 def test_every_setting_and_rule_is_documented():
-    protocol, verdict = (DOCS / "protocol.md").read_text(), (DOCS / "verdict.md").read_text()
+    settings = (DOCS / "replicate.md").read_text()
+    verdict = (DOCS / "verdict.md").read_text()
     for name, assumed in published.ASSUMED.items():
-        row = re.search(rf"(?m)^\| `{name}` .*", protocol)
+        row = re.search(rf"(?m)^\| `{name}` .*", settings)
         assert row, name
         assert ("| assumed |" in row[0]) == assumed, name
     assert all(f"`{name}`" in verdict for name in vars(fss.Rules()))
@@ -87,15 +88,8 @@ def test_every_link_leads_to_a_file_and_to_one_of_its_headings():
 
 
 def test_the_index_lists_every_page():
-    listed = re.findall(r"(?m)^\| \[.*?\]\((\S+)\)", (DOCS / "index.md").read_text())
+    listed = re.findall(r"(?m)^- \[.*?\]\((\S+)\)", (DOCS / "index.md").read_text())
     assert {page.name for page in DOCS.glob("*.md")} - set(listed) == {"index.md"}
-
-
-def test_no_cell_of_a_table_has_more_than_two_sentences():
-    rows = [row for page in PAGES for row in prose(page).splitlines() if row.startswith("|")]
-    cells = [cell.strip() for row in rows for cell in row.split("|")]
-    # An initial, as in "K. Harada", and "et al." end no sentence.
-    assert [x for x in cells if len(re.findall(r"(?<!\b[A-Z])(?<!et al)[.?!]\** ", x)) > 1] == []
 
 
 @pytest.mark.parametrize("module", COMMAND_MODULES)

@@ -1,4 +1,4 @@
-"""The sweep files of docs/published.md reproduce the results that they are known for."""
+"""The published experiments of docs/experiments.md reproduce the results they are known for."""
 
 import re
 
@@ -13,8 +13,8 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture
 def project(project):
-    pages = "".join((CHECKOUT / "docs" / x).read_text() for x in ("published.md", "experiments.md"))
-    for name, text in re.findall(r"```\w+ \w+:(\S+)\n(.*?)```", pages, re.DOTALL):
+    page = (CHECKOUT / "docs" / "experiments.md").read_text()
+    for name, text in re.findall(r"```\w+ \w+:(\S+)\n(.*?)```", page, re.DOTALL):
         (project.folder / name).write_text(text)
     return project
 
@@ -35,7 +35,8 @@ def test_the_decoders_sweep_file_starts_to_learn(project):
 def test_the_decoder_groks_modular_division(project):
     project.train("division.toml", "--seeds", 1)
     run = fss.load_trajectories("division", 97, 0.5, root=project.root)
-    (fitted,), (generalised,) = (first_steps_above(run, f"{x}_accuracy") for x in ("train", "test"))
+    (fitted,) = first_steps_above(run, "train_accuracy")
+    (generalised,) = first_steps_above(run, "test_accuracy")
     assert run.values["test_accuracy"][0, run.steps <= fitted].max() < 0.2
     assert generalised > 3 * fitted
 
@@ -44,7 +45,8 @@ def test_sparse_parity_groks_when_it_does_in_a_separate_implementation(project):
     """That passed 98% in training at steps 740 to 1,090, and held out at 4,030 to 4,380."""
     project.train("parity.toml")
     run = fss.load_trajectories("parity", 40, 0.5, root=project.root)
-    fitted, generalised = (first_steps_above(run, f"{x}_accuracy") for x in ("train", "test"))
+    fitted = first_steps_above(run, "train_accuracy")
+    generalised = first_steps_above(run, "test_accuracy")
     assert 740 <= np.median(fitted) <= 1090
     assert np.median(generalised) == pytest.approx(4200, rel=0.15)
     assert run.values["test_accuracy"][:, run.steps <= fitted.min()].max() < 0.6
@@ -53,10 +55,8 @@ def test_sparse_parity_groks_when_it_does_in_a_separate_implementation(project):
 def test_the_quadratic_network_and_the_polynomial_that_does_not_generalise(project):
     """Doshi passes 98% at step 40, and Power et al. found that this cubic never generalises."""
     project.train("doshi.toml", "--operations", "add", "tasks.py:cubic")
-    add, cubic = (
-        fss.load_trajectories("doshi", 97, 0.5, operation=name, root=project.root)
-        for name in ("add", "tasks.py:cubic")
-    )
+    add = fss.load_trajectories("doshi", 97, 0.5, operation="add", root=project.root)
+    cubic = fss.load_trajectories("doshi", 97, 0.5, operation="tasks.py:cubic", root=project.root)
     assert first_steps_above(add, "test_accuracy") == pytest.approx([40, 40], abs=4)
     assert cubic.values["train_accuracy"][:, -1].min() > 0.5
     assert cubic.values["test_accuracy"].max() < 0.05

@@ -13,7 +13,8 @@ import fss
 
 @pytest.mark.slow
 def test_the_tutorial(project):
-    page, printed = (CHECKOUT / "docs" / "tutorial.md").read_text(), ""
+    page = (CHECKOUT / "docs" / "tutorial.md").read_text()
+    printed = ""
     for language, name, text in re.findall(r"```(\w+) tutorial:?(\S*)\n(.*?)```", page, re.DOTALL):
         if name:
             (project.folder / name).write_text(text)
@@ -21,7 +22,8 @@ def test_the_tutorial(project):
             options = {"cwd": project.folder, "env": project.env, "text": True}
             printed += subprocess.check_output([sys.executable, "-c", text], **options)
         else:
-            printed += "".join(project.run(*shlex.split(x)[2:]) for x in text.splitlines())
+            for line in text.splitlines():
+                printed += project.run(*shlex.split(line)[2:])
     assert "The threshold narrows from p = 11 to 43" in " ".join(printed.split())
     assert "40 + 9 = 6 modulo 43" in printed
     for name in ("three.png", "decay.png", "runs/report/report.html"):

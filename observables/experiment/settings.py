@@ -3,7 +3,7 @@
 Each setting declares its default, its limits, whether the paper states it, and whether it shapes
 the trajectory. The defaults here are the paper's, and `protocols.py` has what a sweep file gets in
 their place. A condition's key hashes only the values that differ from them, so a release may add a
-setting without orphaning stored work, but may never change a default here. docs/protocol.md says
+setting without orphaning stored work, but may never change a default here. docs/replicate.md says
 what each setting means.
 """
 
