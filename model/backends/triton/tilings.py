@@ -4,6 +4,11 @@ They are fixed and not tuned at start-up, since a tiling decides the order of su
 without spilling registers, for the paper's model or, if narrow, for the `small` one. They were
 chosen by their counts of instructions and bytes, and none has been timed. On a GPU,
 `tests/model/triton_kernels/time_tilings.py` times the alternatives.
+
+The feedforward block's kernels and the forward pass keep one block of threads on a multiprocessor,
+because both ways to fit two cost more. Blocks of half the size keep no more warps at work, and read
+the weights twice as often: on an H100 in bf16, 45 MB in place of 30. A cap of 128 registers makes
+them spill, which adds about a quarter to a step's instructions.
 """
 
 from typing import NamedTuple
