@@ -15,7 +15,7 @@ from fss.data.grids import Grid
 from fss.data.histories import FINAL_VALUES, HistoryColumns
 from fss.data.selection import Selection
 from fss.data.sweep_tables import Tables
-from fss.notebook import Verdict
+from fss.notebook import Verdict, hand_over
 from fss.verdict import analysis
 from fss.verdict.rules import Rules
 from observables.store import condition_file, layout, manifest
@@ -195,7 +195,7 @@ def run_chain(
     """
     columns, starts = Columns(size, control, seed, value), HistoryColumns(start, time)
     grid = _only_grid(_flattened(frame), columns, starts=starts)
-    return Verdict.of(analysis.analyse(grid, rules or Rules(), dimension))
+    return hand_over(analysis.analyse(grid, rules or Rules(), dimension))
 
 
 def fit_collapse(

@@ -1,4 +1,4 @@
-"""The verdict that `fss.run_chain` returns, with its curves and its figures."""
+"""The verdict for notebooks, which can also give its grid's curves and figures."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,8 +6,11 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from fss.report import worded
+from fss.stats.curves import Curve
+from fss.stats.resampled import Resampled
+from fss.verdict import conclusions
 from fss.verdict.analysis import Analysis
+from fss.verdict.study import Study
 from observables.support.errors import UserError
 
 if TYPE_CHECKING:
@@ -15,7 +18,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Verdict(worded.WordedVerdict):
+class Verdict(conclusions.Verdict):
     """The answer for one grid, as `fss.run_chain` returns it.
 
     Its fields are named as in `verdict.json`, and `dataclasses.asdict` turns them into plain
@@ -38,13 +41,6 @@ class Verdict(worded.WordedVerdict):
         without_collapses: Under the paper's protocol, what is left without the collapsed logs.
     """
 
-    @classmethod
-    def of(cls, analysis: Analysis) -> "Verdict":
-        """Put an analysis's verdict into words, and keep the analysis for curves and figures."""
-        verdict = cls(**vars(worded.in_words(analysis.verdict)))
-        object.__setattr__(verdict, "_analysis", analysis)
-        return verdict
-
     @cached_property
     def curves(self) -> pd.DataFrame:
         """A table of statistics, with a row for each `size` and `control`.
@@ -56,26 +52,10 @@ class Verdict(worded.WordedVerdict):
         Raises:
             UserError: If this verdict did not come from `fss.run_chain`.
         """
-        analysis, frames = self._source(), []
+        analysis = self._source()
         study = analysis.main.study
-        record = analysis.grid.training
-        shares = {}
-        if analysis.grid.is_yes_or_no or (record and record.has_outcomes):
-            yeses = record.generalised() if record and record.has_outcomes else None
-            shares = {x.size: x for x in study.of_other(analysis.grid.samples(yeses)).every_curve}
-        for curve in study.every_curve:
-            frame = pd.DataFrame({"size": curve.size, "samples": curve.counts}, curve.controls)
-            statistics = [
-                ("mean", curve, curve.mean),
-                ("susceptibility", curve, study.susceptibility(curve)),
-                ("binder", curve, curve.binder()),
-            ]
-            if outcomes := shares.get(curve.size):
-                statistics.append(("share", outcomes, outcomes.mean))
-            for name, source, statistic in statistics:
-                frame[name] = pd.Series(statistic.value, source.controls)
-                frame[f"{name}_error"] = pd.Series(statistic.error, source.controls)
-            frames.append(frame.rename_axis("control").set_index("size", append=True).swaplevel())
+        outcomes = _outcome_curves(analysis)
+        frames = [_tabulate(study, curve, outcomes.get(curve.size)) for curve in study.every_curve]
         return pd.concat(frames).reset_index() if frames else pd.DataFrame()
 
     @cached_property
@@ -90,8 +70,10 @@ class Verdict(worded.WordedVerdict):
         from fss.report import plates
         from fss.report.figures import canvas
 
-        analysis, figures = self._source(), {}
-        for name, plate in plates.of_grid(analysis, canvas.colours_of(analysis.grid.sizes)).items():
+        analysis = self._source()
+        colours = canvas.colours_of(analysis.grid.sizes)
+        figures = {}
+        for name, plate in plates.of_grid(analysis, colours).items():
             figures[name] = plate.draw()
             figures[name].set_label(plate.caption)
         return figures
@@ -100,3 +82,39 @@ class Verdict(worded.WordedVerdict):
         if (analysis := vars(self).get("_analysis")) is None:
             raise UserError("only a verdict that fss.run_chain returned has curves and figures")
         return analysis
+
+
+def hand_over(analysis: Analysis) -> Verdict:
+    """Return the analysis's verdict, which keeps the analysis for its curves and figures."""
+    verdict = Verdict(**vars(analysis.verdict))
+    # As a field it would be compared, printed and copied by `dataclasses.asdict`.
+    object.__setattr__(verdict, "_analysis", analysis)
+    return verdict
+
+
+def _outcome_curves(analysis: Analysis) -> dict[float, Curve]:
+    """Return each size's curve of yes-or-no outcomes, if the grid has any."""
+    grid = analysis.grid
+    if grid.training and grid.training.has_outcomes:
+        samples = grid.samples(grid.training.generalised())
+    elif grid.is_yes_or_no:
+        samples = grid.samples()
+    else:
+        return {}
+    return {curve.size: curve for curve in analysis.main.study.with_samples(samples).every_curve}
+
+
+def _tabulate(study: Study, curve: Curve, outcomes: Curve | None) -> pd.DataFrame:
+    """Return one size's rows of `Verdict.curves`, indexed by size and control."""
+    frame = pd.DataFrame({"size": curve.size, "samples": curve.counts}, curve.controls)
+
+    def add(name: str, statistic: Resampled, source: Curve) -> None:
+        frame[name] = pd.Series(statistic.value, source.controls)
+        frame[f"{name}_error"] = pd.Series(statistic.error, source.controls)
+
+    add("mean", curve.mean, curve)
+    add("susceptibility", study.susceptibility(curve), curve)
+    add("binder", curve.binder(), curve)
+    if outcomes:
+        add("share", outcomes.mean, outcomes)
+    return frame.rename_axis("control").set_index("size", append=True).swaplevel()

@@ -6,14 +6,13 @@ from itertools import pairwise
 import numpy as np
 
 from fss.advice.situation import DesignBuilder, Proposal, Situation, doubled
-from fss.verdict import findings
 from fss.verdict.audit.transition import FEWEST_AUDIT_SIZES, FEWEST_INDEPENDENT
 
 
 def can_help(situation: Situation) -> bool:
     """Tell whether more data bear on the audit. They do not if the value misses grokking."""
-    audit = situation.analysis.verdict.audit
-    return not (audit.misses_grokking or findings.OnlyYesOrNo() in audit.shortfalls)
+    analysis = situation.analysis
+    return not (analysis.verdict.audit.misses_grokking or analysis.main.audited.is_yes_or_no)
 
 
 def propose(situation: Situation, factor: float, with_remedies: bool) -> Proposal | None:

@@ -34,7 +34,7 @@ def next_round(
 ) -> Proposal | Ending:
     """Return the best round that costs at most `allowance`, or else why there is none."""
     is_precise = precision and situation.margin and situation.margin <= precision
-    if is_precise and (question == "threshold" or not situation.analysis.verdict.audit.shortfalls):
+    if is_precise and (question == "threshold" or situation.analysis.verdict.audit.links):
         return "precise"
     for proposal in _options(situation, question, allowance):
         if proposal and situation.price(proposal.design) <= allowance:

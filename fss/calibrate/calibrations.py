@@ -12,7 +12,7 @@ from fss.collapse.fit import search as collapse_search
 from fss.stats.resampled import Estimate
 from fss.verdict.chains import Chains
 from fss.verdict.rules import Rules
-from fss.verdict.study import Study
+from fss.verdict.study import prepare_study
 from fss.verdict.threshold import measurement
 from fss.verdict.threshold.measurement import Measurement
 from fss.verdict.threshold.slopes import Span
@@ -24,7 +24,9 @@ _LOOSER = 1.3
 def judge_transition(
     system: System, count: int, random: np.random.Generator, rules: Rules
 ) -> list[Row]:
-    verdict = Chains.run(Study.of(system.sample(random, count), rules, system.dimension)).verdict
+    verdict = Chains.run(
+        prepare_study(system.sample(random, count), rules, system.dimension)
+    ).verdict
     rows = []
     for name, found in (("paper", verdict.paper), ("audit", verdict.audit)):
         row: Row = {"truth": system.order or "none", "rules": name}

@@ -11,11 +11,10 @@ from fss.data import grid_sources, table_numbers
 from fss.data.columns import Columns
 from fss.data.grids import Grid
 from fss.data.table_files import TableFiles
-from fss.report import sentences
 from fss.stats.samples import MAX_SIZES
-from fss.verdict import exponents, findings, validity
+from fss.verdict import exponents, validity
 from fss.verdict.rules import Rules
-from fss.verdict.study import Study
+from fss.verdict.study import prepare_study
 from observables.support.errors import UserError
 
 RESAMPLES = 200
@@ -84,15 +83,13 @@ def of_table_of_means(text: pd.DataFrame, columns: Columns, sizes: Sizes) -> Loa
 def of_samples(grid: Grid, sizes: Sizes) -> Loaded:
     """Return the mean of each cell, with its standard error from the bootstrap."""
     samples = dataclasses.replace(grid, rows=_of_sizes(grid.rows, sizes)).samples()
-    study = Study.of(samples, Rules(resamples=RESAMPLES), independent=grid.training is not None)
+    study = prepare_study(
+        samples, Rules(resamples=RESAMPLES), independent=grid.training is not None
+    )
     if lacks := study.shortfall(2):
-        raise UserError(sentences.describe_all(lacks.values()))
-    cautions = validity.cautions(grid.training) if grid.training else {}
-    flags = [
-        cautions.get(findings.CensoredSeeds.name),
-        findings.CensoredTimes(**vars(grid.censoring)) if grid.censoring else None,
-    ]
-    notes = [sentences.describe(flag) for flag in flags if flag]
+        raise UserError("; ".join(lacks.values()))
+    flags = validity.censored_seeds_flag(grid) | validity.censored_times_flag(grid)
+    notes = list(flags.values())
     return Loaded(_within_limits(exponents.points_of(study.curves)), grid.labels, notes)
 
 

@@ -12,8 +12,8 @@ from fss.collapse.fit.points import Points
 from fss.collapse.fit.search import Window
 from fss.collapse.loading import Loaded
 from fss.data.columns import Columns
-from fss.report.phrases import listed, show_control
 from fss.stats.resampled import Estimate
+from fss.verdict.phrases import listed, show_control
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -4,7 +4,7 @@ import re
 
 from fss.advice.next_step import Advice
 from fss.data.grids import Grid
-from fss.report.phrases import listed
+from fss.verdict.phrases import listed
 from observables.experiment import protocols
 from observables.experiment.axes import Axes
 from observables.experiment.protocols import settings_beyond

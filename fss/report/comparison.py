@@ -11,19 +11,19 @@ from fss.data.grids import Grid
 from fss.data.summaries import ORDER_PARAMETER
 from fss.data.time_cuts import ACCURACY
 from fss.data.training_record import TrainingRecord
-from fss.report import narrative, sentences
+from fss.report import narrative
 from fss.report.formats import Table
 from fss.report.narrative import Account
-from fss.report.phrases import listed
-from fss.verdict import findings
 from fss.verdict.analysis import Analysis
+from fss.verdict.conclusions import Flag
+from fss.verdict.phrases import listed
 from fss.verdict.study import FEWEST_PAPER_SIZES
 from observables.column_names import COLLAPSED_SHARE
 from observables.grokking import COLLAPSED_BELOW
 
 _MOST_NAMED = 6
 """The answer has a sentence for each of up to this many grids, and otherwise for the fastest."""
-_CAUTIONS = (findings.DivergedSeeds, findings.FailedStarts, findings.SharedSplit)
+_CAUTIONS: set[Flag] = {"diverged_seeds", "failed_starts", "shared_split"}
 """The audit's flags that also bear on the steps to generalise."""
 
 
@@ -174,9 +174,9 @@ class Comparison:
         """Word each grid's warnings, and name the grids unless all of them share one."""
         concerned: dict[str, list[str]] = {}
         for analysis in self.analyses:
-            flags = (x for x in analysis.verdict.audit.flags.values() if isinstance(x, _CAUTIONS))
+            flags = analysis.verdict.audit.flags
             said = narrative.missing(analysis.grid)
-            said += [narrative.sentence(sentences.describe(flag)) for flag in flags]
+            said += [narrative.sentence(flags[name]) for name in flags if name in _CAUTIONS]
             said += narrative.commutative(analysis.grid)
             for text in said:
                 concerned.setdefault(text, []).append(self._labels[analysis])
@@ -189,7 +189,7 @@ class Comparison:
         if not all(record.complete for record in self.records):
             return [narrative.RESUME]
         said = []
-        if any(findings.NotFitted.name in each.verdict.audit.flags for each in self.analyses):
+        if any("not_fitted" in analysis.verdict.audit.flags for analysis in self.analyses):
             said.append(narrative.CURES["networks that fit"])
         if any(record.scan and record.has_usual_axes for record in self.records):
             said.append(

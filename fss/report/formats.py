@@ -9,7 +9,7 @@ from pylatexenc.latexencode import unicode_to_latex
 from tabulate import tabulate
 
 from fss.data import cells
-from fss.report.phrases import UNKNOWN
+from fss.verdict.phrases import UNKNOWN
 
 _EMPTY = ("", "–", UNKNOWN)
 

@@ -4,12 +4,8 @@ from fss.report import narrative, plates, published, terms
 from fss.report import result_tables as tables
 from fss.report.document import Block, Picture, Place, Section
 from fss.report.figures.canvas import Colours
+from fss.report.narrative import has_tests_to_show
 from fss.verdict.analysis import Analysis
-
-
-def has_tests_to_show(analysis: Analysis) -> bool:
-    """Tell whether the tests of the judged value ran, and mean something or are the paper's."""
-    return bool(analysis.main.statistics) and not narrative.is_value_moot(analysis)
 
 
 def _has_a_rise(analysis: Analysis) -> bool:

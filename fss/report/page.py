@@ -29,8 +29,8 @@ from fss.report.document import Block, Picture, Place, Section, bullets
 from fss.report.figures import canvas, chain, training
 from fss.report.folder import APPENDIX, WEB_PAGE
 from fss.report.formats import escape
-from fss.report.grid_sections import GridSections, has_tests_to_show
-from fss.report.narrative import Account
+from fss.report.grid_sections import GridSections
+from fss.report.narrative import Account, has_tests_to_show
 from fss.report.plates import Plate
 from fss.verdict.analysis import Analysis
 from observables.experiment import protocols

@@ -110,7 +110,7 @@ def _of_chain(analysis: Analysis, colours: Colours) -> dict[str, Plate]:
     def plate(draw: Callable[[Analysis, Colours], Figure], caption: str) -> Plate:
         return Plate(partial(draw, analysis, colours), f"{caption} {_BARS}")
 
-    phases = analysis.main.phases
+    phases = analysis.main.workings.phases
     audited = f" (c) The audit's ratio, with m measured from {phases.origin:.3g}." if phases else ""
     plates = {
         "binder": plate(

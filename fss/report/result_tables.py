@@ -8,13 +8,13 @@ import pandas as pd
 from fss.data import ensembles
 from fss.data.grids import Grid
 from fss.data.training_record import TrainingRecord
-from fss.report import narrative, published, sentences, threshold_words, worded
+from fss.report import narrative, published, threshold_words
 from fss.report.formats import Table
-from fss.report.phrases import UNKNOWN, show, show_binder, show_control
 from fss.stats.resampled import Estimate
 from fss.verdict.analysis import Analysis
 from fss.verdict.chains import Chains
 from fss.verdict.conclusions import RuleSetVerdict
+from fss.verdict.phrases import UNKNOWN, show, show_binder, show_control
 from fss.verdict.threshold.gaps import Hysteresis
 from fss.verdict.threshold.slopes import Bound, Span, Threshold
 from observables.experiment import protocols
@@ -82,8 +82,7 @@ def all_crossings_rows(analysis: Analysis) -> dict[str, str]:
 
 def links(name: str, analysis: Analysis) -> Table:
     """Tabulate the result of every test of both rule sets."""
-    in_words = worded.in_words(analysis.verdict)
-    rule_sets = {"Audit": in_words.audit, "Paper": in_words.paper}
+    rule_sets = {"Audit": analysis.verdict.audit, "Paper": analysis.verdict.paper}
     rows = [
         [rules, link.name, "yes" if link.holds else "no", f"{link.share:.0%}", link.evidence]
         for rules, verdict in rule_sets.items()
@@ -191,7 +190,7 @@ def times(name: str, analysis: Analysis) -> Table:
 def exponents(name: str, analysis: Analysis) -> Table:
     """Tabulate the exploratory exponents, each with what it rests on."""
     quantities = analysis.exponents.quantities if analysis.exponents else []
-    rows = [[x.name, show(x.estimate), sentences.describe(x.finding)] for x in quantities]
+    rows = [[x.name, show(x.estimate), x.remark] for x in quantities]
     return Table(name, ["Exploratory quantity", "Estimate", "Remark"], rows)
 
 

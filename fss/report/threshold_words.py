@@ -1,10 +1,10 @@
 """The threshold's measurements in sentences. Each word follows from an interval alone."""
 
 from fss.data.grids import Grid
-from fss.report.phrases import listed, show, show_control, show_share
 from fss.report.terms import Names
 from fss.stats.resampled import Estimate
 from fss.stats.rises import Axis
+from fss.verdict.phrases import listed, show, show_control, show_share
 from fss.verdict.threshold.gaps import Hysteresis
 from fss.verdict.threshold.slopes import Bound, SizeThreshold, Slopes, Span, Threshold
 

@@ -4,7 +4,6 @@ import dataclasses
 import json
 
 from fss.advice.next_step import Advice
-from fss.report import worded
 from fss.verdict.analysis import Analysis
 
 FORMAT = 2
@@ -14,10 +13,7 @@ def as_json(analyses: list[Analysis], advice: dict[Analysis, Advice | None]) -> 
     """Return the text of `verdict.json`, with each grid's verdict and advice."""
     grids = []
     for analysis in analyses:
-        grid, verdict = analysis.grid, dataclasses.asdict(worded.in_words(analysis.verdict))
-        verdict["audit"]["flags"] = [
-            f"{k}: {text}" for k, text in verdict["audit"]["flags"].items()
-        ]
+        grid, verdict = analysis.grid, dataclasses.asdict(analysis.verdict)
         about = {"name": grid.name, "operation": grid.operation, "complete": grid.complete}
         missing = grid.training.missing if grid.training else []
         next_step = dataclasses.asdict(own) if (own := advice.get(analysis)) else None

@@ -1,1 +1,1 @@
-"""The tests of a grid and their conclusions, as numbers. `fss.report` puts them into words."""
+"""The tests of a grid, and the verdict that holds what they found."""

@@ -10,13 +10,14 @@ import pandas as pd
 from fss.data import ensembles, summaries
 from fss.data.grids import Grid
 from fss.data.time_cuts import CUTS, TimeCut
-from fss.verdict import dependence, exponents, findings
+from fss.verdict import dependence, exponents, validity
+from fss.verdict.audit import order
+from fss.verdict.audit.order import OrderDetails
 from fss.verdict.chains import Chains, Networks
 from fss.verdict.conclusions import Verdict, WithoutCollapses
 from fss.verdict.exponents import Exponents
-from fss.verdict.order_details import OrderDetails
 from fss.verdict.rules import Rules
-from fss.verdict.study import Study
+from fss.verdict.study import prepare_study
 from fss.verdict.threshold import measurement
 from fss.verdict.threshold.measurement import Measurement
 from observables.column_names import COLLAPSED_SHARE
@@ -57,9 +58,12 @@ class Analysis:
         """The tests of the judged value, had training ended at each earlier time."""
         if not (self.networks and (record := self.grid.training)):
             return {}
-        columns = {cut: cut.column(record.observable) for cut in CUTS}
-        known = {cut: name for cut, name in columns.items() if record.column(name) is not None}
-        return {cut: self.networks.judge_samples(name) for cut, name in known.items()}
+        judged = {}
+        for cut in CUTS:
+            column = cut.column(record.observable)
+            if record.column(column) is not None:
+                judged[cut] = self.networks.judge_samples(column)
+        return judged
 
     @cached_property
     def times(self) -> dict[str, pd.DataFrame]:
@@ -86,25 +90,25 @@ class Analysis:
         """The tests of the other observables, the user's own included, by column."""
         record = self.grid.training
         logged = record.setting("observables.custom") if record else ()
-        return self._chains([*SCREENED, *(Pointer.parse(each).name for each in logged)])
+        own_columns = [Pointer.parse(pointer).name for pointer in logged]
+        return self._chains([*SCREENED, *own_columns])
 
     @cached_property
     def order(self) -> list[OrderDetails]:
-        return [OrderDetails.of(self.main.study, curve) for curve in self.main.study.curves]
+        return [order.describe_size(self.main.study, curve) for curve in self.main.study.curves]
 
     @cached_property
     def exponents(self) -> Exponents | None:
-        return (
-            exponents.explore(self.main.study, self.main.statistics)
-            if self.main.statistics
-            else None
-        )
+        if self.main.statistics is None:
+            return None
+        return exponents.explore(self.main.study, self.main.statistics)
 
     def _chains(self, columns: Iterable[str]) -> dict[str, Chains]:
         """Judge those of these columns of the seed table that have enough values."""
         if not (self.networks and self.main.statistics and (record := self.grid.training)):
             return {}
-        judged = {x: self.networks.judge(x) for x in columns if record.column(x) is not None}
+        known = [name for name in columns if record.column(name) is not None]
+        judged = {name: self.networks.judge(name) for name in known}
         return {name: chains for name, chains in judged.items() if chains.statistics}
 
 
@@ -114,27 +118,25 @@ def analyse(grid: Grid, rules: Rules, dimension: float | None) -> Analysis:
     `dimension` is as in `Study`. Raises UserError if it is outside its limits.
     """
     record = grid.training
-    study = Study.of(grid.samples(), rules, dimension, independent=bool(record))
+    study = prepare_study(grid.samples(), rules, dimension, independent=bool(record))
     measured = None
     # With a dimension, single values between 0 and 1 are an order parameter and no accuracies.
     if dimension is None or record or grid.is_yes_or_no or grid.starts:
         measured = measurement.measure(grid, rules.resamples, study.bootstrap.correlation_time)
-    networks = Networks(grid, record, study, measured) if record else None
-    chains = networks.judge(record.observable) if networks and record else Chains.run(study)
-    flags = dict(chains.verdict.audit.flags)
-    if findings.VarianceFalls.name in flags and not record:
-        flags |= findings.by_name(findings.VarianceFalls(may_need_dimension=True))
-    absent = int(grid.rows["value"].isna().sum())
-    failed = sum(each.failed_starts for each in record.of_each_start) if record else 0
-    flags |= findings.by_name(
-        findings.FailedStarts(failed) if failed else None,
-        findings.DivergedSeeds(absent) if absent else None,
-        findings.CensoredTimes(**vars(grid.censoring)) if grid.censoring else None,
-        None if grid.complete else findings.Incomplete(),
-    )
-    audit = dataclasses.replace(chains.verdict.audit, flags=flags)
+    if record:
+        networks = Networks(grid, record, study, measured)
+        chains = networks.judge(record.observable)
+    else:
+        networks = None
+        chains = Chains.run(study)
+    flags = chains.verdict.audit.flags | validity.missing_sample_flags(grid)
+    if "variance_falls" in flags and not record:
+        flags["variance_falls"] += (
+            "; if the value is an average over the system, as a magnetisation is, it does so even "
+            "at a transition, and --dimension is needed"
+        )
     chains = chains.with_verdict(
-        audit=audit,
+        audit=dataclasses.replace(chains.verdict.audit, flags=flags),
         threshold=measured.threshold if measured else None,
         hysteresis=measured.hysteresis if measured else None,
         dependence=dependence.measure(chains.audited),
@@ -156,5 +158,9 @@ def _without_collapses(grid: Grid, networks: Networks) -> WithoutCollapses | Non
         return None
     after = steady.groupby(grid.cells).var().fillna(0).mean()
     verdict = networks.judge(summaries.STEADY).verdict
-    transitions = (verdict.paper.transition, verdict.audit.transition)
-    return WithoutCollapses(float(shares.mean()), float(after / before), *transitions)
+    return WithoutCollapses(
+        collapsed_share=float(shares.mean()),
+        variance_share=float(after / before),
+        paper=verdict.paper.transition,
+        audit=verdict.audit.transition,
+    )

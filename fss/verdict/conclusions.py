@@ -1,13 +1,13 @@
-"""What the two rule sets conclude about a grid.
+"""The verdict on a grid, as `fss.run_chain` returns it and as `verdict.json` holds it.
 
-A verdict holds numbers and findings. `fss.report.worded` makes its public form, with sentences.
+The fields are that file's keys, so they must keep their names and their order. Each test writes its
+own sentence, with neither a capital nor a full stop, so that several can be joined.
 """
 
 from dataclasses import dataclass, field
 from typing import Literal
 
 from fss.stats.resampled import Estimate, Resampled
-from fss.verdict.findings import Finding, Flag, NotFitted, ValueMissesGrokking
 from fss.verdict.threshold.gaps import Hysteresis
 from fss.verdict.threshold.slopes import Threshold
 
@@ -22,50 +22,97 @@ Remedy = Literal[
     "networks that fit",
     "another observable",
 ]
+Flag = Literal[
+    # On the experiment's validity.
+    "not_fitted",
+    "unfitted_seeds",
+    "value_misses_grokking",
+    "undersized_probe",
+    "shared_split",
+    "censored_seeds",
+    "censored_times",
+    # On training time.
+    "boundary_moves",
+    "tails_not_stationary",
+    # On the grid and its samples.
+    "mean_through_zero",
+    "correlated_samples",
+    "cells_left_out",
+    "thin_sizes",
+    "coarse_grid",
+    "peak_at_edge",
+    "variance_falls",
+    "diverged_seeds",
+    "failed_starts",
+    "incomplete",
+]
+"""The name of a warning that goes with the audit's verdict. The manual explains each."""
+Flags = dict[Flag, str]
+"""Warnings by name, each with a sentence on what it means here, in the order of reporting."""
 
 
 @dataclass(frozen=True)
 class Link:
-    """One test's result."""
+    """One test's result.
+
+    Attributes:
+        name: The test's name, such as "Sharpening".
+        holds: Whether the test passes on the data.
+        share: The share of resamples in which it passes.
+        evidence: What the test found, in a sentence.
+    """
 
     name: str
     holds: bool
     share: float
-    """The share of resamples in which the test passes."""
-    finding: Finding
+    evidence: str
 
-    @classmethod
-    def of(cls, name: str, holds: Resampled, finding: Finding) -> "Link":
-        return cls(name, holds.value, holds.share, finding)
+
+def make_link(name: str, holds: Resampled, evidence: str) -> Link:
+    """Sum up a test that was run on the data and on every resample."""
+    return Link(name, holds.value, holds.share, evidence)
 
 
 @dataclass(frozen=True)
 class RuleSetVerdict:
-    """What one rule set concludes about a phase transition, with its chain of links."""
+    """What one rule set, the paper's or the audit, concludes about a phase transition.
+
+    An estimate has a `value` and a 95% interval from `low` to `high`. It is None where the data
+    cannot give it.
+
+    Attributes:
+        transition: "supported", "rejected" or "inconclusive".
+        order: "continuous", "first-order" or "unresolved".
+        reason: What decided `transition`, in words.
+        transition_share: The share of resamples that give the same `transition`. It is None if the
+            tests could not run, or were set aside.
+        order_share: The same for `order`.
+        links: Each test's result. The last is that of the order, which does not enter `transition`.
+            There are none if the tests could not run.
+        f_c: The estimate of the critical control.
+    """
 
     transition: Transition
     order: Order = "unresolved"
+    reason: str = ""
     transition_share: float | None = None
-    """The share of resamples that reach the same conclusion."""
     order_share: float | None = None
-    shortfalls: tuple[Finding, ...] = ()
-    """What there is too little of. If there is any, no test ran and there are no links."""
     links: tuple[Link, ...] = ()
-    """The results of the tests that decide `transition`."""
-    order_link: Link | None = None
     f_c: Estimate | None = None
 
     @property
     def failed_links(self) -> list[Link]:
-        return [link for link in self.links if not link.holds]
+        """The links that enter `transition` and do not hold."""
+        return [link for link in self.links[:-1] if not link.holds]
 
     def link(self, name: str) -> Link:
+        """Return the link of the test with this name. Raises StopIteration if there is none."""
         return next(link for link in self.links if link.name == name)
 
 
 @dataclass(frozen=True)
-class PaperEstimates:
-    """The numbers of the paper's Tables 1 and 2. Each is None where the data cannot give it.
+class PaperVerdict(RuleSetVerdict):
+    """The verdict by the paper's rules, with the numbers of its Tables 1 and 2.
 
     Attributes:
         spread: The standard deviation of the Binder crossings on the dominant branch.
@@ -90,31 +137,29 @@ class PaperEstimates:
 
 
 @dataclass(frozen=True)
-class PaperVerdict(PaperEstimates, RuleSetVerdict):
-    """The verdict by the paper's rules."""
-
-
-@dataclass(frozen=True)
 class AuditVerdict(RuleSetVerdict):
-    """The audit's verdict, with its warnings."""
+    """The audit's verdict, with its warnings.
+
+    Attributes:
+        gamma_over_nu: The estimated power of size in the height of the susceptibility's peak.
+        flags: The warnings, each as its fixed name and a sentence on what it means here.
+        remedies: What would decide an inconclusive verdict, such as "more seeds".
+    """
 
     gamma_over_nu: Estimate | None = None
-    decisive_links: tuple[Link, ...] = ()
-    """The links that refute the transition if it is rejected, and otherwise all that fail."""
-    flags: dict[str, Flag] = field(default_factory=dict)
-    """The warnings by name, in the order in which they are reported."""
+    flags: Flags = field(default_factory=dict)
     remedies: tuple[Remedy, ...] = ()
-    """What would decide an inconclusive verdict."""
 
     @property
-    def faults(self) -> list[Flag]:
-        """The flags that make the experiment invalid, wholly or in part."""
-        return [x for x in self.flags.values() if isinstance(x, NotFitted | ValueMissesGrokking)]
+    def faults(self) -> list[str]:
+        """The sentences of the flags that make the experiment invalid, wholly or in part."""
+        names = ("not_fitted", "value_misses_grokking")
+        return [sentence for name, sentence in self.flags.items() if name in names]
 
     @property
     def misses_grokking(self) -> bool:
         """Whether the judged value says nothing about generalisation."""
-        return ValueMissesGrokking.name in self.flags
+        return "value_misses_grokking" in self.flags
 
 
 @dataclass(frozen=True)

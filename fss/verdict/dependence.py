@@ -30,8 +30,9 @@ def _strengths(series: Series, study: Study, random: np.random.Generator) -> np.
     use ranks, so that a few collapsed seeds cannot decide.
     """
     total = sum(len(cell.values) for cell in series.cells)
-    apart = study.bootstrap.correlation_time
-    stride = int(np.ceil(max(total / _MOST_SAMPLES, 1 if apart <= 1 else 2 * apart)))
+    correlation_time = study.bootstrap.correlation_time
+    independent_stride = 1 if correlation_time <= 1 else 2 * correlation_time
+    stride = int(np.ceil(max(total / _MOST_SAMPLES, independent_stride)))
     cells = [cell.values[::stride] for cell in series.cells]
     counts = np.array([len(values) for values in cells])
     ranks = stats.rankdata(np.concatenate(cells))
@@ -40,4 +41,5 @@ def _strengths(series: Series, study: Study, random: np.random.Generator) -> np.
     sums = np.add.reduceat(np.vstack([ranks, shuffled]), counts.cumsum() - counts, axis=1)
     places = np.arange(len(cells)) - np.average(np.arange(len(cells)), weights=counts)
     trend = (sums @ places) ** 2 / (counts @ places**2)
-    return trend + (sums**2 / counts).sum(axis=1) / np.sqrt(len(cells) - 1)
+    kruskal_wallis = (sums**2 / counts).sum(axis=1)
+    return trend + kruskal_wallis / np.sqrt(len(cells) - 1)

@@ -18,8 +18,6 @@ from fss.stats import fits
 from fss.stats.curves import Curve
 from fss.stats.interpolation import Line
 from fss.stats.resampled import Estimate, Resampled, join, stack
-from fss.verdict import findings
-from fss.verdict.findings import Finding
 from fss.verdict.paper.links import PaperStatistics
 from fss.verdict.study import Study
 from observables.support.errors import UserError
@@ -29,11 +27,11 @@ _OMEGAS = np.geomspace(0.1, 5, 40)
 
 
 class Quantity(NamedTuple):
-    """An estimate, with a finding on what it rests on or on why there is none."""
+    """An estimate, with a remark on what it rests on or on why there is none."""
 
     name: str
     estimate: Estimate | None
-    finding: Finding
+    remark: str
 
 
 @dataclass(frozen=True)
@@ -67,15 +65,16 @@ def explore(study: Study, statistics: PaperStatistics) -> Exponents:
         fit = search.collapse(points, {})
         of_collapse = _of_collapse(fit)
     except UserError as error:
-        fit, of_collapse = None, [Quantity("Collapse", None, findings.NoCollapse(str(error)))]
+        fit = None
+        of_collapse = [Quantity("Collapse", None, str(error))]
     correction = correction_to_scaling(study.sizes, statistics.peaks)
     return Exponents(points, fit, [*of_collapse, *_at_f_c(study, statistics), correction])
 
 
 def _of_collapse(fit: CollapseFit) -> list[Quantity]:
     if not fit.reliable:
-        return [Quantity("Collapse", None, findings.UnreliableCollapse(tuple(fit.doubts)))]
-    basis = findings.FromCollapse(int(fit.kept.sum()), len(fit.kept), fit.sizes[0])
+        return [Quantity("Collapse", None, f"not reliable: {'; '.join(fit.doubts)}")]
+    basis = f"from {fit.kept.sum()} of {len(fit.kept)} points, at sizes from {fit.sizes[0]:g}"
     named = zip(("f_c", "1/ν", "β/ν"), fit.estimates.values(), strict=True)
     return [Quantity(f"Collapse: {name}", estimate, basis) for name, estimate in named]
 
@@ -85,12 +84,13 @@ def _at_f_c(study: Study, statistics: PaperStatistics) -> list[Quantity]:
 
     There both dU₄/df and d ln⟨m⟩/df grow as size^(1/ν), and ⟨m⟩ falls as size^(−β/ν).
     """
-    f_c, sizes = statistics.crossings.dominant.mean.filled(), study.sizes
+    f_c = statistics.crossings.dominant.mean.filled()
+    sizes = study.sizes
     if not math.isfinite(f_c.value):
-        return [Quantity("Estimates at f_c", None, findings.NoCrossing())]
+        return [Quantity("Estimates at f_c", None, "the Binder curves do not cross")]
 
-    def by_size(of: Callable[[Curve], Resampled]) -> Resampled:
-        return stack(_at(f_c, curve, of(curve)) for curve in study.curves)
+    def by_size(statistic: Callable[[Curve], Resampled]) -> Resampled:
+        return stack(_at(f_c, curve, statistic(curve)) for curve in study.curves)
 
     binder_slopes = by_size(lambda curve: _gradient(curve, curve.binder()))
     log_slopes = by_size(lambda curve: _gradient(curve, fits.log(abs(curve.mean))))
@@ -100,14 +100,14 @@ def _at_f_c(study: Study, statistics: PaperStatistics) -> list[Quantity]:
         neighbours = map(list, pairwise(range(len(sizes))))
         pairs = [fits.trend(sizes[both], logs[both]).value for both in neighbours]
         extremes = fits.trend(sizes[[0, -1]], logs[[0, -1]])
-        finding = findings.FromExtremeSizes(min(pairs), max(pairs))
-        quantities.append(Quantity(f"{name}: 1/ν", extremes.interval, finding))
+        remark = f"the extreme sizes; neighbouring ones give {min(pairs):.2g} to {max(pairs):.2g}"
+        quantities.append(Quantity(f"{name}: 1/ν", extremes.interval, remark))
     beta_over_nu = -fits.trend(sizes, fits.log(abs(by_size(lambda curve: curve.mean))))
     hyperscaling = 2 * beta_over_nu + statistics.power.parameter
-    expected = findings.Hyperscaling(study.dimension or 0)
+    expected = f"equals {study.dimension or 0:g}, the power of size in χ, if hyperscaling holds"
     return [
         *quantities,
-        Quantity("⟨m⟩ at f_c: β/ν", beta_over_nu.interval, findings.FromPowerLaw()),
+        Quantity("⟨m⟩ at f_c: β/ν", beta_over_nu.interval, "from its power law in size"),
         Quantity("Hyperscaling: 2β/ν + γ/ν", hyperscaling.interval, expected),
     ]
 
@@ -119,22 +119,30 @@ def correction_to_scaling(sizes: np.ndarray, peaks: Resampled) -> Quantity:
     each ω on a grid the other parameters are fitted by weighted least squares, and the best ω is
     kept.
     """
-    name, span = "Correction to scaling: ω", sizes.max() / sizes.min()
+    name = "Correction to scaling: ω"
+    span = sizes.max() / sizes.min()
     if len(sizes) < 6 or span < 10:
-        return Quantity(name, None, findings.TooNarrowForCorrection(len(sizes), span))
+        remark = (
+            f"{len(sizes)} sizes spanning a factor of {span:.2g} cannot determine it: four "
+            "parameters need 6 sizes over a decade"
+        )
+        return Quantity(name, None, remark)
     logs = fits.log(peaks)
-    weights, misfits = 1 / np.maximum(logs.error, 1e-9), []
+    weights = 1 / np.maximum(logs.error, 1e-9)
     weighted = (logs * weights).rows
+    sums_of_squares = []
     for omega in _OMEGAS:
         terms = [np.ones(len(sizes)), np.log(sizes), (sizes / sizes.min()) ** -omega]
         design = np.array(terms) * weights
         residuals = Resampled(weighted - weighted @ np.linalg.pinv(design) @ design)
-        misfits.append((residuals**2).sum())
-    best = (-stack(misfits)).argmax().look_up(_OMEGAS).interval
-    least, greatest = _OMEGAS.min(), _OMEGAS.max()
-    if best and (best.low <= least or best.high >= greatest):
-        best = None
-    return Quantity(name, best, findings.CorrectionFit(best is not None, (least, greatest)))
+        sums_of_squares.append((residuals**2).sum())
+    best = (-stack(sums_of_squares)).argmax().look_up(_OMEGAS).interval
+    least = _OMEGAS.min()
+    greatest = _OMEGAS.max()
+    if best and least < best.low and best.high < greatest:
+        return Quantity(name, best, "fitted to the susceptibility peak")
+    remark = f"these sizes cannot determine it: its interval reaches {least:g} or {greatest:g}"
+    return Quantity(name, None, remark)
 
 
 def _gradient(curve: Curve, values: Resampled) -> Resampled:
@@ -142,5 +150,5 @@ def _gradient(curve: Curve, values: Resampled) -> Resampled:
 
 
 def _at(control: Resampled, curve: Curve, values: Resampled) -> Resampled:
-    inside = control.map(lambda x: x.clip(curve.controls.min(), curve.controls.max()))
+    inside = control.map(lambda rows: rows.clip(curve.controls.min(), curve.controls.max()))
     return Line(curve.controls, values).at(inside)

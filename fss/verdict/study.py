@@ -14,7 +14,6 @@ from fss.stats.pooling import Pooled, pool
 from fss.stats.resampled import Resampled
 from fss.stats.samples import Samples
 from fss.verdict.conclusions import Remedy
-from fss.verdict.findings import Finding, TooFew
 from fss.verdict.rules import Rules
 from observables.support.errors import UserError
 
@@ -39,31 +38,7 @@ class Study:
     """The susceptibility is size^dimension × variance or, if this is None, seeds × variance."""
     rules: Rules
 
-    @classmethod
-    def of(
-        cls,
-        samples: Samples,
-        rules: Rules,
-        dimension: float | None = None,
-        independent: bool = False,
-    ) -> "Study":
-        """Draw the resamples, and compute each size's curve in them.
-
-        `independent` says that the samples are known not to form a Markov chain, so their
-        correlation time is not estimated. Raises UserError if `dimension` is outside its limits.
-        """
-        if dimension is not None and not 0 <= dimension <= MAX_DIMENSION:
-            raise UserError(
-                f"the dimension {dimension} is outside its limits, 0 to {MAX_DIMENSION}"
-            )
-        usable = samples.having(FEWEST_SEEDS, FEWEST_CONTROLS)
-        work = max(1, len(usable.series) * len(list(usable.cells)))
-        resamples = min(rules.resamples, max(_FEWEST_RESAMPLES, int(_WORK_LIMIT / work)))
-        time = 1 if independent else autocorrelation.longest_time(usable)
-        without_curves = cls(samples, [], Bootstrap(usable, resamples, time), dimension, rules)
-        return without_curves.of_other(samples)
-
-    def of_other(self, samples: Samples) -> "Study":
+    def with_samples(self, samples: Samples) -> "Study":
         """Return the study of another observable of the same seeds, in the same resamples."""
         usable = samples.having(FEWEST_SEEDS, FEWEST_CONTROLS)
         curves = [measure_curve(series, self.bootstrap) for series in usable.series]
@@ -76,11 +51,12 @@ class Study:
         length of its blocks follows the shortest cell.
         """
         kept = [series for series in self.samples.series if series.size not in sizes]
-        samples, bootstrap = Samples(kept, self.samples.seeds), self.bootstrap
+        samples = Samples(kept, self.samples.seeds)
+        bootstrap = self.bootstrap
         if bootstrap.correlation_time > 1:
             usable = samples.having(FEWEST_SEEDS, FEWEST_CONTROLS)
             bootstrap = Bootstrap(usable, bootstrap.resamples, autocorrelation.longest_time(usable))
-        return Study(samples, [], bootstrap, self.dimension, self.rules).of_other(samples)
+        return Study(samples, [], bootstrap, self.dimension, self.rules).with_samples(samples)
 
     def susceptibility(self, curve: Curve) -> Resampled:
         """Return size^dimension × variance or, with no dimension, the paper's seeds × variance.
@@ -93,9 +69,8 @@ class Study:
 
     @cached_property
     def _seeds(self) -> float:
-        return float(
-            np.median(np.concatenate([each.counts for each in self.curves or self.every_curve]))
-        )
+        curves = self.curves or self.every_curve
+        return float(np.median(np.concatenate([curve.counts for curve in curves])))
 
     @property
     def sizes(self) -> np.ndarray:
@@ -126,6 +101,12 @@ class Study:
         """The number of cells that `curves` leaves out."""
         return len(list(self.samples.cells)) - sum(len(curve.controls) for curve in self.curves)
 
+    @property
+    def is_yes_or_no(self) -> bool:
+        """Whether there are samples, and each is 0 or 1."""
+        cells = list(self.samples.cells)
+        return bool(cells) and all(np.isin(cell.values, (0, 1)).all() for cell in cells)
+
     @cached_property
     def independent(self) -> int:
         """The number of independent samples to a cell, as `Bootstrap.independent` counts it.
@@ -142,21 +123,48 @@ class Study:
         """
         return _student_limit(self.rules.alpha / tests, max(1, self.independent - 1))
 
-    def shortfall(self, sizes: int = FEWEST_PAPER_SIZES) -> dict[Remedy, Finding]:
-        """Return what there is too little of, by remedy, or nothing if `sizes` sizes are usable."""
+    def shortfall(self, sizes: int = FEWEST_PAPER_SIZES) -> dict[Remedy, str]:
+        """Say what there is too little of, by remedy, or nothing if `sizes` sizes are usable."""
         if len(self.curves) >= sizes:
             return {}
-        series = self.samples.series
-        controls = min((len(each.controls) for each in series), default=FEWEST_CONTROLS)
+        all_series = self.samples.series
+        controls = min((len(series.controls) for series in all_series), default=FEWEST_CONTROLS)
         seeds = min((len(cell.values) for cell in self.samples.cells), default=FEWEST_SEEDS)
-        counts: dict[Remedy, TooFew] = {
-            "larger sizes": TooFew("sizes", len(series), sizes),
-            "wider grid": TooFew("controls", controls, FEWEST_CONTROLS),
-            "more seeds": TooFew("seeds", seeds, FEWEST_SEEDS),
-        }
-        return {remedy: each for remedy, each in counts.items() if each.count < each.needed}
+        lacking: dict[Remedy, str] = {}
+        if len(all_series) < sizes:
+            lacking["larger sizes"] = (
+                f"too few sizes ({len(all_series)}; at least {sizes} are needed)"
+            )
+        if controls < FEWEST_CONTROLS:
+            lacking["wider grid"] = (
+                f"too few control values ({controls} at one size; at least {FEWEST_CONTROLS} are "
+                "needed)"
+            )
+        if seeds < FEWEST_SEEDS:
+            lacking["more seeds"] = (
+                f"too few seeds ({seeds} in one cell; at least {FEWEST_SEEDS} are needed)"
+            )
+        return lacking
+
+
+def prepare_study(
+    samples: Samples, rules: Rules, dimension: float | None = None, independent: bool = False
+) -> Study:
+    """Draw the resamples, and compute each size's curve in them.
+
+    `independent` says that the samples are known not to form a Markov chain, so their correlation
+    time is not estimated. Raises UserError if `dimension` is outside its limits.
+    """
+    if dimension is not None and not 0 <= dimension <= MAX_DIMENSION:
+        raise UserError(f"the dimension {dimension} is outside its limits, 0 to {MAX_DIMENSION}")
+    usable = samples.having(FEWEST_SEEDS, FEWEST_CONTROLS)
+    work = max(1, len(usable.series) * len(list(usable.cells)))
+    resamples = min(rules.resamples, max(_FEWEST_RESAMPLES, int(_WORK_LIMIT / work)))
+    correlation_time = 1 if independent else autocorrelation.longest_time(usable)
+    bootstrap = Bootstrap(usable, resamples, correlation_time)
+    return Study(samples, [], bootstrap, dimension, rules).with_samples(samples)
 
 
 @cache
-def _student_limit(chance: float, freedom: int) -> float:
-    return float(stats.t.isf(chance, freedom))
+def _student_limit(significance_level: float, degrees_of_freedom: int) -> float:
+    return float(stats.t.isf(significance_level, degrees_of_freedom))

@@ -11,15 +11,10 @@ from fss.data.training_record import TrainingRecord
 from fss.stats.curves import grid_step
 from fss.stats.resampled import Resampled, stack
 from fss.verdict.audit.checks import Check, never
-from fss.verdict.findings import (
-    BoundaryMoves,
-    MidpointMoved,
-    Settled,
-    TailsNotStationary,
-    ThresholdMoved,
-)
+from fss.verdict.conclusions import Flags
 from fss.verdict.study import Study
 from fss.verdict.threshold.surface import Surface
+from observables.support.amounts import counted
 
 _THIN = 3
 """A size is thin if its shift has this many times the standard error of a typical size's."""
@@ -42,11 +37,6 @@ class ThresholdShift:
     moving: Resampled
     """Whether each one's shift is significant, and above `negligible_shift`."""
 
-    @property
-    def moves(self) -> Resampled:
-        """Whether the threshold moves at any size."""
-        return self.moving.any()
-
 
 def threshold_shift(of_outcomes: Surface, late: Study) -> ThresholdShift | None:
     """Measure the shift from `late`, which is 1 for seeds that generalised in the second half.
@@ -62,11 +52,12 @@ def threshold_shift(of_outcomes: Surface, late: Study) -> ThresholdShift | None:
         if not (rise and rise.is_inside):
             continue
         midpoint = of_outcomes.axis.control(rise.centre.value)
-        x = curve.controls
-        stretches = np.diff(np.r_[x[0], (x[:-1] + x[1:]) / 2, x[-1]]) / (abs(midpoint) or 1)
+        controls = curve.controls
+        edges = np.r_[controls[0], (controls[:-1] + controls[1:]) / 2, controls[-1]]
+        stretches = np.diff(edges) / (abs(midpoint) or 1)
         shifts.append(curve.mean.dot(stretches))
         # One more late seed could have gone unseen, and a coarse grid hides half its step.
-        nearest = np.abs(x - midpoint).argmin()
+        nearest = np.abs(controls - midpoint).argmin()
         unseen.append(stretches[nearest] / (curve.counts[nearest] if rise.is_resolved else 2))
         seeds.append(len(np.unique(np.hstack([cell.seeds for cell in curve.series.cells]))))
     if not shifts:
@@ -84,61 +75,98 @@ def threshold_shift(of_outcomes: Surface, late: Study) -> ThresholdShift | None:
 
 
 @dataclass(frozen=True)
-class TimeTest:
+class StudiesInTime:
+    """One column's study at the end of training, and at each earlier time that is known."""
+
+    column: str
+    final: Study
+    earlier: dict[TimeCut, Study]
+
+
+@dataclass(frozen=True)
+class Settling:
     """The audit's test that the boundary has settled in training, and its warning."""
 
-    check: Check | None
-    """It is None if nothing is known of the second half of training."""
-    flag: BoundaryMoves | None
+    checks: list[Check]
+    """The test, or none if nothing is known of the second half of training."""
+    flags: Flags
 
-    @classmethod
-    def of(
-        cls, name: str | None, studies: dict[TimeCut | None, Study], shift: ThresholdShift | None
-    ) -> "TimeTest":
-        """Test whether the threshold, or the midpoint of the column `name`, has moved.
 
-        `studies` holds that column at each earlier time, and under None at the end. Only a move in
-        the second half of training fails the test, but any move raises the flag.
-        """
-        late_moves = [shift.moves] if shift else []
-        moves: list[ThresholdMoved | MidpointMoved] = []
-        if shift and shift.moves.value:
-            moves.append(ThresholdMoved(float(shift.by_size.value[shift.moving.value].mean())))
-        final, cuts = studies.get(None), {cut: study for cut, study in studies.items() if cut}
-        for cut, shorter in cuts.items():
-            if not (name and final and final.curves and np.array_equal(shorter.sizes, final.sizes)):
-                continue
-            change = (boundary(final) - boundary(shorter)).filled()
-            # A shift under half a grid step is below what the grid can locate.
-            moved = (abs(change) > grid_step(final.curves) / 2) & (
-                abs(change.z_score) > final.z_limit(tests=2 * len(cuts))
-            )
-            if cut == HALF:
-                late_moves.append(moved)
-            if moved.value:
-                moves.append(MidpointMoved(name, change.value, cut))
-        flag = BoundaryMoves(tuple(moves)) if moves else None
-        if not late_moves:
-            return cls(None, flag)
-        holds = ~stack(late_moves).any()
-        # The threshold's move comes first in the list, and the move since a half comes last.
-        finding = Settled() if holds.value else moves[0 if shift and shift.moves.value else -1]
-        check = Check("Settled in training", holds, never(holds), finding, ("longer training",))
-        return cls(check, flag)
+@dataclass(frozen=True)
+class _Move:
+    """A move of the boundary that was looked for, with the sentence to say if it was found."""
+
+    is_found: Resampled
+    is_late: bool
+    """Whether it would lie in the second half of training."""
+    sentence: str
+
+
+def check_settling(studies: StudiesInTime | None, shift: ThresholdShift | None) -> Settling:
+    """Test whether the threshold, or the midpoint of a column, has moved.
+
+    Only a move in the second half of training fails the test, but any move raises the flag.
+    """
+    moves = []
+    if shift:
+        moves.append(_threshold_move(shift))
+    if studies:
+        moves += _midpoint_moves(studies)
+    flags: Flags = {}
+    if found := [move.sentence for move in moves if move.is_found.value]:
+        flags["boundary_moves"] = ", and ".join(found)
+    late_moves = [move for move in moves if move.is_late]
+    if not late_moves:
+        return Settling([], flags)
+    holds = ~stack(move.is_found for move in late_moves).any()
+    if holds.value:
+        evidence = "the boundary did not move significantly in the second half of training"
+    else:
+        evidence = next(move.sentence for move in late_moves if move.is_found.value)
+    check = Check("Settled in training", holds, never(holds), evidence, ("longer training",))
+    return Settling([check], flags)
+
+
+def _threshold_move(shift: ThresholdShift) -> _Move:
+    shares = shift.by_size.value[shift.moving.value]
+    share = shares.mean() if len(shares) else 0
+    sentence = f"the threshold moved by {share:.0%} in the second half of training"
+    return _Move(shift.moving.any(), is_late=True, sentence=sentence)
+
+
+def _midpoint_moves(studies: StudiesInTime) -> list[_Move]:
+    """Compare the final boundary with that at each earlier time that has the same sizes."""
+    final = studies.final
+    moves = []
+    for cut, shorter in studies.earlier.items():
+        if not (final.curves and np.array_equal(shorter.sizes, final.sizes)):
+            continue
+        change = (boundary(final) - boundary(shorter)).filled()
+        # A shift under half a grid step is below what the grid can locate.
+        is_visible = abs(change) > grid_step(final.curves) / 2
+        is_significant = abs(change.z_score) > final.z_limit(tests=2 * len(studies.earlier))
+        sentence = (
+            f"the midpoint of {studies.column} has moved by {change.value:+.2g} since a "
+            f"{cut.name} of the steps"
+        )
+        moves.append(_Move(is_visible & is_significant, cut == HALF, sentence))
+    return moves
 
 
 def drift_flag(
     record: TrainingRecord, name: str | None, cells: list[pd.Series], alpha: float
-) -> TailsNotStationary | None:
+) -> Flags:
     """Warn if the column `name` was still changing at the end of training, in any cell.
 
     A two-sided paired t-test compares each seed's last window of logs with the one before it, at
     the level `alpha` over the number of cells (Bonferroni's correction).
     """
     if name is None or (previous := record.column(f"{name}_previous")) is None:
-        return None
+        return {}
     changes = (record.seeds[name] - previous).groupby(cells).agg(["mean", "sem", "count"])
     t_limit = stats.t.isf(alpha / 2 / len(changes), changes["count"] - 1)
-    if not (count := int((changes["mean"].abs() > t_limit * changes["sem"]).sum())):
-        return None
-    return TailsNotStationary(name, count)
+    count = int((changes["mean"].abs() > t_limit * changes["sem"]).sum())
+    if not count:
+        return {}
+    sentence = f"the column {name} was still changing in {counted(count, 'condition')}"
+    return {"tails_not_stationary": sentence}

@@ -20,7 +20,7 @@ from fss.calibrate.systems.system import System
 from fss.calibrate.systems.transitions import SYSTEMS
 from fss.stats.samples import Samples
 from fss.verdict.audit.transition import judge
-from fss.verdict.study import Study
+from fss.verdict.study import prepare_study
 
 PRIMES = (53, 79, 113, 149, 211, 251)
 CURIE_WEISS, POTTS = SYSTEMS[:2]
@@ -192,7 +192,7 @@ def test_the_audit_is_not_run_on_values_of_0_and_1(magnet):
 
 def audit_of(frame):
     columns = (frame[name].to_numpy(float) for name in ("size", "control", "seed", "value"))
-    audit, _ = judge(Study.of(Samples.from_columns(*columns), QUICK, 1))
+    audit, _ = judge(prepare_study(Samples.from_columns(*columns), QUICK, 1))
     return audit
 
 

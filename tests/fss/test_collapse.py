@@ -13,7 +13,7 @@ from fss.collapse.fit.points import Points, with_usable_errors
 from fss.verdict import exponents
 from fss.verdict.paper import links
 from fss.verdict.rules import Rules
-from fss.verdict.study import Study
+from fss.verdict.study import prepare_study
 
 SHARED = CHECKOUT.parent / "shared" / "data"
 PERCOLATION = SHARED / "percolation2d" / "tidy.csv"
@@ -201,7 +201,7 @@ def test_mean_field_exponents_from_samples(project):
         (1, 0.5, 0.25), abs=0.06
     )
 
-    study = Study.of(samples, Rules(resamples=50), 1)
+    study = prepare_study(samples, Rules(resamples=50), 1)
     rows = exponents.explore(study, links.gather(study)).quantities
     values = {name: estimate.value for name, estimate, _ in rows if estimate}
     assert values["Quotient: 1/ν"] == pytest.approx(0.5, abs=0.15)

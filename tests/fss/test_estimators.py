@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from scipy import optimize, signal, stats
 
 from fss.calibrate.systems import lattice_potts, spins
-from fss.report import sentences
 from fss.stats import autocorrelation, fits, modality, pooling
 from fss.stats.bootstrap import Bootstrap
 from fss.stats.curves import measure_curve
@@ -18,7 +17,7 @@ from fss.verdict import exponents
 from fss.verdict.audit import order
 from fss.verdict.paper import crossings
 from fss.verdict.rules import Rules
-from fss.verdict.study import Study
+from fss.verdict.study import prepare_study
 
 SIZES = np.array([53.0, 67, 89, 113, 149, 211, 251])
 seeds = st.integers(0, 10_000)
@@ -53,7 +52,7 @@ def test_moments_in_the_data_and_in_a_resample(seed, shift):
 
 def test_a_seed_is_drawn_for_all_cells_at_once():
     offsets = np.random.default_rng(0).normal(size=200)
-    study = Study.of(samples_of(offsets + np.arange(3.0)[None, :, None]), Rules())
+    study = prepare_study(samples_of(offsets + np.arange(3.0)[None, :, None]), Rules())
     mean = study.curves[0].mean
     assert mean.error[0] == pytest.approx(stats.sem(offsets), rel=0.1)
     assert (mean[1] - mean[0]).error < 1e-12
@@ -63,10 +62,10 @@ def test_a_seed_is_drawn_for_all_cells_at_once():
 def test_a_markov_chain_gets_the_error_of_its_effective_length(count):
     noise = np.random.default_rng(1).normal(size=(1, 6, count))
     chain = signal.lfilter([1], [1, -0.9], noise)
-    study = Study.of(samples_of(chain), Rules())
+    study = prepare_study(samples_of(chain), Rules())
     assert autocorrelation.integrated_time(chain[0, 0]) == pytest.approx(19, rel=0.35)
     assert study.curves[0].mean.error.mean() == pytest.approx(10 / count**0.5, rel=0.2)
-    assert Study.of(samples_of(noise), Rules()).bootstrap.correlation_time == 1
+    assert prepare_study(samples_of(noise), Rules()).bootstrap.correlation_time == 1
 
 
 def test_zeros_by_linear_interpolation():
@@ -85,7 +84,7 @@ def test_the_dominant_branch_drops_a_far_crossing():
         return [1, a, 0, 0]
 
     values = np.array([[seeds_with(u4) for u4 in row] for row in binder])
-    found = crossings.find(Study.of(samples_of(values, controls=x), Rules()).curves, 2)
+    found = crossings.find(prepare_study(samples_of(values, controls=x), Rules()).curves, 2)
     expected = [3, 3.3, 3.2, 3.6, 3.3, 3.0]
     np.testing.assert_allclose(found.branch.value, expected, atol=1e-6)
     assert found.everywhere.number.value == 9
@@ -134,7 +133,7 @@ def test_null_tests_against_aic_by_hand():
 def pooled_of(spread, x):
     """Four samples at each control, with this standard deviation."""
     values = (spread[:, None] * np.sqrt(3) / 2 * [1, -1, 1, -1])[None]
-    return Study.of(samples_of(values, controls=x), Rules(resamples=50)).pooled[0]
+    return prepare_study(samples_of(values, controls=x), Rules(resamples=50)).pooled[0]
 
 
 @pytest.mark.parametrize(
@@ -161,7 +160,7 @@ def test_a_finer_grid_gives_smaller_errors():
         x = np.linspace(-3, 3, controls)
         noise = np.random.default_rng(0).normal(size=(controls, 50))
         values = np.tanh(x)[:, None] + np.exp(-x * x / 2)[:, None] * noise
-        (pooled,) = Study.of(samples_of(values[None], controls=x), Rules()).pooled
+        (pooled,) = prepare_study(samples_of(values[None], controls=x), Rules()).pooled
         return np.array([pooled.peak().log_variance.error, pooled.cross_fitted_slope(0.5).error])
 
     assert (errors(208) < 0.7 * errors(52)).all()
@@ -170,7 +169,7 @@ def test_a_finer_grid_gives_smaller_errors():
 
 def test_cross_fitting_keeps_noise_from_passing_for_a_slope():
     noise = np.random.default_rng(0).normal(size=(40, 10, 50))
-    found = Study.of(samples_of(noise), Rules(resamples=50)).pooled
+    found = prepare_study(samples_of(noise), Rules(resamples=50)).pooled
     assert np.mean([each.curve.steepest_slope().value for each in found]) > 0.3
     assert abs(np.mean([each.cross_fitted_slope(0.3).value for each in found])) < 0.1
 
@@ -182,8 +181,8 @@ def test_the_dip_test_prefers_a_large_bimodal_cell_to_small_ones_and_allows_for_
     for _ in range(20):
         value = random.normal(np.where(control == 1, 2 * (-1) ** seed, 0))
         samples = Samples.from_columns(np.ones(len(seed)), control, seed, value)
-        study = Study.of(samples, Rules(resamples=50), independent=True)
-        modes = order.modes_of(study, study.largest)
+        study = prepare_study(samples, Rules(resamples=50), independent=True)
+        modes = order.find_modes(study, study.largest)
         alone = modality.dip(study.largest.series.cells[modes.cell].values)
         assert modes.dip.p_value == pytest.approx(min(1, 3 * alone.p_value))
         found += modes.cell == 1
@@ -193,7 +192,7 @@ def test_the_dip_test_prefers_a_large_bimodal_cell_to_small_ones_and_allows_for_
 def test_the_susceptibility_has_one_multiplier_whatever_a_cells_seeds():
     values = np.random.default_rng(0).normal(size=(2, 3, 90))
     values[:, [0, 2], 30:] = np.nan
-    study = Study.of(samples_of(values), Rules(resamples=50))
+    study = prepare_study(samples_of(values), Rules(resamples=50))
     for curve, own in zip(study.curves, values, strict=True):
         expected = 30 * np.nanvar(own, axis=1, ddof=1)
         np.testing.assert_allclose(study.susceptibility(curve).value, expected)
@@ -268,7 +267,7 @@ def test_the_correction_to_scaling_is_found_or_declared_undetermined():
         exponents.correction_to_scaling(sizes, Resampled(np.exp(noise))),
     ):
         assert few.estimate is None
-        assert "cannot determine" in sentences.describe(few.finding)
+        assert "cannot determine" in few.remark
 
 
 @pytest.mark.parametrize("model", ["curie_weiss", "potts", "ising_chain"])

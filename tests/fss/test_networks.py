@@ -12,7 +12,7 @@ from fss.data.columns import Columns
 from fss.report import narrative
 from fss.verdict import dependence
 from fss.verdict.analysis import analyse
-from fss.verdict.study import Study
+from fss.verdict.study import prepare_study
 
 QUICK = fss.Rules(resamples=60)
 STEPS = 4000
@@ -201,7 +201,7 @@ def test_the_permutation_test_keeps_its_level_and_sees_a_peak():
 
     def p_value(values):
         grid = grid_sources.from_samples(frame.assign(value=values), "", Columns())
-        return dependence.measure(Study.of(grid.samples(), QUICK, independent=True)).p_value
+        return dependence.measure(prepare_study(grid.samples(), QUICK, independent=True)).p_value
 
     noises = np.random.default_rng(0).standard_cauchy((100, len(frame)))
     assert np.mean([p_value(noise) < 0.1 for noise in noises]) == pytest.approx(0.1, abs=0.07)

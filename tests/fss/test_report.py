@@ -19,9 +19,9 @@ from fss.data import grid_sources
 from fss.data.columns import Columns
 from fss.report import advice_words, published, result_tables
 from fss.report.formats import Table
-from fss.report.phrases import show
 from fss.stats.resampled import Estimate
 from fss.verdict.analysis import analyse
+from fss.verdict.phrases import show
 from hpc.sweeps import sweep
 
 GRID = {

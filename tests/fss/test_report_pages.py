@@ -15,9 +15,9 @@ from fss.data import grid_sources
 from fss.data.columns import Columns
 from fss.report import page, published
 from fss.report.figures import canvas
-from fss.report.phrases import show_binder
 from fss.stats.resampled import Estimate
 from fss.verdict.analysis import analyse
+from fss.verdict.phrases import show_binder
 
 
 @pytest.fixture(autouse=True)

@@ -9,7 +9,7 @@ from fss.calibrate.systems import SYSTEMS
 from fss.stats.samples import Samples
 from fss.verdict.audit import transition, two_phases
 from fss.verdict.rules import Rules
-from fss.verdict.study import Study
+from fss.verdict.study import prepare_study
 
 CONTROLS = np.linspace(0, 1, 11)
 
@@ -18,7 +18,9 @@ def study_of(share_of_ones, seeds=2000):
     """Samples of 0 and 1, for which ⟨m²⟩ / ⟨m⟩² is one over the share of ones."""
     size, control, seed = (x.ravel() for x in np.meshgrid([1, 2, 3], CONTROLS, range(seeds)))
     value = np.random.default_rng(0).random(len(size)) < share_of_ones(size, control)
-    return Study.of(Samples.from_columns(size, control, seed, 1.0 * value), Rules(resamples=200))
+    return prepare_study(
+        Samples.from_columns(size, control, seed, 1.0 * value), Rules(resamples=200)
+    )
 
 
 def steepening(size, control):
@@ -61,13 +63,14 @@ JUMP = System("", jump, (8, 12, 16, 24, 32), np.linspace(0.9, 1.06, 21), 2)
 
 def sampled(system, count):
     samples = system.sample(np.random.default_rng(0), count)
-    return Study.of(samples, Rules(resamples=100), system.dimension)
+    return prepare_study(samples, Rules(resamples=100), system.dimension)
 
 
 @pytest.mark.parametrize("count", [50, 1000])
 def test_a_jump_is_found_although_the_ratio_falls_on_both_flanks(count):
     study = sampled(JUMP, count)
-    audit, found = transition.judge(study)
+    audit, workings = transition.judge(study)
+    found = workings.phases
     beside = np.isin(JUMP.controls, found.flanks.disordered)
     ratios = [two_phases.log_ratio(c, found.origin).value[beside].mean() for c in study.curves]
     assert ratios[-1] < ratios[0]

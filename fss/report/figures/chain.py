@@ -40,7 +40,7 @@ def order_parameter(analysis: Analysis, colours: Colours) -> Figure:
 def binder(analysis: Analysis, colours: Colours) -> Figure:
     """Plot the Binder curves, their crossings, and the audit's moment ratios if it has any."""
     chain, labels = analysis.main, analysis.grid.labels
-    figure, (raw, drift, *audited) = _panels(analysis, 3 if chain.phases else 2, colours)
+    figure, (raw, drift, *audited) = _panels(analysis, 3 if chain.workings.phases else 2, colours)
     _curves(raw, chain, Curve.binder, colours)
     _mark_critical(raw, chain)
     canvas.label(raw, symbol(labels.control), _U4)

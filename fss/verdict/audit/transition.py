@@ -7,17 +7,15 @@ any one test whose claim is untrue. This is an intersection–union test (Berger
 
 import dataclasses
 from collections.abc import Sequence
-
-import numpy as np
+from dataclasses import dataclass
 
 from fss.stats import fits
 from fss.stats.resampled import stack, where
-from fss.verdict import findings
 from fss.verdict.audit import checks, order, two_phases
 from fss.verdict.audit.checks import Check
 from fss.verdict.audit.two_phases import Phases
-from fss.verdict.conclusions import AuditVerdict, Link
-from fss.verdict.findings import Flag
+from fss.verdict.conclusions import AuditVerdict, Flags, Link, Remedy, make_link
+from fss.verdict.phrases import listed_numbers, with_verb
 from fss.verdict.study import FEWEST_CONTROLS, FEWEST_SEEDS, Study
 
 FEWEST_AUDIT_SIZES = 4  # One more than the sigmoid has parameters.
@@ -26,31 +24,49 @@ _THIN = 0.5
 """A size is thin with less than this share of the samples of the fourth best sampled size."""
 
 
-def judge(study: Study, extra_tests: Sequence[Check] = ()) -> tuple[AuditVerdict, Phases | None]:
-    """Run the audit, and return its verdict with the two phases that it looked for.
+@dataclass(frozen=True)
+class Workings:
+    """How the audit came to its verdict, for the report to explain and to draw."""
+
+    obstacle: str = ""
+    """Why no test ran, if none did."""
+    phases: Phases | None = None
+    """The two phases that the tests looked for."""
+    decisive_links: tuple[Link, ...] = ()
+    """The links that refute the transition if it is rejected, and otherwise all that fail."""
+
+
+def judge(study: Study, extra_tests: Sequence[Check] = ()) -> tuple[AuditVerdict, Workings]:
+    """Run the audit.
 
     `extra_tests` are those that need more than the samples, such as that of training time. If there
-    is too little data, or only 0 and 1, the verdict is inconclusive and the phases are None.
+    is too little data, or only 0 and 1, no test runs and the verdict is inconclusive.
 
     A thin size may help to decide, but its noise must not undo what the others show. So if all
     sizes together leave the verdict open, it is that of the sizes that are not thin. So it is too
     if they reject, but a thin size's controls miss the peak, which then only seems low.
     """
-    cells = list(study.samples.cells)
-    if cells and all(np.isin(cell.values, (0, 1)).all() for cell in cells):
-        reason = (findings.OnlyYesOrNo(),)
-        return AuditVerdict("inconclusive", shortfalls=reason, flags=_flags(study)), None
-    verdict, phases = _judge_all_sizes(study, extra_tests)
+    if study.is_yes_or_no:
+        obstacle = (
+            "every value is 0 or 1, so the variance only repeats the mean; the question for such "
+            "outcomes is whether their threshold narrows"
+        )
+        return _not_run(study, obstacle, remedies=[])
+    verdict, workings = _judge_all_sizes(study, extra_tests)
     if verdict.transition == "supported" or not (thin := _thin_sizes(study)):
-        return verdict, phases
+        return verdict, workings
     rest = study.without(thin)
     if verdict.transition == "rejected" and _thin_span_the_peak(study, rest):
-        return verdict, phases
-    of_rest, phases_of_rest = _judge_all_sizes(rest, extra_tests)
-    if of_rest.shortfalls:
-        return verdict, phases
-    flags = of_rest.flags | _flags(study) | findings.by_name(findings.ThinSizes(thin))
-    return dataclasses.replace(of_rest, flags=flags), phases_of_rest
+        return verdict, workings
+    verdict_of_rest, workings_of_rest = _judge_all_sizes(rest, extra_tests)
+    if workings_of_rest.obstacle:
+        return verdict, workings
+    flags = verdict_of_rest.flags | _sample_flags(study)
+    flags["thin_sizes"] = (
+        f"the audit leaves out size {listed_numbers(thin)}, which had too few samples to add to "
+        "the others"
+    )
+    return dataclasses.replace(verdict_of_rest, flags=flags), workings_of_rest
 
 
 def _thin_sizes(study: Study) -> tuple[float, ...]:
@@ -76,24 +92,37 @@ def _thin_span_the_peak(study: Study, rest: Study) -> bool:
     return all(curve.controls[0] < peak < curve.controls[-1] for curve in thin)
 
 
-def _judge_all_sizes(
-    study: Study, extra_tests: Sequence[Check]
-) -> tuple[AuditVerdict, Phases | None]:
-    flags, shortfalls = _flags(study), study.shortfall(FEWEST_AUDIT_SIZES)
-    if not shortfalls and (count := study.independent) < FEWEST_INDEPENDENT:
-        in_blocks = study.bootstrap.correlation_time > 1
-        shortfalls["more seeds"] = findings.TooFewIndependent(count, FEWEST_INDEPENDENT, in_blocks)
-    if shortfalls:
-        needed = (
-            *shortfalls,
-            *(each for test in extra_tests if not test.holds.value for each in test.remedies),
-        )
-        lacking = tuple(shortfalls.values())
-        return AuditVerdict("inconclusive", shortfalls=lacking, flags=flags, remedies=needed), None
+def _shortfall(study: Study) -> dict[Remedy, str]:
+    """Say what there is too little of for the audit, by remedy."""
+    if lacking := study.shortfall(FEWEST_AUDIT_SIZES):
+        return lacking
+    if study.independent >= FEWEST_INDEPENDENT:
+        return {}
+    what = "independent blocks" if study.bootstrap.correlation_time > 1 else "seeds"
+    counts = f"{study.independent} to a cell; the audit needs {FEWEST_INDEPENDENT}"
+    return {"more seeds": f"too few {what} ({counts})"}
 
-    peaks = checks.Peaks.of(study)
+
+def _not_run(study: Study, obstacle: str, remedies: list[Remedy]) -> tuple[AuditVerdict, Workings]:
+    verdict = AuditVerdict(
+        "inconclusive", reason=obstacle, flags=_sample_flags(study), remedies=tuple(remedies)
+    )
+    return verdict, Workings(obstacle)
+
+
+def _remedies(tests: Sequence[Check]) -> list[Remedy]:
+    return [remedy for test in tests for remedy in test.remedies]
+
+
+def _judge_all_sizes(study: Study, extra_tests: Sequence[Check]) -> tuple[AuditVerdict, Workings]:
+    if lacking := _shortfall(study):
+        failed = [test for test in extra_tests if not test.holds.value]
+        return _not_run(study, "; ".join(lacking.values()), [*lacking, *_remedies(failed)])
+
+    peaks = checks.measure_peaks(study)
     growth = fits.trend(study.sizes, peaks.log_heights)
-    resolved, climbs_out = checks.is_resolved(study.largest), checks.climbs_out(study)
+    resolved = checks.is_resolved(study.largest)
+    climbs_out = checks.climbs_out(study)
     phases = two_phases.find(study)
     tests = [
         checks.sharpening(study, phases),
@@ -108,44 +137,54 @@ def _judge_all_sizes(
     # Nothing is refuted by a grid that the transition could lie beyond, or hide inside.
     rejected = stack(test.refuted for test in tests).any() & ~climbs_out & resolved
     transition = where(supported, "supported", where(rejected, "rejected", "inconclusive"))
-    orders, of_order = order.orders(study, resolved)
+    orders, order_evidence = order.orders(study, resolved)
     orders = where(supported, orders, "unresolved")
 
     if rejected.value:
         decisive = [test for test in tests if test.refuted.value]
     else:
         decisive = [test for test in tests if not test.holds.value]
-    remedies = [remedy for test in decisive for remedy in test.remedies]
+    remedies = _remedies(decisive)
+    flags = _sample_flags(study)
     if not resolved.value:
         remedies.insert(0, "finer grid")
-        flags |= findings.by_name(findings.CoarseGrid())
+        flags["coarse_grid"] = "at the largest size the mean jumps between neighbouring controls"
     if climbs_out.value:
-        flags |= findings.by_name(findings.PeakAtEdge())
+        flags["peak_at_edge"] = "the variance is still rising at the edge of the grid"
     if study.dimension is None and growth.value < 0:
-        flags |= findings.by_name(findings.VarianceFalls())
+        flags["variance_falls"] = "the variance's peak falls with size"
+    links = [test.link for test in tests]
+    links.append(make_link("Order", orders != "unresolved", order_evidence))
     verdict = AuditVerdict(
         transition=transition.value,
         order=orders.value,
+        reason="; ".join(test.evidence for test in decisive) or "every test holds",
         transition_share=transition.recurrence,
         order_share=orders.recurrence,
-        links=tuple(test.link for test in tests),
-        order_link=Link.of("Order", orders != "unresolved", of_order),
-        decisive_links=tuple(test.link for test in decisive),
+        links=tuple(links),
         f_c=two_phases.critical_point(study, phases),
         gamma_over_nu=growth.interval,
         flags=flags,
         remedies=tuple(dict.fromkeys(remedies)) if transition.value == "inconclusive" else (),
     )
-    return verdict, phases
+    return verdict, Workings(phases=phases, decisive_links=tuple(test.link for test in decisive))
 
 
-def _flags(study: Study) -> dict[str, Flag]:
+def _sample_flags(study: Study) -> Flags:
     """Return the warnings about the samples that need no test to have run."""
-    flags: list[Flag] = []
+    flags: Flags = {}
     if any(curve.mean.value.min() < 0 < curve.mean.value.max() for curve in study.curves):
-        flags.append(findings.MeanThroughZero())
-    if (time := study.bootstrap.correlation_time) > 1:
-        flags.append(findings.CorrelatedSamples(time))
+        flags["mean_through_zero"] = (
+            "the mean passes through zero, which alone makes the curves in the paper's test cross"
+        )
+    if (correlation_time := study.bootstrap.correlation_time) > 1:
+        flags["correlated_samples"] = (
+            f"consecutive samples are correlated, up to {correlation_time:.1f} to one independent "
+            "sample, so they were resampled in blocks"
+        )
     if study.left_out and study.curves:
-        flags.append(findings.CellsLeftOut(study.left_out, FEWEST_SEEDS, FEWEST_CONTROLS))
-    return findings.by_name(*flags)
+        flags["cells_left_out"] = (
+            f"{with_verb(study.left_out, 'cell', 'was', 'were')} left out for having under "
+            f"{FEWEST_SEEDS} samples, or a size with under {FEWEST_CONTROLS} control values"
+        )
+    return flags

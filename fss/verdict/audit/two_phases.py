@@ -64,8 +64,9 @@ def find(study: Study) -> Phases:
     The greatest is used only if it shows more of the two phases. For a magnetisation or a cluster's
     share the least value is nearly the usual origin, 0.
     """
-    values = [cell.values for curve in study.curves for cell in curve.series.cells]
-    below, above = (about(study, end([end(v) for v in values])) for end in (np.min, np.max))
+    cells = [cell for curve in study.curves for cell in curve.series.cells]
+    below = about(study, np.min([cell.values.min() for cell in cells]))
+    above = about(study, np.max([cell.values.max() for cell in cells]))
     return max(below, above, key=lambda phases: (phases.holds.value, phases.orders.value))
 
 
@@ -115,23 +116,27 @@ def critical_point(study: Study, phases: Phases) -> Estimate | None:
     """
     if not phases.holds.value:
         return None
-    start, end = phases.flanks.ordered[0], phases.flanks.disordered[-1]
-    x = study.largest.controls
-    x = x[(x >= min(start, end)) & (x <= max(start, end))]
+    start = phases.flanks.ordered[0]
+    end = phases.flanks.disordered[-1]
+    controls = study.largest.controls
+    controls = controls[(controls >= min(start, end)) & (controls <= max(start, end))]
     ratios = [Line(curve.controls, log_ratio(curve, phases.origin)) for curve in study.curves]
 
     def crossing(sizes: slice) -> Resampled:
-        chosen = stack(line.inside(x) for line in ratios[sizes])
+        chosen = stack(line.inside(controls) for line in ratios[sizes])
         trends = fits.trend(study.sizes[sizes], chosen).map(np.nan_to_num)
-        zero = find_zeros(x, trends).nearest(trends[0].map(lambda rows: np.full_like(rows, start)))
+        starts = trends[0].map(lambda rows: np.full_like(rows, start))
+        zero = find_zeros(controls, trends).nearest(starts)
         return where(np.isfinite(zero), zero, end)
 
     if phases.coexist.value:
-        peaks = [each.variance.argmax().look_up(each.controls) for each in study.pooled]
-        place, other = peaks[-1], peaks[study.upper.start]
+        peaks = [pooled.variance.argmax().look_up(pooled.controls) for pooled in study.pooled]
+        place = peaks[-1]
+        other = peaks[study.upper.start]
     else:
-        place, other = crossing(slice(None)), crossing(study.upper)
-    spacing = np.interp(place.value, x[1:], np.diff(x)) if len(x) > 1 else 0
+        place = crossing(slice(None))
+        other = crossing(study.upper)
+    spacing = np.interp(place.value, controls[1:], np.diff(controls)) if len(controls) > 1 else 0
     margin = float(1.96 * place.error + spacing / 2 + 2 * abs(other.value - place.value))
     return Estimate(place.value, place.value - margin, place.value + margin)
 
@@ -145,7 +150,8 @@ def _distance(curve: Curve, origin: float) -> Resampled:
 def _flanks(study: Study, origin: float) -> Flanks:
     """Find both flanks of the largest size's peak. The one farther from `origin` is ordered."""
     largest = study.pooled[-1]
-    variance, places = largest.variance.value, np.arange(len(largest.controls))
+    variance = largest.variance.value
+    places = np.arange(len(largest.controls))
     peak = variance.argmax()
 
     def flank(outwards: np.ndarray) -> np.ndarray:
@@ -156,8 +162,10 @@ def _flanks(study: Study, origin: float) -> Flanks:
 
     sides = (flank(places[peak::-1]), flank(places[peak:]))
     near, far = sorted(sides, key=lambda side: abs(largest.mean.value[side].mean() - origin))
-    own = largest.curve.controls
-    return Flanks(*(_spanned(own, largest.controls[side]) for side in (far, near)))
+    return Flanks(
+        ordered=_spanned(largest.curve.controls, largest.controls[far]),
+        disordered=_spanned(largest.curve.controls, largest.controls[near]),
+    )
 
 
 def _spanned(controls: np.ndarray, flank: np.ndarray) -> np.ndarray:

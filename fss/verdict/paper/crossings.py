@@ -63,23 +63,27 @@ def find(curves: list[Curve], branch_steps: float) -> Crossings:
     provided that it is within `branch_steps` grid steps of it.
     """
     binders = [Line(curve.controls, curve.binder()) for curve in curves]
-    rows, step = len(curves[0].mean.rows), grid_step(curves)
+    rows = len(curves[0].mean.rows)
+    step = grid_step(curves)
 
     # Run twice instead of kept: a fine, noisy grid has millions of crossings.
-    def each_pair() -> Iterator[Zeros]:
-        return (find_zeros(*a.less(b)) for a, b in combinations(binders, 2))
+    def zeros_by_pair() -> Iterator[Zeros]:
+        return (find_zeros(*first.less(second)) for first, second in combinations(binders, 2))
 
-    low, high = min(c.controls.min() for c in curves), max(c.controls.max() for c in curves)
+    low = min(curve.controls.min() for curve in curves)
+    high = max(curve.controls.max() for curve in curves)
     width = max(step / _BINS_PER_STEP, (high - low) / _MAX_BINS)
     histogram = np.zeros((rows, round((high - low) / width) + 1))
     sums = np.zeros((3, rows))
-    for zeros in each_pair():
-        np.add.at(histogram, (zeros.rows, np.rint((zeros.places - low) / width).astype(int)), 1)
+    for zeros in zeros_by_pair():
+        bins = np.rint((zeros.places - low) / width).astype(int)
+        np.add.at(histogram, (zeros.rows, bins), 1)
         sums += [np.bincount(zeros.rows, zeros.places**power, rows) for power in range(3)]
     # The densest point: the mode of a Gaussian kernel estimate one grid step wide.
     density = Resampled(ndimage.gaussian_filter1d(histogram, step / width, mode="constant"))
     densest = low + width * density.argmax()
-    nearest = Resampled(np.transpose([zeros.nearest(densest).rows for zeros in each_pair()]))
+    nearest = Resampled(np.transpose([zeros.nearest(densest).rows for zeros in zeros_by_pair()]))
     branch = where(abs(nearest - densest) > branch_steps * step, np.nan, nearest)
-    inverse_sizes = np.array([2 / (a.size + b.size) for a, b in combinations(curves, 2)])
+    pairs = combinations(curves, 2)
+    inverse_sizes = np.array([2 / (first.size + second.size) for first, second in pairs])
     return Crossings(inverse_sizes, branch, Cluster.from_sums(*map(Resampled, sums)))

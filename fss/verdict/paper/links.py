@@ -13,10 +13,10 @@ from fss.stats import fits, modality
 from fss.stats.curves import Curve
 from fss.stats.fits import Fit, LineFit
 from fss.stats.resampled import Resampled, stack, where
-from fss.verdict import findings
-from fss.verdict.conclusions import Link, PaperVerdict
+from fss.verdict.conclusions import Link, PaperVerdict, make_link
 from fss.verdict.paper import crossings
 from fss.verdict.paper.crossings import Crossings
+from fss.verdict.phrases import show, show_binder
 from fss.verdict.study import Study
 
 
@@ -45,19 +45,23 @@ def gather(study: Study) -> PaperStatistics | None:
     """Compute the paper's statistics, or return None if there is too little data."""
     if study.shortfall():
         return None
-    curves, sizes = study.curves, study.sizes
+    curves = study.curves
+    sizes = study.sizes
     peaks = stack(study.susceptibility(curve).max() for curve in curves)
     minima = stack(curve.binder().min() for curve in curves)
-    power, saturating = fits.power_law(sizes, peaks), fits.saturating(sizes, peaks)
+    power = fits.power_law(sizes, peaks)
+    saturating = fits.saturating(sizes, peaks)
+    power_aic = fits.aic(power.squares, len(sizes), 2)
+    saturating_aic = fits.aic(saturating.squares, len(sizes), 2)
     return PaperStatistics(
-        fits.line(sizes, stack(curve.steepest_slope() for curve in curves)).slope,
-        crossings.find(curves, study.rules.branch_steps),
-        peaks,
-        power,
-        saturating,
-        fits.aic(saturating.squares, len(sizes), 2) - fits.aic(power.squares, len(sizes), 2),
-        minima,
-        fits.line(1 / sizes, minima),
+        sharpening=fits.line(sizes, stack(curve.steepest_slope() for curve in curves)).slope,
+        crossings=crossings.find(curves, study.rules.branch_steps),
+        peaks=peaks,
+        power=power,
+        saturating=saturating,
+        delta_aic=saturating_aic - power_aic,
+        minima=minima,
+        minima_line=fits.line(1 / sizes, minima),
     )
 
 
@@ -68,43 +72,63 @@ def judge(study: Study, statistics: PaperStatistics | None) -> PaperVerdict:
     its order. The verdict is inconclusive only if there is too little data to test.
     """
     if statistics is None:
-        return PaperVerdict("inconclusive", shortfalls=tuple(study.shortfall().values()))
-    dominant, everywhere = statistics.crossings.dominant, statistics.crossings.everywhere
-    drift, limit = statistics.crossings.drift, statistics.minima_line.intercept
-    exponent = where(statistics.peaks.any(), statistics.power.parameter, np.nan)
-    sharpens = statistics.sharpening > 0
-    crosses = (dominant.number >= 2) & ~(_is_negative(drift) | _is_negative(-drift))
-    diverges = (exponent > 0) & (statistics.delta_aic > study.rules.delta_aic)
-    supported = sharpens & crosses & diverges
-    orders = _orders(study, limit, supported)
+        return PaperVerdict("inconclusive", reason="; ".join(study.shortfall().values()))
 
-    pairs = len(statistics.crossings.inverse_sizes)
-    of_crossings = findings.BinderCrossings(
-        pairs, dominant.number.value, everywhere.number.value, drift.interval
+    sharpens = statistics.sharpening > 0
+    of_slopes = (
+        f"the steepest slope changes by {show(statistics.sharpening.interval)} per unit of size"
     )
-    of_peaks = findings.PeakFits(exponent.interval, statistics.delta_aic.interval)
-    of_order = findings.BinderMinimum(limit.interval, _is_bimodal(study))
+
+    dominant = statistics.crossings.dominant
+    everywhere = statistics.crossings.everywhere
+    drift = statistics.crossings.drift
+    crosses = (dominant.number >= 2) & ~(_is_negative(drift) | _is_negative(-drift))
+    pairs = len(statistics.crossings.inverse_sizes)
+    of_crossings = (
+        f"{dominant.number.value} of {pairs} pairs of sizes cross on the dominant branch "
+        f"({everywhere.number.value:.0f} crossings in all); their drift is {show(drift.interval)}"
+    )
+
+    exponent = where(statistics.peaks.any(), statistics.power.parameter, np.nan)
+    diverges = (exponent > 0) & (statistics.delta_aic > study.rules.delta_aic)
+    of_peaks = f"γ/ν is {show(exponent.interval)} and ΔAIC is {show(statistics.delta_aic.interval)}"
+
+    supported = sharpens & crosses & diverges
+    limit = statistics.minima_line.intercept
+    orders = _orders(study, limit, supported)
+    is_bimodal = _is_bimodal(study)
+    shape = "bimodal" if is_bimodal else "not bimodal"
+    of_order = f"the Binder minimum tends to {show_binder(limit.interval)}; seeds are {shape}"
+
+    links = [
+        make_link("Sharpening", sharpens, of_slopes),
+        make_link("Binder crossing", crosses, of_crossings),
+        make_link("Not a crossover", diverges, of_peaks),
+    ]
     return PaperVerdict(
         transition="supported" if supported.value else "rejected",
         order=orders.value,
+        reason=_first_failure(links),
         transition_share=supported.recurrence,
         order_share=orders.recurrence,
-        links=(
-            Link.of("Sharpening", sharpens, findings.SlopeTrend(statistics.sharpening.interval)),
-            Link.of("Binder crossing", crosses, of_crossings),
-            Link.of("Not a crossover", diverges, of_peaks),
-        ),
-        order_link=Link.of("Order", orders != "unresolved", of_order),
+        links=(*links, make_link("Order", orders != "unresolved", of_order)),
         f_c=dominant.mean.interval,
         spread=dominant.spread.interval,
-        drift=of_crossings.drift,
-        delta_aic=of_peaks.delta_aic,
-        gamma_over_nu=of_peaks.gamma_over_nu,
-        u4_min_limit=of_order.limit,
-        bimodal=of_order.is_bimodal,
+        drift=drift.interval,
+        delta_aic=statistics.delta_aic.interval,
+        gamma_over_nu=exponent.interval,
+        u4_min_limit=limit.interval,
+        bimodal=is_bimodal,
         all_crossings_f_c=everywhere.mean.interval,
         all_crossings_spread=everywhere.spread.interval,
     )
+
+
+def _first_failure(links: list[Link]) -> str:
+    for number, link in enumerate(links, start=1):
+        if not link.holds:
+            return f"link {number} fails: {link.evidence}"
+    return f"links 1 to {len(links)} hold"
 
 
 def critical_cells(curve: Curve) -> list[int]:
@@ -125,7 +149,8 @@ def _orders(study: Study, limit: Resampled, supported: Resampled) -> Resampled:
     far_from_zero = ~(abs(limit) < study.rules.near_zero)
     negative = _is_negative(limit) & far_from_zero
     positive = _is_negative(-limit) & far_from_zero
-    cells, binder = study.largest.series.cells, study.largest.binder()
+    cells = study.largest.series.cells
+    binder = study.largest.binder()
 
     def is_first_order(row: int) -> bool:
         # Trimming moves the minimum: the deepest cell is the one where a phase is rarest.
@@ -133,12 +158,12 @@ def _orders(study: Study, limit: Resampled, supported: Resampled) -> Resampled:
         survives = any(modality.trimmed_binder(values, study.rules.trim) < 0 for values in draws)
         return survives and _is_bimodal(study, row)
 
-    worth_asking = enumerate((supported & negative).rows)
-    first_order = Resampled(
-        np.array([bool(ask) and is_first_order(row) for row, ask in worth_asking])
-    )
+    candidates = (supported & negative).rows
+    first_order = np.zeros(len(candidates), dtype=bool)
+    for row in np.flatnonzero(candidates).tolist():
+        first_order[row] = is_first_order(row)
     otherwise = where(supported & ~negative & ~positive, "continuous", "unresolved")
-    return where(first_order, "first-order", otherwise)
+    return where(Resampled(first_order), "first-order", otherwise)
 
 
 def _is_bimodal(study: Study, row: int = 0) -> bool:

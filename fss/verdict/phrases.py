@@ -16,14 +16,14 @@ def show(estimate: Estimate | None, digits: int = 4) -> str:
     """
     if estimate is None:
         return UNKNOWN
-    numbers = (estimate.value, estimate.low, estimate.high)
-    magnitude = max(map(abs, numbers)) or 1
+    magnitude = max(abs(estimate.value), abs(estimate.low), abs(estimate.high)) or 1
     places = digits - 1 - _exponent(magnitude)
     if estimate.high > estimate.low:
         places = min(places, 1 - _exponent(estimate.high - estimate.low))
-    value, low, high = (
-        f"{x:z.{max(places, 0)}f}" if -6 < places < 9 else f"{x:.{digits}g}" for x in numbers
-    )
+    style = f"z.{max(places, 0)}f" if -6 < places < 9 else f".{digits}g"
+    value = format(estimate.value, style)
+    low = format(estimate.low, style)
+    high = format(estimate.high, style)
     return f"{float(value):g}" if low == high else f"{value} [{low}, {high}]"
 
 
@@ -47,6 +47,10 @@ def listed(names: Iterable[str]) -> str:
     """Join one or more names, as in "a, b and c"."""
     *others, last = names
     return f"{', '.join(others)} and {last}" if others else last
+
+
+def listed_numbers(numbers: Iterable[float]) -> str:
+    return listed(f"{number:g}" for number in numbers)
 
 
 def with_verb(count: int, noun: str, singular: str, plural: str) -> str:
