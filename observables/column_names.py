@@ -34,16 +34,28 @@ _OF_CONDITIONS = ("seeds", "state", "file", "file_state", "diverged")
 _OF_GROKKING = ("grok_share", "grok_step_mean", "grok_step_median")
 _OF_GRIDS = ("size", "control", "value", "f")
 _OF_LOGS = ("step", "logs", "spectrum", "checkpoints", "power", "covariance")
-_NAMES = {
-    *(*CONDITION_KEYS, *SPECTRAL, *TIMES, START, START_ACCURACY, CAMPAIGN, "test_accuracy_eighth"),
-    COLLAPSED_SHARE,
+_RESERVED = {
     *SCALARS,
-    *(*_OF_SEEDS, *_OF_CONDITIONS, *_OF_GROKKING, *_OF_GRIDS, *_OF_LOGS),
+    *CONDITION_KEYS,
+    *SPECTRAL,
+    *TIMES,
+    START,
+    START_ACCURACY,
+    COLLAPSED_SHARE,
+    CAMPAIGN,
+    "test_accuracy_eighth",
+    *_OF_SEEDS,
+    *_OF_CONDITIONS,
+    *_OF_GROKKING,
+    *_OF_GRIDS,
+    *_OF_LOGS,
 }
+_WITH_A_BAND = ("train_accuracy", "test_accuracy", "train_loss", "test_loss")
+_EARLIER_VALUES = ("_half", "_quarter", "_previous")
 
 
 def is_reserved(name: str) -> bool:
     """Tell whether this lower-case name is one of the above, or has the form of a derived one."""
-    is_derived = name.startswith("htc_") or name.endswith(("_half", "_quarter", "_previous"))
-    is_band = name.startswith(("train_accuracy", "test_accuracy", "train_loss", "test_loss"))
-    return is_derived or (is_band and name.endswith(BAND)) or name in _NAMES
+    is_derived = name.startswith("htc_") or name.endswith(_EARLIER_VALUES)
+    is_band = name.startswith(_WITH_A_BAND) and name.endswith(BAND)
+    return is_derived or is_band or name in _RESERVED

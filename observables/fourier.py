@@ -19,7 +19,7 @@ def cyclic_order(condition: Condition) -> list[int]:
         return list(range(p))
     if not is_prime(p):
         return []
-    # The non-zero tokens, by their discrete logarithm.
+    # The powers of a primitive root give the non-zero tokens, by their discrete logarithm.
     orbits = ([pow(generator, k, p) for k in range(p - 1)] for generator in range(2, p))
     return next(orbit for orbit in orbits if len(set(orbit)) == p - 1)
 

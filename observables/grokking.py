@@ -22,11 +22,13 @@ FAILED_START = "failed_start"
 """What stands in place of a phase if the first stage of a generalised start did not generalise."""
 PHASES = (NO_MEMORISATION, MEMORISATION_ONLY, GROKKING, INSTANT, DIVERGED)
 DELAY_FACTOR = 5
+"""Generalising is late if it takes this many times the steps of memorising."""
 COLLAPSED_BELOW = 0.9
 """An accuracy has collapsed if it falls below this share of the mark that it had passed."""
 
 
 def window_length(rules: LogRules) -> int:
+    """Return how many consecutive logs `has_grokked` judges."""
     return max(1, rules.grok_logs)
 
 
@@ -63,9 +65,8 @@ def grok_step(trajectory: Trajectory, rules: LogRules) -> int | None:
 
 def has_failed_start(trajectory: Trajectory, rules: LogRules) -> bool:
     """Tell whether the seed has a first stage, and did not generalise in it."""
-    return any(
-        accuracy <= rules.grok_accuracy for accuracy in trajectory.get(START_ACCURACY, ())[:1]
-    )
+    start_accuracy = trajectory.get(START_ACCURACY, np.empty(0))  # It is the same in every log.
+    return len(start_accuracy) > 0 and bool(start_accuracy[0] <= rules.grok_accuracy)
 
 
 def should_stop(htc: np.ndarray, steps_since_grok: int, rules: LogRules) -> bool:
@@ -77,12 +78,14 @@ def should_stop(htc: np.ndarray, steps_since_grok: int, rules: LogRules) -> bool
 
 def logs_until_stop(trajectory: Trajectory, rules: LogRules) -> int | None:
     """Return how many logs the seed has when `should_stop` first holds, or None if never."""
-    grokked, htc = grok_step(trajectory, rules), trajectory["htc"]
+    grokked = grok_step(trajectory, rules)
+    htc = trajectory["htc"]
     if grokked is None or len(htc) < rules.stop_logs:
         return None
     logs = np.arange(rules.stop_logs, len(htc) + 1)
     settled = _has_settled(sliding_window_view(htc, rules.stop_logs), rules)
-    return _first(logs, settled & (trajectory["step"][logs - 1] - grokked >= rules.stop_steps))
+    steps_since_grok = trajectory["step"][logs - 1] - grokked
+    return _first(logs, settled & (steps_since_grok >= rules.stop_steps))
 
 
 def _has_settled(windows: np.ndarray, rules: LogRules) -> np.ndarray:

@@ -78,7 +78,8 @@ class Trajectories:
             IndexError: If there is no such seed.
         """
         logs = self.logs[seed]
-        return {"step": self.steps[:logs]} | {k: v[seed, :logs] for k, v in self.values.items()}
+        values = {name: array[seed, :logs] for name, array in self.values.items()}
+        return {"step": self.steps[:logs]} | values
 
     def grown(self, seeds: int) -> "Trajectories":
         """Return these trajectories, with empty rows added if they have fewer than `seeds`."""
@@ -121,7 +122,8 @@ class Checkpoint:
 
     @property
     def weights(self) -> dict[str, np.ndarray]:
-        return {name.removeprefix(WEIGHTS): x for name, x in self.weights_only().arrays.items()}
+        arrays = self.weights_only().arrays
+        return {name.removeprefix(WEIGHTS): array for name, array in arrays.items()}
 
     @property
     def has_optimiser(self) -> bool:
@@ -132,7 +134,7 @@ class Checkpoint:
         return self.has_optimiser and seed in self.seeds
 
     def weights_only(self) -> "Checkpoint":
-        weights = {name: x for name, x in self.arrays.items() if name.startswith(WEIGHTS)}
+        weights = {name: array for name, array in self.arrays.items() if name.startswith(WEIGHTS)}
         return Checkpoint(self.step, self.seeds, weights)
 
     def only(self, seeds: Collection[int]) -> "Checkpoint":
@@ -140,7 +142,7 @@ class Checkpoint:
         chosen = np.isin(self.seeds, list(seeds))
         if chosen.all():
             return self
-        arrays = {name: x[chosen] for name, x in self.arrays.items()}
+        arrays = {name: array[chosen] for name, array in self.arrays.items()}
         return Checkpoint(self.step, self.seeds[chosen], arrays)
 
     def without(self, seeds: Collection[int]) -> "Checkpoint":

@@ -67,7 +67,8 @@ def forgetting_imports() -> Iterator[None]:
 def _watched(open_file: Any) -> Any:
     @wraps(open_file)
     def watched(self: Any, name: Any, mode: str = "r", *arguments: Any, **options: Any) -> None:
-        _audit("open", (name, mode, os.O_RDONLY if mode in ("r", "r+", "a") else os.O_TRUNC))
+        flags = os.O_RDONLY if mode in ("r", "r+", "a") else os.O_TRUNC
+        _audit("open", (name, mode, flags))
         open_file(self, name, mode, *arguments, **options)
 
     return watched
@@ -86,6 +87,7 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def _check(name: str, flags: int, opener: FrameType) -> None:
+    """Raise `UnlistedError` if a user's code is reading a file that its sweep does not list."""
     if any(f"/{folder}/" in name for folder in _PACKAGE_FOLDERS):  # Most files need no more.
         return
     is_import = opener.f_code.co_filename.startswith(_IMPORTERS)

@@ -8,7 +8,7 @@ import os
 import sys
 import traceback
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path, PurePosixPath
@@ -53,8 +53,8 @@ class Code(NamedTuple):
         if not callable(definition := getattr(module, pointer.name, None)):
             defined = [
                 name
-                for name, x in vars(module).items()
-                if getattr(x, "__module__", "") == module.__name__
+                for name, value in vars(module).items()
+                if getattr(value, "__module__", "") == module.__name__
             ]
             raise UserCodeError(
                 f"{pointer.file} defines no function or class {pointer.name}; it has: "
@@ -92,15 +92,17 @@ def blamed(pointer: Pointer, when: str) -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
-        lines = [(each.filename, each.lineno, each.line) for each in frames]
+        lines = [(frame.filename, frame.lineno, frame.line) for frame in frames]
         if isinstance(error, SyntaxError):
             lines.append((error.filename or "", error.lineno, error.text))
-        place, code = f"{pointer.file}:{pointer.name}", ""
-        for path, number, text in lines:
+        place = f"{pointer.file}:{pointer.name}"
+        quote = ""
+        for path, number, text in lines:  # The innermost line of the user's is the last.
             if file := _name_of(path):
-                place, code = f"{file}, line {number}", f"\n    {(text or '').strip()}"
+                place = f"{file}, line {number}"
+                quote = f"\n    {(text or '').strip()}"
         hint = _WHAT_TRAVELS if is_about_a_file(error) else ""
-        raise UserCodeError(f"{place}, {when}: {_summary(error)}{code}{hint}") from error
+        raise UserCodeError(f"{place}, {when}: {_summary(error)}{quote}{hint}") from error
 
 
 def is_about_a_file(error: BaseException | None) -> bool:
@@ -121,8 +123,10 @@ def _summary(error: BaseException) -> str:
 
 def owner_of(path: str) -> tuple[Code, Workspace] | None:
     """Return the code to which a file on the stack belongs, with its workspace, if any."""
-    # Another thread may be adding one.
-    return next((pair for pair in list(_WORKSPACES.items()) if pair[1].name_of(path)), None)
+    for code, workspace in list(_WORKSPACES.items()):  # Another thread may be adding one.
+        if workspace.name_of(path):
+            return code, workspace
+    return None
 
 
 def _name_of(path: str) -> str | None:
@@ -135,31 +139,41 @@ def _name_of(path: str) -> str | None:
 
 def _workspace(code: Code) -> Workspace:
     """Return the workspace that all the functions and classes of the code's file share."""
-    if (whole := code._replace(pointer=code.pointer._replace(name=""))) not in _WORKSPACES:
-        _WORKSPACES[whole] = _new_workspace(whole)
-    return _WORKSPACES[whole]
+    whole_file = code._replace(pointer=code.pointer._replace(name=""))
+    if whole_file not in _WORKSPACES:
+        _WORKSPACES[whole_file] = _new_workspace(whole_file)
+    return _WORKSPACES[whole_file]
 
 
 def _new_workspace(code: Code) -> Workspace:
-    file, source = code.pointer.file, held(code.pointer.digest)
+    source = held(code.pointer.digest)
     files = {name: held(digest) for name, digest in listing(code.files).items()}
     if not code.is_local:
-        return Workspace.unpacked(file, source, files)
-    path = Path(os.path.normpath(Path.cwd() / file))
-    files = {name: x for name, x in files.items() if not outside_data.is_outside(name)}
-    if not files:
+        return Workspace.unpack(code.pointer.file, source, files)
+    path = Path(os.path.normpath(Path.cwd() / code.pointer.file))
+    copies = {name: content for name, content in files.items() if not outside_data.is_outside(name)}
+    if not copies:
         return Workspace(path, Path.cwd())
-    # The sweep file's folder is not recorded. It is taken to be the one from which this file lies
-    # in a folder that travels, or else the nearest that has one of the listed files.
-    folders = {folder for name in files for folder in PurePosixPath(name).parents}
-    fitting = [
-        x for x in reversed(path.parents) if PurePosixPath(path.parent.relative_to(x)) in folders
-    ]
-    having = [x for x in path.parents if any((x / name).exists() for name in files)]
-    base = fitting[0] if len(fitting) > 1 or not having else having[0]
-    workspace = Workspace.unpacked(path.relative_to(base).as_posix(), source, files)
-    workspace.add_links(base)
+    folder = _find_sweep_files_folder(path, copies.keys())
+    workspace = Workspace.unpack(path.relative_to(folder).as_posix(), source, copies)
+    workspace.add_links(folder)
     return workspace
+
+
+def _find_sweep_files_folder(code_file: Path, listed: Collection[str]) -> Path:
+    """Return the folder above local code to which the names in a sweep's `files` are relative.
+
+    A sweep's folder names no paths, so this is not recorded. It is the one from which the code lies
+    in a subfolder that travels, or else the nearest that has a listed file, or else the code's own.
+    """
+    subfolders = {folder for name in listed for folder in PurePosixPath(name).parents[:-1]}
+    for folder in reversed(code_file.parents):
+        if PurePosixPath(code_file.parent.relative_to(folder)) in subfolders:
+            return folder
+    for folder in code_file.parents:
+        if any((folder / name).exists() for name in listed):
+            return folder
+    return code_file.parent
 
 
 @cache
@@ -167,7 +181,8 @@ def _module(workspace: Workspace, digest: str) -> types.ModuleType:
     name = f"grokfss_user_{digest}"
     if name in sys.modules:  # The same file has been run among other files.
         name += f"_{id(workspace):x}"
-    module = sys.modules[name] = types.ModuleType(name)  # Dataclasses look their module up.
+    module = types.ModuleType(name)
+    sys.modules[name] = module  # Dataclasses look their module up.
     module.__file__ = str(workspace.file)
     exec(compile(held(digest), module.__file__, "exec", dont_inherit=True), vars(module))
     return module

@@ -40,7 +40,9 @@ class Workspace:
 
     def __init__(self, file: Path, folder: Path, top: Path | None = None) -> None:
         """Run `file` in `folder`. `top` holds all the copies, and is None if there are none."""
-        self.file, self.folder, self.top = file, folder, top
+        self.file = file
+        self.folder = folder
+        self.top = top
         self._search_path = [str(file.parent), str(folder)]
         self._names: set[str] = set()
         """The top-level modules that travel, which go before any others of the same names."""
@@ -49,14 +51,19 @@ class Workspace:
         """The fingerprints of the listed data that stay where they are, by absolute path."""
 
     @classmethod
-    def unpacked(cls, file: str, source: bytes, files: dict[str, bytes]) -> "Workspace":
+    def unpack(cls, file: str, source: bytes, files: dict[str, bytes]) -> "Workspace":
         """Write the code `file` and the `files` that travel with it into a new temporary folder.
 
         Raises `UserError` if one of them would hide a module that training needs.
         """
         file = posixpath.basename(file) if posixpath.isabs(file) else posixpath.normpath(file)
-        outside = {name: x for name, x in files.items() if outside_data.is_outside(name)}
-        contents = {posixpath.normpath(name): x for name, x in files.items() if name not in outside}
+        outside = {}
+        contents = {}
+        for name, content in files.items():
+            if outside_data.is_outside(name):
+                outside[name] = content
+            else:
+                contents[posixpath.normpath(name)] = content
         top = Path(tempfile.mkdtemp(dir=_scratch()))
         # The folder lies deep enough that a name which starts with .. stays inside.
         depth = max(name.split("/").count("..") for name in (file, *contents))
@@ -67,17 +74,17 @@ class Workspace:
             paths[name].parent.mkdir(parents=True, exist_ok=True)
             paths[name].write_bytes(content)
             paths[name].chmod(0o444)
-        made = cls(paths[file], folder, top)
-        made.outside = outside
+        workspace = cls(paths[file], folder, top)
+        workspace.outside = outside
         if not any(name.endswith(".py") for name in contents):
-            made._search_path = []
-        if hidden := sorted(made._module_names(paths.values()) & _NEEDED_MODULES):
+            workspace._search_path = []
+        if hidden := sorted(workspace._module_names(paths.values()) & _NEEDED_MODULES):
             raise UserError(
                 f"files: your module {hidden[0]} would hide the installed one of that name, which "
                 "training may need; rename it"
             )
-        made._names = made._module_names([paths[name] for name in contents])
-        return made
+        workspace._names = workspace._module_names([paths[name] for name in contents])
+        return workspace
 
     def add_links(self, source: Path) -> None:
         """Link to everything in the folder `source` of which this one holds no copy."""
@@ -117,13 +124,16 @@ class Workspace:
                 os.close(before)
 
     def _offer_modules(self) -> None:
-        self._hidden, self._path = _take_modules(self._names), sys.path[:]
+        """Let imports find this folder's modules, and hide any others of the same names."""
+        self._hidden = _take_modules(self._names)
+        self._outer_path = sys.path[:]
         sys.path[:0] = self._search_path
         sys.modules.update(self.modules)
-        self._count = len(sys.modules)
+        self._module_count = len(sys.modules)
 
     def _withdraw_modules(self) -> None:
-        if len(sys.modules) != self._count:
+        """Undo `_offer_modules`, and keep what has been imported from here for the next time."""
+        if len(sys.modules) != self._module_count:
             self.modules = {
                 name: module
                 for name, module in list(sys.modules.items())
@@ -133,21 +143,23 @@ class Workspace:
             sys.modules.pop(name, None)
         sys.modules.update(self._hidden)
         # The code may have added folders of its own, which it will expect on its next call.
-        added = [x for x in sys.path if x in self._search_path or x not in self._path]
+        added = [
+            path for path in sys.path if path in self._search_path or path not in self._outer_path
+        ]
         self._search_path = list(dict.fromkeys(added))
-        sys.path[:] = self._path
+        sys.path[:] = self._outer_path
 
     def _holds(self, path: str) -> bool:
         return self.top is not None and path.startswith(f"{self.top}{os.sep}")
 
     def _module_names(self, paths: Collection[Path]) -> set[str]:
         """Return the top-level modules and packages that these files provide."""
-        modules = [path.parent if path.name == "__init__.py" else path for path in paths]
-        return {
-            module.name.removesuffix(".py")
-            for path, module in zip(paths, modules, strict=True)
-            if path.suffix == ".py" and str(module.parent) in self._search_path
-        }
+        names = set()
+        for path in paths:
+            module = path.parent if path.name == "__init__.py" else path
+            if path.suffix == ".py" and str(module.parent) in self._search_path:
+                names.add(module.name.removesuffix(".py"))
+        return names
 
 
 @cache
@@ -190,8 +202,9 @@ def away_from(folders: Collection[Path]) -> Iterator[None]:
 
     with _LOCK:
         path = sys.path[:]
-        hidden = _take_modules({k for k, x in list(sys.modules.items()) if is_neighbour(k, x)})
-        sys.path[:] = [each for each in path if Path(each).resolve() not in shunned]
+        loaded = list(sys.modules.items())
+        hidden = _take_modules({name for name, module in loaded if is_neighbour(name, module)})
+        sys.path[:] = [folder for folder in path if Path(folder).resolve() not in shunned]
         try:
             yield
         finally:
@@ -203,7 +216,8 @@ def _take_modules(names: set[str]) -> dict[str, ModuleType]:
     """Remove these top-level modules and their submodules from `sys.modules`, and return them."""
     if not any(name in sys.modules for name in names):
         return {}
-    return {k: sys.modules.pop(k) for k in list(sys.modules) if k.partition(".")[0] in names}
+    taken = [name for name in list(sys.modules) if name.partition(".")[0] in names]
+    return {name: sys.modules.pop(name) for name in taken}
 
 
 def locations(module: ModuleType) -> list[str]:
@@ -213,7 +227,10 @@ def locations(module: ModuleType) -> list[str]:
     if spec is None:
         return []
     with suppress(KeyError):  # A namespace package looks up its parent, which may be hidden.
-        return [*(spec.submodule_search_locations or filter(None, [spec.origin]))]
+        if spec.submodule_search_locations:
+            return list(spec.submodule_search_locations)
+        if spec.origin:
+            return [spec.origin]
     return []
 
 

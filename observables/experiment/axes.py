@@ -33,7 +33,7 @@ class Axes(NamedTuple):
 
     def cell_of(self, condition: Condition) -> tuple[float, float]:
         """Return the condition's size and its control."""
-        return float(coordinate(condition, self.size)), float(coordinate(condition, self.control))
+        return self.size_of(condition), float(coordinate(condition, self.control))
 
     def size_of(self, condition: Condition) -> float:
         return float(coordinate(condition, self.size))
@@ -49,19 +49,20 @@ class Axes(NamedTuple):
 
     def moved(self, condition: Condition, size: float, control: float) -> Condition:
         """Return the condition at another cell. Raises `UserError` if there can be none there."""
-        changes: dict[str, Any] = {
-            name: round(value) if is_whole(condition, name) else float(value)
-            for name, value in zip(self, (size, control), strict=True)
-            if value != coordinate(condition, name)
-        }
-        if settings := {name: x for name, x in changes.items() if name not in COORDINATES}:
+        coordinates: dict[str, Any] = {}
+        settings: dict[str, Any] = {}
+        for name, value in ((self.size, size), (self.control, control)):
+            if value != coordinate(condition, name):
+                changes = coordinates if name in COORDINATES else settings
+                changes[name] = round(value) if is_whole(condition, name) else float(value)
+        if settings:
             condition = condition.with_settings(settings)
-        return dataclasses.replace(condition, **{k: changes[k] for k in changes.keys() - settings})
+        return dataclasses.replace(condition, **coordinates)
 
     def check_for_campaign(self, entries: Sequence[Entry]) -> None:
         """Raise `UserError` unless a campaign can extend these entries along both axes."""
         scanned = entries[0].scanned
-        for role, name in zip(self._fields, self, strict=True):
+        for role, name in (("size", self.size), ("control", self.control)):
             flag = f"--{role}-column {name}"
             if name == MAX_STEPS:
                 raise UserError(
@@ -78,7 +79,8 @@ class Axes(NamedTuple):
                     "vary another setting, list its first values under [scan]"
                 )
         cells = [self.cell_of(entry.condition) for entry in entries]
-        sizes, controls = ({*values} for values in zip(*cells, strict=True))
+        sizes = {size for size, _ in cells}
+        controls = {control for _, control in cells}
         if min(sizes) <= 0:
             raise UserError(
                 f"--size-column {self.size}: a size must be above 0, and the sweep has "
@@ -94,15 +96,18 @@ class Axes(NamedTuple):
             self._check_settings_are_shared(entries)
 
     def _check_settings_are_shared(self, entries: Sequence[Entry]) -> None:
-        firsts: dict[object, Condition] = {}
+        """Raise `UserError` if a setting that is given by p changes along the control."""
+        first_of_curve: dict[object, Condition] = {}
         for entry in entries:
-            own = entry.condition
-            first = firsts.setdefault((self.grid_of(entry), self.size_of(own), own.start_name), own)
-            if differing := [path for path in BY_SIZE if own.setting(path) != first.setting(path)]:
-                raise UserError(
-                    f"--control-column p: {differing[0]} is given for each p, but must be the "
-                    "same all along the control; give it one value"
-                )
+            condition = entry.condition
+            curve = (self.grid_of(entry), self.size_of(condition), condition.start_name)
+            first = first_of_curve.setdefault(curve, condition)
+            for path in BY_SIZE:
+                if condition.setting(path) != first.setting(path):
+                    raise UserError(
+                        f"--control-column p: {path} is given for each p, but must be the "
+                        "same all along the control; give it one value"
+                    )
 
 
 def coordinate(condition: Condition, name: str) -> Any:

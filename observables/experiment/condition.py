@@ -5,12 +5,11 @@ import hashlib
 import json
 import math
 from dataclasses import dataclass
-from decimal import Context, Decimal
 from functools import cached_property, lru_cache
 from typing import Any
 
 from observables import column_names
-from observables.experiment import protocols
+from observables.experiment import protocols, splits
 from observables.experiment.architectures import Dimensions, OwnNetwork
 from observables.experiment.pointers import Pointer
 from observables.experiment.settings import (
@@ -29,11 +28,11 @@ from observables.experiment.settings import (
     StartSettings,
     TrainingSettings,
     is_prime,
+    rules_in_force,
 )
 from observables.support.errors import UserError
 
 _LEAST_WORK_PER_CORE = 1_000_000  # Weights × pairs in a step. Less is all overhead.
-_EXACT = Context(prec=40)  # Whatever precision a notebook has set.
 
 
 @dataclass(frozen=True)
@@ -78,44 +77,55 @@ class Condition:
     def __post_init__(self) -> None:
         if self.files and not self.has_own_code:
             object.__setattr__(self, "files", "")
-        p = self.p
+        self._check_coordinates()
+        self._check_splits()
+        self._check_network()
+
+    def _check_coordinates(self) -> None:
         if self.task is None:
             if self.operation not in OPERATIONS:
                 raise UserError(
                     f"operations: {self.operation!r} is not {', '.join(OPERATIONS)} or "
                     "FILE.py:FUNCTION"
                 )
-            if not 3 <= p <= MAX_PRIME:
-                raise UserError(f"the size {p} is outside the limits, 3 to {MAX_PRIME}")
-            if self.operation == "div" and not is_prime(p):
-                raise UserError(f"div needs a prime, and {p} is composite")
+            if not 3 <= self.p <= MAX_PRIME:
+                raise UserError(f"the size {self.p} is outside the limits, 3 to {MAX_PRIME}")
+            if self.operation == "div" and not is_prime(self.p):
+                raise UserError(f"div needs a prime, and {self.p} is composite")
         if not 0 < self.fraction < 1:
             raise UserError(f"fractions: {self.fraction} must lie between 0 and 1, exclusive")
         if not 0 <= self.weight_decay < math.inf:
             raise UserError(f"weight_decays: {self.weight_decay} must be finite and at least 0")
+
+    def _check_splits(self) -> None:
+        sizes = self.split_sizes
         if self.start.steps:
+            setting = f"[start] fraction = {self.start.fraction}"
             if self.start.fraction <= self.fraction:
                 raise UserError(
-                    f"[start] fraction = {self.start.fraction} must be above every fraction of its "
-                    f"size, and p = {p} has {self.fraction}; raise it"
+                    f"{setting} must be above every fraction of its size, and p = {self.p} has "
+                    f"{self.fraction}; raise it"
                 )
-            if self.split_sizes[1] < 2 or self.split_sizes[2] < 1:
+            if sizes.probe < splits.LEAST.probe or sizes.test < splits.LEAST.test:
                 raise UserError(
-                    f"[start] fraction = {self.start.fraction} at p = {p} leaves too few of the "
-                    f"{self.examples} pairs for the probe and the evaluation set; lower it"
+                    f"{setting} at p = {self.p} leaves too few of the {self.examples} pairs for "
+                    "the probe and the evaluation set; lower it"
                 )
-        splits = zip(("training", "probe", "evaluation"), self.split_sizes, (1, 2, 1), strict=True)
-        for name, size, least in splits:
+        names = ("training", "probe", "evaluation")
+        for name, size, least in zip(names, sizes, splits.LEAST, strict=True):
             if size < least:
                 raise UserError(
-                    f"fractions: {self.fraction} at p = {p} leaves the {name} split empty or too "
-                    f"small ({size} of {self.examples} pairs); change the fraction or the size"
+                    f"fractions: {self.fraction} at p = {self.p} leaves the {name} split empty or "
+                    f"too small ({size} of {self.examples} pairs); change the fraction or the size"
                 )
+
+    def _check_network(self) -> None:
         if self.model.architecture.takes_only_pairs and not self.has_pairs:
+            inputs = "tokens" if self.tokens else "real numbers"
+            kinds = '"decoder", "mlp"' if self.tokens else '"mlp"'
             raise UserError(
                 f'kind = "{self.model.kind}" takes two tokens, and {self.operation} has '
-                f"{self.inputs} {'tokens' if self.tokens else 'real numbers'} as inputs; use "
-                f"""{'"decoder", ' if self.tokens else ""}"mlp" or a class of your own"""
+                f"{self.inputs} {inputs} as inputs; use {kinds} or a class of your own"
             )
         if self.model.architecture.takes_only_tokens and not self.tokens:
             raise UserError(
@@ -130,7 +140,6 @@ class Condition:
 
     @property
     def examples(self) -> int:
-        """The number of the task's examples."""
         if self.task:
             return self.task.count
         return self.p * (self.p - 1 if self.operation == "div" else self.p)
@@ -189,7 +198,7 @@ class Condition:
     @cached_property
     def rules(self) -> LogRules:
         """The rules by which its logs are read."""
-        return _log_rules(self.observables, self.training.stop_at, self.data.label_noise)
+        return rules_in_force(self.observables, self.training.stop_at, self.data.label_noise)
 
     @property
     def has_dropout(self) -> bool:
@@ -211,16 +220,19 @@ class Condition:
     @property
     def batch(self) -> int:
         """The number of examples in one step."""
-        train, _, _ = self.split_sizes
-        return train if self.training.sampling == "full" else self.training.batch_size
+        is_full = self.training.sampling == "full"
+        return self.split_sizes.train if is_full else self.training.batch_size
 
     @property
     def pointers(self) -> list[Pointer]:
         """The user's classes and functions that run during training."""
         training = self.training
         named = (
-            *(self.model.own_class, *self.observables.own_functions.values()),
-            *(training.own_optimiser, training.own_loss, training.own_schedule),
+            self.model.own_class,
+            *self.observables.own_functions.values(),
+            training.own_optimiser,
+            training.own_loss,
+            training.own_schedule,
         )
         return [pointer for pointer in named if pointer]
 
@@ -238,19 +250,11 @@ class Condition:
     @property
     def held_out(self) -> int:
         """The number of examples that no stage trains on."""
-        return self.examples - _part(max(self.fraction, self.start.fraction), self.examples)
+        return self.examples - splits.part(max(self.fraction, self.start.fraction), self.examples)
 
     @cached_property
-    def split_sizes(self) -> tuple[int, int, int]:
-        """The numbers of examples in the training, probe and evaluation sets.
-
-        A held-out probe takes its examples from the evaluation set, and a fixed one takes any.
-        """
-        train = _part(self.fraction, self.examples)
-        if self.data.probe == "fixed":
-            return train, min(self.data.probe_max, self.examples), self.held_out
-        probe = min(self.data.probe_max, _part(self.data.probe_share, self.held_out))
-        return train, probe, self.held_out - probe
+    def split_sizes(self) -> splits.SplitSizes:
+        return splits.divide(self.examples, self.fraction, self.held_out, self.data)
 
     @property
     def has_undersized_probe(self) -> bool:
@@ -258,26 +262,12 @@ class Condition:
 
         The missing eigenvalues are then zero, and HTC measures the probe's size.
         """
-        _, probe, _ = self.split_sizes
-        return probe < min(self.spectrum_length, self.examples)
+        return self.split_sizes.probe < min(self.spectrum_length, self.examples)
 
     @cached_property
     def logged_examples(self) -> int:
         """The most examples that a log passes over."""
-        most = self.observables.accuracy_max
-        train, probe, test = self.split_sizes
-        if not self.observables.spectrum:
-            probe = 0
-        if not most:
-            return self.examples
-        if self.data.split == "shared":
-            return min(self.examples, min(most, train) + probe + min(most, test))
-        if probe and self.data.probe == "held-out":  # Together, the seeds' probes lie everywhere.
-            return self.examples
-        # A seed finds fewer than `most` where it expects this many with a chance below 1e-12.
-        expected = most + 10 * math.sqrt(most) + 50
-        needed = math.ceil(expected * self.examples / min(train, test))
-        return min(self.examples, max(probe, needed))
+        return splits.count_logged(self.examples, self.split_sizes, self.data, self.observables)
 
     @property
     def start_name(self) -> Start:
@@ -348,12 +338,11 @@ class Condition:
         It leaves out the settings that do not shape the trajectory. So in one family a seed takes
         the same steps and logs for as long as it trains, and one run can go on from another.
         """
-        shaping = {
-            f"{section}.{name}": value
-            for section in SECTIONS
-            for name, value in getattr(self, section).changed.items()
-            if getattr(self, section).shapes_trajectory(name)
-        }
+        shaping = {}
+        for path, value in self.changed_settings.items():
+            section, name = path.split(".", 1)
+            if getattr(self, section).shapes_trajectory(name):
+                shaping[path] = value
         family = self.operation, self.p, self.fraction, self.weight_decay, self.task, shaping
         return (*family, self.files) if self.files else family
 
@@ -387,10 +376,8 @@ class Condition:
         """Rebuild a condition from the result of `dataclasses.asdict`, as JSON returns it."""
         training = {**values["training"], "betas": tuple(values["training"]["betas"])}
         model = {**values["model"], "options": ClassOptions(values["model"].get("options", {}))}
-        observables = {
-            **values["observables"],
-            "custom": tuple(values["observables"].get("custom", ())),
-        }
+        custom = tuple(values["observables"].get("custom", ()))
+        observables = {**values["observables"], "custom": custom}
         return cls(
             values["operation"],
             values["p"],
@@ -407,18 +394,7 @@ class Condition:
         )
 
 
-_log_rules = lru_cache(LogRules.of)
-
-
 @lru_cache(typed=True)
 def _section(kind: type, /, **values: Any) -> Any:
     """Build a section of settings, and check it only once for the many conditions that share it."""
     return kind(**values)
-
-
-def _part(share: float, whole: int) -> int:
-    """Return `share` of `whole`, rounded down.
-
-    The arithmetic is decimal, because in binary 0.6 * 25 could fall just short of 15.
-    """
-    return int(_EXACT.multiply(Decimal(str(share)), whole))

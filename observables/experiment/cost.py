@@ -10,22 +10,21 @@ a GPU has 108 to 132 multiprocessors."""
 
 def flops_per_seed_step(condition: Condition) -> float:
     """Count the matmul FLOPs of one step of one seed, with that step's share of a log."""
-    architecture, (_, probe, _) = condition.model.architecture, condition.split_sizes
+    architecture = condition.model.architecture
     per_example = architecture.products_per_example(condition.dimensions)
     per_pass = architecture.products_per_pass(condition.dimensions)
     step = 3 * (condition.batch * per_example + per_pass)  # Backward is twice the forward pass.
-    log = condition.logged_examples * per_example + per_pass + probe * condition.spectrum_length**2
+    covariance = condition.split_sizes.probe * condition.spectrum_length**2
+    log = condition.logged_examples * per_example + per_pass + covariance
     return 2 * (step + log / condition.training.log_every)
 
 
 def flops(entry: Entry) -> float:
     condition = entry.condition
-    first_stage = condition.start.steps * flops_per_seed_step(
-        condition.stage_at(condition.first_step)
-    )
-    return (
-        first_stage + condition.training.max_steps * flops_per_seed_step(condition)
-    ) * entry.seeds
+    first_stage = condition.stage_at(condition.first_step)
+    of_first_stage = condition.start.steps * flops_per_seed_step(first_stage)
+    of_training = condition.training.max_steps * flops_per_seed_step(condition)
+    return (of_first_stage + of_training) * entry.seeds
 
 
 def host_seconds(entry: Entry) -> float:
@@ -36,11 +35,8 @@ def host_seconds(entry: Entry) -> float:
 
 def log_bytes(entry: Entry) -> int:
     condition = entry.condition
-    return (
-        entry.seeds
-        * condition.training.logs
-        * (4 * condition.spectrum_length + 8 * len(condition.scalars))
-    )
+    per_log = 4 * condition.spectrum_length + 8 * len(condition.scalars)
+    return entry.seeds * condition.training.logs * per_log
 
 
 def _number_bytes(condition: Condition) -> int:
@@ -56,7 +52,8 @@ def checkpoint_bytes(entry: Entry) -> int:
 
     A user's optimiser is taken to hold as much as Adam.
     """
-    return (1 + (len(entry.condition.training.optimiser_slots) or 2)) * weight_bytes(entry)
+    slots = len(entry.condition.training.optimiser_slots) or 2
+    return (1 + slots) * weight_bytes(entry)
 
 
 def snapshot_bytes(entry: Entry) -> int:
@@ -74,12 +71,13 @@ def activation_bytes(entry: Entry) -> int:
     """Estimate roughly the size of a step's activations, and of what a log gathers."""
     condition = entry.condition
     hidden = condition.model.architecture.activations_per_example(condition.dimensions)
-    batch, spectrum = condition.stage_at(condition.first_step).batch, condition.spectrum_length
+    batch = condition.stage_at(condition.first_step).batch
+    spectrum = condition.spectrum_length
     numbers = batch * (hidden + condition.inputs + 3 * condition.classes) + 4 * condition.examples
     if condition.data.split == "per-seed":
         numbers += 8 * condition.examples  # Its order, and the places of its sets.
         if condition.data.probe == "held-out":
-            numbers += condition.split_sizes[1] * spectrum
+            numbers += condition.split_sizes.probe * spectrum
     covariances = 3 * 8 * spectrum**2  # Three copies, in float64.
     return entry.seeds * (_number_bytes(condition) * numbers + covariances)
 

@@ -47,8 +47,8 @@ class Entry:
     @property
     def suffix(self) -> str:
         """The end of its label, which tells it from the sweep's other variants and scans."""
-        parts = (self.variant, *(f"{path}={value:g}" for path, value in self.scan.items()))
-        return " ".join(filter(None, parts))
+        scanned = [f"{path}={value:g}" for path, value in self.scan.items()]
+        return " ".join([self.variant, *scanned]).strip()
 
     @property
     def grid(self) -> tuple[str, str, float]:

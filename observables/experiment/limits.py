@@ -25,7 +25,6 @@ def check_own_size(size: int) -> None:
 
 
 def check_count(count: int) -> None:
-    """Raise `UserError` if a sweep has too many conditions."""
     if count > MAX_CONDITIONS:
         raise UserError(f"{count:,} conditions are over the limit of {MAX_CONDITIONS:,}; split it")
 
@@ -34,20 +33,23 @@ def check_size(entry: Entry) -> None:
     """Raise `UserError` if the entry's file, snapshots or activations would be too large."""
     is_wide = entry.condition.spectrum_length > 1_024
     or_spectrum = ", or set spectrum = false under [observables]" if is_wide else ""
-    if (size := (cost.log_bytes(entry) + cost.checkpoint_bytes(entry)) / 1e9) > MAX_FILE_GB:
+    file_gb = (cost.log_bytes(entry) + cost.checkpoint_bytes(entry)) / 1e9
+    if file_gb > MAX_FILE_GB:
         raise UserError(
-            f"{entry.label} would need a file of {size:.1f} GB, over the limit of "
+            f"{entry.label} would need a file of {file_gb:.1f} GB, over the limit of "
             f"{MAX_FILE_GB} GB; lower seeds, max_steps or the model's size, or raise log_every"
             f"{or_spectrum}"
         )
-    if (size := cost.snapshot_bytes(entry) / 1e9) > MAX_SNAPSHOT_GB:
+    snapshot_gb = cost.snapshot_bytes(entry) / 1e9
+    if snapshot_gb > MAX_SNAPSHOT_GB:
         raise UserError(
-            f"the snapshots of {entry.label} would take {size:.1f} GB, over the limit of "
+            f"the snapshots of {entry.label} would take {snapshot_gb:.1f} GB, over the limit of "
             f"{MAX_SNAPSHOT_GB} GB; ask for fewer snapshots or seeds"
         )
-    if (size := cost.activation_bytes(entry) / 1e9) > MAX_MEMORY_GB:
+    memory_gb = cost.activation_bytes(entry) / 1e9
+    if memory_gb > MAX_MEMORY_GB:
         raise UserError(
-            f"{entry.label} would need about {size:.0f} GB of memory, over the limit of "
+            f"{entry.label} would need about {memory_gb:.0f} GB of memory, over the limit of "
             f"{MAX_MEMORY_GB} GB; lower seeds, batch_size, the prime or the model's size"
             f"{or_spectrum}"
         )

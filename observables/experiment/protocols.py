@@ -29,8 +29,7 @@ SETTINGS: dict[Protocol, dict[str, Any]] = {
 def nearest(changed: Mapping[str, Any]) -> Protocol:
     """Name the protocol that a condition follows, given its `changed_settings`.
 
-    The probe decides, since studies by the paper's rules have long had splits and windows of their
-    own.
+    The probe decides, since a study by the paper's rules may well choose its own split and windows.
     """
     return DEFAULT if "data.probe" in changed else PAPER
 

@@ -12,7 +12,7 @@ import json
 import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar, Literal, get_args, get_origin
 
 from observables.experiment import architectures
@@ -44,7 +44,7 @@ def _check_built_in_or_own(name: str, value: str, built_in: Collection[str], for
         raise UserError(f"{name} = {value!r} is not one of {', '.join(built_in)} or FILE.py:{form}")
 
 
-def _own(value: str) -> Pointer | None:
+def _pointer_in(value: str) -> Pointer | None:
     return Pointer.parse(value) if is_pointer(value) else None
 
 
@@ -55,7 +55,7 @@ def start_named(text: str) -> str | None:
 
 
 def is_prime(n: int) -> bool:
-    return n > 1 and all(n % d for d in range(2, math.isqrt(n) + 1))
+    return n > 1 and all(n % divisor for divisor in range(2, math.isqrt(n) + 1))
 
 
 ShapesTrajectory = bool | Callable[[Any], bool]
@@ -104,8 +104,9 @@ class Section:
                     raise UserError(f"{field.name} = {value!r} is not one of {', '.join(choices)}")
                 continue
             low, high = field.metadata["limits"]
-            numbers = value if isinstance(value, tuple) else (value,)
-            if not all(isinstance(x, str | dict) or low <= x <= high for x in numbers):
+            items = value if isinstance(value, tuple) else (value,)
+            numbers = [item for item in items if not isinstance(item, str | dict)]
+            if not all(low <= number <= high for number in numbers):
                 raise UserError(f"{field.name} = {value} is outside its limits, {low} to {high}")
 
     @cached_property
@@ -114,7 +115,7 @@ class Section:
         values: dict[str, Any] = {}
         for field in dataclasses.fields(self):
             if isinstance(value := getattr(self, field.name), dict):
-                values |= {f"{field.name}.{key}": x for key, x in sorted(value.items())}
+                values |= {f"{field.name}.{key}": item for key, item in sorted(value.items())}
             elif value != field.default:
                 values[field.name] = value
         return values
@@ -193,7 +194,7 @@ class ModelSettings(Section):
     @property
     def own_class(self) -> Pointer | None:
         """The user's class that `kind` names, or None for a built-in architecture."""
-        return _own(self.kind)
+        return _pointer_in(self.kind)
 
 
 @dataclass(frozen=True)
@@ -230,15 +231,15 @@ class TrainingSettings(Section):
 
     @cached_property
     def own_optimiser(self) -> Pointer | None:
-        return _own(self.optimiser)
+        return _pointer_in(self.optimiser)
 
     @cached_property
     def own_loss(self) -> Pointer | None:
-        return _own(self.loss)
+        return _pointer_in(self.loss)
 
     @cached_property
     def own_schedule(self) -> Pointer | None:
-        return _own(self.schedule)
+        return _pointer_in(self.schedule)
 
     @property
     def optimiser_slots(self) -> tuple[str, ...]:
@@ -251,7 +252,7 @@ class TrainingSettings(Section):
     @property
     def logs(self) -> int:
         """The number of logs in a full run: one each `log_every` steps, and one at the last."""
-        return -(-self.max_steps // self.log_every)
+        return math.ceil(self.max_steps / self.log_every)
 
     def step_of(self, logs: int) -> int:
         """Return the step at which a trajectory has this many logs."""
@@ -293,30 +294,32 @@ class LogRules(ObservableSettings):
     grok_train_accuracy: float = assumed(ObservableSettings.train_accuracy)
     """The training accuracy above which a seed can count as having grokked."""
 
-    @classmethod
-    def of(cls, given: ObservableSettings, stop_at: float, label_noise: float) -> "LogRules":
-        """Apply `training.stop_at` and `data.label_noise` to the given settings.
-
-        A network that has found the rule need not also fit the redrawn labels. With `stop_at`, a
-        seed groks and ends at the first log that reaches it, and is judged by that log alone.
-        """
-        values = dict(given.changed)
-        values["grok_train_accuracy"] = given.train_accuracy * (1 - label_noise)
-        if stop_at:
-            values["tail_logs"] = values.get("tail_logs") or 1
-            values |= {"grok_accuracy": math.nextafter(stop_at, 0), "grok_train_accuracy": -1}
-            values |= {
-                "grok_logs": 1,
-                "grok_std": 1,
-                "stop_steps": 0,
-                "stop_logs": 1,
-                "stop_std": 1,
-            }
-        return cls(**values)
-
     def tail_length(self, logs: int) -> int:
         """Return how many of this many logs give a final value: `tail_logs`, or else a tenth."""
         return min(logs, self.tail_logs or math.ceil(logs / 10))
+
+
+@lru_cache
+def rules_in_force(given: ObservableSettings, stop_at: float, label_noise: float) -> LogRules:
+    """Apply `training.stop_at` and `data.label_noise` to the given settings.
+
+    A network that has found the rule need not also fit the redrawn labels. With `stop_at`, a seed
+    groks and ends at the first log that reaches it, and is judged by that log alone.
+    """
+    values = dict(given.changed)
+    values["grok_train_accuracy"] = given.train_accuracy * (1 - label_noise)
+    if stop_at:
+        values |= {
+            "tail_logs": values.get("tail_logs") or 1,
+            "grok_accuracy": math.nextafter(stop_at, 0),
+            "grok_train_accuracy": -1,
+            "grok_logs": 1,
+            "grok_std": 1,
+            "stop_steps": 0,
+            "stop_logs": 1,
+            "stop_std": 1,
+        }
+    return LogRules(**values)
 
 
 @dataclass(frozen=True)

@@ -62,9 +62,12 @@ def _asked_of_campaign(root: Path, sweep: str) -> list[Entry]:
 def _write_sweep_file(root: Path, sweep: Manifest) -> set[Path]:
     """Write the sweep file with the user's files beside it, and return the paths of them all."""
     conditions = [entry.condition for entry in sweep.entries]
-    listings = {x: user_files.listing(root, x) for x in {each.files for each in conditions} if x}
+    digests = {condition.files for condition in conditions if condition.files}
+    listings = {digest: user_files.listing(root, digest) for digest in digests}
     contents, lacking = _named_files(root, conditions, listings.values())
-    notes = [f"The submitted version of {json.dumps(x)} is not here." for x in sorted(lacking)]
+    notes = [
+        f"The submitted version of {json.dumps(name)} is not here." for name in sorted(lacking)
+    ]
     if not all(listings.values()):
         notes.append("The submitted `files` are not here.")
     if sweep.is_campaign:
@@ -82,17 +85,21 @@ def _named_files(
 
     A name lacks its content if the copy is lost, or if the conditions need two versions of it.
     """
-    pointers = [pointer for condition in conditions for pointer in condition.pointers]
-    pointers += [
-        Pointer.parse(x.operation)._replace(digest=x.task.file) for x in conditions if x.task
+    versions = [
+        (pointer.file, pointer.digest) for condition in conditions for pointer in condition.pointers
     ]
-    versions = [(pointer.file, pointer.digest) for pointer in pointers]
+    for condition in conditions:
+        if condition.task:
+            versions.append((Pointer.parse(condition.operation).file, condition.task.file))
     for listing in listings:
-        versions += [(name, x) for name, x in listing.items() if not outside_data.is_outside(name)]
+        for name, digest in listing.items():
+            if not outside_data.is_outside(name):
+                versions.append((name, digest))
     contents: dict[str, bytes] = {}
     lacking = set()
     for typed, digest in dict.fromkeys(versions):
-        name, content = posixpath.normpath(typed), user_files.read(root, digest)
+        name = posixpath.normpath(typed)
+        content = user_files.read(root, digest)
         if content is None or contents.get(name, content) != content:
             lacking.add(name)
         if content is not None:
@@ -104,10 +111,11 @@ def _place(root: Path, sweep: str, own_files: dict[str, bytes], text: bytes) -> 
     """Write the sweep file and the user's files, in the first folder where they replace no edit."""
     tried: list[Path] = []
     while True:
-        tried.append(folder := layout.sweep_file_folder(root, sweep, len(tried)))
-        files = {layout.named_file(folder, name): x for name, x in own_files.items()}
+        folder = layout.sweep_file_folder(root, sweep, len(tried))
+        tried.append(folder)
+        files = {layout.named_file(folder, name): content for name, content in own_files.items()}
         files[folder / layout.SWEEP_FILE] = text
-        changed = {path: x for path, x in files.items() if _content(path) != x}
+        changed = {path: content for path, content in files.items() if _content(path) != content}
         if all(_may_replace(root, sweep, path) for path in changed):
             break
     for path, content in changed.items():
@@ -153,6 +161,7 @@ def _remove_copies(path: Path, copies: Collection[str], placed: set[Path]) -> bo
 
 
 def _is_users_sweep_file(path: Path, sweep: str) -> bool:
+    """Tell whether this is a file for the sweep that the user wrote or edited."""
     content = _content(path) or b""
     with suppress(ValueError):
         name = tomllib.loads(content.decode()).get("name", path.stem)
@@ -164,7 +173,7 @@ def _may_replace(root: Path, sweep: str, path: Path) -> bool:
     """Tell whether writing here stays in the sweep's folder, and loses nothing of a user's."""
     top = layout.sweep(root, sweep)
     above = [folder for folder in path.parents if top in folder.parents]
-    if any(x.is_symlink() for x in (path, *above)) or any(x.is_file() for x in above):
+    if path.is_symlink() or any(folder.is_symlink() or folder.is_file() for folder in above):
         return False
     if (content := _content(path)) is None:
         return not path.exists()
@@ -178,6 +187,7 @@ def _is_unedited(content: bytes) -> bool:
 
 
 def _mark(body: bytes) -> bytes:
+    """Return a generated sweep file's first line, whose digest of the rest shows any edit."""
     return f"{_MARK}{held_files.digest_of(body)}".encode()
 
 

@@ -57,7 +57,9 @@ class Progress:
 
     done: bool = False
     step: int = 0
+    """The step of the unfinished seeds' latest checkpoint. Once all are done, the last step."""
     share: float = 0
+    """The share of the training that is done."""
     seconds: float = 0
 
 
@@ -67,29 +69,31 @@ def write(path: Path, contents: Contents, check: Callable[[], None] = lambda: No
 
 
 def _fill(file: h5py.File, contents: Contents) -> None:
-    trajectories, attempts = contents.trajectories, contents.provenance
+    trajectories = contents.trajectories
+    attempts = contents.provenance
     file.attrs["format"] = FORMAT
     hdf5.put_json(file, "settings", dataclasses.asdict(trajectories.condition))
     hdf5.put_json(file, "observables", list(trajectories.values))
-    hdf5.put_json(file, "provenance", [each for each in attempts if INHERITED not in each])
-    hdf5.put_json(file, "inherited", [each for each in attempts if INHERITED in each])
+    hdf5.put_json(file, "provenance", [attempt for attempt in attempts if INHERITED not in attempt])
+    hdf5.put_json(file, "inherited", [attempt for attempt in attempts if INHERITED in attempt])
     index = {
         "step": trajectories.steps,
         "seed": np.arange(len(trajectories.logs)),
         "logs": trajectories.logs,
+        "state": trajectories.state,
     }
-    for name, array in (index | {"state": trajectories.state} | trajectories.values).items():
+    for name, array in (index | trajectories.values).items():
         hdf5.put(file, name, array)
     tails = _tails(trajectories.values["spectrum"], trajectories.logs, trajectories.condition)
     file["spectrum"].attrs["tails_crc32"] = hdf5.checksum(*tails)
-    listings = [
-        Listing(f"checkpoints/{number}", each.step, each.seeds.tolist(), each.has_optimiser)
-        for number, each in enumerate(contents.checkpoints)
-    ]
-    hdf5.put_json(file, "checkpoints", [listing._asdict() for listing in listings])
-    for listing, checkpoint in zip(listings, contents.checkpoints, strict=True):
+    listings = []
+    for number, checkpoint in enumerate(contents.checkpoints):
+        group = f"checkpoints/{number}"
+        seeds = checkpoint.seeds.tolist()
+        listings.append(Listing(group, checkpoint.step, seeds, checkpoint.has_optimiser))
         for name, array in checkpoint.arrays.items():
-            hdf5.put(file, f"{listing.name}/{name}", array)
+            hdf5.put(file, f"{group}/{name}", array)
+    hdf5.put_json(file, "checkpoints", [listing._asdict() for listing in listings])
 
 
 def existing(root: Path, condition: Condition) -> Path:
@@ -180,12 +184,14 @@ def read_progress(path: Path, expected: Condition, seeds: int) -> Progress:
     """Return the progress of seeds 0 to `seeds` - 1, without reading logs or weights."""
 
     def progress(file: h5py.File, _: Condition) -> Progress:
-        logs, state = (hdf5.get(file[name])[:seeds] for name in ("logs", "state"))
-        going = set(np.flatnonzero(state == SeedState.UNFINISHED).tolist())
-        if done := len(state) == seeds and not going:
+        logs = hdf5.get(file["logs"])[:seeds]
+        state = hdf5.get(file["state"])[:seeds]
+        unfinished = set(np.flatnonzero(state == SeedState.UNFINISHED).tolist())
+        done = len(state) == seeds and not unfinished
+        if done:
             step = expected.training.step_of(int(logs.max()))
         else:
-            steps = (each.step for each in _listings(file) if going.intersection(each.seeds))
+            steps = [listing.step for listing in _listings(file) if unfinished & set(listing.seeds)]
             step = max(steps, default=0)
         seconds = sum(attempt["seconds"] for attempt in _provenance(file))
         return Progress(done, step, share_done(expected, logs, state, seeds), seconds)
@@ -228,6 +234,7 @@ def _trajectories(
 
 
 def _tails(spectrum: Any, logs: np.ndarray, condition: Condition) -> list[np.ndarray]:
+    """Cut each seed's last spectra from an array, or from a dataset without reading the rest."""
     starts = [end - condition.rules.tail_length(end) for end in logs]
     return [spectrum[seed, starts[seed] : end] for seed, end in enumerate(logs)]
 
@@ -239,7 +246,7 @@ def _provenance(file: h5py.File) -> Provenance:
 
 def _listings(file: h5py.File) -> list[Listing]:
     if file.attrs["format"] > 1:
-        return [Listing(**each) for each in json.loads(file.attrs["checkpoints"])]
+        return [Listing(**fields) for fields in json.loads(file.attrs["checkpoints"])]
     if "checkpoint" not in file:
         return []
     group = file["checkpoint"]
@@ -250,6 +257,7 @@ def _checkpoint(file: h5py.File, listing: Listing) -> Checkpoint:
     group = file[listing.name]
     names: list[str] = []
     group.visit(names.append)
-    arrays = {n: hdf5.get(group[n]) for n in names if isinstance(group[n], h5py.Dataset)}
+    datasets = [name for name in names if isinstance(group[name], h5py.Dataset)]
+    arrays = {name: hdf5.get(group[name]) for name in datasets}
     arrays.pop("seed", None)  # Format 1 keeps the seeds here.
     return Checkpoint(listing.step, np.array(listing.seeds), arrays)

@@ -21,19 +21,18 @@ from observables.store import atomic, fresh, layout, records
 Summary = dict[str, Any]
 """One finished condition's `seeds`, `curves` and `provenance`, and the `stamp` of its file."""
 
-_ABOUT_THE_CONDITION = (
-    *("sweep", "variant", "operation", "p", "fraction", "weight_decay"),
-    *("complete", "settings"),
-)
+_OF_THE_SWEEP = ("sweep", "variant", "complete")
+_OF_THE_CONDITION = ("operation", "p", "fraction", "weight_decay", "settings")
+"""These two name the columns of a seed table that say nothing about the seed itself."""
 _WORD_WITH_A_SLASH = re.compile(r"""[^\s'"(),;]*/[^\s'"(),;]*(?<![.:])""")
-_KINDS = {"phase": str} | dict.fromkeys(
-    ("seed", "steps", "grok_step", "fit_step", "generalise_step"), int
-)
+_COLUMN_TYPES = {"phase": str} | dict.fromkeys(("seed", "steps", *TIMES), int)
+"""The seed table's columns that do not hold floats."""
 
 
 def read(root: Path, sweep: str) -> dict[str, Summary]:
     """Return a sweep's summaries by key. For those that are lost, recover its seed table's rows."""
-    return read_with_damage(root, sweep)[0]
+    summaries, _ = read_with_damage(root, sweep)
+    return summaries
 
 
 def read_with_damage(root: Path, sweep: str) -> tuple[dict[str, Summary], str]:
@@ -86,7 +85,9 @@ def may_replace(new: Summary, kept: Summary | None) -> bool:
     """Tell whether a summary holds no less than the kept one. One from a table has no curves."""
     if kept is None:
         return True
-    return (len(new["seeds"]), bool(new["curves"])) >= (len(kept["seeds"]), bool(kept["curves"]))
+    if len(new["seeds"]) != len(kept["seeds"]):
+        return len(new["seeds"]) > len(kept["seeds"])
+    return bool(new["curves"]) or not kept["curves"]
 
 
 def public_provenance(attempts: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -118,10 +119,10 @@ def _valid_of(document: dict[str, Any]) -> tuple[dict[str, Summary], str]:
 
 def _check(summary: Summary) -> None:
     rows = summary["seeds"]
-    values = (x for row in rows for name, x in row.items() if name != "phase" and x is not None)
+    values = [value for row in rows for name, value in row.items() if name != "phase"]
     records.check(
         stamp=isinstance(summary["stamp"], list | None),
-        seeds=bool(rows) and records.are_numbers(values),
+        seeds=bool(rows) and records.are_numbers(value for value in values if value is not None),
         seed=[row["seed"] for row in rows] == list(range(len(rows))),
         steps=all(type(row["steps"]) is int for row in rows),
         times=all(isinstance(row.get(name), int | None) for row in rows for name in TIMES),
@@ -175,21 +176,25 @@ def find(root: Path, entries: Iterable[Entry]) -> dict[str, Summary]:
 
 
 def _from_seed_table(path: Path) -> dict[str, Summary]:
-    seeds: dict[tuple[str, ...], dict[str, dict[str, Any]]] = {}
+    """Rebuild summaries, without curves or provenance, from a sweep's `seeds.csv`."""
     # A file that was cut short may end in half a number.
     whole_lines, _, _ = fresh.read_bytes(path).rpartition(b"\n")
-    with io.StringIO(whole_lines.decode(), newline="") as file:
-        for row in csv.DictReader(file):
-            *_, operation, p, fraction, decay, _, settings = map(row.pop, _ABOUT_THE_CONDITION)
-            about = (row.pop("key", ""), operation, p, fraction, decay, settings)
-            for name in (CAMPAIGN, START):
-                row.pop(name, None)
-            values = {name: _KINDS.get(name, float)(text) for name, text in row.items() if text}
-            seeds.setdefault(about, {})[row["seed"]] = values
+    by_condition: dict[tuple[str, ...], dict[str, dict[str, Any]]] = {}
+    for row in csv.DictReader(io.StringIO(whole_lines.decode(), newline="")):
+        identity = (row.pop("key", ""), *map(row.pop, _OF_THE_CONDITION))
+        for name in _OF_THE_SWEEP:
+            del row[name]
+        for name in (CAMPAIGN, START):  # Only some tables have these.
+            row.pop(name, None)
+        values = {name: _COLUMN_TYPES.get(name, float)(text) for name, text in row.items() if text}
+        by_seed = by_condition.setdefault(identity, {})
+        by_seed[row["seed"]] = values
     summaries: dict[str, Summary] = {}
-    for (key, operation, p, fraction, decay, settings), rows in seeds.items():
-        if not key:
-            condition = Condition(operation, int(p), float(fraction), float(decay))
+    for identity, by_seed in by_condition.items():
+        key, operation, p, fraction, weight_decay, settings = identity
+        if not key:  # A table has the key only if a user's code makes it impossible to work out.
+            condition = Condition(operation, int(p), float(fraction), float(weight_decay))
             key = condition.with_settings(json.loads(settings)).key
-        summaries[key] = {"stamp": None, "seeds": [*rows.values()], "curves": {}, "provenance": []}
+        rows = list(by_seed.values())
+        summaries[key] = {"stamp": None, "seeds": rows, "curves": {}, "provenance": []}
     return summaries

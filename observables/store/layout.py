@@ -9,13 +9,11 @@ from observables.experiment.condition import Condition
 from observables.store import fresh
 from observables.support.command import DEFAULT_ROOT as DEFAULT_ROOT
 
-_CONDITIONS, _REPORT, _LAUNCHES, _CLAIMS, _CODE = (
-    "conditions",
-    "report",
-    "launches",
-    "claims",
-    "code",
-)
+_CONDITIONS = "conditions"
+_REPORT = "report"
+_LAUNCHES = "launches"
+_CLAIMS = "claims"
+_CODE = "code"
 RESERVED_NAMES = (_CONDITIONS, _REPORT, _LAUNCHES, _CLAIMS, _CODE)
 """A sweep's folder stands beside these. Any other folder starts with `_`, as no sweep may."""
 
@@ -25,7 +23,11 @@ _OURS_IN_A_SWEEP = re.compile(
     r"|sweep\.toml|rounds|spent(\.jsonl)?|_user|_moved|submitted(-\d+)?",
     re.IGNORECASE,
 )
-"""The names in a sweep's folder that a user's file cannot have there."""
+
+
+def _is_ours(name: str) -> bool:
+    """Tell whether a name in a sweep's folder is one that a user's file cannot have there."""
+    return bool(_OURS_IN_A_SWEEP.fullmatch(name))
 
 
 def conditions(root: Path) -> Path:
@@ -65,25 +67,28 @@ def damaged_summaries(root: Path, name: str, content: bytes) -> Path:
 
 
 def former_plan(root: Path, name: str) -> Path:
+    """The place of the plan in a folder that has not been upgraded."""
     return sweep(root, name) / "plan.json"
 
 
 def sweep_file_folder(root: Path, name: str, number: int) -> Path:
     """The folder for the generated sweep file, if `number` earlier choices hold a user's edits."""
-    return sweep(root, name) / ("", "submitted", f"submitted-{number}")[min(number, 2)]
+    if number == 0:
+        return sweep(root, name)
+    return sweep(root, name) / ("submitted" if number == 1 else f"submitted-{number}")
 
 
 def sweep_file_folders(root: Path, name: str) -> list[Path]:
     """Every folder in which a generated sweep file may lie."""
     others = fresh.find(sweep(root, name), "submitted*")
-    ours = [x for x in others if _OURS_IN_A_SWEEP.fullmatch(x.name) and not x.is_symlink()]
+    ours = [path for path in others if _is_ours(path.name) and not path.is_symlink()]
     return [sweep(root, name), *ours]
 
 
 def places_of_named_files(folder: Path) -> list[Path]:
     """The files and folders beside a generated sweep file at which `named_file` puts copies."""
     paths = fresh.find(folder, "[!.]*")
-    return [x for x in paths if x.name == "_moved" or not _OURS_IN_A_SWEEP.fullmatch(x.name)]
+    return [path for path in paths if path.name == "_moved" or not _is_ours(path.name)]
 
 
 def named_file(folder: Path, name: str) -> Path:
@@ -93,10 +98,9 @@ def named_file(folder: Path, name: str) -> Path:
     name leads out of the folder, is hidden, or is one of ours.
     """
     parts = name.split("/")
-    if _OURS_IN_A_SWEEP.fullmatch(parts[0]) or any(x[:1] in ("", ".") for x in parts):
-        return (
-            folder / "_moved" / f"{held_files.digest_of(name.encode())}-{posixpath.basename(name)}"
-        )
+    if _is_ours(parts[0]) or any(not part or part.startswith(".") for part in parts):
+        digest = held_files.digest_of(name.encode())
+        return folder / "_moved" / f"{digest}-{posixpath.basename(name)}"
     return folder / name
 
 
@@ -107,6 +111,7 @@ def source_file(sweep_file: Path, name: str) -> Path:
 
 
 def overrides(root: Path, name: str) -> Path:
+    """The numbers of seeds that the sweep now wants, where running tasks were given others."""
     return sweep(root, name) / "amendments.json"
 
 
@@ -119,14 +124,17 @@ def rounds(root: Path, name: str) -> Path:
 
 
 def ending(root: Path, name: str) -> Path:
+    """The record of why a campaign ended."""
     return sweep(root, name) / "ending.json"
 
 
 def spent(root: Path, name: str) -> Path:
+    """The folder with the hours that each job of a campaign has used."""
     return sweep(root, name) / "spent"
 
 
 def ledger(root: Path, name: str) -> Path:
+    """A copy of the records in `spent`, which outlives a purge of old files."""
     return sweep(root, name) / "spent.jsonl"
 
 
@@ -155,10 +163,12 @@ def claims(root: Path) -> Path:
 
 
 def code(root: Path, version: str) -> Path:
+    """The copy of grokfss that jobs run."""
     return root / _CODE / version
 
 
 def kernels(root: Path) -> Path:
+    """The folder for compiled code, and for which backend is faster on each kind of card."""
     return root / "_kernels"
 
 
@@ -167,6 +177,7 @@ def user_file(root: Path, digest: str) -> Path:
 
 
 def archived_user_files(root: Path, name: str) -> Path:
+    """The folder for the sweep's own copies of the users' files that it needs."""
     return sweep(root, name) / "_user"
 
 

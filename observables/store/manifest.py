@@ -136,30 +136,38 @@ def name_of(root: Path, typed: str) -> str:
 
 def read(root: Path, typed: str) -> Manifest:
     """Load a sweep's manifest. Raises `UserError` if there is none, or it cannot be read."""
-    if (name := name_of(root, typed)) not in (names := layout.sweep_names(root)):
+    name = name_of(root, typed)
+    names = layout.sweep_names(root)
+    if name not in names:
         known = ", ".join(names) or "none; start one with `python -m hpc.submit`"
         raise UserError(f"no sweep named {typed!r} in {root} (see --root). Sweeps there: {known}")
 
-    def build(document: dict[str, Any]) -> Manifest:
-        if (version := document["format"]) > FORMAT:
-            raise UserError(f"it has format {version}, which needs a newer grokfss")
-        entries = tuple(map(entry_from_dict, document["entries"]))
-        in_training = tuple(map(entry_from_dict, document.get("in_training", ())))
-        is_campaign = document.get("is_campaign", False)
-        is_preset, axes = document.get("is_preset"), tuple(document.get("axes", ()))
-        group = document.get("group", "")
-        records.check(
-            entries=bool(entries or is_campaign),
-            scanned=len({entry.scanned for entry in entries}) <= 1,
-            is_campaign=isinstance(is_campaign, bool),
-            is_preset=isinstance(is_preset, bool | None),
-            axes=list(map(type, axes)) in ([], [str, str]),
-            group=group == "" or bool(check_name(group)),
-        )
-        return Manifest(name, entries, is_campaign, in_training, is_preset, axes, group, version)
-
     cure = "if it is damaged, delete it and submit the sweep again, which keeps all training"
-    return records.read(layout.manifest(root, name), build, cure)
+    return records.read(layout.manifest(root, name), lambda document: _build(name, document), cure)
+
+
+def _build(name: str, document: dict[str, Any]) -> Manifest:
+    if (version := document["format"]) > FORMAT:
+        raise UserError(f"it has format {version}, which needs a newer grokfss")
+    manifest = Manifest(
+        name=name,
+        entries=tuple(map(entry_from_dict, document["entries"])),
+        is_campaign=document.get("is_campaign", False),
+        in_training=tuple(map(entry_from_dict, document.get("in_training", ()))),
+        is_preset=document.get("is_preset"),
+        axes=tuple(document.get("axes", ())),
+        group=document.get("group", ""),
+        format=version,
+    )
+    records.check(
+        entries=bool(manifest.entries or manifest.is_campaign),
+        scanned=len({entry.scanned for entry in manifest.entries}) <= 1,
+        is_campaign=isinstance(manifest.is_campaign, bool),
+        is_preset=isinstance(manifest.is_preset, bool | None),
+        axes=list(map(type, manifest.axes)) in ([], [str, str]),
+        group=manifest.group == "" or bool(check_name(manifest.group)),
+    )
+    return manifest
 
 
 def select(root: Path, wanted: list[str]) -> list[Manifest]:
@@ -169,12 +177,11 @@ def select(root: Path, wanted: list[str]) -> list[Manifest]:
     sweeps that are in the root.
     """
     known = layout.sweep_names(root)
-
-    def meant_by(name: str) -> list[str]:
-        members = [] if name in known else [x for x in groups.members(name) if x in known]
-        return members or [name]
-
-    if not (chosen := wanted or known):
+    if not wanted and not known:
         raise UserError(f"no sweeps in {root} (see --root); start one with `python -m hpc.submit`")
-    names = (name for typed in chosen for name in meant_by(name_of(root, typed)))
+    names = []
+    for typed in wanted or known:
+        name = name_of(root, typed)
+        members = [member for member in groups.members(name) if member in known]
+        names += members if members and name not in known else [name]
     return [read(root, name) for name in dict.fromkeys(names)]

@@ -23,7 +23,11 @@ class Column:
 
     def lacks(self, other: "Column") -> list[str]:
         """List the conditions of which the other column has more seeds."""
-        return [key for key, x in other.values.items() if len(x) > len(self.values.get(key, ()))]
+        return [
+            key
+            for key, by_seed in other.values.items()
+            if len(by_seed) > len(self.values.get(key, ()))
+        ]
 
 
 def read(root: Path, sweep: str) -> dict[str, Column]:
@@ -63,7 +67,8 @@ def joined(earlier: dict[str, Column], columns: dict[str, Column]) -> dict[str, 
             )
         values = dict(old.values)
         for key, new in column.values.items():
-            values[key] = new + values.get(key, [])[len(new) :]
+            of_further_seeds = values.get(key, [])[len(new) :]
+            values[key] = new + of_further_seeds
         whole[name] = Column(column.code, values)
     return whole
 
@@ -77,9 +82,11 @@ def _build(document: dict[str, Any]) -> dict[str, Column]:
     else:
         columns = {name: Column(**column) for name, column in document["columns"].items()}
     for name, column in columns.items():
-        by_seed = column.values.values()
+        lists = column.values.values()
         records.check(
             name=name.isidentifier(),
-            values=all(isinstance(x, list) and records.are_numbers(x) for x in by_seed),
+            values=all(
+                isinstance(values, list) and records.are_numbers(values) for values in lists
+            ),
         )
     return columns

@@ -57,8 +57,9 @@ class Relatives:
     """
 
     def __init__(self, root: Path, finished_before: Callable[[Entry], int] = lambda _: 0) -> None:
-        self._root, self._finished_before = root, finished_before
-        self._read: dict[str, list[Condition]] = {}
+        self._root = root
+        self._finished_before = finished_before
+        self._stored: dict[str, list[Condition]] = {}
 
     @cached_property
     def _paths(self) -> dict[str, list[Path]]:
@@ -71,14 +72,18 @@ class Relatives:
     def of(self, condition: Condition) -> list[Condition]:
         """List the relatives of `condition` whose files are stored and sound, without itself."""
         name = _readable_part(condition.key)
-        if name not in self._read:
+        if name not in self._stored:
             sound = []
             for path in self._paths[name]:
                 with suppress(DamagedFileError):
                     if (stored := condition_file.read_condition(path)).key == path.stem:
                         sound.append(stored)
-            self._read[name] = sound
-        return [c for c in self._read[name] if c != condition and c.family == condition.family]
+            self._stored[name] = sound
+        return [
+            other
+            for other in self._stored[name]
+            if other != condition and other.family == condition.family
+        ]
 
     def offers(self, entry: Entry) -> dict[int, Offer]:
         """Return each seed's best offer from a relative, if it beats the condition's own file."""
@@ -100,12 +105,13 @@ class Relatives:
         Nothing is written. Without `with_weights` no checkpoints are taken, so only seeds that have
         ended are added.
         """
-        condition, path = entry.condition, layout.condition(self._root, entry.condition)
+        condition = entry.condition
+        path = layout.condition(self._root, condition)
         contents = Contents(Trajectories.empty(condition, entry.seeds), [], [])
         if fresh.exists(path):
             contents = condition_file.read(path, condition)
             contents.trajectories = contents.trajectories.grown(entry.seeds)
-        offers = {s: offer for s, offer in self.offers(entry).items() if offer.step}
+        offers = {seed: offer for seed, offer in self.offers(entry).items() if offer.step}
         for source in dict.fromkeys(offer.source for offer in offers.values()):
             of_source = {seed: offer for seed, offer in offers.items() if offer.source == source}
             with suppress(DamagedFileError):  # Then those seeds are trained after all.
@@ -113,7 +119,9 @@ class Relatives:
         return contents
 
     def _offers(self, source: Condition, entry: Entry) -> dict[int, Offer]:
-        path, target = layout.condition(self._root, source), entry.condition
+        """Return what the file of `source` offers each of the entry's seeds."""
+        path = layout.condition(self._root, source)
+        target = entry.condition
         read = condition_file.read_scalars
         if _measures_htc_differently(source, target):
             read = condition_file.read_trajectories
@@ -121,9 +129,15 @@ class Relatives:
         listings = condition_file.read_listings(path, source)
         seeds = range(min(entry.seeds, len(trajectories.logs)))
         offers = {seed: _offer(trajectories, seed, listings, target) for seed in seeds}
-        bare = {s for s, offer in offers.items() if not _has_weights(offer, s, listings, entry)}
-        lost = self._finished_before(entry) if bare and source != target else 0
-        return {seed: offer for seed, offer in offers.items() if seed >= lost or seed not in bare}
+        weightless = [
+            seed for seed, offer in offers.items() if not _has_weights(offer, seed, listings, entry)
+        ]
+        if weightless and source != target:
+            once_finished = self._finished_before(entry)
+            for seed in weightless:
+                if seed < once_finished:
+                    del offers[seed]
+        return offers
 
     def _inherit(
         self,
@@ -134,28 +148,33 @@ class Relatives:
         with_weights: bool,
     ) -> None:
         """Copy the offered logs and checkpoints of `source`, and its attempts, into `contents`."""
-        path, target_logs = layout.condition(self._root, source), contents.trajectories
+        path = layout.condition(self._root, source)
+        target_logs = contents.trajectories
         source_logs = _as_read_by(entry.condition, condition_file.read_trajectories(path, source))
         attempts = condition_file.read_provenance(path, source)
         taken = []
         if with_weights:
             steps = {offer.step for offer in offers.values()}.union(entry.snapshots)
-            for each in condition_file.read_checkpoints(path, source, lambda x: x.step in steps):
-                taken += _worth_keeping(each, offers, entry)
+            checkpoints = condition_file.read_checkpoints(
+                path, source, lambda listing: listing.step in steps
+            )
+            for checkpoint in checkpoints:
+                taken += _worth_keeping(checkpoint, offers, entry)
         for seed, offer in list(offers.items()):
             # A relative that is still training may have saved again since it made its offer.
-            if not offer.has_ended and not any(each.resumes(seed) for each in taken):
+            if not offer.has_ended and not any(checkpoint.resumes(seed) for checkpoint in taken):
                 del offers[seed]
                 continue
             for name, values in target_logs.values.items():
                 values[seed] = np.nan
                 values[seed, : offer.logs] = source_logs.values[name][seed, : offer.logs]
-            target_logs.logs[seed], target_logs.state[seed] = offer.logs, offer.state
-        kept = [each.without(offers) for each in contents.checkpoints]
-        kept += [each.only(offers) for each in taken]
-        contents.checkpoints = [each for each in kept if len(each.seeds)]
-        marked = ({INHERITED: source.key} | attempt for attempt in attempts)
-        contents.provenance += [each for each in marked if each not in contents.provenance]
+            target_logs.logs[seed] = offer.logs
+            target_logs.state[seed] = offer.state
+        kept = [checkpoint.without(offers) for checkpoint in contents.checkpoints]
+        kept += [checkpoint.only(offers) for checkpoint in taken]
+        contents.checkpoints = [checkpoint for checkpoint in kept if len(checkpoint.seeds)]
+        marked = [{INHERITED: source.key} | attempt for attempt in attempts]
+        contents.provenance += [attempt for attempt in marked if attempt not in contents.provenance]
 
 
 def can_go_on(shorter: Entry, longer: Condition) -> bool:
@@ -172,9 +191,10 @@ def _readable_part(key: str) -> str:
     return part
 
 
-def _measures_htc_differently(a: Condition, b: Condition) -> bool:
-    first, second = a.observables, b.observables
-    return first.spectrum and (first.head, first.htc_eps) != (second.head, second.htc_eps)
+def _measures_htc_differently(source: Condition, target: Condition) -> bool:
+    stored = source.observables
+    wanted = target.observables
+    return stored.spectrum and (stored.head != wanted.head or stored.htc_eps != wanted.htc_eps)
 
 
 def _as_read_by(target: Condition, trajectories: Trajectories) -> Trajectories:
@@ -190,24 +210,29 @@ def _offer(
     trajectories: Trajectories, seed: int, listings: list[Listing], target: Condition
 ) -> Offer:
     """Follow one seed's stored logs as training for `target` would have, to see where it gets."""
-    training, stored = target.training, int(trajectories.logs[seed])
+    source = trajectories.condition
+    training = target.training
+    stored = int(trajectories.logs[seed])
     logs = min(stored, training.logs)
     # A run's last log may fall between two regular ones, where the other run has none.
-    if logs and trajectories.condition.training.step_of(logs) != training.step_of(logs):
+    if logs and source.training.step_of(logs) != training.step_of(logs):
         logs -= 1
     if logs and grokking.has_failed_start(trajectories.of_seed(seed), target.rules):
-        return Offer(trajectories.condition, 1, SeedState.FAILED_START, training.step_of(1))
+        return Offer(source, 1, SeedState.FAILED_START, training.step_of(1))
     diverged = trajectories.state[seed] == SeedState.DIVERGED and logs == stored
+    # No seed stops early at the log at which it diverges, or at its very last one.
     may_stop = min(logs - 1 if diverged else logs, training.logs - 1)
     shared = {name: values[:may_stop] for name, values in trajectories.of_seed(seed).items()}
     if target.stops_early and (stop := grokking.logs_until_stop(shared, target.rules)):
-        return Offer(trajectories.condition, stop, SeedState.STOPPED_EARLY, training.step_of(stop))
+        return Offer(source, stop, SeedState.STOPPED_EARLY, training.step_of(stop))
     if diverged or logs == training.logs:
         state = SeedState.DIVERGED if diverged else SeedState.COMPLETED
-        return Offer(trajectories.condition, logs, state, training.step_of(logs))
-    steps = (each.step for each in listings if each.has_optimiser and seed in each.seeds)
+        return Offer(source, logs, state, training.step_of(logs))
+    steps = (
+        listing.step for listing in listings if listing.has_optimiser and seed in listing.seeds
+    )
     usable = (step for step in steps if 0 < step <= training.step_of(logs + 1))
-    return Offer(trajectories.condition, logs, SeedState.UNFINISHED, max(usable, default=0))
+    return Offer(source, logs, SeedState.UNFINISHED, max(usable, default=0))
 
 
 def _has_weights(offer: Offer, seed: int, listings: list[Listing], entry: Entry) -> bool:
@@ -216,14 +241,15 @@ def _has_weights(offer: Offer, seed: int, listings: list[Listing], entry: Entry)
     wanted = {step for step in entry.snapshots if first < step <= offer.step}
     if offer.has_ended and entry.keep != "logs":
         wanted.add(offer.step)
-    return wanted <= {each.step for each in listings if seed in each.seeds}
+    return wanted <= {listing.step for listing in listings if seed in listing.seeds}
 
 
 def _worth_keeping(
     checkpoint: Checkpoint, offers: dict[int, Offer], entry: Entry
 ) -> list[Checkpoint]:
     """Return the parts of a relative's checkpoint that training for `entry` would have kept."""
-    whole, weights = [], []
+    whole = []
+    weights = []
     for seed, offer in offers.items():
         is_last = checkpoint.step == offer.step
         keeps_optimiser = offer.state.keeps_optimiser(entry.keep)

@@ -1,13 +1,12 @@
 """Working out the sweep file that asks for exactly a manifest's entries.
 
-This is the inverse of `hpc.sweeps.sweep.load`. Entries that form one grid give an ordinary file.
+This is the inverse of loading a sweep file. Entries that form one grid give an ordinary file.
 Any others are split into parts that each do, and those become the file's `[[grids]]`.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from observables.experiment import protocols
 from observables.experiment.entry import Entry
@@ -24,7 +23,6 @@ from observables.experiment.settings import (
 )
 
 Table = dict[str, Any]
-T = TypeVar("T")
 
 _COST_OF_A_FURTHER_SPLIT = 3
 """The number of grids that a part is expected to need, if it is not one grid itself."""
@@ -34,8 +32,9 @@ class _Point:
     """An entry, taken apart into the values that different keys of a sweep file give."""
 
     def __init__(self, entry: Entry, protocol: protocols.Protocol) -> None:
-        self.entry, self.condition = entry, entry.condition
         condition = entry.condition
+        self.entry = entry
+        self.condition = condition
         self.place: Table = {
             "variant": entry.variant,
             **entry.scan,
@@ -91,85 +90,123 @@ def _split(points: list[_Point]) -> list[list[_Point]]:
 
 def _divisions(points: list[_Point]) -> Iterator[list[list[_Point]]]:
     """Yield the ways to divide points along one axis, or by what is kept of them."""
-    yield _groups(points, lambda x: (x.entry.keep, x.entry.scanned, x.condition.files))
-    yield _groups(points, lambda x: x.entry.snapshots)
+    yield _groups(
+        points, lambda point: (point.entry.keep, point.entry.scanned, point.condition.files)
+    )
+    yield _groups(points, lambda point: point.entry.snapshots)
     for axis in points[0].place:
-        if len(slices := _slices(points, axis)) > 1:
-            alike: dict[Hashable, list[_Point]] = defaultdict(list)
-            for part in slices:
-                rest = ((x.entry.seeds, *(x.place | {axis: None}).values()) for x in part)
-                alike[frozenset(rest)] += part
-            yield list(alike.values())
+        slices = _slices(points, axis)
+        if len(slices) > 1:
+            yield _join_alike(slices, axis)
             yield slices
+
+
+def _join_alike(slices: list[list[_Point]], axis: str) -> list[list[_Point]]:
+    """Join the slices along an axis that have the same points and seeds on all the other axes."""
+    alike: dict[Hashable, list[_Point]] = defaultdict(list)
+    for part in slices:
+        pattern = set()
+        for point in part:
+            elsewhere = point.place | {axis: None}
+            pattern.add((point.entry.seeds, *elsewhere.values()))
+        alike[frozenset(pattern)] += part
+    return list(alike.values())
 
 
 def _is_grid(points: list[_Point]) -> bool:
     """Tell whether a sweep file without `[[grids]]` can ask for exactly these points."""
     if len(points) == 1:
         return True
-    kinds = {(x.entry.keep, x.entry.scanned, bool(x.entry.variant)) for x in points}
-    listings = {x.condition.files for x in points if x.condition.has_own_code}
+    kinds = {(point.entry.keep, point.entry.scanned, bool(point.entry.variant)) for point in points}
+    listings = {point.condition.files for point in points if point.condition.has_own_code}
     if len(kinds) > 1 or len(listings) > 1:
         return False
-    cells, most = _seeds(points)
-    axes = ("operation", "start", *points[0].entry.scanned)
-    decays = {(x.entry.variant, x.condition.weight_decay) for x in points}
-    count = len(cells) * len(decays) * math.prod(len(_values(points, axis)) for axis in axes)
-    if not len(points) == len({tuple(x.place.values()) for x in points}) == count:
-        return False
+    return (
+        _is_full_product(points)
+        and _agree_in_seeds_and_snapshots(points)
+        and _agree_in_settings(points)
+    )
+
+
+def _is_full_product(points: list[_Point]) -> bool:
+    """Tell whether every combination of the axes' values is there, and only once."""
+    decays = {(point.entry.variant, point.condition.weight_decay) for point in points}
+    combinations = len(_seeds_by_cell(points)) * len(decays)
+    for axis in ("operation", "start", *points[0].entry.scanned):
+        combinations *= len(_values(points, axis))
+    places = {tuple(point.place.values()) for point in points}
+    return len(points) == len(places) == combinations
+
+
+def _agree_in_seeds_and_snapshots(points: list[_Point]) -> bool:
+    seeds_by_cell = _seeds_by_cell(points)
+    generalised_seeds = _generalised_seeds(points)
     snapshots = _snapshots(points)
+    for point in points:
+        condition = point.condition
+        seeds = seeds_by_cell[condition.p, condition.fraction]
+        if condition.start.steps:
+            seeds = min(seeds, generalised_seeds)
+        reached = [step for step in snapshots if step <= condition.training.max_steps]
+        if point.entry.seeds != seeds or list(point.entry.snapshots) != reached:
+            return False
+    return True
+
+
+def _agree_in_settings(points: list[_Point]) -> bool:
+    """Tell whether each variant has one set of settings, apart from those that go by size."""
     shared: dict[str, Table] = {}
     by_size: dict[tuple[str, int, str], Any] = {}
     for point in points:
-        entry, condition = point.entry, point.condition
-        seeds = cells[condition.p, condition.fraction]
-        if (
-            entry.seeds != (min(seeds, most) if condition.start.steps else seeds)
-            or list(entry.snapshots) != [x for x in snapshots if x <= condition.training.max_steps]
-            or shared.setdefault(entry.variant, point.shared) != point.shared
-            or any(
-                by_size.setdefault((entry.variant, condition.p, path), value) != value
-                for path, value in point.by_size.items()
-            )
-        ):
+        variant = point.entry.variant
+        if shared.setdefault(variant, point.shared) != point.shared:
             return False
+        for path, value in point.by_size.items():
+            if by_size.setdefault((variant, point.condition.p, path), value) != value:
+                return False
     return True
 
 
 def _flat_grid(points: list[_Point], listed: Mapping[str, Sequence[str]]) -> Table:
     """Return the keys of one grid, with each setting under its dotted path."""
-    cells, most = _seeds(points)
-    sizes, first = _values(points, "size"), points[0].entry
-    fractions = {str(size): [f for p, f in cells if p == size] for size in sizes}
-    seeds = {str(size): [n for (p, _), n in cells.items() if p == size] for size in sizes}
+    first = points[0].entry
+    sizes = _values(points, "size")
+    cells = _seeds_by_cell(points)
+    fractions: Table = {str(size): [] for size in sizes}
+    seeds: Table = {str(size): [] for size in sizes}
+    for (size, fraction), count in cells.items():
+        fractions[str(size)].append(fraction)
+        seeds[str(size)].append(count)
     grid: Table = {"operations": _values(points, "operation")}
     if _are_equal(fractions.values()):
-        grid["primes" if all(map(is_prime, sizes)) else "sizes"] = sizes
+        key = "primes" if all(map(is_prime, sizes)) else "sizes"
+        grid[key] = sizes
     grid["fractions"] = _once_if_equal(fractions)
     grid["seeds"] = max(cells.values()) if _are_equal(cells.values()) else seeds
     if GENERALISED in (starts := _values(points, "start")):
         grid["starts"] = [start for start in (RANDOM, GENERALISED) if start in starts]
-        if most < max(cells.values()):
-            grid["generalised_seeds"] = most
+        if (generalised_seeds := _generalised_seeds(points)) < max(cells.values()):
+            grid["generalised_seeds"] = generalised_seeds
     if first.keep != "all":
         grid["keep"] = first.keep
     if snapshots := _snapshots(points):
         grid["snapshots"] = snapshots
-    if listing := max(x.condition.files for x in points):
+    if listing := max(point.condition.files for point in points):
         grid["files"] = list(listed.get(listing, ()))
-    variants = {x[0].entry.variant: _variant(x) for x in _slices(points, "variant")}
-    grid |= (common := _common(list(variants.values())))
+    variants = {part[0].entry.variant: _variant(part) for part in _slices(points, "variant")}
+    common = _common(list(variants.values()))
+    grid |= common
     if first.scanned:
         grid["scan"] = {path: _values(points, path) for path in first.scanned}
     if first.variant:
-        grid["variants"] = {name: nested(_without(x, common)) for name, x in variants.items()}
+        grid["variants"] = {name: nested(_without(keys, common)) for name, keys in variants.items()}
     return grid
 
 
 def _variant(points: list[_Point]) -> Table:
     """Return the weight decays and the changed settings of one variant of a grid."""
     by_size: dict[str, Table] = defaultdict(dict)
-    for point in sorted(points, key=lambda x: x.condition.p):
+    for point in sorted(points, key=lambda point: point.condition.p):
         for path, value in point.by_size.items():
             by_size[path][str(point.condition.p)] = value
     sized = {path: _once_if_equal(values) for path, values in by_size.items()}
@@ -185,20 +222,24 @@ def _as_typed(path: str, value: Any) -> Any:
     if path.startswith(OPTIONS):
         return value
     if isinstance(value, tuple):
-        return [_as_typed(path, each) for each in value]
+        return [_as_typed(path, item) for item in value]
     if isinstance(value, str) and is_pointer(value):
         return str(Pointer.parse(value)._replace(digest=""))
     return value
 
 
-def _seeds(points: list[_Point]) -> tuple[dict[tuple[int, float], int], int]:
-    """Return the most seeds at each size and fraction, and the most of a generalised start."""
+def _seeds_by_cell(points: list[_Point]) -> dict[tuple[int, float], int]:
+    """Return the most seeds at each size and fraction, in rising order of those."""
     cells: dict[tuple[int, float], int] = {}
     for point in points:
-        cell = point.condition.p, point.condition.fraction
+        cell = (point.condition.p, point.condition.fraction)
         cells[cell] = max(cells.get(cell, 0), point.entry.seeds)
-    most = max((x.entry.seeds for x in points if x.condition.start.steps), default=0)
-    return dict(sorted(cells.items())), most
+    return dict(sorted(cells.items()))
+
+
+def _generalised_seeds(points: list[_Point]) -> int:
+    """Return the most seeds of any generalised start."""
+    return max((point.entry.seeds for point in points if point.condition.start.steps), default=0)
 
 
 def _snapshots(points: list[_Point]) -> list[int]:
@@ -213,10 +254,10 @@ def _slices(points: list[_Point], axis: str) -> list[list[_Point]]:
     return _groups(points, lambda point: point.place.get(axis))
 
 
-def _groups(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+def _groups(points: list[_Point], key: Callable[[_Point], Hashable]) -> list[list[_Point]]:
     groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
+    for point in points:
+        groups[key(point)].append(point)
     return list(groups.values())
 
 
@@ -230,7 +271,12 @@ def _once_if_equal(by_size: Table) -> Any:
 
 
 def _common(tables: list[Table]) -> Table:
-    return {key: x for key, x in tables[0].items() if _are_equal(t.get(key) for t in tables)}
+    """Return the keys that have the same value in all these tables."""
+    return {
+        key: value
+        for key, value in tables[0].items()
+        if _are_equal(table.get(key) for table in tables)
+    }
 
 
 def _without(table: Table, keys: Table) -> Table:
@@ -238,7 +284,7 @@ def _without(table: Table, keys: Table) -> Table:
 
 
 def nested(flat: Table) -> Table:
-    """Put each dotted setting into its section's table."""
+    """Turn a sweep file's keys into a document: each dotted setting goes into its section."""
     sections: Table = {name: {} for name in SECTIONS}
     for path, value in flat.items():
         if path.startswith(OPTIONS):

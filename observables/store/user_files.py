@@ -21,10 +21,12 @@ def store(root: Path, conditions: list[Condition]) -> None:
     Only the files that this process holds are copied. The mark on a listing of `files` covers all
     that it lists, because its digest depends on theirs.
     """
-    for listing in filter(held_files.is_held, {each.files for each in conditions}):
+    listings = {condition.files for condition in conditions}
+    for listing in filter(held_files.is_held, listings):
         for digest in filter(held_files.is_held, held_files.listing(listing).values()):
             _store(root, digest)
-    for digest in filter(held_files.is_held, {d for each in conditions for d in each.own_files}):
+    own_files = {digest for condition in conditions for digest in condition.own_files}
+    for digest in filter(held_files.is_held, own_files):
         _store(root, digest)
         trust.grant([digest])
 
@@ -102,19 +104,23 @@ def place_of(root: Path, digest: str) -> Path:
 
 
 def _is_unchanged(path: Path, digest: str) -> bool:
-    return (
-        fresh.exists(path) and path.is_file() and held_files.digest_of(path.read_bytes()) == digest
-    )
+    if not fresh.exists(path) or not path.is_file():
+        return False
+    return held_files.digest_of(path.read_bytes()) == digest
 
 
 def _store(root: Path, digest: str) -> None:
-    path, content = layout.user_file(root, digest), held_files.held(digest)
+    path = layout.user_file(root, digest)
+    content = held_files.held(digest)
     if not fresh.exists(path) or path.read_bytes() != content:
         atomic.replace(path, content)
 
 
 def _load(root: Path, digest: str) -> None:
-    if not held_files.is_held(digest) and held_files.hold(read(root, digest) or b"") != digest:
+    if held_files.is_held(digest):
+        return
+    content = read(root, digest) or b""
+    if held_files.hold(content) != digest:
         path = layout.user_file(root, digest)
         raise UserError(f"{path} is gone or was changed; submit the sweep's file again")
 
@@ -137,19 +143,16 @@ def check_trusted(root: Path, conditions: Iterable[Condition]) -> None:
     names: dict[str, str] = {}
     for condition in conditions:
         files = {pointer.digest: pointer.file for pointer in condition.pointers}
-        names |= {x: files.get(x, "the list of its `files`") for x in runnable(condition)}
+        for digest in runnable(condition):
+            names[digest] = files.get(digest, "the list of its `files`")
     lines = [
         f"    {json.dumps(name)} is in {place_of(root, digest)}"
         for digest, name in names.items()
         if not trust.is_granted(digest)
     ]
     if lines:
+        places = "\n".join(lines)
         raise UserError(
-            "\n".join(
-                [
-                    "training this would run code that you did not submit:",
-                    *lines,
-                    "Read it, and to run it add --trust-code to hpc.resume or hpc.submit",
-                ]
-            )
+            f"training this would run code that you did not submit:\n{places}\n"
+            "Read it, and to run it add --trust-code to hpc.resume or hpc.submit"
         )

@@ -14,7 +14,8 @@ def duration(hours: float, device: str = "device", roughly: bool = False) -> str
     """Write the time of a kind of device, as in "1.5 GPU-hours". `roughly` adds "about"."""
     if 0 < hours < LEAST_HOURS:
         return f"under {LEAST_HOURS} {device}-hours"
-    return f"{'about ' * roughly}{rounded(hours)} {device}-hours"
+    words = f"{rounded(hours)} {device}-hours"
+    return f"about {words}" if roughly else words
 
 
 def size(count: float) -> str:

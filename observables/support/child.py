@@ -21,6 +21,7 @@ STOP_SIGNALS = (signal.SIGTERM, signal.SIGUSR2)
 """Slurm sends these to every process of a job. They wait until a child calls `handle_stops`."""
 
 exit_unrecorded = os._exit
+"""The real `os._exit`. In a child, that name first records where it was called."""
 
 
 class Child:

@@ -20,4 +20,4 @@ def map_over(
     # This backend's workers end with their parent, and import nothing again.
     count = min(usable_cores(), most or usable_cores())
     pool = joblib.Parallel(count, "multiprocessing", max_nbytes=None)
-    return list(pool(joblib.delayed(function)(*each) for each in arguments))
+    return list(pool(joblib.delayed(function)(*call) for call in arguments))
