@@ -6,6 +6,7 @@ import random
 import shutil
 import subprocess
 import time
+import tomllib
 
 import h5py
 import numpy as np
@@ -18,7 +19,7 @@ import model
 from fss.data import summaries
 from observables.experiment.condition import Condition
 from observables.experiment.entry import Entry
-from observables.store import atomic, condition_file, hdf5
+from observables.store import atomic, condition_file, hdf5, kept_results, toml_text
 from observables.store.condition_file import Contents
 from observables.store.hdf5 import DamagedFileError
 from observables.trajectory import Checkpoint, Trajectories
@@ -45,7 +46,9 @@ def keep_saving(path, started):
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.slow
 def test_a_hundred_kills_during_saving_damage_no_file(tmp_path):
-    path, context, delays = tmp_path / "a.h5", multiprocessing.get_context("fork"), random.Random(0)
+    path = tmp_path / "a.h5"
+    context = multiprocessing.get_context("fork")
+    delays = random.Random(0)
     for _ in range(100):
         started = context.Event()
         writer = context.Process(target=keep_saving, args=(path, started))
@@ -126,18 +129,17 @@ def test_a_root_of_format_2_opens_whole_and_resumes(project):
 
 
 def test_zeroed_bytes_anywhere_are_noticed_or_change_nothing(tmp_path):
-    (sound, *_) = sorted((DATA / "format-2" / "root" / "conditions").iterdir(), key=os.path.getsize)
-    content, condition, path = (
-        sound.read_bytes(),
-        condition_file.read_condition(sound),
-        tmp_path / "a",
-    )
+    sound = min((DATA / "format-2" / "root" / "conditions").iterdir(), key=os.path.getsize)
+    content = sound.read_bytes()
+    condition = condition_file.read_condition(sound)
+    path = tmp_path / "a"
     readers = [
         lambda: repr(summaries.summarise(path, Entry(condition, 2))),
         lambda: condition_file.read_trajectories(path).values["spectrum"].tobytes(),
     ]
     path.write_bytes(content)
-    expected, noticed = [reader() for reader in readers], 0
+    expected = [reader() for reader in readers]
+    noticed = 0
     for start in range(0, len(content), 97):
         path.write_bytes((content[:start] + bytes(150) + content[start + 150 :])[: len(content)])
         for reader, value in zip(readers, expected, strict=True):
@@ -163,10 +165,44 @@ def test_a_new_observable_needs_no_new_format(tmp_path):
     run = Trajectories.empty(CONDITION, 2)
     run.values["mine"] = np.ones((2, 4))
     condition_file.write(tmp_path / "a.h5", Contents(run, [], []))
-    assert condition_file.read_trajectories(tmp_path / "a.h5").grown(3).values["mine"].shape == (
-        3,
-        4,
-    )
+    stored = condition_file.read_trajectories(tmp_path / "a.h5")
+    assert stored.grown(3).values["mine"].shape == (3, 4)
+
+
+@pytest.mark.parametrize(
+    ("record", "kernels"),
+    [
+        ({"kernels": "triton"}, "triton"),
+        ({"compiled": True, "cpp_kernels": True}, "cpp"),
+        ({"compiled": True}, "compiled"),
+        ({"compiled": False}, "eager"),
+    ],
+)
+def test_every_form_of_attempt_names_its_backend(tmp_path, record, kernels):
+    attempt = {"date": "2026-01-01", "first_step": 0, "seconds": 1.0} | record
+    path = tmp_path / "a.h5"
+    condition_file.write(path, Contents(Trajectories.empty(CONDITION, 1), [], [attempt]))
+    assert condition_file.read_provenance(path)[0]["kernels"] == kernels
+
+    rows = [{"seed": 0, "steps": 100, "phase": "grokking"}]
+    summary = {"stamp": None, "seeds": rows, "curves": {}, "provenance": [attempt]}
+    kept_results.add(tmp_path, "tiny", {"key": summary})
+    assert kept_results.read(tmp_path, "tiny") == {"key": summary}
+
+
+def test_long_lists_in_a_sweep_file_take_few_lines_and_read_back_equal():
+    fractions = [number / 1000 for number in range(100, 160)]
+    document = {
+        "scan": {"training.eps": [1e-8, 1e-6]},
+        "files": [f'data/"é" {number}.csv' for number in range(6)],
+        "grids": [{"fractions": {"7": fractions}, "seeds": 2}, {}],
+    }
+    text = toml_text.dumps(document, ["A note."])
+    assert tomllib.loads(text) == document
+    lines = text.splitlines()
+    assert lines[0] == "# A note."
+    assert len(lines) < 30
+    assert max(map(len, lines)) <= 100
 
 
 STALE_HANDLE = b"""
