@@ -19,14 +19,18 @@ class Batches:
     """
 
     def __init__(self, condition: Condition, seeds: Sequence[int], device: torch.device) -> None:
-        self._training, self._pool = condition.training, condition.split_sizes[0]
-        self._seeds, self._device = seeds, device
-        self._epochs: dict[int, Tensor] = {}
+        self._training = condition.training
+        self._train_size = condition.split_sizes[0]
+        self._seeds = seeds
+        self._device = device
+        self._orders: dict[int, Tensor] = {}
+        """[seed, example]: the order of the training set in each epoch that is under way."""
 
     def indices(self, start: int, stop: int) -> Tensor:
         """Return rows of the training set, [step, seed, batch], for steps `start` to `stop` - 1."""
         size = self._training.batch_size
-        first, count = start * size, (stop - start) * size
+        first = start * size
+        count = (stop - start) * size
         if self._training.sampling == "replacement":
             drawn = self._with_replacement(first, count)
         else:
@@ -34,22 +38,25 @@ class Batches:
         return drawn.unflatten(1, (-1, size)).transpose(0, 1).contiguous()
 
     def _with_replacement(self, first: int, count: int) -> Tensor:
-        raw, pool = self._raw(task.BATCHES, first, count), self._pool
+        raw = self._raw(task.BATCHES, first, count)
+        train_size = self._train_size
         # A number that reads as negative stands for itself plus 2^64.
-        return torch.where(raw < 0, (raw % pool + 2**64 % pool) % pool, raw % pool)
+        return torch.where(
+            raw < 0, (raw % train_size + 2**64 % train_size) % train_size, raw % train_size
+        )
 
     def _from_epochs(self, first: int, count: int) -> Tensor:
-        pool = self._pool
-        numbers = range(first // pool, (first + count - 1) // pool + 1)
+        train_size = self._train_size
+        epochs = range(first // train_size, (first + count - 1) // train_size + 1)
         # An epoch can outlast many calls, so its order is kept.
-        self._epochs = {n: self._epochs[n] for n in numbers if n in self._epochs}
-        if new := [n for n in numbers if n not in self._epochs]:
-            raw = self._raw(task.EPOCHS, new[0] * pool, (new[-1] + 1 - new[0]) * pool)
+        self._orders = {epoch: self._orders[epoch] for epoch in epochs if epoch in self._orders}
+        if new := [epoch for epoch in epochs if epoch not in self._orders]:
+            raw = self._raw(task.EPOCHS, new[0] * train_size, (new[-1] + 1 - new[0]) * train_size)
             # With the top bit flipped, signed numbers sort as the unsigned ones do.
-            orders = (raw ^ -(2**63)).unflatten(1, (-1, pool)).argsort(dim=2, stable=True)
-            self._epochs |= {n: orders[:, n - new[0]] for n in new}
-        joined = torch.cat([self._epochs[n] for n in numbers], dim=1)
-        return joined[:, first % pool :][:, :count]
+            orders = (raw ^ -(2**63)).unflatten(1, (-1, train_size)).argsort(dim=2, stable=True)
+            self._orders |= {epoch: orders[:, epoch - new[0]] for epoch in new}
+        joined = torch.cat([self._orders[epoch] for epoch in epochs], dim=1)
+        return joined[:, first % train_size :][:, :count]
 
     def _raw(self, stream: int, first: int, count: int) -> Tensor:
         """Draw [seed, count] random 64-bit numbers, as signed ones since torch has no others."""

@@ -19,7 +19,9 @@ from observables.experiment.condition import Condition
 from observables.experiment.settings import Precision
 from observables.support.errors import UserError
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
+# From glibc's malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_MAX = -4
 
 
 def open_device(wanted: str) -> torch.device:
@@ -66,16 +68,18 @@ def upload(tensor: Tensor, device: torch.device) -> Tensor:
 
 def download(tensors: dict[str, Tensor]) -> Callable[[], dict[str, np.ndarray]]:
     """Queue copies to the host. The function returned waits for them, and for nothing later."""
-    copies = {name: x.to("cpu", non_blocking=True, copy=True) for name, x in tensors.items()}
+    copies = {
+        name: tensor.to("cpu", non_blocking=True, copy=True) for name, tensor in tensors.items()
+    }
     arrived = None
-    if any(x.is_cuda for x in tensors.values()):
+    if any(tensor.is_cuda for tensor in tensors.values()):
         arrived = torch.cuda.Event(blocking=True)  # Its waiter sleeps, and leaves the core free.
         arrived.record()
 
     def wait() -> dict[str, np.ndarray]:
         if arrived is not None:
             arrived.synchronize()
-        return {name: x.numpy() for name, x in copies.items()}
+        return {name: tensor.numpy() for name, tensor in copies.items()}
 
     return wait
 
@@ -114,7 +118,12 @@ def set_precision(
         torch.backends.mkldnn.matmul.fp32_precision = allowed  # type: ignore[attr-defined]
     if precision == "bf16" and condition and condition.has_dropout:
         return torch.float32  # The reference network takes its steps, and has no bf16.
-    return {"bf16": torch.bfloat16, "fp64": torch.float64}.get(precision, torch.float32)
+    return torch.bfloat16 if precision == "bf16" else weight_type(precision)
+
+
+def weight_type(precision: Precision) -> torch.dtype:
+    """Return the type in which the weights are held. Lower precisions round only the products."""
+    return torch.float64 if precision == "fp64" else torch.float32
 
 
 def _is_tiny(condition: Condition) -> bool:
@@ -138,15 +147,18 @@ def precision_in_force(
     a, b = noise.to(device, dtype)
     error = (matmul(a, b).cpu() - exact).norm() / exact.norm()
     # Rounding the inputs to 24, 11 and 8 bits gives errors near 3e-7, 3e-4 and 3e-3.
-    return "fp32" if error < 1e-5 else "tf32" if error < 1.2e-3 else "bf16"
+    if error < 1e-5:
+        return "fp32"
+    return "tf32" if error < 1.2e-3 else "bf16"
 
 
 def device_name(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
-    lines = _cpu_info().splitlines()
-    names = (line.partition(": ")[2] for line in lines if line.startswith("model name"))
-    return next(names, platform.machine())
+    for line in _cpu_info().splitlines():
+        if line.startswith("model name"):
+            return line.partition(": ")[2]
+    return platform.machine()
 
 
 def has_bf16(device: torch.device) -> bool:

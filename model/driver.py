@@ -33,16 +33,18 @@ def cards() -> list[Card]:
 
 def misfit(card: Card) -> str:
     """Say why this torch cannot use the GPU, and how to mend that. Return "" if it can."""
-    driver, built_for = int(card.driver.partition(".")[0]), torch.version.cuda
+    driver = int(card.driver.partition(".")[0])
+    built_for = torch.version.cuda
     if driver < _OLDEST_DRIVER[12]:
         return (
             f"the driver {card.driver} is too old for any build of this torch; ask the "
             f"cluster's staff for version {_OLDEST_DRIVER[12]} or newer"
         )
     major = int(built_for.partition(".")[0]) if built_for else 0
+    needed = _OLDEST_DRIVER.get(major, 0)
     if not built_for:
         cause = "this torch was built without CUDA"
-    elif driver < (needed := _OLDEST_DRIVER.get(major, 0)):
+    elif driver < needed:
         cause = f"this torch is a CUDA {built_for} build, which needs driver {needed} or newer"
     elif major >= 13 and card.capability < _OLDEST_CARD_OF_CUDA_13:
         cause = f"this torch is a CUDA {built_for} build, which has no code for so old a card"
@@ -58,4 +60,7 @@ def misfit(card: Card) -> str:
 
 def first_misfit() -> str:
     """Return the `misfit` of the first GPU here that has one, or "" if none has."""
-    return next(filter(None, map(misfit, cards())), "")
+    for card in cards():
+        if cause := misfit(card):
+            return cause
+    return ""

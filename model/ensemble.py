@@ -10,15 +10,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from model import logged_sets, network, task
+from model import logged_sets, task
 from model.batches import Batches
 from model.device import upload
 from model.dropout import DropoutGradients
-from model.kernels import Kernels, OptimiserState, dynamic, rates_at, trained
-from model.network import Weights
+from model.kernels import Kernels, OptimiserState, dynamic
 from model.own.optimisers import OwnOptimisers
 from model.reference import Network, initial_network, tensors_of
-from model.update import update
+from model.update import rates_at, update
+from model.weights import Weights, stack, token_axes, trained
 from observables import fourier
 from observables.column_names import START_ACCURACY
 from observables.experiment.condition import Condition
@@ -37,17 +37,17 @@ def initial_checkpoint(
     draw: Callable[[Condition, int], Network] = initial_network,
 ) -> Checkpoint:
     """Return the checkpoint before any step, with weights from `draw` and all else zero."""
-    weights = network.stack(
-        [tensors_of(draw(condition, seed)) for seed in seeds], condition.model.architecture
-    )
+    networks = [tensors_of(draw(condition, seed)) for seed in seeds]
+    weights = stack(networks, condition.model.architecture)
+    del networks  # Or they would be held beside the optimiser's slots.
     real = np.float64 if condition.training.precision == "fp64" else np.float32
     arrays: dict[str, np.ndarray] = {"grad_norm": np.zeros(len(seeds), real)}
     if condition.start.steps:
         arrays[START_ACCURACY] = np.zeros(len(seeds))
-    arrays |= {WEIGHTS + name: w.numpy() for name, w in weights.items()}
+    arrays |= {WEIGHTS + name: weight.numpy() for name, weight in weights.items()}
     slots = condition.training.optimiser_slots
-    for name, w in trained(weights).items():
-        arrays |= {f"{slot}/{name}": np.zeros_like(w.numpy()) for slot in slots}
+    for name, weight in trained(weights).items():
+        arrays |= {f"{slot}/{name}": np.zeros_like(weight.numpy()) for slot in slots}
     return Checkpoint(condition.first_step, np.array(seeds), arrays)
 
 
@@ -75,7 +75,9 @@ class Ensemble:
     def __init__(
         self, condition: Condition, checkpoint: Checkpoint, kernels: Kernels, device: torch.device
     ) -> None:
-        self.condition, self.kernels, self.device = condition, kernels, device
+        self.condition = condition
+        self.kernels = kernels
+        self.device = device
         self.step = checkpoint.step
         self.seeds: list[int] = checkpoint.seeds.tolist()
         self.examples = torch.from_numpy(task.examples(condition)).to(device)
@@ -122,7 +124,9 @@ class Ensemble:
         rows = [self.seeds.index(seed) for seed in seeds]
         if len(rows) == 1 and not self.kernels.takes_a_lone_seed:
             rows *= 2  # torch rounds differently on an axis of length 1, and compiles anew for it.
-        carried = self._carried = [self.seeds[row] for row in rows]
+        carried = [self.seeds[row] for row in rows]
+        self._carried = carried
+        """The seed in each row of the tensors."""
         self._stage = self.condition.stage_at(self.step)
         self._batches = Batches(self._stage, carried, self.device)
         self.orders: Tensor | None = None
@@ -142,7 +146,7 @@ class Ensemble:
 
     def checkpoint(self) -> Checkpoint:
         """Copy the weights and the optimiser's state to the host."""
-        judged = {WEIGHTS + name: w for name, w in self.judged_weights.items()}
+        judged = {WEIGHTS + name: weight for name, weight in self.judged_weights.items()}
         checkpoint = _to_host(self.step, self.seeds, self._state | judged)
         if self._own_optimisers:
             checkpoint.arrays[OWN_OPTIMISER] = self._own_optimisers.saved()
@@ -154,13 +158,17 @@ class Ensemble:
         Without `copy`, it must be called before the next step.
         """
         judged = self.judged_weights
-        held = {WEIGHTS + name: w.clone() if copy else w for name, w in judged.items()}
+        held = {
+            WEIGHTS + name: weight.clone() if copy else weight for name, weight in judged.items()
+        }
         return partial(_to_host, self.step, self.seeds, held)
 
     def steps(self, until: int) -> Iterator[None]:
         """Train up to step `until`, yielding after each step. Nothing here waits for a GPU."""
         while self.step < until:
-            stop = min(until, self.step + _STEPS_DRAWN_AT_ONCE, 0 if self.step < 0 else until)
+            stop = min(until, self.step + _STEPS_DRAWN_AT_ONCE)
+            if self.step < 0:  # A first stage has batches of its own, and ends at step 0.
+                stop = min(stop, 0)
             # The optimiser and the batches count their steps through both stages.
             taken = self.step - self.condition.first_step
             numbers = range(taken + 1, taken + 1 + stop - self.step)
@@ -195,7 +203,9 @@ class Ensemble:
     def _grouped(self, tensors: dict[str, Tensor]) -> tuple[Weights, OptimiserState]:
         """Sort tensors that have a checkpoint's names into weights and the optimiser's state."""
         slots = self.condition.training.optimiser_slots
-        return _group(tensors, WEIGHTS), {slot: _group(tensors, f"{slot}/") for slot in slots}
+        weights = _group(tensors, WEIGHTS)
+        state = {slot: _group(tensors, f"{slot}/") for slot in slots}
+        return weights, state
 
     def _step_directly(self, batch: Tensor, rates: Tensor) -> Tensor:
         return self.kernels.step(self.weights, *self.optimiser_state.values(), batch, rates)
@@ -230,7 +240,8 @@ class Ensemble:
         side = torch.cuda.Stream()
         side.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(side):
-            weights, state = self._grouped({name: x.clone() for name, x in self._state.items()})
+            copies = {name: tensor.clone() for name, tensor in self._state.items()}
+            weights, state = self._grouped(copies)
             self.kernels.step(weights, *state.values(), batch_buffer, rates_buffer)
         side.synchronize()
         graph = torch.cuda.CUDAGraph()
@@ -266,11 +277,17 @@ def _no_collection() -> Iterator[None]:
 
 
 def _to_host(step: int, seeds: list[int], state: dict[str, Tensor]) -> Checkpoint:
-    arrays = {name: x[: len(seeds)].to("cpu", copy=True).numpy() for name, x in state.items()}
+    arrays = {
+        name: tensor[: len(seeds)].to("cpu", copy=True).numpy() for name, tensor in state.items()
+    }
     return Checkpoint(step, np.array(seeds), arrays)
 
 
 def _group(tensors: dict[str, Tensor], prefix: str) -> Weights:
     """Return the tensors whose names start with `prefix`, under the rest of their names."""
-    group = {name.removeprefix(prefix): x for name, x in tensors.items() if name.startswith(prefix)}
-    return {name: dynamic(x, 0, *network.token_axes(name)) for name, x in group.items()}
+    group = {}
+    for full_name, tensor in tensors.items():
+        if full_name.startswith(prefix):
+            name = full_name.removeprefix(prefix)
+            group[name] = dynamic(tensor, 0, *token_axes(name))
+    return group

@@ -4,6 +4,7 @@
 so that the activations' memory does not grow with the number of examples.
 """
 
+import math
 from collections.abc import Callable
 from itertools import pairwise
 
@@ -12,7 +13,8 @@ import torch
 from torch import Tensor
 
 from model.ensemble import Ensemble
-from model.kernels import dynamic, norms, trained
+from model.kernels import dynamic
+from model.weights import norms, trained
 from observables import fourier, spectrum
 from observables.column_names import START_ACCURACY
 from observables.experiment.condition import Condition
@@ -69,12 +71,12 @@ def measure(
     It returns None if `interrupted`, which it asks before each chunk, becomes true.
     """
     condition = ensemble.condition
-    w = ensemble.judged_weights
+    weights = ensemble.judged_weights
     kernels = ensemble.kernels
     log_pass = ensemble.log_pass
     probe = log_pass.probe
     _, probe_size, _ = condition.split_sizes
-    prepared = kernels.prepare(w)
+    prepared = kernels.prepare(weights)
     seeds = len(ensemble.grad_norm)
     edges = chunk_edges(condition, len(log_pass.rows), kernels.chunk_numbers)
     padded = ensemble.examples[first_rows(log_pass.rows, edges[-1])]
@@ -85,7 +87,7 @@ def measure(
         if interrupted():
             return None
         rows = dynamic(padded[start:stop].clone(), 0)
-        loss, correct, pooled = kernels.evaluate(w, prepared, rows)
+        loss, correct, pooled = kernels.evaluate(weights, prepared, rows)
         scores[0, :, start:stop] = loss
         scores[1, :, start:stop] = correct
         pooled = pooled[..., : condition.spectrum_length]
@@ -96,28 +98,30 @@ def measure(
     if seed_probes:
         for part in seed_probes.pooled[:, :probe_size].split(edges[1], dim=1):
             covariance.add(part)
-    on_train = scores.gather(2, log_pass.train.expand(2, seeds, -1)).double().mean(dim=-1)
-    on_test = scores.gather(2, log_pass.test.expand(2, seeds, -1)).double().mean(dim=-1)
+    train_loss, train_accuracy = _mean_over(scores, log_pass.train)
+    test_loss, test_accuracy = _mean_over(scores, log_pass.test)
     measured = {
-        "train_loss": on_train[0],
-        "train_accuracy": on_train[1],
-        "test_loss": on_test[0],
-        "test_accuracy": on_test[1],
-        "weight_norm": norms(trained(w)),
+        "train_loss": train_loss,
+        "train_accuracy": train_accuracy,
+        "test_loss": test_loss,
+        "test_accuracy": test_accuracy,
+        "weight_norm": norms(trained(weights)),
         "grad_norm": ensemble.grad_norm,
         "covariance": covariance.over(probe_size),
     }
     if condition.start.steps:
         measured[START_ACCURACY] = ensemble.start_accuracy
-    if len(ensemble.cyclic_order) and (embedding := condition.model.architecture.fourier_weight):
-        by_neuron = condition.model.architecture.fourier_by_neuron
-        measured["power"] = _power(w[embedding][:, ensemble.cyclic_order], by_neuron)
+    architecture = condition.model.architecture
+    if len(ensemble.cyclic_order) and architecture.fourier_weight:
+        embedding = weights[architecture.fourier_weight][:, ensemble.cyclic_order]
+        measured["power"] = _power(embedding, architecture.fourier_by_neuron)
     return {name: values[: len(ensemble.seeds)] for name, values in measured.items()}
 
 
 def finish(condition: Condition, measured: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Turn the covariances and Fourier powers from `measure` into the stored observables."""
-    rules, log = condition.observables, dict(measured)
+    rules = condition.observables
+    log = dict(measured)
     covariance = log.pop("covariance")
     if rules.spectrum:
         log["spectrum"] = spectrum.normalised_spectrum(covariance, rules.ridge)
@@ -127,18 +131,24 @@ def finish(condition: Condition, measured: dict[str, np.ndarray]) -> dict[str, n
     return log
 
 
-def chunk_edges(condition: Condition, pairs: int, numbers: int) -> list[int]:
+def chunk_edges(condition: Condition, examples: int, numbers: int) -> list[int]:
     """Return the edges of a log's nearly equal chunks. `numbers` is `Kernels.chunk_numbers`."""
-    blocks = -(-pairs // _BLOCK)
     hidden = condition.model.architecture.widest_activation(condition.dimensions)
     widest = max(condition.inputs, hidden, condition.classes)
-    chunks = -(-blocks // max(1, numbers // widest // _BLOCK))
+    blocks_per_chunk = max(1, numbers // widest // _BLOCK)
+    blocks = math.ceil(examples / _BLOCK)
+    chunks = math.ceil(blocks / blocks_per_chunk)
     return [blocks * index // chunks * _BLOCK for index in range(chunks + 1)]
 
 
 def first_rows(examples: Tensor, count: int) -> Tensor:
     """Copy this many examples, starting again from the first if there are too few."""
     return examples[torch.arange(count, device=examples.device) % len(examples)]
+
+
+def _mean_over(scores: Tensor, places: Tensor) -> Tensor:
+    """Average the scores [loss or correct, seed, example] over each seed's places in the pass."""
+    return scores.gather(2, places.expand(*scores.shape[:2], -1)).double().mean(dim=-1)
 
 
 def _power(embedding: Tensor, by_neuron: bool) -> Tensor:

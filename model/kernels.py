@@ -1,17 +1,14 @@
-"""The interface between the trainer and a backend, and the arithmetic that backends share."""
+"""The interface between the trainer and a backend, and what every backend needs to implement it."""
 
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from model import schedule
-from model.network import Scores, Weights
-from model.reference import FIXED
+from model.weights import Weights
 from observables.experiment.condition import Condition
 from observables.experiment.settings import Precision, TrainingSettings
 
@@ -20,6 +17,17 @@ GPU_CHUNK_NUMBERS = 2**22
 
 OptimiserState = dict[str, Weights]
 """The optimiser's tensors, by the name of their slot and then by the name of their weight."""
+
+
+class Scores(NamedTuple):
+    """What a log needs to know of each seed on each example."""
+
+    losses: Tensor
+    """[seed, example]: the loss."""
+    correct: Tensor
+    """[seed, example]: whether the label is strictly ahead, so that no other class is as high."""
+    pooled: Tensor
+    """[seed, example, feature]: the representations that the last layer reads."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +45,7 @@ class Kernels:
     step: Callable[..., Tensor]
     """`step(weights, *slots, batch, rates)` updates the weights and the optimiser's slots in place,
     and returns each seed's gradient norm. The slots come in the order of `optimiser_slots`, and
-    `rates` holds the values of `rates_at`."""
+    `rates` holds the values of `update.rates_at`."""
     prepare: Callable[[Weights], Any]
     """`prepare(weights)` works out whatever `evaluate` needs that depends on the weights alone."""
     evaluate: Callable[[Weights, Any, Tensor], Scores]
@@ -73,35 +81,14 @@ def dynamic(tensor: Tensor, *axes: int) -> Tensor:
     return tensor
 
 
-def by_autograd(total_loss: Callable[[Weights], Tensor], w: Weights) -> Weights:
-    """Return the gradient of `total_loss` at `w`, for kernels that torch does not compile."""
-    leaves = {name: weight.detach().requires_grad_() for name, weight in w.items()}
+def by_autograd(total_loss: Callable[[Weights], Tensor], weights: Weights) -> Weights:
+    """Return the gradient of `total_loss` at `weights`, in kernels that are not compiled."""
+    leaves = {name: weight.detach().requires_grad_() for name, weight in weights.items()}
     # On one thread, the backward pass is captured into a CUDA graph like any other launch.
     with torch.enable_grad(), torch.autograd.set_multithreading_enabled(False):
         grads = torch.autograd.grad(total_loss(leaves), list(leaves.values()), allow_unused=True)
     # As in torch's optimisers, a weight that the loss does not use is left alone.
-    return {name: x for name, x in zip(leaves, grads, strict=True) if x is not None}
-
-
-def rates_at(condition: Condition, step: int) -> tuple[float, float, float]:
-    """Return the three numbers that the update needs at step number `step`, counted from 1.
-
-    They are the weight decay (for AdamW, the factor by which the weights shrink), the step size,
-    and the correction of the second moment's bias. Kernels take them as a tensor, so a learning
-    rate that changes from step to step needs no change to any kernel.
-    """
-    training, decay = condition.training, condition.weight_decay
-    rate = schedule.learning_rate_at(condition, step)
-    if training.optimiser == "sgd":
-        return decay, rate, 1
-    beta1, beta2 = training.betas
-    decay = 1 - rate * decay if training.optimiser == "adamw" else decay
-    return decay, rate / (1 - beta1**step), (1 - beta2**step) ** -0.5
-
-
-def trained(w: Weights) -> Weights:
-    """Return the tensors that the optimiser updates, without buffers and frozen parameters."""
-    return {name: x for name, x in w.items() if not name.startswith(FIXED)}
+    return {name: grad for name, grad in zip(leaves, grads, strict=True) if grad is not None}
 
 
 def can_be_sped_up(condition: Condition, backend: str) -> bool:
@@ -109,20 +96,3 @@ def can_be_sped_up(condition: Condition, backend: str) -> bool:
     training = condition.training
     needs_eager = condition.steps_seeds_apart or training.own_loss or training.precision == "fp64"
     return backend in condition.model.architecture.fast_backends and not needs_eager
-
-
-def decays(training: TrainingSettings, weight: Tensor) -> bool:
-    """Tell whether weight decay applies to a stacked weight, in which a matrix has three axes."""
-    return training.decay == "all" or weight.ndim == 3
-
-
-def clip_scales(training: TrainingSettings, gradient_norms: Tensor) -> Tensor:
-    """Return the factor by which clipping scales each seed's gradient."""
-    return (training.clip_norm / (gradient_norms + 1e-6)).clamp(max=1)
-
-
-def norms(w: Weights) -> Tensor:
-    """Return each seed's Euclidean norm over all its tensors."""
-    matrices = (x if x.ndim > 1 else x[:, None] for x in w.values())
-    # Added one by one, because a sum over a stack rounds differently for each place in it.
-    return reduce(torch.add, (x.square().flatten(1).sum(dim=1) for x in matrices)).sqrt()

@@ -6,8 +6,7 @@ from pathlib import Path
 import numpy as np
 from torch import nn
 
-from model.own.observables import network_of
-from model.reference import initial_network
+from model.reference import initial_network, restore_network
 from observables.experiment import outside_data
 from observables.experiment.condition import Condition
 from observables.experiment.entry import Entry
@@ -64,15 +63,15 @@ def load(
             or if the network's code is not trusted.
     """
     root = Path(root)
-    coordinates = p, fraction, operation, weight_decay, variant, scan, start
-    entry = manifest.read(root, sweep).find(*coordinates)
+    listed = manifest.read(root, sweep)
+    entry = listed.find(p, fraction, operation, weight_decay, variant, scan, start)
     condition = entry.condition
     if seed not in range(entry.seeds):
         raise UserError(f"{entry.label} has the seeds 0 to {entry.seeds - 1}, and no seed {seed}")
     allow_own_class(root, condition, trust_code)
     if step == condition.first_step:
         return initial_network(condition, seed).eval()
-    return network_of(condition, kept_weights(root, entry, seed, step), seed)
+    return restore_network(condition, kept_weights(root, entry, seed, step), seed)
 
 
 def allow_own_class(root: Path, condition: Condition, trust_code: bool) -> None:
@@ -113,7 +112,8 @@ def kept_weights(root: Path, entry: Entry, seed: int, step: int | None = None) -
     if step is None and not is_finished:
         raise UserError(f"seed {seed} of {entry.label} is unfinished; resume it, or give a step")
     wanted = last if step is None else step
-    holders = {kept: at for kept, at in _holders(root, trajectories, seed).items() if kept <= last}
+    holders = _holders(root, trajectories, seed)
+    holders = {kept_at: holder for kept_at, holder in holders.items() if kept_at <= last}
     if wanted not in holders:
         raise UserError(
             f"seed {seed} of {entry.label} has no weights at step {wanted}, only at "
@@ -122,8 +122,9 @@ def kept_weights(root: Path, entry: Entry, seed: int, step: int | None = None) -
             "none"
         )
     holder = holders[wanted]
+    path = layout.condition(root, holder)
     checkpoint, *_ = condition_file.read_checkpoints(
-        layout.condition(root, holder), holder, lambda x: x.step == wanted and seed in x.seeds
+        path, holder, lambda kept: kept.step == wanted and seed in kept.seeds
     )
     return checkpoint.only([seed])
 
@@ -133,19 +134,20 @@ def final_weights(root: Path, entry: Entry) -> Iterator[Checkpoint]:
 
     Those in the condition's own file are read in one pass, and the rest come from its relatives.
     """
-    condition, left = entry.condition, set(range(entry.seeds))
+    condition = entry.condition
+    left = set(range(entry.seeds))
     path = condition_file.existing(root, condition)
-    ends = [
-        condition.training.step_of(int(n))
-        for n in condition_file.read_scalars(path, condition).logs
-    ]
-    for each in condition_file.read_checkpoints(path, condition, lambda x: x.step in ends):
-        if seeds := [
-            seed for seed in each.seeds.tolist() if seed in left and ends[seed] == each.step
-        ]:
+    logs = condition_file.read_scalars(path, condition).logs
+    ends = [condition.training.step_of(int(count)) for count in logs]
+    checkpoints = condition_file.read_checkpoints(path, condition, lambda kept: kept.step in ends)
+    for checkpoint in checkpoints:
+        held = checkpoint.seeds.tolist()
+        seeds = [seed for seed in held if seed in left and ends[seed] == checkpoint.step]
+        if seeds:
             left -= set(seeds)
-            yield each.only(seeds)
-    yield from (kept_weights(root, entry, seed) for seed in sorted(left))
+            yield checkpoint.only(seeds)
+    for seed in sorted(left):
+        yield kept_weights(root, entry, seed)
 
 
 def _holders(root: Path, trajectories: Trajectories, seed: int) -> dict[float, Condition]:
@@ -156,7 +158,8 @@ def _holders(root: Path, trajectories: Trajectories, seed: int) -> dict[float, C
     holders: dict[float, Condition] = {}
     for source in [*Relatives(root).of(trajectories.condition), trajectories.condition]:
         path = layout.condition(root, source)
-        steps = [x.step for x in condition_file.read_listings(path, source) if seed in x.seeds]
+        listings = condition_file.read_listings(path, source)
+        steps = [listing.step for listing in listings if seed in listing.seeds]
         if steps and _is_same_run(trajectories, condition_file.read_scalars(path, source), seed):
             holders |= dict.fromkeys(steps, source)
     return holders
@@ -167,6 +170,11 @@ def _is_same_run(first: Trajectories, second: Trajectories, seed: int) -> bool:
 
     If they were trained separately on different devices, rounding makes them drift apart.
     """
-    a, b = first.of_seed(seed), second.of_seed(seed)
-    _, in_a, in_b = np.intersect1d(a["step"], b["step"], return_indices=True)
-    return np.array_equal(a["train_loss"][in_a], b["train_loss"][in_b], equal_nan=True)
+    first_logs = first.of_seed(seed)
+    second_logs = second.of_seed(seed)
+    _, in_first, in_second = np.intersect1d(
+        first_logs["step"], second_logs["step"], return_indices=True
+    )
+    return np.array_equal(
+        first_logs["train_loss"][in_first], second_logs["train_loss"][in_second], equal_nan=True
+    )

@@ -62,11 +62,15 @@ def logged_sets(condition: Condition, seed: int) -> Sets:
 
 def plan_pass(condition: Condition, seeds: Sequence[int]) -> LogPass:
     is_shared = condition.data.split == "shared"
-    by_seed = [logged_sets(condition, seed) for seed in (seeds[:1] if is_shared else seeds)]
+    if is_shared:
+        seeds = seeds[:1]
+    by_seed = [logged_sets(condition, seed) for seed in seeds]
     rows = _rows(condition, by_seed[0])
     places = np.full(2 * condition.examples, len(rows) + condition.examples)  # Past any pass.
     places[rows] = np.arange(len(rows))
-    train, probe, test = (places[np.stack(part)] for part in zip(*by_seed, strict=True))
+    train = places[np.stack([sets.train for sets in by_seed])]
+    probe = places[np.stack([sets.probe for sets in by_seed])]
+    test = places[np.stack([sets.test for sets in by_seed])]
     if not condition.observables.spectrum:
         return LogPass(rows, train, test, slice(0, 0))
     if is_shared or condition.data.probe == "fixed":

@@ -21,7 +21,7 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-class Reference(nn.Module):
+class Transformer(nn.Module):
     """The paper's transformer: a pre-norm encoder of two tokens, their mean, and a linear map."""
 
     def __init__(self, condition: Condition) -> None:
@@ -59,7 +59,9 @@ class Quadratic(nn.Module):
 
     def __init__(self, condition: Condition) -> None:
         super().__init__()
-        tokens, classes, width = condition.tokens, condition.classes, condition.model.width
+        tokens = condition.tokens
+        classes = condition.classes
+        width = condition.model.width
         self.first = nn.Embedding(tokens, width)
         self.second = nn.Embedding(tokens, width)
         self.decoder = nn.Linear(width, classes, bias=False)
@@ -106,17 +108,22 @@ class _CausalLayer(nn.Module):
 
     def __init__(self, model: ModelSettings) -> None:
         super().__init__()
-        self.heads, self.activation = model.heads, ACTIVATIONS[model.activation]
-        self.norm1, self.norm2, self.dropout = _norm(model), _norm(model), nn.Dropout(model.dropout)
+        self.heads = model.heads
+        self.activation = ACTIVATIONS[model.activation]
+        self.norm1 = _norm(model)
+        self.norm2 = _norm(model)
+        self.dropout = nn.Dropout(model.dropout)
         self.qkv = nn.Linear(model.width, 3 * model.width)
         self.out = nn.Linear(model.width, model.width)
         self.linear1 = nn.Linear(model.width, model.feedforward)
         self.linear2 = nn.Linear(model.feedforward, model.width)
 
     def forward(self, x: Tensor) -> Tensor:
-        q, k, v = self.qkv(self.norm1(x)).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        projected = self.qkv(self.norm1(x)).unflatten(2, (3, self.heads, -1))
+        q, k, v = projected.permute(2, 0, 3, 1, 4)  # Each is [example, head, position, feature].
+        dropout = self.dropout.p if self.training else 0.0
         attended = functional.scaled_dot_product_attention(
-            q, k, v, dropout_p=self.dropout.p * self.training, is_causal=True
+            q, k, v, dropout_p=dropout, is_causal=True
         )
         x = x + self.dropout(self.out(attended.transpose(1, 2).flatten(2)))
         hidden = self.dropout(self.activation(self.linear1(self.norm2(x))))
@@ -133,7 +140,8 @@ class Perceptron(nn.Module):
     def __init__(self, condition: Condition) -> None:
         super().__init__()
         model = condition.model
-        self.tokens, self.activation = condition.tokens, ACTIVATIONS[model.activation]
+        self.tokens = condition.tokens
+        self.activation = ACTIVATIONS[model.activation]
         widths = [mlp_inputs(condition.dimensions), *[model.width] * model.layers]
         self.hidden = nn.ModuleList(nn.Linear(*sizes) for sizes in pairwise(widths))
         self.dropout = nn.Dropout(model.dropout)

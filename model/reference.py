@@ -13,10 +13,10 @@ from torch.nn import functional
 from model import schedule
 from model.own.user_code import Code
 from model.task import inputs_and_labels
+from model.weights import FIXED, unstack
 from observables.experiment.condition import Condition
+from observables.trajectory import Checkpoint
 
-FIXED = "fixed:"
-"""The prefix that marks a buffer or a frozen parameter, which the optimiser leaves alone."""
 Network = Any
 """An `nn.Module` whose `forward` gives logits and whose `represent` gives representations."""
 
@@ -35,10 +35,21 @@ def initial_network(condition: Condition, seed: int) -> Network:
     return network.double() if condition.training.precision == "fp64" else network
 
 
+def restore_network(condition: Condition, checkpoint: Checkpoint, seed: int) -> Network:
+    """Build one seed's network on the CPU, with a copy of its weights from the checkpoint."""
+    network = initial_network(condition, seed)
+    row = checkpoint.seeds.tolist().index(seed)
+    weights = {name: torch.from_numpy(array) for name, array in checkpoint.weights.items()}
+    put_tensors(network, unstack(weights, row, condition.model.architecture))
+    return network.eval()
+
+
 def tensors_of(network: nn.Module) -> dict[str, Tensor]:
     """Return a network's parameters and buffers by name. Untrained ones get the prefix `FIXED`."""
     named = [*network.named_parameters(), *network.named_buffers()]
-    return {name if x.requires_grad else FIXED + name: x.detach() for name, x in named}
+    return {
+        name if tensor.requires_grad else FIXED + name: tensor.detach() for name, tensor in named
+    }
 
 
 def put_tensors(network: nn.Module, tensors: dict[str, Tensor]) -> None:
@@ -61,7 +72,8 @@ def make_optimiser(network: Network, condition: Condition) -> torch.optim.Optimi
     groups = [{"params": weights, "weight_decay": decay} for decay, weights in decays.items()]
     if training.optimiser == "sgd":
         return torch.optim.SGD(groups, lr=training.learning_rate, momentum=training.momentum)
-    return (torch.optim.AdamW if training.optimiser == "adamw" else torch.optim.Adam)(
+    adam = torch.optim.AdamW if training.optimiser == "adamw" else torch.optim.Adam
+    return adam(
         groups,
         lr=training.learning_rate,
         betas=training.betas,

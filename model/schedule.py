@@ -27,10 +27,14 @@ def _scheduled(condition: Condition, step: int) -> float:
     if pointer := training.own_schedule:
         code = Code(pointer, condition.files)
         with code.running(f"at step {step} of {training.max_steps}"):
-            if not 0 <= (factor := float(code.fetch()(step, training.max_steps))) < math.inf:
+            schedule = code.fetch()
+            factor = float(schedule(step, training.max_steps))
+            if not 0 <= factor < math.inf:
                 raise ValueError(f"a schedule's factor must be finite and at least 0, not {factor}")
         return factor
     done = (step - 1) / training.max_steps
     if training.schedule == "cosine":
         return (1 + math.cos(math.pi * done)) / 2
-    return 1 - done if training.schedule == "linear" else 1
+    if training.schedule == "linear":
+        return 1 - done
+    return 1

@@ -16,6 +16,8 @@ from observables.experiment.condition import Condition
 SPLIT, BATCHES, EPOCHS, LABELS, DROPOUT, OPTIMISER = range(6)
 """The streams of random numbers that each seed has."""
 
+_OPERATIONS: dict[str, np.ufunc] = {"add": np.add, "sub": np.subtract, "mul": np.multiply}
+
 
 def stored_type(has_tokens: bool) -> str:
     """Return the numpy type in which the rows of a user's task are held and stored."""
@@ -50,7 +52,8 @@ def _is_redrawn(condition: Condition) -> np.ndarray:
 
 
 def _true_examples(condition: Condition) -> np.ndarray:
-    order, p = _permutation(condition.data.seed, SPLIT, 0, condition.examples), condition.p
+    order = _permutation(condition.data.seed, SPLIT, 0, condition.examples)
+    p = condition.p
     if task := condition.task:
         stored = np.frombuffer(held_files.held(task.examples), stored_type(task.tokens > 0))
         real = np.float64 if condition.training.precision == "fp64" else np.float32
@@ -60,8 +63,8 @@ def _true_examples(condition: Condition) -> np.ndarray:
         inverses = np.array([pow(divisor, -1, p) for divisor in range(1, p)])
         return np.stack([a, b + 1, a * inverses[b] % p], axis=1)
     a, b = np.divmod(order, p)
-    label = {"add": np.add, "sub": np.subtract, "mul": np.multiply}[condition.operation](a, b) % p
-    return np.stack([a, b, label], axis=1)
+    operation = _OPERATIONS[condition.operation]
+    return np.stack([a, b, operation(a, b) % p], axis=1)
 
 
 def inputs_and_labels(rows: Any) -> tuple[Any, Any]:
@@ -79,7 +82,9 @@ def split_order(condition: Condition, seed: int) -> np.ndarray:
     if condition.data.split == "shared":
         return np.arange(count)
     order = _permutation(condition.data.seed, SPLIT, (seed + 1) * count, count)
-    return order + count * _is_redrawn(condition) if condition.data.label_noise else order
+    if condition.data.label_noise:
+        return order + count * _is_redrawn(condition)  # The redrawn copy follows the true rows.
+    return order
 
 
 def batch_indices(condition: Condition, seed: int, start: int, stop: int) -> np.ndarray:
@@ -87,16 +92,20 @@ def batch_indices(condition: Condition, seed: int, start: int, stop: int) -> np.
 
     The steps must all lie in one stage. A second stage goes on in the first one's random numbers.
     """
-    size, pool = condition.training.batch_size, condition.stage_at(start).split_sizes[0]
+    size = condition.training.batch_size
+    train_size = condition.stage_at(start).split_sizes[0]
     if condition.training.sampling == "full":
-        return np.tile(np.arange(pool), (stop - start, 1))
-    first, count = (start - condition.first_step) * size, (stop - start) * size
+        return np.tile(np.arange(train_size), (stop - start, 1))
+    first = (start - condition.first_step) * size
+    count = (stop - start) * size
     if condition.training.sampling == "replacement":
-        drawn = (draw(seed, BATCHES, first, count) % np.uint64(pool)).astype(np.int64)
+        drawn = (draw(seed, BATCHES, first, count) % np.uint64(train_size)).astype(np.int64)
     else:
-        epochs = range(first // pool, (first + count - 1) // pool + 1)
-        drawn = np.concatenate([_permutation(seed, EPOCHS, n * pool, pool) for n in epochs])
-        drawn = drawn[first % pool :][:count]
+        epochs = range(first // train_size, (first + count - 1) // train_size + 1)
+        drawn = np.concatenate(
+            [_permutation(seed, EPOCHS, epoch * train_size, train_size) for epoch in epochs]
+        )
+        drawn = drawn[first % train_size :][:count]
     return drawn.reshape(-1, size)
 
 

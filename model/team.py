@@ -43,7 +43,8 @@ class Solo(Ensemble):
 
     def start_log(self, stop: Callable[[], bool]) -> Callable[[], Log] | None:
         """Queue a log, and return the function that finishes it, or None if `stop` came first."""
-        if (measured := evaluation.measure(self, stop)) is None:
+        measured = evaluation.measure(self, stop)
+        if measured is None:
             return None
         arrived = devices.download(measured)
         custom = {}
@@ -185,18 +186,21 @@ def _loss_of(helper: Child) -> Exception:
     code = helper.process.wait()
     if code == -signal.SIGKILL:
         return MemoryError("a helper was killed; if memory ran out, ask for more")
-    how = f"crashed ({signal.strsignal(-code)})" if code < 0 else f"died with exit code {code}"
-    error = RuntimeError(f"a helper {how}")
+    if code < 0:
+        error = RuntimeError(f"a helper crashed ({signal.strsignal(-code)})")
+    else:
+        error = RuntimeError(f"a helper died with exit code {code}")
     error.add_note(helper.last_stack())
     return error
 
 
 def _joined(parts: list[Log]) -> Log:
-    first, *_ = parts
-    return {
-        name: (rows_of if name == OWN_OPTIMISER else np.concatenate)([x[name] for x in parts])
-        for name in first
-    }
+    """Join the helpers' arrays along the axis of seeds."""
+    joined = {}
+    for name in parts[0]:
+        arrays = [part[name] for part in parts]
+        joined[name] = rows_of(arrays) if name == OWN_OPTIMISER else np.concatenate(arrays)
+    return joined
 
 
 def serve(pipe: Connection) -> None:
@@ -235,7 +239,7 @@ def _follow_commands(pipe: Connection) -> None:
                 _write(pipe, None)
             case "log", _:
                 finish = solo.start_log(stop=pipe.poll)  # Only "abandon" comes during a log.
-                _write(pipe, finish and finish())
+                _write(pipe, finish() if finish else None)
             case "checkpoint", _:
                 _write(pipe, solo.checkpoint().arrays)
 

@@ -55,15 +55,18 @@ class Trainer:
         `keep` says what to keep of a seed that ends, and `snapshots` at which other steps to keep
         the weights. On a CPU, up to `cores` processes share the seeds.
         """
-        self.trajectories, self._condition = trajectories, trajectories.condition
+        self.trajectories = trajectories
+        self._condition = trajectories.condition
         if checkpoint is None:
             unfinished = np.flatnonzero(trajectories.state == SeedState.UNFINISHED).tolist()
             checkpoint = initial_checkpoint(self._condition, unfinished)
         self._ensemble = team.form(self._condition, checkpoint, kernels, device, cores)
         if lag is None:
             lag = GPU_LAG if device.type == "cuda" else 0
-        self._lag, self._host = lag, ThreadPoolExecutor(max(1, lag))
-        self._keep, self._snapshots = keep, snapshots
+        self._lag = lag
+        self._host = ThreadPoolExecutor(max(1, lag))
+        self._keep = keep
+        self._snapshots = snapshots
         self._kept: list[Checkpoint] = []
         self._pending: deque[_PendingLog] = deque()
         self._logs = int(trajectories.logs[checkpoint.seeds[0]])
@@ -96,7 +99,10 @@ class Trainer:
                 self._kept.append(self._ensemble.hold_weights(copy=False)())
             if stop() or pause():
                 return
-        if self.step < due or (finish := self._ensemble.start_log(stop)) is None:
+        if self.step < due:
+            return
+        finish = self._ensemble.start_log(stop)
+        if finish is None:
             return
         self._logs += 1
         values = self._host.submit(finish)
@@ -116,20 +122,22 @@ class Trainer:
     def take_kept(self) -> list[Checkpoint]:
         """Hand over the snapshots and final states gathered since the last call."""
         self._catch_up(0)
-        trajectories, taken = self.trajectories, []
-        for each in self._kept:
+        ends = self.trajectories.logs * self._condition.training.log_every
+        has_ended = self.trajectories.state != SeedState.UNFINISHED
+        taken = []
+        for checkpoint in self._kept:
             # A seed may have been in a snapshot while its end was not yet known.
-            ends = trajectories.logs * self._condition.training.log_every
-            had_ended = (trajectories.state != SeedState.UNFINISHED) & (ends < each.step)
-            taken.append(each.without(np.flatnonzero(had_ended).tolist()))
+            ended_before = np.flatnonzero(has_ended & (ends < checkpoint.step))
+            taken.append(checkpoint.without(ended_before.tolist()))
         self._kept = []
-        return [each for each in taken if len(each.seeds)]
+        return [checkpoint for checkpoint in taken if len(checkpoint.seeds)]
 
     def _catch_up(self, lag: int) -> None:
         """Record logs until at most `lag` are pending, and drop the seeds that have ended."""
         while len(self._pending) > lag:
             self._record(self._pending.popleft())
-        seeds, state = self._ensemble.seeds, self.trajectories.state
+        seeds = self._ensemble.seeds
+        state = self.trajectories.state
         going = [seed for seed in seeds if state[seed] == SeedState.UNFINISHED]
         self.finished = not going
         if going and going != seeds:
@@ -137,7 +145,8 @@ class Trainer:
 
     def _record(self, pending: _PendingLog) -> None:
         """Write one log into the trajectories, and keep what is asked of the seeds that it ends."""
-        log, trajectories = pending.values.result(), self.trajectories
+        log = pending.values.result()
+        trajectories = self.trajectories
         rows = np.flatnonzero(trajectories.state[pending.seeds] == SeedState.UNFINISHED)
         seeds = [pending.seeds[row] for row in rows]
         for name, values in log.items():
@@ -148,7 +157,9 @@ class Trainer:
             trajectories.state[seed] = self._state_of(seed) if is_finite else SeedState.DIVERGED
         ended = [seed for seed in seeds if trajectories.state[seed] != SeedState.UNFINISHED]
         resumable = [
-            s for s in ended if SeedState(trajectories.state[s]).keeps_optimiser(self._keep)
+            seed
+            for seed in ended
+            if SeedState(trajectories.state[seed]).keeps_optimiser(self._keep)
         ]
         if resumable:  # These are at the last step, so the ensemble has not run ahead of them.
             self._kept.append(self._ensemble.checkpoint().only(resumable))
@@ -158,7 +169,8 @@ class Trainer:
 
     def _state_of(self, seed: int) -> SeedState:
         """Decide whether a seed's latest log ends it, and note the step if it has just grokked."""
-        training, rules = self._condition.training, self._condition.rules
+        training = self._condition.training
+        rules = self._condition.rules
         logs = int(self.trajectories.logs[seed])
         if logs == 1 and grokking.has_failed_start(self.trajectories.of_seed(seed), rules):
             return SeedState.FAILED_START
@@ -167,15 +179,16 @@ class Trainer:
         if not self._condition.stops_early:
             return SeedState.UNFINISHED
         step = training.step_of(logs)
-        test, train, htc = (
-            self.trajectories.values[name][seed, :logs]
-            for name in ("test_accuracy", "train_accuracy", "htc")
-        )
-        grokked = self._grok_steps[seed]
+        values = self.trajectories.values
+        test = values["test_accuracy"][seed, :logs]
+        train = values["train_accuracy"][seed, :logs]
+        htc = values["htc"][seed, :logs]
+        grok_step = self._grok_steps[seed]
         length = grokking.window_length(rules)
-        can_grok = not grokked and logs >= length
+        can_grok = not grok_step and logs >= length
         if can_grok and grokking.has_grokked(test[-length:], train[-1], rules):
-            grokked = self._grok_steps[seed] = step
-        if grokked and grokking.should_stop(htc, step - grokked, rules):
+            grok_step = step
+            self._grok_steps[seed] = step
+        if grok_step and grokking.should_stop(htc, step - grok_step, rules):
             return SeedState.STOPPED_EARLY
         return SeedState.UNFINISHED

@@ -3,14 +3,44 @@
 import torch
 from torch import Tensor
 
-from model.kernels import OptimiserState, clip_scales, decays, norms
-from model.network import Weights
+from model import schedule
+from model.kernels import OptimiserState
+from model.weights import Weights, norms
+from observables.experiment.condition import Condition
 from observables.experiment.settings import TrainingSettings
+
+
+def rates_at(condition: Condition, step: int) -> tuple[float, float, float]:
+    """Return the three numbers that the update needs at step number `step`, counted from 1.
+
+    They are the weight decay (for AdamW, the factor by which the weights shrink), the step size,
+    and the correction of the second moment's bias. Kernels take them as a tensor, so a learning
+    rate that changes from step to step needs no change to any kernel.
+    """
+    training = condition.training
+    decay = condition.weight_decay
+    rate = schedule.learning_rate_at(condition, step)
+    if training.optimiser == "sgd":
+        return decay, rate, 1
+    if training.optimiser == "adamw":
+        decay = 1 - rate * decay
+    beta1, beta2 = training.betas
+    return decay, rate / (1 - beta1**step), (1 - beta2**step) ** -0.5
+
+
+def decays(training: TrainingSettings, weight: Tensor) -> bool:
+    """Tell whether weight decay applies to a stacked weight, in which a matrix has three axes."""
+    return training.decay == "all" or weight.ndim == 3
+
+
+def clip_scales(training: TrainingSettings, gradient_norms: Tensor) -> Tensor:
+    """Return the factor by which clipping scales each seed's gradient."""
+    return (training.clip_norm / (gradient_norms + 1e-6)).clamp(max=1)
 
 
 def update(
     training: TrainingSettings,
-    w: Weights,
+    weights: Weights,
     state: OptimiserState,
     grads: Weights,
     rates: Tensor,
@@ -22,24 +52,25 @@ def update(
     for name, grad in grads.items():
         if training.clip_norm:
             grad = grad * clip_scales(training, norm).view(-1, *[1] * (grad.ndim - 1))
-        if training.optimiser != "adamw" and decays(training, w[name]):
-            grad = grad + decay * w[name]
+        if training.optimiser != "adamw" and decays(training, weights[name]):
+            grad = grad + decay * weights[name]
         if training.optimiser == "sgd":
             velocity = state["first_moment"][name].mul_(training.momentum).add_(grad)
-            w[name].sub_(step_size * velocity)
+            weights[name].sub_(step_size * velocity)
             continue
-        first, second = state["first_moment"][name], state["second_moment"][name]
+        first = state["first_moment"][name]
+        second = state["second_moment"][name]
         first.mul_(beta1).add_(grad, alpha=1 - beta1)
         second.mul_(beta2).add_(grad * grad, alpha=1 - beta2)
-        if training.optimiser == "adamw" and decays(training, w[name]):
-            w[name].mul_(decay)
-        w[name].sub_(step_size * first / (second.sqrt() * unbias + training.eps))
+        if training.optimiser == "adamw" and decays(training, weights[name]):
+            weights[name].mul_(decay)
+        weights[name].sub_(step_size * first / (second.sqrt() * unbias + training.eps))
     return norm
 
 
 def fused_update(
     training: TrainingSettings,
-    w: Weights,
+    weights: Weights,
     state: OptimiserState,
     grads: Weights,
     rates: Tensor,
@@ -47,18 +78,25 @@ def fused_update(
     """Do the same as `update`. For plain AdamW on a CPU, it takes one pass over the memory."""
     is_plain = training.optimiser == "adamw" and training.decay == "all" and not training.clip_norm
     if not (is_plain and rates.is_cpu):
-        return update(training, w, state, grads, rates)
+        return update(training, weights, state, grads, rates)
     shrink, step_size, unbias = rates.tolist()
     dense = {name: grad.contiguous() for name, grad in grads.items()}
-    tensors = [
-        [piece for name in grads for piece in _in_whole_vectors(each[name])]
-        for each in (w, dense, state["first_moment"], state["second_moment"])
-    ]
+
+    def pieces_of(tensors: Weights) -> list[Tensor]:
+        return [piece for name in grads for piece in _in_whole_vectors(tensors[name])]
+
+    parameters = pieces_of(weights)
     # The rates already correct the moments' bias, which torch leaves alone after endless steps.
-    steps, rate = [torch.tensor(1e30)] * len(tensors[0]), step_size / unbias
+    steps = [torch.tensor(1e30)] * len(parameters)
+    rate = step_size / unbias
     beta1, beta2 = training.betas
     torch._fused_adamw_(
-        *(tensors[0], tensors[1], tensors[2], tensors[3], [], steps),
+        parameters,
+        pieces_of(dense),
+        pieces_of(state["first_moment"]),
+        pieces_of(state["second_moment"]),
+        [],  # Only AMSGrad keeps maxima.
+        steps,
         lr=rate,
         beta1=beta1,
         beta2=beta2,
@@ -72,4 +110,5 @@ def fused_update(
 
 def _in_whole_vectors(stacked: Tensor) -> tuple[Tensor, ...]:
     """Split a tensor by seed if its last numbers would otherwise round unlike the other seeds'."""
-    return stacked.unbind() if stacked.numel() // len(stacked) % 32 else (stacked,)
+    numbers_per_seed = stacked.numel() // len(stacked)
+    return stacked.unbind() if numbers_per_seed % 32 else (stacked,)

@@ -4,6 +4,7 @@ They take the same steps and the same full logs as our trainer.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -12,8 +13,8 @@ from torch import Tensor, func, nn
 from torch.nn import functional
 
 from model import task
-from model.networks import Perceptron, Quadratic, Reference
-from model.reference import initial_network, make_optimiser, reference_step
+from model.networks import Perceptron, Quadratic, Transformer
+from model.reference import Network, initial_network, make_optimiser, reference_step
 from observables import fourier, spectrum
 from observables.experiment.condition import Condition
 
@@ -59,29 +60,34 @@ def plain_loop(
     networks = [initial_network(condition, seed).to(device) for seed in range(seeds)]
     if form := _OTHER_FORMS.get((condition.model.kind, look_up)):
         networks = [form(condition).to(device) for _ in range(seeds)]
-    for network in networks if isinstance(networks[0], Reference) else ():
-        encoder = nn.TransformerEncoder(
-            cast(nn.TransformerEncoderLayer, network.layers[0]),
-            len(network.layers),
-            enable_nested_tensor=False,
-        )
-        network.layers = nn.Sequential(encoder)
+    for network in networks:
+        if isinstance(network, Transformer):
+            layer = cast(nn.TransformerEncoderLayer, network.layers[0])
+            encoder = nn.TransformerEncoder(layer, len(network.layers), enable_nested_tensor=False)
+            network.layers = nn.Sequential(encoder)
     optimisers = [make_optimiser(network, condition) for network in networks]
-    training, train = condition.training, condition.split_sizes[0]
+    training = condition.training
+    train_size, _, _ = condition.split_sizes
 
     def interval() -> None:
         for network, optimiser in zip(networks, optimisers, strict=True):
             network.train()
             for step in range(training.log_every):
-                batch = examples[:train]
-                if training.sampling != "full":
-                    batch = examples[torch.randint(train, (training.batch_size,), device=device)]
+                if training.sampling == "full":
+                    batch = examples[:train_size]
+                else:
+                    rows = torch.randint(train_size, (training.batch_size,), device=device)
+                    batch = examples[rows]
                 reference_step(network, optimiser, batch, step + 1, condition)
             network.eval()
-            weights = {name: w[None] for name, w in network.state_dict().items()}
-            _log(condition, examples, weights, lambda x, n=network: n.represent(x)[None])  # type: ignore[misc]
+            weights = {name: weight[None] for name, weight in network.state_dict().items()}
+            _log(condition, examples, weights, partial(_represent_as_ensemble, network))
 
     return interval
+
+
+def _represent_as_ensemble(network: Network, inputs: Tensor) -> Tensor:
+    return network.represent(inputs)[None]
 
 
 def vmap_ensemble(condition: Condition, seeds: int, device: torch.device) -> Interval:
@@ -89,17 +95,20 @@ def vmap_ensemble(condition: Condition, seeds: int, device: torch.device) -> Int
     examples = torch.from_numpy(task.examples(condition)).to(device)
     networks = [initial_network(condition, seed).to(device) for seed in range(seeds)]
     weights, _ = func.stack_module_state(networks)
-    shape, training = initial_network(condition, 0).to("meta"), condition.training
-    shape.forward = shape.represent
+    template = initial_network(condition, 0).to("meta")
+    training = condition.training
+    template.forward = template.represent
     optimiser = torch.optim.AdamW(
         weights.values(), training.learning_rate, weight_decay=condition.weight_decay
     )
 
-    def represent(pairs: Tensor, axis: int | None = None) -> Tensor:
+    def of_one_seed(tensors: dict[str, Tensor], pairs: Tensor) -> Tensor:
+        return func.functional_call(template, tensors, (pairs,))
+
+    def represent(pairs: Tensor, seed_axis: int | None = None) -> Tensor:
         # The fused attention kernels have no batching rule on every device.
         with nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH):
-            one = lambda w, x: func.functional_call(shape, w, (x,))  # noqa: E731
-            return func.vmap(one, (0, axis))(weights, pairs)
+            return func.vmap(of_one_seed, (0, seed_axis))(weights, pairs)
 
     def interval() -> None:
         for _ in range(training.log_every):
@@ -108,7 +117,8 @@ def vmap_ensemble(condition: Condition, seeds: int, device: torch.device) -> Int
             inputs, labels = task.inputs_and_labels(batch)
             logits = _decode(weights, represent(inputs, 0))
             optimiser.zero_grad()
-            (seeds * functional.cross_entropy(logits.flatten(0, 1), labels.flatten())).backward()
+            mean_loss = functional.cross_entropy(logits.flatten(0, 1), labels.flatten())
+            (seeds * mean_loss).backward()
             optimiser.step()
         _log(condition, examples, weights, represent)
 
@@ -129,7 +139,8 @@ def _log(
     represent: Callable[[Tensor], Tensor],
 ) -> list[np.ndarray]:
     """Measure each seed's losses, accuracies, weight norm, spectrum and Fourier probe."""
-    chunk, rules = _CHUNK[examples.device.type], condition.observables
+    chunk = _CHUNK[examples.device.type]
+    rules = condition.observables
     train, probe, test = examples.split(list(condition.split_sizes))
     measured = []
     for rows in (train, test):
@@ -141,13 +152,11 @@ def _log(
             losses = functional.cross_entropy(
                 logits.flatten(0, 1), labels.flatten(), reduction="none"
             )
-            totals.append(
-                torch.stack([losses.view_as(labels), logits.argmax(-1) == labels]).sum(-1)
-            )
+            correct = logits.argmax(-1) == labels
+            totals.append(torch.stack([losses.view_as(labels), correct]).sum(-1))
         measured.append(torch.stack(totals).sum(0) / len(rows))
-    measured.append(
-        torch.stack([w.square().flatten(1).sum(1) for w in weights.values()]).sum(0).sqrt()
-    )
+    squares = [weight.square().flatten(1).sum(1) for weight in weights.values()]
+    measured.append(torch.stack(squares).sum(0).sqrt())
     probe_inputs, _ = task.inputs_and_labels(probe)
     pooled = torch.cat([represent(part) for part in probe_inputs.split(chunk)], dim=1).double()
     pooled -= pooled.mean(dim=1, keepdim=True)

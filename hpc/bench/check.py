@@ -78,7 +78,8 @@ def _check_driver(wanted: str) -> bool:
     if not cards:
         print("Driver: nvidia-smi shows no GPU. To check a GPU node, run this there, under srun.")
     for card in cards:
-        print(f"Driver: {driver.misfit(card) or f'{card.driver} fits this torch ({card.name})'}")
+        finding = driver.misfit(card) or f"{card.driver} fits this torch ({card.name})"
+        print(f"Driver: {finding}")
     return not any(map(driver.misfit, cards))
 
 
@@ -99,14 +100,17 @@ def _try(chooser: Chooser, name: str, primes: list[int], seeds: int) -> _Trial:
 
 def _vet_and_time(chooser: Chooser, name: str, primes: list[int], seeds: int) -> _Trial:
     devices.prepare_process()
-    backend = next(each for each in BACKENDS if each.name == name)
+    backend = next(backend for backend in BACKENDS if backend.name == name)
     if obstacle := chooser.obstacle(backend):
         return _Trial(name, obstacle)
     if backend is TRITON and triton.is_interpreted():  # Its speed would say nothing.
         primes = []
     try:
-        arguments = (chooser.condition, chooser.take(backend).kernels, chooser.device)
-        return _Trial(name, rates={p: timing.rate(*arguments, p, seeds) for p in primes})
+        kernels = chooser.take(backend).kernels
+        rates = {
+            p: timing.rate(chooser.condition, kernels, chooser.device, p, seeds) for p in primes
+        }
+        return _Trial(name, rates=rates)
     except Exception as error:  # A broken compiler or card can raise nearly anything.
         return _Trial(name, summary(error))
 
@@ -122,7 +126,8 @@ def _what_tasks_choose(root: Path, chooser: Chooser, timed: list[_Trial]) -> _Tr
 
 def _describe_cost(condition: Condition, chosen: _Trial, on_a_card: bool) -> list[dict[str, Any]]:
     """Print what a condition costs, and return the speeds as rows like the benchmark's."""
-    training, rows = condition.training, []
+    training = condition.training
+    rows = []
     print(
         f"One condition of {_PAPER_SEEDS} seeds and {training.max_steps:,} steps, on the "
         f"{chosen.backend} kernels, scaled up from a short timing:"
@@ -134,6 +139,14 @@ def _describe_cost(condition: Condition, chosen: _Trial, on_a_card: bool) -> lis
         time = f"{seconds:,.0f} s" if on_a_card else f"{seconds / 3600:,.1f} hours on one core"
         print(f"  p = {p}: {time}")
         precision = speeds.precision_on("cuda" if on_a_card else "cpu", training.precision)
-        row = {"method": "ours", "kernels": chosen.backend, "precision": precision, "p": p}
-        rows.append(row | {"rate": rate, "flops": flops, "processes": 1})
+        row = {
+            "method": "ours",
+            "kernels": chosen.backend,
+            "precision": precision,
+            "p": p,
+            "rate": rate,
+            "flops": flops,
+            "processes": 1,
+        }
+        rows.append(row)
     return rows

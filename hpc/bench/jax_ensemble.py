@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from model import task
-from model.kernels import rates_at
 from model.reference import initial_network, tensors_of
+from model.update import rates_at
 from observables import fourier, spectrum
 from observables.experiment.condition import Condition
 
@@ -28,7 +28,7 @@ _MATMUL_PRECISION = {"fp32": "highest", "tf32": "tensorfloat32", "bf16": "defaul
 
 
 def runs_on(device: str) -> bool:
-    """Whether this installation of JAX can use `cpu` or `cuda`."""
+    """Tell whether this installation of JAX can use `cpu` or `cuda`."""
     return device == "cpu" or jax.default_backend() == "gpu"
 
 
@@ -40,8 +40,11 @@ def peak_bytes() -> int:
 def ensemble(condition: Condition, seeds: int, device: str) -> Callable[[], Any]:
     """Return a function that takes every seed through `log_every` steps and one log."""
     jax.config.update("jax_platforms", device)
-    state, examples = initial_state(condition, seeds), jnp.asarray(task.examples(condition))
-    training, generator, steps = condition.training, np.random.default_rng(0), 0
+    state = initial_state(condition, seeds)
+    examples = jnp.asarray(task.examples(condition))
+    training = condition.training
+    generator = np.random.default_rng(0)
+    steps = 0
     advance = jax.jit(jax.vmap(partial(step, condition), (0, 0, None)), donate_argnums=0)
     score = jax.jit(jax.vmap(partial(_score, condition), (0, None)))
 
@@ -58,36 +61,48 @@ def ensemble(condition: Condition, seeds: int, device: str) -> Callable[[], Any]
 
 def initial_state(condition: Condition, seeds: int) -> State:
     networks = [tensors_of(initial_network(condition, seed)) for seed in range(seeds)]
-    w = {name: jnp.asarray(np.stack([own[name] for own in networks])) for name in networks[0]}
-    return w, jax.tree.map(jnp.zeros_like, w), jax.tree.map(jnp.zeros_like, w)
+    weights = {}
+    for name in networks[0]:
+        weights[name] = jnp.asarray(np.stack([tensors[name] for tensors in networks]))
+    return weights, jax.tree.map(jnp.zeros_like, weights), jax.tree.map(jnp.zeros_like, weights)
 
 
 def step(condition: Condition, state: State, batch: jax.Array, rates: jax.Array) -> State:
     """Take one AdamW step of one seed, on rows (a, b, label). `rates` come from `rates_at`."""
-    (w, first, second), (shrink, step_size, unbias) = state, rates
-    (beta1, beta2), eps = condition.training.betas, condition.training.eps
-    grads = jax.grad(lambda w: _score(condition, w, batch)[0].mean())(w)
-    first = {name: beta1 * first[name] + (1 - beta1) * g for name, g in grads.items()}
-    second = {name: beta2 * second[name] + (1 - beta2) * g * g for name, g in grads.items()}
-    moves = {name: first[name] / (jnp.sqrt(second[name]) * unbias + eps) for name in w}
-    return {name: shrink * x - step_size * moves[name] for name, x in w.items()}, first, second
+    weights, first, second = state
+    shrink, step_size, unbias = rates
+    beta1, beta2 = condition.training.betas
+    eps = condition.training.eps
+    grads = jax.grad(lambda weights: _score(condition, weights, batch)[0].mean())(weights)
+    first = {name: beta1 * first[name] + (1 - beta1) * grad for name, grad in grads.items()}
+    second = {
+        name: beta2 * second[name] + (1 - beta2) * grad * grad for name, grad in grads.items()
+    }
+    moves = {name: first[name] / (jnp.sqrt(second[name]) * unbias + eps) for name in weights}
+    updated = {name: shrink * weight - step_size * moves[name] for name, weight in weights.items()}
+    return updated, first, second
 
 
-def _score(condition: Condition, w: Weights, rows: jax.Array) -> tuple[jax.Array, ...]:
+def _score(condition: Condition, weights: Weights, rows: jax.Array) -> tuple[jax.Array, ...]:
     """Return each pair's loss, whether it is correct, and its representation."""
-    model, precision = condition.model, condition.training.precision
+    model = condition.model
+    precision = condition.training.precision
 
     def linear(x: jax.Array, prefix: str) -> jax.Array:
         dtype = jnp.bfloat16 if precision == "bf16" else jnp.float32
-        operands = x.astype(dtype), w[prefix + "weight"].T.astype(dtype)
-        return jnp.dot(*operands, precision=_MATMUL_PRECISION[precision]) + w[prefix + "bias"]
+        operands = x.astype(dtype), weights[prefix + "weight"].T.astype(dtype)
+        return jnp.dot(*operands, precision=_MATMUL_PRECISION[precision]) + weights[prefix + "bias"]
 
     def norm(x: jax.Array, prefix: str) -> jax.Array:
-        return jax.nn.standardize(x, epsilon=1e-5) * w[prefix + "weight"] + w[prefix + "bias"]
+        return (
+            jax.nn.standardize(x, epsilon=1e-5) * weights[prefix + "weight"]
+            + weights[prefix + "bias"]
+        )
 
     inputs, labels = task.inputs_and_labels(rows)
-    x = w["embedding.weight"][inputs] + w["position"]
-    for layer in (f"layers.{index}." for index in range(model.layers)):
+    x = weights["embedding.weight"][inputs] + weights["position"]
+    for index in range(model.layers):
+        layer = f"layers.{index}."
         projected = linear(norm(x, layer + "norm1."), layer + "self_attn.in_proj_")
         query, key, value = jnp.moveaxis(projected.reshape(len(x), 2, 3, model.heads, -1), 2, 0)
         # With two tokens, sums of products are faster than batched matmuls.
@@ -103,18 +118,24 @@ def _score(condition: Condition, w: Weights, rows: jax.Array) -> tuple[jax.Array
 
 
 def _log(
-    condition: Condition, w: Weights, examples: jax.Array, score: Callable[..., Any], chunk: int
+    condition: Condition,
+    weights: Weights,
+    examples: jax.Array,
+    score: Callable[..., Any],
+    chunk: int,
 ) -> list[np.ndarray]:
-    """Losses, accuracies, the weight norm, the spectrum and the Fourier probe, for each seed."""
-    (train, probe, _), rules = condition.split_sizes, condition.observables
-    scores, probed = [], []
+    """Measure each seed's losses, accuracies, weight norm, spectrum and Fourier probe."""
+    train, probe, _ = condition.split_sizes
+    rules = condition.observables
+    scores = []
+    probed = []
     for start in range(0, len(examples), chunk):
-        losses, correct, pooled = score(w, examples[start : start + chunk])
+        losses, correct, pooled = score(weights, examples[start : start + chunk])
         scores.append(jnp.stack([losses, correct]))
         if start < train + probe and start + chunk > train:
             probed.append(pooled[:, max(train - start, 0) : train + probe - start])
     on_train, _, on_test = jnp.split(jnp.concatenate(scores, -1), [train, train + probe], -1)
-    covariance, norms, power = _summaries(w, jnp.concatenate(probed, 1))
+    covariance, norms, power = _summaries(weights, jnp.concatenate(probed, 1))
     return [
         *map(np.asarray, (on_train.mean(-1), on_test.mean(-1), norms)),
         spectrum.normalised_spectrum(np.asarray(covariance, float), rules.ridge),
@@ -124,8 +145,11 @@ def _log(
 
 @jax.jit
 @jax.vmap
-def _summaries(w: Weights, pooled: jax.Array) -> tuple[jax.Array, ...]:
-    """The covariance is in fp32, which is JAX's widest type by default, and cheaper than ours."""
-    norm = jnp.sqrt(sum(jnp.square(x).sum() for x in w.values()))
-    power = jnp.square(jnp.abs(jnp.fft.rfft(w["embedding.weight"], axis=0))).sum(-1)
+def _summaries(weights: Weights, pooled: jax.Array) -> tuple[jax.Array, ...]:
+    """Return the covariance, the weight norm and the Fourier power.
+
+    The covariance is in fp32, which is JAX's widest type by default, and cheaper than ours.
+    """
+    norm = jnp.sqrt(sum(jnp.square(tensor).sum() for tensor in weights.values()))
+    power = jnp.square(jnp.abs(jnp.fft.rfft(weights["embedding.weight"], axis=0))).sum(-1)
     return jnp.cov(pooled, rowvar=False), norm, power

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -77,46 +77,73 @@ class Timing:
     warnings: list[str]
 
 
-def compare(cases: list[Case], rounds: int, seconds: float) -> list[Timing]:
+class _Ready(NamedTuple):
+    """What a case's process says once it has built its work."""
+
+    start_up_seconds: float
+    kernels: str
+    warnings: list[str]
+
+
+class _Started(NamedTuple):
+    """A case's running processes, and what the slowest of them said."""
+
+    pipes: list[Connection]
+    ready: _Ready
+
+
+def time_in_turns(cases: list[Case], rounds: int, seconds: float) -> list[Timing]:
     """Time the cases in turns, so that a change in the machine's load falls on all alike."""
     if len(cases) > 1 and cases[0].device == "cuda":  # Many cards admit one process at a time.
-        return [timing for case in cases for timing in compare([case], rounds, seconds)]
-    with _started(cases) as (teams, ready):
-        rates: list[list[float]] = [[] for _ in cases]
-        peaks = [0] * len(cases)
+        return [timing for case in cases for timing in time_in_turns([case], rounds, seconds)]
+    rates_by_case: list[list[float]] = [[] for _ in cases]
+    peaks = [0] * len(cases)
+    with _start(cases) as started:
         for _ in range(rounds):
-            for index, team in enumerate(teams):
-                for pipe in team:
+            for index, (pipes, _ready) in enumerate(started):
+                for pipe in pipes:
                     pipe.send(seconds)
-                answers = [_receive(pipe) for pipe in team]
-                rates[index].append(sum(rate for rate, _ in answers))
+                answers = [_receive(pipe) for pipe in pipes]
+                rates_by_case[index].append(sum(rate for rate, _ in answers))
                 peaks[index] = max(peak for _, peak in answers)
     return [
-        Timing(statistics.median(own), min(own), max(own), start_up, peak, kernels, warnings)
-        for own, peak, (start_up, kernels, warnings) in zip(rates, peaks, ready, strict=True)
+        Timing(
+            rate=statistics.median(rates),
+            slowest=min(rates),
+            fastest=max(rates),
+            start_up_seconds=ready.start_up_seconds,
+            peak_bytes=peak,
+            kernels=ready.kernels,
+            warnings=ready.warnings,
+        )
+        for rates, peak, (_, ready) in zip(rates_by_case, peaks, started, strict=True)
     ]
 
 
 def has_jax(device: str) -> bool:
-    """Whether JAX is installed and can use this device. Asking may open the device."""
+    """Tell whether JAX is installed and can use this device. Asking may open the device."""
     return find_spec("jax") is not None and _jax().runs_on(device)
 
 
 @contextmanager
-def _started(cases: list[Case]) -> Iterator[tuple[list[list[Connection]], list[Any]]]:
-    """Start each case's processes. Yields their pipes, and what each said once ready."""
+def _start(cases: list[Case]) -> Iterator[list[_Started]]:
+    """Start each case's processes and wait until they are ready. They end with the block."""
     context = multiprocessing.get_context("spawn")
-    processes, teams, ready = [], [], []
+    processes = []
+    started = []
     try:
         for case in cases:
-            pipes = [context.Pipe() for _ in range(case.processes)]
-            for _, theirs in pipes:
-                processes.append(context.Process(target=_serve, args=(case, theirs)))
-                processes[-1].start()
+            pipes = []
+            for _ in range(case.processes):
+                ours, theirs = context.Pipe()
+                process = context.Process(target=_serve, args=(case, theirs))
+                process.start()
+                processes.append(process)
                 theirs.close()
-            teams.append([mine for mine, _ in pipes])
-            ready.append(max(_receive(pipe) for pipe in teams[-1]))
-        yield teams, ready
+                pipes.append(ours)
+            slowest = max(_receive(pipe) for pipe in pipes)
+            started.append(_Started(pipes, slowest))
+        yield started
     finally:
         for process in processes:
             process.kill()
@@ -136,10 +163,12 @@ def _serve(case: Case, pipe: Connection) -> None:
     """Run in a case's process: build the work, and then time it whenever the parent asks."""
     devices.prepare_process()  # Every method gets the same allocator settings.
     torch.set_num_threads(case.threads)
-    device, began = devices.open_device(case.device), time.perf_counter()
+    device = devices.open_device(case.device)
+    began = time.perf_counter()
     work, units, choice = _build(case, device)
-    about = (choice.kernels.backend, list(choice.warnings)) if choice else ("", [])
-    pipe.send((time.perf_counter() - began, *about))
+    kernels = choice.kernels.backend if choice else ""
+    warnings = list(choice.warnings) if choice else []
+    pipe.send(_Ready(time.perf_counter() - began, kernels, warnings))
     while True:
         rate = units * repeats_per_second(work, device, pipe.recv())
         pipe.send((rate, _peak_bytes(case)))
@@ -153,18 +182,20 @@ def _build(case: Case, device: torch.device) -> tuple[Callable[[], Any], float, 
         a, b, out = torch.randn(3, side, side, device=device).to(dtype)
         torch.mm(a, b, out=out)
         return _waiting(lambda: torch.mm(a, b, out=out)), 2 * side**3, None
-    arguments, choice = (case.condition, case.seeds, device), None
+    choice = None
     if case.method in ("plain", "look-up"):
-        work = baselines.plain_loop(*arguments, look_up=case.method == "look-up")
+        work = baselines.plain_loop(
+            case.condition, case.seeds, device, look_up=case.method == "look-up"
+        )
     elif case.method == "vmap":
-        work = baselines.vmap_ensemble(*arguments)
+        work = baselines.vmap_ensemble(case.condition, case.seeds, device)
     elif case.method == "jax":
         work = _jax(case.threads).ensemble(case.condition, case.seeds, case.device)
         work()  # It compiles.
     else:
         preferred = "compiled" if case.method == "compiled" else ""
         choice = Chooser(case.condition, device, seeds=case.seeds).choose(preferred)
-        work = intervals(*arguments, choice.kernels)
+        work = intervals(case.condition, case.seeds, device, choice.kernels)
     if device.type == "cuda":
         work()  # Graph capture and cuBLAS set-up. On a CPU the first interval is like the rest.
     return work, case.seeds * case.condition.training.log_every, choice

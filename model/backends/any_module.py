@@ -8,8 +8,8 @@ from torch import Tensor, func, nn
 
 from model.backends import autograd_kernels
 from model.kernels import Kernels
-from model.network import Weights
-from model.reference import FIXED, Network, initial_network
+from model.reference import Network, initial_network
+from model.weights import FIXED, Weights
 from observables.experiment.condition import Condition
 
 
@@ -27,35 +27,35 @@ class _ForwardOrRepresent(nn.Module):
 def build(condition: Condition, device: torch.device) -> Kernels:
     """Return kernels for the condition's network."""
     # Steps take the network as it was built, in training mode, and logs take it in evaluation mode.
-    stepped, logged = (
-        _ForwardOrRepresent(initial_network(condition, 0)).to(device) for _ in range(2)
-    )
+    stepped = _ForwardOrRepresent(initial_network(condition, 0)).to(device)
+    logged = _ForwardOrRepresent(initial_network(condition, 0)).to(device)
     logged.eval()
 
-    def in_a_step(w: Weights, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        logits = _call(stepped, w, inputs)
-        return logits, logits[..., :0]
+    def in_a_step(weights: Weights, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        logits = _call(stepped, weights, inputs)
+        return logits, logits[..., :0]  # A step needs no representations, so they are empty.
 
-    def in_a_log(w: Weights, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        logits = _call(logged, w, inputs)
-        has_spectrum = condition.observables.spectrum
-        return logits, _call(logged, w, inputs, represent=True) if has_spectrum else logits[..., :0]
+    def in_a_log(weights: Weights, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        logits = _call(logged, weights, inputs)
+        if not condition.observables.spectrum:
+            return logits, logits[..., :0]
+        return logits, _call(logged, weights, inputs, represent=True)
 
     return autograd_kernels.build(condition, device, in_a_step, in_a_log)
 
 
 def _call(
-    module: _ForwardOrRepresent, w: Weights, inputs: Tensor, represent: bool = False
+    module: _ForwardOrRepresent, weights: Weights, inputs: Tensor, represent: bool = False
 ) -> Tensor:
     """Run each seed's network on that seed's inputs, for logits or for representations."""
 
     def of_one_seed(tensors: Weights, inputs: Tensor) -> Tensor:
-        named = {f"network.{name.removeprefix(FIXED)}": x for name, x in tensors.items()}
+        named = {f"network.{name.removeprefix(FIXED)}": tensor for name, tensor in tensors.items()}
         return func.functional_call(module, named, (inputs, represent))
 
     # The fused attention kernels have no batching rule on every device.
     with nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH), _without_fused_layers():
-        return func.vmap(of_one_seed)(w, inputs)
+        return func.vmap(of_one_seed)(weights, inputs)
 
 
 @contextmanager

@@ -14,9 +14,9 @@ from model import device as devices
 from model import update as updates
 from model.backends import losses
 from model.backends.losses import Loss
-from model.kernels import GPU_CHUNK_NUMBERS, Kernels, by_autograd, step_arguments, trained
-from model.network import Scores, Weights
+from model.kernels import GPU_CHUNK_NUMBERS, Kernels, Scores, by_autograd, step_arguments
 from model.task import inputs_and_labels
+from model.weights import Weights, count_seeds, trained
 from observables.experiment.condition import Condition
 from observables.experiment.settings import TrainingSettings
 
@@ -39,15 +39,16 @@ def build(
     update: Callable[..., Tensor] = updates.update,
 ) -> Kernels:
     """Return kernels that differentiate `forward`. Logs use `in_a_log` instead, if it is given."""
-    training, loss = condition.training, losses.of_condition(condition)
+    training = condition.training
+    loss = losses.choose_loss(condition)
     devices.set_precision(training.precision, device, condition)
-    dtype = torch.float64 if training.precision == "fp64" else torch.float32
+    dtype = devices.weight_type(training.precision)
     gradients = partial(_gradients, forward, loss)
     return Kernels(
         backend="eager",
         precision=devices.precision_in_force(dtype, device),
         step=partial(step, training, gradients, update),
-        prepare=lambda w: None,
+        prepare=lambda weights: None,
         evaluate=partial(_evaluate, in_a_log or forward, loss),
         chunk_numbers=chunk_numbers(device),
         gradients=gradients,
@@ -58,25 +59,26 @@ def step(
     training: TrainingSettings,
     gradients: Callable[[Weights, Tensor], Weights],
     update: Callable[..., Tensor],
-    w: Weights,
+    weights: Weights,
     *arguments: Any,
 ) -> Tensor:
+    """Implement `Kernels.step`, from a function for the gradients and one for the update."""
     state, batch, rates = step_arguments(training, arguments)
-    return update(training, w, state, gradients(w, batch), rates)
+    return update(training, weights, state, gradients(weights, batch), rates)
 
 
-def _gradients(forward: Forward, loss: Loss, w: Weights, batch: Tensor) -> Weights:
+def _gradients(forward: Forward, loss: Loss, weights: Weights, batch: Tensor) -> Weights:
     inputs, labels = inputs_and_labels(batch)
 
     def total_loss(leaves: Weights) -> Tensor:
-        logits, _ = forward(w | leaves, inputs)
+        logits, _ = forward(weights | leaves, inputs)
         return loss(logits, labels).mean(dim=1).sum()
 
-    return by_autograd(total_loss, trained(w))
+    return by_autograd(total_loss, trained(weights))
 
 
 @torch.no_grad()
-def _evaluate(forward: Forward, loss: Loss, w: Weights, _: None, rows: Tensor) -> Scores:
-    inputs, labels = inputs_and_labels(rows.expand(len(next(iter(w.values()))), -1, -1))
-    logits, represented = forward(w, inputs)
+def _evaluate(forward: Forward, loss: Loss, weights: Weights, _: None, rows: Tensor) -> Scores:
+    inputs, labels = inputs_and_labels(rows.expand(count_seeds(weights), -1, -1))
+    logits, represented = forward(weights, inputs)
     return Scores(loss(logits, labels), losses.is_correct(logits, labels), represented)

@@ -71,11 +71,13 @@ class Chooser:
         If there is none, it falls back on eager torch in fp32, and raises `UserError` if that has
         failed before too.
         """
-        asked, warnings = self.condition.training.precision, []
+        asked = self.condition.training.precision
+        warnings = []
         if asked == "bf16" and not devices.has_bf16(self.device):
             warnings.append("this device has no bf16 instructions; fp32 would be faster")
-        for backend in sorted(self.candidates(), key=lambda each: each.name != preferred):
-            if not (obstacle := self.obstacle(backend)):
+        for backend in sorted(self.candidates(), key=lambda backend: backend.name != preferred):
+            obstacle = self.obstacle(backend)
+            if not obstacle:
                 choice = self.take(backend)
                 break
             warnings.append(f"running {backend.absence}: {obstacle}")
@@ -100,12 +102,16 @@ class Chooser:
         precision = "fp64" if self.condition.training.precision == "fp64" else "fp32"
         plainest = self.condition.with_settings({"training.precision": precision})
         chooser = dataclasses.replace(self, condition=plainest)
-        if not (obstacle := chooser.obstacle(EAGER)):
+        obstacle = chooser.obstacle(EAGER)
+        if not obstacle:
             return chooser.take(EAGER)
         if chooser._trial(EAGER) in self.passed:
             raise UserError(f"the self-check passes, but this condition then fails: {obstacle}")
-        own = {"network": self.condition.model.own_class, "loss": self.condition.training.own_loss}
-        for part, pointer in own.items():  # The self-check runs this code.
+        own_code = {
+            "network": self.condition.model.own_class,
+            "loss": self.condition.training.own_loss,
+        }
+        for part, pointer in own_code.items():  # The self-check runs this code.
             if pointer:
                 name = f"{pointer.file}:{pointer.name}"
                 raise UserError(f"the {part} {name} fails its self-check: {obstacle}")

@@ -17,11 +17,14 @@ from torch.nn import functional
 from model.backends import autograd_kernels, in_groups
 from model.backends.stacked import linear, look_up
 from model.kernels import Kernels
-from model.network import Weights
 from model.networks import ACTIVATIONS
 from model.update import fused_update
+from model.weights import Weights
 from observables.experiment.condition import Condition
 from observables.experiment.settings import ModelSettings
+
+_KeysAndValues = list[tuple[Tensor, Tensor]]
+"""The keys and the values of some positions, for each layer."""
 
 _FEW_KEYS = 6
 """Up to this many keys, attention is faster element by element than as tiny matrix products."""
@@ -36,93 +39,109 @@ def build(condition: Condition, device: torch.device) -> Kernels:
     return in_groups.on_a_cpu(kernels, condition, device)
 
 
-def forward(model: ModelSettings, w: Weights, inputs: Tensor) -> tuple[Tensor, Tensor]:
+def forward(model: ModelSettings, weights: Weights, inputs: Tensor) -> tuple[Tensor, Tensor]:
     """Do what `networks.Decoder` does, for all seeds."""
-    (seeds, _, count), tokens = inputs.shape, w["embedding.weight"].shape[1] - 2
-    table, length = _first_inputs(w, count), min(2, 2 * count - 1)
+    seeds, _, operands = inputs.shape
+    tokens = weights["embedding.weight"].shape[1] - 2  # The last two rows are "op" and "=".
+    table = _first_inputs(weights, operands)
+    opening_length = min(2, 2 * operands - 1)
     every_token = torch.arange(tokens, device=inputs.device).expand(seeds, -1)[..., None]
-    opening = _rows(every_token.expand(-1, -1, count), tokens)[..., :length]
-    _, of_openings = _through_layers(model, w, table, opening)
-    earlier = [[look_up(x, inputs[..., 0]) for x in pair] for pair in of_openings]
-    x, _ = _through_layers(model, w, table, _rows(inputs, tokens)[..., length:], earlier)
-    represented = _norm(w, "norm", x[:, :, -1])
-    return linear(w, "decoder", represented), represented
+    openings = _rows(every_token.expand(-1, -1, operands), tokens)[..., :opening_length]
+    _, of_openings = _through_layers(model, weights, table, openings)
+    first_tokens = inputs[..., 0]
+    earlier = [(look_up(k, first_tokens), look_up(v, first_tokens)) for k, v in of_openings]
+    rest = _rows(inputs, tokens)[..., opening_length:]
+    x, _ = _through_layers(model, weights, table, rest, earlier)
+    represented = _norm(weights, "norm", x[:, :, -1])
+    return linear(weights, "decoder", represented), represented
 
 
-def _first_inputs(w: Weights, count: int) -> list[Tensor]:
+def _first_inputs(weights: Weights, count: int) -> list[Tensor]:
     """Return the input, query, key and value of the first layer, for every token at each position.
 
     Each is [seed, row, feature], with the rows that `_rows` names.
     """
-    embedding, position = w["embedding.weight"], w["position"]
+    embedding = weights["embedding.weight"]
+    position = weights["position"]
     operands = embedding[:, None, :-2] + position[:, 0::2, None]
     symbols = torch.cat([embedding[:, -2:-1].expand(-1, count - 1, -1), embedding[:, -1:]], dim=1)
     x = torch.cat([operands.flatten(1, 2), symbols + position[:, 1::2]], dim=1)
-    qkv = linear(w, "layers.0.qkv", _norm(w, "layers.0.norm1", x))
+    qkv = linear(weights, "layers.0.qkv", _norm(weights, "layers.0.norm1", x))
     return [x, *(part.contiguous() for part in qkv.chunk(3, dim=-1))]
 
 
 def _rows(inputs: Tensor, tokens: int) -> Tensor:
     """Return the row of `_first_inputs` for each position of "a op b =", along the last axis."""
-    places = torch.arange(count := inputs.shape[-1], device=inputs.device)
+    count = inputs.shape[-1]
+    places = torch.arange(count, device=inputs.device)
     symbols = (count * tokens + places).expand_as(inputs)
     return torch.stack([inputs + places * tokens, symbols], dim=-1).flatten(2)
 
 
 def _through_layers(
     model: ModelSettings,
-    w: Weights,
+    weights: Weights,
     table: list[Tensor],
     rows: Tensor,
-    earlier: list[list[Tensor]] | None = None,
-) -> tuple[Tensor, list[list[Tensor]]]:
+    earlier: _KeysAndValues | None = None,
+) -> tuple[Tensor, _KeysAndValues]:
     """Pass some positions through the layers, and return the last one's output.
 
     It also returns each layer's keys and values. `earlier` holds those of the positions before
     these. Without it these are an opening, whose output is not needed and so not worked out.
     """
     x, q, k, v = (look_up(part, rows) for part in table)
-    keys_and_values, d = [], model.width
+    keys_and_values = []
+    width = model.width
     for index in range(model.layers):
-        name, is_last = f"layers.{index}", index == model.layers - 1
+        name = f"layers.{index}"
+        is_last = index == model.layers - 1
         if index:
-            normed = _norm(w, f"{name}.norm1", x)
-            k, v = (linear(w, f"{name}.qkv", normed, slice(i * d, (i + 1) * d)) for i in (1, 2))
-        keys_and_values.append([k, v])
+            normed = _norm(weights, f"{name}.norm1", x)
+            k = linear(weights, f"{name}.qkv", normed, slice(width, 2 * width))
+            v = linear(weights, f"{name}.qkv", normed, slice(2 * width, 3 * width))
+        keys_and_values.append((k, v))
         if is_last and earlier is None:
             break
         if index:
-            q = linear(w, f"{name}.qkv", normed[:, :, -1:] if is_last else normed, slice(d))
+            asking = normed[:, :, -1:] if is_last else normed
+            q = linear(weights, f"{name}.qkv", asking, slice(width))
         if is_last:
-            x, q = x[:, :, -1:], q[:, :, -1:]
+            x = x[:, :, -1:]
+            q = q[:, :, -1:]
         if earlier:
-            k, v = (torch.cat(both, dim=2) for both in zip(earlier[index], (k, v), strict=True))
-        x = x + linear(w, f"{name}.out", _attend(q, k, v, model.heads))
-        hidden = linear(w, f"{name}.linear1", _norm(w, f"{name}.norm2", x))
-        x = x + linear(w, f"{name}.linear2", ACTIVATIONS[model.activation](hidden))
+            earlier_k, earlier_v = earlier[index]
+            k = torch.cat([earlier_k, k], dim=2)
+            v = torch.cat([earlier_v, v], dim=2)
+        x = x + linear(weights, f"{name}.out", _attend(q, k, v, model.heads))
+        hidden = linear(weights, f"{name}.linear1", _norm(weights, f"{name}.norm2", x))
+        x = x + linear(weights, f"{name}.linear2", ACTIVATIONS[model.activation](hidden))
     return x, keys_and_values
 
 
 def _attend(q: Tensor, k: Tensor, v: Tensor, heads: int) -> Tensor:
     """Attend causally, where the queries are those of the last positions."""
-    lead, queries, keys = q.shape[:2], q.shape[2], k.shape[2]
+    seeds_and_examples = q.shape[:2]
+    queries = q.shape[2]
+    keys = k.shape[2]
     is_seen = q.new_ones(queries, keys, dtype=torch.bool).tril(keys - queries)
-    q, k, v = (x.flatten(0, 1).unflatten(2, (heads, -1)) for x in (q, k, v))
+    q, k, v = (tensor.flatten(0, 1).unflatten(2, (heads, -1)) for tensor in (q, k, v))
     if keys > _FEW_KEYS:
-        q, k, v = (x.transpose(1, 2) for x in (q, k, v))
+        q, k, v = (tensor.transpose(1, 2) for tensor in (q, k, v))
         attended = functional.scaled_dot_product_attention(q, k, v, is_seen).transpose(1, 2)
     else:
         scores = (q[:, :, None] * k[:, None]).sum(dim=-1) * q.shape[-1] ** -0.5
-        weights = scores.where(is_seen[..., None], -torch.inf).softmax(dim=2)
-        attended = (weights[..., None] * v[:, None]).sum(dim=2)
-    return attended.flatten(2).unflatten(0, lead)
+        attention = scores.where(is_seen[..., None], -torch.inf).softmax(dim=2)
+        attended = (attention[..., None] * v[:, None]).sum(dim=2)
+    return attended.flatten(2).unflatten(0, seeds_and_examples)
 
 
-def _norm(w: Weights, name: str, x: Tensor) -> Tensor:
+def _norm(weights: Weights, name: str, x: Tensor) -> Tensor:
     """Apply the LayerNorm of this name, if the network has it."""
-    if f"{name}.weight" not in w:
+    if f"{name}.weight" not in weights:
         return x
-    gain, bias = w[f"{name}.weight"], w[f"{name}.bias"]
+    gain = weights[f"{name}.weight"]
+    bias = weights[f"{name}.bias"]
     if len(x) == 1:
         return functional.layer_norm(x, x.shape[-1:], gain[0], bias[0])
     shape = (len(x), *[1] * (x.ndim - 2), -1)

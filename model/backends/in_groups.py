@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from model.kernels import Kernels
-from model.network import Scores, Weights
+from model.kernels import Kernels, Scores
+from model.weights import Weights, count_seeds
 from observables.experiment.condition import Condition
 
 _NUMBERS_AT_ONCE = 2**22
@@ -21,44 +21,58 @@ def on_a_cpu(kernels: Kernels, condition: Condition, device: torch.device) -> Ke
     """Return the kernels, changed to work in groups if the device is a CPU."""
     if device.type != "cpu":
         return kernels
-    groups = partial(
-        _groups, condition.model.architecture.activations_per_example(condition.dimensions)
-    )
+    activations = condition.model.architecture.activations_per_example(condition.dimensions)
+    groups_of = partial(_groups, activations)
 
-    def step(w: Weights, *arguments: Any) -> Tensor:
+    def step(weights: Weights, *arguments: Any) -> Tensor:
         *slots, batch, rates = arguments
-        state, parts = (w, *slots), groups(w, batch.shape[1])
-        if is_lone := len(parts) == len(batch) == 2 and _is_one_seed_twice(w, batch):
-            parts = parts[:1]
-        norms = [kernels.step(*(_of(x, part) for x in state), batch[part], rates) for part in parts]
-        for tensor in (x for each in state for x in each.values()) if is_lone else ():
-            tensor[1] = tensor[0]
-        return torch.cat(norms * (1 + is_lone))
+        state = (weights, *slots)
+        groups = groups_of(weights, batch.shape[1])
 
-    def gradients(w: Weights, batch: Tensor) -> Weights:
+        def step_group(group: slice) -> Tensor:
+            of_group = [_rows(tensors, group) for tensors in state]
+            return kernels.step(*of_group, batch[group], rates)
+
+        if len(groups) == len(batch) == 2 and _is_one_seed_twice(weights, batch):
+            norm = step_group(groups[0])
+            for tensors in state:
+                for tensor in tensors.values():
+                    tensor[1] = tensor[0]
+            return torch.cat([norm, norm])
+        return torch.cat([step_group(group) for group in groups])
+
+    def gradients(weights: Weights, batch: Tensor) -> Weights:
         assert kernels.gradients
-        parts = [kernels.gradients(_of(w, x), batch[x]) for x in groups(w, batch.shape[1])]
+        groups = groups_of(weights, batch.shape[1])
+        parts = [kernels.gradients(_rows(weights, group), batch[group]) for group in groups]
         return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
-    def evaluate(w: Weights, prepared: None, examples: Tensor) -> Scores:
-        parts = [kernels.evaluate(_of(w, x), prepared, examples) for x in groups(w, len(examples))]
-        return Scores(*map(torch.cat, zip(*parts, strict=True)))
+    def evaluate(weights: Weights, prepared: None, examples: Tensor) -> Scores:
+        groups = groups_of(weights, len(examples))
+        parts = [kernels.evaluate(_rows(weights, group), prepared, examples) for group in groups]
+        return Scores(
+            losses=torch.cat([part.losses for part in parts]),
+            correct=torch.cat([part.correct for part in parts]),
+            pooled=torch.cat([part.pooled for part in parts]),
+        )
 
     return dataclasses.replace(kernels, step=step, gradients=gradients, evaluate=evaluate)
 
 
-def _groups(numbers_per_example: int, w: Weights, examples: int) -> list[slice]:
+def _groups(numbers_per_example: int, weights: Weights, examples: int) -> list[slice]:
     """Divide the seeds. Either all groups have one seed or none has, as those round differently."""
-    seeds = len(next(iter(w.values())))
-    numbers = examples * numbers_per_example + sum(x.numel() for x in w.values()) // seeds
-    count = max(1, seeds // max(1, _NUMBERS_AT_ONCE // numbers))
+    seeds = count_seeds(weights)
+    parameters = sum(weight.numel() for weight in weights.values()) // seeds
+    numbers_per_seed = examples * numbers_per_example + parameters
+    seeds_at_once = max(1, _NUMBERS_AT_ONCE // numbers_per_seed)
+    count = max(1, seeds // seeds_at_once)
     return [slice(seeds * index // count, seeds * (index + 1) // count) for index in range(count)]
 
 
-def _is_one_seed_twice(w: Weights, batch: Tensor) -> bool:
+def _is_one_seed_twice(weights: Weights, batch: Tensor) -> bool:
     """Tell whether the two rows are those of a lone seed, which an ensemble carries twice."""
-    return all(torch.equal(x[0], x[1]) for x in (batch, *w.values()))
+    return all(torch.equal(tensor[0], tensor[1]) for tensor in (batch, *weights.values()))
 
 
-def _of(tensors: Weights, rows: slice) -> Weights:
-    return {name: x[rows] for name, x in tensors.items()}
+def _rows(tensors: Weights, rows: slice) -> Weights:
+    return {name: tensor[rows] for name, tensor in tensors.items()}

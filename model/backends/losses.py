@@ -15,11 +15,12 @@ Loss = Callable[[Tensor, Tensor], Tensor]
 """Takes the logits and the labels, and returns the losses [seed, example]."""
 
 
-def of_condition(condition: Condition) -> Loss:
+def choose_loss(condition: Condition) -> Loss:
     if pointer := condition.training.own_loss:
         return partial(_own_losses, Code(pointer, condition.files))
-    is_cross_entropy = condition.training.loss == "cross_entropy"
-    return _cross_entropies if is_cross_entropy else partial(losses_of, condition.training)
+    if condition.training.loss == "cross_entropy":
+        return _cross_entropies
+    return partial(losses_of, condition.training)
 
 
 def losses_of(training: TrainingSettings, logits: Tensor, labels: Tensor) -> Tensor:
@@ -32,7 +33,9 @@ def losses_of(training: TrainingSettings, logits: Tensor, labels: Tensor) -> Ten
 
 
 def is_correct(logits: Tensor, labels: Tensor) -> Tensor:
-    return (logits >= logits.gather(-1, labels[..., None])).to(logits.dtype).sum(dim=-1) == 1
+    """Tell for each example whether its label's logit is strictly the highest."""
+    is_as_high = logits >= logits.gather(-1, labels[..., None])
+    return is_as_high.to(logits.dtype).sum(dim=-1) == 1
 
 
 def _cross_entropies(logits: Tensor, labels: Tensor) -> Tensor:
@@ -44,6 +47,7 @@ def _own_losses(code: Code, logits: Tensor, labels: Tensor) -> Tensor:
     """Call a user's loss for each seed, on copies, which it is free to change."""
     with code.running("as the loss"):
         loss = code.fetch()
-        return torch.stack(
-            [loss(x.clone(), y.clone()) for x, y in zip(logits, labels, strict=True)]
-        )
+        by_seed = []
+        for seed_logits, seed_labels in zip(logits, labels, strict=True):
+            by_seed.append(loss(seed_logits.clone(), seed_labels.clone()))
+        return torch.stack(by_seed)

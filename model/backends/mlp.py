@@ -7,9 +7,9 @@ from torch import Tensor
 
 from model.backends import autograd_kernels, in_groups, stacked
 from model.kernels import Kernels
-from model.network import Weights
 from model.networks import ACTIVATIONS
 from model.update import fused_update
+from model.weights import Weights
 from observables.experiment.condition import Condition
 from observables.experiment.settings import ModelSettings
 
@@ -21,15 +21,15 @@ def build(condition: Condition, device: torch.device) -> Kernels:
     return in_groups.on_a_cpu(kernels, condition, device)
 
 
-def forward(model: ModelSettings, w: Weights, inputs: Tensor) -> tuple[Tensor, Tensor]:
+def forward(model: ModelSettings, weights: Weights, inputs: Tensor) -> tuple[Tensor, Tensor]:
     """Do what `networks.Perceptron` does, for all seeds."""
     activation = ACTIVATIONS[model.activation]
     if inputs.is_floating_point():
-        x = stacked.linear(w, "hidden.0", inputs)
+        x = stacked.linear(weights, "hidden.0", inputs)
     else:
-        tables = w["hidden.0.weight"].unflatten(1, (inputs.shape[-1], -1))
-        x = stacked.sum_of_rows(tables, inputs) + w["hidden.0.bias"][:, None]
+        tables = weights["hidden.0.weight"].unflatten(1, (inputs.shape[-1], -1))
+        x = stacked.sum_of_rows(tables, inputs) + weights["hidden.0.bias"][:, None]
     x = activation(x)
     for index in range(1, model.layers):
-        x = activation(stacked.linear(w, f"hidden.{index}", x))
-    return stacked.linear(w, "decoder", x), x
+        x = activation(stacked.linear(weights, f"hidden.{index}", x))
+    return stacked.linear(weights, "decoder", x), x

@@ -15,17 +15,14 @@ from torch.nn import functional
 
 from model.backends import autograd_kernels
 from model.kernels import Kernels
-from model.network import Weights
 from model.task import inputs_and_labels
 from model.update import update
+from model.weights import Weights
 from observables.experiment.condition import Condition
 from observables.experiment.settings import TrainingSettings
 
-_NAMES = ("first.weight", "second.weight", "decoder.weight")
-
 
 def build(condition: Condition, device: torch.device) -> Kernels:
-    """Return kernels for the quadratic network."""
     kernels = autograd_kernels.build(condition, device, forward, _forward_in_a_log)
     if device.type != "cpu" or condition.training.own_loss:
         return kernels
@@ -34,16 +31,22 @@ def build(condition: Condition, device: torch.device) -> Kernels:
     return dataclasses.replace(kernels, step=step, gradients=gradients)
 
 
-def forward(w: Weights, pairs: Tensor) -> tuple[Tensor, Tensor]:
-    u, v, decoder = (w[name] for name in _NAMES)
+def _matrices(weights: Weights) -> tuple[Tensor, Tensor, Tensor]:
+    """Return U, V and W of the logits W·(U[a] + V[b])²."""
+    return weights["first.weight"], weights["second.weight"], weights["decoder.weight"]
+
+
+def forward(weights: Weights, pairs: Tensor) -> tuple[Tensor, Tensor]:
+    """Do what `networks.Quadratic` does, for all seeds."""
+    u, v, decoder = _matrices(weights)
     seeds = torch.arange(len(pairs), device=pairs.device)[:, None]
     squares = (u[seeds, pairs[..., 0]] + v[seeds, pairs[..., 1]]).square()
     return squares @ decoder.mT, squares
 
 
-def _forward_in_a_log(w: Weights, pairs: Tensor) -> tuple[Tensor, Tensor]:
+def _forward_in_a_log(weights: Weights, pairs: Tensor) -> tuple[Tensor, Tensor]:
     """Do the same as `forward`, but faster, since all seeds have the same pairs."""
-    u, v, decoder = (w[name] for name in _NAMES)
+    u, v, decoder = _matrices(weights)
     squares = u.index_select(1, pairs[0, :, 0]).add_(v.index_select(1, pairs[0, :, 1])).square_()
     return squares @ decoder.mT, squares
 
@@ -62,13 +65,13 @@ class _Bags(NamedTuple):
     starts: Tensor
     """The place in `pairs` at which each row's pairs begin."""
 
-    @classmethod
-    def of(cls, batch: Tensor, tokens: int) -> "_Bags":
-        pairs, _ = inputs_and_labels(batch)
-        rows = pairs + torch.tensor([0, tokens])
-        ordered, places = rows.flatten(1).sort(dim=1, stable=True)
-        starts = torch.searchsorted(ordered, torch.arange(2 * tokens).repeat(len(rows), 1))
-        return cls(batch, rows, places // 2, starts)
+
+def _sort_into_bags(batch: Tensor, tokens: int) -> _Bags:
+    pairs, _ = inputs_and_labels(batch)
+    rows = pairs + torch.tensor([0, tokens])
+    ordered, places = rows.flatten(1).sort(dim=1, stable=True)
+    starts = torch.searchsorted(ordered, torch.arange(2 * tokens).repeat(len(rows), 1))
+    return _Bags(batch, rows, places // 2, starts)
 
 
 class _CpuGradients:
@@ -78,31 +81,36 @@ class _CpuGradients:
         self._training = training
         self._bags: _Bags | None = None
 
-    def __call__(self, w: Weights, batch: Tensor) -> Weights:
-        u, v, decoders = (w[name] for name in _NAMES)
+    def __call__(self, weights: Weights, batch: Tensor) -> Weights:
+        u, v, decoders = _matrices(weights)
         if self._bags is None or self._bags.batch is not batch:  # A full batch is sorted once.
-            self._bags = _Bags.of(batch, u.shape[1])
-        bags, tables = self._bags, torch.cat([u, v], dim=1)
-        of_tables, of_decoders = torch.empty_like(tables), torch.empty_like(decoders)
+            self._bags = _sort_into_bags(batch, u.shape[1])
+        bags = self._bags
+        tables = torch.cat([u, v], dim=1)
+        of_tables = torch.empty_like(tables)
+        of_decoders = torch.empty_like(decoders)
         _, labels = inputs_and_labels(batch)
         for seed, (table, decoder) in enumerate(zip(tables, decoders, strict=True)):
             sums = functional.embedding_bag(bags.rows[seed], table, mode="sum")
             squares = sums * sums
             errors = self._errors(decoder @ squares.T, labels[seed, None])
             torch.mm(errors, squares, out=of_decoders[seed])
+            # The square's derivative has a factor of 2, which is cheaper to apply to the table.
             halves = torch.mm(errors.T, decoder, out=squares).mul_(sums)
             by_row = functional.embedding_bag(
                 bags.pairs[seed], halves, bags.starts[seed], mode="sum"
             )
             torch.mul(by_row, 2, out=of_tables[seed])
-        return dict(zip(_NAMES, (*of_tables.chunk(2, dim=1), of_decoders), strict=True))
+        of_u, of_v = of_tables.chunk(2, dim=1)
+        return {"first.weight": of_u, "second.weight": of_v, "decoder.weight": of_decoders}
 
     def _errors(self, logits: Tensor, labels: Tensor) -> Tensor:
         """Return the mean loss's gradient by the logits.
 
         Both are [class, pair], which is faster.
         """
-        (classes, pairs), loss = logits.shape, self._training.loss
+        classes, pairs = logits.shape
+        loss = self._training.loss
         scale = {"cross_entropy": 1, "mse": 2, "mean_mse": 2 / classes}[loss] / pairs
         outputs = logits.softmax(dim=0) if loss == "cross_entropy" else logits
         return outputs.scatter_add_(0, labels, outputs.new_full((1, pairs), -1)).mul_(scale)

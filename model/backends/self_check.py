@@ -28,7 +28,8 @@ _RELU_FACTOR = 4
 """Rounding flips the slope of a few ReLU units, which changes a gradient more than it rounds it."""
 _LOOSE_LIMITS = {"fp64": 0.05, "fp32": 0.05, "tf32": 0.15, "bf16": 0.3}
 """The limits for a user's network, and for one too small for rounding errors to average out."""
-_LEAST_WIDTH, _LEAST_BATCH = 32, 64
+_LEAST_WIDTH = 32
+_LEAST_BATCH = 64
 
 _STEPS = 2  # The second shows a replayed step that ignores its new batch.
 _REPEATED_STEPS_ON_A_GPU = 50
@@ -40,8 +41,6 @@ _FULL_BATCH_FRACTION = 0.05  # Of 131² pairs, which makes several tiles and a p
 class DisagreementError(RuntimeError):
     """A backend's numbers differ from the reference's, or from its own in a second run."""
 
-    pass
-
 
 def stand_in(condition: Condition) -> Condition:
     """Return a fixed condition that runs the same kernels, on which they are built and checked.
@@ -50,12 +49,18 @@ def stand_in(condition: Condition) -> Condition:
     a process happened to start with, a resumed run could round differently from an unbroken one.
     """
     model = dataclasses.replace(condition.model, init_scale=1.0)
-    training = dataclasses.replace(
-        condition.training, learning_rate=1e-3, warmup_steps=0, max_steps=1, log_every=1
-    )
     # A user's optimiser only takes the kernels' gradients, which are read off AdamW's state.
-    optimiser = "adamw" if training.own_optimiser else training.optimiser
-    training = dataclasses.replace(training, optimiser=optimiser, schedule="constant", stop_at=0)
+    optimiser = "adamw" if condition.training.own_optimiser else condition.training.optimiser
+    training = dataclasses.replace(
+        condition.training,
+        optimiser=optimiser,
+        learning_rate=1e-3,
+        schedule="constant",
+        warmup_steps=0,
+        max_steps=1,
+        log_every=1,
+        stop_at=0,
+    )
     rules = ObservableSettings(head=1, spectrum=condition.observables.spectrum)
     if _needs_its_own_task(condition):
         data = dataclasses.replace(condition.data, split="shared", label_noise=0)
@@ -88,12 +93,13 @@ def affordable_seeds(condition: Condition, seeds: int, device: torch.device) -> 
     if device.type != "cuda":
         return FEWEST_SEEDS
     checked = _sized_for_a_gpu(stand_in(condition))
-    chunk, checked_chunk = (
-        evaluation.chunk_edges(each, each.logged_examples, GPU_CHUNK_NUMBERS)[1]
-        for each in (condition, checked)
-    )
-    share = min(1, condition.batch / checked.batch, chunk / checked_chunk)
+    share = min(1, condition.batch / checked.batch, _gpu_chunk(condition) / _gpu_chunk(checked))
     return max(FEWEST_SEEDS, int(seeds * share / 2))
+
+
+def _gpu_chunk(condition: Condition) -> int:
+    """Return the number of examples in the first chunk of a log on a GPU."""
+    return evaluation.chunk_edges(condition, condition.logged_examples, GPU_CHUNK_NUMBERS)[1]
 
 
 def verify(
@@ -148,10 +154,10 @@ def _errors(
     followers = [
         Follower(ensemble, seed, uneven_network(condition, seed), limit) for seed in (0, seeds - 1)
     ]
-    # With dropout it is the reference network itself that takes the steps.
-    for _ in ensemble.steps(0 if condition.has_dropout else _STEPS):
-        for follower in followers:
-            yield from follower.compare_step()
+    if not condition.has_dropout:  # With it, the reference network itself takes the steps.
+        for _ in ensemble.steps(_STEPS):
+            for follower in followers:
+                yield from follower.compare_step()
     if not kernels.replayed:  # A log is never replayed, and its kernels have been checked before.
         for follower in followers:
             yield from follower.compare_log()
@@ -163,12 +169,13 @@ def uneven_network(condition: Condition, seed: int) -> Network:
     Otherwise every gain is 1 and many biases are 0, which would hide a mistake in using them. A
     user's class is left as it is.
     """
-    net, noise = initial_network(condition, seed), torch.Generator().manual_seed(seed)
+    network = initial_network(condition, seed)
+    noise = torch.Generator().manual_seed(seed)
     with torch.no_grad():
-        for weight in net.parameters():
+        for weight in network.parameters():
             if weight.ndim == 1 and not condition.model.own_class:
                 weight.add_(0.3 * torch.randn(weight.shape, generator=noise))
-    return net
+    return network
 
 
 def uneven_ensemble(
@@ -220,15 +227,17 @@ def _first_unrepeated(
         ensemble.keep(order)
         for _ in ensemble.steps(steps):
             pass
-        w = ensemble.weights
+        weights = ensemble.weights
         chunk = evaluation.chunk_edges(condition, condition.examples, kernels.chunk_numbers)[1]
+        prepared = kernels.prepare(weights)
         scores = kernels.evaluate(
-            w, kernels.prepare(w), evaluation.first_rows(ensemble.examples, chunk)
+            weights, prepared, evaluation.first_rows(ensemble.examples, chunk)
         )
-        return {name: x.cpu() for name, x in (w | scores._asdict()).items()}
+        return {name: tensor.cpu() for name, tensor in (weights | scores._asdict()).items()}
 
-    first, second = (
-        train_and_score(list(range(seeds))),
-        train_and_score(list(reversed(range(seeds)))),
-    )
-    return next((name for name, x in first.items() if not torch.equal(x, second[name].flip(0))), "")
+    first = train_and_score(list(range(seeds)))
+    second = train_and_score(list(reversed(range(seeds))))
+    for name, tensor in first.items():
+        if not torch.equal(tensor, second[name].flip(0)):
+            return name
+    return ""

@@ -7,12 +7,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from model.network import Weights
+from model.weights import Weights
 
 
-def linear(w: Weights, name: str, x: Tensor, columns: slice = slice(None)) -> Tensor:
+def linear(weights: Weights, name: str, x: Tensor, columns: slice = slice(None)) -> Tensor:
     """Apply a linear map, or some of its outputs, to the last axis of x [seed, ..., feature]."""
-    matrix, bias = w[f"{name}.weight"][..., columns], w[f"{name}.bias"][:, None, columns]
+    matrix = weights[f"{name}.weight"][..., columns]
+    bias = weights[f"{name}.bias"][:, None, columns]
     return torch.baddbmm(bias, x.flatten(1, -2), matrix).unflatten(1, x.shape[1:-1])
 
 
@@ -35,7 +36,8 @@ class _SumOfRows(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, table: Tensor, bags: Tensor) -> Tensor:
-        ctx.bags, ctx.rows = bags, len(table)
+        ctx.bags = bags
+        ctx.rows = len(table)
         return functional.embedding_bag(bags, table.detach(), mode="sum")
 
     @staticmethod

@@ -33,7 +33,8 @@ def rate(
     interval = intervals(timed, seeds, device, kernels)
     if device.type == "cuda":
         interval()  # It captures the graph.
-    return repeats_per_second(interval, device, seconds) * seeds * timed.training.log_every
+    seed_steps_per_interval = seeds * timed.training.log_every
+    return repeats_per_second(interval, device, seconds) * seed_steps_per_interval
 
 
 def intervals(
@@ -61,7 +62,8 @@ def repeats_per_second(work: Callable[[], object], device: torch.device, seconds
     As in training, it waits for a GPU only before and after.
     """
     _wait_for(device)
-    began, count = time.perf_counter(), 0
+    began = time.perf_counter()
+    count = 0
     while count == 0 or time.perf_counter() - began < seconds:
         work()
         count += 1

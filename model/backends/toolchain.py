@@ -24,7 +24,8 @@ def cpp_folder() -> Path:
 
 
 def missing_for_cpp() -> str:
-    if not shutil.which(compiler := cpp_compiler()[0]):
+    compiler = cpp_compiler()[0]
+    if not shutil.which(compiler):
         return f"the C++ compiler {compiler} was not found; {_LOAD_GCC}"
     return unfit_cache(cpp_folder())
 

@@ -16,10 +16,12 @@ def build(condition: Condition) -> nn.Module:
     """Build the user's class. Raises `UserCodeError` if that fails or gives no usable module."""
     pointer = Pointer.parse(condition.model.kind)
     code = Code(pointer, condition.files)
-    sizes, named = _arguments(condition, code)
-    shown = ", ".join([*map(str, sizes), *(f"{name}={x!r}" for name, x in named.items())])
-    with code.running(f"when built as {pointer.name}({shown})"):
-        network = code.fetch()(*sizes, **named)
+    sizes, named = _arguments(condition, _parameters(code))
+    shown = [str(size) for size in sizes]
+    shown += [f"{name}={value!r}" for name, value in named.items()]
+    with code.running(f"when built as {pointer.name}({', '.join(shown)})"):
+        own_class = code.fetch()
+        network = own_class(*sizes, **named)
         if not isinstance(network, nn.Module):
             raise TypeError("it must be an nn.Module with represent(inputs) and forward(inputs)")
         if condition.observables.spectrum and not hasattr(network, "represent"):
@@ -29,7 +31,8 @@ def build(condition: Condition) -> nn.Module:
             )
     if condition.files:  # Whoever calls the network later, it must find its files.
         for name in ("forward", "represent"):
-            if (method := getattr(network, name, None)) and not isinstance(method, nn.Module):
+            method = getattr(network, name, None)
+            if method and not isinstance(method, nn.Module):
                 setattr(network, name, partial(Code.call, code, method))
     return network
 
@@ -52,14 +55,18 @@ def _parameters(code: Code) -> dict[str, inspect.Parameter]:
         return dict(inspect.signature(code.fetch()).parameters)
 
 
-def _arguments(condition: Condition, code: Code) -> tuple[list[int], dict[str, Any]]:
-    """Return the three sizes that every class is given, and its further arguments by name."""
-    model, parameters = condition.model, _parameters(code)
-    sizes, named = [condition.tokens, condition.classes, model.width], dict[str, Any]()
-    if next(iter(parameters), "") == "inputs":
-        # On pairs, a first parameter gets the number of tokens under any name.
-        sizes[0] = condition.tokens if condition.has_pairs else condition.inputs
-    elif "inputs" in parameters:
+def _arguments(
+    condition: Condition, parameters: dict[str, inspect.Parameter]
+) -> tuple[list[int], dict[str, Any]]:
+    """Return the three sizes that every class is given by position, and the rest by name."""
+    model = condition.model
+    names = list(parameters)
+    sizes = [condition.tokens, condition.classes, model.width]
+    # Stored weights of such a class fit only this size, and their key does not record it.
+    if names[:1] == ["inputs"] and not condition.has_pairs:
+        sizes[0] = condition.inputs
+    named: dict[str, Any] = {}
+    if "inputs" in names[1:]:
         named["inputs"] = condition.inputs
     dropout = parameters.get("dropout")
     if model.dropout or (dropout and dropout.default is dropout.empty):

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from model import logged_sets, network, task
+from model import logged_sets, task
 from model.own.user_code import Code
-from model.reference import Network, initial_network, put_tensors
+from model.reference import restore_network
 from observables.experiment.condition import Condition
 from observables.experiment.pointers import Pointer
 from observables.trajectory import Checkpoint
@@ -26,14 +26,6 @@ class Data(NamedTuple):
     test: Tensor
 
 
-def network_of(condition: Condition, checkpoint: Checkpoint, seed: int) -> Network:
-    """Build one seed's network on the CPU, with a copy of its weights from the checkpoint."""
-    net, row = initial_network(condition, seed), checkpoint.seeds.tolist().index(seed)
-    weights = {name: torch.from_numpy(w) for name, w in checkpoint.weights.items()}
-    put_tensors(net, network.unstack(weights, row, condition.model.architecture))
-    return net.eval()
-
-
 def measure_observables(
     condition: Condition,
     checkpoint: Checkpoint,
@@ -46,20 +38,24 @@ def measure_observables(
     `is_local`, the functions do not travel, and may also use the files beside them. Raises
     `UserCodeError` if a function fails or does not return one number.
     """
-    examples, measured = task.examples(condition), {}
+    examples = task.examples(condition)
+    measured = {}
     for pointer in functions:
         code = Code(pointer, condition.files, is_local)
-        function, values = code.fetch(), []
+        function = code.fetch()
+        values = []
         for seed in checkpoint.seeds.tolist():
             sets = logged_sets.whole_sets(condition, seed)
-            arguments = (
-                network_of(condition, checkpoint, seed),
-                Data(*(torch.from_numpy(examples[rows]) for rows in sets)),
+            network = restore_network(condition, checkpoint, seed)
+            data = Data(
+                train=torch.from_numpy(examples[sets.train]),
+                probe=torch.from_numpy(examples[sets.probe]),
+                test=torch.from_numpy(examples[sets.test]),
             )
             when = f"for seed {seed} at step {checkpoint.step}"
             with code.running(when), torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(seed)
-                values.append(_as_number(function(*arguments)))
+                values.append(_as_number(function(network, data)))
         measured[pointer.name] = np.array(values)
     return measured
 

@@ -40,7 +40,7 @@ import torch
 from torch import Tensor
 
 _SEQUENCES: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, deque)}
-_DTYPES = {str(x): x for x in vars(torch).values() if isinstance(x, torch.dtype)}
+_DTYPES = {str(item): item for item in vars(torch).values() if isinstance(item, torch.dtype)}
 _METHODS = (MethodType, BuiltinFunctionType, MethodWrapperType)
 _CONSTANTS = (Enum, bytes, complex, range, slice, frozenset, Decimal, torch.dtype, np.dtype)
 """These are not stored. A restore only checks that the new optimiser has the same ones."""
@@ -77,7 +77,7 @@ def restore(
     description = json.loads(line)
     reader = _Reader(list(parameters.values()), contents)
     reader.rebuild(description, optimiser)
-    reader.rebuild(description.get("of_parameters"), [vars(x) for x in parameters.values()])
+    reader.rebuild(description.get("of_parameters"), [vars(item) for item in parameters.values()])
     for parameter, node in zip(parameters.values(), description.get("weights", ()), strict=False):
         parameter.detach().copy_(reader.load(node))
 
@@ -94,7 +94,7 @@ def fingerprint(thing: Any) -> bytes:
 def rows_of(parts: Sequence[np.ndarray]) -> np.ndarray:
     """Join arrays [seed, byte] of saved states into one, padding the shorter ones with zeros."""
     length = max(part.shape[1] for part in parts)
-    return np.concatenate([np.pad(x, ((0, 0), (0, length - x.shape[1]))) for x in parts])
+    return np.concatenate([np.pad(item, ((0, 0), (0, length - item.shape[1]))) for item in parts])
 
 
 def _inside(thing: Any) -> Any:
@@ -112,7 +112,7 @@ def _inside(thing: Any) -> Any:
 def _identity(thing: Any) -> str | None:
     """Describe code or a constant in a way that is the same in every process."""
     if isinstance(thing, frozenset):
-        return repr(sorted(repr(x) for x in thing if isinstance(x, str | int | float)))
+        return repr(sorted(repr(item) for item in thing if isinstance(item, str | int | float)))
     if isinstance(thing, _CONSTANTS):
         return repr(thing)
     if isinstance(thing, (type, FunctionType, *_METHODS)):
@@ -152,7 +152,9 @@ def _is_opaque(thing: Any) -> bool:
 
 def _is_table_of_hooks(thing: Any) -> bool:
     """Tell whether this is one of torch's tables of hooks, whose keys differ between processes."""
-    return isinstance(thing, dict) and any(type(k) is int and callable(x) for k, x in thing.items())
+    return isinstance(thing, dict) and any(
+        type(k) is int and callable(item) for k, item in thing.items()
+    )
 
 
 def _made_by_a_step(what: str) -> TypeError:
@@ -169,7 +171,7 @@ class _Writer:
         self._is_strict = is_strict
         self.contents = bytearray()
         # Holding each object keeps its id from being used again.
-        self._seen = {id(x): (number, x) for number, x in enumerate(parameters)}
+        self._seen = {id(item): (number, item) for number, item in enumerate(parameters)}
 
     def describe(self, thing: Any) -> Any:
         if thing is None or type(thing) in (bool, int, float, str):
@@ -200,11 +202,11 @@ class _Writer:
         if _is_table_of_hooks(thing):
             return {"kind": "hooks", "inside": self.describe(list(thing.values()))}
         if isinstance(thing, dict):
-            items = [[self.describe(key), self.describe(x)] for key, x in thing.items()]
+            items = [[self.describe(key), self.describe(item)] for key, item in thing.items()]
             return {"kind": "dict", "items": items}
         for name, kind in _SEQUENCES.items():
             if isinstance(thing, kind):
-                items = [self.describe(x) for x in thing]
+                items = [self.describe(item) for item in thing]
                 return {"kind": name, "items": items, "longest": getattr(thing, "maxlen", None)}
         name = type(thing).__name__
         if self._is_strict and _is_opaque(thing):
@@ -216,7 +218,8 @@ class _Writer:
         return {"kind": "object", "type": name, "is": _identity(thing), "inside": inside}
 
     def store(self, tensor: Tensor) -> dict[str, Any]:
-        start, values = len(self.contents), tensor.detach().cpu()
+        start = len(self.contents)
+        values = tensor.detach().cpu()
         flat = values.new_empty(values.numel()).copy_(values.flatten())
         self.contents += flat.view(torch.uint8).numpy().tobytes()
         # A matrix product may round differently in another layout.
@@ -228,9 +231,10 @@ class _Reader:
     """Rebuilds a described state, in the newly built objects wherever there are any."""
 
     def __init__(self, parameters: list[Tensor], contents: bytes) -> None:
-        self._contents, self._device = contents, parameters[0].device
+        self._contents = contents
+        self._device = parameters[0].device
         self._built: dict[int, Any] = dict(enumerate(parameters))
-        self._reused: dict[int, Any] = {id(x): x for x in parameters}
+        self._reused: dict[int, Any] = {id(item): item for item in parameters}
 
     def rebuild(self, node: Any, new: Any) -> Any:
         """Return the value that `node` describes. `new` is what stands in its place, or None."""
@@ -279,14 +283,15 @@ class _Reader:
         return new
 
     def _sequence(self, node: dict[str, Any], new: Any, is_free: bool) -> Any:
-        kind, before = _SEQUENCES[node["kind"]], iter(list(new))
+        kind = _SEQUENCES[node["kind"]]
+        before = iter(list(new))
         if kind is tuple:
-            items = [self.rebuild(x, next(before, None)) for x in node["items"]]
+            items = [self.rebuild(item, next(before, None)) for item in node["items"]]
             return self._noted(node, new._make(items) if hasattr(new, "_make") else tuple(items))
         if not (is_free and isinstance(new, kind)):
             new = deque(maxlen=node["longest"]) if kind is deque else kind()
         self._noted(node, new).clear()
-        items = [self.rebuild(x, next(before, None)) for x in node["items"]]
+        items = [self.rebuild(item, next(before, None)) for item in node["items"]]
         (new.update if kind is set else new.extend)(items)
         return new
 

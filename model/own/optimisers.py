@@ -11,12 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from model import network, schedule, seeding, task
-from model.kernels import clip_scales, norms, trained
-from model.network import Weights
+from model import schedule, seeding, task
 from model.own import optimiser_bytes
 from model.own.user_code import Code
 from model.reference import initial_network, tensors_of
+from model.update import clip_scales
+from model.weights import Weights, norms, trained, unstack
 from observables.experiment.condition import Condition
 from observables.experiment.pointers import Pointer
 
@@ -51,10 +51,11 @@ class OwnOptimisers:
     """
 
     def __init__(
-        self, condition: Condition, seeds: Sequence[int], w: Weights, saved: np.ndarray | None
+        self, condition: Condition, seeds: Sequence[int], weights: Weights, saved: np.ndarray | None
     ) -> None:
-        """Build an optimiser for each row of `w`, in its `saved` state if there is one."""
-        self._condition, self._device = condition, next(iter(w.values())).device
+        """Build an optimiser for each row of `weights`, in its `saved` state if there is one."""
+        self._condition = condition
+        self._device = next(iter(weights.values())).device
         self._code = Code(Pointer.parse(condition.training.optimiser), condition.files)
         self._names = list(trained(tensors_of(initial_network(condition, 0))))
         self._by_seed: dict[int, _OfOneSeed] = {}
@@ -62,8 +63,9 @@ class OwnOptimisers:
         with self._seeded(0) as begin:
             for row, seed in enumerate(seeds):
                 begin(seed)
-                views = self._of_row(w, row)
-                of_seed = self._by_seed[seed] = self._build(views)
+                views = self._of_row(weights, row)
+                of_seed = self._build(views)
+                self._by_seed[seed] = of_seed
                 if saved is not None:
                     _copy(views, of_seed.parameters)
                     with self._code.running("when its saved state was restored"):
@@ -81,15 +83,15 @@ class OwnOptimisers:
             rows = [of_seed.save() for of_seed in self._by_seed.values()]
         return optimiser_bytes.rows_of([row[None] for row in rows])
 
-    def judged(self, w: Weights, number: int) -> Weights:
-        """Return the weights of the evaluation mode after this step. Without modes, that is `w`.
+    def judged(self, weights: Weights, number: int) -> Weights:
+        """Return the weights of the evaluation mode after this step, or without modes `weights`.
 
         Going back with `train` may round. So the state is also put back exactly, and a run is the
         same wherever its logs and saves fall.
         """
         if not any(of_seed.has_modes for of_seed in self._by_seed.values()):
-            return w
-        judged = {name: weight.clone() for name, weight in w.items()}
+            return weights
+        judged = {name: weight.clone() for name, weight in weights.items()}
         with self._seeded(number) as begin, self._code.running("in eval() or train()"):
             for row, (seed, of_seed) in enumerate(self._by_seed.items()):
                 before = of_seed.save()
@@ -100,9 +102,10 @@ class OwnOptimisers:
                 optimiser_bytes.restore(of_seed.optimiser, of_seed.parameters, before)
         return judged
 
-    def step(self, w: Weights, grads: Weights, number: int) -> Tensor:
-        """Clip the gradients and update `w` in place. Return the norms before clipping."""
-        training, norm = self._condition.training, norms(grads)
+    def step(self, weights: Weights, grads: Weights, number: int) -> Tensor:
+        """Clip the gradients and update `weights` in place. Return the norms before clipping."""
+        training = self._condition.training
+        norm = norms(grads)
         scales = clip_scales(training, norm) if training.clip_norm else None
         # Without a schedule the rates are left alone, since an optimiser may adapt them itself.
         is_scheduled = training.schedule != "constant" or number <= training.warmup_steps
@@ -112,9 +115,9 @@ class OwnOptimisers:
             self._code.running(f"in step {number}"),
         ):
             for row, (seed, of_seed) in enumerate(self._by_seed.items()):
-                own_grads = self._of_row(grads, row)
+                seed_grads = self._of_row(grads, row)
                 for name, parameter in of_seed.parameters.items():
-                    parameter.grad = _dense(own_grads[name]) if name in own_grads else None
+                    parameter.grad = _dense(seed_grads[name]) if name in seed_grads else None
                     if parameter.grad is not None and scales is not None:
                         parameter.grad.mul_(scales[row])
                 if is_scheduled:
@@ -124,12 +127,13 @@ class OwnOptimisers:
                         group["lr"] = rate * factor
                 begin(seed)
                 of_seed.optimiser.step()
-                _copy(of_seed.parameters, self._of_row(w, row))
+                _copy(of_seed.parameters, self._of_row(weights, row))
         return norm
 
     def _build(self, views: Weights) -> _OfOneSeed:
         parameters = {name: nn.Parameter(_dense(views[name])) for name in self._names}
-        rate, decay = self._condition.training.learning_rate, self._condition.weight_decay
+        rate = self._condition.training.learning_rate
+        decay = self._condition.weight_decay
         with self._code.running(f"when called with (parameters, {rate}, {decay})"):
             function = self._code.fetch()
             takes_names = "names" in inspect.signature(function).parameters
@@ -171,7 +175,7 @@ class OwnOptimisers:
                 random.setstate(of_python)
 
     def _of_row(self, stacked: Weights, row: int) -> Weights:
-        return network.unstack(trained(stacked), row, self._condition.model.architecture)
+        return unstack(trained(stacked), row, self._condition.model.architecture)
 
 
 def _dense(view: Tensor) -> Tensor:

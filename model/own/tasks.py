@@ -22,24 +22,29 @@ def run(code: Code, size: int) -> OwnTask:
         rows = _rows(function(size))
         if not np.array_equal(rows, _rows(function(size))):
             raise ValueError("two calls gave different examples; seed its random numbers")
-        _check_distinct(inputs := rows[:, :-1])
+        inputs = rows[:, :-1]
+        _check_distinct(inputs)
     tokens = 0 if rows.dtype.kind == "f" else int(inputs.max()) + 1
-    classes, examples = int(rows[:, -1].max()) + 1, held_files.hold(rows.tobytes())
+    classes = int(rows[:, -1].max()) + 1
+    examples = held_files.hold(rows.tobytes())
     return OwnTask(code.pointer.digest, examples, len(rows), tokens, classes, inputs.shape[1])
 
 
 def _rows(result: Any) -> np.ndarray:
     """Turn what the function returned into rows as they are stored, with the label last."""
-    is_pair = isinstance(result, tuple | list) and len(result) == 2
-    inputs, labels = _of_pair(*map(np.asarray, result)) if is_pair else _of_rows(np.asarray(result))
+    if isinstance(result, tuple | list) and len(result) == 2:
+        inputs, labels = _of_pair(np.asarray(result[0]), np.asarray(result[1]))
+    else:
+        inputs, labels = _of_rows(np.asarray(result))
     if not 4 <= len(labels) <= MAX_EXAMPLES:
         raise ValueError(
             f"its {len(labels):,} examples are outside the limits, 4 to {MAX_EXAMPLES:,}"
         )
-    if (count := inputs.size + labels.size) > MAX_NUMBERS:
+    count = inputs.size + labels.size
+    if count > MAX_NUMBERS:
         raise ValueError(f"its {count:,} numbers are over the limit of {MAX_NUMBERS:,}")
     has_tokens = inputs.dtype.kind != "f"
-    if any(x.min() < 0 or x.max() >= MAX_PRIME for x in (labels, inputs)[: 1 + has_tokens]):
+    if _is_out_of_range(labels) or (has_tokens and _is_out_of_range(inputs)):
         raise ValueError(
             f"tokens and labels must lie between 0 and {MAX_PRIME - 1}. Inputs that are numbers "
             "and not tokens must be floats, in a pair of arrays (inputs, labels)"
@@ -51,6 +56,10 @@ def _rows(result: Any) -> np.ndarray:
     if not np.isfinite(rows).all():
         raise ValueError("its inputs must all be finite")
     return rows
+
+
+def _is_out_of_range(integers: np.ndarray) -> bool:
+    return integers.min() < 0 or integers.max() >= MAX_PRIME
 
 
 def _of_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

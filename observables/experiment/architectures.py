@@ -204,7 +204,7 @@ _OF_ATTENTION_NETWORKS = (
 )
 
 TRANSFORMER = Architecture(
-    builder="model.networks:Reference",
+    builder="model.networks:Transformer",
     parameters=_transformer_parameters,
     products_per_example=_transformer_products,
     products_per_pass=lambda net: 2 * net.tokens * 3 * net.width**2,  # The table of every token.

@@ -58,7 +58,7 @@ JAX_AGAINST_TORCH = """
 import jax, numpy as np, torch
 from hpc.bench import jax_ensemble
 from model import reference, task
-from model.kernels import rates_at
+from model.update import rates_at
 from observables.experiment.condition import Condition
 
 condition = Condition("add", 11, 0.5).with_settings({"training.precision": "fp32"})

@@ -13,17 +13,19 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 from hpc.sweeps import sweep
-from model import network, task
+from model import task
 from model.backends import EAGER, in_groups, self_check
 from model.backends.choice import Chooser
 from model.ensemble import Ensemble, initial_checkpoint
 from model.reference import initial_network, tensors_of
 from model.trainer import Trainer
+from model.weights import unstack
 from observables.store import condition_file
 from observables.store.condition_file import Contents
 from observables.trajectory import Trajectories
 
-CPU, STEPS = torch.device("cpu"), 12
+CPU = torch.device("cpu")
+STEPS = 12
 SOURCE = DATA / "own" / "research.py"
 OWN = runpy.run_path(str(SOURCE))
 COMMON = {"max_steps": STEPS, "log_every": 4, "eps": 1e-3}
@@ -67,17 +69,19 @@ def condition_of(project, case):
     return sweep.load(str(project.sweep(**changes))).entries[0].condition
 
 
-def own(setting):
+def own_definition(setting):
     return OWN.get(setting.partition(":")[2].partition("@")[0])
 
 
 def plain_loop(condition, seed):
     """Train one seed as a researcher would, and return the network and its last log."""
-    training, net = condition.training, initial_network(condition, seed)
+    training = condition.training
+    network = initial_network(condition, seed)
     rows = torch.from_numpy(task.examples(condition)[task.split_order(condition, seed)])
-    names, parameters = map(list, zip(*net.named_parameters(), strict=True))
-    rate, decay = training.learning_rate, condition.weight_decay
-    if make := own(training.optimiser):
+    names, parameters = map(list, zip(*network.named_parameters(), strict=True))
+    rate = training.learning_rate
+    decay = condition.weight_decay
+    if make := own_definition(training.optimiser):
         optimiser = make(parameters, rate, decay, *[names] * (make is OWN["Both"]))
     elif training.optimiser == "sgd":
         optimiser = torch.optim.SGD(parameters, rate, weight_decay=decay)
@@ -87,16 +91,16 @@ def plain_loop(condition, seed):
         "constant": lambda taken: 1,
         "cosine": lambda taken: math.cos(math.pi * taken / STEPS / 2) ** 2,
         "linear": lambda taken: 1 - taken / STEPS,
-    }.get(training.schedule, lambda taken: own(training.schedule)(taken + 1, STEPS))
+    }.get(training.schedule, lambda taken: own_definition(training.schedule)(taken + 1, STEPS))
     warm_up = training.warmup_steps or 1
     scheduler = torch.optim.lr_scheduler.LambdaLR(
         optimiser, lambda taken: factor(taken) * min(1, (taken + 1) / warm_up)
     )
-    loss = own(training.loss) or functional.cross_entropy
+    loss = own_definition(training.loss) or functional.cross_entropy
     for step, indices in enumerate(task.batch_indices(condition, seed, 0, STEPS), start=1):
         optimiser.zero_grad()
         torch.manual_seed(int(task.draw(seed, task.DROPOUT, step, 1)[0]))
-        loss(net(rows[indices, :-1]), rows[indices, -1].long()).mean().backward()
+        loss(network(rows[indices, :-1]), rows[indices, -1].long()).mean().backward()
         if training.clip_norm:
             torch.nn.utils.clip_grad_norm_(parameters, training.clip_norm)
         torch.manual_seed(int(task.draw(seed, task.OPTIMISER, step, 1)[0]))
@@ -105,10 +109,11 @@ def plain_loop(condition, seed):
     log = {}
     train, _, test = condition.split_sizes
     for name, part in (("train", slice(train)), ("test", slice(-test, None))):
-        logits, labels = net.eval()(rows[part, :-1]), rows[part, -1].long()
+        logits = network.eval()(rows[part, :-1])
+        labels = rows[part, -1].long()
         log[f"{name}_loss"] = loss(logits, labels).mean().item()
         log[f"{name}_accuracy"] = (logits.argmax(dim=1) == labels).double().mean().item()
-    return net, log
+    return network, log
 
 
 def finish(trajectories, checkpoint, kernels, **options):
@@ -131,24 +136,26 @@ def test_it_matches_a_plain_loop_and_ends_the_same_after_an_interruption(project
     unbroken = Trajectories.empty(condition, 3)
     final = finish(unbroken, None, kernels)
 
-    net, log = plain_loop(condition, 2)
+    network, log = plain_loop(condition, 2)
     stacked = {name: torch.from_numpy(x) for name, x in final.weights.items()}
-    ours = network.unstack(stacked, 2, condition.model.architecture)
+    ours = unstack(stacked, 2, condition.model.architecture)
     # Muon works in bf16.
-    tolerance = 1e-10 if "fp64" in case else 1e-3 if "Both" in case else 1e-5
-    torch.testing.assert_close(ours, tensors_of(net), rtol=tolerance, atol=tolerance)
+    tolerance = 1e-3 if "Both" in case else 1e-5
+    if "fp64" in case:
+        tolerance = 1e-10
+    torch.testing.assert_close(ours, tensors_of(network), rtol=tolerance, atol=tolerance)
     assert {name: unbroken.values[name][2, -1] for name in log} == pytest.approx(
         log, 10 * tolerance
     )
-    assert sum(w.numel() for w in ours.values()) == condition.parameters
+    assert sum(weight.numel() for weight in ours.values()) == condition.parameters
     assert kernels.precision == ("fp64" if "fp64" in case else "fp32")
 
-    trainer = Trainer(broken := Trajectories.empty(condition, 3), None, kernels, CPU)
+    broken = Trajectories.empty(condition, 3)
+    trainer = Trainer(broken, None, kernels, CPU)
     while trainer.step < 6:
         trainer.advance(lambda: trainer.step == 6)
-    condition_file.write(
-        path := project.folder / "x.h5", Contents(broken, [trainer.checkpoint()], [])
-    )
+    path = project.folder / "x.h5"
+    condition_file.write(path, Contents(broken, [trainer.checkpoint()], []))
     trainer.close()
     stored = condition_file.read(path, condition)
     resumed = finish(stored.trajectories, *stored.checkpoints, kernels)
@@ -186,7 +193,8 @@ def test_several_cores_share_the_seeds_of_a_users_optimiser(project, monkeypatch
 def test_seeds_that_pass_one_by_one_match_the_reference(kind, monkeypatch):
     monkeypatch.setattr(in_groups, "_NUMBERS_AT_ONCE", 1)
     condition = tiny_condition(model__kind=kind, model__layers=2, training__max_steps=5)
-    self_check.verify(condition, kernels := EAGER.build(condition, CPU), CPU)
+    kernels = EAGER.build(condition, CPU)
+    self_check.verify(condition, kernels, CPU)
     pair, lone = (finish(Trajectories.empty(condition, n), None, kernels) for n in (2, 1))
     assert bits(pair.arrays, 0) == bits(lone.arrays, 0)
 
@@ -200,5 +208,6 @@ def test_label_noise_redraws_its_share_of_the_training_labels_and_no_others(nois
     np.testing.assert_array_equal(true[:, :2], given_rows[:, :2])
     np.testing.assert_array_equal(true[train:], given_rows[train:])
     # One redrawn label in 101 comes out as it was.
-    redrawn, wrong = train * noise // 100, (true != given_rows).sum()
+    redrawn = train * noise // 100
+    wrong = (true != given_rows).sum()
     assert redrawn * 0.97 - 3 <= wrong <= redrawn

@@ -170,7 +170,8 @@ def test_a_wrong_gradient_of_any_one_tensor_and_seed_is_caught(precision, factor
     # A CPU has no tf32, but the limits are still that precision's.
     kernels = dataclasses.replace(EAGER.build(condition, CPU), precision=precision)
     self_check.verify(condition, kernels, CPU)
-    gradients, names = torch_kernels.gradients, list(initial_network(condition, 0).state_dict())
+    gradients = torch_kernels.gradients
+    names = list(initial_network(condition, 0).state_dict())
     faults = [(name, slice(None)) for name in names]
     faults += [("layers.1.self_attn.in_proj_weight", slice(8 * n, 8 * n + 8)) for n in range(3)]
     for number, (name, columns) in enumerate(faults):
@@ -206,12 +207,13 @@ def test_a_wrong_log_is_caught(field, spoil, observable):
 
 
 def test_a_step_that_keeps_its_first_batch_is_caught():
-    condition, batches = self_check.stand_in(tiny_condition()), []
+    condition = self_check.stand_in(tiny_condition())
+    batches = []
     good = EAGER.build(condition, CPU)
 
-    def step(w, first, second, batch, rates):
+    def step(weights, first, second, batch, rates):
         batches.append(batch)
-        return good.step(w, first, second, batches[0], rates)
+        return good.step(weights, first, second, batches[0], rates)
 
     with pytest.raises(DisagreementError, match="the gradient of"):
         self_check.verify(condition, dataclasses.replace(good, step=step), CPU)
@@ -245,12 +247,14 @@ def test_a_sound_gradient_passes_although_the_decay_dwarfs_it(optimiser):
 
 @pytest.mark.parametrize("fault", ["one bit, once", "a place that the reference does not follow"])
 def test_a_run_that_does_not_repeat_is_caught_and_another_compiler_is_advised(fault):
-    condition, calls = self_check.stand_in(tiny_condition()), itertools.count()
+    condition = self_check.stand_in(tiny_condition())
+    calls = itertools.count()
     good = dataclasses.replace(EAGER.build(condition, CPU), backend="triton", repeatable=True)
     self_check.verify(condition, good, CPU, seeds=4)
 
-    def step(w, *others):
-        norms, position = good.step(w, *others), w["position"]
+    def step(weights, *others):
+        norms = good.step(weights, *others)
+        position = weights["position"]
         if fault != "one bit, once":
             position[1] *= 2
         elif next(calls) == 5:

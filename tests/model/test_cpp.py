@@ -16,12 +16,13 @@ from hypothesis import strategies as st
 
 from hpc.jobs import code
 from hpc.sweeps import sweep
-from model import evaluation, network, task
+from model import evaluation, task
 from model.backends import EAGER, cpp, self_check
 from model.backends.choice import Chooser
 from model.backends.cpp import library
 from model.backends.self_check import uneven_ensemble, uneven_network
 from model.reference import make_optimiser, reference_loss
+from model.weights import stack
 from observables.store import condition_file
 
 CPU = torch.device("cpu")
@@ -99,12 +100,12 @@ def test_every_gradient_and_score_matches_the_reference(
         **shape,
     )
     ensemble = ensemble_of(condition, lanes=lanes)
-    net = uneven_network(condition, SEEDS[1]).double()
+    network = uneven_network(condition, SEEDS[1]).double()
     batch = ensemble.examples[task.batch_indices(condition, SEEDS[1], 0, 1)[0]]
-    assert_scores_match(ensemble, net, batch.clone())
+    assert_scores_match(ensemble, network, batch.clone())
 
-    reference_loss(net(batch[:, :2]), batch[:, 2], condition).backward()
-    expected = network.stack([{name: w.grad for name, w in net.named_parameters()}])
+    reference_loss(network(batch[:, :2]), batch[:, 2], condition).backward()
+    expected = stack([{name: weight.grad for name, weight in network.named_parameters()}])
     handed_out = ensemble.kernels.gradients(ensemble.weights, batch.repeat(3, 1, 1))
     tolerance = 1e-5
     if precision == "bf16":  # Rounding can carry a ReLU's input across zero, where its slope jumps.
@@ -123,18 +124,23 @@ def test_every_gradient_and_score_matches_the_reference(
 
 
 @torch.no_grad()
-def assert_scores_match(ensemble, net, rows):
-    condition, w = ensemble.condition, ensemble.weights
-    logits = net(rows[:, :2])
+def assert_scores_match(ensemble, network, rows):
+    condition = ensemble.condition
+    weights = ensemble.weights
+    logits = network(rows[:, :2])
     best = logits.topk(2)
     rows[::2, 2] = best.indices[::2, 0]  # Or hardly any pair would be correct.
     pairs = zip(logits.split(1), rows[:, 2].split(1), strict=True)
     expected = torch.stack([reference_loss(*pair, condition) for pair in pairs])
 
-    losses, correct, pooled = ensemble.kernels.evaluate(w, ensemble.kernels.prepare(w), rows)
+    losses, correct, pooled = ensemble.kernels.evaluate(
+        weights, ensemble.kernels.prepare(weights), rows
+    )
     limit = 0.04 if condition.training.precision == "bf16" else 2e-5
     torch.testing.assert_close(losses[1].double(), expected, rtol=limit, atol=limit / 10)
-    torch.testing.assert_close(pooled[1].double(), net.represent(rows[:, :2]), rtol=0, atol=limit)
+    torch.testing.assert_close(
+        pooled[1].double(), network.represent(rows[:, :2]), rtol=0, atol=limit
+    )
     clear = best.values[:, 0] - best.values[:, 1] > limit
     assert torch.equal(correct[1][clear], (best.indices[:, 0] == rows[:, 2])[clear])
 
@@ -150,26 +156,31 @@ def assert_scores_match(ensemble, net, rows):
 )
 def test_given_the_same_gradients_the_update_is_torchs_adamw_in_fp32(changes):
     condition = tiny_condition(p=17, **NARROW, **changes)
-    ensemble, net = ensemble_of(condition), uneven_network(condition, SEEDS[2]).double()
-    optimiser, training = make_optimiser(net, condition), condition.training
-    beta1, before = training.betas[0], ensemble.checkpoint().arrays
+    ensemble = ensemble_of(condition)
+    network = uneven_network(condition, SEEDS[2]).double()
+    optimiser = make_optimiser(network, condition)
+    training = condition.training
+    beta1 = training.betas[0]
+    before = ensemble.checkpoint().arrays
     for _ in ensemble.steps(15):
         after = ensemble.checkpoint().arrays
-        for name, w in net.named_parameters():
+        for name, weight in network.named_parameters():
             new, old = (
                 torch.tensor(a[f"first_moment/{name}"][2]).double() for a in (after, before)
             )
             grad = (new - beta1 * old) / (1 - beta1)
-            w.grad = grad if name in ("position", "embedding.weight") else grad.t().contiguous()
-        norm = torch.nn.utils.get_total_norm([w.grad for w in net.parameters()])
+            weight.grad = (
+                grad if name in ("position", "embedding.weight") else grad.t().contiguous()
+            )
+        norm = torch.nn.utils.get_total_norm([weight.grad for weight in network.parameters()])
         assert norm == pytest.approx(training.clip_norm or ensemble.grad_norm[2].item(), rel=1e-4)
         for group in optimiser.param_groups:
             warmth = min(1, ensemble.step / max(1, training.warmup_steps))
             group["lr"] = training.learning_rate * warmth
         optimiser.step()
         before = after
-    actual = {name: w[2:].double() for name, w in ensemble.weights.items()}
-    torch.testing.assert_close(actual, network.stack([net.state_dict()]), rtol=1e-5, atol=1e-6)
+    actual = {name: weight[2:].double() for name, weight in ensemble.weights.items()}
+    torch.testing.assert_close(actual, stack([network.state_dict()]), rtol=1e-5, atol=1e-6)
 
 
 @pytest.mark.parametrize("optimiser", ["adam", "sgd"])
@@ -188,10 +199,11 @@ def test_the_other_optimisers_follow_the_eager_kernels(optimiser):
 def test_the_loss_is_exact_to_fp32_and_a_tie_is_not_correct(spread):
     """With no decoder weights the logits are its bias, which is never rounded."""
     ensemble = ensemble_of(tiny_condition(p=37, **NARROW))
-    w, rows = ensemble.weights, ensemble.examples
-    w["decoder.weight"].zero_()
-    logits = w["decoder.bias"].mul_(spread).sub_(spread)[0].double()
-    losses, correct, _ = ensemble.kernels.evaluate(w, ensemble.kernels.prepare(w), rows)
+    weights = ensemble.weights
+    rows = ensemble.examples
+    weights["decoder.weight"].zero_()
+    logits = weights["decoder.bias"].mul_(spread).sub_(spread)[0].double()
+    losses, correct, _ = ensemble.kernels.evaluate(weights, ensemble.kernels.prepare(weights), rows)
     expected = -logits.log_softmax(0)[rows[:, 2]]
     torch.testing.assert_close(losses[0].double(), expected, rtol=3e-7, atol=3e-7)
     assert torch.equal(correct[0], (rows[:, 2] == logits.argmax()) & (spread > 0))
@@ -205,20 +217,24 @@ def test_the_gelu_keeps_its_stated_distance_from_the_exact_one(precision, lanes,
     condition = tiny_condition(p=17, model__final_norm=False, **sizes(32, 4, 32))
     condition = condition.with_settings({"training.precision": precision})
     ensemble = ensemble_of(condition, range(20), lanes)
-    w, layer = ensemble.weights, "layers.0."
+    weights = ensemble.weights
+    layer = "layers.0."
     x = torch.cat([torch.linspace(-5, 5, 636), torch.tensor([-1e4, -30, 30, 1e4])]).view(20, 32)
-    for weight in w.values():
+    for weight in weights.values():
         weight.zero_()
-    w[layer + "linear1.bias"].copy_(x)
-    w[layer + "linear2.weight"].copy_(torch.eye(32))
+    weights[layer + "linear1.bias"].copy_(x)
+    weights[layer + "linear2.weight"].copy_(torch.eye(32))
     x = x.double().requires_grad_()
     exact = torch.nn.functional.gelu(x)
 
-    _, _, pooled = ensemble.kernels.evaluate(w, ensemble.kernels.prepare(w), ensemble.examples[:1])
+    _, _, pooled = ensemble.kernels.evaluate(
+        weights, ensemble.kernels.prepare(weights), ensemble.examples[:1]
+    )
     assert ((pooled[:, 0] - exact).abs() < gap * x.abs() + rounding * exact.abs()).all()
 
     # Every pair is sure of class 0 and wrong, so all units get the same error.
-    w["decoder.weight"][..., 0], w["decoder.bias"][:, 0] = 1, 1e9
+    weights["decoder.weight"][..., 0] = 1
+    weights["decoder.bias"][:, 0] = 1e9
     ensemble.examples[:, 2] = 1
     next(ensemble.steps(1))
     arrays = ensemble.checkpoint().arrays
@@ -297,7 +313,7 @@ def test_a_condition_that_began_on_torchs_compiler_resumes_on_them(project):
     project.train(project.sweep(seeds=2))
     (path,) = project.files()
     contents = condition_file.read(path, condition_file.read_condition(path))
-    contents.provenance[-1] |= {"kernels": "compiled", "compiled": True}
+    contents.provenance[-1]["kernels"] = "compiled"
     condition_file.write(path, contents)
     assert "warning" not in project.train(project.sweep(seeds=3), "--compile")
     assert kernels_in(project) == ["compiled", "cpp"]

@@ -10,11 +10,12 @@ import pytest
 import torch
 from helpers import tiny_condition
 
-from model import network, task
+from model import task
 from model.backends.cpp import calls, library
 from model.backends.self_check import uneven_network
-from model.kernels import rates_at
 from model.reference import make_optimiser, reference_loss
+from model.update import rates_at
+from model.weights import stack, unstack
 
 COMPILER = "aarch64-linux-gnu-g++"
 EMULATOR = "qemu-aarch64"
@@ -24,7 +25,7 @@ pytestmark = pytest.mark.skipif(
 )
 
 
-def run_on_arm(condition, target, processor, w, batch, folder):
+def run_on_arm(condition, target, processor, weights, batch, folder):
     """Return the losses, and by name the gradients and the weights after one step."""
     program = folder / "through_pipes"
     flags = [flag for flag in library.flags(condition.model, target) if flag != "-shared"]
@@ -33,18 +34,22 @@ def run_on_arm(condition, target, processor, w, batch, folder):
     subprocess.run([COMPILER, *flags, "-static", include, source, "-o", program], check=True)
 
     training = condition.training
-    model = calls._describe(condition, weight=w)
+    model = calls._describe(condition, weight=weights)
     rule = calls._Update(*training.betas, training.eps, 0, *rates_at(condition, 1))
-    parts = [model, rule, c_long(len(batch)), batch.numpy(), *model.tensors[: len(w)]]
-    for name, weight in w.items():
+    parts = [model, rule, c_long(len(batch)), batch.numpy(), *model.tensors[: len(weights)]]
+    for name, weight in weights.items():
         parts += [c_long(len(name) + 1), name.encode() + b"\0", weight.numpy()]
     command = [EMULATOR, "-cpu", processor, program]
     output = subprocess.check_output(command, input=b"".join(map(bytes, parts)))
 
-    counts = [weight.numel() for weight in w.values() for _ in range(2)]
+    counts = [weight.numel() for weight in weights.values() for _ in range(2)]
     numbers = torch.frombuffer(bytearray(output), dtype=torch.float32)
     losses, *tensors = numbers.split([len(batch), *counts])
-    return losses, dict(zip(w, tensors[::2], strict=True)), dict(zip(w, tensors[1::2], strict=True))
+    return (
+        losses,
+        dict(zip(weights, tensors[::2], strict=True)),
+        dict(zip(weights, tensors[1::2], strict=True)),
+    )
 
 
 @pytest.mark.parametrize(
@@ -57,22 +62,22 @@ def run_on_arm(condition, target, processor, w, batch, folder):
 )
 def test_losses_gradients_and_a_step(target, processor, tolerance, tmp_path):
     condition = tiny_condition(p=37, model__width=42, model__feedforward=37, model__layers=2)
-    net = uneven_network(condition, 0)
-    w = network.stack([net.state_dict()])
+    network = uneven_network(condition, 0)
+    weights = stack([network.state_dict()])
     batch = torch.from_numpy(task.examples(condition))[:70]
-    losses, gradients, stepped = run_on_arm(condition, target, processor, w, batch, tmp_path)
+    losses, gradients, stepped = run_on_arm(condition, target, processor, weights, batch, tmp_path)
 
-    loss = reference_loss(net.double()(batch[:, :2]), batch[:, 2], condition)
+    loss = reference_loss(network.double()(batch[:, :2]), batch[:, 2], condition)
     assert losses.mean().item() == pytest.approx(loss.item(), rel=tolerance)
     loss.backward()
-    expected = network.stack([{name: x.grad for name, x in net.named_parameters()}])
+    expected = stack([{name: x.grad for name, x in network.named_parameters()}])
     for name, true in expected.items():
         assert (gradients[name] - true.flatten()).norm() < tolerance * true.norm(), name
 
     # Adam's first step follows the signs of tiny gradients, so the reference takes the kernels'.
-    theirs = network.unstack({name: x.view_as(w[name]) for name, x in gradients.items()}, 0)
-    for name, weight in net.named_parameters():
+    theirs = unstack({name: x.view_as(weights[name]) for name, x in gradients.items()}, 0)
+    for name, weight in network.named_parameters():
         weight.grad = theirs[name].double().contiguous()
-    make_optimiser(net, condition).step()
-    for name, true in network.stack([net.state_dict()]).items():
+    make_optimiser(network, condition).step()
+    for name, true in stack([network.state_dict()]).items():
         torch.testing.assert_close(stepped[name].double(), true.flatten(), rtol=1e-5, atol=1e-6)

@@ -39,7 +39,8 @@ def finish(trainer):
 
 def assert_close(first, second, tolerance, seeds=slice(None)):
     for name in ("train_loss", "test_loss", "weight_norm", "htc"):
-        actual, expected = first.values[name][seeds], second.values[name][seeds]
+        actual = first.values[name][seeds]
+        expected = second.values[name][seeds]
         np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance, err_msg=name)
 
 
@@ -93,7 +94,8 @@ def test_a_generalised_start_captures_a_new_graph_at_its_switch(sampling):
 @pytest.mark.parametrize("precision", ["tf32", "bf16"])
 def test_fifty_seeds_that_fall_to_five_keep_their_bits(precision):
     """torch's reductions order their sums by the number of seeds, so a log's last digits vary."""
-    condition, kept = paper(53, precision), [3, 10, 11, 30, 49]
+    condition = paper(53, precision)
+    kept = [3, 10, 11, 30, 49]
     trainers = [trainer_of(Trajectories.empty(condition, 50)) for _ in range(2)]
     for trainer in trainers:
         trainer.advance(lambda trainer=trainer: trainer.step == 10)
@@ -122,7 +124,7 @@ SMALL = {"model.width": 32, "model.layers": 1, "model.feedforward": 128}
         (EAGER, {}),
         (EAGER, {"model.kind": "quadratic", "training.sampling": "full"}),
     ],
-    ids=lambda each: getattr(each, "name", None) or ",".join(each),
+    ids=lambda value: getattr(value, "name", None) or ",".join(value),
 )
 def test_a_healthy_backend_is_far_inside_the_self_checks_limits(backend, changes, precision):
     condition = self_check.stand_in(paper(53, precision).with_settings(changes))
@@ -140,7 +142,7 @@ def test_the_self_check_catches_a_planted_fault(fault, precision):
     condition = self_check.stand_in(paper(53, precision))
     good = TRITON.build(condition, CUDA)
 
-    def step(w, first, second, batch, rates):
+    def step(weights, first, second, batch, rates):
         batch = batch.clone()
         if fault == "a warp's rows":
             batch[:, :8] = batch[:, 8:16]
@@ -148,7 +150,7 @@ def test_the_self_check_catches_a_planted_fault(fault, precision):
             batch[..., 2].clamp_(max=127)
         else:
             batch = batch[:, torch.randperm(batch.shape[1])].contiguous()
-        return good.step(w, first, second, batch, rates)
+        return good.step(weights, first, second, batch, rates)
 
     message = "two runs" if fault == "sums in any order" else "the gradient of"
     with pytest.raises(self_check.DisagreementError, match=message):
@@ -165,11 +167,12 @@ def test_the_self_check_needs_no_more_memory_than_the_task(p, seeds):
         return torch.cuda.max_memory_allocated() - before
 
     condition = paper(p, "tf32")
-    kernels, stand_in = Chooser(condition, CUDA).choose().kernels, self_check.stand_in(condition)
+    kernels = Chooser(condition, CUDA).choose().kernels
+    stand_in = self_check.stand_in(condition)
     checked = self_check.affordable_seeds(condition, seeds, CUDA)
     training = peak_bytes(lambda: finish(trainer_of(Trajectories.empty(condition, seeds))))
-    for each in (kernels, dataclasses.replace(kernels, replayed=False)):
-        assert peak_bytes(partial(self_check.verify, stand_in, each, CUDA, checked)) <= training
+    for variant in (kernels, dataclasses.replace(kernels, replayed=False)):
+        assert peak_bytes(partial(self_check.verify, stand_in, variant, CUDA, checked)) <= training
 
 
 @pytest.mark.parametrize("sampling", ["replacement", "epochs"])
@@ -204,7 +207,8 @@ def test_the_other_networks_pass_their_self_check_in_a_graph(kind, changes):
 
 def test_dropout_depends_only_on_the_seed_and_the_step():
     condition = paper(53, "fp64").with_settings({"model.kind": "mlp", "model.dropout": 0.5})
-    kernels, weights = Chooser(condition, CUDA).choose().kernels, []
+    kernels = Chooser(condition, CUDA).choose().kernels
+    weights = []
     for seeds in ([0, 1, 2], [2]):
         ensemble = self_check.uneven_ensemble(condition, seeds, kernels, CUDA)
         list(ensemble.steps(5))

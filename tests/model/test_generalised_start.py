@@ -23,7 +23,9 @@ def generalised(**changes):
 
 def train(condition, seeds=3, resume_at=(), **options):
     """Train to the end, in a new trainer from each step of `resume_at` on."""
-    run, checkpoint, kept = Trajectories.empty(condition, seeds), None, []
+    run = Trajectories.empty(condition, seeds)
+    checkpoint = None
+    kept = []
     for stop in (*resume_at, None):
         trainer = Trainer(run, checkpoint, EAGER.build(condition, CPU), CPU, **options)
         while not trainer.finished and trainer.step != stop:
@@ -43,24 +45,26 @@ def train(condition, seeds=3, resume_at=(), **options):
     ],
 )
 def test_both_stages_match_a_plain_loop_that_is_scored_on_unseen_examples(changes):
-    condition, seed = generalised(**changes), 1
+    condition = generalised(**changes)
+    seed = 1
     rows = torch.from_numpy(task.examples(condition)[task.split_order(condition, seed)])
-    net = reference.initial_network(condition, seed)
-    optimiser = reference.make_optimiser(net, condition)
+    network = reference.initial_network(condition, seed)
+    optimiser = reference.make_optimiser(network, condition)
     # Of 121 pairs, the stages train on the first 84 and the first 36. The probe takes 27 more.
-    scored, accuracies = {"train_loss": rows[:36], "test_loss": rows[84 + 27 :]}, []
+    scored = {"train_loss": rows[:36], "test_loss": rows[84 + 27 :]}
+    accuracies = []
     for number, step in enumerate(range(-33, 20), start=1):
         (batch,) = task.batch_indices(condition, seed, step, step + 1)
         assert batch.max() < (84 if step < 0 else 36)
-        reference.reference_step(net, optimiser, rows[batch], number, condition)
+        reference.reference_step(network, optimiser, rows[batch], number, condition)
         test = scored["test_loss"]
-        accuracies.append((net(test[:, :2]).argmax(dim=1) == test[:, 2]).float().mean().item())
+        accuracies.append((network(test[:, :2]).argmax(dim=1) == test[:, 2]).float().mean().item())
 
     # No seed may end at its first log, whatever its first stage reached.
     whole = condition.with_settings({"training.log_every": 20})
     logs = train(whole)[0].of_seed(seed)
     for name, part in scored.items():
-        expected = reference.reference_loss(net(part[:, :2]), part[:, 2], condition).item()
+        expected = reference.reference_loss(network(part[:, :2]), part[:, 2], condition).item()
         assert logs[name][-1] == pytest.approx(expected, rel=2e-3), name
     assert logs["start_accuracy"][-1] == pytest.approx(accuracies[32])
     assert logs["step"].tolist() == [20]
@@ -69,7 +73,8 @@ def test_both_stages_match_a_plain_loop_that_is_scored_on_unseen_examples(change
 @pytest.mark.parametrize("sampling", ["replacement", "epochs", "full"])
 def test_resuming_in_either_stage_or_at_the_switch_changes_no_bit(sampling):
     condition = generalised(training__sampling=sampling)
-    (unbroken, _), (resumed, _) = train(condition), train(condition, 3, (-20, 0, 3), lag=GPU_LAG)
+    (unbroken, _) = train(condition)
+    (resumed, _) = train(condition, 3, (-20, 0, 3), lag=GPU_LAG)
     assert SeedState.COMPLETED in unbroken.state
     for name, values in unbroken.values.items():
         np.testing.assert_array_equal(resumed.values[name], values, err_msg=name)
@@ -78,7 +83,8 @@ def test_resuming_in_either_stage_or_at_the_switch_changes_no_bit(sampling):
 def test_several_cores_and_a_lone_seed_give_the_same_logs(monkeypatch):
     monkeypatch.setattr(Condition, "useful_cores", lambda self, seeds: 2)
     condition = generalised()
-    (together, _), (shared, _) = train(condition, 3), train(condition, 3, cores=2)
+    (together, _) = train(condition, 3)
+    (shared, _) = train(condition, 3, cores=2)
     for name, values in together.values.items():
         np.testing.assert_array_equal(shared.values[name], values, err_msg=name)
 

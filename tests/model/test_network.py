@@ -7,12 +7,13 @@ import pytest
 import torch
 from helpers import tiny_condition
 
-from model import evaluation, logged_sets, network, task
-from model.backends import torch_kernels
-from model.backends.torch_blocks import TorchBlocks, token_table
+from model import evaluation, logged_sets, task
+from model.backends import torch_kernels, transformer
+from model.backends.torch_kernels import TorchBlocks, token_table
 from model.device import download
 from model.ensemble import Ensemble, initial_checkpoint
 from model.reference import initial_network, make_optimiser, reference_loss, reference_step
+from model.weights import stack
 from observables.experiment.condition import Condition
 
 CPU = torch.device("cpu")
@@ -37,7 +38,7 @@ OTHERS = [
 
 
 def ensemble_of(condition, dtype=torch.float32, **changes):
-    built = dataclasses.replace(torch_kernels.of_type(condition, dtype, CPU), **changes)
+    built = dataclasses.replace(torch_kernels.eager_in_type(condition, dtype, CPU), **changes)
     checkpoint = initial_checkpoint(condition, SEEDS)
     if dtype == torch.float64:
         checkpoint.arrays = {k: v.astype(float) for k, v in checkpoint.arrays.items()}
@@ -47,41 +48,45 @@ def ensemble_of(condition, dtype=torch.float32, **changes):
 @pytest.mark.parametrize("changes", ARCHITECTURES + OTHERS, ids=str)
 def test_logits_gradients_and_twenty_steps_match_the_reference(changes):
     condition = tiny_condition(**changes)
-    model, training = condition.model, condition.training
+    model = condition.model
+    training = condition.training
     ensemble = ensemble_of(condition, torch.float64)
     references = [initial_network(condition, seed).double() for seed in SEEDS]
     rows = [task.split_order(condition, s)[task.batch_indices(condition, s, 0, 20)] for s in SEEDS]
     batches = ensemble.examples[np.array(rows)]
 
-    w, first = ensemble.weights, batches[:, 0]
-    blocks = TorchBlocks(model, training, torch.float64, w, token_table(w, torch.float64))
-    pooled = blocks.pool(network.encode(blocks, model, first))
-    expected = [net(batch[:, :2]) for net, batch in zip(references, first, strict=True)]
+    weights = ensemble.weights
+    first = batches[:, 0]
+    blocks = TorchBlocks(
+        model, training, torch.float64, weights, token_table(weights, torch.float64)
+    )
+    pooled = blocks.pool(transformer.encode(blocks, model, first))
+    expected = [network(batch[:, :2]) for network, batch in zip(references, first, strict=True)]
     torch.testing.assert_close(blocks.decode(pooled), torch.stack(expected))
 
     for logits, batch in zip(expected, first, strict=True):
         reference_loss(logits, batch[:, 2], condition).backward()
-    grads = network.stack([{k: v.grad for k, v in n.named_parameters()} for n in references])
+    grads = stack([{k: v.grad for k, v in n.named_parameters()} for n in references])
     torch.testing.assert_close(
-        torch_kernels.gradients(model, training, torch.float64, w, first), grads
+        torch_kernels.gradients(model, training, torch.float64, weights, first), grads
     )
 
-    for net, own in zip(references, batches, strict=True):
-        optimiser = make_optimiser(net, condition)
-        for step, batch in enumerate(own, start=1):
-            reference_step(net, optimiser, batch, step, condition)
+    for network, seed_batches in zip(references, batches, strict=True):
+        optimiser = make_optimiser(network, condition)
+        for step, batch in enumerate(seed_batches, start=1):
+            reference_step(network, optimiser, batch, step, condition)
     assert len(list(ensemble.steps(20))) == 20
-    trained = network.stack([net.state_dict() for net in references])
+    trained = stack([network.state_dict() for network in references])
     # The rates reach the kernel in float32.
     torch.testing.assert_close(ensemble.weights, trained, rtol=1e-5, atol=1e-5)
 
 
 def test_the_papers_network_has_the_stated_size_and_separately_drawn_layers():
     condition = Condition("add", 113, 0.4)
-    net = initial_network(condition, 0)
-    assert sum(w.numel() for w in net.parameters()) == condition.parameters == 426_097
-    assert not torch.equal(net.layers[0].linear1.weight, net.layers[1].linear1.weight)
-    assert net.position.std().item() == pytest.approx(0.02, rel=0.15)
+    network = initial_network(condition, 0)
+    assert sum(weight.numel() for weight in network.parameters()) == condition.parameters == 426_097
+    assert not torch.equal(network.layers[0].linear1.weight, network.layers[1].linear1.weight)
+    assert network.position.std().item() == pytest.approx(0.02, rel=0.15)
 
 
 @pytest.mark.parametrize("split", ["shared", "per-seed"])
@@ -99,7 +104,7 @@ def test_a_log_scores_a_seeds_own_examples_up_to_accuracy_max(split, probe, most
     )
     ensemble = ensemble_of(condition, chunk_numbers=3000)
     measured = evaluation.measure(ensemble)
-    net = initial_network(condition, SEEDS[1]).requires_grad_(False)
+    network = initial_network(condition, SEEDS[1]).requires_grad_(False)
     order = task.split_order(condition, SEEDS[1])
     sets = logged_sets.logged_sets(condition, SEEDS[1])
     held_out = 841 - 504 - 100 * (probe == "held-out")
@@ -108,9 +113,9 @@ def test_a_log_scores_a_seeds_own_examples_up_to_accuracy_max(split, probe, most
     assert set(sets.test) <= set(order[504:])
     for name in ("train", "test"):
         rows = ensemble.examples[getattr(sets, name)]
-        loss = torch.nn.functional.cross_entropy(net(rows[:, :2]), rows[:, 2])
+        loss = torch.nn.functional.cross_entropy(network(rows[:, :2]), rows[:, 2])
         assert measured[f"{name}_loss"][1] == pytest.approx(loss.item(), rel=1e-5)
-    covariance = net.represent(ensemble.examples[sets.probe, :2]).T.cov()
+    covariance = network.represent(ensemble.examples[sets.probe, :2]).T.cov()
     assert torch.allclose(measured["covariance"][1].float(), covariance, atol=1e-5)
     if most and (split, probe) != ("per-seed", "held-out"):
         assert len(ensemble.log_pass.rows) < len(ensemble.examples) / 2
@@ -133,21 +138,24 @@ def test_a_log_matches_a_direct_calculation(operation, split, chunk_numbers):
     condition = tiny_condition(p=17, operation=operation, data__split=split)
     ensemble = ensemble_of(condition, chunk_numbers=chunk_numbers)
     log = evaluation.finish(condition, download(evaluation.measure(ensemble))())
-    net = initial_network(condition, SEEDS[1]).double().requires_grad_(False)
-    own = ensemble.examples[task.split_order(condition, SEEDS[1])]
-    train, probe, test = own.split(list(condition.split_sizes))
+    network = initial_network(condition, SEEDS[1]).double().requires_grad_(False)
+    examples = ensemble.examples[task.split_order(condition, SEEDS[1])]
+    train, probe, test = examples.split(list(condition.split_sizes))
 
-    expected = {"weight_norm": torch.cat([w.flatten() for w in net.parameters()]).norm()}
+    expected = {
+        "weight_norm": torch.cat([weight.flatten() for weight in network.parameters()]).norm()
+    }
     for name, rows in (("train", train), ("test", test)):
-        logits = net(rows[:, :2])
+        logits = network(rows[:, :2])
         expected[f"{name}_loss"] = torch.nn.functional.cross_entropy(logits, rows[:, 2])
         expected[f"{name}_accuracy"] = (logits.argmax(1) == rows[:, 2]).double().mean()
-    pooled = net.represent(probe[:, :2])
+    pooled = network.represent(probe[:, :2])
     masses = torch.linalg.svdvals(pooled - pooled.mean(0)) ** 2
     expected["spectrum"] = masses / masses.sum()
     expected["htc"] = (masses[:5].sum() / masses[5:].sum()).log()
     tokens = [pow(3, k, 17) for k in range(16)] if operation == "mul" else list(range(17))
-    n, embedding = len(tokens), net.embedding.weight[tokens].numpy()
+    n = len(tokens)
+    embedding = network.embedding.weight[tokens].numpy()
     power = np.zeros(n // 2 + 1)
     for k in range(1, n):
         wave = np.exp(2j * np.pi * k * np.arange(n) / n)
@@ -159,11 +167,12 @@ def test_a_log_matches_a_direct_calculation(operation, split, chunk_numbers):
 
 def test_the_gradient_norm_is_the_last_batchs():
     condition = tiny_condition()
-    ensemble, net = ensemble_of(condition), initial_network(condition, SEEDS[0])
+    ensemble = ensemble_of(condition)
+    network = initial_network(condition, SEEDS[0])
     batch = ensemble.examples[task.batch_indices(condition, SEEDS[0], 0, 1)[0]]
-    reference_loss(net(batch[:, :2]), batch[:, 2], condition).backward()
+    reference_loss(network(batch[:, :2]), batch[:, 2], condition).backward()
     next(ensemble.steps(1))
-    expected = torch.cat([w.grad.flatten() for w in net.parameters()]).norm()
+    expected = torch.cat([weight.grad.flatten() for weight in network.parameters()]).norm()
     torch.testing.assert_close(ensemble.grad_norm[0], expected)
 
 

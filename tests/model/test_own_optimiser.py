@@ -123,10 +123,12 @@ def test_the_evaluation_mode_is_logged_and_kept():
     condition = condition_with(AVERAGING)
     first = trained(condition, 0).weights
     ensemble = trained(condition, 5)
-    expected = {name: w.lerp(first[name], 0.3).numpy() for name, w in ensemble.weights.items()}
+    expected = {
+        name: weight.lerp(first[name], 0.3).numpy() for name, weight in ensemble.weights.items()
+    }
     for kept in (ensemble.checkpoint(), ensemble.hold_weights(copy=True)()):
         torch.testing.assert_close(kept.weights, expected)
-    squares = sum(np.square(w).reshape(2, -1).sum(axis=1) for w in expected.values())
+    squares = sum(np.square(weight).reshape(2, -1).sum(axis=1) for weight in expected.values())
     log = ensemble.start_log(lambda: False)()
     np.testing.assert_allclose(log["weight_norm"], np.sqrt(squares), rtol=1e-5)
 

@@ -12,7 +12,7 @@ from model import evaluation
 from model.backends import EAGER, self_check
 from model.backends.self_check import DisagreementError
 from model.ensemble import Ensemble, initial_checkpoint
-from model.own.trials.operations import Recorder
+from model.own.trials.on_a_gpu import Recorder
 from observables.experiment import cost
 from observables.experiment.condition import Condition
 
@@ -41,8 +41,8 @@ def check_faulty_relu():
 
     condition, kernels = deep_relu()
 
-    def losing_one_pair(w, first, second, batch, rates):
-        return kernels.step(w, first, second, batch[:, 1:], rates)
+    def losing_one_pair(weights, first, second, batch, rates):
+        return kernels.step(weights, first, second, batch[:, 1:], rates)
 
     with pytest.raises(DisagreementError, match="the gradient of"):
         self_check.verify(condition, dataclasses.replace(kernels, step=losing_one_pair), CUDA)

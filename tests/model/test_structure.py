@@ -35,7 +35,7 @@ def test_each_record_agrees_with_its_network(kind):
     condition = SMALL.with_settings({"model.kind": kind})
     architecture = condition.model.architecture
     weights = dict(initial_network(condition, 0).named_parameters())
-    assert sum(w.numel() for w in weights.values()) == condition.parameters
+    assert sum(weight.numel() for weight in weights.values()) == condition.parameters
     stacked = initial_checkpoint(condition, [0]).weights
     assert stacked[architecture.fourier_weight][0, :7].shape == (7, 32)
     assert set(architecture.fast_backends) <= {backend.name for backend in BACKENDS}

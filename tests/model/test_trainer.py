@@ -84,7 +84,9 @@ def test_running_ahead_of_the_spectra_changes_no_log(together, lag):
 @settings(max_examples=effort.examples(3, 6))
 @given(st.integers(3, 40), st.sampled_from([0, GPU_LAG]))
 def test_stopping_at_any_step_or_in_a_log_changes_nothing(together, period, lag):
-    trajectories, checkpoint, calls = Trajectories.empty(STOPPING, 6), None, itertools.count(1)
+    trajectories = Trajectories.empty(STOPPING, 6)
+    checkpoint = None
+    calls = itertools.count(1)
     for _ in range(200):
         trainer = trainer_of(trajectories, checkpoint, lag)
         for _ in range(1 + lag):
@@ -98,20 +100,22 @@ def test_stopping_at_any_step_or_in_a_log_changes_nothing(together, period, lag)
 
 def test_what_is_kept_does_not_depend_on_how_far_the_device_runs_ahead(together):
     def kept(lag):
-        cpu, run = torch.device("cpu"), Trajectories.empty(STOPPING, 6)
+        cpu = torch.device("cpu")
+        run = Trajectories.empty(STOPPING, 6)
         trainer = Trainer(run, None, EAGER.build(STOPPING, cpu), cpu, lag, "all", range(3, 122, 7))
         while not trainer.finished:
             trainer.advance()
         return {
-            (each.step, seed, each.has_optimiser): each.arrays["weights/position"][row].tobytes()
-            for each in trainer.take_kept()
-            for row, seed in enumerate(each.seeds)
+            (held.step, seed, held.has_optimiser): held.arrays["weights/position"][row].tobytes()
+            for held in trainer.take_kept()
+            for row, seed in enumerate(held.seeds)
         }
 
     without_lag = kept(0)
     assert kept(GPU_LAG) == without_lag
     for seed in range(6):
-        last, completed = together.steps[together.logs[seed] - 1], together.state[seed] == 1
+        last = together.steps[together.logs[seed] - 1]
+        completed = together.state[seed] == 1
         expected = {(step, seed, False) for step in range(3, min(last + 1, 122), 7)}
         assert {key for key in without_lag if key[1] == seed} == expected | {
             (last, seed, completed)
@@ -150,11 +154,14 @@ def helpers():
 
 @pytest.mark.parametrize(("cores", "period"), [(2, 10**6), (3, 17)])
 def test_a_team_of_cores_gives_the_same_logs_and_weights(together, cores, period, monkeypatch):
-    monkeypatch.setattr("observables.condition._LEAST_WORK_PER_CORE", 1)
-    cpu, calls = torch.device("cpu"), itertools.count(1)
+    monkeypatch.setattr("observables.experiment.condition._LEAST_WORK_PER_CORE", 1)
+    cpu = torch.device("cpu")
+    calls = itertools.count(1)
 
     def run(cores):
-        logs, checkpoint, kept = Trajectories.empty(STOPPING, 6), None, []
+        logs = Trajectories.empty(STOPPING, 6)
+        checkpoint = None
+        kept = []
         while not logs.state.all():
             trainer = Trainer(
                 logs, checkpoint, EAGER.build(STOPPING, cpu), cpu, 0, "all", [7], cores
@@ -164,11 +171,13 @@ def test_a_team_of_cores_gives_the_same_logs_and_weights(together, cores, period
             for _ in range(9):
                 if not trainer.finished:
                     trainer.advance(lambda: next(calls) % period == 0)
-            checkpoint, kept = trainer.checkpoint(), kept + trainer.take_kept()
+            checkpoint = trainer.checkpoint()
+            kept = kept + trainer.take_kept()
             trainer.close()
         return logs, {(c.step, *c.seeds): c.arrays["weights/position"].tobytes() for c in kept}
 
-    (logs, weights), (_, alone) = run(cores), run(1)
+    (logs, weights) = run(cores)
+    (_, alone) = run(1)
     assert weights == alone
     for seed in range(6):
         assert_same_seed(logs, together, seed)

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from model.backends.cpp.library import Library
-from model.kernels import decays
-from model.network import Scores, Weights
+from model.kernels import Scores
+from model.update import decays
+from model.weights import Weights
 from observables.experiment.condition import Condition
 
 
@@ -17,8 +18,12 @@ class _Tensor(ctypes.Structure):
 
     _fields_ = (
         ("name", c_char_p),
-        *((name, c_void_p) for name in ("weight", "gradient", "first", "second")),
-        *((name, c_long) for name in ("rows", "columns")),
+        ("weight", c_void_p),
+        ("gradient", c_void_p),
+        ("first", c_void_p),
+        ("second", c_void_p),
+        ("rows", c_long),
+        ("columns", c_long),
         ("decays", c_bool),
     )
 
@@ -26,9 +31,14 @@ class _Tensor(ctypes.Structure):
 class _Update(ctypes.Structure):
     """Mirrors `Update` in parameters.h."""
 
-    _fields_ = tuple(
-        (name, c_double)
-        for name in ("beta1", "beta2", "eps", "clip_norm", "shrink", "step_size", "unbias")
+    _fields_ = (
+        ("beta1", c_double),
+        ("beta2", c_double),
+        ("eps", c_double),
+        ("clip_norm", c_double),
+        ("shrink", c_double),
+        ("step_size", c_double),
+        ("unbias", c_double),
     )
 
 
@@ -36,8 +46,12 @@ class _Model(ctypes.Structure):
     """Mirrors `Model` in network.cpp."""
 
     _fields_ = (
-        *((name, c_long) for name in ("seeds", "tokens", "classes", "layers")),
-        *((name, c_bool) for name in ("gelu", "final_norm")),
+        ("seeds", c_long),
+        ("tokens", c_long),
+        ("classes", c_long),
+        ("layers", c_long),
+        ("gelu", c_bool),
+        ("final_norm", c_bool),
         ("weight_of_squares", c_float),
         ("tensors", POINTER(_Tensor)),
         ("tensor_count", c_long),
@@ -47,7 +61,7 @@ class _Model(ctypes.Structure):
 def adamw_step(
     library: Library,
     condition: Condition,
-    w: Weights,
+    weights: Weights,
     first: Weights,
     second: Weights,
     batch: Tensor,
@@ -58,7 +72,7 @@ def adamw_step(
     update = _Update(*training.betas, training.eps, training.clip_norm, *rates.tolist())
     norms = torch.empty(seeds)
     library.functions.step(
-        byref(_describe(condition, weight=w, first=first, second=second)),
+        byref(_describe(condition, weight=weights, first=first, second=second)),
         byref(update),
         _address(batch, torch.int64),
         c_long(size),
@@ -67,32 +81,32 @@ def adamw_step(
     return norms
 
 
-def gradients(library: Library, condition: Condition, w: Weights, batch: Tensor) -> Weights:
-    grads = {name: torch.empty_like(weight) for name, weight in w.items()}
+def gradients(library: Library, condition: Condition, weights: Weights, batch: Tensor) -> Weights:
+    grads = {name: torch.empty_like(weight) for name, weight in weights.items()}
     library.functions.gradients(
-        byref(_describe(condition, weight=w, gradient=grads)),
+        byref(_describe(condition, weight=weights, gradient=grads)),
         _address(batch, torch.int64),
         c_long(batch.shape[1]),
     )
     return grads
 
 
-def tabulate(library: Library, condition: Condition, w: Weights) -> Tensor:
-    model = _describe(condition, weight=w)
+def tabulate(library: Library, condition: Condition, weights: Weights) -> Tensor:
+    model = _describe(condition, weight=weights)
     tables = torch.empty(model.seeds, library.functions.table_size(c_long(model.tokens)))
     library.functions.tabulate(byref(model), _address(tables))
     return tables
 
 
 def evaluate(
-    library: Library, condition: Condition, w: Weights, tables: Tensor, rows: Tensor
+    library: Library, condition: Condition, weights: Weights, tables: Tensor, rows: Tensor
 ) -> Scores:
     shape = (len(tables), len(rows))
     losses = torch.empty(shape)
     correct = torch.empty(shape, dtype=torch.bool)
     pooled = torch.empty(*shape, condition.model.width)
     library.functions.evaluate(
-        byref(_describe(condition, weight=w)),
+        byref(_describe(condition, weight=weights)),
         _address(tables),
         _address(rows, torch.int64),
         c_long(len(rows)),
@@ -105,27 +119,27 @@ def evaluate(
 
 def _describe(condition: Condition, **groups: Weights) -> _Model:
     """Describe the network to the C++ code. `groups` are named as the addresses in `_Tensor`."""
-    w = groups["weight"]
-    tensors = (_Tensor * len(w))()
-    for tensor, (name, weight) in zip(tensors, w.items(), strict=True):
+    weights = groups["weight"]
+    tensors = (_Tensor * len(weights))()
+    for tensor, (name, weight) in zip(tensors, weights.items(), strict=True):
         tensor.name = name.encode()
         tensor.rows = weight.shape[1] if weight.ndim == 3 else 1
         tensor.columns = weight.shape[-1]
         tensor.decays = decays(condition.training, weight)
         for field, group in groups.items():
             setattr(tensor, field, _address(group[name]))
-    seeds, classes = w["decoder.bias"].shape
+    seeds, classes = weights["decoder.bias"].shape
     weights_of_squares = {"cross_entropy": 0, "mse": 1, "mean_mse": 1 / classes}
     return _Model(
         seeds=seeds,
-        tokens=w["embedding.weight"].shape[1],
+        tokens=weights["embedding.weight"].shape[1],
         classes=classes,
         layers=condition.model.layers,
         gelu=condition.model.activation == "gelu",
         final_norm=condition.model.final_norm,
         weight_of_squares=weights_of_squares[condition.training.loss],
         tensors=tensors,
-        tensor_count=len(w),
+        tensor_count=len(weights),
     )
 
 

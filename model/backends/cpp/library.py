@@ -16,6 +16,8 @@ from observables.experiment.settings import ModelSettings
 
 SOURCE = Path(__file__).with_name("network.cpp")
 
+_LANGUAGE = ("-std=c++17", "-O3", "-ffp-contract=fast", "-fno-math-errno")
+_SHARED_LIBRARY = ("-shared", "-fPIC", "-fvisibility=hidden")
 # Named rather than -march=native, so that every node with these instructions runs the same code.
 _AVX2 = ("-mavx2", "-mfma")
 _AVX512 = (*_AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl")
@@ -69,8 +71,8 @@ def flags(model: ModelSettings, target: Target) -> tuple[str, ...]:
         "BF16": int(target.in_bf16),
     }
     return (
-        *("-std=c++17", "-O3", "-ffp-contract=fast", "-fno-math-errno"),
-        *("-shared", "-fPIC", "-fvisibility=hidden"),
+        *_LANGUAGE,
+        *_SHARED_LIBRARY,
         *target.instructions,
         *(f"-D{name}={value}" for name, value in definitions.items()),
     )

@@ -36,33 +36,34 @@ class Network:
     whole_tiles: bool
     """Whether every tile of a layer lies inside its tensor, as in the paper's model."""
 
-    @classmethod
-    def of(cls, condition: Condition, precision: Precision) -> "Network":
-        model = condition.model
-        head_width = model.width // model.heads
-        sizes = (model.width, model.feedforward)
-        tiles_divide = not any(size % tilings.MOST_UNITS for size in sizes)
-        is_padded = any(_tile_for(size) > size for size in (model.width, head_width))
-        return cls(
-            precision,
-            width=model.width,
-            width_tile=_tile_for(model.width),
-            heads=model.heads,
-            head_width=head_width,
-            head_tile=_tile_for(head_width),
-            score_scale=head_width**-0.5,
-            feedforward=model.feedforward,
-            activation=model.activation,
-            loss=condition.training.loss,
-            whole_tiles=tiles_divide and not is_padded,
-        )
+
+def describe_network(condition: Condition, precision: Precision) -> Network:
+    model = condition.model
+    head_width = model.width // model.heads
+    sizes = (model.width, model.feedforward)
+    tiles_divide = not any(size % tilings.MOST_UNITS for size in sizes)
+    is_padded = any(_tile_for(size) > size for size in (model.width, head_width))
+    return Network(
+        precision,
+        width=model.width,
+        width_tile=_tile_for(model.width),
+        heads=model.heads,
+        head_width=head_width,
+        head_tile=_tile_for(head_width),
+        score_scale=head_width**-0.5,
+        feedforward=model.feedforward,
+        activation=model.activation,
+        loss=condition.training.loss,
+        whole_tiles=tiles_divide and not is_padded,
+    )
 
 
 class Launcher:
     """Starts kernels with their tilings for one network and GPU, and allocates their outputs."""
 
     def __init__(self, net: Network, device: torch.device, capability: int) -> None:
-        self.net, self._device = net, device
+        self.net = net
+        self._device = device
         self._tilings = tilings.choose(net.width, net.precision, capability)
 
     def empty(self, *shape: int) -> Tensor:

@@ -14,7 +14,7 @@ from torch import Tensor
 from model.backends.triton import head_kernels, layer_kernels, weight_kernels
 from model.backends.triton.launch import Launcher
 from model.backends.triton.tilings import MOST_ROWS
-from model.network import Weights
+from model.weights import Weights, count_seeds
 
 
 class Pass(ABC):
@@ -29,10 +29,13 @@ class Pass(ABC):
 
         A matrix's rounded copy is a constant, and replaces that matrix in `named`.
         """
-        self.launcher, self.inputs = launcher, inputs
+        self.launcher = launcher
+        self.inputs = inputs
         self.named: dict[str, Any] = inputs | constants
-        self.seeds, self.pairs = len(next(iter(inputs.values()))), constants["pairs"]
-        self.height = self.named["height"] = triton.cdiv(2 * self.pairs, MOST_ROWS) * MOST_ROWS
+        self.seeds = count_seeds(inputs)
+        self.pairs = constants["pairs"]
+        self.height = triton.cdiv(2 * self.pairs, MOST_ROWS) * MOST_ROWS
+        self.named["height"] = self.height
         self.stream_shape = (self.seeds, self.height, launcher.net.width)
 
     @abstractmethod
@@ -58,7 +61,8 @@ class Pass(ABC):
     def _linear_gradients(
         self, matrix: str, bias: str, x: Tensor, d_y: Tensor, unrounded: str = ""
     ) -> None:
-        launcher, kernel = self.launcher, weight_kernels.linear_gradients
+        launcher = self.launcher
+        kernel = weight_kernels.linear_gradients
         outputs = self.inputs[matrix].shape[-1]
         self._make_gradients(matrix, bias)
         self._start(
@@ -109,7 +113,8 @@ class LayerPass(Pass):
         self._start(kernel, launcher.unit_tiles(kernel, launcher.net.feedforward))
 
     def _attention_backward(self) -> Tensor:
-        launcher, named = self.launcher, self.named
+        launcher = self.launcher
+        named = self.named
         named |= {
             "attended": launcher.empty_operand(*self.stream_shape),
             "d_projected": launcher.empty_operand(self.seeds, self.height, 3 * launcher.net.width),
@@ -117,7 +122,8 @@ class LayerPass(Pass):
         self._start_on_stream(layer_kernels.attention_backward)
         self._linear_gradients("out", "out_bias", named["attended"], named["d_middle"], "d_y")
         self._linear_gradients("qkv", "qkv_bias", named["normed"], named["d_projected"])
-        d_input, summed = launcher.empty(*self.stream_shape), ("d_gain1", "d_shift1")
+        d_input = launcher.empty(*self.stream_shape)
+        summed = ("d_gain1", "d_shift1")
         self._start_on_stream(layer_kernels.projection_backward, summed, d_input=d_input)
         return d_input
 
@@ -127,7 +133,8 @@ class HeadPass(Pass):
 
     def forward(self) -> Tensor:
         """Return each pair's loss, and leave `correct` and `pooled` in `named`."""
-        launcher, kernel = self.launcher, head_kernels.head_forward
+        launcher = self.launcher
+        kernel = head_kernels.head_forward
         self.named["pooled"] = launcher.empty(self.seeds, self.pairs, launcher.net.width)
         for name in ("correct", "tops", "log_totals"):
             self.named[name] = launcher.empty(self.seeds, self.pairs)
@@ -136,7 +143,9 @@ class HeadPass(Pass):
         return losses
 
     def backward(self, d_output: Tensor) -> Tensor:
-        launcher, named, kernel = self.launcher, self.named, head_kernels.decoder_backward
+        launcher = self.launcher
+        named = self.named
+        kernel = head_kernels.decoder_backward
         padded = named["decoder"].shape[-1]
         named |= {
             "d_logits": launcher.empty_operand(self.seeds, self.pairs, padded),

@@ -15,7 +15,8 @@ from typing import NamedTuple
 
 from observables.experiment.settings import ModelSettings, Precision
 
-AMPERE, HOPPER = 80, 90
+AMPERE = 80
+HOPPER = 90
 MOST_ROWS = 128
 """Every tiling's rows divide this."""
 MOST_UNITS = 128

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from model.backends.triton import weight_kernels
 from model.backends.triton.launch import Launcher
-from model.kernels import decays
-from model.network import Weights, is_linear_map
+from model.update import decays
+from model.weights import Weights, is_linear_map
 from observables.experiment.settings import TrainingSettings
 
 _ALIGNMENT = 16  # Triton moves several numbers at once only if a size is a multiple of this.
@@ -24,10 +24,10 @@ class Operands(NamedTuple):
     transposed: Tensor
 
 
-def round_matrices(launcher: Launcher, w: Weights) -> dict[str, Operands]:
+def round_matrices(launcher: Launcher, weights: Weights) -> dict[str, Operands]:
     """Make the rounded copies of every linear map, which a step or a log does once."""
     kernel = weight_kernels.round_matrices
-    matrices = {name: matrix for name, matrix in w.items() if is_linear_map(name, matrix)}
+    matrices = {name: matrix for name, matrix in weights.items() if is_linear_map(name, matrix)}
     rounded = {}
     tiles = []
     for name, matrix in matrices.items():
@@ -88,7 +88,7 @@ def adamw(
     sizes = {name: grad[0].numel() for name, grad in grads.items()}
     tiles = {name: launcher.unit_tiles(kernel, size) for name, size in sizes.items()}
     squares = launcher.empty(seeds, sum(tiles.values()), 1)
-    w, first, second = state or (None, None, None)
+    weights, first, second = state or (None, None, None)
     first_part = 0
     for names in _groups(training, grads):
         launcher.start_on_tensors(
@@ -100,7 +100,7 @@ def adamw(
             square_parts=squares,
             first_part=first_part,
             part_count=squares.shape[1],
-            weights=_pick(w, names),
+            weights=_pick(weights, names),
             first_moments=_pick(first, names),
             second_moments=_pick(second, names),
             rates=rates,

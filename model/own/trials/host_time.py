@@ -7,7 +7,7 @@ import torch
 from model.ensemble import initial_checkpoint
 from model.own.observables import measure_observables
 from model.own.trials import of_training
-from model.own.trials.operations import Recorder
+from model.own.trials.on_a_gpu import Recorder
 from observables.experiment.condition import Condition
 
 _SECONDS_PER_OPERATION = 8e-6
@@ -19,7 +19,8 @@ def of_a_step(condition: Condition) -> float:
 
     Operations are counted and not timed, because a timing on a CPU would hold their arithmetic.
     """
-    more, fewer = (_operations_in_a_step(condition, seeds) for seeds in (3, 2))
+    more = _operations_in_a_step(condition, seeds=3)
+    fewer = _operations_in_a_step(condition, seeds=2)
     return (more - fewer) * _SECONDS_PER_OPERATION
 
 

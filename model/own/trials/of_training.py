@@ -8,17 +8,19 @@ import torch
 
 from model import schedule
 from model.backends import EAGER, self_check
+from model.device import weight_type
 from model.ensemble import Ensemble, initial_checkpoint
-from model.kernels import trained
 from model.own import optimiser_bytes
 from model.own.optimisers import OwnOptimisers
 from model.own.user_code import Code, UserCodeError
+from model.weights import trained
 from observables.experiment.condition import Condition
 from observables.experiment.pointers import Pointer
 from observables.trajectory import Checkpoint
 
 _STEPS_OF_A_SCHEDULE = 1_000
-_BATCH, _STEPS = 16, 3
+_BATCH = 16
+_STEPS = 3
 _CPU = torch.device("cpu")
 _KEEP_STATE = "Keep all its state in the optimiser, not in globals or a class"
 
@@ -28,9 +30,10 @@ def check_schedule(condition: Condition) -> None:
     last = condition.training.max_steps
     steps = np.unique(np.linspace(1, last, _STEPS_OF_A_SCHEDULE).round().astype(int))
     numbers = (steps - condition.first_step).tolist()
-    first, again = ([schedule.factor_at(condition, x) for x in numbers] for _ in range(2))
+    first = [schedule.factor_at(condition, number) for number in numbers]
+    again = [schedule.factor_at(condition, number) for number in numbers]
     if first != again:
-        raise _refusal(
+        raise refusal(
             condition.training.schedule,
             "two calls for one step gave different factors; it may depend only on its arguments",
         )
@@ -39,12 +42,14 @@ def check_schedule(condition: Condition) -> None:
 def check_loss(condition: Condition) -> None:
     """Check that the loss gives a differentiable number for each example, from that one alone."""
     code = Code(Pointer.parse(condition.training.loss), condition.files)
-    dtype = torch.float64 if condition.training.precision == "fp64" else torch.float32
-    random, shape = torch.Generator().manual_seed(0), (_BATCH, condition.classes)
+    dtype = weight_type(condition.training.precision)
+    random = torch.Generator().manual_seed(0)
+    shape = (_BATCH, condition.classes)
     logits = torch.randn(shape, generator=random, dtype=dtype).requires_grad_()
     labels = torch.arange(_BATCH) % condition.classes
     with code.running(f"on logits of shape {shape}"):
-        losses = code.fetch()(logits.clone(), labels)
+        loss = code.fetch()
+        losses = loss(logits.clone(), labels)
         if not isinstance(losses, torch.Tensor) or losses.shape != labels.shape:
             given = tuple(losses.shape) if hasattr(losses, "shape") else type(losses).__name__
             raise ValueError(
@@ -56,7 +61,8 @@ def check_loss(condition: Condition) -> None:
         (gradient,) = torch.autograd.grad(losses.sum(), logits)
         if not (losses.isfinite().all() and gradient.isfinite().all()):
             raise ValueError("it gives NaN or infinity, in its result or in its gradient")
-        if not torch.allclose(code.fetch()(logits[:3].clone(), labels[:3]), losses[:3], atol=1e-5):
+        in_a_smaller_batch = loss(logits[:3].clone(), labels[:3])
+        if not torch.allclose(in_a_smaller_batch, losses[:3], atol=1e-5):
             raise ValueError(
                 "an example's loss may depend only on its own logits and label, since logs are "
                 "taken in chunks"
@@ -66,10 +72,11 @@ def check_loss(condition: Condition) -> None:
 def check_optimiser(condition: Condition) -> None:
     """Check that the optimiser takes steps, and takes the same ones after a save and a resume."""
     unbroken = first_steps(condition, 2 * _STEPS)
-    resumed = first_steps(condition, 2 * _STEPS, first_steps(condition).checkpoint())
+    halfway = first_steps(condition).checkpoint()
+    resumed = first_steps(condition, 2 * _STEPS, halfway)
     for name, weight in unbroken.weights.items():
         if not np.array_equal(weight.numpy(), resumed.weights[name].numpy(), equal_nan=True):
-            raise _refusal(
+            raise refusal(
                 condition.training.optimiser,
                 f"a resumed run differed from an unbroken one, in {name}. {_KEEP_STATE}",
             )
@@ -87,7 +94,7 @@ def _check_shares_no_state(condition: Condition, ensemble: Ensemble) -> None:
     optimisers.step(weights, grads, number=2)
     for name, fingerprint in _shared_state(code).items():
         if before.get(name) != fingerprint:
-            raise _refusal(condition.training.optimiser, f"a step changes {name}. {_KEEP_STATE}")
+            raise refusal(condition.training.optimiser, f"a step changes {name}. {_KEEP_STATE}")
 
 
 def _shared_state(code: Code) -> dict[str, bytes]:
@@ -128,6 +135,7 @@ def small_ensemble(
     return Ensemble(small, checkpoint or initial_checkpoint(small, range(seeds)), kernels, _CPU)
 
 
-def _refusal(named: str, reason: str) -> UserCodeError:
+def refusal(named: str, reason: str) -> UserCodeError:
+    """Return the error that refuses the code which a setting names as FILE.py:NAME."""
     pointer = Pointer.parse(named)
     return UserCodeError(f"{pointer.file}:{pointer.name}: {reason}")

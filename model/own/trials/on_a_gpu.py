@@ -1,25 +1,50 @@
-"""Finding, without a GPU, the user's code that would leave a tensor on the CPU.
+"""Learning on a CPU what a user's code would do on a GPU, by watching torch's operations.
 
-The code runs on torch's `meta` device, whose tensors have shapes and no values.
+`Recorder` notes what each one allocates. `obstacle` finds code that would leave a tensor on the
+CPU, by running it on torch's `meta` device, whose tensors have shapes and no values.
 """
 
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
-from model import network, task
-from model.kernels import trained
+from model import task
+from model.device import weight_type
 from model.own.optimisers import OwnOptimisers
-from model.own.trials.operations import tensors_in
 from model.own.user_code import Code, UserCodeError
 from model.reference import initial_network, reference_loss, tensors_of
+from model.weights import stack, trained
 from observables.experiment.condition import Condition
 
 _EXAMPLES = 3
 _META = torch.device("meta")
 _aten = torch.ops.aten
 _INDEXING = (_aten.index, _aten.index_put, _aten.index_put_, _aten._index_put_impl_)
+
+
+class Recorder(TorchDispatchMode):
+    """Notes each of torch's operations in its block."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.sizes: list[int] = []
+        """For each operation, how many numbers it allocated."""
+
+    def __torch_dispatch__(
+        self, operation: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = operation(*args, **(kwargs or {}))
+        is_new = not (operation.is_view or operation._schema.is_mutable)
+        allocated = _tensors_in(result) if is_new else []
+        self.sizes.append(sum(tensor.numel() for tensor in allocated))
+        return result
+
+
+def _tensors_in(values: Any) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor)]
 
 
 class MixedDevicesError(RuntimeError):
@@ -35,9 +60,10 @@ class _OneDevice(TorchDispatchMode):
         operands = (args, kwargs)
         if operation.overloadpacket in _INDEXING and args[0].is_meta:
             operands = (args[0], args[2:])  # Its indices may be on the CPU.
-        tensors = tensors_in(operands)
-        on_the_cpu = [x for x in tensors if x.is_cpu and x.ndim]  # A scalar goes anywhere.
-        is_mixed = on_the_cpu and any(x.is_meta for x in tensors)
+        tensors = _tensors_in(operands)
+        # A scalar goes anywhere.
+        on_the_cpu = [tensor for tensor in tensors if tensor.is_cpu and tensor.ndim]
+        is_mixed = on_the_cpu and any(tensor.is_meta for tensor in tensors)
         if is_mixed and operation.overloadpacket is not _aten.copy_:
             shape = tuple(on_the_cpu[0].shape)
             raise MixedDevicesError(f"a tensor of shape {shape} stays on the CPU")
@@ -64,20 +90,20 @@ def obstacle(condition: Condition) -> str:
 
 def _run_network(condition: Condition) -> None:
     assert condition.model.own_class
-    net = initial_network(condition, 0)
+    network = initial_network(condition, 0)
     rows = torch.from_numpy(task.examples(condition)[:_EXAMPLES]).to(_META)
     inputs, _ = task.inputs_and_labels(rows)
     with Code(condition.model.own_class, condition.files).running("on a GPU"):
-        net.to(_META)
+        network.to(_META)
         with _OneDevice():
-            net(inputs)
-            net.eval()(inputs)
+            network(inputs)
+            network.eval()(inputs)
             if condition.observables.spectrum:
-                net.represent(inputs)
+                network.represent(inputs)
 
 
 def _run_loss(condition: Condition) -> None:
-    dtype = torch.float64 if condition.training.precision == "fp64" else torch.float32
+    dtype = weight_type(condition.training.precision)
     logits = torch.empty(_EXAMPLES, condition.classes, dtype=dtype, device=_META)
     labels = torch.empty(_EXAMPLES, dtype=torch.long, device=_META)
     with _OneDevice():
@@ -85,10 +111,9 @@ def _run_loss(condition: Condition) -> None:
 
 
 def _run_optimiser(condition: Condition) -> None:
-    stacked = network.stack(
-        [tensors_of(initial_network(condition, 0))], condition.model.architecture
-    )
-    weights = {name: x.to(_META) for name, x in stacked.items()}
+    tensors = tensors_of(initial_network(condition, 0))
+    stacked = stack([tensors], condition.model.architecture)
+    weights = {name: tensor.to(_META) for name, tensor in stacked.items()}
     optimisers = OwnOptimisers(condition, [0], weights, saved=None)
     with _OneDevice():
         optimisers.step(weights, trained(weights), number=1)

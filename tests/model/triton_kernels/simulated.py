@@ -24,7 +24,8 @@ from observables.experiment.condition import Condition
 
 CPU = torch.device("cpu")
 LIMITS = {"tf32": 0.003, "bf16": 0.02}
-SEEDS, STEPS = [0, 1], 3
+SEEDS = [0, 1]
+STEPS = 3
 SMALL = {"model.width": 32, "model.layers": 1, "model.feedforward": 128}
 OTHER_UPDATE = {"training.clip_norm": 0.1, "training.decay": "matrices"}
 
@@ -34,7 +35,8 @@ class SimulatedCard:
 
     def __init__(self, architecture):
         triton.runtime.driver.set_active(without_a_card._Card(architecture))
-        self._compile, self.faults = triton.JITFunction.run, set()
+        self._compile = triton.JITFunction.run
+        self.faults = set()
 
     def run(self, kernel, grid, warmup, **arguments):
         built = self._compile(kernel, grid=None, warmup=True, **arguments)

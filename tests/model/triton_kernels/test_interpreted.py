@@ -8,11 +8,12 @@ import torch
 from cluster import wait_for
 from helpers import Project, assert_same_results, tiny_condition
 
-from model import evaluation, network, task
+from model import evaluation, task
 from model.backends import EAGER, TRITON, self_check
 from model.backends.self_check import uneven_ensemble, uneven_network
 from model.backends.triton import kernels
 from model.reference import make_optimiser, reference_loss, reference_step
+from model.weights import stack, unstack
 from observables.column_names import SCALARS
 from observables.store import condition_file
 
@@ -51,32 +52,34 @@ def error(ours, true):
     ids=str,
 )
 def test_every_gradient_and_each_pairs_scores(sizes, precision, architecture, changes):
-    condition, limit = condition_of(sizes, **changes), LIMITS[precision]
-    training, net = condition.training, uneven_network(condition, SEEDS[1]).double()
+    condition = condition_of(sizes, **changes)
+    limit = LIMITS[precision]
+    training = condition.training
+    network = uneven_network(condition, SEEDS[1]).double()
     ensemble = ensemble_of(condition, precision, architecture=architecture)
 
     rows = ensemble.examples[:45].clone()
-    logits = net(rows[:, :2]).detach()
+    logits = network(rows[:, :2]).detach()
     best = logits.topk(2)
     rows[::2, 2] = best.indices[::2, 0]  # Or hardly any pair would be correct.
-    w = ensemble.weights
-    scores = ensemble.kernels.evaluate(w, ensemble.kernels.prepare(w), rows)
+    weights = ensemble.weights
+    scores = ensemble.kernels.evaluate(weights, ensemble.kernels.prepare(weights), rows)
     pairs = zip(logits.split(1), rows[:, 2].split(1), strict=True)
     assert (
         error(scores.losses[1], torch.stack([reference_loss(*x, condition) for x in pairs])) < limit
     )
-    assert error(scores.pooled[1], net.represent(rows[:, :2]).detach()) < limit
+    assert error(scores.pooled[1], network.represent(rows[:, :2]).detach()) < limit
     clear = best.values[:, 0] - best.values[:, 1] > limit
     assert clear.sum() > len(rows) / 2
     assert torch.equal(scores.correct[1][clear] == 1, (best.indices[:, 0] == rows[:, 2])[clear])
 
     batch = ensemble.examples[task.batch_indices(condition, SEEDS[1], 0, 1)[0]]
-    reference_loss(net(batch[:, :2]), batch[:, 2], condition).backward()
-    norm = torch.nn.utils.clip_grad_norm_(net.parameters(), training.clip_norm or torch.inf)
+    reference_loss(network(batch[:, :2]), batch[:, 2], condition).backward()
+    norm = torch.nn.utils.clip_grad_norm_(network.parameters(), training.clip_norm or torch.inf)
     next(ensemble.steps(1))
     assert error(ensemble.grad_norm[1], norm) < limit
-    moments = network.unstack(ensemble.optimiser_state["first_moment"], 1)
-    for name, weight in net.named_parameters():
+    moments = unstack(ensemble.optimiser_state["first_moment"], 1)
+    for name, weight in network.named_parameters():
         parts = 3 if name.endswith("in_proj_weight") else 1
         ours = moments[name] / (1 - training.betas[0])
         for part, true in zip(ours.chunk(parts), weight.grad.chunk(parts), strict=True):
@@ -90,36 +93,37 @@ def test_every_gradient_and_each_pairs_scores(sizes, precision, architecture, ch
 def test_twenty_steps_and_their_log_in_each_sensitivity_variant(precision, final_norm, beta2):
     variant = {"model__final_norm": final_norm, "training__betas": [0.9, beta2]}
     condition = condition_of(SMALL | {"heads": 2, "feedforward": 32}, **variant)
-    ensemble, net = ensemble_of(condition, precision), uneven_network(condition, SEEDS[1])
-    start = network.stack([net.state_dict()])
-    start, optimiser = (
-        {name: w.clone() for name, w in start.items()},
-        make_optimiser(net, condition),
-    )
+    ensemble = ensemble_of(condition, precision)
+    network = uneven_network(condition, SEEDS[1])
+    start = stack([network.state_dict()])
+    start = {name: weight.clone() for name, weight in start.items()}
+    optimiser = make_optimiser(network, condition)
     for step, rows in enumerate(task.batch_indices(condition, SEEDS[1], 0, 20), start=1):
-        reference_step(net, optimiser, ensemble.examples[rows], step, condition)
+        reference_step(network, optimiser, ensemble.examples[rows], step, condition)
     assert len(list(ensemble.steps(20))) == 20
     limit = 4 * LIMITS[precision]
-    for name, true in network.stack([net.state_dict()]).items():
+    for name, true in stack([network.state_dict()]).items():
         # The key's bias has no gradient, so Adam moves it by the sign of rounding errors.
         if not name.endswith("in_proj_bias"):
             assert error(ensemble.weights[name][1:] - start[name], true - start[name]) < limit, name
     log = evaluation.measure(ensemble)
     train, probe, test = ensemble.examples.split(list(condition.split_sizes))
     with torch.no_grad():
-        assert error(log["covariance"][1], net.represent(probe[:, :2]).T.cov()) < limit
+        assert error(log["covariance"][1], network.represent(probe[:, :2]).T.cov()) < limit
         for name, rows in (("train_loss", train), ("test_loss", test)):
-            true = reference_loss(net(rows[:, :2]), rows[:, 2], condition)
+            true = reference_loss(network(rows[:, :2]), rows[:, 2], condition)
             assert error(log[name][1], true) < limit
 
 
 def test_a_seed_does_not_depend_on_its_neighbours_even_one_that_diverges():
     condition = tiny_condition()
-    together, alone = ensemble_of(condition, "tf32", [4, 0, 9]), ensemble_of(condition, "tf32", [9])
+    together = ensemble_of(condition, "tf32", [4, 0, 9])
+    alone = ensemble_of(condition, "tf32", [9])
     together.weights["position"][1] = np.inf
     for ensemble in (together, alone):
         assert len(list(ensemble.steps(2))) == 2
-    ours, theirs = evaluation.measure(together), evaluation.measure(alone)
+    ours = evaluation.measure(together)
+    theirs = evaluation.measure(alone)
     assert ours["train_loss"][1].isnan()
     for name, values in ours.items():
         assert torch.equal(values[2], theirs[name][0]), name
@@ -132,18 +136,24 @@ def test_with_a_split_for_each_seed_they_match_torchs_kernels(sampling):
     theirs = uneven_ensemble(condition, SEEDS, EAGER.build(condition, CPU), CPU)
     for ensemble in (ours, theirs):
         assert len(list(ensemble.steps(2))) == 2
-    log, true = evaluation.measure(ours), evaluation.measure(theirs)
+    log = evaluation.measure(ours)
+    true = evaluation.measure(theirs)
     for name in ("train_loss", "test_loss", "covariance"):
         assert error(log[name], true[name]) < LIMITS["fp32"], name
 
 
 def test_tokens_classes_and_examples_are_separate_sizes_and_a_tie_is_not_correct():
     ensemble = ensemble_of(tiny_condition(p=11), "fp32")
-    w, rows = ensemble.weights, ensemble.examples[:30].clone()
-    w["decoder.weight"], w["decoder.bias"] = torch.zeros(2, 8, 3), torch.tensor([[0, 1, 1.0]] * 2)
-    w["decoder.bias"][1, 2], rows[:, 2] = 2, rows[:, 2] % 3
-    scores = ensemble.kernels.evaluate(w, ensemble.kernels.prepare(w), rows)
-    torch.testing.assert_close(scores.losses, -w["decoder.bias"].log_softmax(1)[:, rows[:, 2]])
+    weights = ensemble.weights
+    rows = ensemble.examples[:30].clone()
+    weights["decoder.weight"] = torch.zeros(2, 8, 3)
+    weights["decoder.bias"] = torch.tensor([[0, 1, 1.0]] * 2)
+    weights["decoder.bias"][1, 2] = 2
+    rows[:, 2] = rows[:, 2] % 3
+    scores = ensemble.kernels.evaluate(weights, ensemble.kernels.prepare(weights), rows)
+    torch.testing.assert_close(
+        scores.losses, -weights["decoder.bias"].log_softmax(1)[:, rows[:, 2]]
+    )
     assert not scores.correct[0].any()
     assert torch.equal(scores.correct[1] == 1, rows[:, 2] == 2)
 

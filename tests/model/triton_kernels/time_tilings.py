@@ -27,11 +27,17 @@ from observables.experiment.condition import Condition
 
 CUDA = torch.device("cuda")
 PAPER = Condition("add", 113, 0.4)
-SEEDS, STEPS = 66, 5  # The blocks of 66 seeds fill the 132 multiprocessors of an H100 evenly.
+SEEDS = 66  # Their blocks fill the 132 multiprocessors of an H100 evenly.
+STEPS = 5
 
 
 def _grid(shapes, units, stages):
-    return [(rows, each, warps, s) for rows, warps in shapes for each in units for s in stages]
+    return [
+        (rows, unit_count, warps, stage_count)
+        for rows, warps in shapes
+        for unit_count in units
+        for stage_count in stages
+    ]
 
 
 _BY_ROWS = [(64, 4), (128, 8)]
@@ -60,12 +66,12 @@ def compile_one(precision, architecture, name, tiling):
     with tiled_as({name: tiling}):
         ensemble = without_a_card.ensemble_of(PAPER, precision, architecture)
     step = without_a_card.launches(lambda: next(ensemble.steps(1)))
-    own = [launch for launch in step if launch[0].__name__ == name]
+    launches = [launch for launch in step if launch[0].__name__ == name]
     try:
-        builds = without_a_card.compile_launches(own, architecture).values()
+        builds = without_a_card.compile_launches(launches, architecture).values()
     except RuntimeError:
         return []
-    return [without_a_card.describe(each) for each in builds]
+    return [without_a_card.describe(build) for build in builds]
 
 
 def microseconds_by_kernel(precision, changes, checkpoint):
@@ -87,28 +93,29 @@ def time_candidates(precision, candidates):
     """Return each kernel's timed tilings, fastest first, as (microseconds, tiling, builds)."""
     architecture = devices.compute_capability(CUDA)
     usual = tilings.choose(PAPER.model.width, precision, architecture)
-    tried = [(name, Tiling(*each)) for name, own in candidates.items() for each in own]
+    tried = [(name, Tiling(*sizes)) for name, grid in candidates.items() for sizes in grid]
     tried = list(dict.fromkeys([*usual.items(), *tried]))
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(len(os.sched_getaffinity(0)), context) as pool:
-        jobs = {each: pool.submit(compile_one, precision, architecture, *each) for each in tried}
+        jobs = {pair: pool.submit(compile_one, precision, architecture, *pair) for pair in tried}
         checkpoint = initial_checkpoint(PAPER, range(SEEDS))
-    waiting, timed = defaultdict(list), defaultdict(list)
+    waiting = defaultdict(list)
+    timed = defaultdict(list)
     for (name, tiling), job in jobs.items():
         if job.result() and all(build.blocks_per_multiprocessor for build in job.result()):
             waiting[name].append(tiling)
     # Each kernel is timed alone, so one step can try a tiling of every kernel.
-    while changes := {name: own.pop(0) for name, own in waiting.items() if own}:
+    while changes := {name: queue.pop(0) for name, queue in waiting.items() if queue}:
         totals = microseconds_by_kernel(precision, changes, checkpoint)
         for name, tiling in changes.items():
             timed[name].append((totals[name], tiling, jobs[name, tiling].result()))
-    return {name: sorted(own, key=lambda each: each[0]) for name, own in timed.items()}
+    return {name: sorted(rows, key=lambda row: row[0]) for name, rows in timed.items()}
 
 
 def show(timed):
-    for name, own in timed.items():
+    for name, rows in timed.items():
         print(name)
-        for microseconds, tiling, builds in own:
+        for microseconds, tiling, builds in rows:
             print(
                 f"  {microseconds:6.0f} us  {tuple(tiling)!s:30}"
                 f" {max(build.registers for build in builds):3} registers,"

@@ -87,13 +87,13 @@ def compile_launches(recorded, architecture):
     """Compiled by the same route as on a card, and so for the same alignments and constants."""
     triton.runtime.driver.set_active(_Card(architecture))
     compiled = (kernel.run(grid=None, warmup=True, **arguments) for kernel, arguments in recorded)
-    return {each.hash: each for each in compiled}
+    return {build.hash: build for build in compiled}
 
 
 def builds(conditions, precision, architecture):
     ensembles = (ensemble_of(condition, precision, architecture) for condition in conditions)
     recorded = [launch for ensemble in ensembles for launch in launches_of_training(ensemble)]
-    return [describe(each) for each in compile_launches(recorded, architecture).values()]
+    return [describe(build) for build in compile_launches(recorded, architecture).values()]
 
 
 def describe(compiled):
@@ -189,7 +189,9 @@ def main(precision, architecture):
     small = sweep.load("small").entries[-1].condition
     models = {"paper": paper, "small": [small, small.with_settings({"model.final_norm": False})]}
     return {
-        "builds": {name: builds(own, precision, architecture) for name, own in models.items()},
+        "builds": {
+            name: builds(conditions, precision, architecture) for name, conditions in models.items()
+        },
         "gigabytes": {p: gigabytes(p, precision) for p in (113, 397)},
         "launches": launch_counts(precision),
     }
