@@ -192,8 +192,17 @@ def test_no_temporary_copy_outlives_a_run(project):
     write_experiment(project.folder)
     (temporary := project.folder / "tmp").mkdir()
     project.env["TMPDIR"] = str(temporary)
+    # Each process that runs the code notes the folder in which it finds its copy.
+    notes = project.folder / "notes"
+    notes.mkdir()
+    with (project.folder / "mine.py").open("a") as code:
+        code.write("import uuid\n")
+        code.write(f"Path({str(notes)!r}, uuid.uuid4().hex).symlink_to(Path.cwd())\n")
     project.train(project.sweep(**OWN))
-    wait_for(lambda: not list(temporary.glob("grokfss-files-*")))
+    copies = [note.readlink() for note in notes.iterdir()]
+    folders = {temporary / copy.relative_to(temporary.resolve()).parts[0] for copy in copies}
+    assert len(folders) >= 2  # One is the submit's, and one a worker's.
+    wait_for(lambda: not any(folder.exists() for folder in folders))
 
 
 def test_an_edit_does_not_reach_a_task_on_slurm(slurm, project):
