@@ -12,7 +12,7 @@ from observables.support.errors import UserError, summary
 
 # A traceback has a comma before "in", and faulthandler has none.
 _FRAME = re.compile(r'File "(.+)", line (\d+)(,?) in (.+)')
-_PACKAGES = Path(__file__).parents[2]
+_OUR_PACKAGES = [Path(__file__).parents[2] / name for name in ("hpc", "model", "observables")]
 
 
 def condition_of(launch: Launch, task: int) -> Condition | None:
@@ -35,29 +35,26 @@ def place(condition: Condition | None, stacks: str) -> str:
 
 def suspects(condition: Condition | None) -> str:
     """Return a clause that names the user's code in a condition, for a failure with no place."""
-    names = ", ".join(f"{each.file}:{each.name}" for each in _pointers(condition))
+    names = ", ".join(f"{pointer.file}:{pointer.name}" for pointer in _pointers(condition))
     return f"; your own code in this condition is {names}" if names else ""
 
 
-def of_error(launch: Launch, task: int, error: Exception) -> str:
+def explain_error(launch: Launch, task: int, error: Exception) -> str:
     """Say why an attempt failed with this error."""
     condition = condition_of(launch, task)
     where = place(condition, "".join(traceback.format_exception(error)))
     if memory.has_run_out(error):
         cause = error.__cause__ or error
-        return of_memory(launch, where, summary(cause).removesuffix(": "))
+        return explain_lack_of_memory(launch, where, summary(cause).removesuffix(": "))
     if isinstance(error, UserError | OSError):
         return str(error)
     return f"{where}: {summary(error)}" if where else summary(error)
 
 
-def of_memory(launch: Launch, where: str, evidence: str) -> str:
+def explain_lack_of_memory(launch: Launch, where: str, evidence: str) -> str:
     """Say that memory ran out, at the line `where` of the user's code if that is known."""
-    cure = (
-        "use a GPU with more memory"
-        if re.search("CUDA|CUBLAS", evidence)
-        else cure_for_memory(launch)
-    )
+    is_on_a_gpu = re.search("CUDA|CUBLAS", evidence)
+    cure = "use a GPU with more memory" if is_on_a_gpu else cure_for_memory(launch)
     at = f" at {where}" if where else ""
     return f"it ran out of memory{at} ({evidence}); train fewer seeds or a smaller size, or {cure}"
 
@@ -74,8 +71,10 @@ def _pointers(condition: Condition | None) -> list[Pointer]:
 
 def _is_file_of(pointer: Pointer, file: str) -> bool:
     """Tell whether a frame's file is the user's, under its own name or as a stored copy."""
-    path, name = Path(file), Path(pointer.file).name
+    path = Path(file)
+    name = Path(pointer.file).name
     if path.name not in (name, name.encode("ascii", "backslashreplace").decode()):
         return False
-    is_ours = any(path.is_relative_to(_PACKAGES / each) for each in ("hpc", "model", "observables"))
-    return not (is_ours or re.search(r"/(site-packages|lib(64)?/python3[^/]*)/", file))
+    is_ours = any(path.is_relative_to(package) for package in _OUR_PACKAGES)
+    is_installed = re.search(r"/(site-packages|lib(64)?/python3[^/]*)/", file)
+    return not (is_ours or is_installed)

@@ -30,7 +30,8 @@ def key(*parts: object) -> str:
 def replace_if_unfit() -> list[str]:
     """Use the temporary folder if the named cache cannot be used. Returns warnings about it."""
     named = os.environ.get("TORCHINDUCTOR_CACHE_DIR")
-    if not named or not (fault := toolchain.unfit_cache(Path(named))):
+    fault = toolchain.unfit_cache(Path(named)) if named else ""
+    if not fault:
         return []
     spare = f"{tempfile.gettempdir()}/torchinductor_{os.getuid()}"
     _use(Path(spare))

@@ -13,7 +13,8 @@ import psutil
 from hpc.jobs.launch import Attempt, Launch
 from hpc.jobs.meter import Meter
 from hpc.worker import probe, training
-from hpc.worker.process import Death, Notice, ShareDone, Slot, WorkerProcess
+from hpc.worker.process import Death, Slot, WorkerProcess
+from hpc.worker.supervisor import Notice, ShareDone
 from observables.experiment import cost
 from observables.experiment.entry import Entry
 
@@ -38,11 +39,12 @@ def slots(
 def cpu_slots(entries: Sequence[Entry], cores: int, memory: float) -> list[Slot]:
     """Divide the cores among workers. A spare core is used only if a helper fits the memory."""
     memory = min(memory, psutil.virtual_memory().available)
-    need = _TORCH_BYTES + max(map(cost.memory_bytes, entries))
-    count = max(1, min(cores, len(entries), int(memory / need)))
-    helpers = int((memory - count * need) / _HELPER_BYTES)
-    cores = max(count, min(cores, helpers))
-    return [Slot(gpus="", cores=(cores + place) // count) for place in reversed(range(count))]
+    bytes_per_worker = _TORCH_BYTES + max(map(cost.memory_bytes, entries))
+    workers = max(1, min(cores, len(entries), int(memory / bytes_per_worker)))
+    helpers = int((memory - workers * bytes_per_worker) / _HELPER_BYTES)
+    cores = max(workers, min(cores, helpers))
+    # The shares differ by at most one core, and the larger ones come first.
+    return [Slot(gpus="", cores=(cores + place) // workers) for place in reversed(range(workers))]
 
 
 class Listener:
@@ -56,7 +58,6 @@ class Listener:
 
     def reach(self, task: int, share: float) -> None:
         """Note that this share of the task's condition is now done."""
-        pass
 
     def warn(self, text: str) -> None:
         pass
@@ -71,7 +72,8 @@ class Pool:
     def __init__(
         self, launch: Launch, tasks: Sequence[int], listener: Listener, meter: Meter
     ) -> None:
-        self._launch, self._listener = launch, listener
+        self._launch = launch
+        self._listener = listener
         self.waiting = deque(tasks)
         self.outcomes: dict[int, Attempt] = {}
         self.is_stopping = False
@@ -106,9 +108,8 @@ class Pool:
             process.signal(if_training if process in self._training else if_starting)
 
     def _spawn(self, slot: Slot) -> None:
-        self._workers.append(
-            process := WorkerProcess(self._launch, slot, self._failed_checks[slot])
-        )
+        process = WorkerProcess(self._launch, slot, self._failed_checks[slot])
+        self._workers.append(process)
         self._assign(process)
 
     def _assign(self, process: WorkerProcess) -> None:
@@ -160,7 +161,8 @@ class Pool:
 
     def _note_end_of_budget(self) -> None:
         stopped = Attempt(platform.node(), "interrupted", self.usage.stop_reason)
-        for task in (*self.waiting, *(k for k, x in self.outcomes.items() if not x.is_final)):
+        cut_short = [task for task, attempt in self.outcomes.items() if not attempt.is_final]
+        for task in (*self.waiting, *cut_short):
             self._launch.record(task, stopped)
 
     def _end(self, task: int, attempt: Attempt) -> None:

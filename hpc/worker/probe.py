@@ -69,7 +69,8 @@ def _machine(wanted: str) -> Machine:
 
     device = devices.open_device(wanted)
     gpus = torch.cuda.device_count() if device.type == "cuda" else 0
-    name, has_bf16 = devices.device_name(device), devices.has_bf16(device)
+    name = devices.device_name(device)
+    has_bf16 = devices.has_bf16(device)
     return Machine(device.type, name, gpus, has_bf16, str(torch.__version__))
 
 
@@ -82,7 +83,9 @@ def visible_gpus(count: int) -> list[str]:
     names = visible.split(",") if visible else _listed_by_the_driver()
     if any(name.startswith("MIG-") for name in names):
         return names
-    return names[:count] if visible else list(map(str, range(count)))
+    if visible:
+        return names[:count]
+    return [str(index) for index in range(count)]
 
 
 def _listed_by_the_driver() -> list[str]:

@@ -1,4 +1,4 @@
-"""A worker's process, as its parent sees it and from inside.
+"""A worker's process: what it runs, and its parent's handle on it.
 
 Before a worker runs a backend, it tells its parent which trial of a backend that is. So if the
 worker dies, the parent knows what to blame. It starts a new worker, which tries that backend once
@@ -9,17 +9,13 @@ self-check, and otherwise for this one alone. No CUDA context outlives a fault.
 A death in the user's code, or for lack of memory, is no backend's. It fails its condition at once.
 """
 
-import math
 import os
 import secrets
 import shutil
 import signal
 import sys
 import tempfile
-import time
-import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NamedTuple
@@ -27,11 +23,10 @@ from typing import NamedTuple
 from hpc.jobs import causes
 from hpc.jobs.launch import Attempt, Launch
 from hpc.worker import blame, training
-from model.own.user_code import UserCodeError
+from hpc.worker.supervisor import Notice, Order, ShareDone, Supervisor, Suspect
 from observables.experiment.condition import Condition
-from observables.support import child, memory
+from observables.support import memory
 from observables.support.child import STOP_SIGNALS, Child
-from observables.support.errors import summary
 
 # A person or Slurm sends these. They say nothing of the backend or of the condition.
 _FROM_OUTSIDE = (*STOP_SIGNALS, signal.SIGINT, signal.SIGHUP)
@@ -49,18 +44,6 @@ class Slot(NamedTuple):
     def devices(self) -> int:
         """Return how many devices a local run counts it as: its one GPU, or else its cores."""
         return 1 if self.gpus else self.cores
-
-
-class ShareDone(NamedTuple):
-    """A worker's message that this share of its condition is done."""
-
-    share: float
-
-
-class Notice(NamedTuple):
-    """A worker's warning for the user."""
-
-    text: str
 
 
 class Death(NamedTuple):
@@ -84,29 +67,6 @@ class Death(NamedTuple):
         return -self.exit_code in _FROM_OUTSIDE
 
 
-class _Order(NamedTuple):
-    """A parent's message that gives a worker its next task."""
-
-    launch: Launch
-    task: int
-    cores: int
-    failures: dict[str, str]
-    passed: set[str]
-    is_second_try: bool
-
-
-class _Suspect(NamedTuple):
-    """A worker's message of which trial to blame if it dies now. An empty one blames none."""
-
-    trial: str = ""
-    is_check: bool = False
-    """Whether the trial has yet to pass its self-check."""
-    is_replayed: bool = False
-    reason: str = ""
-    """The error that the worker is about to die of, if it has caught one."""
-    stack: str = ""
-
-
 class WorkerProcess:
     """The parent's handle on a worker, which it restarts if a backend brings it down."""
 
@@ -114,7 +74,9 @@ class WorkerProcess:
 
     def __init__(self, launch: Launch, slot: Slot, failed_checks: dict[str, str]) -> None:
         """Start a worker. `failed_checks` has the trials given up in this slot, and gains more."""
-        self._launch, self.slot, self._failed_checks = launch, slot, failed_checks
+        self._launch = launch
+        self.slot = slot
+        self._failed_checks = failed_checks
         self._signals: set[int] = set()
         self._empty_cache = ""
         self._start()
@@ -130,8 +92,14 @@ class WorkerProcess:
         self._send_order()
 
     def _send_order(self) -> None:
-        history = (self._failures, self._passed, bool(self._empty_cache))
-        order = _Order(self._launch, self.task, self.slot.cores, *history)
+        order = Order(
+            self._launch,
+            self.task,
+            self.slot.cores,
+            self._failures,
+            self._passed,
+            is_second_try=bool(self._empty_cache),
+        )
         with suppress(BrokenPipeError):  # Its death shows at the next read.
             self._child.pipe.send(order)
 
@@ -141,7 +109,7 @@ class WorkerProcess:
             message = self._child.pipe.recv()
         except (EOFError, ConnectionResetError):
             return self._after_death(Death(self._child.process.wait()))
-        if isinstance(message, _Suspect):
+        if isinstance(message, Suspect):
             self._suspect = message
             return None
         return message
@@ -159,17 +127,20 @@ class WorkerProcess:
         """Restart the worker if a backend may be to blame. Otherwise return the death."""
         if death.is_a_stop or self._signals & {signal.SIGTERM, signal.SIGKILL}:
             return death
-        suspect, condition = self._suspect, blame.condition_of(self._launch, self.task)
+        suspect = self._suspect
+        condition = blame.condition_of(self._launch, self.task)
         if cause := self._cause_in_condition(death, condition):
             return death._replace(cause=cause)
-        reason = (suspect.reason or death.reason) + (
-            "" if suspect.is_check else blame.suspects(condition)
-        )
-        if not (trial := suspect.trial):
+        reason = suspect.reason or death.reason
+        if not suspect.is_check:
+            reason += blame.suspects(condition)
+        trial = suspect.trial
+        if not trial:
             return death._replace(cause=reason)
         self.close()
         if trial in self._tried:
-            self._failures[trial], self._empty_cache = reason, ""
+            self._failures[trial] = reason
+            self._empty_cache = ""
             if not suspect.is_check:
                 self._passed.add(trial)
             elif condition and not (condition.model.own_class or condition.training.own_loss):
@@ -184,7 +155,8 @@ class WorkerProcess:
 
     def _cause_in_condition(self, death: Death, condition: Condition | None) -> str:
         """Name the memory or the user's code, if either brought the worker down."""
-        launch, suspect = self._launch, self._suspect
+        launch = self._launch
+        suspect = self._suspect
         if death.exit_code == -signal.SIGKILL:
             return (
                 "the worker was killed, as happens when memory runs out; train fewer seeds or a "
@@ -196,7 +168,7 @@ class WorkerProcess:
         self.log(recorded)
         where = blame.place(condition, recorded) or blame.place(condition, suspect.stack)
         if not suspect.reason and memory.is_lacking_in(last_words):
-            return blame.of_memory(launch, where, last_words)
+            return blame.explain_lack_of_memory(launch, where, last_words)
         # A sound network may do what a CUDA graph cannot hold, which costs only the graph.
         if not where or (suspect.is_check and suspect.is_replayed):
             return ""
@@ -211,85 +183,28 @@ class WorkerProcess:
                 log.write(text)
 
     def _start(self) -> None:
-        self._suspect = _Suspect()
-        caches = dict.fromkeys(_CACHE_VARIABLES, self._empty_cache) if self._empty_cache else {}
-        gpus = {} if self.slot.gpus is None else {"CUDA_VISIBLE_DEVICES": self.slot.gpus}
+        self._suspect = Suspect()
+        environment = dict(training.ENVIRONMENT)
+        if self._empty_cache:
+            environment |= dict.fromkeys(_CACHE_VARIABLES, self._empty_cache)
+        if self.slot.gpus is not None:
+            environment["CUDA_VISIBLE_DEVICES"] = self.slot.gpus
         # Ctrl-C must reach neither the worker nor a compiler under it. Slurm's signals may.
         is_local = self._launch.kind == "local"
-        self._child = Child(serve, training.ENVIRONMENT | caches | gpus, leads_a_group=is_local)
+        self._child = Child(serve, environment, leads_a_group=is_local)
         for number in list(self._signals):
             self._child.process.send_signal(number)
 
 
-class _Supervisor:
-    """The `Supervisor` inside a worker.
-
-    TERM and USR2 only set a flag, so that the save that follows falls between two steps.
-    """
-
-    def __init__(self, pipe: Connection) -> None:
-        self._pipe = pipe
-        self.failures: dict[str, str] = {}
-        self.passed: set[str] = set()
-        self._checked: set[str] = set()
-        self.cores, self.is_second_try = 1, False
-        self._terminated = self._training = self._warned_in_start_up = False
-        self._warned_at = math.inf
-        child.handle_stops(self._note)
-
-    def _note(self, number: int, _: object) -> None:
-        if number == signal.SIGTERM:
-            self._terminated = True
-        elif self._warned_at == math.inf:
-            self._warned_at, self._warned_in_start_up = time.monotonic(), not self._training
-
-    def should_stop(self, warning_seconds: float) -> bool:
-        # Slurm may warn a minute early. Under a short limit that falls in every start-up, and
-        # the task would never train if it did not use some of the time that is sure to be left.
-        grace = warning_seconds / 2 if self._warned_in_start_up else 0
-        return self._terminated or time.monotonic() >= self._warned_at + grace
-
-    def progress(self, share: float) -> None:
-        self._training = True
-        self._pipe.send(ShareDone(share))
-
-    def warn(self, message: str) -> None:
-        self._pipe.send(Notice(message))
-
-    @contextmanager
-    def watch(self, trial: str) -> Iterator[None]:
-        # These load torch, which the parent never does.
-        from model.backends import choice
-        from model.ensemble import CaptureError
-
-        suspect = _Suspect(trial, trial not in self._checked, choice.is_replayed(trial))
-        self._pipe.send(suspect)
-        try:
-            yield
-            self._checked.add(trial)
-        # A broken compiler or card can raise nearly anything, and a user's network may exit.
-        except (Exception, SystemExit) as error:
-            if isinstance(error, UserCodeError) or memory.has_run_out(error):
-                raise  # No backend mends these.
-            traceback.print_exc()
-            # A user's line that only a capture refuses is sound, so the parent must not blame it.
-            stack = "" if isinstance(error, CaptureError) else traceback.format_exc()
-            self._pipe.send(suspect._replace(reason=summary(error), stack=stack))
-            child.exit_unrecorded(1)
-        finally:
-            self._pipe.send(_Suspect())
-
-
 def serve(pipe: Connection) -> None:
     """Run in the worker: take tasks from the pipe, one at a time."""
-    supervisor = _Supervisor(pipe)
+    supervisor = Supervisor(pipe)
     while True:
-        launch, task, supervisor.cores, *history = pipe.recv()
-        supervisor.failures, supervisor.passed, supervisor.is_second_try = history
-        if launch.kind != "array":  # There, Slurm has opened the log.
+        order = supervisor.take_order()
+        if order.launch.kind != "array":  # There, Slurm has opened the log.
             with suppress(FileNotFoundError):  # The attempt says that the root is gone.
-                _write_output_to(launch.log_path(task))
-        pipe.send(training.attempt(launch, task, supervisor))
+                _write_output_to(order.launch.log_path(order.task))
+        pipe.send(training.attempt(order.launch, order.task, supervisor))
 
 
 def _write_output_to(path: Path) -> None:

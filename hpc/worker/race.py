@@ -41,7 +41,11 @@ def winner(root: Path, chooser: Chooser) -> str:
 
 def faster(rates: dict[str, float]) -> str:
     """Return the backend that tasks should use, given each one's seed-steps per second."""
-    return max(rates, key=lambda name: rates[name] * (_CLEAR_MARGIN if name == TRITON.name else 1))
+
+    def favoured_rate(name: str) -> float:
+        return rates[name] * _CLEAR_MARGIN if name == TRITON.name else rates[name]
+
+    return max(rates, key=favoured_rate)
 
 
 def remember(root: Path, chooser: Chooser, rates: dict[str, float]) -> None:
@@ -63,15 +67,17 @@ def _rate(chooser: Chooser, backend: Backend) -> float:
 
 
 def _record(root: Path, chooser: Chooser) -> Path:
-    model, training = chooser.condition.model, chooser.condition.training
+    model = chooser.condition.model
+    training = chooser.condition.training
     sizes = (model.width, model.layers, model.heads, model.feedforward, training.batch_size)
     name = compile_cache.key(devices.device_name(chooser.device), training.precision, sizes)
     return layout.kernels(root) / f"{name}.json"
 
 
 def _take_turn(record: Path) -> bool:
-    """Whether this task may run the race. One may in each half hour, in case a racer dies."""
+    """Tell whether this task may race. One may in each half hour, in case a racer dies."""
+    turn = int(time.time() // _PATIENCE_SECONDS)
     with suppress(FileExistsError):
-        atomic.create(record.with_suffix(f".{int(time.time() // _PATIENCE_SECONDS)}"), "")
+        atomic.create(record.with_suffix(f".{turn}"), "")
         return True
     return False

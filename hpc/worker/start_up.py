@@ -61,7 +61,8 @@ def start(
         choice = chooser.choose(preferred)
     if supervisor.is_second_try:
         compile_cache.withdraw(launch.root, name)
-    warnings, kernels = [*warnings, *choice.warnings], choice.kernels
+    warnings = [*warnings, *choice.warnings]
+    kernels = choice.kernels
     found_no_gpu = options.device == "auto" and device.type == "cpu"
     if found_no_gpu and torch.version.cuda is None and (cause := driver.first_misfit()):
         warnings.append(f"training on the CPU beside a GPU: {cause}")
@@ -73,8 +74,6 @@ def start(
         "device": name,
         "precision": kernels.precision,
         "kernels": kernels.backend,
-        "compiled": kernels.backend != "eager",
-        "cpp_kernels": kernels.backend == "cpp",
         "cuda_graphs": kernels.replayed,
         "warnings": warnings,
         "devices": supervisor.cores if device.type == "cpu" else 1,
@@ -88,8 +87,9 @@ def _backend_to_keep(history: Provenance, device_name: str, options: Options) ->
 
     It is empty if the kind of device has changed, or the user now allows compiling.
     """
-    if not history or (latest := history[-1])["device"] != device_name:
+    if not history or history[-1]["device"] != device_name:
         return ""
+    latest = history[-1]
     # Only --no-compile leads to the eager kernels without a warning.
     was_told_not_to_compile = latest["kernels"] == "eager" and not latest["warnings"]
     return "" if was_told_not_to_compile and options.compile else latest["kernels"]

@@ -25,7 +25,7 @@ from observables.store.condition_file import Contents
 from observables.store.relatives import Relatives
 from observables.support import memory
 from observables.support.errors import UserError
-from observables.trajectory import SeedState, Trajectories, share_done
+from observables.trajectory import Checkpoint, SeedState, Trajectories, share_done
 
 # BLAS reads these when it loads, so whoever starts a worker puts them in its environment.
 ENVIRONMENT = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
@@ -60,7 +60,8 @@ class Assignment:
 
     def wanted(self) -> Entry:
         """Return the entry with its seeds overridden. Dismisses the task if they are now zero."""
-        if not (seeds := self.seeds_wanted()):
+        seeds = self.seeds_wanted()
+        if not seeds:
             raise _WithdrawnError
         return dataclasses.replace(self.launched, seeds=seeds)
 
@@ -86,7 +87,8 @@ class Assignment:
 
 def attempt(launch: Launch, task: int, supervisor: Supervisor) -> Attempt:
     """Train a task until it is done or told to stop. The outcome is recorded, and never raised."""
-    earlier, host = launch.attempt(task), platform.node()
+    earlier = launch.attempt(task)
+    host = platform.node()
     running = Attempt(host, "running", stalls=earlier.stalls if earlier else 0)
     launch.record(task, running)
     try:
@@ -98,7 +100,7 @@ def attempt(launch: Launch, task: int, supervisor: Supervisor) -> Attempt:
     except Exception as error:
         if not (isinstance(error, UserError | OSError) or memory.has_run_out(error)):
             traceback.print_exc()
-        outcome = Attempt(host, "failed", blame.of_error(launch, task, error))
+        outcome = Attempt(host, "failed", blame.explain_error(launch, task, error))
     launch.record(task, outcome)
     log(f"{outcome.state}: {outcome.reason}" if outcome.reason else outcome.state)
     return outcome
@@ -117,7 +119,8 @@ def _train_until_settled(
 ) -> Attempt:
     """Train the task's entry, and train on whenever an override has added seeds meanwhile."""
     launch.check_in_place()
-    launched, options = launch.entry(task), launch.options()
+    launched = launch.entry(task)
+    options = launch.options()
     key = launched.condition.key
     assignment = Assignment(launch, task, launched, claims.latest(launch.root, [key])[key])
     if assignment.claim.holder() != Holder(launch.folder, task):
@@ -132,7 +135,8 @@ def _train_until_settled(
             stalls = 0 if result.has_gained else running.stalls + 1
             return Attempt(running.host, "interrupted", stalls=stalls)
         # Said before looking, so that a sweep which asks for more seeds either is seen or sees it.
-        launch.record(task, done := Attempt(running.host, "done"))
+        done = Attempt(running.host, "done")
+        launch.record(task, done)
         if assignment.seeds_wanted() <= entry.seeds:
             return done
         launch.record(task, running)
@@ -141,7 +145,8 @@ def _train_until_settled(
 
 def train(assignment: Assignment, entry: Entry, options: Options, supervisor: Supervisor) -> Result:
     """Train the entry's unfinished seeds, from their stored state, and save at intervals."""
-    launch, condition = assignment.launch, entry.condition
+    launch = assignment.launch
+    condition = entry.condition
     path = layout.condition(launch.root, condition)
     if condition_file.read_progress(path, condition, entry.seeds).done:
         return Result(is_done=True, has_gained=False)
@@ -160,17 +165,17 @@ def train(assignment: Assignment, entry: Entry, options: Options, supervisor: Su
     user_files.load(launch.root, condition)
     seeds = len(_unfinished(trajectories, entry))
     started = start_up.start(launch, condition, seeds, options, stored.provenance, supervisor)
-    kernels, provenance = started.choice.kernels, started.provenance
+    kernels = started.choice.kernels
+    provenance = started.provenance
     for warning in provenance["warnings"]:
         log(f"warning: {warning}")
         supervisor.warn(warning)
     log(f"training on {provenance['device']} in {kernels.precision}, {kernels.backend} kernels")
 
     def next_cohort() -> Trainer:
-        """Seeds that are at one step. Those with a checkpoint go first."""
+        """Return a trainer for seeds that are at one step. Those with a checkpoint go first."""
         waiting = _unfinished(trajectories, entry)
-        start = next((c for c in stored.checkpoints if any(map(c.resumes, waiting))), None)
-        stored.checkpoints = [each for each in stored.checkpoints if each is not start]
+        start = _take_checkpoint(stored, waiting)
         return Trainer(
             trajectories,
             start or initial_checkpoint(condition, waiting),
@@ -187,10 +192,12 @@ def train(assignment: Assignment, entry: Entry, options: Options, supervisor: Su
     def save_is_due() -> bool:
         return time.monotonic() - saved > options.checkpoint_seconds
 
-    trainer, commentary = next_cohort(), _Commentary(trajectories)
+    trainer = next_cohort()
+    commentary = _Commentary(trajectories)
     stored.provenance.append(provenance)
     provenance["first_step"] = trainer.step
-    began = saved = time.monotonic()
+    began = time.monotonic()
+    saved = began
     supervisor.progress(_share(trajectories, entry.seeds))
     try:
         if should_stop():
@@ -227,28 +234,43 @@ class _Commentary:
     """Writes a line on accuracy and speed to the task's log: at first, now and then, and last."""
 
     def __init__(self, trajectories: Trajectories) -> None:
-        self._run, self._logs = trajectories, trajectories.logs.copy()
-        self._since, self._due = time.monotonic(), -math.inf
+        self._run = trajectories
+        self._logs = trajectories.logs.copy()
+        self._since = time.monotonic()
+        self._due = -math.inf
         self._seed_steps = 0
 
     def follow(self, seed_steps: int, is_last: bool) -> None:
         """Count the steps that were just taken, and write a line if one is due."""
         self._seed_steps += seed_steps
-        run, now, training = self._run, time.monotonic(), self._run.condition.training
-        if not (gained := run.logs - self._logs).any() or (now < self._due and not is_last):
+        run = self._run
+        now = time.monotonic()
+        seeds = np.flatnonzero(run.logs - self._logs)
+        if not len(seeds) or (now < self._due and not is_last):
             return
-        seeds = np.flatnonzero(gained)
-        train, test = (
-            run.values[name][seeds, run.logs[seeds] - 1].mean()
-            for name in ("train_accuracy", "test_accuracy")
-        )
-        speed, self._seed_steps = self._seed_steps / (now - self._since), 0
+        training = run.condition.training
+        logs = run.logs[seeds]
+        train_accuracy = run.values["train_accuracy"][seeds, logs - 1].mean()
+        test_accuracy = run.values["test_accuracy"][seeds, logs - 1].mean()
+        speed = self._seed_steps / (now - self._since)
         log(
-            f"step {training.step_of(int(run.logs[seeds].max()))} of {training.max_steps}: mean "
-            f"accuracy {train:.3f} in training and {test:.3f} held out, {len(seeds)} seeds, "
-            f"{speed:,.0f} seed-steps/s"
+            f"step {training.step_of(int(logs.max()))} of {training.max_steps}: mean accuracy "
+            f"{train_accuracy:.3f} in training and {test_accuracy:.3f} held out, "
+            f"{len(seeds)} seeds, {speed:,.0f} seed-steps/s"
         )
-        self._logs, self._since, self._due = run.logs.copy(), now, now + _SECONDS_BETWEEN_LINES
+        self._seed_steps = 0
+        self._logs = run.logs.copy()
+        self._since = now
+        self._due = now + _SECONDS_BETWEEN_LINES
+
+
+def _take_checkpoint(stored: Contents, seeds: list[int]) -> Checkpoint | None:
+    """Remove and return the first stored checkpoint from which any of these seeds can go on."""
+    for checkpoint in stored.checkpoints:
+        if any(checkpoint.resumes(seed) for seed in seeds):
+            stored.checkpoints = [other for other in stored.checkpoints if other is not checkpoint]
+            return checkpoint
+    return None
 
 
 def _unfinished(trajectories: Trajectories, entry: Entry) -> list[int]:
@@ -256,5 +278,6 @@ def _unfinished(trajectories: Trajectories, entry: Entry) -> list[int]:
 
 
 def _share(trajectories: Trajectories, seeds: int) -> float:
-    logs, state = trajectories.logs[:seeds], trajectories.state[:seeds]
+    logs = trajectories.logs[:seeds]
+    state = trajectories.state[:seeds]
     return share_done(trajectories.condition, logs, state, seeds)

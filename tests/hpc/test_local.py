@@ -56,7 +56,11 @@ def test_a_finished_sweep_trains_nothing_again(unbroken):
     expected = {"sweep": "tiny", "operation": "add", "p": 7, "fraction": 0.6, "state": "done"}
     assert (expected | {"step": 150}).items() <= row.items()
     (attempt,) = condition_file.read_provenance(unbroken.files()[0])
-    assert (attempt["precision"], attempt["compiled"], attempt["last_step"]) == ("fp32", False, 150)
+    assert (attempt["precision"], attempt["kernels"], attempt["last_step"]) == (
+        "fp32",
+        "eager",
+        150,
+    )
     log = unbroken.run("hpc.logs", "tiny/", "--primes", 7)
     assert "saved step 150" in log
     assert re.search(

@@ -83,7 +83,10 @@ def test_a_condition_keeps_the_backend_that_it_began_with(project):
     project.env["CXX"] = "sh"
     project.run("hpc.submit", project.sweep(primes=[7, 11]), *LOCALLY, "--compile")
     by_file = [condition_file.read_provenance(path) for path in project.files()]
-    assert [[a["kernels"] for a in own] for own in by_file] == [["cpp"], ["eager", "eager"]]
+    assert [[attempt["kernels"] for attempt in attempts] for attempts in by_file] == [
+        ["cpp"],
+        ["eager", "eager"],
+    ]
 
 
 @pytest.mark.slow
@@ -105,7 +108,8 @@ def test_each_gpu_gets_a_worker_and_the_parents_environment_is_left_alone(projec
 
 
 def test_a_job_with_an_empty_cache_starts_from_what_an_earlier_one_compiled(tmp_path, monkeypatch):
-    root, usual = tmp_path / "runs", tmp_path / "tmp"
+    root = tmp_path / "runs"
+    usual = tmp_path / "tmp"
     root.mkdir()
 
     def job(device_name, compiles):
@@ -134,7 +138,8 @@ def test_a_job_with_an_empty_cache_starts_from_what_an_earlier_one_compiled(tmp_
 
 
 def test_the_race_is_run_once_for_a_kind_of_card(tmp_path, monkeypatch):
-    cpu, timed = torch.device("cpu"), []
+    cpu = torch.device("cpu")
+    timed = []
     chooser = Chooser(tiny_condition(), cpu, seeds=3)
     kernels = EAGER.build(chooser.condition, cpu)
 
@@ -169,7 +174,7 @@ def test_without_a_compiler_the_eager_kernels_train_and_it_says_so(project, unbr
     project.env |= {"CXX": "/no/such/compiler", "TORCHINDUCTOR_CACHE_DIR": str(project.folder)}
     assert "warning: running without the C++" in project.train(project.sweep(), "--compile")
     (attempt,) = condition_file.read_provenance(project.files()[0])
-    assert (attempt["kernels"], attempt["compiled"]) == ("eager", False)
+    assert attempt["kernels"] == "eager"
     assert "compiler" in attempt["warnings"][0]
     assert_same_results(project.files(), unbroken)
 
@@ -203,6 +208,5 @@ def test_a_dwindling_ensemble_on_the_cpp_kernels_resumes_to_the_same_bits(projec
     gate.open()
     project.train(sweep, "--compile", *SAVING_RARELY)
     assert_same_results(project.files(), whole.files())
-    assert all(
-        a["compiled"] for path in project.files() for a in condition_file.read_provenance(path)
-    )
+    for path in project.files():
+        assert {attempt["kernels"] for attempt in condition_file.read_provenance(path)} == {"cpp"}
