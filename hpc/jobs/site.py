@@ -2,9 +2,8 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
-from hpc.sweeps import toml_file
 from observables.support.errors import UserError
 
 # sbatch options that the product must control, with the profile key to use instead, if any.
@@ -111,10 +110,6 @@ class Site:
     def lead_seconds(self) -> int:
         """Return how long before the limit a task is warned, which is at most half of its time."""
         return min(self.warning_seconds, self.time_minutes * 30)
-
-
-def from_dict(values: dict[str, Any], where: str = "") -> Site:
-    return toml_file.validate(Site, values, where)
 
 
 def check_text(what: str, text: str, also_forbidden: str = "") -> None:

@@ -17,7 +17,7 @@ from typing import Any
 
 from hpc.jobs import scheduler
 from hpc.jobs.site import Site
-from hpc.sweeps import toml_file
+from hpc.sweeps import letter_case, toml_file
 from observables.experiment import held_files
 from observables.store import atomic, trust
 from observables.support.errors import UserError
@@ -36,6 +36,7 @@ _HARMLESS_OPTIONS = re.compile(
 def load(name_or_path: str) -> Site:
     """Read a packaged profile by its name, or a user's by its path."""
     document = toml_file.read(name_or_path, TEMPLATES, "site")
+    document = letter_case.fold(document, name_or_path, is_word=lambda key, _: key == ("device",))
     return toml_file.validate(Site, document, f"{name_or_path}: ")
 
 

@@ -11,6 +11,7 @@ from hpc.run import dispatch, permission, saved_resources
 from hpc.run.request import Request
 from hpc.run.saved_resources import SavedResources
 from hpc.sweeps import campaign_record, paper, rules_of_measurement, sweep
+from hpc.sweeps.narrowing import extended, narrowed
 from hpc.sweeps.set_flag import Changes
 from hpc.worker import probe
 from observables.experiment.entry import Entry
@@ -70,7 +71,7 @@ def _of_one_sweep(
     if is_from_preset:
         asked, rest = sweep.load_with_rest(name, narrowing, Changes())
     else:
-        asked = sweep.narrowed(whole, narrowing)
+        asked = narrowed(whole, narrowing)
         rest = list(whole.entries)
     asked = dataclasses.replace(asked, is_preset=is_from_preset or whole.is_preset)
     if changes.name not in (None, name):
@@ -162,7 +163,7 @@ def _new_manifest(request: Request, is_narrowed: bool) -> Manifest:
         earlier = manifest.read(request.root, request.sweep)
         group = group or earlier.group
         if is_narrowed:
-            whole = sweep.extended(earlier, whole, request.rest)
+            whole = extended(earlier, whole, request.rest)
     return dataclasses.replace(whole, is_preset=request.is_preset, group=group)
 
 

@@ -8,6 +8,7 @@ import dataclasses
 import json
 from contextlib import suppress
 from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, Literal
 
@@ -73,7 +74,7 @@ def write(root: Path, sweep: str, campaign: Campaign) -> None:
 def ending(root: Path, sweep: str) -> Ending | None:
     """Return why the campaign has ended, or None if it has not."""
     with suppress(FileNotFoundError):
-        return records.read(layout.ending(root, sweep), lambda x: x["ending"], IF_DAMAGED)
+        return records.read(layout.ending(root, sweep), itemgetter("ending"), IF_DAMAGED)
     return None
 
 
@@ -82,7 +83,8 @@ def end(root: Path, sweep: str, why: Ending) -> None:
 
 
 def reopen(root: Path, sweep: str) -> None:
-    if fresh.exists(path := layout.ending(root, sweep)):
+    path = layout.ending(root, sweep)
+    if fresh.exists(path):
         path.unlink(missing_ok=True)
 
 

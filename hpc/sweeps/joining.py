@@ -8,11 +8,22 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
+from observables.experiment.condition import Condition
 from observables.experiment.entry import Entry
 from observables.experiment.settings import BY_SIZE
 
 Scope = tuple[object, ...]
 """A group of entries, such as those of one variant."""
+
+
+class Series(NamedTuple):
+    """What is equal for a sweep's entries that differ in size or fraction alone."""
+
+    operation: str
+    variant: str
+    scan: tuple[float, ...]
+    weight_decay: float
+    start: str
 
 
 class _Fact(NamedTuple):
@@ -42,7 +53,8 @@ class Experiment:
         """The first way in which the entries differ among themselves, if they do."""
         for entry in entries:
             for fact in self._facts(entry):
-                if not self.contradiction and (name := self._differing(fact, [fact.scope])):
+                name = self._differing(fact, [fact.scope])
+                if name and not self.contradiction:
                     self.contradiction = f"{entry.label} differs in {name}"
                 for scope in (fact.scope, *fact.wider):
                     if fact.value not in self._values[fact.name, scope]:
@@ -50,16 +62,21 @@ class Experiment:
 
     def difference(self, entry: Entry) -> str:
         """Name what makes the entry part of another experiment, or return "" if nothing does."""
-        names = (self._differing(fact, (fact.scope, *fact.wider)) for fact in self._facts(entry))
-        return next(filter(None, names), "")
+        for fact in self._facts(entry):
+            if name := self._differing(fact, (fact.scope, *fact.wider)):
+                return name
+        return ""
 
     def _differing(self, fact: _Fact, scopes: Iterable[Scope]) -> str:
-        known = next(filter(None, (self._values.get((fact.name, x)) for x in scopes)), None)
+        """Name what differs from the first of these scopes that has entries, or return ""."""
+        by_scope = (self._values.get((fact.name, scope)) for scope in scopes)
+        known = next(filter(None, by_scope), None)
         if known is None or fact.value in known:
             return ""
-        if isinstance(fact.value, dict):
-            paths = sorted(fact.value.keys() | known[0].keys())
-            return next((x for x in paths if fact.value.get(x) != known[0].get(x)), fact.name)
+        if isinstance(fact.value, dict):  # Of a table of settings, name the one that differs.
+            for path in sorted(fact.value.keys() | known[0].keys()):
+                if fact.value.get(path) != known[0].get(path):
+                    return str(path)
         return fact.name
 
     def _facts(self, entry: Entry) -> Iterator[_Fact]:
@@ -107,11 +124,16 @@ def with_more_seeds(earlier: Entry, later: Entry) -> Entry:
     return later if later.seeds > earlier.seeds else earlier
 
 
-def series_of(entry: Entry) -> Scope:
-    """Return a value that is equal for a sweep's entries that differ in size or fraction alone."""
+def conditions_of(entries: Iterable[Entry]) -> set[Condition]:
+    return {entry.condition for entry in entries}
+
+
+def series_of(entry: Entry) -> Series:
     condition = entry.condition
     scan = tuple(entry.scan.values())
-    return condition.operation, entry.variant, scan, condition.weight_decay, condition.start_name
+    return Series(
+        condition.operation, entry.variant, scan, condition.weight_decay, condition.start_name
+    )
 
 
 def _given_by_size(entries: Iterable[Entry]) -> set[tuple[str, str]]:
@@ -120,6 +142,8 @@ def _given_by_size(entries: Iterable[Entry]) -> set[tuple[str, str]]:
     firsts: dict[Scope, Entry] = {}
     for entry in entries:
         first = firsts.setdefault(series_of(entry), entry).condition
-        differing = (x for x in BY_SIZE if entry.condition.setting(x) != first.setting(x))
+        differing = [
+            path for path in BY_SIZE if entry.condition.setting(path) != first.setting(path)
+        ]
         given |= {(entry.variant, path) for path in (*entry.by_size, *differing)}
     return given

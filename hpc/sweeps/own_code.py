@@ -30,7 +30,8 @@ class OwnCode:
 
     def __init__(self, sweep_file: Path, files: Sequence[str] = ()) -> None:
         """Read the `files` that travel with the code. All paths are relative to the sweep file."""
-        self._sweep_file, self._folder = sweep_file, sweep_file.parent
+        self._sweep_file = sweep_file
+        self._folder = sweep_file.parent
         self._files = travelling_files.hold(sweep_file, files)
         self._digests: dict[str, str] = {}
         self._tasks: dict[tuple[str, int], OwnTask] = {}
@@ -39,8 +40,10 @@ class OwnCode:
     def pin(self, text: str) -> Pointer:
         """Read the file of FILE.py:NAME, and return a pointer that holds the file's digest."""
         pointer = Pointer.parse(text)
-        if (file := posixpath.normpath(pointer.file)) not in self._digests:
-            if not (path := layout.source_file(self._sweep_file, file)).is_file():
+        file = posixpath.normpath(pointer.file)
+        if file not in self._digests:
+            path = layout.source_file(self._sweep_file, file)
+            if not path.is_file():
                 raise UserError(f"{text}: there is no file {path}")
             if path.stat().st_size > MAX_BYTES:
                 raise UserError(f"{path} is over the limit of 1 MB")
@@ -84,7 +87,8 @@ class OwnCode:
             return
         from model.own.trials import of_network, of_training
 
-        model, training = condition.model, condition.training
+        model = condition.model
+        training = condition.training
         network = (model.kind, model.options, condition.has_dropout, training.precision)
         task = (condition.operation, network)
         trials = (
@@ -133,7 +137,8 @@ class OwnCode:
 
     def _once(self, trial: Callable[[S], T], subject: S, *circumstances: object) -> T:
         """Return what a trial finds, or what it found before in the same circumstances."""
-        if (key := (trial, *circumstances)) not in self._findings:
+        key = (trial, *circumstances)
+        if key not in self._findings:
             with self._as_a_task():
                 self._findings[key] = trial(subject)
         return self._findings[key]

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from hpc.sweeps import campaign_record, sweep
+from hpc.sweeps import campaign_record, joining, sweep
+from hpc.sweeps.narrowing import narrowed
 from hpc.sweeps.set_flag import Changes
 from observables.experiment.entry import Entry
 from observables.store import groups, layout, manifest
@@ -21,8 +22,8 @@ _KEYS_WITHOUT_NAME = ("keep", "seeds", "snapshots")
 
 def is_meant(root: Path, typed: str) -> bool:
     """Tell whether a SWEEP argument means the paper, and not a user's file or sweep."""
-    is_own = Path(typed).is_file() or typed in layout.sweep_names(root)
-    return typed.lower() == groups.PAPER and not is_own
+    is_users = Path(typed).is_file() or typed in layout.sweep_names(root)
+    return typed.lower() == groups.PAPER and not is_users
 
 
 def sweeps(
@@ -32,8 +33,9 @@ def sweeps(
 
     Raises `UserError` if the flags do not suit the paper, or another sweep would be replaced.
     """
-    group = groups.PAPER if (changes.name or "").lower() in ("", groups.PAPER) else changes.name
-    assert group is not None
+    group = changes.name or groups.PAPER
+    if group.lower() == groups.PAPER:
+        group = groups.PAPER
     _check_flags(flags, group, changes)
     seeds = {key: value for key, value in narrowing.items() if key not in _COORDINATES}
     wholes = {
@@ -43,7 +45,7 @@ def sweeps(
     _check_choices([entry for whole in wholes.values() for entry in whole.entries], narrowing)
     asked = []
     for preset, whole in wholes.items():
-        if entries := sweep.narrowed(whole, narrowing, only_chooses=True).entries:
+        if entries := narrowed(whole, narrowing, only_chooses=True).entries:
             _check_replaces_nothing(flags.root, whole)
             is_preset = whole.name == preset and not changes.assignments
             asked.append(Manifest(whole.name, entries, is_preset=is_preset, group=group))
@@ -94,7 +96,7 @@ def _check_replaces_nothing(root: Path, whole: Manifest) -> None:
     if campaign_record.exists(root, whole.name):
         raise UserError(f"{whole.name} is a campaign in this root; give the paper a new --name")
     earlier = manifest.read(root, whole.name)
-    is_part = {x.condition for x in earlier.entries} <= {x.condition for x in whole.entries}
+    is_part = joining.conditions_of(earlier.entries) <= joining.conditions_of(whole.entries)
     is_extended = (earlier.group or earlier.is_preset) and _settings(earlier) == _settings(whole)
     if not (is_part or is_extended):
         raise UserError(

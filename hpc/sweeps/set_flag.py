@@ -8,14 +8,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from hpc.sweeps import letter_case, sweep_file
+from hpc.sweeps.letter_case import Key, Table
 from observables.experiment.condition import Condition
 from observables.experiment.settings import SECTIONS
 from observables.store import manifest
 from observables.support.errors import UserError
-
-Table = dict[str, Any]
-Key = tuple[str, ...]
-"""The parts of a dotted key, as in `("training", "learning_rate")`."""
 
 _BARE_WORD = re.compile(r"""[^\s\[\]{}"',=]+""")
 
@@ -35,7 +33,8 @@ class Changes:
             if key[0] in SECTIONS and key[1:]:
                 _set_setting(document, key, value)
             elif key[0] == "scan" and key[1:]:
-                document["scan"] = _flat_scan(document) | {".".join(key[1:]): value}
+                path = ".".join(key[1:])
+                document["scan"] = _scan_of(document) | {path: value}
             else:
                 _set_sweep_key(document, key, value)
         return document if self.name is None else document | {"name": self.name}
@@ -45,27 +44,30 @@ def parse(texts: Sequence[str], name: str | None = None) -> Changes:
     """Read the arguments of `--set` and `--name`. Raises `UserError` if one is malformed."""
     assignments: list[tuple[Key, Any]] = []
     for text in texts:
-        typed_key, _, typed_value = (part.strip() for part in text.partition("="))
+        typed_key, _, typed_value = text.partition("=")
+        typed_key = typed_key.strip()
+        typed_value = typed_value.strip()
         if not (typed_key and typed_value):
             raise UserError(
                 f"--set {text}: write KEY=VALUE as one word, as in training.learning_rate=1e-3"
             )
-        if (key := _key(typed_key)) == ("name",):
-            name = typed_value.strip("\"'") if name is None else name
-        else:
-            assignments += _one_by_one(key, _value(typed_value, text))
-    return Changes(tuple(assignments), None if name is None else manifest.check_name(name))
+        key = _key(typed_key)
+        if key != ("name",):
+            value = letter_case.fold(_value(typed_value, text), f"--set {text}", key)
+            assignments += _one_by_one(key, value)
+        elif name is None:
+            name = typed_value.strip("\"'")
+    if name is not None:
+        manifest.check_name(name)
+    return Changes(tuple(assignments), name)
 
 
 def _key(text: str) -> Key:
-    """Split a dotted key. It is put in lower case, but for a variant's or an option's name."""
+    """Split a dotted key. Raises `UserError` if it is a setting without its section."""
     parts = [part.strip() for part in re.sub("[\"']", "", text).split(".")]
     if not all(parts):
         raise UserError(f"--set: {text!r} is no key; write it as in training.learning_rate")
-    key: Key = ()
-    for part in parts:
-        keeps_case = key == ("variants",) or "options" in key[1:]
-        key += (part if keeps_case else part.lower(),)
+    key = letter_case.fold_key(tuple(parts))
     if key[0] not in SECTIONS and len(key) == 1:
         for section in SECTIONS:
             if section != "start" and key[0] in getattr(Condition, section).__dataclass_fields__:
@@ -88,7 +90,7 @@ def _value(text: str, argument: str) -> Any:
             return float(text)  # TOML has no .5 or 5.
         return text
     if text.startswith("[") and text.endswith("]"):
-        return [_value(each.strip(), argument) for each in text[1:-1].split(",")]
+        return [_value(item.strip(), argument) for item in text[1:-1].split(",")]
     raise UserError(
         f"--set {argument}: the value is not TOML. Write a number, a word, true, false or a list "
         "such as [0.9,0.98], and put the whole argument in single quotes if it has spaces"
@@ -98,7 +100,8 @@ def _value(text: str, argument: str) -> Any:
 def _one_by_one(key: Key, value: Any) -> Iterator[tuple[Key, Any]]:
     """Turn a table that is given for a whole section into an assignment for each setting."""
     if len(key) == 1 and key[0] in SECTIONS and isinstance(value, dict):
-        yield from (((key[0], name.lower()), each) for name, each in value.items())
+        for name, setting in value.items():
+            yield (key[0], name), setting
     else:
         yield key, value
 
@@ -111,8 +114,11 @@ def _set_setting(document: Table, key: Key, value: Any) -> None:
         if isinstance(section, dict) and key[1] in section:
             _put(variant, key, value)
     if isinstance(document.get("scan"), dict):
-        scan, path = _flat_scan(document), ".".join(key)
-        document["scan"] = {k: x for k, x in scan.items() if not f"{k}.".startswith(f"{path}.")}
+        document["scan"] = {
+            path: values
+            for path, values in _scan_of(document).items()
+            if not sweep_file.lies_within(path, ".".join(key))
+        }
 
 
 def _set_sweep_key(document: Table, key: Key, value: Any) -> None:
@@ -120,8 +126,9 @@ def _set_sweep_key(document: Table, key: Key, value: Any) -> None:
 
     The sweep is left with exactly one list of sizes.
     """
-    for variant in _variants(document) if len(key) == 1 else ():
-        variant.pop(key[0], None)
+    if len(key) == 1:
+        for variant in _variants(document):
+            variant.pop(key[0], None)
     if key in (("primes",), ("sizes",)):
         document.pop("primes", None)
         document.pop("sizes", None)
@@ -133,29 +140,23 @@ def _set_sweep_key(document: Table, key: Key, value: Any) -> None:
 
 
 def _variants(document: Table) -> list[Table]:
-    tables = document.get("variants")
-    return [x for x in tables.values() if isinstance(x, dict)] if isinstance(tables, dict) else []
+    variants = document.get("variants")
+    if not isinstance(variants, dict):
+        return []
+    return [variant for variant in variants.values() if isinstance(variant, dict)]
+
+
+def _scan_of(document: Table) -> Table:
+    scan = document.get("scan")
+    return sweep_file.by_dotted_paths(scan) if isinstance(scan, dict) else {}
 
 
 def _put(table: Table, key: Key, value: Any) -> None:
     for depth, part in enumerate(key[:-1], start=1):
-        if not isinstance(table := table.setdefault(part, {}), dict):
+        table = table.setdefault(part, {})
+        if not isinstance(table, dict):
             parent = ".".join(key[:depth])
             raise UserError(
                 f"{parent} is no table, so it has no {key[depth]!r}; set {parent} itself"
             )
     table[key[-1]] = copy.deepcopy(value)
-
-
-def _flat_scan(document: Table) -> Table:
-    """Return `[scan]` by dotted paths, whether or not the file has quoted them."""
-
-    def leaves(table: Table, prefix: str) -> Iterator[tuple[str, Any]]:
-        for name, value in table.items():
-            if isinstance(value, dict):
-                yield from leaves(value, f"{prefix}{name}.")
-            else:
-                yield prefix + name, value
-
-    scan = document.get("scan")
-    return dict(leaves(scan, "")) if isinstance(scan, dict) else {}

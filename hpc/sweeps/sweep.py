@@ -4,21 +4,20 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections import defaultdict
-from collections.abc import Sequence
 from pathlib import Path
 
-from hpc.sweeps import grids, joining, sweep_file, toml_file
+from hpc.sweeps import joining, letter_case, sections, sweep_file, toml_file
 from hpc.sweeps.joining import Experiment
-from hpc.sweeps.narrowing import Cell, Narrowing
+from hpc.sweeps.letter_case import Table
+from hpc.sweeps.narrowing import Narrowing, Part
 from hpc.sweeps.own_code import OwnCode
 from hpc.sweeps.set_flag import Changes
-from hpc.sweeps.sweep_file import FileGrid, SweepFile, Table
+from hpc.sweeps.sweep_file import FileGrid
 from observables.experiment import limits, protocols
 from observables.experiment.condition import Condition
 from observables.experiment.entry import Entry
 from observables.experiment.pointers import is_pointer
-from observables.experiment.settings import RANDOM, StartSettings
+from observables.experiment.settings import GENERALISED, RANDOM, StartSettings
 from observables.store import archive, manifest
 from observables.store.manifest import Manifest
 from observables.support.errors import UserError
@@ -48,13 +47,13 @@ def load_with_rest(
 
 
 def names_its_protocol(name_or_path: str, changes: Changes) -> bool:
-    documents = grids.documents(_document(name_or_path))
+    documents = sweep_file.split_into_grids(_document(name_or_path))
     return all("protocol" in changes.applied_to(document) for document in documents)
 
 
 def _document(name_or_path: str) -> Table:
     path = Path(name_or_path)
-    document = toml_file.read(name_or_path, PRESETS, "sweep")
+    document = letter_case.fold(toml_file.read(name_or_path, PRESETS, "sweep"), name_or_path)
     implied: Table = {"name": path.stem}
     if archive.is_generated(path):  # Those of a manifest of format 1 do not say so.
         implied["protocol"] = protocols.PAPER
@@ -64,30 +63,24 @@ def _document(name_or_path: str) -> Table:
 def _from_document(
     path: Path, document: Table, narrowing: Narrowing, changes: Changes
 ) -> tuple[Manifest, list[Entry]]:
-    parsed = (sweep_file.parse(changes.applied_to(grid)) for grid in grids.documents(document))
-    parts = []
-    count = 0
-    for grid, operations, cells in narrowing.applied_to(parsed):
-        count += _count(grid.keys, operations, cells)
-        limits.check_count(count)
-        parts.append((grid, operations, cells))
-    name = manifest.check_name(parts[0][0].keys.name)
-    by_size = sweep_file.paths_by_size(grid.keys for grid, _, _ in parts)
+    parts = _parts(document, narrowing, changes)
+    name = manifest.check_name(parts[0].grid.keys.name)
+    by_size = sections.paths_by_size(part.grid.keys for part in parts)
     code_with = functools.cache(lambda files: OwnCode(path, files))
     asked: list[Entry] = []
     rest: list[Entry] = []
-    for grid, operations, cells in parts:
+    for part in parts:
+        grid = part.grid
         code = code_with(grid.keys.files)
-        if cells:
-            asked += _entries(grid, operations, cells, narrowing.seeds, by_size, code)
-        is_whole = (operations, sorted({size for size, _ in cells})) == (
-            grid.operations,
-            grid.sizes,
-        )
-        if len(parts) > 1 and not is_whole:  # One cell of each size shows the grid's settings.
-            examples = [(size, grid.fractions_at(size)[0]) for size in grid.sizes]
-            limits.check_count(_count(grid.keys, grid.operations, examples))
-            rest += _entries(grid, grid.operations, examples, 1, by_size, code)
+        if part.cells:
+            asked += _entries(part, narrowing.seeds, by_size, code)
+        is_whole = part.operations == grid.operations and part.sizes == grid.sizes
+        if len(parts) > 1 and not is_whole:
+            # One cell of each size shows the grid's settings.
+            cells = [(size, grid.fractions_at(size)[0]) for size in grid.sizes]
+            examples = Part(grid, grid.operations, cells)
+            limits.check_count(_count(examples))
+            rest += _entries(examples, 1, by_size, code)
     experiment = Experiment(asked)
     if experiment.contradiction:
         raise UserError(
@@ -98,152 +91,91 @@ def _from_document(
     return Manifest(name, joining.join(asked, experiment, joining.with_more_seeds)), rest
 
 
-def _count(keys: SweepFile, operations: Sequence[str], cells: Sequence[Cell]) -> int:
-    """Count a grid's entries without building them."""
-    decays = sum(len(keys.weight_decays_of(variant)) for variant in keys.variants or [""])
+def _parts(document: Table, narrowing: Narrowing, changes: Changes) -> list[Part[FileGrid]]:
+    """Return what is asked of each grid. Too large a sweep is refused before all are read."""
+    documents = sweep_file.split_into_grids(document)
+    grids = (sweep_file.parse(changes.applied_to(grid)) for grid in documents)
+    parts = []
+    count = 0
+    for part in narrowing.applied_to(grids):
+        count += _count(part)
+        limits.check_count(count)
+        parts.append(part)
+    return parts
+
+
+def _count(part: Part[FileGrid]) -> int:
+    """Count a part's entries without building them."""
+    keys = part.grid.keys
+    decays = sum(len(keys.weight_decays_of(variant)) for variant in keys.all_variants)
     scanned = math.prod(len(set(values)) for values in keys.scan.values())
-    return len(operations) * len(cells) * decays * len(keys.all_starts) * scanned
+    return len(part.operations) * len(part.cells) * decays * len(keys.all_starts) * scanned
 
 
 def is_file_or_preset(name_or_path: str) -> bool:
     return name_or_path.lower() in toml_file.packaged_names(PRESETS) or Path(name_or_path).is_file()
 
 
-class _SubmittedGrid:
-    """The entries of a submitted sweep that differ in size or fraction alone."""
-
-    def __init__(self, entries: Sequence[Entry]) -> None:
-        self._rows: dict[int, dict[float, Entry]] = defaultdict(dict)
-        for entry in entries:
-            self._rows[entry.condition.p][entry.condition.fraction] = entry
-        self.operations = [entries[0].condition.operation]
-        self.sizes = sorted(self._rows)
-        _, *self.apart_from_operation = joining.series_of(entries[0])
-
-    def fractions_at(self, size: int) -> list[float]:
-        return list(self._row_like(size))
-
-    def nearest(self, size: int, fraction: float) -> Entry:
-        row = self._row_like(size)
-        return row.get(fraction) or row[min(row, key=lambda known: abs(known - fraction))]
-
-    def _row_like(self, size: int) -> dict[float, Entry]:
-        """Return a size's entries. A new size is like the next smaller one."""
-        return self._rows[max((x for x in self.sizes if x <= size), default=self.sizes[0])]
-
-
-def narrowed(submitted: Manifest, flags: Table, only_chooses: bool = False) -> Manifest:
-    """Return what narrowing flags ask of a submitted sweep, as `load` does for a file."""
-    narrowing = Narrowing.from_flags(flags, only_chooses)
-    of_series = defaultdict(list)
-    for entry in submitted.entries:
-        of_series[joining.series_of(entry)].append(entry)
-    known = {series: _SubmittedGrid(entries) for series, entries in of_series.items()}
-    positions = {entry: position for position, entry in enumerate(submitted.entries)}
-    asked: dict[Entry, int] = {}
-    for grid, operations, cells in narrowing.applied_to(list(known.values())):
-        for operation, (p, fraction) in itertools.product(operations, cells):
-            # An operation that the sweep already has keeps its own settings and seeds.
-            source = known.setdefault((operation, *grid.apart_from_operation), grid)
-            like = source.nearest(p, fraction)
-            condition = _known(submitted, like.condition, operation, p)
-            condition = dataclasses.replace(condition, operation=operation, p=p, fraction=fraction)
-            entry = dataclasses.replace(like, condition=condition)
-            if narrowing.seeds:
-                entry = entry.with_seeds(narrowing.seeds)
-            limits.check_size(entry)
-            asked[entry] = positions[like]
-            limits.check_count(len(asked))
-    return Manifest(submitted.name, tuple(sorted(asked, key=asked.__getitem__)))
-
-
-def extended(earlier: Manifest, part: Manifest, rest: Sequence[Entry] = ()) -> Manifest:
-    """Add a narrowed submission to what the sweep already holds at the same settings.
-
-    Its numbers of seeds replace the earlier ones. `rest` are entries that the flags left out.
-    """
-    current = (*part.entries, *rest)
-    kinds = {(entry.suffix, entry.condition.start_name) for entry in current}
-    staying = [x for x in earlier.entries if (x.suffix, x.condition.start_name) in kinds]
-    entries = joining.join((*staying, *part.entries), Experiment(current), lambda _, later: later)
-    return Manifest(part.name, entries)
-
-
-def _known(submitted: Manifest, like: Condition, operation: str, p: int) -> Condition:
-    """Return a condition with the settings of `like`, which can be moved to this operation and
-    size.
-
-    What a user's code gives at a size is known only where the sweep has been before.
-    """
-    if not (like.task or like.network) or (like.operation, like.p) == (operation, p):
-        return like
-    for other in (entry.condition for entry in submitted.entries):
-        if (other.operation, other.p, other.model) == (operation, p, like.model):
-            return dataclasses.replace(
-                like,
-                operation=operation,
-                p=p,
-                fraction=other.fraction,
-                task=other.task,
-                network=other.network,
-                files=like.files or other.files,
-            )
-    raise UserError(
-        f"{operation} at size {p} needs your own code to run, so submit the sweep's file"
-    )
-
-
 def _entries(
-    grid: FileGrid,
-    operations: Sequence[str],
-    cells: Sequence[Cell],
-    seeds: int | None,
-    by_size: dict[str, tuple[str, ...]],
-    code: OwnCode,
+    part: Part[FileGrid], seeds: int | None, by_size: dict[str, tuple[str, ...]], code: OwnCode
 ) -> list[Entry]:
-    """List a grid's entries at these operations and cells. `seeds` replaces its own numbers."""
-    sweep = grid.keys
-    sizes = sorted({size for size, _ in cells})
-    counts = {cell: seeds or grid.seeds_at(*cell) for cell in cells}
-    most = limits.MAX_SEEDS if sweep.generalised_seeds is None else sweep.generalised_seeds
-    for count in {*counts.values(), most}:
+    """List the entries of a part of a grid. `seeds` replaces the grid's own numbers."""
+    keys = part.grid.keys
+    counts = {cell: seeds or part.grid.seeds_at(*cell) for cell in part.cells}
+    most_seeds = {RANDOM: limits.MAX_SEEDS, GENERALISED: limits.MAX_SEEDS}
+    if keys.generalised_seeds is not None:
+        most_seeds[GENERALISED] = keys.generalised_seeds
+    snapshots = sorted(set(keys.snapshots))
+    _check_limits(part, {*counts.values(), most_seeds[GENERALISED]}, snapshots)
+
+    entries = []
+    for variant, settings_by_size in sections.expand(keys, part.sizes, code):
+        decays = keys.weight_decays_of(variant)
+        points = itertools.product(part.operations, part.cells, decays, keys.all_starts)
+        for operation, (p, fraction), decay, start in points:
+            settings = settings_by_size[p]
+            if start == RANDOM:
+                settings = settings | {"start": StartSettings()}
+            task = code.task(operation, p)
+            condition = Condition(operation, p, fraction, decay, **settings, task=task)
+            condition = code.measured(condition)
+            entry = Entry(
+                condition,
+                seeds=min(counts[p, fraction], most_seeds[start]),
+                variant=variant,
+                keep=keys.keep,
+                snapshots=tuple(step for step in snapshots if step <= condition.training.max_steps),
+                scanned=tuple(keys.scan),
+                by_size=by_size[variant],
+                most_seeds=most_seeds[start],
+            )
+            limits.check_size(entry)
+            entries.append(_tried_out(entry, code))
+
+    last = max(entry.condition.training.max_steps for entry in entries)
+    for step in snapshots:
+        if not 0 <= step <= last:
+            raise UserError(f"snapshots: step {step} is outside training, 0 to max_steps = {last}")
+    return entries
+
+
+def _check_limits(part: Part[FileGrid], seed_counts: set[int], snapshots: list[int]) -> None:
+    for count in seed_counts:
         limits.check_seeds(count)
-    if any(map(is_pointer, operations)):
-        for size in sizes:
+    if any(map(is_pointer, part.operations)):
+        for size in part.sizes:
             limits.check_own_size(size)
-    if len(snapshots := sorted(set(sweep.snapshots))) > limits.MAX_SNAPSHOTS:
+    if len(snapshots) > limits.MAX_SNAPSHOTS:
         raise UserError(
             f"{len(snapshots):,} snapshots are over the limit of {limits.MAX_SNAPSHOTS}"
         )
-    entries = []
-    for variant, sections in sweep.settings(sizes, code):
-        decays = sweep.weight_decays_of(variant)
-        points = itertools.product(operations, cells, decays, sweep.all_starts)
-        for operation, (p, fraction), decay, start in points:
-            task = code.task(operation, p)
-            settings: Table = sections[p] | ({"start": StartSettings()} if start == RANDOM else {})
-            asked = Condition(operation, p, fraction, decay, **settings, task=task)
-            condition = code.measured(asked)
-            entry = Entry(
-                condition,
-                counts[p, fraction],
-                variant,
-                sweep.keep,
-                tuple(step for step in snapshots if step <= condition.training.max_steps),
-                tuple(sweep.scan),
-                by_size=by_size[variant],
-                most_seeds=limits.MAX_SEEDS if start == RANDOM else most,
-            ).with_seeds(counts[p, fraction])
-            limits.check_size(entry)
-            code.try_out(condition)
-            entries.append(
-                dataclasses.replace(
-                    entry,
-                    host_seconds=code.host_seconds(condition),
-                    gpu_obstacle=code.gpu_obstacle(condition),
-                )
-            )
-    last = max(entry.condition.training.max_steps for entry in entries)
-    if wrong := [step for step in snapshots if not 0 <= step <= last]:
-        raise UserError(f"snapshots: step {wrong[0]} is outside training, 0 to max_steps = {last}")
-    return entries
+
+
+def _tried_out(entry: Entry, code: OwnCode) -> Entry:
+    """Try the user's code, and return the entry with what the trials found."""
+    code.try_out(entry.condition)
+    return dataclasses.replace(
+        entry,
+        host_seconds=code.host_seconds(entry.condition),
+        gpu_obstacle=code.gpu_obstacle(entry.condition),
+    )

@@ -1,21 +1,16 @@
-"""The keys of a sweep file, and the settings that its variants and its scan ask for."""
+"""The keys of a sweep file, and its grids. `sections.py` reads the settings in its tables."""
 
-import itertools
 import posixpath
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from hpc.sweeps import idle_settings, toml_file
-from hpc.sweeps.own_code import OwnCode
-from observables.column_names import is_reserved
-from observables.experiment import protocols
-from observables.experiment.condition import Condition
+from hpc.sweeps import toml_file
+from hpc.sweeps.letter_case import Table
+from observables.experiment import limits, protocols
 from observables.experiment.entry import Keep
 from observables.experiment.pointers import Pointer, is_pointer
 from observables.experiment.settings import (
-    BY_SIZE,
     GENERALISED,
     MAX_PRIME,
     NUMERIC_SETTINGS,
@@ -24,18 +19,14 @@ from observables.experiment.settings import (
     SECTIONS,
     Start,
     can_be_scanned,
-    default_of,
     is_prime,
     start_named,
 )
 from observables.store import manifest
 from observables.support.errors import UserError
 
-Table = dict[str, Any]
-
 _DECAYS = "weight_decays"
-_NAMED_CODE = ("model.kind", "training.optimiser", "training.loss", "training.schedule")
-"""The settings whose value is either a built-in name or FILE.py:NAME."""
+_SIZE_KEYS = ("primes", "sizes")
 _COARSE_PRIMES = (53, 59, 67, 79, 89, 97, 107, 113, 131, 149, 179, 211, 251)
 
 
@@ -100,14 +91,16 @@ class SweepFile:
     def weight_decays_of(self, variant: str) -> list[float]:
         """Return a variant's own weight decays, or else the sweep's."""
         decays = self.weight_decays
-        if (own := self.variants.get(variant, {}).get(_DECAYS)) is not None:
-            values = {"name": "", _DECAYS: own}
-            decays = toml_file.validate(SweepFile, values, f"variant {variant}, ").weight_decays
+        overrides = self.variants.get(variant, {})
+        if _DECAYS in overrides:
+            given = {_DECAYS: overrides[_DECAYS]}
+            decays = check_keys(given, f"variant {variant}, ").weight_decays
         return sorted(set(decays))
 
     @property
     def all_starts(self) -> list[Start]:
-        return [x for x in (RANDOM, GENERALISED) if x in map(start_named, self.starts)]
+        listed = {start_named(name) for name in self.starts}
+        return [start for start in (RANDOM, GENERALISED) if start in listed]
 
     @property
     def all_sizes(self) -> list[int]:
@@ -115,78 +108,12 @@ class SweepFile:
 
     @property
     def all_operations(self) -> list[str]:
-        return sorted({_plain_or_pointer(each) for each in self.operations})
+        return sorted({_with_clean_path(operation) for operation in self.operations})
 
-    def settings(
-        self, sizes: Sequence[int], code: OwnCode
-    ) -> Iterator[tuple[str, dict[int, Table]]]:
-        """Yield each variant's name with its checked settings by size, at each scanned point."""
-        for variant, overrides in (self.variants or {"": {}}).items():
-            for point in itertools.product(*(sorted(set(each)) for each in self.scan.values())):
-                tables = {x: merged(getattr(self, x), overrides.get(x, {})) for x in SECTIONS}
-                for path, value in protocols.SETTINGS[self.protocol].items():
-                    section, key = path.split(".")
-                    tables[section].setdefault(key, value)
-                for path, value in zip(self.scan, point, strict=True):
-                    section, key, *option = path.split(".", 2)
-                    scanned = {key: dict.fromkeys(option, value) if option else value}
-                    tables[section] = merged(tables[section], scanned)
-                if "kind" not in overrides.get("model", {}):
-                    idle_settings.refuse_unmet(tables["model"])
-                else:  # What the sweep gives for its own kind need not suit this one.
-                    idle_settings.refuse_unmet(overrides["model"])
-                where = f"variant {variant}, " if variant else ""
-                yield variant, self._by_size(tables, sizes, where, code)
-
-    def _by_size(
-        self, tables: dict[str, Table], sizes: Sequence[int], where: str, code: OwnCode
-    ) -> dict[int, Table]:
-        """Check the settings of each size. They differ only where one is a table of sizes."""
-        if not (given := _given_by_size(tables)):
-            return dict.fromkeys(sizes, self._sections(tables, where, code))
-        by_size = {}
-        for size in sizes:
-            own = {name: dict(table) for name, table in tables.items()}
-            for path, values in given.items():
-                if wrong := [key for key in values if not key.isdecimal()]:
-                    raise UserError(
-                        f"{where}[{path}] has a number for each size, and {wrong[0]!r} is no size"
-                    )
-                if str(size) not in values:
-                    raise UserError(f"{where}[{path}] has no number for the size {size}")
-                section, key = path.split(".")
-                own[section][key] = values[str(size)]
-            by_size[size] = self._sections(own, where, code)
-        return by_size
-
-    def _sections(self, tables: dict[str, Table], where: str, code: OwnCode) -> Table:
-        for section, key in (path.split(".") for path in _NAMED_CODE):
-            if isinstance(name := tables[section].get(key), str):
-                is_own = is_pointer(name)
-                tables[section][key] = str(code.pin(name)) if is_own else name.lower()
-        for path in idle_settings.paths(tables):
-            if scanned := [x for x in self.scan if f"{x}.".startswith(f"{path}.")]:
-                raise UserError(
-                    f"{where}[scan] {scanned[0]} has no effect on this network, optimiser, "
-                    "sampling or probe"
-                )
-            section, key = path.split(".")
-            tables[section].pop(key, None)
-        if tables["model"].get("dropout") == 0:
-            code.check_can_go_without_dropout(str(tables["model"].get("kind")))
-        observables = tables["observables"]
-        if isinstance(custom := observables.get("custom"), list):
-            observables["custom"] = _own_observables(custom, code)
-        if GENERALISED in self.all_starts and not any(tables["start"].values()):
-            raise UserError(
-                f'{where}a "{GENERALISED}" start needs the table [start], with the fraction and '
-                "the steps of its first stage"
-            )
-        kinds = {name: type(getattr(Condition, name)) for name in SECTIONS}
-        return {
-            name: toml_file.validate(kinds[name], table, f"{where}[{name}] ")
-            for name, table in tables.items()
-        }
+    @property
+    def all_variants(self) -> dict[str, Table]:
+        """Each variant's overrides, by its name. A sweep without variants has one, unnamed."""
+        return self.variants or {"": {}}
 
 
 @dataclass(frozen=True)
@@ -222,7 +149,8 @@ class FileGrid:
                 f"[seeds] needs a list for the size {size}, with a whole number for each of its "
                 f"{len(fractions)} fractions"
             )
-        return int(max(n for x, n in zip(fractions, counts, strict=True) if x == fraction))
+        pairs = zip(fractions, counts, strict=True)
+        return int(max(count for listed, count in pairs if listed == fraction))
 
     def _listed_at(self, size: int) -> tuple[float, ...]:
         if self.fractions_by_size and size not in self.fractions_by_size:
@@ -230,91 +158,107 @@ class FileGrid:
         return self.fractions_by_size.get(size, self.keys.fractions)
 
 
+def split_into_grids(document: Table) -> Iterator[Table]:
+    """Yield a whole document for each of a sweep file's `[[grids]]`. A file without any has one."""
+    top = dict(document)
+    grids = top.pop("grids", [{}])
+    if not (isinstance(grids, list) and grids and all(isinstance(grid, dict) for grid in grids)):
+        raise UserError("grids must be one or more tables, each under the heading [[grids]]")
+    if any("name" in grid for grid in grids):
+        raise UserError("a grid has no name of its own; give name at the top of the file")
+    limits.check_count(len(grids))
+    return (_laid_over(top, grid) for grid in grids)
+
+
+def _laid_over(top: Table, grid: Table) -> Table:
+    """Override the top level's keys. The settings of a section are overridden one by one."""
+    if grid.keys() & _SIZE_KEYS:
+        top = {key: value for key, value in top.items() if key not in _SIZE_KEYS}
+    whole = top | grid
+    for name in SECTIONS:
+        if isinstance(top.get(name), dict) and isinstance(grid.get(name), dict):
+            whole[name] = merged(top[name], grid[name])
+    return whole
+
+
 def parse(document: Table) -> FileGrid:
     """Check the document of one grid of a sweep file."""
     values = dict(document)
-    own_fractions = {}
-    own_seeds = values.pop("seeds") if isinstance(values.get("seeds"), dict) else {}
-    if isinstance(scan := values.get("scan"), dict):
-        values["scan"] = _dotted(scan)
-        for path, listed in values["scan"].items():
-            if isinstance(listed, list) and any(isinstance(x, str | bool | list) for x in listed):
-                raise UserError(
-                    f"[scan] {path} must list numbers; to compare other values, give each a table "
-                    "under [variants]"
-                )
+    if isinstance(values.get("scan"), dict):
+        values["scan"] = _parse_scan(values["scan"])
+
+    seeds_by_size = {}
+    if isinstance(values.get("seeds"), dict):
+        seeds_by_size = values.pop("seeds")
+
+    fractions_by_size = {}
     if isinstance(values.get("fractions"), dict):
-        for size, fractions in values.pop("fractions").items():
-            if not size.isdecimal():
-                raise UserError(f"[fractions] has a list for each size, and {size!r} is no size")
-            own_fractions[int(size)] = toml_file.validate(
-                SweepFile, {"name": "", "fractions": fractions}
-            ).fractions
-        if not values.keys() & {"primes", "sizes"}:
-            values["sizes"] = list(own_fractions)
-    sweep = toml_file.validate(SweepFile, values)
-    if sweep.start and "starts" not in values:
+        fractions_by_size = _parse_fractions(values.pop("fractions"))
+        if not values.keys() & _SIZE_KEYS:
+            values["sizes"] = list(fractions_by_size)
+
+    keys = toml_file.validate(SweepFile, values)
+    if keys.start and "starts" not in values:
         raise UserError(
             f'[start] has no effect without a {GENERALISED} start; add starts = ["{RANDOM}", '
             f'"{GENERALISED}"]'
         )
-    return FileGrid(sweep, own_fractions, own_seeds)
+    return FileGrid(keys, fractions_by_size, seeds_by_size)
 
 
-def paths_by_size(grids: Iterable[SweepFile]) -> dict[str, tuple[str, ...]]:
-    """Return for each variant the settings that a table of sizes gives, or that grids differ in."""
-    given: dict[str, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
-    for grid in grids:
-        for variant, overrides in (grid.variants or {"": {}}).items():
-            for path in BY_SIZE:
-                section, key = path.split(".")
-                value = (getattr(grid, section) | overrides.get(section, {})).get(key)
-                if section != "start" or GENERALISED in grid.all_starts:
-                    given[variant][path].append(default_of(path) if value is None else value)
-    return {
-        variant: tuple(
-            path
-            for path, values in by_path.items()
-            if any(isinstance(value, dict) or value != values[0] for value in values)
-        )
-        for variant, by_path in given.items()
-    }
+def check_keys(values: Table, where: str = "") -> SweepFile:
+    """Check some top-level keys by themselves. The others get their defaults."""
+    return toml_file.validate(SweepFile, {"name": ""} | values, where)
 
 
-def _given_by_size(tables: dict[str, Table]) -> dict[str, Table]:
-    """Return the settings whose value is a table of sizes, by their paths."""
-    values = {f"{name}.{key}": x for name in SECTIONS for key, x in tables.get(name, {}).items()}
-    return {path: values[path] for path in BY_SIZE if isinstance(values.get(path), dict)}
+def _parse_scan(table: Table) -> Table:
+    scan = by_dotted_paths(table)
+    for path, values in scan.items():
+        if not isinstance(values, list):
+            continue  # The check of the whole file says what is wrong with it.
+        if any(isinstance(value, str | bool | list) for value in values):
+            raise UserError(
+                f"[scan] {path} must list numbers; to compare other values, give each a table "
+                "under [variants]"
+            )
+    return scan
 
 
-def merged(table: Table, overrides: Table) -> Table:
-    """Override a section's settings. The options of a user's class are overridden one by one."""
-    options = [each.get("options") for each in (table, overrides)]
-    if isinstance(options[0], dict) and isinstance(options[1], dict):
-        overrides = overrides | {"options": options[0] | options[1]}
-    return table | overrides
+def _parse_fractions(table: Table) -> dict[int, tuple[float, ...]]:
+    by_size = {}
+    for size, fractions in table.items():
+        if not size.isdecimal():
+            raise UserError(f"[fractions] has a list for each size, and {size!r} is no size")
+        by_size[int(size)] = check_keys({"fractions": fractions}).fractions
+    return by_size
 
 
-def _dotted(scan: Table) -> Table:
-    """Flatten `[scan]`. TOML reads a dotted key that has no quotation marks as a nested table."""
+def by_dotted_paths(table: Table, prefix: str = "") -> Table:
+    """Flatten a table. TOML reads a dotted key that has no quotation marks as a nested table."""
     flat: Table = {}
-    for key, value in scan.items():
-        inner = _dotted(value) if isinstance(value, dict) else None
-        flat |= {key: value} if inner is None else {f"{key}.{k}": x for k, x in inner.items()}
+    for name, value in table.items():
+        if isinstance(value, dict):
+            flat |= by_dotted_paths(value, f"{prefix}{name}.")
+        else:
+            flat[prefix + name] = value
     return flat
 
 
-def _plain_or_pointer(operation: str) -> str:
-    """Normalise an operation: a built-in one to lower case, and a user's to a clean path."""
+def lies_within(path: str, setting: str) -> bool:
+    """Whether a dotted path is this setting's, or that of a part of it, such as one option."""
+    return path == setting or path.startswith(f"{setting}.")
+
+
+def merged(section: Table, overrides: Table) -> Table:
+    """Override a section's settings. The options of a user's class are overridden one by one."""
+    result = section | overrides
+    if isinstance(section.get("options"), dict) and isinstance(overrides.get("options"), dict):
+        result["options"] = section["options"] | overrides["options"]
+    return result
+
+
+def _with_clean_path(operation: str) -> str:
     if not is_pointer(operation):
-        return operation.lower()
+        return operation
     pointer = Pointer.parse(operation)
     return f"{posixpath.normpath(pointer.file)}:{pointer.name}"
-
-
-def _own_observables(texts: list[Any], code: OwnCode) -> list[str]:
-    pointers = sorted({code.pin(str(text)) for text in texts})
-    names = [pointer.name.lower() for pointer in pointers]
-    if taken := [name for name in names if is_reserved(name) or names.count(name) > 1]:
-        raise UserError(f"[observables] custom: the name {taken[0]} is taken; rename the function")
-    return list(map(str, pointers))

@@ -3,15 +3,13 @@
 import dataclasses
 import functools
 import json
-import re
 import tomllib
 from importlib import resources
 from pathlib import Path
-from typing import Any, Literal, TypeVar, cast, get_args, get_origin, get_type_hints
+from typing import Any, TypeVar, cast
 
 from pydantic import TypeAdapter, ValidationError
 
-from observables.experiment.settings import OPTIONS
 from observables.support.errors import UserError
 
 T = TypeVar("T")
@@ -41,29 +39,12 @@ def read(name_or_path: str, package: str, noun: str) -> dict[str, Any]:
         raise UserError(f"{name_or_path} is not valid TOML in UTF-8: {error}") from error
     if not document:  # The defaults alone would queue hours of work that nobody asked for.
         raise UserError(f"{name_or_path} is empty; a {noun} file needs at least one key")
-    return _with_lower_keys(document, name_or_path)
-
-
-def _with_lower_keys(table: dict[str, Any], source: str, path: str = "") -> dict[str, Any]:
-    """Put all keys in lower case, except the user's own names of variants and of options."""
-    lowered = {}
-    for key, value in table.items():
-        # A key in quotation marks may itself be a dotted path.
-        option = re.search(re.escape(OPTIONS), path + key, re.IGNORECASE)
-        ours = len(key) if option is None else max(0, option.end() - len(path))
-        if (name := key if path == "variants." else key[:ours].lower() + key[ours:]) in lowered:
-            raise UserError(f"{source} has the key {name!r} twice, in different letter case")
-        if path + name == "grids" and isinstance(value, list):  # Each is like a whole file.
-            value = [_with_lower_keys(x, source) if isinstance(x, dict) else x for x in value]
-        is_table = isinstance(value, dict)
-        lowered[name] = _with_lower_keys(value, source, f"{path}{name}.") if is_table else value
-    return lowered
+    return document
 
 
 def validate(kind: type[T], values: dict[str, Any], where: str = "") -> T:
     """Build the dataclass `kind`, naming every unknown key and wrong value."""
-    adapter, choices = _validator(cast(Any, kind))
-    values = {key: _lower(value) if key in choices else value for key, value in values.items()}
+    adapter = _validator(cast(Any, kind))
     try:
         # Strict JSON mode takes a list for a tuple and 1 for 1.0, but not true or "8" for 8.
         return cast(T, adapter.validate_json(json.dumps(values, default=str), strict=True))
@@ -73,26 +54,16 @@ def validate(kind: type[T], values: dict[str, Any], where: str = "") -> T:
 
 
 @functools.cache
-def _validator(kind: Any) -> tuple[TypeAdapter[Any], set[str]]:
-    """Return a dataclass's validator, which is slow to build, and its fields that are choices."""
-    choices = {name for name, hint in get_type_hints(kind).items() if _is_choice(hint)}
-    return TypeAdapter(kind), choices
-
-
-def _is_choice(hint: Any) -> bool:
-    return get_origin(hint) is Literal or any(map(_is_choice, get_args(hint)))
-
-
-def _lower(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_lower(each) for each in value]
-    return value.lower() if isinstance(value, str) else value
+def _validator(kind: Any) -> TypeAdapter[Any]:
+    """Return a dataclass's validator, which is slow to build."""
+    return TypeAdapter(kind)
 
 
 def _explain(kind: Any, problem: Any) -> str:
     """Put one of pydantic's validation errors in a user's words."""
     # A union's members, as in int | float, are part of the place too.
-    key = ".".join(x for x in problem["loc"] if isinstance(x, str) and x not in ("int", "float"))
+    names = [part for part in problem["loc"] if isinstance(part, str)]
+    key = ".".join(name for name in names if name not in ("int", "float"))
     if problem["type"] == "unexpected_keyword_argument":
         valid = ", ".join(field.name for field in dataclasses.fields(kind))
         return f"unknown key {key!r} (the keys are: {valid})"

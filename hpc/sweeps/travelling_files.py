@@ -56,7 +56,8 @@ def _files_of(sweep_file: Path, text: str) -> list[str]:
         )
     if layout.source_file(sweep_file, name).is_file():
         return [name]
-    if not (path := folder / name).exists():
+    path = folder / name
+    if not path.exists():
         cure = "paths are relative to the sweep file"
         if set(text) & set("*?["):
             cure = "patterns are not expanded, so name each file or their folder"
@@ -67,15 +68,16 @@ def _files_of(sweep_file: Path, text: str) -> list[str]:
             "submit would train anew; name the files and subfolders that your code needs"
         )
     names = []
-    for each in _walk(folder, name, ()):
-        names.append(each)
+    for found in _walk(folder, name, ()):
+        names.append(found)
         _check_count(len(names))
     return names
 
 
 def _walk(folder: Path, name: str, above: tuple[Path, ...]) -> Iterator[str]:
     """Yield `name` if it is a file, or else the files below it, without hidden ones and caches."""
-    if (path := folder / name).is_file():
+    path = folder / name
+    if path.is_file():
         yield name
     elif not path.is_dir():
         raise UserError(f"files: {path} is a broken link or no ordinary file; remove it")

@@ -13,6 +13,7 @@ import fss
 from fss.data import cells, table_reader
 from fss.data.table_reader import Wanted
 from hpc.sweeps import sweep
+from hpc.sweeps.narrowing import narrowed
 from observables import UserError
 from observables.store import kept_results, layout, manifest, measured, records
 from observables.store.measured import Column
@@ -26,7 +27,7 @@ def root(project):
 
 
 def tables_with(root, seeds):
-    manifest.write(root, sweep.narrowed(manifest.read(root, "tiny"), {"seeds": seeds}))
+    manifest.write(root, narrowed(manifest.read(root, "tiny"), {"seeds": seeds}))
     return fss.load_tables("tiny", root=root)
 
 

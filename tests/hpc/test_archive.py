@@ -15,6 +15,7 @@ import fss
 from fss.data import sweep_tables
 from hpc.run import saved_resources
 from hpc.sweeps import set_flag, sweep
+from hpc.sweeps.narrowing import extended
 from observables.store import (
     archive,
     condition_file,
@@ -103,7 +104,7 @@ def test_the_sweep_file_gives_exactly_the_entries_of_the_manifest(tmp_path, seed
             flags |= draw.choice([{}, {"primes": [draw.choice([7, 13])]}, {"operations": ["sub"]}])
             keep = draw.choice([(), ((("keep",), "logs"),)])
             changed = dataclasses.replace(changes, assignments=changes.assignments + keep)
-            whole = sweep.extended(whole, sweep.load(str(path), flags, changed))
+            whole = extended(whole, sweep.load(str(path), flags, changed))
         check(whole.entries)
         some = draw.sample(whole.entries, min(len(whole.entries), 8))
         check(dataclasses.replace(entry, seeds=draw.randint(1, 3)) for entry in some)

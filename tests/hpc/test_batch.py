@@ -9,7 +9,6 @@ import sys
 import pytest
 from helpers import DATA, toml
 
-from hpc.jobs import site
 from hpc.jobs.launch import Launch
 from hpc.jobs.resources import Options, Resources
 from hpc.jobs.site import Site
@@ -19,7 +18,7 @@ from observables.support.errors import UserError
 
 
 def script_of(tmp_path, **values):
-    resources = Resources(site.from_dict(values), Options())
+    resources = Resources(toml_file.validate(Site, values), Options())
     return batch.array(Launch.new(tmp_path, "a", "array"), resources, 5, 2).script
 
 
@@ -157,7 +156,7 @@ def test_variables_in_the_compile_cache_expand_on_the_node(project, cache, expan
     ],
 )
 def test_what_a_profile_reserves(sbatch, device, count):
-    assert site.from_dict({"sbatch": sbatch}).devices_reserved(device) == count
+    assert toml_file.validate(Site, {"sbatch": sbatch}).devices_reserved(device) == count
 
 
 def test_the_dry_run_counts_what_is_billed_and_each_shared_condition_once(project):

@@ -5,6 +5,7 @@ from helpers import TINY, toml
 from simulated_campaign import ON_CPUS, User
 
 from hpc.sweeps import sweep, sweep_file
+from hpc.sweeps.narrowing import narrowed
 from observables import UserError
 from observables.store import manifest
 
@@ -49,14 +50,14 @@ def with_grids(project, grids):
 def test_a_sweeps_name_and_its_file_are_narrowed_alike(project, flags):
     two_starts = str(project.sweep(primes=[7, 11], generalised_seeds=4, **TWO_STARTS))
     for path in (two_starts, with_grids(project, TWO_GRIDS)):
-        by_name = sweep.narrowed(sweep.load(path), flags)
+        by_name = narrowed(sweep.load(path), flags)
         assert set(by_name.entries) == set(sweep.load(path, flags).entries)
 
 
 def test_flags_that_only_choose_add_nothing(project):
     whole = sweep.load(with_grids(project, TWO_GRIDS))
     flags = {"operations": ["mul", "sub"], "primes": [7, 11, 13], "fractions": [0.5, 0.6]}
-    assert sweep.narrowed(whole, flags, only_chooses=True).entries == whole.entries[2:]
+    assert narrowed(whole, flags, only_chooses=True).entries == whole.entries[2:]
 
 
 @pytest.mark.parametrize("typed", ["file", "name"])

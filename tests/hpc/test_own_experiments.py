@@ -13,6 +13,7 @@ from helpers import DATA, Project, assert_same_results
 import fss
 import model
 from hpc.sweeps import sweep
+from hpc.sweeps.narrowing import extended, narrowed
 from model import evaluation
 from model.backends import EAGER
 from model.ensemble import Ensemble, initial_checkpoint
@@ -81,13 +82,13 @@ def test_an_edit_makes_new_conditions(project):
     file.write_text(POLYNOMIAL)
     first = sweep.load(str(path))
     assert first == sweep.load(str(path))
-    assert sweep.narrowed(first, {"fractions": [0.5]}).entries[0].condition.task.count == 49
+    assert narrowed(first, {"fractions": [0.5]}).entries[0].condition.task.count == 49
     with pytest.raises(UserError, match="submit the sweep's file"):
-        sweep.narrowed(first, {"primes": [11]})
+        narrowed(first, {"primes": [11]})
     file.write_text(POLYNOMIAL + "# A remark.")
     second = sweep.load(str(path))
     assert first.entries[0].condition.key != second.entries[0].condition.key
-    assert sweep.extended(first, second) == second
+    assert extended(first, second) == second
 
 
 NET = """import torch

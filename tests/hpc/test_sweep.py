@@ -5,6 +5,7 @@ from helpers import DEFAULTS, TINY, dotted, tiny_condition, toml
 
 from fss.report import published
 from hpc.sweeps import sweep
+from hpc.sweeps.narrowing import extended, narrowed
 from observables.experiment.condition import Condition
 from observables.experiment.settings import SECTIONS
 from observables.support.errors import UserError
@@ -141,10 +142,10 @@ def test_every_setting_is_part_of_the_key():
 def test_narrowed_submissions_add_up_but_never_across_settings(project):
     first = sweep.load(str(project.sweep(primes=[7, 11])), {"primes": [7]})
     second = sweep.load(str(project.sweep(primes=[7, 11])), {"seeds": 2})
-    merged = sweep.extended(first, second).entries
+    merged = extended(first, second).entries
     assert [(entry.condition.p, entry.seeds) for entry in merged] == [(7, 2), (11, 2)]
     changed = sweep.load(str(project.sweep(model__layers=2)), {"primes": [11]})
-    assert sweep.extended(first, changed) == changed
+    assert extended(first, changed) == changed
 
 
 def test_a_scan_sizes_and_fractions_of_each_size(tmp_path):
@@ -182,7 +183,7 @@ def test_each_size_may_train_for_its_own_steps_and_flags_keep_them(project):
     )
     whole = sweep.load(str(path))
     assert steps(whole) == [(7, 100), (11, 300)]
-    assert steps(sweep.narrowed(whole, {"primes": [5, 11, 13]})) == [(5, 100), (11, 300), (13, 300)]
-    assert steps(sweep.extended(whole, sweep.load(str(path), {"primes": [7]}))) == steps(whole)
+    assert steps(narrowed(whole, {"primes": [5, 11, 13]})) == [(5, 100), (11, 300), (13, 300)]
+    assert steps(extended(whole, sweep.load(str(path), {"primes": [7]}))) == steps(whole)
     with pytest.raises(UserError, match="no number for the size 13"):
         sweep.load(str(path), {"primes": [13]})

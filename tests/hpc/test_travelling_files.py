@@ -13,6 +13,7 @@ from helpers import LOCALLY
 import fss
 import model
 from hpc.sweeps import sweep
+from hpc.sweeps.narrowing import extended, narrowed
 from model.reference import initial_network
 from observables import UserError
 from observables.store import user_files
@@ -122,13 +123,13 @@ def test_only_names_and_contents_are_identity_and_only_with_own_code(project):
     first = earlier.entries[0].condition
     write(project.folder, {"d/.hidden": "", "d/__pycache__/b.pyc": ""})
     assert condition_of(project, files=["d/", "./a.csv", "d/../a.csv"], **own).key == first.key
-    assert sweep.narrowed(earlier, {"primes": [11]}).entries[0].condition.files == first.files
+    assert narrowed(earlier, {"primes": [11]}).entries[0].condition.files == first.files
     write(project.folder, {"d/b.csv": "3"})
     edited = sweep.load(str(project.sweep(files=["a.csv", "d"], **own)))
     second = edited.entries[0].condition
     assert second.key != first.key
     assert second.family != first.family
-    assert sweep.extended(earlier, edited) == edited
+    assert extended(earlier, edited) == edited
 
 
 def test_files_above_the_sweep_file_and_a_helper_named_model(project):

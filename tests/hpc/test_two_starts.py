@@ -13,6 +13,7 @@ from simulated_campaign import ON_CPUS, User
 import fss
 import model
 from hpc.sweeps import sweep
+from hpc.sweeps.narrowing import extended, narrowed
 from observables.support.errors import UserError
 
 BOTH = {"starts": ["random", "generalised"], "start__fraction": 0.8, "start__steps": 20}
@@ -76,15 +77,15 @@ def test_sizes_with_settings_of_their_own_add_up_when_submitted_one_by_one(proje
     by_size = {"model__width": {7: 8, 11: 16}, "start__fraction": {7: 0.8, 11: 0.7}}
     path = str(project.sweep(**BOTH | by_size | {"primes": [7, 11]}))
     first, second = (sweep.load(path, {"primes": [p]}) for p in (7, 11))
-    merged = sweep.extended(first, second)
+    merged = extended(first, second)
     assert merged.entries == sweep.load(path).entries
-    larger = sweep.narrowed(merged, {"primes": [13]}).entries
+    larger = narrowed(merged, {"primes": [13]}).entries
     assert [(x.condition.model.width, x.condition.start.fraction) for x in larger] == [
         (16, 0),
         (16, 0.7),
     ]
     wider = sweep.load(str(project.sweep(**BOTH, model__width=16)), {"primes": [11]})
-    assert sweep.extended(first, wider).entries == wider.entries
+    assert extended(first, wider).entries == wider.entries
 
 
 @pytest.mark.slow
