@@ -11,5 +11,6 @@ __all__: list[str] = []
 
 # `python -m` looks in the working folder first, where a user's model.py would hide our package.
 if sys.argv[:1] == ["-m"] and any(word.startswith("hpc.") for word in sys.orig_argv):
-    _top, _here = str(Path(__file__).parents[1]), str(Path.cwd())
+    _top = str(Path(__file__).parents[1])
+    _here = str(Path.cwd())
     sys.path[:] = [folder for folder in sys.path if folder not in ("", _here) or _here == _top]

@@ -3,6 +3,8 @@
 import argparse
 from pathlib import Path
 
+from observables.experiment.condition import Condition
+from observables.experiment.entry import Entry
 from observables.store import fresh, manifest
 from observables.support import command
 from observables.support.errors import UserError
@@ -34,35 +36,58 @@ def parser() -> argparse.ArgumentParser:
 
 def main() -> int:
     flags = parser().parse_args()
-    from hpc.jobs import causes, claims
-    from hpc.jobs.launch import Launch
+    from hpc.jobs import causes
 
-    logs = {}
+    logs: dict[str, Path] = {}
     for sweep in manifest.select(flags.root, flags.sweeps):
         if flags.report:
-            for launch in Launch.of_sweep(flags.root, sweep.name):
-                if launch.kind == "report" and fresh.exists(launch.job_log()):
-                    logs[f"{sweep.name} report"] = launch.job_log()
-            continue
-        held = claims.latest(flags.root, [entry.condition.key for entry in sweep.wanted])
-        for entry in sweep.wanted:
-            c = entry.condition
-            asked = (
-                (c.operation, flags.operations),
-                (c.p, flags.primes),
-                (c.fraction, flags.fractions),
-            )
-            is_chosen = all(not chosen or value in chosen for value, chosen in asked)
-            if is_chosen and (holder := held[c.key].holder()):
-                launch = Launch.read(holder.launch_folder)
-                paths = (launch.log_path(holder.task), launch.job_log(holder.task))
-                if path := next(filter(Path.exists, paths), None):
-                    logs[f"{sweep.name} {entry.label}"] = path
+            logs |= _closing_log(flags.root, sweep.name)
+        else:
+            entries = [entry for entry in sweep.wanted if _is_chosen(entry.condition, flags)]
+            logs |= _task_logs(flags.root, sweep.name, entries)
     if not logs:
         raise UserError("no such task has started yet; `python -m hpc.status` shows what has")
     for title, path in logs.items():
         print(f"== {title}: {path}", *causes.log_tail(path, max(1, flags.lines)), sep="\n")
     return 0
+
+
+def _is_chosen(condition: Condition, flags: argparse.Namespace) -> bool:
+    filters = (
+        (condition.operation, flags.operations),
+        (condition.p, flags.primes),
+        (condition.fraction, flags.fractions),
+    )
+    return all(not chosen or value in chosen for value, chosen in filters)
+
+
+def _closing_log(root: Path, sweep: str) -> dict[str, Path]:
+    """Return the log of the latest closing job that has one, by its title."""
+    from hpc.jobs.launch import find_launches
+
+    for launch in reversed(find_launches(root, sweep)):
+        if launch.kind == "report" and fresh.exists(launch.job_log()):
+            return {f"{sweep} report": launch.job_log()}
+    return {}
+
+
+def _task_logs(root: Path, sweep: str, entries: list[Entry]) -> dict[str, Path]:
+    """Return each entry's log by its title. Until a task has a log, its job's stands in."""
+    from hpc.jobs import claims
+    from hpc.jobs.launch import Launch
+
+    held = claims.latest(root, [entry.condition.key for entry in entries])
+    logs = {}
+    for entry in entries:
+        holder = held[entry.condition.key].holder()
+        if holder is None:
+            continue
+        launch = Launch.read(holder.launch_folder)
+        for path in (launch.log_path(holder.task), launch.job_log(holder.task)):
+            if path.exists():
+                logs[f"{sweep} {entry.label}"] = path
+                break
+    return logs
 
 
 if __name__ == "__main__":

@@ -30,10 +30,11 @@ def main() -> int:
 
     profiles.choose_slurm_bin(flags.root, flags.site)
     # One sweep's trouble does not hold up the others.
-    ok, together = True, defaultdict(list)
+    ok = True
+    together = defaultdict(list)  # A group's members are resumed as one.
     for sweep in manifest.select(flags.root, flags.sweeps):
         try:
-            request = submission.of_resume(flags, sweep)
+            request = submission.request_to_resume(flags, sweep)
             together[sweep.group or sweep.name, bool(sweep.group)].append(request)
         except UserError as error:
             print(f"error: {sweep.name}: {error}", file=sys.stderr)

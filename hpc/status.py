@@ -36,7 +36,9 @@ def main() -> int:
             rows += [overview.record(sweep.name, status) for status in surveyed.statuses]
         else:
             lines = describe_campaign(flags.root, sweep.name, surveyed)
-            text = overview.describe(sweep.name, surveyed, Axes(*sweep.axes), not lines)
+            text = overview.describe(
+                sweep.name, surveyed, Axes(*sweep.axes), advises_resume=not lines
+            )
             print(text, *lines, sep="\n", end="\n\n")
     if flags.json:
         print(json.dumps(rows, indent=1))

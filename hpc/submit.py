@@ -93,20 +93,24 @@ def main() -> int:
     if changes.name is not None and len(flags.sweeps) > 1:
         raise UserError("several sweeps cannot share one name; submit each with its own --name")
 
-    narrowing = {axis: value for axis in _AXES if (value := getattr(flags, axis)) is not None}
-    asked = [submission.of_submission(flags, typed, narrowing, changes) for typed in flags.sweeps]
+    narrowing = {axis: getattr(flags, axis) for axis in _AXES if getattr(flags, axis) is not None}
+    is_narrowed = bool(narrowing)
+    # Every argument is checked before the first is launched.
+    asked = [
+        submission.requests_to_submit(flags, typed, narrowing, changes) for typed in flags.sweeps
+    ]
     pairs = [(requests, requested_campaign(flags, requests[0])) for requests in asked]
     if flags.dry_run:
         from hpc.run import dry_run
 
         previews = [
-            _preview(request, wanted, bool(narrowing))
+            _preview(request, wanted, is_narrowed)
             for requests, wanted in pairs
             for request in requests
         ]
         print(dry_run.describe(previews))
         return 0
-    outcomes = [_submit(*pair, is_narrowed=bool(narrowing)) for pair in pairs]
+    outcomes = [_submit(requests, wanted, is_narrowed) for requests, wanted in pairs]
     return 0 if all(outcomes) else 1
 
 

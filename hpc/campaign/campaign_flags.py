@@ -15,7 +15,8 @@ def requested_campaign(flags: argparse.Namespace, request: Request) -> Campaign 
     An existing campaign keeps its axes. It also keeps its budget, question and precision, unless
     the flags give new ones.
     """
-    earlier, asked = campaign_record.read(request.root, request.sweep), tuple(request.entries)
+    earlier = campaign_record.read(request.root, request.sweep)
+    asked = tuple(request.entries)
     if earlier is None and flags.budget is None:
         if flags.question or flags.precision:
             flag = "--question" if flags.question else "--precision"
@@ -50,11 +51,10 @@ def _axes_of(flags: argparse.Namespace, request: Request, earlier: Campaign | No
     from fss.data.axes import named_axes  # It loads pandas.
     from fss.data.columns import Columns
 
-    exact = {path.lower(): path for path in request.entries[0].scanned}
-    typed = (flags.size_column or Columns.size, flags.control_column or Columns.control)
-    names = (name if name in exact.values() else name.strip().lower() for name in typed)
-    columns = Columns(*(exact.get(name, name) for name in names))
-    axes = named_axes(columns, earlier.axes if earlier else None)
+    scanned = request.entries[0].scanned
+    size = _column_named(flags.size_column or Columns.size, scanned)
+    control = _column_named(flags.control_column or Columns.control, scanned)
+    axes = named_axes(Columns(size, control), earlier.axes if earlier else None)
     if earlier and axes != earlier.axes:
         raise UserError(
             f"the campaign {request.sweep} has the size {earlier.axes.size} and the control "
@@ -63,3 +63,11 @@ def _axes_of(flags: argparse.Namespace, request: Request, earlier: Campaign | No
         )
     axes.check_for_campaign(request.entries)
     return axes
+
+
+def _column_named(typed: str, scanned: tuple[str, ...]) -> str:
+    """Return the column that a user typed in any case. A scanned option may have capitals."""
+    if typed in scanned:
+        return typed
+    name = typed.strip().lower()
+    return {path.lower(): path for path in scanned}.get(name, name)

@@ -16,7 +16,8 @@ from observables.support.errors import UserError
 def main() -> int:
     launch = Launch.read(Path(sys.argv[1]))
     trust.grant(sys.argv[2:], lasting=False)
-    root, sweep = launch.root, launch.sweep
+    root = launch.root
+    sweep = launch.sweep
     try:
         request = Request(
             root, sweep, (), launch.tasks().resources, saved_resources.read(root, sweep)

@@ -16,9 +16,9 @@ from hpc.campaign.history import Choose, End, History, Settle, Train, next_actio
 from hpc.campaign.rounds import Round, store_rounds
 from hpc.campaign.spending import Ledger, LocalMeter
 from hpc.jobs import survey
-from hpc.jobs.launch import Launch
+from hpc.jobs.launch import Launch, find_launches
 from hpc.jobs.survey import Status
-from hpc.run import dispatch
+from hpc.run import decide, dispatch
 from hpc.run.dispatch import Outcome
 from hpc.run.request import Request
 from hpc.sweeps import campaign_record
@@ -28,7 +28,8 @@ from observables.store import archive
 from observables.support.amounts import rounded
 from observables.support.errors import UserError
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 30.0
+_FIRST_PAUSE = 0.5
+_LONGEST_PAUSE = 30.0
 
 
 def submit(request: Request, wanted: Campaign) -> bool:
@@ -37,9 +38,8 @@ def submit(request: Request, wanted: Campaign) -> bool:
     edit = edits.plan(request.root, request.sweep, wanted)
     if not edit.history.wanted:
         _next_entries(request, edit.history)  # It refuses a budget that pays for nothing.
-    dispatch.make_way(
-        dataclasses.replace(request, entries=edit.history.wanted), edit.history.wanted
-    )
+    entries = edit.history.wanted
+    dispatch.make_way(dataclasses.replace(request, entries=entries), entries)
     if edit.notice:
         print(edit.notice, flush=True)
     edits.apply(request.root, request.sweep, edit)
@@ -89,14 +89,12 @@ def advance(request: Request) -> bool:
 
     What the campaign's own tasks have left unfinished is left for the user to resume.
     """
-    driver, own = _Driver(request), {x.folder for x in Launch.of_sweep(request.root, request.sweep)}
+    driver = _Driver(request)
+    folders = {launch.folder for launch in find_launches(request.root, request.sweep)}
     _, statuses = driver.read()
     for status in statuses:
-        if (
-            status.needs_launch
-            and (holder := status.claim.holder())
-            and holder.launch_folder in own
-        ):
+        holder = status.claim.holder() if status.needs_launch else None
+        if holder and holder.launch_folder in folders:
             driver.tried.add(status.entry)
     driver.run()
     return driver.is_queued
@@ -155,7 +153,8 @@ class _Driver:
 
     def _take_an_action(self) -> bool:
         """Carry out the next action, and return whether this process has more to do."""
-        root, name = self._root, self._name
+        root = self._root
+        name = self._name
         history, statuses = self.read()
         Ledger(root, name).restore()
         store_rounds(root, name, history.rounds)  # Some may stand in for lost ones.
@@ -189,7 +188,7 @@ class _Driver:
             return
         store_rounds(self._root, self._name, history.followed_by(choice).rounds)
         self.tried.clear()
-        number = 1 + sum(bool(earlier.changes) for earlier in history.rounds.values())
+        number = len(history.proposals) + 1
         changes = overview.describe_round(choice, history.campaign.axes)
         print(
             f"Round {number}: {changes}, for about {rounded(choice.estimate)} device-hours. "
@@ -199,18 +198,21 @@ class _Driver:
 
     def _train(self, unfinished: list[Status]) -> bool:
         """Launch what is due, or wait for other sweeps. Returns whether to read the state again."""
-        due = [x for x in unfinished if not x.is_alive and x.entry not in self.tried]
         alive = [status for status in unfinished if status.is_alive]
-        if site := self._request.resources.site:
-            # A closing job can wait only for jobs on its own cluster.
-            if due or any(job.cluster == site.cluster for x in alive for job in x.jobs):
+        idle = [status for status in unfinished if not status.is_alive]
+        due = [status for status in idle if status.entry not in self.tried]
+        shared = [status for status in alive if status.launch and status.launch.sweep != self._name]
+        resources = self._request.resources
+        if resources.site:
+            jobs = [job for status in alive for job in status.jobs]
+            if due or decide.ids_to_wait_for(jobs, resources):
                 self._launch(due + alive)
                 self.is_queued = self._outcome.needs_watching and self._outcome.ok
                 return not self._outcome.needs_watching  # Relatives may have finished them all.
         elif due:
             self._launch(due)
             return True
-        elif shared := [x for x in alive if x.launch and x.launch.sweep != self._name]:
+        elif shared:
             self.tried -= {status.entry for status in shared}
             self._wait(len(shared))
             return True

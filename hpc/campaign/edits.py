@@ -36,34 +36,36 @@ class Edit:
 
 def plan(root: Path, name: str, wanted: Campaign) -> Edit:
     """Work out what a submit of `wanted` does to the sweep's history, or refuse it."""
-    history, earlier = History.read(root, name, wanted), campaign_record.read(root, name)
+    history = History.read(root, name, wanted)
+    earlier = campaign_record.read(root, name)
     if earlier and history.rounds:
         if _layout_of(earlier) == _layout_of(wanted):
             return Edit(history)
         before = dataclasses.replace(history, campaign=earlier)
-        candidates = before.wanted
-    elif name in layout.sweep_names(root):
+        under_way = before.wanted
+    elif name in layout.sweep_names(root):  # A plain sweep becomes a campaign.
         stored = manifest.read(root, name)
         as_stored = dataclasses.replace(wanted, asked=stored.entries, axes=Axes(*stored.axes))
         before = History(as_stored, history.rounds)
-        candidates = stored.entries
+        under_way = stored.entries
     else:
         return Edit(history)
-    surveyed = survey.take(root, name, candidates)
+
+    surveyed = survey.take(root, name, under_way)
     finished = [status.entry for status in surveyed.statuses if status.state == "done"]
-    settling = Round(_without_half_longer_sizes(finished, candidates, before))
-    history, tables = history.followed_by(settling), before.followed_by(settling).results
-    edit = Edit(history, settling, any(map(surveyed.liveness.is_alive, surveyed.own_launches)))
-    if displaced := set(tables) - set(history.results):
+    settling = Round(_without_half_longer_sizes(finished, under_way, before))
+    history = history.followed_by(settling)
+    results_so_far = before.followed_by(settling).results
+    if displaced := set(results_so_far) - set(history.results):
         raise UserError(
             f"these settings differ from those of the {_seeds(displaced):,} finished seeds of "
             f"{name}, so the two cannot be one campaign. Give it another --name; it reuses "
             "whatever still holds"
         )
-    notice = (
-        f"{name} keeps its {_seeds(tables):,} finished seeds, and may add to any of their sizes."
-    )
-    return dataclasses.replace(edit, notice=notice if tables else "")
+    notice = ""
+    if kept := _seeds(results_so_far):
+        notice = f"{name} keeps its {kept:,} finished seeds, and may add to any of their sizes."
+    return Edit(history, settling, surveyed.has_live_launch, notice)
 
 
 def apply(root: Path, name: str, edit: Edit) -> None:
@@ -83,16 +85,20 @@ def apply(root: Path, name: str, edit: Edit) -> None:
     campaign_record.reopen(root, name)
 
 
-def _layout_of(which: Campaign) -> set[tuple[object, ...]]:
+def _layout_of(campaign: Campaign) -> set[tuple[object, ...]]:
     """Return what a round depends on. An edit that changes this gives the open round up."""
-    return {(series_of(e, which.axes), settings_of(e), steps_of(e)) for e in which.asked}
+    return {
+        (series_of(entry, campaign.axes), settings_of(entry), steps_of(entry))
+        for entry in campaign.asked
+    }
 
 
 def _without_half_longer_sizes(
     finished: list[Entry], of_round: tuple[Entry, ...], before: History
 ) -> tuple[Entry, ...]:
     """Leave out each size of which only a part has been trained for longer than its results."""
-    series = {e: series_of(e, before.campaign.axes) for e in (*of_round, *before.results)}
+    axes = before.campaign.axes
+    series = {entry: series_of(entry, axes) for entry in (*of_round, *before.results)}
     steps = {series[entry]: steps_of(entry) for entry in before.results}
     partial = {series[entry] for entry in set(of_round) - set(finished)}
     return tuple(

@@ -11,7 +11,7 @@ manifest still says what they came to.
 import dataclasses
 import itertools
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -27,6 +27,11 @@ from observables.experiment.entry import Entry
 from observables.experiment.settings import BY_SIZE, MAX_STEPS
 from observables.store import layout, manifest
 from observables.store.manifest import Manifest
+
+Series = tuple[GridKey, float, str]
+"""A grid, a size and a start, whose cells all train for as many steps."""
+
+_SETTLES_NOTHING = Round(())
 
 
 @dataclass(frozen=True)
@@ -44,40 +49,52 @@ class History:
     @classmethod
     def read(cls, root: Path, sweep: str, wanted: Campaign | None = None) -> "History":
         """Read a campaign's records. With `wanted`, give them as they would be after its submit."""
-        asked = wanted or campaign_record.require(root, sweep)
+        campaign = wanted or campaign_record.require(root, sweep)
         ending = None if wanted else campaign_record.ending(root, sweep)
         # A round is stored before the manifest that shows it, so the manifest is read first.
-        has_manifest = campaign_record.exists(root, sweep) and sweep in layout.sweep_names(root)
-        shown = manifest.read(root, sweep) if has_manifest else None
+        shown = None
+        if campaign_record.exists(root, sweep) and sweep in layout.sweep_names(root):
+            shown = manifest.read(root, sweep)
         stored = read_rounds(root, sweep)
+
+        numbers = range(1, max(stored, default=0) + 1)
+        lost = [number for number in numbers if number not in stored]
         # A lost round counts as one that settled nothing, since it may have given its round up.
-        rounds = {n: stored.get(n, Round(())) for n in range(1, max(stored, default=0) + 1)}
+        rounds = {number: stored.get(number, _SETTLES_NOTHING) for number in numbers}
         ledger = Ledger(root, sweep)
-        history = cls(asked, rounds, ending, ledger.total(), ledger.has_run_out(asked.budget))
-        if shown and shown.is_campaign and not history._accounts_for(shown, rounds.keys() - stored):
+        history = cls(campaign, rounds, ending, ledger.total(), ledger.has_run_out(campaign.budget))
+        if shown and shown.is_campaign and not history._accounts_for(shown, lost):
             return history._caught_up_with(shown)
         return history
 
-    def _accounts_for(self, shown: Manifest, gaps: Collection[int]) -> bool:
-        """Whether these rounds, of which those numbered `gaps` are lost, explain the manifest."""
-        if _hold(self._finished_rounds(), shown.entries):
-            return _hold(self.rounds.values(), shown.in_training)
-        # Until there are results, the manifest shows a proposal. What became of that must be known.
-        return not shown.in_training and any(
-            known.entries == shown.entries and number + 1 not in gaps
-            for number, known in self.rounds.items()
+    def _accounts_for(self, shown: Manifest, lost: Collection[int]) -> bool:
+        """Whether the rounds explain the manifest, although those with these numbers are `lost`."""
+        if _cover(self._finished_rounds(), shown.entries):
+            return _cover(self.rounds.values(), shown.in_training)
+        if shown.in_training:  # Then it shows results, and no finished round has them.
+            return False
+        # Until there are results, the manifest shows a proposal. What became of that must be
+        # known, and the round after it says so.
+        return any(
+            proposal.entries == shown.entries and number + 1 not in lost
+            for number, proposal in self.rounds.items()
         )
 
     def _caught_up_with(self, shown: Manifest) -> "History":
         """Return the history with stand-ins for the lost rounds that the manifest came from."""
         # Without `in_training`, the manifest may show a first round that is still open. So its
         # entries become an open round, which is settled at once if they are finished.
-        settled = shown.entries if shown.in_training else ()
+        settling = Round(shown.entries) if shown.in_training else _SETTLES_NOTHING
         # What no remaining round accounts for is taken to have been spent at its price.
         accounted = (known.spent_before + known.estimate for known in self.rounds.values())
-        before = min(max(accounted, default=0), self.spent)
-        lost = Round(shown.wanted, ("rounds whose records are lost",), self.spent - before, before)
-        return self.followed_by(Round(settled)).followed_by(lost)
+        spent_before = min(max(accounted, default=0), self.spent)
+        proposal = Round(
+            shown.wanted,
+            changes=("rounds whose records are lost",),
+            estimate=self.spent - spent_before,
+            spent_before=spent_before,
+        )
+        return self.followed_by(settling).followed_by(proposal)
 
     def followed_by(self, new: Round) -> "History":
         rounds = self.rounds | {max(self.rounds, default=0) + 1: new}
@@ -89,6 +106,11 @@ class History:
         latest = next(reversed(self.rounds.values()), None)
         return latest if latest and latest.changes else None
 
+    @property
+    def proposals(self) -> list[Round]:
+        """The rounds that propose work, oldest first. A user sees only these as rounds."""
+        return [known for known in self.rounds.values() if known.changes]
+
     @cached_property
     def results(self) -> tuple[Entry, ...]:
         """The entries of the campaign's tables.
@@ -99,17 +121,17 @@ class History:
         """
         axes = self.campaign.axes
         scanned = self.campaign.asked[0].scanned
-        settled = [e for x in self._finished_rounds() for e in x.entries if e.scanned == scanned]
+        settled = [
+            entry
+            for finished in self._finished_rounds()
+            for entry in finished.entries
+            if entry.scanned == scanned
+        ]
         asked = by_grid(self.campaign.asked, axes)
-        results: list[Entry] = []
-        for grid, of_grid in by_grid(settled, axes).items():
-            experiment = Experiment(asked.get(grid) or _latest(of_grid, axes), ignored=[MAX_STEPS])
-            in_order = sorted(
-                dict.fromkeys(of_grid), key=lambda e: (*axes.cell_of(e.condition), e.seeds)
-            )
-            joined = joining.join(in_order, experiment, _further)
-            longest = {series_of(e, axes): steps_of(e) for e in sorted(joined, key=steps_of)}
-            results += (e for e in joined if steps_of(e) == longest[series_of(e, axes)])
+        results = []
+        for grid, entries in by_grid(settled, axes).items():
+            standard = asked.get(grid) or _last_of_each_size(entries, axes)
+            results += _results_of_grid(entries, standard, axes)
         return tuple(results)
 
     @property
@@ -119,19 +141,56 @@ class History:
 
     def manifest(self, sweep: str) -> Manifest:
         """Return the sweep's manifest. Until there are results, its tables show the open round."""
-        is_training = self.open_round and self.results and self.ending in (None, "cancelled")
-        in_training = self.wanted if is_training else ()
-        entries, axes = self.results or self.wanted, self.campaign.axes
-        return Manifest(sweep, entries, True, in_training, axes=axes)
+        may_go_on = self.ending in (None, "cancelled")
+        is_adding = self.results and self.open_round and may_go_on
+        return Manifest(
+            sweep,
+            self.results or self.wanted,
+            is_campaign=True,
+            in_training=self.wanted if is_adding else (),
+            axes=self.campaign.axes,
+        )
 
-    def _finished_rounds(self) -> Iterable[Round]:
-        # Release 0.1 settled nothing, but proposed a round only when the one before was finished.
-        for this, following in itertools.pairwise([*self.rounds.values(), Round(())]):
+    def _finished_rounds(self) -> Iterator[Round]:
+        """Yield the rounds that settle, and each proposal that another follows at once.
+
+        Old campaigns have no rounds that settle. They proposed a round only when the one before
+        was finished.
+        """
+        for this, following in itertools.pairwise([*self.rounds.values(), _SETTLES_NOTHING]):
             if not this.changes or following.changes:
                 yield this
 
 
-def _hold(rounds: Iterable[Round], entries: Iterable[Entry]) -> bool:
+def _results_of_grid(settled: list[Entry], standard: list[Entry], axes: Axes) -> list[Entry]:
+    """Choose a grid's results among those settled entries that have the settings of `standard`."""
+
+    def cell_and_seeds(entry: Entry) -> tuple[float, ...]:
+        return (*axes.cell_of(entry.condition), entry.seeds)
+
+    def further(earlier: Entry, later: Entry) -> Entry:
+        return max(later, earlier, key=lambda entry: (steps_of(entry), entry.seeds))
+
+    in_order = sorted(dict.fromkeys(settled), key=cell_and_seeds)
+    one_per_cell = joining.join(in_order, Experiment(standard, ignored=[MAX_STEPS]), further)
+    longest: dict[Series, int] = defaultdict(int)
+    for entry in one_per_cell:
+        series = series_of(entry, axes)
+        longest[series] = max(longest[series], steps_of(entry))
+    return [entry for entry in one_per_cell if steps_of(entry) == longest[series_of(entry, axes)]]
+
+
+def _last_of_each_size(settled: list[Entry], axes: Axes) -> list[Entry]:
+    """Return each size's last entry that is comparable with the last of all.
+
+    They give the settings of a grid that the campaign no longer asks for.
+    """
+    experiment = Experiment(settled[-1:], ignored=BY_SIZE)
+    comparable = (entry for entry in settled if not experiment.difference(entry))
+    return list({series_of(entry, axes): entry for entry in comparable}.values())
+
+
+def _cover(rounds: Iterable[Round], entries: Iterable[Entry]) -> bool:
     """Whether each of these entries is in one of the rounds, with at least as many seeds."""
     seeds: dict[object, int] = defaultdict(int)
     for known in rounds:
@@ -170,10 +229,12 @@ def next_action(
     `statuses` are those of `history.wanted`.
     """
     settled = set(history.results)
-    # A settled entry's results are kept, so damage to its file holds nothing up.
-    unfinished = [
-        x for x in statuses if x.state != "done" and not (x.blocked and x.entry in settled)
-    ]
+
+    def is_finished(status: Status) -> bool:
+        # A settled entry's results are kept, so damage to its file holds nothing up.
+        return status.state == "done" or (status.blocked and status.entry in settled)
+
+    unfinished = [status for status in statuses if not is_finished(status)]
     if history.open_round and not unfinished:
         return Settle()
     if history.ending:
@@ -193,29 +254,20 @@ def settings_of(entry: Entry) -> tuple[object, ...]:
     It leaves out the coordinates, which are axes or tell grids apart.
     It also leaves out the seeds and the length of training, which a campaign chooses by itself.
     """
-    c = entry.condition
+    condition = entry.condition
+    task_file = condition.task.file if condition.task else None
     left_out = (MAX_STEPS, *entry.scanned)
-    settings = (x for x in c.changed_settings.items() if x[0] not in left_out)
-    return c.task and c.task.file, c.files, *settings
-
-
-def _further(earlier: Entry, later: Entry) -> Entry:
-    return max(later, earlier, key=lambda entry: (steps_of(entry), entry.seeds))
-
-
-def _latest(settled: list[Entry], axes: Axes) -> list[Entry]:
-    """Stand in for what is asked of a grid that no longer is: each size's last comparable entry."""
-    experiment = Experiment(settled[-1:], ignored=BY_SIZE)
-    alike = (entry for entry in settled if not experiment.difference(entry))
-    return list({series_of(entry, axes): entry for entry in alike}.values())
+    settings = [
+        (path, value) for path, value in condition.changed_settings.items() if path not in left_out
+    ]
+    return task_file, condition.files, *settings
 
 
 def steps_of(entry: Entry) -> int:
     return entry.condition.training.max_steps
 
 
-def series_of(entry: Entry, axes: Axes) -> tuple[GridKey, float, str]:
-    """Return the entry's grid, size and start, whose cells all train for as many steps."""
+def series_of(entry: Entry, axes: Axes) -> Series:
     return axes.grid_of(entry), axes.size_of(entry.condition), entry.condition.start_name
 
 

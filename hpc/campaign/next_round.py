@@ -63,32 +63,51 @@ class _GridInCampaign:
 
 def choose(root: Path, name: str, history: History, resources: Resources) -> Round | Ending:
     """Return the round that builds on the campaign's results, or why the campaign ends."""
-    campaign, spent, axes = history.campaign, history.spent, history.campaign.axes
-    asked, grids = by_grid(campaign.asked, axes), _grids(root, name, history.results, axes)
-    parts = [_part(root, own, grids.get(key), axes, resources) for key, own in asked.items()]
-    overrun = _overrun(list(history.rounds.values()), spent)
-    left = 0 if history.has_run_out else (campaign.budget - spent) / overrun
-    wanting = [part for part in parts if isinstance(part.choose(campaign, math.inf), Proposal)]
-    choices = [part.choose(campaign, left / max(1, len(wanting))) for part in parts]
+    campaign = history.campaign
+    axes = campaign.axes
+    asked = by_grid(campaign.asked, axes)
+    grids = _grids(root, name, history.results, axes)
+    parts = [
+        _part(root, entries, grids.get(key), axes, resources) for key, entries in asked.items()
+    ]
+    allowance = 0.0
+    if not history.has_run_out:
+        allowance = (campaign.budget - history.spent) / _overrun(history)
+    choices = _share_out(parts, campaign, allowance)
     if not any(isinstance(choice, Proposal) for choice in choices):
-        # An even share is too little for any, so the first that can use it gets all.
-        for place, part in enumerate(parts):
-            if isinstance(proposal := part.choose(campaign, left), Proposal):
-                choices[place] = proposal
-                break
-        else:
-            return next((x for x in ("budget", "limits") if x in choices), "precise")
+        if "budget" in choices:
+            return "budget"
+        return "limits" if "limits" in choices else "precise"
+
     entries = [entry for entry in history.results if axes.grid_of(entry) not in asked]
     changes: list[str] = []
     estimate = 0.0
     for part, choice in zip(parts, choices, strict=True):
-        entries += part.scope.entries(
-            choice.design if isinstance(choice, Proposal) else part.design
-        )
         if isinstance(choice, Proposal):
+            entries += part.scope.entries(choice.design)
             changes += choice.changes if part.situation else ["a first look"]
             estimate += part.price(choice)
-    return Round(tuple(entries), tuple(dict.fromkeys(changes)), estimate, spent)
+        else:
+            entries += part.scope.entries(part.design)
+    return Round(tuple(entries), tuple(dict.fromkeys(changes)), estimate, history.spent)
+
+
+def _share_out(
+    parts: list[_GridInCampaign], campaign: Campaign, allowance: float
+) -> list[Proposal | Ending]:
+    """Return each grid's choice, when those that want more share these device-hours evenly."""
+    wanting = [part for part in parts if isinstance(part.choose(campaign, math.inf), Proposal)]
+    share = allowance / max(1, len(wanting))
+    choices = [part.choose(campaign, share) for part in parts]
+    if any(isinstance(choice, Proposal) for choice in choices):
+        return choices
+    # An even share is too little for any, so the first that can use it gets all.
+    for place, part in enumerate(parts):
+        choice = part.choose(campaign, allowance)
+        if isinstance(choice, Proposal):
+            choices[place] = choice
+            break
+    return choices
 
 
 def _grids(root: Path, name: str, entries: tuple[Entry, ...], axes: Axes) -> dict[GridKey, Grid]:
@@ -103,9 +122,8 @@ def _part(
     root: Path, asked: list[Entry], grid: Grid | None, axes: Axes, resources: Resources
 ) -> _GridInCampaign:
     record = grid.training if grid else None
-    rates = (measure_speed(record) if record else None) or _assumed_rates(
-        root, asked, axes, resources
-    )
+    measured = measure_speed(record) if record else None
+    rates = measured or _assumed_rates(root, asked, axes, resources)
     scope = TrainingScope(asked, record, rates, record.cells_without_files if record else (), axes)
     return _GridInCampaign(scope, Situation(grid, scope, Rules()) if grid else None)
 
@@ -116,19 +134,23 @@ def _assumed_rates(
     """Price the first round as the dry run would. The sweep's own count of seeds has no say."""
     filled = [dataclasses.replace(entry, seeds=cost.SEEDS_TO_FILL_A_CARD) for entry in asked]
     estimate = prices.estimate(root, dict.fromkeys(filled, 1), resources)
-    per_flop = {axes.size_of(e.condition): x / cost.flops(e) for e, x in estimate.hours.items()}
+    per_flop = {
+        axes.size_of(entry.condition): hours / cost.flops(entry)
+        for entry, hours in estimate.hours.items()
+    }
     starts_each_condition = resources.site is not None and not resources.site.pack
     start_up = estimate.start_up if starts_each_condition else _ASSUMED_SET_UP_HOURS
     return TrainingSpeed(per_flop, start_up, on_a_card=estimate.device == "cuda")
 
 
-def _overrun(history: list[Round], spent: float) -> float:
+def _overrun(history: History) -> float:
     """Return the factor by which rounds have cost more than their price, times the margin.
 
     The excess is start-up, idle devices and lost work. The first round is left out, because its
     price was a guess.
     """
-    measured = [each for each in history if each.changes][1:]
-    if not (estimate := sum(each.estimate for each in measured)):
+    measured = history.proposals[1:]
+    estimate = sum(proposal.estimate for proposal in measured)
+    if not estimate:
         return _MARGIN
-    return _MARGIN * max(1, (spent - measured[0].spent_before) / estimate)
+    return _MARGIN * max(1, (history.spent - measured[0].spent_before) / estimate)

@@ -27,7 +27,7 @@ def describe_campaign(root: Path, sweep: str, surveyed: Survey) -> list[str]:
     history = History.read(root, sweep)
     wanted = history.campaign
     spent = history.spent
-    proposed = [known for known in history.rounds.values() if known.changes]
+    proposed = history.proposals
     lines = ["", *describe_axes(wanted.axes)]
     ends = [*(following.spent_before for following in proposed[1:]), spent]
     for number, (this, end) in enumerate(zip(proposed, ends, strict=False), start=1):
@@ -40,7 +40,7 @@ def describe_campaign(root: Path, sweep: str, surveyed: Survey) -> list[str]:
     lines.append(
         f"The campaign has spent {rounded(spent)} of its budget of {wanted.budget:g} device-hours."
     )
-    if not any(map(surveyed.liveness.is_alive, surveyed.own_launches)):
+    if not surveyed.has_live_launch:
         lines.append("None of its jobs is alive. `python -m hpc.resume` goes on with it.")
     return lines
 
@@ -51,18 +51,20 @@ def describe_axes(axes: Axes) -> list[str]:
     return [] if axes == Axes() else [sentence]
 
 
-def describe_round(which: Round, axes: Axes) -> str:
-    conditions = [entry.condition for entry in which.entries]
-    lengths = [each.training.max_steps for each in conditions]
-    steps = " to ".join(f"{each:,}" for each in sorted({min(lengths), max(lengths)}))
+def describe_round(proposal: Round, axes: Axes) -> str:
+    conditions = [entry.condition for entry in proposal.entries]
+    lengths = [condition.training.max_steps for condition in conditions]
+    steps = " to ".join(f"{length:,}" for length in sorted({min(lengths), max(lengths)}))
+    seeds = sum(entry.seeds for entry in proposal.entries)
     return (
-        f"{', '.join(which.changes)} (now {sum(entry.seeds for entry in which.entries):,} seeds, "
+        f"{', '.join(proposal.changes)} (now {seeds:,} seeds, "
         f"sizes to {max(map(axes.size_of, conditions)):g}, {steps} steps)"
     )
 
 
 def describe_ending(root: Path, sweep: str) -> str:
-    wanted, why = campaign_record.read(root, sweep), campaign_record.ending(root, sweep)
+    wanted = campaign_record.read(root, sweep)
+    why = campaign_record.ending(root, sweep)
     assert wanted and why
     spent = Ledger(root, sweep).total()
     return (

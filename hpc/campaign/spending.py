@@ -31,7 +31,8 @@ from observables.support.errors import UserError
 
 _READINGS = 500
 """The number of heartbeats in the time that one device would take to spend the whole budget."""
-_INTERVALS = (0.2, 30)
+_SHORTEST_INTERVAL = 0.2
+_LONGEST_INTERVAL = 30
 _SECONDS_TO_STOP = 1
 SECONDS_TO_SAVE = 30
 """A task that has not ended this long after its meter told it to stop is killed."""
@@ -146,9 +147,13 @@ class LocalMeter(Meter):
         self._sweep = sweep
         self._ledger = Ledger(root, sweep)
         self._job = secrets.token_hex(8)
-        self._seconds = self._stopped_at = self._budget = 0.0
-        self._counted = self._due = time.monotonic()
-        self._failing_since = self._deadline = math.inf
+        self._seconds = 0.0
+        self._stopped_at = 0.0
+        self._budget = 0.0
+        self._counted = time.monotonic()
+        self._due = self._counted
+        self._failing_since = math.inf
+        self._deadline = math.inf
         self._stamp = 0
         self._is_on = campaign_record.exists(root, sweep)
         if self._is_on:
@@ -171,10 +176,12 @@ class LocalMeter(Meter):
             return
         with suppress(OSError):  # The budget that was last read holds.
             self._read_budget()
-        interval = min(max(3600 * self._budget / _READINGS, _INTERVALS[0]), _INTERVALS[1])
+        interval = 3600 * self._budget / _READINGS
+        interval = min(max(interval, _SHORTEST_INTERVAL), _LONGEST_INTERVAL)
         self._due = now + interval
+        ahead = devices * (2 * interval + _SECONDS_TO_STOP)
         try:
-            self._write(self._seconds + devices * (2 * interval + _SECONDS_TO_STOP), is_final=False)
+            self._write(self._seconds + ahead, is_final=False)
             self._failing_since = math.inf
             if self._ledger.has_run_out(self._budget):
                 self._stopped_at = self._budget

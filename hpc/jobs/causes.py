@@ -51,14 +51,17 @@ BUDGET_SPENT = "the campaign's budget is spent"
 """`meter.sh` prints this when it stops a job."""
 
 
-def of_waiting(job: Job) -> str:
+def explain_waiting(job: Job) -> str:
     """Return Slurm's reason for not starting this job, with its cure if there is one."""
     if job.reason in ("", "None"):
         return ""
     code = re.match(r"\w+(?=,|$)", job.reason)  # Details, such as nodes' names, may follow it.
-    table, text = (_CURES, code[0]) if code else (_CURES_OF_SENTENCES, job.reason)
-    cures = (cure for pattern, cure in table.items() if re.search(pattern, text))
-    return ": ".join(filter(None, (f"Slurm says {job.reason}", next(cures, ""))))
+    cures = _CURES if code else _CURES_OF_SENTENCES
+    text = code[0] if code else job.reason
+    for pattern, cure in cures.items():
+        if re.search(pattern, text):
+            return f"Slurm says {job.reason}: {cure}"
+    return f"Slurm says {job.reason}"
 
 
 def log_tail(path: Path | None, lines: int) -> list[str]:
@@ -67,7 +70,7 @@ def log_tail(path: Path | None, lines: int) -> list[str]:
     return path.read_text(errors="replace").splitlines()[-lines:]
 
 
-def of_ending(job_log: Path, recorded: Attempt | None) -> Attempt | None:
+def explain_ending(job_log: Path, recorded: Attempt | None) -> Attempt | None:
     """Work out from its log how a task ended that was stopped, or that recorded no outcome.
 
     `recorded` is the task's own last record. Returns None if the task never started.
@@ -78,7 +81,8 @@ def of_ending(job_log: Path, recorded: Attempt | None) -> Attempt | None:
     starts = [place for place, line in enumerate(lines) if line.startswith(HOST_LINE)]
     latest = lines[max(starts, default=0) :]
     hosts = (line.removeprefix(HOST_LINE) for line in latest if line.startswith(HOST_LINE))
-    host, ending = recorded.host if recorded else next(hosts, ""), "\n".join(latest[-10:])
+    host = recorded.host if recorded else next(hosts, "")
+    ending = "\n".join(latest[-10:])
     if _OUT_OF_MEMORY.search(ending):
         cure = f"raise mem under [sbatch] in the site profile, and run {_RESUME} with --site"
         return Attempt(host, "failed", f"Slurm killed it because it ran out of memory; {cure}")

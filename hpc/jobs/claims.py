@@ -41,7 +41,8 @@ class Claim:
 
     def holder(self) -> Holder | None:
         """Return the task that it names. None if it names none, or that launch was deleted."""
-        if self.number == 0 or (text := self.text()) is None:
+        text = self.text() if self.number else None
+        if text is None:
             return None
         name, _, index = text.strip().partition(" ")
         if not index.isdigit():
@@ -56,7 +57,7 @@ class Claim:
         """Return the claim's text, or None if it is a symbolic link that leads nowhere.
 
         Where hard links are made as symbolic ones, a new claim is such a link for an instant, and
-        earlier releases left it so.
+        an old root may hold one for good.
         """
         with suppress(FileNotFoundError):
             return fresh.read_bytes(self.path).decode(errors="replace")

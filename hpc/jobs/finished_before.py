@@ -24,7 +24,8 @@ class FinishedBefore:
     def seeds(self, entry: Entry) -> int:
         """Return how many of the condition's seeds, counted from seed 0, were once finished."""
         key = entry.condition.key
-        count, claim = self._kept[key], Claim(self._root, key, 0)
+        count = self._kept[key]
+        claim = Claim(self._root, key, 0)
         while claim.is_superseded():
             claim = claim.successor
             with suppress(UserError):  # A damaged record of an old task must not stop a new one.

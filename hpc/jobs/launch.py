@@ -99,9 +99,16 @@ class Launch:
     def new(cls, root: Path, sweep: str, kind: Kind, cluster: str = "") -> "Launch":
         """Name a new launch that this process owns. Nothing is written until `owned`."""
         name = f"{sweep}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
-        owner = (platform.node(), os.getpid(), psutil.Process().create_time())
         return cls(
-            layout.launches(root) / name, sweep, kind, *owner, cluster, os.getuid(), str(root)
+            layout.launches(root) / name,
+            sweep,
+            kind,
+            host=platform.node(),
+            pid=os.getpid(),
+            process_started=psutil.Process().create_time(),
+            cluster=cluster,
+            uid=os.getuid(),
+            root_then=str(root),
         )
 
     @classmethod
@@ -115,13 +122,6 @@ class Launch:
     @classmethod
     def exists(cls, folder: Path) -> bool:
         return fresh.exists(folder / "launch.json")
-
-    @classmethod
-    def of_sweep(cls, root: Path, sweep: str) -> list["Launch"]:
-        """Return the sweep's launches, oldest first."""
-        folders = fresh.find(layout.launches(root), f"{sweep}-{'[0-9]' * 8}-*")
-        launches = (cls.read(folder) for folder in folders if cls.exists(folder))
-        return [launch for launch in launches if launch.sweep == sweep]
 
     @property
     def name(self) -> str:
@@ -223,17 +223,19 @@ class Launch:
             return False
 
     def tasks(self) -> Tasks:
-        return self._of_tasks(
-            lambda x: Tasks([*map(entry_from_dict, x["entries"])], Resources.from_dict(x))
-        )
+        def build(document: dict[str, Any]) -> Tasks:
+            entries = [entry_from_dict(values) for values in document["entries"]]
+            return Tasks(entries, Resources.from_dict(document))
+
+        return self._read_tasks(build)
 
     def entry(self, task: int) -> Entry:
-        return self._of_tasks(lambda document: entry_from_dict(document["entries"][task]))
+        return self._read_tasks(lambda document: entry_from_dict(document["entries"][task]))
 
     def options(self) -> Options:
-        return self._of_tasks(lambda document: Options(**document["options"]))
+        return self._read_tasks(lambda document: Options(**document["options"]))
 
-    def _of_tasks(self, build: Callable[[dict[str, Any]], T]) -> T:
+    def _read_tasks(self, build: Callable[[dict[str, Any]], T]) -> T:
         cure = f"run `python -m hpc.cancel {self.sweep}`, and resume"
         return records.read(self.folder / "tasks.json", build, cure)
 
@@ -263,9 +265,10 @@ class Launch:
     def check_is_latest_run(self, task: int) -> None:
         """Raise `SupersededError` if a later run of this task's job has begun."""
         prefix = self._restart_prefix(task)
-        begun = (x.removeprefix(prefix) for x in fresh.names(self.folder) if x.startswith(prefix))
-        if any(number.isdigit() and int(number) > self.restarts for number in begun):
-            raise SupersededError
+        for name in fresh.names(self.folder):
+            number = name.removeprefix(prefix)
+            if name.startswith(prefix) and number.isdigit() and int(number) > self.restarts:
+                raise SupersededError
 
     def _restart_prefix(self, task: int) -> str:
         return f"{task if self.kind == 'array' else 'job'}.restart-"
@@ -275,6 +278,10 @@ class Launch:
         with suppress(FileNotFoundError, ValueError, TypeError):
             return Attempt(**json.loads(fresh.read_bytes(self.folder / f"{task}.json")))
         return None
+
+    def has_ended_for_good(self, task: int) -> bool:
+        attempt = self.attempt(task)
+        return attempt is not None and attempt.is_final
 
     def record(self, task: int, attempt: Attempt) -> None:
         """Replace the task's record, unless a later run of its job has begun."""
@@ -289,3 +296,10 @@ class Launch:
         if self.folder.exists():
             with suppress(OSError):
                 atomic.replace(self.folder / name, json.dumps(document), check)
+
+
+def find_launches(root: Path, sweep: str) -> list[Launch]:
+    """Return the sweep's launches, oldest first."""
+    folders = fresh.find(layout.launches(root), f"{sweep}-{'[0-9]' * 8}-*")
+    launches = (Launch.read(folder) for folder in folders if Launch.exists(folder))
+    return [launch for launch in launches if launch.sweep == sweep]

@@ -45,7 +45,8 @@ def seeds_wanted(by_sweep: dict[str, Overrides], launch: Launch, entry: Entry) -
     """
     wanted = {launch.sweep: entry.seeds}
     for sweep, overrides in by_sweep.items():
-        if (seeds := overrides.get(scope_of(launch), {}).get(entry.condition.key)) is not None:
+        seeds = overrides.get(scope_of(launch), {}).get(entry.condition.key)
+        if seeds is not None:
             wanted[sweep] = seeds
     return max(wanted.values())
 

@@ -42,9 +42,11 @@ def run(
     words = [*(f"--unset={name}" for name in sorted(dropped)), *command]
     atomic.replace(stem.with_suffix(".request"), "".join(f"{word}\0" for word in words))
     deadline = time.monotonic() + timeout
-    while not (status := stem.with_suffix(".status")).exists():
+    status = stem.with_suffix(".status")
+    while not status.exists():
         if time.monotonic() > deadline:
             raise subprocess.TimeoutExpired(command, timeout)
         time.sleep(0.05)
-    output, errors = (stem.with_suffix(suffix).read_bytes() for suffix in (".out", ".err"))
+    output = stem.with_suffix(".out").read_bytes()
+    errors = stem.with_suffix(".err").read_bytes()
     return subprocess.CompletedProcess(command, int(status.read_text()), output, errors)

@@ -21,9 +21,12 @@ BIN_VARIABLE = "GROKFSS_SLURM_BIN"
 TIMEOUT_SECONDS = 60
 DEFAULT_MAX_ARRAY = 1_001
 _SLOW_SECONDS = 5
-_MOST_NAMES, _MOST_IDS = 100, 1_000  # In one command line.
+# The most that go into one command line.
+_MOST_NAMES = 100
+_MOST_IDS = 1_000
 # A task that is told to stop has little time, so it asks a few times and never waits long.
-_PAUSES_IN_A_TASK, _TIMEOUT_IN_A_TASK = (1, 3), 8
+_PAUSES_IN_A_TASK = (1, 3)
+_TIMEOUT_IN_A_TASK = 8
 _LIVE_STATES = ("RUNNING", "SIGNALING", "SUSPENDED", "STOPPED", "RESIZING", "CONFIGURING")
 _IF_SHADOWED = (
     "If this squeue is a site's stand-in, set slurm_bin in the site profile to the folder of "
@@ -33,8 +36,6 @@ _IF_SHADOWED = (
 
 class SchedulerError(UserError):
     """A Slurm command failed, timed out, or gave an answer that cannot be read."""
-
-    pass
 
 
 class Address(NamedTuple):
@@ -99,11 +100,13 @@ def is_installed() -> bool:
 
 def live_jobs(addresses: Iterable[Address]) -> list[Job]:
     """Return the queued and running jobs at these addresses, with one `squeue` for each cluster."""
-    by_cluster, jobs = defaultdict(list), []
+    by_cluster = defaultdict(list)
+    jobs = []
     for address in addresses:
         by_cluster[address.cluster].append(address)
-    for cluster, own in by_cluster.items():
-        names, uids = {each.name for each in own}, {each.uid for each in own}
+    for cluster, there in by_cluster.items():
+        names = {address.name for address in there}
+        uids = {address.uid for address in there}
         filters = [] if None in uids else [f"--user={','.join(map(str, uids))}"]
         if len(names) <= _MOST_NAMES:
             filters.append(f"--name={','.join(sorted(names))}")

@@ -18,6 +18,15 @@ _RESERVED = {
     **dict.fromkeys(("nodes", "ntasks", "ntasks-per-node", "wrap", "wait"), ""),
 }
 
+_LEAST = {
+    "time_minutes": 1,
+    "warning_seconds": 2,
+    "max_running": 1,
+    "max_array_size": 0,
+    "checkpoint_seconds": 0,
+    "devices_per_node": 0,
+}
+
 Directives = dict[str, str | int | bool]
 
 
@@ -53,8 +62,7 @@ class Site:
     report: Directives = field(default_factory=lambda: {"cpus-per-task": 1, "mem": "4G"})
 
     def __post_init__(self) -> None:
-        least = {"time_minutes": 1, "warning_seconds": 2, "max_running": 1, "max_array_size": 0}
-        for key, limit in (least | {"checkpoint_seconds": 0, "devices_per_node": 0}).items():
+        for key, limit in _LEAST.items():
             if not getattr(self, key) >= limit:
                 raise UserError(f"{key} = {getattr(self, key)} must be at least {limit}")
         for table in ("sbatch", "report"):
@@ -82,7 +90,11 @@ class Site:
     @property
     def hardware(self) -> list[str]:
         """Return the values that may name a kind of card, the most telling first."""
-        wanted = (str(v) for k, v in self.sbatch.items() if k.startswith(("gres", "gpu", "constr")))
+        wanted = [
+            str(value)
+            for option, value in self.sbatch.items()
+            if option.startswith(("gres", "gpu", "constr"))
+        ]
         return [*wanted, self.constraint, self.partition]
 
     @property
@@ -100,8 +112,11 @@ class Site:
         if device == "cpu":
             asked = [str(self.sbatch.get("cpus-per-task", ""))]
         else:
-            values = [x for x in str(self.sbatch.get("gres", "")).split(",") if x.startswith("gpu")]
-            values += [str(x) for option, x in self.sbatch.items() if option.startswith("gpus")]
+            generic_resources = str(self.sbatch.get("gres", "")).split(",")
+            values = [value for value in generic_resources if value.startswith("gpu")]
+            values += [
+                str(value) for option, value in self.sbatch.items() if option.startswith("gpus")
+            ]
             asked = [value.rpartition(":")[2] for value in values]
         count = max((int(text) for text in asked if text.isdigit()), default=1)
         return 0 if self.takes_whole_nodes and count == 1 else count

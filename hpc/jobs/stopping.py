@@ -10,14 +10,15 @@ from contextlib import suppress
 from pathlib import Path
 
 from hpc.jobs import claims, overrides, scheduler
-from hpc.jobs.launch import Launch
+from hpc.jobs.launch import Launch, find_launches
 from hpc.jobs.scheduler import Job
 from hpc.sweeps import campaign_record
 from observables.store import groups, layout, manifest
 from observables.support.errors import UserError
 
 _PATIENCE_SECONDS = 180
-_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 10.0
+_FIRST_PAUSE = 1.0
+_LONGEST_PAUSE = 10.0
 
 
 def stop(root: Path, *sweeps: manifest.Manifest) -> list[str]:
@@ -26,14 +27,16 @@ def stop(root: Path, *sweeps: manifest.Manifest) -> list[str]:
     They are stopped together, because the end of one sweep's jobs may start the next one's. Raises
     `UserError` if they cannot be stopped, and then no record has changed.
     """
-    launches = [launch for sweep in sweeps for launch in Launch.of_sweep(root, sweep.name)]
+    launches = [launch for sweep in sweeps for launch in find_launches(root, sweep.name)]
     copies = [launch for launch in launches if launch.is_a_copy()]
-    local = _local_runs_here([launch for launch in launches if launch not in copies])
+    originals = [launch for launch in launches if launch not in copies]
+    local = _local_runs_here(originals)
     cancelled: set[tuple[str, str, str]] = set()
-    if has_slurm := scheduler.is_installed():
+    has_slurm = scheduler.is_installed()
+    if has_slurm:
         cancelled = _cancel_jobs(root, sweeps)
     else:
-        _release(root, sweeps, [x for x in launches if x.kind != "local" and x not in copies])
+        _cancel_without_slurm(root, sweeps, originals)
     for sweep in sweeps:
         if campaign_record.is_going(root, sweep.name):
             campaign_record.end(root, sweep.name, "cancelled")
@@ -61,7 +64,9 @@ def stop(root: Path, *sweeps: manifest.Manifest) -> list[str]:
 def _local_runs_here(launches: list[Launch]) -> list[Launch]:
     """Return this machine's live runs. Raises `UserError` if one may not be signalled."""
     local = (launch for launch in launches if launch.kind == "local")
-    here = [x for x in local if x.host == platform.node() and x.owner_is_alive()]
+    here = [
+        launch for launch in local if launch.host == platform.node() and launch.owner_is_alive()
+    ]
     for launch in here:
         try:
             with suppress(ProcessLookupError):
@@ -107,14 +112,24 @@ def _jobs_to_stop(root: Path, sweeps: Sequence[manifest.Manifest]) -> dict[Job, 
     """
     names = {sweep.name for sweep in sweeps}
     members = [_members(root, group) for group in {sweep.group for sweep in sweeps} if group]
-    launches = (x for name in names.union(*members) for x in Launch.of_sweep(root, name))
-    by_name = {x.job_name: x for x in launches if x.kind != "local" and not x.is_a_copy()}
+    by_name = {}
+    for name in names.union(*members):
+        for launch in find_launches(root, name):
+            if launch.kind != "local" and not launch.is_a_copy():
+                by_name[launch.job_name] = launch
     queue = scheduler.live_jobs(launch.address for launch in by_name.values())
     live = {job: by_name[job.name] for job in queue}
-    training = {x.sweep for job, x in live.items() if x.kind != "report" and not job.is_ending}
-    closing = set(names)
+    training = {
+        launch.sweep
+        for job, launch in live.items()
+        if launch.kind != "report" and not job.is_ending
+    }
+    closing = set(names)  # The sweeps whose closing jobs are stopped.
     for group in members:
-        closing = closing - group if training & (group - names) else closing | group
+        if training & (group - names):
+            closing -= group
+        else:
+            closing |= group
     return {
         job: launch
         for job, launch in live.items()
@@ -127,33 +142,39 @@ def _members(root: Path, group: str) -> set[str]:
     return {name for name in submitted if manifest.read(root, name).group == group}
 
 
-def _release(root: Path, sweeps: Sequence[manifest.Manifest], launches: list[Launch]) -> None:
-    """Handle a cancel on a machine without Slurm. Raises `UserError` if jobs may be alive.
+def _cancel_without_slurm(
+    root: Path, sweeps: Sequence[manifest.Manifest], launches: list[Launch]
+) -> None:
+    """Raise `UserError` if a job of these launches may be alive, since it cannot be stopped.
 
-    A launch of format 1 cannot tell a copy of its root from the original. There the user is
-    believed, and the conditions are taken from its jobs.
+    A launch of format 1 cannot tell a copy of its root from the original, so its copy could never
+    be resumed away from the cluster. There the user is believed, and its claims are taken back.
     """
-    by_folder = {launch.folder: launch for launch in launches}
+    queued = {launch.folder: launch for launch in launches if launch.kind != "local"}
     keys = [entry.condition.key for sweep in sweeps for entry in (*sweep.entries, *sweep.wanted)]
-    taken = []
+    of_format_1 = []
     for claim in claims.latest(root, keys).values():
-        if (holder := claim.holder()) and (launch := by_folder.get(holder.launch_folder)):
-            if (attempt := launch.attempt(holder.task)) and attempt.is_final:
-                continue
-            if launch.root_then:
-                raise UserError(
-                    f"there is no Slurm here, so the jobs of {launch.sweep} cannot be stopped; "
-                    f"cancel them from a login node such as {launch.host}. To go on without the "
-                    "cluster, work in a copy of the root"
-                )
-            taken.append(claim)
-    for claim in taken:
+        holder = claim.holder()
+        if holder is None or holder.launch_folder not in queued:
+            continue
+        launch = queued[holder.launch_folder]
+        if launch.has_ended_for_good(holder.task):
+            continue
+        if launch.root_then:
+            raise UserError(
+                f"there is no Slurm here, so the jobs of {launch.sweep} cannot be stopped; "
+                f"cancel them from a login node such as {launch.host}. To go on without the "
+                "cluster, work in a copy of the root"
+            )
+        of_format_1.append(claim)
+    for claim in of_format_1:
         claim.take_back()
 
 
 def _pauses() -> Iterator[float]:
     """Yield ever longer pauses, to spare the scheduler. Raises `UserError` in the end."""
-    deadline, pause = time.monotonic() + _PATIENCE_SECONDS, _FIRST_PAUSE
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    pause = _FIRST_PAUSE
     while time.monotonic() < deadline:
         yield pause
         pause = min(1.5 * pause, _LONGEST_PAUSE)

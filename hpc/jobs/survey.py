@@ -14,7 +14,7 @@ from typing import Literal
 
 from hpc.jobs import causes, claims, scheduler
 from hpc.jobs.claims import Claim
-from hpc.jobs.launch import Launch
+from hpc.jobs.launch import Launch, find_launches
 from hpc.jobs.scheduler import Job, SchedulerError
 from observables.experiment.entry import Entry
 from observables.store import condition_file, fresh, kept_results, layout
@@ -57,6 +57,10 @@ class Status:
     def needs_launch(self) -> bool:
         return not (self.state == "done" or self.is_alive or self.blocked)
 
+    @property
+    def share_left(self) -> float:
+        return 1 - self.progress.share
+
     def is_due(self, retrain: bool) -> bool:
         """Whether to launch it. With `retrain`, kept results do not stand in for a lost file."""
         return self.needs_launch or (retrain and self.outlived_file)
@@ -70,10 +74,12 @@ class Liveness:
         self._owned = {launch.name for launch in self.launches if launch.owner_is_alive()}
         self.error = ""
         """Set if Slurm could not be asked. Its tasks then count as alive."""
+        addresses = [launch.address for launch in self.launches if launch.kind != "local"]
         try:
-            queue = scheduler.live_jobs(x.address for x in self.launches if x.kind != "local")
+            queue = scheduler.live_jobs(addresses)
         except SchedulerError as failure:
-            queue, self.error = [], str(failure)
+            queue = []
+            self.error = str(failure)
         self._names = {launch.name for launch in self.launches}
         self._jobs: dict[str, dict[int | None, list[Job]]] = defaultdict(lambda: defaultdict(list))
         for job in queue:
@@ -83,10 +89,10 @@ class Liveness:
         """Return the jobs that may be this task's or, by default, all the launch's jobs."""
         if launch.name not in self._names:
             return []
-        own = self._jobs[launch.job_name]
+        by_task = self._jobs[launch.job_name]
         if task is None:
-            return [job for jobs in own.values() for job in jobs]
-        return [*own.get(task, ()), *own.get(None, ())]
+            return [job for jobs in by_task.values() for job in jobs]
+        return [*by_task.get(task, ()), *by_task.get(None, ())]
 
     def is_alive(self, launch: Launch, task: int | None = None) -> bool:
         """Whether this task or, by default, any of the launch's has a job or a process."""
@@ -104,12 +110,16 @@ class Survey:
 
     statuses: list[Status]
     liveness: Liveness
-    own_launches: list[Launch]
+    sweep_launches: list[Launch]
     """All the sweep's launches, alive or not, oldest first."""
 
     @property
+    def has_live_launch(self) -> bool:
+        return any(map(self.liveness.is_alive, self.sweep_launches))
+
+    @property
     def closing_jobs(self) -> dict[Job, Launch]:
-        closing = (launch for launch in self.own_launches if launch.kind == "report")
+        closing = (launch for launch in self.sweep_launches if launch.kind == "report")
         return {job: launch for launch in closing for job in self.liveness.jobs(launch)}
 
 
@@ -120,9 +130,9 @@ def take(root: Path, sweep: str, entries: Sequence[Entry]) -> Survey:
     held = claims.latest(root, [entry.condition.key for entry in entries])
     with fresh.listing_once():
         statuses = [_from_file(entry, held[entry.condition.key]) for entry in entries]
-        holders = [s.claim.holder() if s.needs_launch else None for s in statuses]
-        own = Launch.of_sweep(root, sweep)
-        launches = {launch.folder: launch for launch in own}
+        holders = [status.claim.holder() if status.needs_launch else None for status in statuses]
+        sweep_launches = find_launches(root, sweep)
+        launches = {launch.folder: launch for launch in sweep_launches}
         others = {holder.launch_folder for holder in holders if holder} - launches.keys()
         launches |= {folder: Launch.read(folder) for folder in others}
     liveness = Liveness(launches.values())
@@ -133,7 +143,7 @@ def take(root: Path, sweep: str, entries: Sequence[Entry]) -> Survey:
                 statuses[position] = _from_task(statuses[position], launch, holder.task, liveness)
         with suppress(fresh.UnseenError):  # They stay as their files show them.
             statuses = _with_kept_results(root, statuses)
-    return Survey(statuses, liveness, own)
+    return Survey(statuses, liveness, sweep_launches)
 
 
 def _from_file(entry: Entry, claim: Claim) -> Status:
@@ -147,8 +157,9 @@ def _from_file(entry: Entry, claim: Claim) -> Status:
         return Status(entry, claim, "waiting", Progress(), str(error), blocked=True)
     except fresh.UnseenError:  # Only `hpc.status` does not wait for such a file.
         return Status(entry, claim, "interrupted", Progress(), _UNSEEN)
-    state: State = "done" if progress.done else "interrupted" if progress.step else "waiting"
-    return Status(entry, claim, state, progress)
+    if progress.done:
+        return Status(entry, claim, "done", progress)
+    return Status(entry, claim, "interrupted" if progress.step else "waiting", progress)
 
 
 def _from_task(status: Status, launch: Launch, task: int, liveness: Liveness) -> Status:
@@ -175,18 +186,19 @@ def _from_records(status: Status, launch: Launch, task: int, liveness: Liveness)
         return dataclasses.replace(
             status,
             state="running" if has_begun and not waiting else "queued",
-            reason=launch.trouble or next(map(causes.of_waiting, waiting), ""),
+            reason=launch.trouble or next(map(causes.explain_waiting, waiting), ""),
             launch=launch,
             task=task,
             jobs=jobs,
         )
+    # The task may have saved and ended since its file was first read.
     status = _from_file(status.entry, status.claim)
     if status.reason == _UNSEEN and attempt and attempt.state == "done":
         return dataclasses.replace(status, state="done")
     if not status.needs_launch or (attempt is None and launch.has_started()):
         return status
     if may_go_on:
-        attempt = causes.of_ending(launch.job_log(task), attempt)
+        attempt = causes.explain_ending(launch.job_log(task), attempt)
     if attempt is None or attempt.state not in ("failed", "interrupted"):
         return status
     log = launch.log_path(task) if fresh.exists(launch.log_path(task)) else launch.job_log(task)

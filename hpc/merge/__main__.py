@@ -17,12 +17,13 @@ def parser() -> argparse.ArgumentParser:
 def main() -> int:
     flags = parser().parse_args()
     from hpc.merge import condition_files, sweeps
-    from hpc.merge.source import Source
+    from hpc.merge.source import find_source
     from hpc.merge.tally import Tally
     from hpc.run import profiles
 
     profiles.choose_slurm_bin(flags.root)
-    source, tally = Source.at(flags.other, flags.root, flags.name), Tally()
+    source = find_source(flags.other, flags.root, flags.name)
+    tally = Tally()
     condition_files.merge(source, flags.root, tally)
     for name, sweep in source.sweeps.items():
         sweeps.merge(source, sweep, flags.root, name, tally)

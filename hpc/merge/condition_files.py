@@ -24,7 +24,7 @@ from observables.trajectory import SeedState
 
 
 def merge(source: Source, root: Path, tally: Tally) -> None:
-    here = outcomes.Here(root)
+    here = outcomes.Stored(root)
     for path in source.files:
         try:
             condition = condition_file.read_condition(path)
@@ -36,9 +36,10 @@ def merge(source: Source, root: Path, tally: Tally) -> None:
 
 
 def _merge_one(
-    path: Path, condition: Condition, root: Path, here: outcomes.Here, tally: Tally
+    path: Path, condition: Condition, root: Path, here: outcomes.Stored, tally: Tally
 ) -> None:
-    target, key = layout.condition(root, condition), condition.key
+    target = layout.condition(root, condition)
+    key = condition.key
     if fresh.exists(target) and filecmp.cmp(path, target, shallow=False):
         return
     with _staged(path, target) as copy:
@@ -47,7 +48,9 @@ def _merge_one(
         except UserError as error:
             raise UserError(f"{path} is damaged, or cannot be read") from error
         before = _stamp(target)
-        if seeds := outcomes.differing(here.of(condition), outcomes.of_run(theirs.trajectories)):
+        if seeds := outcomes.differing(
+            here.read(condition), outcomes.from_run(theirs.trajectories)
+        ):
             tally.conflict(key, outcomes.disagreement(seeds))
             return
         if before:
@@ -63,7 +66,10 @@ def _merge_one(
         if not _take_from_tasks(root, condition, copy) or _stamp(target) != before:
             tally.conflict(key, "a task here is training it; merge again once that has ended")
             return
-        (os.replace if before else atomic.link)(copy, target)
+        if before:
+            copy.replace(target)
+        else:
+            atomic.link(copy, target)
         tally.files += 1
 
 
@@ -96,19 +102,29 @@ def _holds_all_of(whole: Contents, part: Contents) -> bool:
 
     The state from which an unfinished seed goes on does not count, since a later one replaces it.
     """
-    ahead, behind = whole.trajectories.grown(len(part.trajectories.logs)), part.trajectories
+    behind = part.trajectories
     count = len(behind.logs)
-    has_ended = [x.state[:count] != SeedState.UNFINISHED for x in (ahead, behind)]
-    if not np.all(has_ended[0] | (~has_ended[1] & (ahead.logs[:count] >= behind.logs))):
+    ahead = whole.trajectories.grown(count)
+    ended_in_whole = ahead.state[:count] != SeedState.UNFINISHED
+    ended_in_part = behind.state[:count] != SeedState.UNFINISHED
+    has_as_many_logs = ahead.logs[:count] >= behind.logs
+    if not np.all(ended_in_whole | (~ended_in_part & has_as_many_logs)):
         return False
-    weights = {(x.step, seed) for x in whole.checkpoints for seed in x.seeds}
-    states = {(x.step, seed) for x in whole.checkpoints if x.has_optimiser for seed in x.seeds}
-    return all(
-        (each.step, seed) in (states if each.has_optimiser else weights)
-        for each in part.checkpoints
-        for seed in each.seeds
-        if has_ended[1][seed] or not each.has_optimiser
-    )
+
+    weights = set()
+    states = set()
+    for checkpoint in whole.checkpoints:
+        saved = {(checkpoint.step, seed) for seed in checkpoint.seeds}
+        weights |= saved
+        if checkpoint.has_optimiser:
+            states |= saved
+    for checkpoint in part.checkpoints:
+        held = states if checkpoint.has_optimiser else weights
+        for seed in checkpoint.seeds:
+            is_replaced = checkpoint.has_optimiser and not ended_in_part[seed]
+            if not is_replaced and (checkpoint.step, seed) not in held:
+                return False
+    return True
 
 
 def _take_from_tasks(root: Path, condition: Condition, staged: Path) -> bool:

@@ -18,7 +18,7 @@ Outcomes = dict[int, tuple[int, float]]
 """The steps and the final held-out loss of each finished seed. The loss is NaN if it has none."""
 
 
-def of_run(run: Trajectories) -> Outcomes:
+def from_run(run: Trajectories) -> Outcomes:
     outcomes = {}
     for seed in np.flatnonzero(run.state != SeedState.UNFINISHED).tolist():
         logs = run.of_seed(seed)
@@ -27,7 +27,7 @@ def of_run(run: Trajectories) -> Outcomes:
     return outcomes
 
 
-def of_summary(summary: Summary) -> Outcomes:
+def from_summary(summary: Summary) -> Outcomes:
     return {
         row["seed"]: (int(row["steps"]), float(row.get("test_loss", math.nan)))
         for row in summary["seeds"]
@@ -38,7 +38,8 @@ def differing(first: Outcomes, second: Outcomes) -> list[int]:
     """List the seeds that are finished in both, and ended differently."""
     seeds = []
     for seed in sorted(first.keys() & second.keys()):
-        (steps, loss), (other_steps, other_loss) = first[seed], second[seed]
+        steps, loss = first[seed]
+        other_steps, other_loss = second[seed]
         if steps != other_steps or abs(loss - other_loss) > 1e-9 * abs(loss):
             seeds.append(seed)
     return seeds
@@ -51,18 +52,20 @@ def disagreement(seeds: list[int]) -> str:
     )
 
 
-class Here:
+class Stored:
     """The outcomes that a root already holds, in its files or in any sweep's kept results."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
         self._kept = [kept_results.read(root, sweep) for sweep in layout.sweep_names(root)]
 
-    def of(self, condition: Condition) -> Outcomes:
+    def read(self, condition: Condition) -> Outcomes:
         """Return a condition's outcomes. Raises `UserError` if its file here is damaged."""
         outcomes: Outcomes = {}
         for summaries in self._kept:
-            outcomes |= of_summary(summaries[condition.key]) if condition.key in summaries else {}
-        if fresh.exists(path := layout.condition(self._root, condition)):
-            outcomes |= of_run(condition_file.read_scalars(path, condition))
+            if condition.key in summaries:
+                outcomes |= from_summary(summaries[condition.key])
+        path = layout.condition(self._root, condition)
+        if fresh.exists(path):
+            outcomes |= from_run(condition_file.read_scalars(path, condition))
         return outcomes

@@ -6,6 +6,7 @@ The manifest comes last. So an interrupted merge leaves no sweep that lacks what
 import dataclasses
 import itertools
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
 from fss.data import results, sweep_tables
@@ -80,7 +81,9 @@ def _joined(ours: Manifest, theirs: Manifest, root: Path) -> Manifest:
     for unfinished seeds would take the condition out of the tables.
     """
     asked = {entry.condition: entry.seeds for entry in ours.entries}
-    larger = tuple(x for x in theirs.entries if x.seeds > asked.get(x.condition, x.seeds))
+    larger = tuple(
+        entry for entry in theirs.entries if entry.seeds > asked.get(entry.condition, entry.seeds)
+    )
     finished = results.collect(root, Manifest(ours.name, larger)).finished
 
     def prefer(earlier: Entry, later: Entry) -> Entry:
@@ -106,15 +109,17 @@ def _copy_user_files(source: Source, sweep: Manifest, root: Path, tally: Tally) 
         except UserError as error:
             tally.error(f"the user's file {digest}", error)
             continue
-        digests += sorted(held_files.listing(digest).values()) if digest in listings else []
-        if not fresh.exists(path := layout.user_file(root, digest)):
+        if digest in listings:
+            digests += sorted(held_files.listing(digest).values())
+        path = layout.user_file(root, digest)
+        if not fresh.exists(path):
             atomic.replace(path, content)
             tally.has_code = True
 
 
 def _merge_summaries(source: Source, sweep: Manifest, root: Path, name: str, tally: Tally) -> None:
     """Add the kept results of conditions that have more finished seeds there than here."""
-    here = outcomes.Here(root)
+    here = outcomes.Stored(root)
     theirs, damage = kept_results.read_with_damage(source.root, sweep.name)
     if damage:
         tally.error(
@@ -123,11 +128,12 @@ def _merge_summaries(source: Source, sweep: Manifest, root: Path, name: str, tal
         )
     added = {}
     for condition in {entry.condition for entry in sweep.entries}:
-        if (key := condition.key) not in theirs or key in tally.problems:
+        key = condition.key
+        if key not in theirs or key in tally.problems:
             continue
-        offered = outcomes.of_summary(theirs[key])
+        offered = outcomes.from_summary(theirs[key])
         try:
-            known = here.of(condition)
+            known = here.read(condition)
         except UserError as error:
             tally.error(key, f"its results here are damaged ({error})")
             continue
@@ -150,18 +156,26 @@ def _merge_measured(source: Source, sweep: Manifest, root: Path, name: str, tall
         return
     for column, theirs in columns.items():
         known = ours.get(column, Column(theirs.code, {}))
-        offered = {key: x for key, x in theirs.values.items() if key not in tally.problems}
-        shared = [(x, known.values[key]) for key, x in offered.items() if key in known.values]
+        offered = {
+            key: values for key, values in theirs.values.items() if key not in tally.problems
+        }
+        shared = offered.keys() & known.values.keys()
         new = {key: offered[key] for key in known.lacks(theirs) if key in offered}
         label = f"{name}'s column {column}"
         if is_reserved(column):
             tally.error(label, "that name is taken")
-        elif any(json.dumps(x[: len(y)]) != json.dumps(y[: len(x)]) for x, y in shared):
+        elif not all(_agree(offered[key], known.values[key]) for key in shared):
             tally.conflict(label, "its values differ; those here are kept")
         elif new and known.code != theirs.code:
             tally.conflict(label, "other code measured it there; the values here are kept")
         elif new:
             measured.add(root, name, {column: Column(theirs.code, new)})
+
+
+def _agree(first: Sequence[float], second: Sequence[float]) -> bool:
+    """Whether the seeds that both have got the same values. As JSON, NaN equals itself."""
+    count = min(len(first), len(second))
+    return json.dumps(first[:count]) == json.dumps(second[:count])
 
 
 def _copy_campaign(other: Path, sweep: str, root: Path, name: str) -> None:
@@ -171,9 +185,12 @@ def _copy_campaign(other: Path, sweep: str, root: Path, name: str) -> None:
     read_rounds(other, sweep)
     folder = layout.sweep(other, sweep)
     paths = [
-        path for part in (layout.rounds, layout.spent) for path in part(other, sweep).glob("*")
+        *layout.rounds(other, sweep).glob("*"),
+        *layout.spent(other, sweep).glob("*"),
+        layout.ledger(other, sweep),
+        layout.ending(other, sweep),
+        layout.campaign(other, sweep),
     ]
-    paths.append(layout.ledger(other, sweep))
-    for path in (*paths, layout.ending(other, sweep), layout.campaign(other, sweep)):
+    for path in paths:
         if path.is_file() and not path.is_symlink():
             atomic.replace(layout.sweep(root, name) / path.relative_to(folder), path.read_bytes())

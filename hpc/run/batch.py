@@ -57,7 +57,11 @@ class Batch(submitit.SlurmExecutor):
         self.command = shlex.join(command)
         common = {key: getattr(site, key) for key in ("partition", "account", "qos")}
         merged = common | {"clusters": site.cluster, "ntasks": 1, "chdir": str(launch.folder)}
-        self.options = {k: v for k, v in (merged | options).items() if v != "" and v is not False}
+        self.options = {
+            name: value
+            for name, value in (merged | options).items()
+            if value != "" and value is not False
+        }
         self.update_parameters(
             job_name=launch.job_name,
             dependency=f"afterany:{':'.join(after)}" if after else None,
@@ -111,7 +115,7 @@ def pack(launch: Launch, resources: Resources, after: Sequence[str] = ()) -> Bat
 def _training(
     launch: Launch,
     resources: Resources,
-    own: dict[str, str],
+    of_this_kind: dict[str, str],
     srun_args: list[str],
     after: Sequence[str],
 ) -> Batch:
@@ -121,7 +125,7 @@ def _training(
         "constraint": site.constraint,
         "exclude": site.exclude,
         **site.sbatch,
-        **own,
+        **of_this_kind,
         "time": site.time_minutes,
         "requeue" if site.requeue else "no-requeue": True,
     }
@@ -155,12 +159,13 @@ def closing(launch: Launch, resources: Resources, after: Sequence[str]) -> Batch
     command = ["fss.report", "--root", str(launch.root)]
     if going := campaign_record.read(launch.root, launch.sweep):
         # A node may not see the user's marks of trust, so the script carries them.
-        digests = {x for entry in going.asked for x in user_files.runnable(entry.condition)}
+        digests = {
+            digest for entry in going.asked for digest in user_files.runnable(entry.condition)
+        }
         trusted = sorted(filter(trust.is_granted, digests))
         command = ["hpc.campaign.closing", str(launch.folder), *trusted]
-    return Batch(
-        launch, site, options, _python(launch, site, command), after, resources.options.device
-    )
+    command = _python(launch, site, command)
+    return Batch(launch, site, options, command, after, resources.options.device)
 
 
 def _expanding(path: str) -> str:
@@ -196,9 +201,12 @@ def _metering(launch: Launch, site: Site, device: str) -> list[str]:
         return []
     # A closing job that holds no GPU costs a campaign on GPUs nothing.
     on_gpus = device == "cuda" or (device == "auto" and site.reserves_gpus)
-    unit = (
-        "gpus" if on_gpus and launch.kind == "report" else "cores" if device == "cpu" else "either"
-    )
+    if on_gpus and launch.kind == "report":
+        unit = "gpus"
+    elif device == "cpu":
+        unit = "cores"
+    else:
+        unit = "either"
     meter = code.snapshot_path(launch.root) / "hpc/campaign/meter.sh"
     folders = map(str, (meter, layout.sweep(launch.root, launch.sweep), launch.folder))
     command = shlex.join(["bash", *folders, unit, launch.kind])
@@ -212,7 +220,8 @@ def _setup(root: Path, site: Site) -> list[str]:
         # Under eval, a stray quote or bracket fails this line instead of swallowing the next.
         complaint = shlex.quote(f"set-up line failed: {line}")
         lines.append(f"eval {shlex.quote(line)} || {{ echo {complaint}; exit 1; }}")
-    snapshot, cache = shlex.quote(str(code.snapshot_path(root))), _expanding(site.compile_cache)
+    snapshot = shlex.quote(str(code.snapshot_path(root)))
+    cache = _expanding(site.compile_cache)
     return [
         *lines,
         "unset SLURM_JWT",  # sbatch may need it, but srun refuses it.

@@ -53,7 +53,7 @@ def packs(
 ) -> list[list[Entry]]:
     """Deal these conditions out to at most `max_running` jobs, by the hours that each has left."""
     assert resources.site is not None
-    shares = {status.entry: 1 - status.progress.share for status in statuses}
+    shares = {status.entry: status.share_left for status in statuses}
     site = dataclasses.replace(resources.site, max_running=max_running)
     return prices.estimate(root, shares, resources).packs(site)
 
@@ -91,7 +91,10 @@ class _Submission:
         self, root: Path, sweep: str, statuses: list[Status], resources: Resources
     ) -> None:
         assert resources.site is not None
-        self._root, self._sweep, self._resources, self.site = root, sweep, resources, resources.site
+        self._root = root
+        self._sweep = sweep
+        self._resources = resources
+        self.site = resources.site
         self._claims = {status.entry: status.claim for status in statuses}
         self.waiting = {status.entry: status for status in statuses}
         self.ids: list[str] = []
@@ -101,7 +104,8 @@ class _Submission:
         size = array_size(self.site)
         lanes: list[_Lane] = []
         while entries := list(self.waiting)[:size]:
-            if free := max_running - sum(lane.throttle for lane in lanes):
+            free = max_running - sum(lane.throttle for lane in lanes)
+            if free:
                 lane = _Lane(throttle(size, len(self.waiting), free))
             else:
                 lane = min(lanes, key=lambda lane: lane.tasks / lane.throttle)
@@ -184,7 +188,7 @@ def queue_closing_job(
         return False
     try:
         scheduler.cancel(replaced)
-    except SchedulerError:
+    except SchedulerError:  # The earlier one stays, and there must not be two.
         scheduler.cancel(scheduler.live_jobs([launch.address]))
         raise
     purpose = (
@@ -199,13 +203,12 @@ def queue_closing_job(
 def _submit(job: batch.Batch, launch: Launch) -> str:
     try:
         return job.queue()
-    except SchedulerError as error:
+    except SchedulerError:
         # An sbatch that timed out may have queued the job all the same.
-        try:
-            queued, *_ = scheduler.live_jobs([launch.address])
-        except ValueError:
-            raise error from None
-        return queued.array_id
+        queued = scheduler.live_jobs([launch.address])
+        if not queued:
+            raise
+        return queued[0].array_id
 
 
 def _report_refusal(labels: list[str], error: SchedulerError) -> None:

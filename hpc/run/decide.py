@@ -4,12 +4,14 @@
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from hpc.jobs import overrides
 from hpc.jobs.overrides import Overrides
+from hpc.jobs.resources import Resources
 from hpc.jobs.scheduler import Job
+from hpc.jobs.site import Site
 from hpc.jobs.survey import Status
 from hpc.run.request import Request
 from hpc.run.sweep_state import LiveLaunch, SweepState
@@ -93,30 +95,40 @@ Action = (
 
 def decide(request: Request, state: SweepState) -> list[Action]:
     """Return the actions that bring the sweep's tasks into line with the request, in order."""
-    actions: list[Action] = []
-    if (wanted := _overrides(request.sweep, state)) != state.overrides.get(request.sweep, {}):
-        actions.append(SaveOverrides(wanted))
-    whole = {each.entry for each in state.reuse if each.is_whole}
     due = [status for status in state.statuses if status.is_due(request.retrain)]
-    if inheriting := [status for status in due if status.entry in whole]:
-        actions.append(FinishFromRelatives(inheriting))
+    held_by_relatives = {reuse.entry for reuse in state.reuse if reuse.is_whole}
+    to_finish = [status for status in due if status.entry in held_by_relatives]
+    to_train = [status for status in due if status.entry not in held_by_relatives]
+
+    actions: list[Action] = []
+    wanted = _wanted_overrides(request.sweep, state)
+    if wanted != state.overrides.get(request.sweep, {}):
+        actions.append(SaveOverrides(wanted))
+    if to_finish:
+        actions.append(FinishFromRelatives(to_finish))
     if cancellation := cancellation_for(request.sweep, state):
         actions.append(cancellation)
-    return actions + _launches(request, state, [x for x in due if x.entry not in whole])
+    if request.resources.site:
+        actions += _queueing(request, request.resources.site, state, to_train)
+    elif to_train:
+        actions.append(TrainLocally(to_train))
+    return actions
 
 
 def cancellation_for(sweep: str, state: SweepState) -> CancelJobs | None:
     """Find the sweep's tasks that nobody wants, and its jobs that have no wanted task left."""
-    by_sweep = state.overrides | {sweep: _overrides(sweep, state)}
-    unwanted, idle_jobs = [], []
+    by_sweep = state.overrides | {sweep: _wanted_overrides(sweep, state)}
+    unwanted = []
+    idle_jobs = []
     for live in _training_launches(state, sweep):
         needed = {
             task
             for task in live.holding
-            if overrides.seeds_wanted(by_sweep, live.launch, live.entries[task])
+            if overrides.seeds_wanted(by_sweep, live.launch, live.entries[task]) > 0
         }
         unwanted += [live.entries[task] for task in sorted(live.unsettled - needed)]
         for job in live.jobs:
+            # A job without a task's number, such as a packed one, serves all the launch's tasks.
             has_work = bool(needed) if job.task is None else job.task in needed
             if not has_work and not job.is_ending:
                 idle_jobs.append(job)
@@ -149,22 +161,32 @@ def other_users_jobs(sweep: str, state: SweepState, actions: list[Action]) -> li
     return [job for live in foreign for job in live.jobs if job in displaced]
 
 
-def _launches(request: Request, state: SweepState, to_train: list[Status]) -> list[Action]:
-    if (site := request.resources.site) is None:
-        return [TrainLocally(to_train)] if to_train else []
+def ids_to_wait_for(jobs: Iterable[Job], resources: Resources) -> set[str]:
+    """Return the ids of those jobs that a new one can wait for, which are on its own cluster."""
+    assert resources.site is not None
+    return {job.array_id for job in jobs if job.cluster == resources.site.cluster}
+
+
+def _queueing(
+    request: Request, site: Site, state: SweepState, to_train: list[Status]
+) -> list[Action]:
+    """Return what to put into Slurm's queue."""
     moved = [status for status in state.statuses if _must_move(request, state, status)]
     if not (to_train or moved):
         return [QueueClosingJob()] if _needs_closing_job(request, state) else []
-    if ahead := {job.array_id for job in state.of_group if job.cluster == site.cluster}:
+    ahead = ids_to_wait_for(state.of_group, request.resources)
+    if ahead:
         # A group's sweeps take turns, so that each in its turn has the whole of the throttle.
-        own = (job for live in _training_launches(state, request.sweep) for job in live.jobs)
-        ahead |= {job.array_id for job in own if job.cluster == site.cluster}
-        queueing = QueueTasks(to_train, moved, site.max_running, tuple(sorted(ahead)))
-        return [queueing, QueueClosingJob()]
-    # Earlier jobs keep their own throttle, so the new ones get what is left of it.
-    leaving = {status.claim.key for status in to_train + moved}
-    staying = {job for x in state.statuses if x.claim.key not in leaving for job in x.jobs}
-    return [QueueTasks(to_train, moved, max(1, site.max_running - len(staying))), QueueClosingJob()]
+        for live in _training_launches(state, request.sweep):
+            ahead |= ids_to_wait_for(live.jobs, request.resources)
+        max_running = site.max_running
+    else:
+        # Earlier jobs keep their own throttle, so the new ones get what is left of it.
+        leaving = {status.claim.key for status in to_train + moved}
+        staying = [status for status in state.statuses if status.claim.key not in leaving]
+        earlier_jobs = {job for status in staying for job in status.jobs}
+        max_running = max(1, site.max_running - len(earlier_jobs))
+    return [QueueTasks(to_train, moved, max_running, tuple(sorted(ahead))), QueueClosingJob()]
 
 
 def _must_move(request: Request, state: SweepState, status: Status) -> bool:
@@ -181,35 +203,56 @@ def _needs_closing_job(request: Request, state: SweepState) -> bool:
     if request.new_resources and any(live.resources != request.resources for live in waiting):
         return True
     # A campaign's round may be wholly in other sweeps' jobs, and somebody must start the next.
-    return state.is_campaign and not waiting and any(x.is_alive for x in state.statuses)
+    is_training = any(status.is_alive for status in state.statuses)
+    return state.is_campaign and is_training and not waiting
 
 
-def _overrides(sweep: str, state: SweepState) -> Overrides:
+def _wanted_overrides(sweep: str, state: SweepState) -> Overrides:
     """Return an override wherever a live task would train other seeds than the sweep asks for."""
     wanted: Overrides = defaultdict(dict)
-    # Earlier overrides stay in force, as far as the sweep still asks for their seeds.
-    scopes = {overrides.SLURM, *(overrides.scope_of(x.launch) for x in _training_launches(state))}
-    settled = {status.claim.key for status in state.statuses if not status.is_alive}
+    _keep_earlier_overrides(wanted, sweep, state)
+    _lower_the_sweeps_tasks(wanted, sweep, state)
+    _raise_to_the_request(wanted, sweep, state)
+    return {scope: by_key for scope, by_key in wanted.items() if by_key}
+
+
+def _keep_earlier_overrides(wanted: Overrides, sweep: str, state: SweepState) -> None:
+    """Keep them, as far as the sweep still asks for their seeds and a task may be alive."""
+    live_scopes = {overrides.scope_of(live.launch) for live in _training_launches(state)}
+    live_scopes.add(overrides.SLURM)
+    without_task = {status.claim.key for status in state.statuses if not status.is_alive}
     for scope, earlier in state.overrides.get(sweep, {}).items():
         for key, seeds in earlier.items():
-            kept = min(seeds, state.asked.get(key, 0))
-            if kept and scope in scopes and key not in settled:
-                wanted[scope][key] = kept
-    # The sweep's own tasks are lowered to what it asks for now.
+            still_asked = min(seeds, state.asked.get(key, 0))
+            if still_asked and scope in live_scopes and key not in without_task:
+                wanted[scope][key] = still_asked
+
+
+def _lower_the_sweeps_tasks(wanted: Overrides, sweep: str, state: SweepState) -> None:
+    """Lower the tasks that the sweep itself has launched to what it asks for now."""
     for live in _training_launches(state, sweep):
+        scope = overrides.scope_of(live.launch)
         for entry in live.entries:
-            if (seeds := state.asked.get(entry.condition.key, 0)) < entry.seeds:
-                wanted[overrides.scope_of(live.launch)][entry.condition.key] = seeds
-    # Whichever task holds a requested condition is raised to the request. A campaign waits for
-    # another sweep's task instead, because that task is not on its meter.
+            asked = state.asked.get(entry.condition.key, 0)
+            if asked < entry.seeds:
+                wanted[scope][entry.condition.key] = asked
+
+
+def _raise_to_the_request(wanted: Overrides, sweep: str, state: SweepState) -> None:
+    """Raise whichever task holds a requested condition to the seeds that are requested."""
     for status in state.statuses:
-        if (launch := status.launch) and (launch.sweep == sweep or not state.is_campaign):
-            by_key, key = wanted[overrides.scope_of(launch)], status.claim.key
-            launched = state.launches[launch.name].entries[status.task].seeds
-            # Another sweep may later lower its own task, so that task is always given an override.
-            if launch.sweep != sweep or status.entry.seeds > by_key.get(key, launched):
-                by_key[key] = max(status.entry.seeds, by_key.get(key, 0))
-    return {scope: by_key for scope, by_key in wanted.items() if by_key}
+        if status.launch is None:
+            continue
+        is_other_sweeps = status.launch.sweep != sweep
+        if is_other_sweeps and state.is_campaign:
+            continue  # A campaign waits for that task instead, because it is not on its meter.
+        by_key = wanted[overrides.scope_of(status.launch)]
+        key = status.claim.key
+        launched = state.launches[status.launch.name].entries[status.task].seeds
+        falls_short = by_key.get(key, launched) < status.entry.seeds
+        # Another sweep may later lower its own task, so that task is always given an override.
+        if falls_short or is_other_sweeps:
+            by_key[key] = max(status.entry.seeds, by_key.get(key, 0))
 
 
 def _training_launches(state: SweepState, sweep: str | None = None) -> list[LiveLaunch]:

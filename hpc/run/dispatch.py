@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from hpc.jobs import overrides, scheduler
-from hpc.jobs.launch import Launch
+from hpc.jobs.launch import find_launches
 from hpc.jobs.resources import Resources
 from hpc.jobs.scheduler import Job, SchedulerError
 from hpc.jobs.survey import Status
@@ -47,6 +47,15 @@ class Outcome(NamedTuple):
     """Whether there is still something for `hpc.status` to show."""
 
 
+class _Launched(NamedTuple):
+    """How one request went, up to the queueing of its closing job."""
+
+    outcome: Outcome
+    job_ids: list[str]
+    """The jobs that were queued for it."""
+    needs_closing_job: bool
+
+
 def check_for_slurm(resources: Resources) -> None:
     """Raise `UserError` if these resources need Slurm, and this machine has none."""
     if resources.site and not scheduler.is_installed():
@@ -79,7 +88,8 @@ def _write_tables(request: Request) -> None:
 
 
 def say_what_is_next(request: Request, outcome: Outcome) -> None:
-    root, sweep = request.root, request.group or request.sweep
+    root = request.root
+    sweep = request.group or request.sweep
     is_usual = root == Path(layout.DEFAULT_ROOT).resolve()
     where = "" if is_usual else f" --root {shlex.quote(str(root))}"
     if outcome.needs_watching:
@@ -94,48 +104,50 @@ def carry_out(*requests: Request) -> Outcome:
     The sweeps share one closing job, which is queued last.
     """
     for request in requests:
-        if request.earlier == SavedResources():  # Even if they are refused, these displace none.
+        # Resources are otherwise saved only once they are in use. A sweep's first ones displace
+        # none, so they are saved even if Slurm then refuses them.
+        if request.earlier == SavedResources():
             _save_resources(request)
-    outcomes: list[Outcome] = []
-    closing: list[Request] = []
-    ahead: set[str] = set()
+    outcomes = []
+    owner = None  # The first request that needs the closing job.
+    ahead: set[str] = set()  # The jobs that the closing job must follow.
     try:
         for request in requests:
-            outcome, new_jobs = _launch(request)
-            outcomes.append(outcome)
-            if new_jobs is not None:
-                ahead |= _jobs_to_wait_for(request).union(new_jobs)
-                closing.append(request)
+            launched = _launch(request)
+            outcomes.append(launched.outcome)
+            if launched.needs_closing_job:
+                ahead.update(launched.job_ids, _jobs_to_wait_for(request))
+                owner = owner or request
     except UserError:
-        if closing:  # What is already queued still gets its report.
-            _queue_closing_job(closing[0], requests, ahead)
+        if owner:  # What is already queued still gets its report.
+            _queue_closing_job(owner, requests, ahead)
         raise
-    is_closed = not closing or _queue_closing_job(closing[0], requests, ahead)
-    ok = is_closed and all(outcome.ok for outcome in outcomes)
-    return Outcome(ok, needs_watching=not ok or any(x.needs_watching for x in outcomes))
+    ok = all(outcome.ok for outcome in outcomes)
+    if owner:
+        ok &= _queue_closing_job(owner, requests, ahead)
+    needs_watching = not ok or any(outcome.needs_watching for outcome in outcomes)
+    return Outcome(ok, needs_watching)
 
 
-def _launch(request: Request) -> tuple[Outcome, list[str] | None]:
-    """Take all of a request's actions but the queueing of its closing job.
-
-    Returns the outcome, and the new jobs that a closing job must follow, or None if none is needed.
-    """
+def _launch(request: Request) -> _Launched:
+    """Take all of a request's actions but the queueing of its closing job."""
     state, actions = _prepare(request)
     _print_summary(request, state, actions)
-    ok, new_jobs, to_follow = not any(status.blocked for status in state.statuses), None, None
-    for action in actions:
-        match action:
-            case CancelJobs():
-                _cancel(action)
-            case TrainLocally():
-                ok &= _train_locally(request, action)
-            case QueueTasks():
-                new_jobs, are_all_queued = _queue_tasks(request, action)
-                ok &= are_all_queued
-            case QueueClosingJob() if new_jobs != []:  # Not if Slurm has just refused every task.
-                to_follow = new_jobs or []
-    is_alive = any(status.is_alive for status in state.statuses)
-    return Outcome(ok, needs_watching=is_alive or new_jobs is not None), to_follow
+    ok = not any(status.blocked for status in state.statuses)
+    needs_watching = any(status.is_alive for status in state.statuses)
+    needs_closing_job = QueueClosingJob() in actions
+    job_ids: list[str] = []
+    if cancellation := _first(actions, CancelJobs):
+        _cancel(cancellation)
+    if training := _first(actions, TrainLocally):
+        ok &= _train_locally(request, training)
+    if queueing := _first(actions, QueueTasks):
+        job_ids, are_all_queued = _queue_tasks(request, queueing)
+        ok &= are_all_queued
+        needs_watching = True
+        if not job_ids:  # Slurm has refused every task.
+            needs_closing_job = False
+    return _Launched(Outcome(ok, needs_watching), job_ids, needs_closing_job)
 
 
 def _prepare(request: Request) -> tuple[SweepState, list[Action]]:
@@ -170,12 +182,11 @@ def make_way(request: Request, whole_sweep: Sequence[Entry]) -> None:
 
     `whole_sweep` is what the manifest will hold. Raises `UserError` if Slurm refuses.
     """
-    launches = Launch.of_sweep(request.root, request.sweep)
+    launches = find_launches(request.root, request.sweep)
     if any(launch.address.is_another_users for launch in launches):
         state = sweep_state.read(request, whole_sweep)
-        _take_over(
-            request, decide.other_users_jobs(request.sweep, state, decide.decide(request, state))
-        )
+        actions = decide.decide(request, state)
+        _take_over(request, decide.other_users_jobs(request.sweep, state, actions))
 
 
 def _take_over(request: Request, jobs: list[Job]) -> None:
@@ -210,22 +221,27 @@ def _first(actions: list[Action], kind: type[A]) -> A | None:
 
 
 def _print_summary(request: Request, state: SweepState, actions: list[Action]) -> None:
-    statuses, queueing = state.statuses, _first(actions, QueueTasks)
-    due = sum(status.is_due(request.retrain) for status in statuses)
+    statuses = state.statuses
+    due = [status for status in statuses if status.is_due(request.retrain)]
     alive = sum(status.is_alive for status in statuses)
     blocked = [status for status in statuses if status.blocked]
-    done = len(statuses) - due - alive - len(blocked)
-    print(f"{request.sweep}: {done} conditions done, {alive} queued or running, {due} to train.")
-    if moved := len(queueing.moved) if queueing else 0:
+    done = len(statuses) - len(due) - alive - len(blocked)
+    print(
+        f"{request.sweep}: {done} conditions done, {alive} queued or running, {len(due)} to train."
+    )
+    queueing = _first(actions, QueueTasks)
+    if queueing and queueing.moved:
+        moved = len(queueing.moved)
         print(f"{moved} of them have not started, and are queued again with the new resources.")
     elif request.new_resources and alive:
         print("Those that are alive keep their resources; to change them, cancel and resume.")
-    if not request.retrain and (gone := sum(status.outlived_file for status in statuses)):
+    gone = sum(status.outlived_file for status in statuses)
+    if gone and not request.retrain:
         print(f"The files of {gone} are gone; their results are kept. --retrain trains them again.")
     finished = [status.entry for status in statuses if status.state == "done"]
     if lacking := reuse.count_lacking_snapshots(request.root, finished):
         print(f"{lacking} were trained without these snapshots; to get them, use another --root.")
-    shares = {x.entry: 1 - x.progress.share for x in statuses if x.is_due(request.retrain)}
+    shares = {status.entry: status.share_left for status in due}
     for line in prices.advice_on_cpus(request.root, shares, request.resources):
         print(line)
     for status in blocked:
@@ -258,7 +274,8 @@ def _train_locally(request: Request, action: TrainLocally) -> bool:
 def _queue_tasks(request: Request, action: QueueTasks) -> tuple[list[str], bool]:
     from hpc.run import cluster
 
-    resources, site = request.resources, request.resources.site
+    resources = request.resources
+    site = resources.site
     assert site is not None
     if site.lead_seconds < site.warning_seconds:
         print(f"The time limit is short, so tasks are warned {site.lead_seconds} s before it.")
@@ -279,34 +296,39 @@ def _give_up_earlier_jobs(request: Request, moved: list[Status], job_ids: list[s
         if cancellation := decide.cancellation_for(request.sweep, state):
             _cancel(cancellation)
     except SchedulerError:
-        new = [job for x in state.launches.values() for job in x.jobs if job.array_id in job_ids]
-        now = {status.entry: status for status in state.statuses}
-        for status in moved:
-            if status.launch and set(now[status.entry].jobs).intersection(new):
-                now[status.entry].claim.pass_to(status.launch, status.task)
-        scheduler.cancel(new)
+        _undo_move(state, moved, job_ids)
         raise
+
+
+def _undo_move(state: SweepState, moved: list[Status], job_ids: list[str]) -> None:
+    """Give the `moved` conditions back to their earlier tasks, and cancel the new jobs."""
+    live_jobs = (job for live in state.launches.values() for job in live.jobs)
+    new_jobs = [job for job in live_jobs if job.array_id in job_ids]
+    statuses_now = {status.entry: status for status in state.statuses}
+    for before in moved:
+        now = statuses_now[before.entry]
+        if before.launch and any(job in new_jobs for job in now.jobs):
+            now.claim.pass_to(before.launch, before.task)
+    scheduler.cancel(new_jobs)
 
 
 def _jobs_to_wait_for(request: Request) -> set[str]:
     """Return the ids of the jobs that train a sweep, and cancel those that tasks have left."""
-    root, sweep, site = request.root, request.sweep, request.resources.site
-    assert site is not None
     # The whole sweep is read again. The closing job must also wait for the part that this request
     # leaves out, and for whatever another submit has queued since the first reading.
-    state = _read(dataclasses.replace(request, entries=manifest.read(root, sweep).wanted))
-    if cancellation := decide.cancellation_for(sweep, state):
+    whole = manifest.read(request.root, request.sweep)
+    state = _read(dataclasses.replace(request, entries=whole.wanted))
+    if cancellation := decide.cancellation_for(request.sweep, state):
         _cancel(cancellation)
     jobs = {job for status in state.statuses for job in status.jobs}
-    return {job.array_id for job in jobs if job.cluster == site.cluster}
+    return decide.ids_to_wait_for(jobs, request.resources)
 
 
 def _queue_closing_job(owner: Request, requests: Sequence[Request], ahead: set[str]) -> bool:
     """Queue `owner`'s closing job behind the jobs `ahead`, in place of the sweeps' waiting ones."""
     from hpc.run import cluster
 
-    root, site = owner.root, owner.resources.site
-    assert site is not None
+    root = owner.root
     replaced: list[Job] = []
     for request in requests:
         state = _read(dataclasses.replace(request, entries=(), group=""))
@@ -314,7 +336,7 @@ def _queue_closing_job(owner: Request, requests: Sequence[Request], ahead: set[s
     if owner.group:
         # It also follows the other closing jobs, so that the last report is the complete one.
         jobs = set(sweep_state.jobs_of_every_group(root)).difference(replaced)
-        ahead = ahead | {job.array_id for job in jobs if job.cluster == site.cluster}
+        ahead = ahead | decide.ids_to_wait_for(jobs, owner.resources)
     return cluster.queue_closing_job(root, owner.sweep, owner.resources, sorted(ahead), replaced)
 
 

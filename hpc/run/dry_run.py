@@ -1,6 +1,7 @@
 """The dry run: what a submission would do and cost. It writes nothing, and needs no Slurm."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import get_args
 
@@ -11,6 +12,7 @@ from hpc.run.decide import Action, QueueClosingJob, QueueTasks
 from hpc.run.prices import Price
 from hpc.run.request import Request
 from hpc.run.sweep_state import SweepState
+from hpc.sweeps.joining import one_for_each_condition
 from observables.experiment import cost
 from observables.experiment.entry import Entry, Keep
 from observables.support import amounts
@@ -24,89 +26,98 @@ def describe(requests: list[tuple[Request, Sequence[Entry]]]) -> str:
 
     A condition that several sweeps share is counted in the first. Only one script is shown.
     """
-    counted: dict[str, int] = {}
-    totals: dict[str, float] = {}
-    closed: set[str] = set()
-    doubt, parts, script = 1.0, [], list[str]()
+    counted: dict[str, int] = {}  # By key, the seeds that the sweeps so far would train.
+    billed: dict[str, float] = defaultdict(float)  # By the kind of device.
+    doubt = 1.0
+    closed_groups = set()
+    paragraphs = []
+    first_script: list[str] = []
     for request, whole_sweep in requests:
         state = sweep_state.read(request, whole_sweep)
         shares = _shares_to_train(request, state, counted)
-        shared = sum(
-            x.condition.key in counted and x not in shares for x in request.distinct_entries
-        )
+        left_to_others = [
+            entry
+            for entry in request.distinct_entries
+            if entry.condition.key in counted and entry not in shares
+        ]
         state = state.assuming(counted, "queued")
         counted |= {entry.condition.key: entry.seeds for entry in shares}
-        price, site = (
-            prices.estimate(request.root, shares, request.resources),
-            request.resources.site,
-        )
+
+        price = prices.estimate(request.root, shares, request.resources)
+        site = request.resources.site
+        billed[price.unit] += price.billed(site) if site else price.total
+        doubt = max(doubt, price.doubt)
+
         actions = decide.decide(request, state)
         if request.group and QueueClosingJob() in actions:  # It is said once for the group.
             actions.remove(QueueClosingJob())
-            closed.add(request.group)
-        lines = _describe(request, state, actions, price, len(requests) == 1)
-        if shared:
+            closed_groups.add(request.group)
+
+        lines = _describe_sweep(request, state, actions, price, is_alone=len(requests) == 1)
+        if shared := len(left_to_others):
             lines.insert(1, f"It shares {shared} more with the sweeps above, which train them.")
         lines += prices.advice_on_cpus(request.root, shares, request.resources)
-        parts.append("\n".join(lines))
         for action in actions:
             if isinstance(action, QueueTasks):
-                jobs, own_script = _jobs(request, action)
-                parts[-1] += f"\n{jobs}"
-                script = script or [_ABOUT_SCRIPT.format(request.sweep), own_script]
-        billed = price.billed(site) if site else price.total
-        totals[price.unit] = totals.get(price.unit, 0.0) + billed
-        doubt = max(doubt, price.doubt)
-    parts += [
-        f"The sweeps of {group} take turns within one max_running. One closing job follows them "
-        "all, and writes the report."
-        for group in sorted(closed)
-    ]
-    if len(requests) > 1:
-        total = " and ".join(amounts.duration(billed, unit) for unit, billed in totals.items())
-        if doubt > 1:
-            total += f", to within a factor of {doubt:g}"
-        disk: dict[str, int] = {}
-        for entry in (entry for request, _ in requests for entry in request.distinct_entries):
-            key = entry.condition.key
-            disk[key] = max(disk.get(key, 0), cost.finished_bytes(entry, entry.keep))
-        parts.append(
-            f"In all: {amounts.counted(len(counted), 'condition')} to train, estimated at "
-            f"{total}. They will take at most {amounts.size(sum(disk.values()))} of disk."
+                jobs, script = _jobs(request, action)
+                lines.append(jobs)
+                first_script = first_script or [_ABOUT_SCRIPT.format(request.sweep), script]
+        paragraphs.append("\n".join(lines))
+
+    for group in sorted(closed_groups):
+        paragraphs.append(
+            f"The sweeps of {group} take turns within one max_running. One closing job follows "
+            "them all, and writes the report."
         )
-        parts[-1] += "\n" + _disk_by_keep(requests)
-    return "\n\n".join(parts + script)
+    if len(requests) > 1:
+        entries = [entry for request, _ in requests for entry in request.distinct_entries]
+        paragraphs.append(_in_all(entries, len(counted), billed, doubt))
+    return "\n\n".join(paragraphs + first_script)
 
 
-def _disk_by_keep(requests: list[tuple[Request, Sequence[Entry]]]) -> str:
-    """Say how much disk all the finished conditions would take if less of each were kept."""
-    entries = (entry for request, _ in requests for entry in request.distinct_entries)
-    distinct = {x.condition.key: x for x in sorted(entries, key=lambda x: x.seeds)}.values()
-    sizes = {keep: sum(cost.finished_bytes(x, keep) for x in distinct) for keep in get_args(Keep)}
-    choices = (f"{amounts.size(size)} with keep={keep}" for keep, size in sizes.items())
-    return f"By what --set keeps of them, that is {', '.join(choices)}."
+def _in_all(entries: list[Entry], to_train: int, billed: dict[str, float], doubt: float) -> str:
+    """Sum up the time and the disk of several sweeps, which have these entries between them."""
+    time = " and ".join(amounts.duration(hours, unit) for unit, hours in billed.items())
+    if doubt > 1:
+        time += f", to within a factor of {doubt:g}"
+    disk: dict[str, int] = defaultdict(int)
+    for entry in entries:
+        key = entry.condition.key
+        disk[key] = max(disk[key], cost.finished_bytes(entry, entry.keep))
+    distinct = one_for_each_condition(entries)
+    choices = []
+    for keep in get_args(Keep):
+        size = sum(cost.finished_bytes(entry, keep) for entry in distinct)
+        choices.append(f"{amounts.size(size)} with keep={keep}")
+    return (
+        f"In all: {amounts.counted(to_train, 'condition')} to train, estimated at {time}. "
+        f"They will take at most {amounts.size(sum(disk.values()))} of disk.\n"
+        f"By what --set keeps of them, that is {', '.join(choices)}."
+    )
 
 
 def _shares_to_train(
     request: Request, state: SweepState, counted: dict[str, int]
 ) -> dict[Entry, float]:
     """Return the share that is left of each unfinished entry, beyond the seeds in `counted`."""
-    spared = {each.entry: 1 if each.is_whole else each.share_spared for each in state.reuse}
+    spared = {offer.entry: 1 if offer.is_whole else offer.share_spared for offer in state.reuse}
     shares = {}
     for status in state.statuses:
         entry = status.entry
         trained = 0 if request.retrain and status.outlived_file else status.progress.share
         elsewhere = counted.get(entry.condition.key, 0) / entry.seeds
-        if (share := 1 - max(trained, elsewhere, spared.get(entry, 0))) > 0:
+        share = 1 - max(trained, elsewhere, spared.get(entry, 0))
+        if share > 0:
             shares[entry] = share
     return shares
 
 
-def _describe(
+def _describe_sweep(
     request: Request, state: SweepState, actions: list[Action], price: Price, is_alone: bool
 ) -> list[str]:
-    entries, left, site = request.distinct_entries, list(price.hours), request.resources.site
-    running = site.max_running * (price.reserved(site) if site.pack else 1) if site else 1
+    entries = request.distinct_entries
+    left = list(price.hours)
+    site = request.resources.site
     seeds = [entry.seeds for entry in entries]
     of_seeds = f"of {amounts.counted(seeds[0], 'seed')}"
     if len(set(seeds)) > 1:
@@ -118,10 +129,16 @@ def _describe(
         f"Estimated time: {price.text()}{price.range(price.total)} if no seed stops "
         f"early, plus an assumed {price.start_up * 3600:.0f} s of start-up per task. Basis: the "
         f"matmul arithmetic of training and logging, at {price.basis}.",
-        *(_billing(price, site) + _start_up_advice(price, site) if site and left else []),
-        *(_disk(entries, left, running) if is_alone else []),
-        f"A submit would {'; '.join(map(str, actions)) or 'launch nothing'}.",
     ]
+    if site and left:
+        lines += _billing(price, site)
+        lines += _start_up_advice(price, site)
+    if is_alone:
+        running = site.max_running if site else 1
+        if site and site.pack:
+            running *= price.reserved(site)
+        lines += _disk(entries, left, running)
+    lines.append(f"A submit would {'; '.join(map(str, actions)) or 'launch nothing'}.")
     if state.slurm_error:
         lines.append(f"warning: {state.slurm_error}; its tasks count as alive")
     return lines
@@ -129,7 +146,9 @@ def _describe(
 
 def _billing(price: Price, site: Site) -> list[str]:
     """Say what Slurm would bill, and warn if much of it would be idle."""
-    reserved, billed, unit = price.reserved(site), price.billed(site), price.unit
+    reserved = price.reserved(site)
+    billed = price.billed(site)
+    unit = price.unit
     held = f"{reserved} {unit}s" if reserved > 1 else f"one {unit}"
     if not site.devices_reserved(price.device):
         held = f"a whole node, assumed to have {held} (set devices_per_node)"
@@ -163,7 +182,9 @@ def _start_up_advice(price: Price, site: Site) -> list[str]:
 
 def _jobs(request: Request, action: QueueTasks) -> tuple[str, str]:
     """Say which jobs would be queued, and return that with the first one's script."""
-    root, site, count = request.root, request.resources.site, len(action.statuses)
+    root = request.root
+    site = request.resources.site
+    count = len(action.statuses)
     assert site is not None
     if site.pack:
         job = batch.pack(Launch.new(root, request.sweep, "pack"), request.resources, action.after)
@@ -172,15 +193,12 @@ def _jobs(request: Request, action: QueueTasks) -> tuple[str, str]:
     else:
         size = min(count, cluster.array_size(site))
         throttle = cluster.throttle(size, count, action.max_running)
-        job = batch.array(
-            Launch.new(root, request.sweep, "array"),
-            request.resources,
-            size,
-            throttle,
-            action.after,
-        )
+        launch = Launch.new(root, request.sweep, "array")
+        job = batch.array(launch, request.resources, size, throttle, action.after)
         jobs = f"Arrays: {math.ceil(count / size)}, of up to {size} tasks"
-    return f"{jobs}{'' if request.group else ', then a closing job'}.", job.script
+    if not request.group:
+        jobs += ", then a closing job"
+    return f"{jobs}.", job.script
 
 
 def _disk(entries: list[Entry], left: list[Entry], running: int) -> list[str]:

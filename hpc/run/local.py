@@ -36,12 +36,15 @@ def run(
     run is told to stop, after the workers have saved.
     """
     # Longest first, so that no core is left with a long condition at the end.
-    statuses = sorted(statuses, key=lambda s: -cost.flops(s.entry) * (1 - s.progress.share))
+    statuses = sorted(statuses, key=lambda status: -_flops_left(status))
     entries = [status.entry for status in statuses]
     slots = pool.slots(resources.options.device, entries, usable_cores())
     launch = Launch.new(root, sweep, "local")
     with launch.owned(entries, resources):
-        won = {i: s for i, s in enumerate(statuses) if s.claim.pass_to(launch, i)}
+        won = {}
+        for task, status in enumerate(statuses):
+            if status.claim.pass_to(launch, task):
+                won[task] = status
         if len(won) < len(statuses):
             print(f"{len(statuses) - len(won)} conditions were just taken by another submit.")
         if won:
@@ -52,14 +55,18 @@ def run(
             def pass_on_signals() -> None:
                 # Start-up has nothing to save, and a second Ctrl-C means now.
                 if signals:
-                    gently = signal.SIGTERM if len(signals) == 1 else signal.SIGKILL
-                    workers.signal(if_training=gently, if_starting=signal.SIGKILL)
+                    number = signal.SIGTERM if len(signals) == 1 else signal.SIGKILL
+                    workers.signal(if_training=number, if_starting=signal.SIGKILL)
 
             workers.run(slots, pass_on_signals)
             if signals or (workers.is_stopping and not workers.usage.has_run_out):
                 display.say("Stopped. Continue with `python -m hpc.resume`.")
                 raise KeyboardInterrupt
     return all(attempt.state != "failed" for attempt in workers.outcomes.values())
+
+
+def _flops_left(status: Status) -> float:
+    return cost.flops(status.entry) * status.share_left
 
 
 @contextmanager
@@ -84,9 +91,10 @@ class Display(bars.Progress, Listener):
         columns = (*bars.Progress.get_default_columns(), bars.TextColumn("left"))
         console = Console(highlight=False, soft_wrap=not sys.stdout.isatty())
         super().__init__(*columns, console=console, speed_estimate_period=600)
-        self._standings, self._ended = statuses, 0
+        self._statuses = statuses
+        self._ended = 0
         self._shares = {task: status.progress.share for task, status in statuses.items()}
-        left = sum(cost.flops(s.entry) * (1 - s.progress.share) for s in statuses.values())
+        left = sum(map(_flops_left, statuses.values()))
         self._total = self.add_task(sweep, total=left)
         self._bars: dict[int, bars.TaskID] = {}
         self._said: set[str] = set()
@@ -104,7 +112,7 @@ class Display(bars.Progress, Listener):
         self._bars[task] = self.add_task(f"  {self._label(task)} (starting)", total=None)
 
     def reach(self, task: int, share: float) -> None:
-        gain = cost.flops(self._standings[task].entry) * (share - self._shares[task])
+        gain = cost.flops(self._statuses[task].entry) * (share - self._shares[task])
         self._shares[task] = share
         self.update(self._total, advance=gain)
         self.update(
@@ -117,9 +125,7 @@ class Display(bars.Progress, Listener):
             return
         self._ended += 1
         reason = f": {attempt.reason}" if attempt.reason else ""
-        self.say(
-            f"{self._ended}/{len(self._standings)} {self._label(task)} {attempt.state}{reason}"
-        )
+        self.say(f"{self._ended}/{len(self._statuses)} {self._label(task)} {attempt.state}{reason}")
 
     def _label(self, task: int) -> str:
-        return self._standings[task].entry.label
+        return self._statuses[task].entry.label

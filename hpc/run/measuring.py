@@ -3,10 +3,12 @@
 import math
 from pathlib import Path
 
+from hpc.sweeps.joining import one_for_each_condition
 from hpc.sweeps.own_code import OwnCode
 from model import loading
 from model.own.observables import measure_observables
 from observables.column_names import is_reserved
+from observables.experiment.entry import Entry
 from observables.store import condition_file, layout, manifest, measured, user_files
 from observables.store.measured import Column
 from observables.support.errors import UserError
@@ -18,26 +20,22 @@ def measure(root: Path, sweep_name: str, functions: list[str], trust_code: bool)
     The functions get the stored copies of the sweep's `files`, and whatever else lies beside them.
     After an error, nothing is stored.
     """
-    sweep, code = manifest.read(root, sweep_name), OwnCode(Path())
+    sweep = manifest.read(root, sweep_name)
+    code = OwnCode(Path())
     pointers = [code.pin(text) for text in functions]
     logged = {name.lower() for entry in sweep.entries for name in entry.condition.scalars}
     names = [pointer.name.lower() for pointer in pointers]
-    if taken := [x for x in names if is_reserved(x) or x in logged or names.count(x) > 1]:
-        raise UserError(f"the name {taken[0]} is taken; rename the function")
-    finished = [
-        entry
-        for entry in sweep.entries
-        if condition_file.read_progress(
-            layout.condition(root, entry.condition), entry.condition, entry.seeds
-        ).done
-    ]
+    for name in names:
+        if is_reserved(name) or name in logged or names.count(name) > 1:
+            raise UserError(f"the name {name} is taken; rename the function")
+    finished = [entry for entry in sweep.entries if _is_finished(root, entry)]
     if not finished:
         raise UserError(f"no condition of {sweep.name} has a finished file")
-    counts = {e.condition.key: e.seeds for e in sorted(finished, key=lambda entry: entry.seeds)}
-    columns = {
-        pointer.name: Column(pointer.digest, {key: [math.nan] * n for key, n in counts.items()})
-        for pointer in pointers
-    }
+    distinct = one_for_each_condition(finished)
+    columns = {}
+    for pointer in pointers:
+        blank = {entry.condition.key: [math.nan] * entry.seeds for entry in distinct}
+        columns[pointer.name] = Column(pointer.digest, blank)
     measured.joined(measured.read(root, sweep.name), columns)  # It refuses before the long work.
     for entry in finished:
         condition = entry.condition
@@ -55,3 +53,8 @@ def measure(root: Path, sweep_name: str, functions: list[str], trust_code: bool)
         f"{', '.join(columns)}: measured in {len(finished)} of {len(sweep.entries)} conditions. "
         f"To judge one: python -m fss.report {sweep.name} --value-column {pointers[0].name}"
     )
+
+
+def _is_finished(root: Path, entry: Entry) -> bool:
+    path = layout.condition(root, entry.condition)
+    return condition_file.read_progress(path, entry.condition, entry.seeds).done

@@ -9,7 +9,7 @@ import os
 from pathlib import Path
 
 from hpc.jobs import survey
-from hpc.jobs.launch import Launch
+from hpc.jobs.launch import find_launches
 from hpc.jobs.site import Site
 from hpc.run.profiles import commands_of, digest_of, is_trusted
 from hpc.run.request import Request
@@ -65,7 +65,8 @@ def _proven_by_launch(request: Request) -> Site | None:
     site = plan.on_slurm.site if plan.on_slurm else None
     if site is None or is_trusted(site, request.root):
         return None
-    queued = [x for x in Launch.of_sweep(request.root, request.sweep) if x.kind != "local"]
+    launches = find_launches(request.root, request.sweep)
+    queued = [launch for launch in launches if launch.kind != "local"]
     if not queued:
         return None
     launch = queued[-1]

@@ -55,7 +55,9 @@ class Price:
         """Put the doubt in words, for hours that include this much start-up. Empty if none."""
         if self.doubt == 1 or hours < amounts.LEAST_HOURS:
             return ""
-        low, high = (start_up + (hours - start_up) * x for x in (1 / self.doubt, self.doubt))
+        training = hours - start_up
+        low = start_up + training * (1 / self.doubt)
+        high = start_up + training * self.doubt
         return f" (between {amounts.rounded(low)} and {amounts.rounded(high)})"
 
     def reserved(self, site: Site) -> int:
@@ -98,7 +100,10 @@ class Price:
         """Return the hours until the last worker of a job with these entries ends."""
         workers = self._spread(task, min(devices, len(task)))
         share = devices // len(workers)
-        return max(sum(self.hours[e] / self.used(e, share) for e in own) for own in workers)
+        return max(
+            sum(self.hours[entry] / self.used(entry, share) for entry in worker)
+            for worker in workers
+        )
 
     def _spread(self, entries: list[Entry], count: int) -> list[list[Entry]]:
         """Split the entries into `count` even groups: each, longest first, joins the lightest."""
@@ -113,7 +118,8 @@ class Price:
 
 def estimate(root: Path, shares: dict[Entry, float], resources: Resources) -> Price:
     """Price the given share of each entry's training, on the kind of device in `resources`."""
-    site, asked = resources.site, resources.options.device
+    site = resources.site
+    asked = resources.options.device
     on_cpu = asked == "cpu" or (asked == "auto" and site is None)
     device = "cpu" if on_cpu else "cuda"
     card = speeds.card_named_in(site.hardware) if site and not on_cpu else ""
@@ -122,8 +128,9 @@ def estimate(root: Path, shares: dict[Entry, float], resources: Resources) -> Pr
     host_bound = []
     for entry, share in shares.items():
         condition = entry.condition
-        if (kind := (condition.p, condition.training.precision, condition.suits_cpp)) not in rates:
-            rates[kind] = speeds.of_task(root, condition, device, card)
+        kind = (condition.p, condition.training.precision, condition.suits_cpp)
+        if kind not in rates:
+            rates[kind] = speeds.find_speed(root, condition, device, card)
         unfilled = 1 if on_cpu else max(1, cost.SEEDS_TO_FILL_A_CARD / entry.seeds)
         arithmetic = unfilled * cost.flops(entry) / rates[kind].flops
         hours[entry] = share * (arithmetic + cost.host_seconds(entry)) / 3600

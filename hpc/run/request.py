@@ -7,6 +7,7 @@ from pathlib import Path
 from hpc.jobs.meter import Meter
 from hpc.jobs.resources import Resources
 from hpc.run.saved_resources import SavedResources
+from hpc.sweeps.joining import one_for_each_condition
 from observables.experiment.entry import Entry
 
 
@@ -37,5 +38,4 @@ class Request:
     @property
     def distinct_entries(self) -> list[Entry]:
         """Return one entry for each condition. Two variants may turn out to be the same one."""
-        by_seeds = sorted(self.entries, key=lambda entry: entry.seeds)
-        return list({entry.condition.key: entry for entry in by_seeds}.values())
+        return one_for_each_condition(self.entries)

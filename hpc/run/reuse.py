@@ -41,7 +41,9 @@ class Reuse:
     def share_repeated(self) -> float:
         """Return the share of the steps that were trained before, but left no optimiser state."""
         training = self.entry.condition.training
-        steps = sum(training.step_of(x.logs) for x in self.offers.values() if not x.step)
+        steps = sum(
+            training.step_of(offer.logs) for offer in self.offers.values() if not offer.step
+        )
         return steps / training.max_steps / self.entry.seeds
 
 
@@ -53,11 +55,11 @@ def assess(root: Path, entries: list[Entry]) -> list[Reuse]:
 
 def describe(root: Path, reuses: list[Reuse], resources: Resources) -> list[str]:
     lines = []
-    if whole := sum(each.is_whole for each in reuses):
+    if whole := sum(reuse.is_whole for reuse in reuses):
         lines.append(f"{whole} conditions are had from stored logs, with no training.")
-    if partly := sum(each.share_spared > 0 and not each.is_whole for each in reuses):
+    if partly := sum(reuse.share_spared > 0 and not reuse.is_whole for reuse in reuses):
         lines.append(f"{partly} conditions go on from stored runs, and train only what is new.")
-    if repeated := {each.entry: each.share_repeated for each in reuses if each.share_repeated}:
+    if repeated := {reuse.entry: reuse.share_repeated for reuse in reuses if reuse.share_repeated}:
         estimate = prices.estimate(root, repeated, resources)
         lines.append(
             f"In {len(repeated)} conditions, seeds start again from step 0: their stored runs have "
@@ -70,7 +72,8 @@ def describe(root: Path, reuses: list[Reuse], resources: Resources) -> list[str]
 def finish(root: Path, sweep: str, statuses: list[Status]) -> set[str]:
     """Write the files of conditions that need no training. Returns the keys that are done."""
     relatives = Relatives(root, FinishedBefore(root).seeds)
-    launch, done = Launch.new(root, sweep, "local"), set()
+    launch = Launch.new(root, sweep, "local")
+    done = set()
     with launch.owned([status.entry for status in statuses], Resources(None, Options())):
         for index, status in enumerate(statuses):
             entry = status.entry
@@ -90,9 +93,11 @@ def finish(root: Path, sweep: str, statuses: list[Status]) -> set[str]:
 @fresh.listing_once()
 def count_lacking_snapshots(root: Path, finished: list[Entry]) -> int:
     """Count the finished entries that were trained without a snapshot that is asked for now."""
-    relatives, count = Relatives(root), 0
+    relatives = Relatives(root)
+    count = 0
     for entry in finished:
-        condition, path = entry.condition, layout.condition(root, entry.condition)
+        condition = entry.condition
+        path = layout.condition(root, entry.condition)
         if entry.snapshots and fresh.exists(path):
             last = condition_file.read_progress(path, condition, entry.seeds).step
             kept = {
@@ -101,5 +106,6 @@ def count_lacking_snapshots(root: Path, finished: list[Entry]) -> int:
                 for listing in condition_file.read_listings(layout.condition(root, source), source)
             }
             wanted = (step for step in entry.snapshots if condition.first_step < step <= last)
-            count += not kept.issuperset(wanted)
+            if not kept.issuperset(wanted):
+                count += 1
     return count

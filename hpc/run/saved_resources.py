@@ -118,15 +118,12 @@ def remember(root: Path, sweep: str, earlier: SavedResources, resources: Resourc
 
 
 def read(root: Path, sweep: str, flags: argparse.Namespace | None = None) -> SavedResources:
-    """Return the sweep's saved resources. A damaged file is ignored if the flags say where to
-    train.
-    """
+    """Return the sweep's saved resources. Damage is ignored if the flags say where to train."""
     former = layout.former_plan(root, sweep)
+    path = former if fresh.exists(former) else layout.plan(root, sweep)
+    cure = "say where to train, with --partition, --site or --local"
     try:
-        cure = "say where to train, with --partition, --site or --local"
-        return records.read(
-            former if fresh.exists(former) else layout.plan(root, sweep), _remembered, cure
-        )
+        return records.read(path, _remembered, cure)
     except FileNotFoundError:
         return SavedResources()
     except UserError:
@@ -137,7 +134,8 @@ def read(root: Path, sweep: str, flags: argparse.Namespace | None = None) -> Sav
 
 def _remembered(document: dict[str, Any]) -> SavedResources:
     main = Resources.from_dict(document)
-    on_slurm, locally = (main, None) if main.site else (None, main)
+    on_slurm = main if main.site else None
+    locally = None if main.site else main
     is_marked = document.get("format") != 1
     if local := document.get("local"):
         return SavedResources(on_slurm, Resources.from_dict(local), local["host"], is_marked)

@@ -38,16 +38,17 @@ def card_named_in(texts: list[str]) -> str:
     return match[1] if match else ""
 
 
-def of_task(root: Path, condition: Condition, device: str, card: str = "") -> Speed:
-    """Return the speed for this condition on `cpu` or `cuda`.
-
-    The newest measurement in the root counts, unless it is of another kind of card than `card`.
-    """
+def find_speed(root: Path, condition: Condition, device: str, card: str = "") -> Speed:
+    """Return the speed for this condition on `cpu` or `cuda`, and on this kind of card, if any."""
     precision = precision_on(device, condition.training.precision)
-    files = sorted(
-        layout.speed_measurements(root, device), key=lambda path: -path.stat().st_mtime_ns
-    )
-    for path in files:
+    measured = _measured_speed(root, condition.p, precision, device, card)
+    return measured or _assumed_speed(condition, precision, device, card or "A100")
+
+
+def _measured_speed(root: Path, p: int, precision: str, device: str, card: str) -> Speed | None:
+    """Return the root's newest measurement, at the nearest p, unless it is of another card."""
+    paths = layout.speed_measurements(root, device)
+    for path in sorted(paths, key=lambda path: -path.stat().st_mtime_ns):
         bench = json.loads(path.read_bytes())
         rows = [
             row
@@ -55,15 +56,19 @@ def of_task(root: Path, condition: Condition, device: str, card: str = "") -> Sp
             if row["method"] in ("ours", "compiled") and row["precision"] == precision
         ]
         if rows and (not card or card_named_in([bench["device"]]) == card):
-            nearest = min(rows, key=lambda row: (abs(row["p"] - condition.p), -row["flops"]))
+            nearest = min(rows, key=lambda row: (abs(row["p"] - p), -row["flops"]))
             basis = f"the {precision} speed measured on {bench['device']} ({path})"
             return Speed(nearest["flops"] / nearest["processes"], basis)
+    return None
+
+
+def _assumed_speed(condition: Condition, precision: str, device: str, card: str) -> Speed:
     if device == "cpu":
         flops = _ASSUMED_FLOPS_OF_A_CORE["cpp" if condition.suits_cpp else "torch"]
-        flops /= 2 if precision == "fp64" else 1
+        if precision == "fp64":
+            flops /= 2
         where = "a CPU core"
     else:
-        card = card or "A100"
         if card == "V100" and precision in ("tf32", "bf16"):  # It has neither.
             precision = "fp32"
         flops = _ASSUMED_FLOPS[precision] * _BANDWIDTH[card] / _BANDWIDTH["A100"]

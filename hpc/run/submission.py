@@ -4,13 +4,13 @@ import argparse
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from hpc.jobs.resources import Resources
 from hpc.run import dispatch, permission, saved_resources
 from hpc.run.request import Request
-from hpc.run.saved_resources import SavedResources
 from hpc.sweeps import campaign_record, paper, rules_of_measurement, sweep
+from hpc.sweeps.joining import conditions_of
 from hpc.sweeps.narrowing import extended, narrowed
 from hpc.sweeps.set_flag import Changes
 from hpc.worker import probe
@@ -20,74 +20,127 @@ from observables.store.manifest import Manifest
 from observables.support.errors import UserError
 
 
-def of_submission(
+def requests_to_submit(
     flags: argparse.Namespace, typed: str, narrowing: dict[str, Any], changes: Changes
 ) -> list[Request]:
     """Make the requests for one SWEEP argument of `hpc.submit`. Only `paper` gives several."""
-    if not paper.is_meant(flags.root, typed):
-        requests = [_of_one_sweep(flags, typed, narrowing, changes)]
+    if paper.is_meant(flags.root, typed):
+        keeps_resources = not saved_resources.names_a_place(flags)
+        members = paper.sweeps(flags, narrowing, changes)
+        requests = [_request(flags, member, keeps_resources) for member in members]
     else:
-        make = _as_flagged if saved_resources.names_a_place(flags) else _as_before
-        requests = [make(flags, asked) for asked in paper.sweeps(flags, narrowing, changes)]
+        requests = [_request_for_one_sweep(flags, typed, narrowing, changes)]
     for request in requests:
         rules_of_measurement.check_windows(request.root, request.sweep, request.entries)
     return requests
 
 
-def _of_one_sweep(
+def request_to_resume(flags: argparse.Namespace, submitted: Manifest) -> Request:
+    """Make the request for whatever is left of a sweep."""
+    request = _request(flags, submitted, keeps_resources=True)
+    dispatch.check_for_slurm(request.resources)
+    return request
+
+
+class _Argument(NamedTuple):
+    """What a SWEEP argument could mean. A preset and a submitted sweep may have the same name."""
+
+    typed: str
+    name: str
+    is_file: bool
+    is_preset: bool
+    is_submitted: bool
+
+
+def _look_up(root: Path, typed: str) -> _Argument:
+    submitted = layout.sweep_names(root)
+    name = manifest.name_of(root, typed)
+    is_file = Path(typed).is_file()
+    is_preset = not is_file and sweep.is_preset(typed)
+    if is_preset and name not in submitted:
+        name = name.lower()
+    is_submitted = not is_file and name in submitted
+    return _Argument(typed, name, is_file, is_preset, is_submitted)
+
+
+def _request_for_one_sweep(
     flags: argparse.Namespace, typed: str, narrowing: dict[str, Any], changes: Changes
 ) -> Request:
     """Make the request for a file, a preset or a submitted sweep.
 
-    A file or a preset trains where the flags say. The name of a submitted sweep means that sweep,
-    even if a preset has the same name, and keeps its resources as a resume does. Only with `--set`,
-    or with itself as `--name`, does such a name mean the preset.
+    The name of a submitted sweep means that sweep, even if a preset has the same name. Only with
+    `--set`, or with itself as `--name`, does such a name mean the preset.
     """
-    root, is_file = flags.root, Path(typed).is_file()
-    is_preset = not is_file and sweep.is_file_or_preset(typed)
-    name, names = manifest.name_of(root, typed), layout.sweep_names(root)
-    if is_preset and name not in names:
-        name = name.lower()
-    is_submitted = not is_file and name in names
-    if not is_submitted or (is_preset and (changes.assignments or changes.name == name)):
-        asked, rest = sweep.load_with_rest(typed, narrowing, changes)
-        if is_file and not sweep.names_its_protocol(typed, changes):
-            rules_of_measurement.check_protocol_is_meant(root, asked, typed)
-        if is_submitted and changes.name is None:
-            _check_is_continued(root, asked)
-        is_unchanged = is_preset and not changes.assignments and changes.name in (None, name)
-        asked = dataclasses.replace(asked, is_preset=is_unchanged)
-        stays = is_submitted and asked.name == name and not saved_resources.names_a_place(flags)
-        request = _as_before(flags, asked) if stays else _as_flagged(flags, asked)
-        return dataclasses.replace(request, rest=rest)
+    argument = _look_up(flags.root, typed)
+    insists_on_preset = argument.is_preset and (
+        changes.assignments or changes.name == argument.name
+    )
+    if argument.is_submitted and not insists_on_preset:
+        return _request_for_submitted(flags, argument, narrowing, changes)
+    return _request_for_file_or_preset(flags, argument, narrowing, changes)
+
+
+def _request_for_file_or_preset(
+    flags: argparse.Namespace, argument: _Argument, narrowing: dict[str, Any], changes: Changes
+) -> Request:
+    """Make a request that trains where the flags say.
+
+    If they name no place, a preset that goes on with a submitted sweep keeps that one's resources.
+    """
+    asked, rest = sweep.load_with_rest(argument.typed, narrowing, changes)
+    if argument.is_file and not sweep.names_its_protocol(argument.typed, changes):
+        rules_of_measurement.check_protocol_is_meant(flags.root, asked, argument.typed)
+    if argument.is_submitted and changes.name is None:
+        _check_is_continued(flags.root, asked)
+    is_changed = bool(changes.assignments) or changes.name not in (None, argument.name)
+    asked = dataclasses.replace(asked, is_preset=argument.is_preset and not is_changed)
+    goes_on = argument.is_submitted and asked.name == argument.name
+    keeps_resources = goes_on and not saved_resources.names_a_place(flags)
+    return _request(flags, asked, keeps_resources, rest)
+
+
+def _request_for_submitted(
+    flags: argparse.Namespace, argument: _Argument, narrowing: dict[str, Any], changes: Changes
+) -> Request:
+    """Make a request for a submitted sweep, which keeps its resources as in a resume."""
+    name = argument.name
     if changes.assignments:
         raise UserError(
             f"--set changes a sweep file or a preset, and {name} is a submitted sweep. Give the "
             f"file or the preset that it came from, with --name {name} or a new name"
         )
-    whole = _submitted(root, name)
-    # What was submitted from a preset may be only a narrowed part of it.
-    is_from_preset = is_preset and not whole.is_campaign and _came_from_its_preset(whole)
-    if is_from_preset:
+    submitted = _last_asked(flags.root, name)
+    if argument.is_preset and _is_part_of_its_preset(submitted):
+        # What was submitted may be only a narrowed part, so the preset itself is read again.
         asked, rest = sweep.load_with_rest(name, narrowing, Changes())
+        keeps_resources = not saved_resources.names_a_place(flags)
     else:
-        asked = narrowed(whole, narrowing)
-        rest = list(whole.entries)
-    asked = dataclasses.replace(asked, is_preset=is_from_preset or whole.is_preset)
-    if changes.name not in (None, name):
-        request = _as_flagged(flags, Manifest(str(changes.name), asked.entries, is_preset=False))
-    elif is_from_preset and saved_resources.names_a_place(flags):
-        request = _as_flagged(flags, asked)
-    else:
-        request = _as_before(flags, asked)
-    return dataclasses.replace(request, rest=rest)
+        asked = narrowed(submitted, narrowing)
+        rest = list(submitted.entries)
+        keeps_resources = True
+    if changes.name is not None and changes.name != name:
+        renamed = Manifest(changes.name, asked.entries, is_preset=False)
+        return _request(flags, renamed, keeps_resources=False, rest=rest)
+    asked = dataclasses.replace(asked, is_preset=submitted.is_preset)
+    return _request(flags, asked, keeps_resources, rest)
 
 
-def _submitted(root: Path, name: str) -> Manifest:
+def _last_asked(root: Path, name: str) -> Manifest:
     """Return what a sweep was last asked for. For a campaign, that is the grid it started from."""
-    if going := campaign_record.read(root, name):
-        return Manifest(name, going.asked, is_campaign=True)
+    if campaign := campaign_record.read(root, name):
+        return Manifest(name, campaign.asked, is_campaign=True)
     return manifest.read(root, name)
+
+
+def _is_part_of_its_preset(submitted: Manifest) -> bool:
+    """Whether the sweep came from the preset of its name, and that still has the same protocol.
+
+    Under another protocol the preset would train everything anew.
+    """
+    if submitted.is_campaign or not submitted.is_preset:
+        return False
+    preset = sweep.load(submitted.name)
+    return submitted.entries[0].condition.protocol == preset.entries[0].condition.protocol
 
 
 def _check_is_continued(root: Path, changed_preset: Manifest) -> None:
@@ -95,8 +148,8 @@ def _check_is_continued(root: Path, changed_preset: Manifest) -> None:
     name = changed_preset.name
     if name not in layout.sweep_names(root):
         return
-    earlier = _submitted(root, name).entries
-    if not {e.condition for e in earlier} & {e.condition for e in changed_preset.entries}:
+    earlier = conditions_of(_last_asked(root, name).entries)
+    if earlier.isdisjoint(conditions_of(changed_preset.entries)):
         raise UserError(
             f"the sweep {name} is already submitted, and shares no condition with the preset as "
             f"--set changes it. Add --name with a new name to keep both, or --name {name} to "
@@ -104,14 +157,49 @@ def _check_is_continued(root: Path, changed_preset: Manifest) -> None:
         )
 
 
-def _came_from_its_preset(submitted: Manifest) -> bool:
-    """Tell whether the preset of a sweep's name still asks for what the sweep was made from."""
-    if submitted.is_preset is False:
-        return False
-    of_preset = {entry.condition for entry in sweep.load(submitted.name).entries}
-    if submitted.is_preset:
-        return submitted.entries[0].condition.protocol == next(iter(of_preset)).protocol
-    return all(entry.condition in of_preset for entry in submitted.entries)
+def _request(
+    flags: argparse.Namespace, asked: Manifest, keeps_resources: bool, rest: Sequence[Entry] = ()
+) -> Request:
+    """Make a request, and raise `UserError` if it may not run.
+
+    With `keeps_resources` the flags change the sweep's saved resources, and otherwise replace them.
+    """
+    earlier = saved_resources.read(flags.root, asked.name, flags)
+    resources = saved_resources.from_flags(flags, earlier if keeps_resources else None)
+    _check_device(asked.entries, resources)
+    request = Request(
+        flags.root,
+        asked.name,
+        asked.entries,
+        resources,
+        earlier,
+        new_resources=saved_resources.asks_for_resources(flags),
+        retrain=flags.retrain,
+        is_preset=asked.is_preset,
+        rest=rest,
+        group=asked.group,
+    )
+    permission.obtain(flags, request)
+    return request
+
+
+def _check_device(entries: Sequence[Entry], resources: Resources) -> None:
+    """Raise `UserError` if code that works only on a CPU would be sent to a GPU."""
+    obstacle = next((entry.gpu_obstacle for entry in entries if entry.gpu_obstacle), "")
+    if obstacle and _trains_on_a_gpu(resources):
+        raise UserError(
+            f"{obstacle}\nThis would fail on every GPU. Keep a network's constant tensors with "
+            "register_buffer, and make any other on the device of the tensors that it meets, as in "
+            "device=x.device. Or train on CPUs, with --site cpu or --local --device cpu"
+        )
+
+
+def _trains_on_a_gpu(resources: Resources) -> bool:
+    if resources.options.device != "auto":
+        return resources.options.device == "cuda"
+    if resources.site:
+        return resources.site.reserves_gpus
+    return probe.machine("auto").device == "cuda"
 
 
 def preview(request: Request, is_narrowed: bool) -> tuple[Request, Sequence[Entry]]:
@@ -120,37 +208,22 @@ def preview(request: Request, is_narrowed: bool) -> tuple[Request, Sequence[Entr
 
 
 def submit(requests: Sequence[Request], is_narrowed: bool) -> bool:
-    """Store what is asked of one sweep or of one group, and launch it.
+    """Store what is asked of one plain sweep or of one group, and launch it.
 
     Returns whether all is done or in a task's hands.
     """
-    wholes = []
+    # Whatever can refuse a submit does so before the first manifest is stored.
+    manifests = []
     for request in requests:
         dispatch.check_for_slurm(request.resources)
-        wholes.append(_new_manifest(request, is_narrowed))
-        dispatch.make_way(request, wholes[-1].entries)
-    return dispatch.dispatch(*map(_stored, requests, wholes))
-
-
-def _stored(request: Request, whole: Manifest) -> Request:
-    """Write a request's manifest and its user's files. Returns it with the sweep's group."""
-    if request.sweep in layout.sweep_names(request.root):
-        earlier = manifest.read(request.root, request.sweep)
-        if left := {e.condition for e in earlier.entries} - {e.condition for e in whole.entries}:
-            print(
-                f"{len(left)} conditions are no longer part of {whole.name}. Their files are kept, "
-                "and count again in any sweep that asks for them."
-            )
-    user_files.store(request.root, [entry.condition for entry in request.entries])
-    archive.store(request.root, whole)
-    return dataclasses.replace(request, group=whole.group)
-
-
-def of_resume(flags: argparse.Namespace, submitted: Manifest) -> Request:
-    """Make the request for whatever is left of a sweep."""
-    request = _as_before(flags, submitted)
-    dispatch.check_for_slurm(request.resources)
-    return request
+        whole = _new_manifest(request, is_narrowed)
+        dispatch.make_way(request, whole.entries)
+        manifests.append(whole)
+    stored = []
+    for request, whole in zip(requests, manifests, strict=True):
+        _store(request, whole)
+        stored.append(dataclasses.replace(request, group=whole.group))
+    return dispatch.dispatch(*stored)
 
 
 def _new_manifest(request: Request, is_narrowed: bool) -> Manifest:
@@ -158,7 +231,8 @@ def _new_manifest(request: Request, is_narrowed: bool) -> Manifest:
 
     A sweep stays in its group.
     """
-    whole, group = Manifest(request.sweep, tuple(request.entries)), request.group
+    whole = Manifest(request.sweep, tuple(request.entries))
+    group = request.group
     if request.sweep in layout.sweep_names(request.root):
         earlier = manifest.read(request.root, request.sweep)
         group = group or earlier.group
@@ -167,50 +241,14 @@ def _new_manifest(request: Request, is_narrowed: bool) -> Manifest:
     return dataclasses.replace(whole, is_preset=request.is_preset, group=group)
 
 
-def _as_flagged(flags: argparse.Namespace, asked: Manifest) -> Request:
-    """Make a request with the resources that the flags name, whatever the sweep had before."""
-    earlier = saved_resources.read(flags.root, asked.name, flags)
-    return _request(flags, asked, saved_resources.from_flags(flags), earlier)
-
-
-def _as_before(flags: argparse.Namespace, asked: Manifest) -> Request:
-    """Make a request with the sweep's saved resources, as far as the flags do not change them."""
-    earlier = saved_resources.read(flags.root, asked.name, flags)
-    return _request(flags, asked, saved_resources.from_flags(flags, earlier), earlier)
-
-
-def _request(
-    flags: argparse.Namespace, asked: Manifest, chosen: Resources, earlier: SavedResources
-) -> Request:
-    _check_device(asked.entries, chosen)
-    new_resources = saved_resources.asks_for_resources(flags)
-    request = Request(
-        flags.root,
-        asked.name,
-        asked.entries,
-        chosen,
-        earlier,
-        new_resources,
-        flags.retrain,
-        asked.is_preset,
-        group=asked.group,
-    )
-    permission.obtain(flags, request)
-    return request
-
-
-def _check_device(entries: Sequence[Entry], chosen: Resources) -> None:
-    """Raise `UserError` if code that works only on a CPU would be sent to a GPU."""
-    obstacle = next((entry.gpu_obstacle for entry in entries if entry.gpu_obstacle), "")
-    if obstacle and _trains_on_a_gpu(chosen):
-        raise UserError(
-            f"{obstacle}\nThis would fail on every GPU. Keep a network's constant tensors with "
-            "register_buffer, and make any other on the device of the tensors that it meets, as in "
-            "device=x.device. Or train on CPUs, with --site cpu or --local --device cpu"
-        )
-
-
-def _trains_on_a_gpu(chosen: Resources) -> bool:
-    if chosen.options.device != "auto":
-        return chosen.options.device == "cuda"
-    return chosen.site.reserves_gpus if chosen.site else probe.machine("auto").device == "cuda"
+def _store(request: Request, whole: Manifest) -> None:
+    """Write a request's manifest and its user's files."""
+    if request.sweep in layout.sweep_names(request.root):
+        earlier = manifest.read(request.root, request.sweep)
+        if dropped := conditions_of(earlier.entries) - conditions_of(whole.entries):
+            print(
+                f"{len(dropped)} conditions are no longer part of {whole.name}. Their files are "
+                "kept, and count again in any sweep that asks for them."
+            )
+    user_files.store(request.root, [entry.condition for entry in request.entries])
+    archive.store(request.root, whole)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from hpc.jobs import claims, overrides, survey
 from hpc.jobs.claims import Holder
-from hpc.jobs.launch import Launch
+from hpc.jobs.launch import Launch, find_launches
 from hpc.jobs.overrides import Overrides
 from hpc.jobs.resources import Resources
 from hpc.jobs.scheduler import Job, SchedulerError
@@ -67,13 +67,14 @@ class SweepState:
             else status
             for status in self.statuses
         ]
-        offers = [each for each in self.reuse if each.entry.condition.key not in keys]
+        offers = [offer for offer in self.reuse if offer.entry.condition.key not in keys]
         return dataclasses.replace(self, statuses=statuses, reuse=offers)
 
 
 def read(request: Request, whole_sweep: Sequence[Entry]) -> SweepState:
     """Survey the requested entries. `whole_sweep` is what the sweep's manifest holds, or would."""
-    root, sweep = request.root, request.sweep
+    root = request.root
+    sweep = request.sweep
     surveyed = survey.take(root, sweep, request.distinct_entries)
     asked: dict[str, int] = defaultdict(int)
     for entry in whole_sweep:
@@ -83,7 +84,8 @@ def read(request: Request, whole_sweep: Sequence[Entry]) -> SweepState:
         of_group = jobs_of_other_members(root, request.group, sweep) if request.group else []
         slurm_error = surveyed.liveness.error
     except SchedulerError as error:
-        of_group, slurm_error = [], str(error)
+        of_group = []
+        slurm_error = str(error)
     return SweepState(
         surveyed.statuses,
         dict(asked),
@@ -100,18 +102,20 @@ def read(request: Request, whole_sweep: Sequence[Entry]) -> SweepState:
 def _live_launches(request: Request, liveness: Liveness) -> dict[str, LiveLaunch]:
     tasks = {launch: launch.tasks() for launch in liveness.launches if liveness.is_alive(launch)}
     keys = [entry.condition.key for launched in tasks.values() for entry in launched.entries]
-    latest, live = claims.latest(request.root, keys), {}
+    latest = claims.latest(request.root, keys)
+    live = {}
     for launch, (entries, resources) in tasks.items():
-        holding = frozenset(
-            task
-            for task, entry in enumerate(entries if launch.sweep == request.sweep else ())
-            if latest[entry.condition.key].holder() == Holder(launch.folder, task)
-        )
+        holding: frozenset[int] = frozenset()
+        if launch.sweep == request.sweep:
+            holding = frozenset(
+                task
+                for task, entry in enumerate(entries)
+                if latest[entry.condition.key].holder() == Holder(launch.folder, task)
+            )
         unsettled = frozenset(
             task
             for task in holding
-            if liveness.is_alive(launch, task)
-            if not ((attempt := launch.attempt(task)) and attempt.is_final)
+            if liveness.is_alive(launch, task) and not launch.has_ended_for_good(task)
         )
         jobs = liveness.jobs(launch)
         live[launch.name] = LiveLaunch(launch, entries, resources, jobs, holding, unsettled)
@@ -131,7 +135,7 @@ def jobs_of_every_group(root: Path) -> list[Job]:
 
 def _plain_launches(root: Path, sweeps: Iterable[str]) -> list[Launch]:
     plain = (name for name in sweeps if not campaign_record.exists(root, name))
-    return [launch for name in plain for launch in Launch.of_sweep(root, name)]
+    return [launch for name in plain for launch in find_launches(root, name)]
 
 
 def _live_jobs(launches: Iterable[Launch]) -> list[Job]:

@@ -85,7 +85,7 @@ def main(folder: Path, signals: Signals) -> int:
     if workers.is_stopping and (workers.waiting or states & {"interrupted", "running"}):
         _conclude(launch, workers, signals)
         return 1
-    return int(bool(states & {"failed", "running"}))
+    return 1 if states & {"failed", "running"} else 0
 
 
 def begin(launch: "Launch", environment: Mapping[str, str]) -> tuple["Launch", list[int]]:
@@ -95,7 +95,7 @@ def begin(launch: "Launch", environment: Mapping[str, str]) -> tuple["Launch", l
     else:
         tasks = [int(environment["SLURM_ARRAY_TASK_ID"])]
     launch = launch.restarted(tasks[0], int(environment.get("SLURM_RESTART_COUNT", 0)))
-    return launch, [task for task in tasks if not ((x := launch.attempt(task)) and x.is_final)]
+    return launch, [task for task in tasks if not launch.has_ended_for_good(task)]
 
 
 def _slots(launch: "Launch", tasks: list[int]) -> list["Slot"]:
@@ -109,10 +109,9 @@ def _slots(launch: "Launch", tasks: list[int]) -> list["Slot"]:
     if launch.kind == "array":
         (slot,) = pool.cpu_slots([launch.entry(task) for task in tasks], cores, memory_of_job())
         return [slot if launch.options().device == "cpu" else slot._replace(gpus=None)]
-    own = launch.tasks()
-    return pool.slots(
-        own.resources.options.device, [own.entries[t] for t in tasks], cores, memory_of_job()
-    )
+    launched = launch.tasks()
+    entries = [launched.entries[task] for task in tasks]
+    return pool.slots(launched.resources.options.device, entries, cores, memory_of_job())
 
 
 def memory_of_job() -> float:
@@ -139,7 +138,11 @@ def _conclude(launch: "Launch", workers: "Pool", signals: Signals) -> None:
         launch.check_is_latest_run(int(os.environ.get("SLURM_ARRAY_TASK_ID", 0)))
     except SupersededError:
         return  # The job in the queue is a later run, which must not be requeued.
-    stopped = {task: x for task, x in workers.outcomes.items() if x.state == "interrupted"}
+    stopped = {
+        task: attempt
+        for task, attempt in workers.outcomes.items()
+        if attempt.state == "interrupted"
+    }
 
     def note(reason: str, state: Literal["interrupted", "failed"] = "interrupted") -> None:
         log(reason)

@@ -128,6 +128,12 @@ def conditions_of(entries: Iterable[Entry]) -> set[Condition]:
     return {entry.condition for entry in entries}
 
 
+def one_for_each_condition(entries: Iterable[Entry]) -> list[Entry]:
+    """Return, of the entries that have the same condition, the one with the most seeds."""
+    by_seeds = sorted(entries, key=lambda entry: entry.seeds)
+    return list({entry.condition.key: entry for entry in by_seeds}.values())
+
+
 def series_of(entry: Entry) -> Series:
     condition = entry.condition
     scan = tuple(entry.scan.values())

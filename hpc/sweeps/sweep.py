@@ -46,6 +46,10 @@ def load_with_rest(
         raise UserError(f"{source}: {error}") from error
 
 
+def is_preset(name: str) -> bool:
+    return name.lower() in toml_file.packaged_names(PRESETS)
+
+
 def names_its_protocol(name_or_path: str, changes: Changes) -> bool:
     documents = sweep_file.split_into_grids(_document(name_or_path))
     return all("protocol" in changes.applied_to(document) for document in documents)
@@ -110,10 +114,6 @@ def _count(part: Part[FileGrid]) -> int:
     decays = sum(len(keys.weight_decays_of(variant)) for variant in keys.all_variants)
     scanned = math.prod(len(set(values)) for values in keys.scan.values())
     return len(part.operations) * len(part.cells) * decays * len(keys.all_starts) * scanned
-
-
-def is_file_or_preset(name_or_path: str) -> bool:
-    return name_or_path.lower() in toml_file.packaged_names(PRESETS) or Path(name_or_path).is_file()
 
 
 def _entries(

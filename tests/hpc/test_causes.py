@@ -29,19 +29,19 @@ from hpc.run import task
     ],
 )
 def test_each_reason_for_waiting_has_its_own_cure(reason, cure):
-    assert cure in causes.of_waiting(Job("1", "PENDING", "name", reason))
+    assert cure in causes.explain_waiting(Job("1", "PENDING", "name", reason))
 
 
 @pytest.mark.parametrize("reason", ["Priority", "Reservation", "Upheld for 30 Minutes PerJob"])
 def test_other_reasons_are_only_quoted(reason):
-    assert causes.of_waiting(Job("1", "PENDING", "name", reason)) == f"Slurm says {reason}"
+    assert causes.explain_waiting(Job("1", "PENDING", "name", reason)) == f"Slurm says {reason}"
 
 
 def test_a_full_gpu_is_not_blamed_on_slurm(tmp_path):
     (log := tmp_path / "0.log").write_text(f"{causes.HOST_LINE}a\nCUDA error: out of memory\n")
-    assert causes.of_ending(log, Attempt("a", "running")).reason.startswith("the GPU ran out")
+    assert causes.explain_ending(log, Attempt("a", "running")).reason.startswith("the GPU ran out")
     recorded = Attempt("a", "interrupted", "requeued")
-    assert causes.of_ending(log, recorded) == recorded
+    assert causes.explain_ending(log, recorded) == recorded
 
 
 @pytest.mark.parametrize(

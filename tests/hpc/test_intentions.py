@@ -156,10 +156,10 @@ def test_slurm_is_asked_about_its_owners_jobs_in_short_command_lines(monkeypatch
 @pytest.mark.parametrize("state", ["running", "interrupted"])
 def test_a_kill_for_memory_says_what_to_raise(tmp_path, words, state):
     (log := tmp_path / "0.log").write_text(f"{causes.HOST_LINE}a\n{words}\nCANCELLED\n")
-    ending = causes.of_ending(log, Attempt("a", state))
+    ending = causes.explain_ending(log, Attempt("a", state))
     assert (ending.state, "raise mem under [sbatch]" in ending.reason) == ("failed", True)
     log.write_text(f"{log.read_text()}{causes.HOST_LINE}b\n")  # A later attempt ended otherwise.
-    assert causes.of_ending(log, Attempt("b", state)).state == "interrupted"
+    assert causes.explain_ending(log, Attempt("b", state)).state == "interrupted"
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from cluster import wait_for
 from helpers import LOCALLY, SAVING_RARELY, Project, arrays_of, assert_same_results, snapshot
 
 from hpc.jobs import claims
-from hpc.jobs.launch import Launch
+from hpc.jobs.launch import Launch, find_launches
 from hpc.jobs.resources import Options, Resources
 from observables.store import condition_file
 from observables.support.cores import usable_cores
@@ -109,7 +109,7 @@ def test_a_task_wrongly_taken_for_dead_saves_nothing_more(project, gate):
         assert claims.latest(project.root, [key])[key].pass_to(other, 0)
         gate.open()
         assert "another task has taken" in process.communicate(timeout=60)[0]
-    (first,) = (each for each in Launch.of_sweep(project.root, "tiny") if each.name != other.name)
+    (first,) = (each for each in find_launches(project.root, "tiny") if each.name != other.name)
     assert first.attempt(0).state == "superseded"
 
 

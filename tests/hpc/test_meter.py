@@ -93,7 +93,7 @@ def test_a_meter_that_cannot_write_waits_and_otherwise_lets_nothing_train(projec
     output, status = outcome(metered(folder, "touch trained", 1))
     assert (status, (folder / "trained").exists()) == (1, False)
     (folder / "log").write_text(output)
-    assert "meter cannot keep its record" in causes.of_ending(folder / "log", None).reason
+    assert "meter cannot keep its record" in causes.explain_ending(folder / "log", None).reason
     assert outcome(metered(folder, "echo report", 1, kind="report")) == ("report\n", 0)
     pause.write_text("#!/bin/bash\n[ -d a/spent ] || rm a/spent\n")
     assert outcome(metered(folder, "echo training", 1)) == ("training\n", 0)
