@@ -31,7 +31,8 @@ ON_CPUS = ("--device", "cpu", "--no-compile")
 
 def scripted_policy(situation, question, allowance, precision):
     """Add sizes up to three, then more seeds, and then longer training, one size at a time."""
-    design, scope = situation.design, situation.scope
+    design = situation.design
+    scope = situation.scope
     sizes = [size for size in scope.asked.sizes if size not in design.sizes]
     if len(design.sizes) < 3:
         sizes.append(scope.size_after(design.sizes[-1]))
@@ -50,7 +51,10 @@ class Workers:
     """Takes the place of `Pool`, with one worker."""
 
     def __init__(self, launch, tasks, listener, meter):
-        self.launch, self.tasks, self.outcomes, self.is_stopping = launch, tasks, {}, False
+        self.launch = launch
+        self.tasks = tasks
+        self.outcomes = {}
+        self.is_stopping = False
         self.usage = meter
         self.seconds_until_killed = None
 
@@ -67,7 +71,8 @@ class CampaignSimulation(Simulation):
         super().__init__(on_training=None)
         self.billed = 0
         """The seconds of training so far, which is also the time on the meters' clock."""
-        self.crashing_sizes, self.slowness = set(), 1
+        self.crashing_sizes = set()
+        self.slowness = 1
 
     def installed(self):
         stack = ExitStack()
@@ -91,7 +96,8 @@ class CampaignSimulation(Simulation):
     def run_next_job(self, seconds_until_killed=None):
         """Run the oldest job to its end. Closing jobs wait for all the others."""
         job = min(self.jobs.values(), key=lambda job: job.launch.kind == "report")
-        job.state, script = "RUNNING", (job.launch.folder / "job.sh").read_text()
+        job.state = "RUNNING"
+        script = (job.launch.folder / "job.sh").read_text()
         if "hpc.campaign.closing" in script:
             arguments = script.partition("hpc.campaign.closing")[2].partition("\n")[0]
             with mock.patch("sys.argv", ["", *shlex.split(arguments)]):
@@ -119,7 +125,8 @@ class CampaignSimulation(Simulation):
             raise UserCodeError("the user's code crashed")
         path = layout.condition(assignment.launch.root, condition)
         share = 1 - condition_file.read_progress(path, condition, entry.seeds).share
-        steps, contents = entry.seeds * condition.training.max_steps, synthetic_contents(entry)
+        steps = entry.seeds * condition.training.max_steps
+        contents = synthetic_contents(entry)
         contents.provenance[0]["seconds"] = steps * SECONDS_PER_SEED_STEP
         for second in range(round(share * steps * SECONDS_PER_SEED_STEP * self.slowness)):
             if second == workers.seconds_until_killed:
@@ -129,7 +136,8 @@ class CampaignSimulation(Simulation):
             if workers.usage.has_run_out:
                 if share == 1:  # As after a purge, the file now holds only unfinished seeds.
                     run = contents.trajectories
-                    run.logs[:], run.state[:] = 0, SeedState.UNFINISHED
+                    run.logs[:] = 0
+                    run.state[:] = SeedState.UNFINISHED
                     assignment.save(contents)
                 return training.Result(is_done=False, has_gained=True)
         if share:
@@ -141,7 +149,9 @@ class User:
     """Runs commands in this process, against the simulation."""
 
     def __init__(self, project, slurm):
-        self.project, self.root, self.slurm = project, project.root, slurm
+        self.project = project
+        self.root = project.root
+        self.slurm = slurm
 
     @classmethod
     @contextmanager

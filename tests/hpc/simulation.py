@@ -74,7 +74,10 @@ class AtOnce:
     partition = None
 
     def __init__(self, launch, tasks, listener, meter):
-        self.launch, self.tasks, self.outcomes, self.is_stopping = launch, tasks, {}, False
+        self.launch = launch
+        self.tasks = tasks
+        self.outcomes = {}
+        self.is_stopping = False
 
     def run(self, slots, tick):
         self.outcomes = {task: training.attempt(self.launch, task, self) for task in self.tasks}
@@ -85,7 +88,9 @@ class AtOnce:
 
 class Simulation:
     def __init__(self, on_training):
-        self.jobs, self.trainers, self._on_training = {}, Counter(), on_training
+        self.jobs = {}
+        self.trainers = Counter()
+        self._on_training = on_training
         self._ids = itertools.count(1)
         self.frozen = []
         """The runs that Slurm has given up for lost, and that may yet go on."""
@@ -108,7 +113,8 @@ class Simulation:
         options = dict(re.findall(r"#SBATCH --([\w-]+)=(.*)", script.read_text()))
         if options["partition"] == "refusing":
             raise SchedulerError("invalid partition")
-        number, launch = next(self._ids), Launch.read(script.parent)
+        number = next(self._ids)
+        launch = Launch.read(script.parent)
         ids = [str(number)]
         if "array" in options:
             ids = [f"{number}_{task}" for task in range(len(launch.tasks().entries))]

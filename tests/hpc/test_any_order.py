@@ -38,10 +38,13 @@ class AnyOrder(RuleBasedStateMachine):
         self.stack = ExitStack()
         self.project = Project(Path(self.stack.enter_context(tempfile.TemporaryDirectory())))
         self.project.stand_in("sbatch", "exit 1")
-        self.slurm, self.root, self.faults = Simulation(self.on_training), self.project.root, []
+        self.slurm = Simulation(self.on_training)
+        self.root = self.project.root
+        self.faults = []
         self.places = {"a": set(), "b": set()}
         """Where each sweep has been sent."""
-        self.launched_on_slurm, self.local_is_asked = set(), False
+        self.launched_on_slurm = set()
+        self.local_is_asked = False
         self.views = StaleViews(self.root)
         self.finished = Counter()
         """By condition, the most seeds that its file has held finished."""

@@ -45,9 +45,10 @@ def user(project):
 
 def assert_true_to_its_manifest(root, name, folder=""):
     path = root / name / folder / "sweep.toml"
-    loaded, stored = sweep.load(str(path)), manifest.read(root, name)
+    loaded = sweep.load(str(path))
+    stored = manifest.read(root, name)
     assert loaded.name == name
-    keyed = [{(e.condition.key, e) for e in each.entries} for each in (loaded, stored)]
+    keyed = [{(e.condition.key, e) for e in version.entries} for version in (loaded, stored)]
     assert keyed[0] == keyed[1], path.read_text()
     return path.read_text()
 
@@ -88,7 +89,8 @@ def random_sweep(draw):
     "seeds", [range(3), pytest.param(range(3, 40), marks=pytest.mark.slow)], ids=["few", "many"]
 )
 def test_the_sweep_file_gives_exactly_the_entries_of_the_manifest(tmp_path, seeds):
-    path, root = tmp_path / "asked.toml", tmp_path / "runs"
+    path = tmp_path / "asked.toml"
+    root = tmp_path / "runs"
 
     def check(entries):
         archive.store(root, Manifest("any", tuple(entries)))
@@ -187,7 +189,8 @@ def test_a_users_edit_is_never_overwritten(project):
 def test_summaries_name_no_host_or_path_while_the_tables_still_give_the_host(project):
     asked = sweep.load(str(project.sweep()))
     write_synthetic_sweep(project.root, asked)
-    (path,), condition = project.files(), asked.entries[0].condition
+    (path,) = project.files()
+    condition = asked.entries[0].condition
     contents = condition_file.read(path, condition)
     warning = "compiling in /tmp/x, since '/home/ann/my cache/a' on gpu07 is full."
     contents.provenance[0] |= {"host": "gpu07.lab.org", "warnings": [warning]}
@@ -208,7 +211,8 @@ def test_summaries_name_no_host_or_path_while_the_tables_still_give_the_host(pro
 def test_an_older_folder_is_read_and_then_cleaned(tmp_path):
     root = shutil.copytree(DATA / "campaign-1" / "root", tmp_path / "root")
     shutil.rmtree(layout.conditions(root))
-    stored, plan = manifest.read(root, "q"), saved_resources.read(root, "q")
+    stored = manifest.read(root, "q")
+    plan = saved_resources.read(root, "q")
     before = sweep_tables.read(root, stored)
     upgrading.upgrade(root, "q")
     archive.refresh(root, stored)
@@ -240,7 +244,8 @@ def test_a_copied_folder_goes_on_once_it_is_told_where(user, place, capsys):
 @pytest.mark.slow
 def test_a_trained_folder_with_own_code_is_complete_and_names_nothing_private(project):
     project.at_start_up("import platform", "platform.node = lambda: 'secret-host'")
-    mine, marks = project.folder / "mine", project.folder / "state"
+    mine = project.folder / "mine"
+    marks = project.folder / "state"
     mine.mkdir()
     (project.folder / "task.py").write_text(TASK)
     (mine / "helper.py").write_text("SHIFT = 1\n")
@@ -249,8 +254,8 @@ def test_a_trained_folder_with_own_code_is_complete_and_names_nothing_private(pr
         "import torch\ndef loss(logits, labels):\n"
         "    return torch.nn.functional.cross_entropy(logits, labels, reduction='none')\n"
     )
-    own = {"operations": ["../task.py:shifted"], "training.loss": "loss.py:loss"}
-    (mine / "s.toml").write_text(toml(TINY | own | {"files": ["helper.py", "seeds.csv"]}))
+    own_code = {"operations": ["../task.py:shifted"], "training.loss": "loss.py:loss"}
+    (mine / "s.toml").write_text(toml(TINY | own_code | {"files": ["helper.py", "seeds.csv"]}))
     project.train(mine / "s.toml")
     project.run("fss.aggregate")
     for path in (project.root / "tiny").rglob("*"):

@@ -60,7 +60,8 @@ def test_the_dry_run_prices_the_card_that_the_profile_names(project):
         hours, basis = re.search(r"([\d.]+) GPU-hours(.*)", output).groups()
         return float(hours), basis
 
-    (slow, a100), (fast, h100) = estimate("--site", "a100"), estimate("--site", "h100")
+    (slow, a100) = estimate("--site", "a100")
+    (fast, h100) = estimate("--site", "h100")
     assert ("one A100" in a100, "one H100" in h100) == (True, True)
     assert fast < slow / 2
     row = {"method": "ours", "precision": "tf32", "p": 113, "flops": 1e12, "processes": 1}

@@ -185,7 +185,7 @@ def test_longer_training_is_priced_from_the_start_if_max_steps_shapes_it(
         monkeypatch.setattr(Section, "shapes_trajectory", lambda *_: True)
     starts = {"starts": ["random", "generalised"], "start__fraction": 0.8, "start__steps": 30}
     scope = scope_of(project, "p", "fraction", **starts)
-    before, after = (Design({(7, 0.6): 4}, {7: each}) for each in (100, 200))
+    before, after = (Design({(7, 0.6): 4}, {7: length}) for length in (100, 200))
     assert scope.price(before, after) == 4 * steps
 
 
@@ -216,8 +216,8 @@ def test_the_real_policy_finds_each_widths_threshold_along_a_falling_control(use
     assert campaign_record.ending(user.root, "tiny") in ("precise", "budget")
     seeds = user.seeds()
     assert {8, 16, 32} < set(seeds["model.width"])
-    for width, own in seeds.groupby("model.width"):
-        generalising = own["model.init_scale"][own["grok_step"].notna()]
+    for width, of_width in seeds.groupby("model.width"):
+        generalising = of_width["model.init_scale"][of_width["grok_step"].notna()]
         assert generalising.max() == pytest.approx(threshold(width), rel=0.2)
     said = " ".join(user.project.run("fss.report", "--rule", "resamples=50").split())
     assert f"--budget HOURS {' '.join(flags)}" in said

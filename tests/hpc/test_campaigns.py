@@ -30,7 +30,7 @@ ON_SLURM = ("--device", "cpu", "--no-compile", "--budget", 5)
 
 
 def rounds(project):
-    return [each for each in read_rounds(project.root, "tiny").values() if each.changes]
+    return [known for known in read_rounds(project.root, "tiny").values() if known.changes]
 
 
 def ending(project):
@@ -49,7 +49,8 @@ def test_it_survives_a_kill_and_a_cancel_and_stops_within_its_budget(project, ga
     wait_for(lambda: spent(project) > rounds(project)[1].spent_before)
     process.kill()
     process.communicate(timeout=60)
-    before, second = spent(project), rounds(project)[1]
+    before = spent(project)
+    second = rounds(project)[1]
     assert "`python -m hpc.resume` goes on with it" in project.run("hpc.status")
 
     process = project.start("hpc.resume")
@@ -105,7 +106,7 @@ def test_seeds_that_all_diverge_are_not_trained_for_longer(project):
     project.train(project.sweep(**diverging), "--budget", 1)
     assert set(fss.load_tables("tiny", root=project.root).seeds["phase"]) == {"diverged"}
     assert ending(project) == "limits"
-    assert not any("longer training" in each.changes for each in rounds(project))
+    assert not any("longer training" in proposal.changes for proposal in rounds(project))
 
 
 def test_a_dry_run_and_refusals_write_nothing(project):

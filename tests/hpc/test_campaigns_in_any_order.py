@@ -20,7 +20,8 @@ from hpc.sweeps import campaign_record
 from observables import UserError
 from observables.store import layout, manifest
 
-SLURM, LOCAL = ["--partition", "a100"], ["--local"]
+SLURM = ["--partition", "a100"]
+LOCAL = ["--local"]
 EDITS = [
     {},
     {"seeds": 5},
@@ -46,8 +47,12 @@ PURGES = [
 
 class Walk:
     def __init__(self, user, seed):
-        self.user, self.slurm, self.root = user, user.slurm, user.root
-        self.pick, self.allowed_seconds, self.shown = random.Random(seed).choice, 0, {}
+        self.user = user
+        self.slurm = user.slurm
+        self.root = user.root
+        self.pick = random.Random(seed).choice
+        self.allowed_seconds = 0
+        self.shown = {}
         self.name = self.pick(["mine", "mine", "demo"])  # The last is also a preset's.
         self.slurm.slowness = self.pick([1, 1, 5, 20])
         self.submit(self.file(), self.pick([12, 30, 60]), *ON_CPUS, *self.pick([SLURM, LOCAL]))
@@ -63,7 +68,8 @@ class Walk:
             self.allowed_seconds = budget
 
     def edit(self):
-        file, place = self.file(**self.pick(EDITS)), self.pick([SLURM, LOCAL])
+        file = self.file(**self.pick(EDITS))
+        place = self.pick([SLURM, LOCAL])
         self.submit(file, self.pick(EXTRA_SECONDS), *ON_CPUS, *place)
 
     def change_the_budget(self):

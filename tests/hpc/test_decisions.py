@@ -27,9 +27,11 @@ from observables.experiment.entry import Entry
 from observables.store.condition_file import Progress
 
 ROOT = Path("/no/such/root")
-HERE, SLURM = Resources(None, Options()), Resources(Site(max_running=5), Options())
+HERE = Resources(None, Options())
+SLURM = Resources(Site(max_running=5), Options())
 ELSEWHERE = Resources(Site(partition="other", max_running=5), Options())
-A, B = Entry(tiny_condition(7), 3), Entry(tiny_condition(11), 3)
+A = Entry(tiny_condition(7), 3)
+B = Entry(tiny_condition(11), 3)
 
 
 def array(entries, job_state="PENDING", sweep="mine"):
@@ -45,7 +47,7 @@ def status(entry, state="waiting", live=None, task=0, **more):
 
 
 def decided(statuses, launches=(), resources=SLURM, overrides=None, campaign=False, **flags):
-    entries = [each.entry for each in statuses]
+    entries = [given.entry for given in statuses]
     asked = {entry.condition.key: entry.seeds for entry in entries}
     by_name = {live.launch.name: live for live in launches}
     state = SweepState(statuses, asked, by_name, overrides or {}, [], campaign)
@@ -82,7 +84,8 @@ def test_new_resources_move_only_the_tasks_that_have_not_started(job_state, move
 
 
 def test_more_seeds_become_an_override_once():
-    live, overrides = array([A]), {"slurm": {A.condition.key: 8}}
+    live = array([A])
+    overrides = {"slurm": {A.condition.key: 8}}
     statuses = [status(dataclasses.replace(A, seeds=8), "queued", live)]
     assert decided(statuses, [live]) == [SaveOverrides(overrides)]
     assert decided(statuses, [live], overrides={"mine": overrides}) == []
@@ -90,10 +93,8 @@ def test_more_seeds_become_an_override_once():
 
 def test_a_dropped_condition_is_cancelled_unless_another_sweep_wants_it():
     live = array([A, B])
-    statuses, withdrawal = (
-        [status(A, "queued", live)],
-        SaveOverrides({"slurm": {B.condition.key: 0}}),
-    )
+    statuses = [status(A, "queued", live)]
+    withdrawal = SaveOverrides({"slurm": {B.condition.key: 0}})
     assert decided(statuses, [live]) == [withdrawal, CancelJobs(live.jobs[1:], [B])]
     theirs = {"theirs": {"slurm": {B.condition.key: 2}}}
     assert decided(statuses, [live], overrides=theirs) == [withdrawal]
@@ -101,7 +102,8 @@ def test_a_dropped_condition_is_cancelled_unless_another_sweep_wants_it():
 
 def test_a_campaign_whose_round_is_in_another_sweeps_job_gets_a_closing_job():
     live = array([A], sweep="theirs")
-    statuses, wanted = [status(A, "queued", live)], SaveOverrides({"slurm": {A.condition.key: 3}})
+    statuses = [status(A, "queued", live)]
+    wanted = SaveOverrides({"slurm": {A.condition.key: 3}})
     assert decided(statuses, [live]) == [wanted]
     assert decided(statuses, [live], campaign=True) == [QueueClosingJob()]
 

@@ -77,7 +77,8 @@ def test_ctrl_c_kill_and_cancel_each_resume_to_the_same_bits(project, gate, unbr
     ):
         if process.returncode is not None:
             step = project.saved_step()
-            process, worker = project.start("hpc.resume", process_group=0), gate.wait()
+            process = project.start("hpc.resume", process_group=0)
+            worker = gate.wait()
             assert project.saved_step() > step
         stop(process, worker)
         assert process.wait(60) != 0
@@ -109,7 +110,9 @@ def test_a_task_wrongly_taken_for_dead_saves_nothing_more(project, gate):
         assert claims.latest(project.root, [key])[key].pass_to(other, 0)
         gate.open()
         assert "another task has taken" in process.communicate(timeout=60)[0]
-    (first,) = (each for each in find_launches(project.root, "tiny") if each.name != other.name)
+    (first,) = (
+        launched for launched in find_launches(project.root, "tiny") if launched.name != other.name
+    )
     assert first.attempt(0).state == "superseded"
 
 

@@ -207,7 +207,8 @@ def test_a_stored_campaign_comes_with_its_history(project, merge):
 
 @pytest.mark.slow
 def test_its_code_is_neither_run_nor_trusted(project, merge, monkeypatch, tmp_path):
-    other, mark = Project(tmp_path / "other"), tmp_path / "mark"
+    other = Project(tmp_path / "other")
+    mark = tmp_path / "mark"
     source = (DATA / "own" / "model.py").read_text()
     (other.folder / "model.py").write_text(f"{source}\nopen({str(mark)!r}, 'w').close()\n")
     other.train(other.sweep(model__kind="model.py:Net"))

@@ -55,7 +55,8 @@ def test_it_writes_ahead_for_every_device_and_passes_the_exit_status_on(
 
 
 def test_it_ends_a_set_up_that_outlasts_the_budget_and_later_jobs_never_begin(tmp_path):
-    budget, stopped = 1.6 / 3600, (f"{causes.BUDGET_SPENT}\n", 0)
+    budget = 1.6 / 3600
+    stopped = (f"{causes.BUDGET_SPENT}\n", 0)
     assert outcome(metered(tmp_path, "exec sleep 1000", budget)) == stopped
     assert Ledger(tmp_path, "a").has_run_out(budget)
     assert not Ledger(tmp_path, "a").has_run_out(1)
@@ -127,7 +128,8 @@ def test_a_local_run_stops_before_it_outlasts_its_last_record(tmp_path, monkeypa
 
 def test_a_slow_set_up_is_counted_and_stopped_as_slurm_bills_it(slurm, project):
     site = project.site(setup=["sleep 1000"], **{"sbatch__cpus-per-task": 2})
-    sweep, budget = project.sweep(fractions=[0.5, 0.6, 0.7]), 45
+    sweep = project.sweep(fractions=[0.5, 0.6, 0.7])
+    budget = 45
     options = ("--site", site, "--device", "cpu", "--no-compile", "--budget", budget / 3600)
     array = re.search(r"Queued job (\d+)", project.run("hpc.submit", sweep, *options))[1]
     wait_for(lambda: not slurm.jobs("-t", "R,CG,PD", "-j", array))

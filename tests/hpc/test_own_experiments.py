@@ -78,7 +78,8 @@ def test_reading_and_reporting_run_none_of_it(own, monkeypatch, tmp_path):
 
 
 def test_an_edit_makes_new_conditions(project):
-    path, file = project.sweep(operations=["mine.py:cubic"]), project.folder / "mine.py"
+    path = project.sweep(operations=["mine.py:cubic"])
+    file = project.folder / "mine.py"
     file.write_text(POLYNOMIAL)
     first = sweep.load(str(path))
     assert first == sweep.load(str(path))
@@ -233,7 +234,7 @@ def test_any_column_can_be_an_axis(project):
         return [grid | {"next": None} for grid in written]
 
     found = grids()
-    assert [each["name"] for each in found] == ["tiny/f=0.5", "tiny/f=0.6"]
+    assert [judged["name"] for judged in found] == ["tiny/f=0.5", "tiny/f=0.6"]
     assert [x["size"] for x in found[0]["threshold"]["by_size"]] == [8, 12, 16]
     assert found == grids("--table", project.root / "tiny" / "seeds.csv")
     assert "no numeric column 'decay'" in project.run(
@@ -256,8 +257,8 @@ def test_through_slurm_with_an_interruption_and_an_edit_it_ends_the_same(
 ):
     unbroken = Project(tmp_path_factory.mktemp("unbroken"))
     long = OWN | {"training__max_steps": 300, "training__log_every": 50}
-    for each in (project, unbroken):
-        shutil.copy(DATA / "own" / "model.py", each.folder)
+    for trained in (project, unbroken):
+        shutil.copy(DATA / "own" / "model.py", trained.folder)
     local = unbroken.start("hpc.submit", unbroken.sweep(**long), "--local", "--device", "cpu")
     flags = ("--partition", "a100", "--device", "cpu")
     gate.close()

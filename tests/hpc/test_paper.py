@@ -106,7 +106,8 @@ def test_the_closing_job_stays_until_the_last_member_is_cancelled(project, queue
 @pytest.mark.slow
 def test_a_variant_leaves_the_plain_run_alone_and_reports_after_it(project, queue):
     project.run("hpc.submit", "paper", *QUEUED)
-    plain, before = queue(), snapshot(project.root / "coarse")
+    plain = queue()
+    before = snapshot(project.root / "coarse")
     project.run("hpc.submit", "paper", *QUEUED, *VARIANT)
     assert snapshot(project.root / "coarse") == before
     *earlier, last = (jobs := queue())

@@ -11,6 +11,7 @@ from helpers import CHECKOUT, DATA, snapshot
 
 import fss
 from hpc.sweeps import sweep
+from hpc.sweeps.narrowing import narrowed
 from observables import grokking
 from observables.experiment import protocols
 from observables.experiment.condition import Condition
@@ -112,6 +113,12 @@ def test_a_presets_name_goes_on_with_the_rules_that_it_was_submitted_with(projec
     path = project.root / "demo" / "manifest.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"is_preset": True}))
     assert "0 to train" in project.train("demo")
+
+
+def test_a_manifest_that_does_not_say_where_it_came_from_is_no_preset(project):
+    part = narrowed(sweep.load("demo"), {"seeds": 1}).entries[:1]
+    manifest.write(project.root, manifest.Manifest("demo", part, is_preset=None))
+    assert "demo: 1 condition of 1 seed" in project.train("demo", "--dry-run")
 
 
 def test_htc_from_a_probe_smaller_than_the_width_is_left_out_of_a_stored_study():

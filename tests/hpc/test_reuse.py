@@ -32,11 +32,13 @@ AS_TRAINED = STOPPING | {"protocol": "paper"}
 
 
 class Unsupervised:
-    cores, is_second_try = 1, False
+    cores = 1
+    is_second_try = False
     watch = nullcontext
 
     def __init__(self):
-        self.failures, self.passed = {}, set()
+        self.failures = {}
+        self.passed = set()
 
     def should_stop(self, warning_seconds):
         return False
@@ -54,7 +56,8 @@ def train(root, changes, seeds=SEEDS, **keeping):
     """A worker's attempt, in this process. Returns the file."""
     entry = Entry(tiny_condition(**STOPPING | changes), seeds, **keeping)
     manifest.write(root, Manifest("tiny", (entry,)))
-    launch, key = Launch.new(root, "tiny", "local"), entry.condition.key
+    launch = Launch.new(root, "tiny", "local")
+    key = entry.condition.key
     with launch.owned([entry], Resources(None, Options("cpu", compile=False))):
         claims.latest(root, [key])[key].pass_to(launch, 0)
         assert training.attempt(launch, 0, Unsupervised()).state == "done"
@@ -97,9 +100,10 @@ changes = st.fixed_dictionaries(
 def test_whatever_was_trained_before_a_condition_gets_the_logs_of_a_fresh_run(
     tmp_path_factory, runs, keep
 ):
-    root, fresh = tmp_path_factory.mktemp("used"), tmp_path_factory.mktemp("fresh")
-    for each, seeds in runs[:-1]:
-        train(root, each, seeds, keep=keep)
+    root = tmp_path_factory.mktemp("used")
+    fresh = tmp_path_factory.mktemp("fresh")
+    for earlier_run, seeds in runs[:-1]:
+        train(root, earlier_run, seeds, keep=keep)
     last, _ = runs[-1]
     assert logs_of(train(root, last)) == logs_of(train(fresh, last))
 
@@ -124,7 +128,7 @@ def test_each_seed_leaves_what_keep_says_and_loads_as_logged(tmp_path, keep, wei
     path = train(tmp_path, {"training__max_steps": 60}, keep=keep, snapshots=(10,))
     run = condition_file.read_trajectories(path)
     listings = condition_file.read_listings(path, run.condition)
-    going_on = [seed for each in listings if each.has_optimiser for seed in each.seeds]
+    going_on = [seed for listing in listings if listing.has_optimiser for seed in listing.seeds]
     assert going_on == (
         np.flatnonzero(run.state == SeedState.COMPLETED).tolist() if optimiser else []
     )

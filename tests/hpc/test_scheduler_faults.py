@@ -162,7 +162,8 @@ class TestChainOfAttempts:
     def attempt(self, project, gate):
         loaded = sweep.load(str(project.sweep(training__max_steps=150)))
         manifest.write(project.root, loaded)
-        launch, key = Launch.new(project.root, "tiny", "array"), loaded.entries[0].condition.key
+        launch = Launch.new(project.root, "tiny", "array")
+        key = loaded.entries[0].condition.key
         with launch.owned(
             loaded.entries, Resources(None, Options("cpu", 0, compile=False, requeue=True))
         ):

@@ -69,6 +69,13 @@ def test_an_option_keeps_its_letter_case_and_its_neighbours():
     }
 
 
+def test_words_may_have_any_letter_case_in_a_value_too(tmp_path):
+    path = tmp_path / "a.toml"
+    path.write_text("primes = [7]\nfractions = [0.6]")
+    typed = ("keep=Logs", "operations=[MUL]", 'model={Kind="MLP"}', "training.sampling=Full")
+    assert load(path, *typed) == load(path, *map(str.lower, typed))
+
+
 def test_one_list_of_fractions_keeps_the_sizes_that_their_table_gave(tmp_path):
     (path := tmp_path / "a.toml").write_text("[fractions]\n53 = [0.3]\n97 = [0.2]")
     assert [e.label for e in load(path, "fractions=[0.5]").entries] == [

@@ -254,7 +254,7 @@ def test_a_wrapper_that_alone_is_warned_still_saves_and_takes_more_seeds(
     submit(project, "--site", site, seeds=2, **LONG)
     # As with cgroups, only the step's top process hears of it.
     above = gate.wait().parents()
-    top = next(each for each in above if each.parent().name() == "slurmstepd")
+    top = next(ancestor for ancestor in above if ancestor.parent().name() == "slurmstepd")
     assert above.index(top) == 2
     top.send_signal(signal.SIGUSR2)
     assert "1 queued or running, 0 to train" in submit(project, name="more", **LONG)

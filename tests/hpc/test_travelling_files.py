@@ -116,16 +116,22 @@ def test_one_process_serves_conditions_with_different_helpers_of_one_name(projec
 
 def test_only_names_and_contents_are_identity_and_only_with_own_code(project):
     write(project.folder, {"a.csv": "1", "d/b.csv": "2", "mine.py": "def it(net, data): return 1"})
-    own = {"observables__custom": ["mine.py:it"]}
+    own_observable = {"observables__custom": ["mine.py:it"]}
     assert condition_of(project, files=["a.csv"]).key == condition_of(project).key
-    assert condition_of(project, files=[], **own).key == condition_of(project, **own).key
-    earlier = sweep.load(str(project.sweep(files=["a.csv", "d/b.csv"], **own)))
+    assert (
+        condition_of(project, files=[], **own_observable).key
+        == condition_of(project, **own_observable).key
+    )
+    earlier = sweep.load(str(project.sweep(files=["a.csv", "d/b.csv"], **own_observable)))
     first = earlier.entries[0].condition
     write(project.folder, {"d/.hidden": "", "d/__pycache__/b.pyc": ""})
-    assert condition_of(project, files=["d/", "./a.csv", "d/../a.csv"], **own).key == first.key
+    assert (
+        condition_of(project, files=["d/", "./a.csv", "d/../a.csv"], **own_observable).key
+        == first.key
+    )
     assert narrowed(earlier, {"primes": [11]}).entries[0].condition.files == first.files
     write(project.folder, {"d/b.csv": "3"})
-    edited = sweep.load(str(project.sweep(files=["a.csv", "d"], **own)))
+    edited = sweep.load(str(project.sweep(files=["a.csv", "d"], **own_observable)))
     second = edited.entries[0].condition
     assert second.key != first.key
     assert second.family != first.family

@@ -96,7 +96,7 @@ def test_from_the_sweep_file_to_the_report_and_on_to_longer_training(project):
     (grid,) = json.loads((project.root / "report/verdict.json").read_text())["grids"]
     (bracket,) = grid["hysteresis"]["by_size"]
     assert 0.25 < bracket["lower"]["value"] <= bracket["upper"]["value"] < 0.7
-    assert [each["time"] for each in bracket["by_time"]] == [10, 20, 40, 80]
+    assert [point["time"] for point in bracket["by_time"]] == [10, 20, 40, 80]
     seeds = pd.read_csv(project.root / "tiny/seeds.csv")
     assert seeds.groupby("start").size().to_dict() == {"generalised": 12, "random": 12}
     lost = seeds.query("start == 'generalised' and fraction == 0.25")
@@ -144,7 +144,7 @@ def test_a_users_own_task_network_and_observable_get_both_starts(project):
         "    def forward(self, pairs):\n"
         "        return self.decoder(self.represent(pairs))\n"
     )
-    own = {
+    own_code = {
         "operations": ["mine.py:task"],
         "model__kind": "mine.py:Net",
         "observables__custom": ["mine.py:examples"],
@@ -152,7 +152,7 @@ def test_a_users_own_task_network_and_observable_get_both_starts(project):
         "start__steps": 200,
         "training__sampling": "full",
     }
-    project.train(project.sweep(**BOTH | own))
+    project.train(project.sweep(**BOTH | own_code))
     seeds = fss.load_tables("tiny", root=project.root).seeds
     assert seeds.groupby("start")["examples"].max().to_dict() == {"generalised": 39, "random": 49}
 
