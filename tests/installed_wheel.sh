@@ -36,7 +36,7 @@ for name in ("fss", "hpc", "model", "observables", "slurm_templates"):
     (folder,) = importlib.import_module(name).__path__
     assert Path(folder) == installed / name, f"{name} is imported from {folder}"
     for path in (source / name).rglob("*"):
-        if path.suffix in (".py", ".toml", ".sh", ".cpp", ".h"):
+        if path.suffix in (".py", ".toml", ".sh", ".cpp", ".h", ".jinja"):
             assert (installed / path.relative_to(source)).exists(), f"the wheel lacks {path}"
 PYTHON
 rm -rf "$scratch/source"

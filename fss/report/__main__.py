@@ -3,6 +3,7 @@
 import argparse
 import hashlib
 import shutil
+from functools import partial
 from pathlib import Path
 
 from fss.data import columns
@@ -48,11 +49,13 @@ def main() -> int:
     from fss.data import grid_sources, sweep_tables
     from fss.data.histories import HistoryColumns
     from fss.data.table_files import TableFiles
-    from fss.report import folder, page
+    from fss.report import folder, pages
+    from fss.report.contents import Contents
     from fss.verdict import analysis
     from fss.verdict.rules import Rules
 
-    rules, names, attempts = Rules.from_flags(flags.rule), columns.from_flags(flags), pd.DataFrame()
+    rules = Rules.from_flags(flags.rule)
+    names = columns.from_flags(flags)
     out = flags.out or layout.report(flags.root)
     folder.check(out)
     if flags.table:
@@ -62,18 +65,20 @@ def main() -> int:
             HistoryColumns(flags.start_column, flags.time_column),
         )
         source = " ".join(map(_source, flags.table))
+        attempts = pd.DataFrame()
     else:
         sweeps = manifest.select(flags.root, flags.sweeps)
         sweeps_tables = [sweep_tables.load(flags.root, sweep) for sweep in sweeps]
-        grids = [grid for each in sweeps_tables for grid in grid_sources.from_tables(each, names)]
+        grids = [
+            grid for tables in sweeps_tables for grid in grid_sources.from_tables(tables, names)
+        ]
         source = f"Sweeps: {', '.join(sweep.name for sweep in sweeps)}."
         attempts = sweep_tables.joint_provenance(sweeps_tables)
     analyses = [analysis.analyse(grid, rules, flags.dimension) for grid in grids]
-    report = page.Report(analyses, lambda each: next_step.advise(each, rules))
+    report = Contents(analyses, partial(next_step.advise, rules=rules), attempts, source)
+    folder.publish(out, pages.make_files(report))
     width = min(100, shutil.get_terminal_size((100, 0)).columns)
-    summary = report.compose(attempts, source, width)
-    folder.publish(out, report.files)
-    print(summary, end="\n\n")
+    print(pages.summarise(report, width), end="\n\n")
     if report.main_figure:
         print(f"The main figure: {out / report.main_figure}")
     print(f"All of it in one file: {out / folder.WEB_PAGE}")

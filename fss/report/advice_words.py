@@ -4,7 +4,8 @@ import re
 
 from fss.advice.next_step import Advice
 from fss.data.grids import Grid
-from fss.verdict.phrases import listed
+from fss.data.training_record import TrainingRecord
+from fss.verdict.phrases import listed, listed_numbers
 from observables.experiment import protocols
 from observables.experiment.axes import Axes
 from observables.experiment.protocols import settings_beyond
@@ -26,27 +27,34 @@ def sentences(advice: Advice, grid: Grid, sweep_file: str | None) -> list[str]:
         f"{_amount(advice.cost_so_far, advice.unit)} so far.{_expectation(advice)}"
     ]
     if grid.training and grid.training.entries and advice.unit != "samples":
-        file = f" The sweep file {sweep_file} holds this one step." if sweep_file else ""
-        question = " --question transition" if advice.question == "transition" else ""
-        axes = zip(Axes._fields, grid.training.axes, Axes(), strict=True)
-        columns = "".join(f" --{role}-column {name}" for role, name, usual in axes if name != usual)
-        said.append(
-            f"To have such steps taken for you: python -m hpc.submit {grid.training.sweep} "
-            f"--budget HOURS{columns}{question}.{file}"
-        )
+        offer = f"To have such steps taken for you: {_campaign_command(advice, grid.training)}."
+        if sweep_file:
+            offer += f" The sweep file {sweep_file} holds this one step."
+        said.append(offer)
     else:
         said.append(f"Its points are in {sweep_file or 'verdict.json'}.")
     return said
 
 
+def _campaign_command(advice: Advice, record: TrainingRecord) -> str:
+    command = f"python -m hpc.submit {record.sweep} --budget HOURS"
+    for role, column, usual in zip(Axes._fields, record.axes, Axes(), strict=True):
+        if column != usual:
+            command += f" --{role}-column {column}"
+    if advice.question == "transition":
+        command += " --question transition"
+    return command
+
+
 def _reuse(advice: Advice, grid: Grid) -> str:
     """Say how many samples the step adds, and how many of those so far it must make again."""
-    samples, had = "seeds" if grid.training else "samples", len(grid.rows)
+    so_far = len(grid.rows)
     adds = f" and adds {advice.new_samples:,}" if advice.new_samples else ""
-    if advice.reused_samples == had:
-        return f"That reuses all {had:,} {samples}{adds}."
-    which = f"{had - advice.reused_samples:,} of the" if advice.reused_samples else "all"
-    again = f"That trains {which} {had:,} seeds again"
+    if advice.reused_samples == so_far:
+        samples = "seeds" if grid.training else "samples"
+        return f"That reuses all {so_far:,} {samples}{adds}."
+    which = f"{so_far - advice.reused_samples:,} of the" if advice.reused_samples else "all"
+    again = f"That trains {which} {so_far:,} seeds again"
     if advice.unit == "samples":
         return f"{again}{adds}."
     if grid.training and grid.training.entries:
@@ -118,15 +126,17 @@ def _step(advice: Advice, grid: Grid) -> str:
     return listed(words.get(change, change) for change in advice.changes)
 
 
-def _longer_training(advice: Advice, size: str) -> str:
+def _longer_training(advice: Advice, size_label: str) -> str:
     """Say which sizes are to train for how long, unless all are to train alike."""
-    sizes: dict[float, list[str]] = {}
-    for each in advice.steps:
-        if 0 < each["steps_so_far"] < each["max_steps"]:
-            sizes.setdefault(each["max_steps"], []).append(f"{each['size']:g}")
-    if [len(own) for own in sizes.values()] == [len(advice.steps)]:
-        return f"training for {max(sizes):,} steps"
-    parts = (f"for {steps:,} steps at {size} = {listed(own)}" for steps, own in sizes.items())
+    sizes_by_steps: dict[float, list[float]] = {}
+    for row in advice.steps:
+        if 0 < row["steps_so_far"] < row["max_steps"]:
+            sizes_by_steps.setdefault(row["max_steps"], []).append(row["size"])
+    parts = []
+    for steps, sizes in sizes_by_steps.items():
+        if len(sizes) == len(advice.steps):
+            return f"training for {steps:,} steps"
+        parts.append(f"for {steps:,} steps at {size_label} = {listed_numbers(sizes)}")
     return f"training {', and '.join(parts)}"
 
 
@@ -135,6 +145,5 @@ def _amount(number: float, unit: str, roughly: bool = False) -> str:
     rounded = float(f"{number:.2g}")
     if unit == "device-hours":
         return duration(rounded, roughly=roughly)
-    return "about " * roughly + (
-        f"{rounded:,.0f} {unit}" if rounded >= 10 else f"{rounded:g} {unit}"
-    )
+    amount = f"{rounded:,.0f} {unit}" if rounded >= 10 else f"{rounded:g} {unit}"
+    return f"about {amount}" if roughly else amount

@@ -1,5 +1,6 @@
 """The result of a sweep that is no finite-size study: when its networks fit and generalise."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,8 +12,8 @@ from fss.data.grids import Grid
 from fss.data.summaries import ORDER_PARAMETER
 from fss.data.time_cuts import ACCURACY
 from fss.data.training_record import TrainingRecord
-from fss.report import narrative
-from fss.report.formats import Table
+from fss.report import narrative, published
+from fss.report.formats import BLANK, Table
 from fss.report.narrative import Account
 from fss.verdict.analysis import Analysis
 from fss.verdict.conclusions import Flag
@@ -31,10 +32,11 @@ def is_study(grid: Grid) -> bool:
     """Tell whether the grid is a finite-size study, whose result is a verdict.
 
     Trained networks from one start are none if every seed generalises, or if they have one size or
-    one control. A variant is there to be compared, unless it has enough of both for a verdict.
+    one control. A variant is there to be compared, unless it has enough of both for a verdict. The
+    paper's grids are always studies.
     """
     record = grid.training
-    if record is None or not record.has_outcomes or grid.starts:
+    if record is None or not record.has_outcomes or grid.starts or published.has_grid(grid):
         return True
     if set(record.generalised().dropna()) == {1}:
         return False
@@ -48,13 +50,6 @@ class Comparison:
 
     sweep: str
     analyses: list[Analysis]
-
-    @classmethod
-    def of_each_sweep(cls, analyses: list[Analysis]) -> list["Comparison"]:
-        by_sweep: dict[str, list[Analysis]] = {}
-        for analysis in analyses:
-            by_sweep.setdefault(_record(analysis).sweep, []).append(analysis)
-        return [cls(sweep, own) for sweep, own in by_sweep.items()]
 
     @property
     def title(self) -> str:
@@ -71,34 +66,37 @@ class Comparison:
 
     def table(self, name: str) -> Table:
         """Tabulate each condition's steps to fit and to generalise, and its final values."""
-        labels, record = self.analyses[0].grid.labels, self.records[0]
-        header = ["Grid", labels.size, labels.control, "Seeds that generalise", "Steps to fit"]
-        header += ["Steps to generalise", "Final held-out accuracy", "Logs in collapse"]
-        has_own_value = record.observable not in (ORDER_PARAMETER, ACCURACY)
-        header += [f"Mean {record.observable}"] * has_own_value
+        labels = self.analyses[0].grid.labels
+        record = self.records[0]
+        has_fit_steps = "fit_step" in record.seeds
+        has_other_value = record.observable not in (ORDER_PARAMETER, ACCURACY)
+        keys = [labels.size, labels.control]
+        if len(self.analyses) > 1:
+            keys.insert(0, "Grid")
+        header = [*keys, "Seeds that generalise", "Steps to fit", "Steps to generalise"]
+        header += ["Final held-out accuracy", "Logs in collapse"]
+        if has_other_value:
+            header.append(f"Mean {record.observable}")
         rows = []
         for analysis, seeds in self._seeds.items():
             for (size, control), cell in seeds.groupby(["size", "control"]):
-                accuracy, value = cell["accuracy"].mean(), cell["value"].mean()
-                row = [self._labels[analysis], f"{size:g}", f"{control:g}"]
+                row = [self._labels[analysis]] if len(self.analyses) > 1 else []
+                row += [f"{size:g}", f"{control:g}"]
                 row.append(f"{cell['generalise'].count()} of {len(cell)}")
-                row.append(_quartiles(cell["fit"]) if "fit_step" in record.seeds else "–")
+                row.append(_quartiles(cell["fit"]) if has_fit_steps else BLANK)
                 row.append(_quartiles(cell["generalise"]))
-                row.append("–" if pd.isna(accuracy) else f"{accuracy:.1%}")
-                collapsed = cell["collapsed"].mean()
-                row.append("–" if pd.isna(collapsed) else f"{collapsed:.0%}")
-                rows.append(row + ["–" if pd.isna(value) else f"{value:.4g}"] * has_own_value)
-        first = 0 if len(self.analyses) > 1 else 1
-        return Table(name, header[first:], [row[first:] for row in rows], keys=3 - first)
+                row.append(_mean(cell["accuracy"], ".1%"))
+                row.append(_mean(cell["collapsed"], ".0%"))
+                if has_other_value:
+                    row.append(_mean(cell["value"], ".4g"))
+                rows.append(row)
+        return Table(name, header, rows, keys=len(keys))
 
     @property
     def key(self) -> str:
         """The sentences that say what the table's steps are."""
-        fits = {each.setting("observables.train_accuracy") for each in self.records}
-        passes = set(map(_accuracy_to_pass, self.records))
-        fit, generalise = (
-            " or ".join(f"{100 * x:g}%" for x in sorted(each)) for each in (fits, passes)
-        )
+        fit = _percentages(record.setting("observables.train_accuracy") for record in self.records)
+        generalise = _percentages(_accuracy_to_pass(record) for record in self.records)
         finals = " or ".join(sorted(set(map(_final_value, self.records))))
         return (
             f"A seed is one trained network. It fits when its training accuracy passes {fit}, and "
@@ -112,14 +110,14 @@ class Comparison:
     @cached_property
     def _labels(self) -> dict[Analysis, str]:
         """For each grid, what tells it from the others."""
-        words = {
-            each: [*each.grid.name.removeprefix(self.sweep).split("/"), each.grid.operation]
-            for each in self.analyses
-        }
-        shared = set.intersection(*map(set, words.values()))
+        words_by_grid = {}
+        for analysis in self.analyses:
+            parts = analysis.grid.name.removeprefix(self.sweep).split("/")
+            words_by_grid[analysis] = [*parts, analysis.grid.operation]
+        shared = set.intersection(*map(set, words_by_grid.values()))
         return {
-            each: " ".join(word for word in own if word and word not in shared) or self.sweep
-            for each, own in words.items()
+            analysis: " ".join(word for word in words if word and word not in shared) or self.sweep
+            for analysis, words in words_by_grid.items()
         }
 
     @cached_property
@@ -140,23 +138,21 @@ class Comparison:
     def _answer(self) -> list[str]:
         if not self._seeds:
             return ["No seed has a result yet."]
-        steps = pd.concat(self._seeds.values())["generalise"]
-        count = int(steps.count())
-        some = f"{count:,} of {len(steps):,} seeds {'generalises' if count == 1 else 'generalise'}"
-        share = {0: "No seed generalises", len(steps): "Every seed generalises"}.get(count, some)
+        count = _count_generalising(pd.concat(self._seeds.values())["generalise"])
         if len(self.analyses) == 1:
             (only,) = self._seeds
-            return [f"{share}.", f"The median seed {self._timing(only)}.", *_threshold(only)]
+            return [count, f"The median seed {self._timing(only)}.", *_threshold(only)]
         if len(self._seeds) <= _MOST_NAMED:
-            timings = (
-                f"With {self._labels[x]}, the median seed {self._timing(x)}." for x in self._seeds
-            )
-            return [f"{share}.", *timings]
-        soonest = min(self._seeds, key=lambda each: self._medians(each, "generalise").min())
+            timings = [
+                f"With {self._labels[analysis]}, the median seed {self._timing(analysis)}."
+                for analysis in self._seeds
+            ]
+            return [count, *timings]
+        soonest = min(self._seeds, key=lambda analysis: self._medians(analysis, "generalise").min())
         if np.isinf(self._medians(soonest, "generalise").min()):
-            return [f"{share}."]
-        label, timing = self._labels[soonest], self._timing(soonest)
-        return [f"{share}.", f"The soonest is {label}, where the median seed {timing}."]
+            return [count]
+        label = self._labels[soonest]
+        return [count, f"The soonest is {label}, where the median seed {self._timing(soonest)}."]
 
     def _medians(self, analysis: Analysis, event: str) -> pd.Series:
         """Return each cell's median step of an event, which is infinite if most never reach it."""
@@ -198,6 +194,13 @@ class Comparison:
         return said
 
 
+def group_by_sweep(analyses: list[Analysis]) -> list[Comparison]:
+    by_sweep: dict[str, list[Analysis]] = {}
+    for analysis in analyses:
+        by_sweep.setdefault(_record(analysis).sweep, []).append(analysis)
+    return [Comparison(sweep, group) for sweep, group in by_sweep.items()]
+
+
 def _record(analysis: Analysis) -> TrainingRecord:
     assert analysis.grid.training is not None
     return analysis.grid.training
@@ -218,13 +221,33 @@ def _accuracy_to_pass(record: TrainingRecord) -> float:
     return record.setting("training.stop_at") or record.setting("observables.grok_accuracy")
 
 
+def _percentages(shares: Iterable[float]) -> str:
+    return " or ".join(f"{100 * share:g}%" for share in sorted(set(shares)))
+
+
+def _mean(values: pd.Series, style: str) -> str:
+    mean = values.mean()
+    return BLANK if pd.isna(mean) else format(mean, style)
+
+
+def _count_generalising(steps: pd.Series) -> str:
+    count = int(steps.count())
+    if count == 0:
+        return "No seed generalises."
+    if count == len(steps):
+        return "Every seed generalises."
+    return f"{count:,} of {len(steps):,} seeds {'generalises' if count == 1 else 'generalise'}."
+
+
 def _threshold(analysis: Analysis) -> list[str]:
     """Say where half the seeds generalise, at each size whose controls span that."""
-    labels, threshold = analysis.grid.labels, analysis.verdict.threshold
+    labels = analysis.grid.labels
+    threshold = analysis.verdict.threshold
+    by_size = threshold.by_size if threshold else ()
     places = [
-        f"{labels.control} = {each.midpoint.value:.3g} for {labels.size} = {each.size:g}"
-        for each in (threshold.by_size if threshold else ())
-        if each.midpoint
+        f"{labels.control} = {size.midpoint.value:.3g} for {labels.size} = {size.size:g}"
+        for size in by_size
+        if size.midpoint
     ]
     return [f"Half the seeds generalise at {listed(places)}."] if places else []
 
@@ -234,15 +257,19 @@ def _when(medians: pd.Series, verb: str) -> str:
     reached = medians[np.isfinite(medians)]
     if reached.empty:
         return f"never {verb}"
-    first, last = reached.min(), reached.max()
+    first = reached.min()
+    last = reached.max()
     steps = f"step {first:,.0f}" if first == last else f"steps {first:,.0f} to {last:,.0f}"
-    some = f" (in {len(reached)} of {len(medians)} conditions)" * (len(reached) < len(medians))
-    return f"{verb} at {steps}{some}"
+    if len(reached) < len(medians):
+        return f"{verb} at {steps} (in {len(reached)} of {len(medians)} conditions)"
+    return f"{verb} at {steps}"
 
 
 def _quartiles(steps: pd.Series) -> str:
     """Write the median step with its quartiles. A seed that never got there counts as latest."""
-    early, median, late = (ensembles.censored_quantile(steps, x) for x in (0.25, 0.5, 0.75))
+    early = ensembles.censored_quantile(steps, 0.25)
+    median = ensembles.censored_quantile(steps, 0.5)
+    late = ensembles.censored_quantile(steps, 0.75)
     if np.isinf(median):
         return "not reached"
     last = "never" if np.isinf(late) else f"{late:,.0f}"

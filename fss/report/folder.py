@@ -2,14 +2,15 @@
 
 import hashlib
 import json
-import re
 import tempfile
 from pathlib import Path
 
 from observables.store import atomic, fresh
 from observables.support.errors import UserError
 
-PAGE, APPENDIX, WEB_PAGE = "report.md", "appendix.md", "report.html"
+PAGE = "report.md"
+APPENDIX = "appendix.md"
+WEB_PAGE = "report.html"
 _INVENTORY = ".written.json"
 """The file that lists each file that a report wrote, with the digests of what it may hold."""
 
@@ -31,7 +32,8 @@ def publish(folder: Path, files: dict[str, bytes]) -> None:
     The order of the writes makes an interruption safe. At any moment the page in the folder has all
     its figures, and the inventory lists every file that was written.
     """
-    earlier, new = _inventory(folder), {name: [_digest(data)] for name, data in files.items()}
+    earlier = _inventory(folder)
+    new = {name: [_digest(data)] for name, data in files.items()}
     both = {name: [*earlier.get(name, []), *new.get(name, [])] for name in earlier | new}
     atomic.replace(folder / _INVENTORY, json.dumps(both))
     atomic.replace_all(folder, {name: data for name, data in files.items() if name != PAGE})
@@ -48,18 +50,7 @@ def _inventory(folder: Path) -> dict[str, list[str]]:
     try:
         return dict(json.loads(fresh.read_bytes(folder / _INVENTORY)))
     except (FileNotFoundError, ValueError):
-        return {path.name: [_digest(path.read_bytes())] for path in _figures_of_page(folder)}
-
-
-def _figures_of_page(folder: Path) -> list[Path]:
-    """Find the figures of an earlier report that has no inventory, from the links in its page.
-
-    A report's links are recognised by their text, which is the figure's name.
-    """
-    page = (folder / PAGE).read_bytes() if fresh.exists(folder / PAGE) else b""
-    names = re.findall(rb"(?m)^!\[([a-z0-9.-]+)\]\(\1\.png\)$", page)
-    paths = (folder / f"{name.decode()}.{kind}" for name in names for kind in ("png", "pdf"))
-    return [path for path in paths if page.startswith(b"# Verdict") and path.exists()]
+        return {}
 
 
 def _digest(data: bytes) -> str:

@@ -3,7 +3,8 @@
 import csv
 import io
 import re
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from pylatexenc.latexencode import unicode_to_latex
 from tabulate import tabulate
@@ -11,7 +12,8 @@ from tabulate import tabulate
 from fss.data import cells
 from fss.verdict.phrases import UNKNOWN
 
-_EMPTY = ("", "–", UNKNOWN)
+BLANK = "–"
+_EMPTY = ("", BLANK, UNKNOWN)
 
 
 @dataclass(frozen=True)
@@ -22,31 +24,32 @@ class Table:
     """The name of its files, without their extension."""
     header: list[str]
     rows: list[list[str]]
-    wording: dict[str, str] = field(default_factory=dict)
-    """What readers see in place of some headings. The CSV file keeps them, for programs."""
     keys: int = 1
     """The number of leading columns that only say what a row is about."""
 
+    @property
+    def file(self) -> str:
+        return f"{self.name}.csv"
+
     def pruned(self) -> "Table":
         """Return the table without the rows and the columns in which nothing is determined."""
-        rows = [row for row in self.rows if any(x not in _EMPTY for x in row[self.keys :])]
+        rows = [row for row in self.rows if any(cell not in _EMPTY for cell in row[self.keys :])]
         kept = [
             index
             for index in range(len(self.header))
             if index < self.keys or any(row[index] not in _EMPTY for row in rows)
         ]
-        header, *rows = ([row[index] for index in kept] for row in (self.header, *rows))
-        return replace(self, header=header, rows=rows)
+        header = [self.header[index] for index in kept]
+        return replace(self, header=header, rows=[[row[index] for index in kept] for row in rows])
 
     def terminal(self) -> str:
-        return self._as("simple", [list(map(_one_line, row)) for row in self._worded()])
+        return self._lay_out("simple", _one_line)
 
     def markdown(self) -> str:
-        return self._as("github", [list(map(escape, row)) for row in self._worded()])
+        return self._lay_out("github", escape)
 
     def latex(self) -> str:
-        lines = [list(map(_as_latex, row)) for row in self._worded()]
-        return self._as("latex_raw", lines) + "\n"
+        return self._lay_out("latex_raw", _as_latex) + "\n"
 
     def csv(self) -> str:
         file = io.StringIO()
@@ -55,16 +58,11 @@ class Table:
 
     def files(self) -> dict[str, bytes]:
         """Return the contents of the table's CSV and LaTeX files, by name."""
-        return {f"{self.name}.csv": self.csv().encode(), f"{self.name}.tex": self.latex().encode()}
+        return {self.file: self.csv().encode(), f"{self.name}.tex": self.latex().encode()}
 
-    def _worded(self) -> list[list[str]]:
-        """Return the header and the rows, with the `wording` of the headings of both."""
-        rows = ([self.wording.get(first, first), *rest] for first, *rest in self.rows)
-        return [[self.wording.get(name, name) for name in self.header], *rows]
-
-    @staticmethod
-    def _as(style: str, lines: list[list[str]]) -> str:
-        header, *rows = lines
+    def _lay_out(self, style: str, write_cell: Callable[[str], str]) -> str:
+        header = [write_cell(cell) for cell in self.header]
+        rows = [[write_cell(cell) for cell in row] for row in self.rows]
         return str(tabulate(rows, header, tablefmt=style, disable_numparse=True))
 
 

@@ -25,8 +25,20 @@ class Plate:
     caption: str
 
 
+@dataclass(frozen=True)
+class Picture:
+    """A plate, with the name of its files."""
+
+    name: str
+    plate: Plate
+
+    @property
+    def file(self) -> str:
+        return f"{self.name}.png"
+
+
 def of_grid(analysis: Analysis, colours: Colours) -> dict[str, Plate]:
-    """Return the plates that this grid has the data for, by name."""
+    """Return the plates that this grid has the data for, by kind."""
     if not analysis.grid.has_values:
         return {}
     value = analysis.grid.labels.value
@@ -41,7 +53,19 @@ def of_grid(analysis: Analysis, colours: Colours) -> dict[str, Plate]:
             "in grey. The last two panels give the bracket against size, and its gap against time. "
             f"{_BARS}",
         )
-    return plates | (_of_chain(analysis, colours) if analysis.main.statistics else {})
+    if analysis.main.statistics:
+        plates |= _of_chain(analysis, colours)
+    return plates
+
+
+def of_order(analyses: list[Analysis], colours: Colours) -> Plate:
+    """Return the plate of these grids' Binder minima and distributions."""
+    caption = (
+        "On the left, each size's least U₄, with one standard error; the dashed line leads to "
+        "infinite size. Beside it, the samples where the two largest sizes come nearest to "
+        "splitting into two groups."
+    )
+    return Plate(partial(chain.order, analyses, colours), caption)
 
 
 def of_curves(records: list[TrainingRecord]) -> Plate | None:
@@ -73,8 +97,9 @@ def _of_threshold(analysis: Analysis, colours: Colours) -> dict[str, Plate]:
     }[verdict.width_of] + ", with the fitted rises."
     if verdict.sizes:
         when = threshold_words.at_step(analysis.grid, verdict.step)
-        last = " Each size is at its own last step." * (len({x.step for x in verdict.by_size}) > 1)
-        caption = f"(a) {caption}{last} (b) Their midpoints and (c) their widths{when}."
+        if len({size.step for size in verdict.by_size}) > 1:
+            caption += " Each size is at its own last step."
+        caption = f"(a) {caption} (b) Their midpoints and (c) their widths{when}."
     plates = {
         "threshold": Plate(partial(threshold.threshold, analysis, colours), f"{caption} {_BARS}")
     }
@@ -129,17 +154,14 @@ def _of_chain(analysis: Analysis, colours: Colours) -> dict[str, Plate]:
         )
     if analysis.screened:
         plates["screening"] = plate(chain.screening, "The mean of each observable.")
-    if (exponents := analysis.exponents) and exponents.collapse:
-        points, fit, labels = exponents.points, exponents.collapse, analysis.grid.labels
-        plates["collapse"] = (
-            Plate(
-                partial(collapse.collapse, points, fit, labels, colours),
-                f"The means (a) as measured, and (b) rescaled to fall on one curve. {_BARS}",
-            )
-            if fit.reliable
-            else Plate(
-                partial(collapse.measured, points, labels, colours),
-                f"The means as measured. No rescaling reliably puts them on one curve. {_BARS}",
-            )
-        )
+    exponents = analysis.exponents
+    if exponents and exponents.collapse:
+        labels = analysis.grid.labels
+        if exponents.collapse.reliable:
+            draw = partial(collapse.collapse, exponents.points, exponents.collapse, labels, colours)
+            caption = "The means (a) as measured, and (b) rescaled to fall on one curve."
+        else:
+            draw = partial(collapse.measured, exponents.points, labels, colours)
+            caption = "The means as measured. No rescaling reliably puts them on one curve."
+        plates["collapse"] = Plate(draw, f"{caption} {_BARS}")
     return plates

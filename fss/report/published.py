@@ -16,53 +16,49 @@ GRIDS = {
 
 SEEDS = 50
 
+# The headings of rows that the paper names more briefly, in ways that our own rows would confuse.
+CROSSING = "Binder crossing f_c"
+TRANSITION = "Transition, by the paper's rules"
+ORDER = "Order, by the paper's rules"
+MEAN_OF_ALL = "Mean of all crossings"
+SPREAD_OF_ALL = "Spread of all crossings"
+
 TABLE_1 = {
     "coarse": {
-        "f_c": "0.390",
+        CROSSING: "0.390",
         "Crossing spread": "0.057",
         "Crossing drift": "not significant",
         "ΔAIC": "11.4",
         "U₄ minimum, infinite size": "0.001 ± 0.157",
-        "Transition": "supported",
+        TRANSITION: "supported",
         "Crossover null": "disfavoured",
-        "Order": "continuity-leaning",
+        ORDER: "continuity-leaning",
     },
     "near-critical": {
-        "f_c": "0.418",
+        CROSSING: "0.418",
         "Crossing spread": "0.019",
         "Crossing drift": "not significant",
         "ΔAIC": "16.8",
         "U₄ minimum, infinite size": "−0.67 ± 0.11",
         "Seed bimodality": "absent",
-        "Transition": "strengthened",
+        TRANSITION: "strengthened",
         "Crossover null": "strongly disfavoured",
-        "Order": "unresolved",
+        ORDER: "unresolved",
     },
 }
 
 TABLE_2 = {
-    "add": {"f_c": "0.411", "Crossing spread": "0.057", "ΔAIC": "11.4"},
-    "sub": {"f_c": "0.465", "Crossing spread": "0.064", "ΔAIC": "9.2"},
-    "mul": {"f_c": "0.431", "Crossing spread": "0.071", "ΔAIC": "8.7"},
+    "add": {MEAN_OF_ALL: "0.411", SPREAD_OF_ALL: "0.057", "ΔAIC": "11.4"},
+    "sub": {MEAN_OF_ALL: "0.465", SPREAD_OF_ALL: "0.064", "ΔAIC": "9.2"},
+    "mul": {MEAN_OF_ALL: "0.431", SPREAD_OF_ALL: "0.071", "ΔAIC": "8.7"},
 }
-
-SPREAD = (
-    "The paper gives a crossing spread of 0.057 for addition twice: in its Table 1, beside the "
-    "dominant branch's f_c of 0.390, and in its Table 2, beside the 0.411 of all crossings. Which "
-    "of the two spreads it means is unknown, so it stands beside both of ours."
-)
-
-MISMATCH = (
-    "Our columns use the paper's rules. The paper does not list the primes and fractions of its "
-    "coarse grid, and leaves some settings unstated, such as β₂ and the final norm. A disagreement "
-    "is therefore a finding about our choices for those, and no refutation."
-)
 
 ASSUMED = {
     f"{section}.{field.name}": field.metadata["assumed"]
     for section in SECTIONS
     for field in dataclasses.fields(getattr(Condition, section))
 }
+"""For each setting, whether we had to assume its value because the paper does not state it."""
 
 
 def has_grid(grid: Grid) -> bool:
@@ -72,7 +68,7 @@ def has_grid(grid: Grid) -> bool:
 
 
 def has_doubtful_spread(grid: Grid) -> bool:
-    """Tell whether the published spread that `SPREAD` is about stands beside this grid."""
+    """Tell whether this grid stands beside the spread that the paper gives in both its tables."""
     return table_1(grid) is TABLE_1["coarse"]
 
 

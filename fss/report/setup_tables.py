@@ -17,29 +17,35 @@ _OF_SPECTRUM = ("head", "htc_eps", "ridge", "stop_logs", "stop_std")
 
 def settings(records: list[TrainingRecord]) -> Table:
     """Tabulate each setting that was read: whether the paper states it, its default and values."""
-    known: dict[str, list[TrainingRecord]] = {}
-    for each in records:
-        name = " ".join(filter(None, (each.sweep, each.variant, each.scan)))
-        known.setdefault(name, []).append(each)
+    by_run: dict[str, list[TrainingRecord]] = {}
+    for record in records:
+        title = " ".join(filter(None, (record.sweep, record.variant, record.scan)))
+        by_run.setdefault(title, []).append(record)
+    changed = {path for record in records for path in record.settings or ()}
+    options = sorted(path for path in changed if path.startswith(OPTIONS))
+    is_assumed = published.ASSUMED | dict.fromkeys(options, True)
+    all_start_at_random = all(
+        record.start == RANDOM and not record.other_start for record in records
+    )
     rows = []
-    options = sorted({x for each in records for x in each.settings or () if x.startswith(OPTIONS)})
-    for path, assumed in (published.ASSUMED | dict.fromkeys(options, True)).items():
-        if f"{path}." == OPTIONS or not any(_reads(each, path) for each in records):
+    for path, assumed in is_assumed.items():
+        if f"{path}." == OPTIONS or not any(_reads(record, path) for record in records):
             continue
-        if path.startswith("start.") and all(
-            x.start == RANDOM and not x.other_start for x in records
-        ):
+        if path.startswith("start.") and all_start_at_random:
             continue
-        texts = [json.dumps(default_of(path)), *(_used(path, own) for own in known.values())]
-        if any(path in each.axes for each in records):
-            texts[1:] = ["an axis"] * len(known)
-        rows.append([path, "assumed" if assumed else "stated", *texts])
-    return Table("settings", ["Setting", "In the paper", "Paper's value", *known], rows)
+        if any(path in record.axes for record in records):
+            values = ["an axis"] * len(by_run)
+        else:
+            values = [_used(path, run) for run in by_run.values()]
+        source = "assumed" if assumed else "stated"
+        rows.append([path, source, json.dumps(default_of(path)), *values])
+    return Table("settings", ["Setting", "In the paper", "Paper's value", *by_run], rows)
 
 
 def _reads(record: TrainingRecord, path: str) -> bool:
     """Tell whether a setting has any effect on this grid's network, optimiser and logs."""
-    unused = [f"model.{x}" for x in architectures.unused_settings(record.setting("model.kind"))]
+    kind = record.setting("model.kind")
+    unused = [f"model.{name}" for name in architectures.unused_settings(kind)]
     optimiser = record.setting("training.optimiser")
     if optimiser not in ("adam", "adamw"):
         unused += ["training.betas", "training.eps"]
@@ -58,16 +64,18 @@ def _reads(record: TrainingRecord, path: str) -> bool:
 
 def _used(path: str, records: list[TrainingRecord]) -> str:
     """Write the value of a setting, which may differ between grids and sizes."""
-    if not (records := [each for each in records if _reads(each, path)]):
-        return "not used"
-    of_start = (each.of_each_start[-1] if path.startswith("start.") else each for each in records)
-    texts = (
-        ", ".join(f"{value} at {each.sized_by} = {x:g}" for x, value in each.by_size[path].items())
-        if path in each.by_size
-        else json.dumps(each.setting(path))
-        for each in of_start
-    )
-    return "; ".join(dict.fromkeys(texts))
+    texts = []
+    for record in records:
+        if not _reads(record, path):
+            continue
+        source = record.of_each_start[-1] if path.startswith("start.") else record
+        if path in source.by_size:
+            by_size = source.by_size[path].items()
+            parts = [f"{value} at {source.sized_by} = {size:g}" for size, value in by_size]
+            texts.append(", ".join(parts))
+        else:
+            texts.append(json.dumps(source.setting(path)))
+    return "; ".join(dict.fromkeys(texts)) or "not used"
 
 
 def rules(chosen: Rules) -> Table:
@@ -81,11 +89,11 @@ def provenance(attempts: pd.DataFrame) -> Table:
     rows = [
         [
             *map(str, values),
-            str(g["file"].nunique()),
-            str(len(g)),
-            f"{g['seconds'].sum() / 3600:.3g}",
+            str(group["file"].nunique()),
+            str(len(group)),
+            f"{group['seconds'].sum() / 3600:.3g}",
         ]
-        for values, g in attempts.groupby(keys)
+        for values, group in attempts.groupby(keys)
     ]
     header = ["Code", "torch", "Device", "Precision", "Kernels"]
     header += ["Conditions", "Attempts", "Hours"]

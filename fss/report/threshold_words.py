@@ -4,7 +4,7 @@ from fss.data.grids import Grid
 from fss.report.terms import Names
 from fss.stats.resampled import Estimate
 from fss.stats.rises import Axis
-from fss.verdict.phrases import listed, show, show_control, show_share
+from fss.verdict.phrases import listed, listed_numbers, show, show_control, show_share
 from fss.verdict.threshold.gaps import Hysteresis
 from fss.verdict.threshold.slopes import Bound, SizeThreshold, Slopes, Span, Threshold
 
@@ -13,7 +13,9 @@ _CLAIMS = {-1: "it narrows", 0: "the data cannot tell", 1: "it widens"}
 
 def sign_of(estimate: Estimate | None) -> int:
     """Return 1 or −1 if the whole interval lies on that side of 0, and otherwise 0."""
-    return 0 if estimate is None else (estimate.low > 0) - (estimate.high < 0)
+    if estimate is None or estimate.low <= 0 <= estimate.high:
+        return 0
+    return 1 if estimate.low > 0 else -1
 
 
 def at_step(grid: Grid, step: float | None) -> str:
@@ -25,9 +27,10 @@ def at_step(grid: Grid, step: float | None) -> str:
     return f" at {grid.histories.time_label} = {step:,.10g}"
 
 
-def over(grid: Grid, sizes: Span | None) -> str:
+def _span(grid: Grid, sizes: Span | None) -> str:
+    """Write a range of sizes, as in "p = 23 to 59"."""
     assert sizes is not None
-    return f"from {grid.labels.size} = {sizes[0]:g} to {sizes[1]:g}"
+    return f"{grid.labels.size} = {sizes[0]:g} to {sizes[1]:g}"
 
 
 def show_bound(bound: Bound | None) -> str:
@@ -41,8 +44,9 @@ def answer(threshold: Threshold, grid: Grid, names: Names) -> list[str]:
 
 
 def _place(threshold: Threshold, grid: Grid, names: Names) -> str:
-    found = [x for x in threshold.by_size if x.midpoint]
-    halfway = [x for x in threshold.by_size if x.by_time and x.by_time[-1].midpoint]
+    """Say where the threshold lies at the smallest and the largest size that show it."""
+    found = [size for size in threshold.by_size if size.midpoint]
+    halfway = [size for size in threshold.by_size if size.by_time and size.by_time[-1].midpoint]
     if found and (len(found) > 1 or len(halfway) < 2):
         midpoints = [(size, size.midpoint) for size in found]
         what = _half_are_yes(threshold, grid)
@@ -51,15 +55,18 @@ def _place(threshold: Threshold, grid: Grid, names: Names) -> str:
         what = f"The mean of {_value(grid)} is halfway up"
     else:
         return f"No threshold lies inside the grid of {names.control()}."
-    ends = [midpoints[0], midpoints[-1]][: len(midpoints)]
-    is_one_step = len({size.step for size, _ in ends}) == 1
-    places = [
-        f"{names.control()} = {show_control(midpoint)} for {names.size()} = {size.size:g}"
-        + ("" if is_one_step else at_step(grid, size.step))
-        for size, midpoint in ends
-    ]
-    when = at_step(grid, ends[0][0].step) if is_one_step else ""
-    return f"{what} at {', and at '.join(places)}{',' if when else ''}{when}."
+    ends = [midpoints[0], midpoints[-1]] if len(midpoints) > 1 else midpoints
+    steps = {size.step for size, _ in ends}
+    places = []
+    for size, midpoint in ends:
+        place = f"{names.control()} = {show_control(midpoint)} for {names.size()} = {size.size:g}"
+        if len(steps) > 1:
+            place += at_step(grid, size.step)
+        places.append(place)
+    said = f"{what} at {', and at '.join(places)}"
+    if len(steps) == 1 and (when := at_step(grid, steps.pop())):
+        return f"{said},{when}."
+    return f"{said}."
 
 
 def _half_are_yes(threshold: Threshold, grid: Grid) -> str:
@@ -102,7 +109,7 @@ def _narrowing(threshold: Threshold, grid: Grid) -> str:
     }[sign_of(threshold.width_exponent)]
     width = "relative width" if threshold.midpoint_exponent else "width"
     said = (
-        f"{claim} {over(grid, threshold.width_sizes)}{at_step(grid, threshold.step)}: its "
+        f"{claim} from {_span(grid, threshold.width_sizes)}{at_step(grid, threshold.step)}: its "
         f"{width} goes as {_width_power(threshold, grid)}"
     )
     if in_time := threshold.width_time_exponent:
@@ -116,14 +123,17 @@ def details(threshold: Threshold, grid: Grid, axis: Axis) -> list[str]:
     said = [_of_half(half, grid) for half in threshold.ranges if half.width_exponent]
     if exponent := threshold.midpoint_exponent:
         verb = {-1: "falls as", 0: "may stay put: it goes as", 1: "rises as"}[sign_of(exponent)]
-        halves = [
-            f"{show(half.midpoint_exponent)} {over(grid, half.sizes)}" for half in threshold.ranges
-        ]
-        said.append(
-            f"The midpoint {verb} {grid.labels.size} to the power {show(exponent)} "
-            f"{over(grid, threshold.sizes)}{at_step(grid, threshold.step)}."
-            + (f" The power is {listed(halves)}." if halves else "")
+        sentence = (
+            f"The midpoint {verb} {grid.labels.size} to the power {show(exponent)} from "
+            f"{_span(grid, threshold.sizes)}{at_step(grid, threshold.step)}."
         )
+        halves = [
+            f"{show(half.midpoint_exponent)} from {_span(grid, half.sizes)}"
+            for half in threshold.ranges
+        ]
+        if halves:
+            sentence += f" The power is {listed(halves)}."
+        said.append(sentence)
     if shift := threshold.time_shift:
         claim = "was still moving" if sign_of(shift) else "did not move measurably"
         side = "higher" if axis.direction > 0 else "lower"
@@ -140,26 +150,32 @@ def show_shift(shift: Estimate | None, axis: Axis) -> str:
 
 def _of_half(half: Slopes, grid: Grid) -> str:
     claim = _CLAIMS[sign_of(half.width_exponent)]
-    return f"F{over(grid, half.width_sizes)[1:]} {claim}: {_width_power(half, grid)}."
+    return f"From {_span(grid, half.width_sizes)} {claim}: {_width_power(half, grid)}."
 
 
 def _unmeasured(by_size: tuple[SizeThreshold, ...], grid: Grid) -> list[str]:
-    last = {size.size: size.by_time[-1] for size in by_size if size.by_time}
-    sizes_by_bound: dict[str, list[str]] = {}
-    for size, rise in last.items():
-        if not rise.midpoint:
-            sizes_by_bound.setdefault(show_bound(rise.bound), []).append(f"{size:g}")
+    """Say at which sizes the grid misses the midpoint, or steps over the whole rise."""
+    sizes_by_bound: dict[str, list[float]] = {}
+    stepped_over = []
+    for size in by_size:
+        if not size.by_time:
+            continue
+        last = size.by_time[-1]
+        if not last.midpoint:
+            sizes_by_bound.setdefault(show_bound(last.bound), []).append(size.size)
+        if last.width and not last.width.low:
+            stepped_over.append(size.size)
     outside = [
-        f"{bound} at {grid.labels.size} = {listed(x)}" for bound, x in sizes_by_bound.items()
+        f"{bound} at {grid.labels.size} = {listed_numbers(sizes)}"
+        for bound, sizes in sizes_by_bound.items()
     ]
-    stepped_over = [f"{size:g}" for size, x in last.items() if x.width and not x.width.low]
     said = []
     if outside:
         said.append(f"The mean's midpoint in {grid.labels.control} is {'; '.join(outside)}.")
     if stepped_over:
         said.append(
-            f"At {grid.labels.size} = {listed(stepped_over)} the grid steps over the rise, and "
-            "only bounds its width."
+            f"At {grid.labels.size} = {listed_numbers(stepped_over)} the grid steps over the rise, "
+            "and only bounds its width."
         )
     return said
 
@@ -185,22 +201,23 @@ def details_of_starts(hysteresis: Hysteresis, threshold: Threshold, grid: Grid) 
     when = at_step(grid, threshold.step)
     if in_time := hysteresis.time_exponent:
         claim = {-1: "is closing", 0: "may not be closing", 1: "is opening"}[sign_of(in_time)]
-        sizes = listed(f"{x:g}" for x in hysteresis.time_sizes)
+        sizes = listed_numbers(hysteresis.time_sizes)
         said.append(
             f"At {size} = {sizes} the gap {claim}: over the last doubling it goes as the time to "
             f"the power {show(in_time)}."
         )
     if in_size := hysteresis.size_exponent:
-        relative = hysteresis.relative_size_exponent
-        said.append(
-            f"F{over(grid, hysteresis.sizes)[1:]}{when} the gap goes as {size} to the power "
+        sentence = (
+            f"From {_span(grid, hysteresis.sizes)}{when} the gap goes as {size} to the power "
             f"{show(in_size)}"
-            + (f", and relative to its place {show(relative)}." if relative else ".")
         )
+        if relative := hysteresis.relative_size_exponent:
+            sentence += f", and relative to its place {show(relative)}"
+        said.append(f"{sentence}.")
     ordered = hysteresis.ordered
     if grid.starts and ordered.width_exponent:
         said.append(
-            f"From the {grid.starts[0]} start, {over(grid, ordered.width_sizes)}{when}, the width "
-            f"goes as {_width_power(ordered, grid)}."
+            f"From the {grid.starts[0]} start, from {_span(grid, ordered.width_sizes)}{when}, the "
+            f"width goes as {_width_power(ordered, grid)}."
         )
     return said

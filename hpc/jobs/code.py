@@ -15,13 +15,14 @@ from observables.store import atomic, fresh, layout
 VERSION = "0.2.0"
 """The only definition of the version. The package's metadata reads it from here."""
 _PACKAGES = ("observables", "model", "fss", "hpc")
+_SUFFIXES = (".py", ".sh", ".cpp", ".h", ".jinja")
 
 
 @cache
 def _sources() -> dict[str, bytes]:
     top = Path(__file__).parents[2]
     paths = (file for package in _PACKAGES for file in (top / package).rglob("*"))
-    files = sorted(file for file in paths if file.suffix in (".py", ".sh", ".cpp", ".h"))
+    files = sorted(file for file in paths if file.suffix in _SUFFIXES)
     return {str(file.relative_to(top)): file.read_bytes() for file in files}
 
 

@@ -42,7 +42,7 @@ def step(width=lambda p: 10 / p, noise=lambda p: p**0.5 / 60, centre=lambda p: 0
 
 
 def failed(verdict):
-    return [link.name for link in verdict.links[:-1] if not link.holds]
+    return [link.name for link in verdict.failed_links]
 
 
 @pytest.fixture(scope="module")
@@ -187,7 +187,7 @@ def test_the_audit_is_not_run_on_values_of_0_and_1(magnet):
     audit = verdict.audit
     assert (audit.transition, audit.links, audit.remedies) == ("inconclusive", (), ())
     assert "threshold" in audit.reason
-    assert verdict.threshold.sharp == "supported"
+    assert verdict.threshold.width_exponent.high < 0
 
 
 def audit_of(frame):

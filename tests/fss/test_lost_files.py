@@ -126,10 +126,7 @@ def test_a_report_removes_what_an_earlier_one_wrote_and_nothing_else(tmp_path):
     def names():
         return {path.name for path in tmp_path.iterdir()} - {".written.json"}
 
-    # As the reports of format 1 left it, with no list of their files.
-    (tmp_path / "report.md").write_text("# Verdict\n\n![old](old.png)\n\n![Mine](mine.png)\n")
-    for name in ("old.png", "old.pdf", "mine.png"):
-        (tmp_path / name).touch()
+    (tmp_path / "mine.png").touch()
     folder.publish(tmp_path, {"report.md": b"1", "a.png": b"a", "next.toml": b"seeds = 1"})
     assert names() == {"report.md", "mine.png", "a.png", "next.toml"}
     (tmp_path / "next.toml").write_text("seeds = 2")

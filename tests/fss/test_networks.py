@@ -103,7 +103,7 @@ def test_a_size_that_is_left_out_takes_no_power_from_the_others(seeds):
 def test_one_condition_in_a_hundred_that_never_fits_is_a_warning_and_no_headline(seeds):
     account = account_of(with_a_probe(seeds))
     assert "never fitted" not in str(account.answer)
-    assert any("never fitted" in each for each in account.lists["Beware"])
+    assert any("never fitted" in warning for warning in account.lists["Beware"])
 
 
 def test_a_condition_in_which_just_half_fit_is_left_out_and_said_to_be(seeds):

@@ -17,7 +17,7 @@ from fss.advice.next_step import Advice
 from fss.calibrate.systems.transitions import SYSTEMS
 from fss.data import grid_sources
 from fss.data.columns import Columns
-from fss.report import advice_words, published, result_tables
+from fss.report import advice_words, published, verdict_tables
 from fss.report.formats import Table
 from fss.stats.resampled import Estimate
 from fss.verdict.analysis import analyse
@@ -122,7 +122,9 @@ def test_the_report_has_every_part_and_every_figure_it_shows(reported):
     assert "Audited transition" in reported.output
     assert len(re.findall(r"(?m)^\*\*Figure A?\d+\.", text)) == len(figures)
     assert (folder / "report.html").read_text().count("data:image/png;base64,iVBOR") == len(figures)
+    assert len(set(figures)) == len(figures)
     assert "![both-comparison]" in (folder / "report.md").read_text()
+    assert "![map-add-p-17-phases]" in (folder / "report.md").read_text()
     assert "instant " not in text + (folder / "map-add-p-17-phases.csv").read_text()
 
 
@@ -138,7 +140,7 @@ def test_verdict_json_follows_its_format(reported):
             grid["paper"][key]["low"] <= grid["paper"][key]["value"] <= grid["paper"][key]["high"]
         )
         assert document["grids"][0]["paper"][key] is None
-    assert "boundary_moves" in str(grid["audit"]["flags"])
+    assert "boundary_moves" in grid["audit"]["flags"]
 
 
 @pytest.mark.slow
@@ -225,7 +227,7 @@ def seed_table(primes, fractions, seeds=10, **columns):
 def test_published_values_stand_beside_the_papers_grids_only(settings, shown):
     frame = seed_table(*published.GRIDS["near-critical"], settings=settings)
     (grid,) = grid_sources.from_seed_table(frame, "mine", Columns(value="htc"))
-    table = result_tables.verdicts([analyse(grid, fss.Rules(resamples=50), None)])
+    table = verdict_tables.table_1([analyse(grid, fss.Rules(resamples=50), None)])
     assert ("mine add (published)" in table.header) == shown
     assert any("16.8" in row for row in table.rows) == shown
 

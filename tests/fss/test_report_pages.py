@@ -13,7 +13,8 @@ from helpers import CHECKOUT
 import fss
 from fss.data import grid_sources
 from fss.data.columns import Columns
-from fss.report import page, published
+from fss.report import pages, published
+from fss.report.contents import Contents
 from fss.report.figures import canvas
 from fss.stats.resampled import Estimate
 from fss.verdict.analysis import analyse
@@ -29,9 +30,10 @@ def report_on(frame):
     """Return the report's files as text, with the terminal's output under "terminal"."""
     grids = grid_sources.from_seed_table(frame, "mine", Columns(value="htc"))
     analyses = [analyse(grid, fss.Rules(resamples=50), None) for grid in grids]
-    report = page.Report(analyses, lambda analysis: None)
-    terminal = " ".join(report.compose(pd.DataFrame(), "A table.", 100).split())
-    return {name: data.decode() for name, data in report.files.items()} | {"terminal": terminal}
+    report = Contents(analyses, lambda analysis: None, pd.DataFrame(), "A table.")
+    texts = {name: data.decode() for name, data in pages.make_files(report).items()}
+    texts["terminal"] = " ".join(pages.summarise(report, 100).split())
+    return texts
 
 
 def figures(text):
@@ -60,7 +62,7 @@ def test_a_value_that_misses_grokking_gets_no_binder_analysis_but_keeps_its_file
     for name in ("mine-add-binder.png", "mine-add-exponents.csv", "table2.csv", "order.png"):
         assert name in files
         assert f"({name})" in files["appendix.md"]
-    assert "\nf_c," in files["table1.csv"]
+    assert "\nBinder crossing f_c," in files["table1.csv"]
 
 
 @pytest.mark.slow
@@ -100,7 +102,7 @@ def test_variants_of_the_paper_stand_beside_the_published_values_with_their_sett
     assert list(table) == ["Published", "mine plain", "mine bare"]
     assert list(table.loc["model.final_norm"]) == ["not stated", "true (our default)", "false"]
     assert list(table.loc["Seeds in a condition"]) == ["50", "4", "4"]
-    ours = pd.read_csv(io.StringIO(files["table1.csv"]), index_col=0).loc["f_c"]
+    ours = pd.read_csv(io.StringIO(files["table1.csv"]), index_col=0).loc["Binder crossing f_c"]
     assert list(table.loc["Binder crossing f_c"]) == [
         "0.418",
         *(ours.filter(regex=f"{name}.*add$").item() for name in ("plain", "bare")),
@@ -143,6 +145,18 @@ def test_if_every_seed_generalises_the_steps_are_the_headline():
         "mine add: Every seed generalises. The median seed fits at step 10 and generalises at "
         "steps 300 to 570."
     )
+
+
+def test_the_first_page_has_a_fixed_outline_and_every_figure_has_one_place():
+    frame = seeds_of([11, 17, 23, 31], [0.3, 0.38, 0.42, 0.46, 0.5, 0.6])
+    files = report_on(frame.assign(htc=frame.htc + 5 * frame.grok_step.notna()))
+    headings = re.findall(r"(?m)^## (.*)", files["report.md"])
+    assert headings == ["Table 1: the verdict", "Why", "Beware", "Next", "Terms"]
+    assert figures(files["report.md"]) == ["mine-add-threshold"]
+    appendix, further_files = files["appendix.md"].split("## Further files")
+    placed = re.findall(r"\((\S+\.png)\)", files["report.md"] + appendix + further_files)
+    assert sorted(placed) == sorted(name for name in files if name.endswith(".png"))
+    assert "mine-add-binder" in figures(appendix)
 
 
 def test_the_web_page_needs_no_other_file_and_keeps_text_as_text():

@@ -21,7 +21,12 @@ from observables.support import cores
 ACCENTS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 Colours = dict[float, Any]
 
-_PANEL_WIDTH, _PANEL_HEIGHT, _LEGEND_WIDTH = 4.0, 3.2, 1.25
+# In inches.
+_PANEL_WIDTH = 4.0
+_PANEL_HEIGHT = 3.2
+_LEGEND_WIDTH = 1.25
+
+_MOST_LEGEND_LINES = 14
 _MOST_BARS = 60
 _MOST_PROCESSES = 4
 
@@ -32,9 +37,8 @@ def colours_of(values: Iterable[float], palette: str = "viridis") -> Colours:
     The palette should rise steadily in lightness, as viridis does, to survive any colour blindness.
     """
     ordered = sorted(set(values))
-    return dict(
-        zip(ordered, mpl.colormaps[palette](np.linspace(0, 0.9, len(ordered))), strict=True)
-    )
+    shades = mpl.colormaps[palette](np.linspace(0, 0.9, len(ordered)))
+    return dict(zip(ordered, shades, strict=True))
 
 
 def symbol(name: str) -> str:
@@ -54,10 +58,16 @@ def panels(count: int, columns: int = 3) -> tuple[Figure, list[Axes]]:
     """
     columns = min(columns, count)
     rows = math.ceil(count / columns)
-    width, height = columns * _PANEL_WIDTH + _LEGEND_WIDTH, rows * _PANEL_HEIGHT + 0.2
+    width = columns * _PANEL_WIDTH + _LEGEND_WIDTH
+    height = rows * _PANEL_HEIGHT + 0.2
     figure = Figure(figsize=(width, height))
     figure.subplots_adjust(
-        0.85 / width, 0.55 / height, 1 - _LEGEND_WIDTH / width, 1 - 0.35 / height, 0.34, 0.42
+        left=0.85 / width,
+        bottom=0.55 / height,
+        right=1 - _LEGEND_WIDTH / width,
+        top=1 - 0.35 / height,
+        wspace=0.34,
+        hspace=0.42,
     )
     axes = [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
     for letter, panel in zip(string.ascii_lowercase, axes, strict=False):
@@ -79,7 +89,8 @@ def label(axes: Axes, x: str, y: str, note: str = "") -> None:
 
 def legend(figure: Figure, title: str, colours: dict[Any, Any]) -> None:
     """Add a legend at the figure's right. Of very many entries, it shows an even selection."""
-    shown = list(colours.items())[:: max(1, math.ceil(len(colours) / 14))]
+    stride = max(1, math.ceil(len(colours) / _MOST_LEGEND_LINES))
+    shown = list(colours.items())[::stride]
     handles = [Line2D([], [], color=colour, linewidth=3) for _, colour in shown]
     names = [literal(key) if isinstance(key, str) else f"{key:g}" for key, _ in shown]
     figure.legend(
@@ -96,7 +107,7 @@ def panel_legend(axes: Axes, fontsize: int = 8, columns: int = 1) -> None:
 
 def bars(axes: Axes, x: np.ndarray, statistic: Resampled, colour: Any, line: str = "-") -> None:
     """Plot a statistic against `x`, with bars of one bootstrap standard error."""
-    every, error = math.ceil(len(x) / _MOST_BARS), statistic.error
+    every = math.ceil(len(x) / _MOST_BARS)
     axes.plot(
         x,
         statistic.value,
@@ -107,7 +118,8 @@ def bars(axes: Axes, x: np.ndarray, statistic: Resampled, colour: Any, line: str
         markersize=3,
         markevery=every,
     )
-    low, high = statistic.value - error, statistic.value + error
+    low = statistic.value - statistic.error
+    high = statistic.value + statistic.error
     axes.vlines(x[::every], low[::every], high[::every], color=colour, linewidth=0.9)
 
 
@@ -121,7 +133,8 @@ def size_bars(axes: Axes, x: np.ndarray, statistic: Resampled, colours: Sequence
 def size_axis(axes: Axes, sizes: np.ndarray) -> None:
     """Make the x axis logarithmic, with ticks at those sizes that leave room for their labels."""
     axes.set_xscale("log")
-    room, ticks = (sizes[-1] / sizes[0]) ** (1 / 6), [sizes[0]]
+    room = (sizes[-1] / sizes[0]) ** (1 / 6)
+    ticks = [sizes[0]]
     for size in sizes[1:]:
         if size >= ticks[-1] * room and (size == sizes[-1] or size * room <= sizes[-1]):
             ticks.append(size)

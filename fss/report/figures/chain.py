@@ -21,7 +21,8 @@ _FEWEST_FOR_HISTOGRAM = 20
 
 def order_parameter(analysis: Analysis, colours: Colours) -> Figure:
     """Plot each size's mean against the control, in full and around the variance's peak."""
-    curves, labels = analysis.main.study.every_curve, analysis.grid.labels
+    curves = analysis.main.study.every_curve
+    labels = analysis.grid.labels
     figure, (whole, zoom) = canvas.panels(2)
     largest = curves[-1]
     centre = largest.controls[largest.variance.argmax().value]
@@ -39,7 +40,8 @@ def order_parameter(analysis: Analysis, colours: Colours) -> Figure:
 
 def binder(analysis: Analysis, colours: Colours) -> Figure:
     """Plot the Binder curves, their crossings, and the audit's moment ratios if it has any."""
-    chain, labels = analysis.main, analysis.grid.labels
+    chain = analysis.main
+    labels = analysis.grid.labels
     figure, (raw, drift, *audited) = _panels(analysis, 3 if chain.workings.phases else 2, colours)
     _curves(raw, chain, Curve.binder, colours)
     _mark_critical(raw, chain)
@@ -56,17 +58,21 @@ def binder(analysis: Analysis, colours: Colours) -> Figure:
 
 def susceptibility(analysis: Analysis, colours: Colours) -> Figure:
     """Plot χ against the control, and its peak against size with the two fitted laws."""
-    chain, labels, statistics = analysis.main, analysis.grid.labels, analysis.main.statistics
+    chain = analysis.main
+    labels = analysis.grid.labels
+    statistics = chain.statistics
     assert statistics is not None
     study = chain.study
     figure, (curves, peaks) = _panels(analysis, 2, colours)
     _curves(curves, chain, study.susceptibility, colours)
     canvas.label(curves, symbol(labels.control), r"$\chi$")
     canvas.size_bars(peaks, study.sizes, statistics.peaks, [colours[size] for size in study.sizes])
-    x = np.geomspace(*study.sizes[[0, -1]])
+    sizes = np.geomspace(*study.sizes[[0, -1]])
     power = rf"power law, $\gamma/\nu = {statistics.power.parameter.value:.2f}$"
-    peaks.plot(x, statistics.power.predict(x), color="black", label=power)
-    peaks.plot(x, statistics.saturating.predict(x), "--", color=ACCENTS[1], label="saturating")
+    peaks.plot(sizes, statistics.power.predict(sizes), color="black", label=power)
+    peaks.plot(
+        sizes, statistics.saturating.predict(sizes), "--", color=ACCENTS[1], label="saturating"
+    )
     peaks.set_ylim(bottom=0)
     canvas.panel_legend(peaks)
     canvas.size_axis(peaks, study.sizes)
@@ -83,7 +89,8 @@ def order(analyses: list[Analysis], colours: Colours) -> Figure:
         _minima(axes[3 * row], analysis.main, labels, colours, name)
         for panel, details in zip(axes[3 * row + 1 :], analysis.order[-2:], strict=False):
             counts = _distribution(panel, details.values, colours[details.size])
-            size, control = symbol(labels.size), symbol(labels.control)
+            size = symbol(labels.size)
+            control = symbol(labels.control)
             place = f"{size} = {details.size:g}, {control} = {details.control:g}"
             canvas.label(panel, symbol(labels.value), counts, place)
     sizes = sorted({size for analysis in analyses for size in analysis.main.study.sizes})
@@ -104,7 +111,8 @@ def screening(analysis: Analysis, colours: Colours) -> Figure:
 
 def cutoffs(analysis: Analysis, colours: Colours) -> Figure:
     """Plot the Binder curves and their minima for HTC with each number k of head directions."""
-    chains, labels = analysis.cutoffs, analysis.grid.labels
+    chains = analysis.cutoffs
+    labels = analysis.grid.labels
     figure, axes = _panels(analysis, 2 * len(chains), colours, columns=len(chains))
     for top, bottom, (name, chain) in zip(axes, axes[len(chains) :], chains.items(), strict=False):
         note = f"$k = {name.removeprefix('htc_k')}$"
@@ -124,9 +132,11 @@ def _panels(
     return figure, axes
 
 
-def _curves(axes: Axes, chain: Chains, of: Callable[[Curve], Resampled], colours: Colours) -> None:
+def _curves(
+    axes: Axes, chain: Chains, statistic: Callable[[Curve], Resampled], colours: Colours
+) -> None:
     for curve in chain.study.curves:
-        canvas.bars(axes, curve.controls, of(curve), colours[curve.size])
+        canvas.bars(axes, curve.controls, statistic(curve), colours[curve.size])
 
 
 def _distribution(axes: Axes, values: np.ndarray, colour: Any) -> str:
@@ -176,12 +186,14 @@ def _crossings(axes: Axes, chain: Chains, labels: Columns) -> None:
 
 def _minima(axes: Axes, chain: Chains, labels: Columns, colours: Colours, note: str) -> None:
     """Plot each size's Binder minimum against 1 / size, extrapolated to infinite size."""
-    statistics, sizes = chain.statistics, chain.study.sizes
+    statistics = chain.statistics
+    sizes = chain.study.sizes
     assert statistics is not None
     canvas.size_bars(axes, 1 / sizes, statistics.minima, [colours[size] for size in sizes])
-    x, (slope, limit) = np.array([0, 1 / sizes.min()]), statistics.minima_line
-    axes.plot(x, limit.value + slope.value * x, "--", color="0.3")
-    canvas.bars(axes, x[:1], stack([limit]), ACCENTS[1])
+    slope, limit = statistics.minima_line
+    ends = np.array([0, 1 / sizes.min()])
+    axes.plot(ends, limit.value + slope.value * ends, "--", color="0.3")
+    canvas.bars(axes, ends[:1], stack([limit]), ACCENTS[1])
     axes.axhline(0, color="0.7", linewidth=0.6)
     axes.locator_params(axis="x", nbins=4)
     canvas.label(axes, f"1 / {symbol(labels.size)}", f"minimum of {_U4}", note)

@@ -14,9 +14,9 @@ def measured(points: Points, labels: Columns, colours: Colours) -> Figure:
     """Plot only the means as measured, for a grid that has no reliable collapse."""
     figure, (axes,) = canvas.panels(1)
     for size in points.sizes:
-        own = points.size == size
+        of_size = points.size == size
         style = {"fmt": "o-", "color": colours[size], "ms": 3, "lw": 0.7}
-        axes.errorbar(points.control[own], points.mean[own], points.error[own], **style)
+        axes.errorbar(points.control[of_size], points.mean[of_size], points.error[of_size], **style)
     canvas.label(
         axes, symbol(labels.control), f"mean {symbol(labels.value)}", "no reliable collapse"
     )
@@ -32,7 +32,8 @@ def collapse(points: Points, fit: CollapseFit, labels: Columns, colours: Colours
     # The rescaled panel shows the window and as much again.
     shown = np.abs(x - np.mean(fit.window)) <= np.ptp(fit.window)
     for size in points.sizes:
-        of_size, colour = points.size == size, colours[size]
+        of_size = points.size == size
+        colour = colours[size]
         before.plot(points.control[of_size], points.mean[of_size], color=colour, linewidth=0.7)
         for subset, face in ((of_size & ~fit.kept, "white"), (of_size & fit.kept, colour)):
             style = {"fmt": "o", "color": colour, "mfc": face, "mew": 0.6, "ms": 3, "lw": 0.7}
@@ -40,13 +41,15 @@ def collapse(points: Points, fit: CollapseFit, labels: Columns, colours: Colours
                 points.control[subset], points.mean[subset], points.error[subset], **style
             )
             after.errorbar(x[subset & shown], y[subset & shown], error[subset & shown], **style)
-    n, control, value = symbol(labels.size), symbol(labels.control), symbol(labels.value)
+    size_symbol = symbol(labels.size)
+    control = symbol(labels.control)
+    value = symbol(labels.value)
     left_out = "" if fit.kept.all() else "open points are left out"
     canvas.label(before, control, f"mean {value}", left_out)
     canvas.label(
         after,
-        f"({control} {'−' if f_c >= 0 else '+'} {abs(f_c):.5g}) × {n}$^{{{inv_nu:.3g}}}$",
-        f"mean {value} × {n}$^{{{beta_over_nu:.3g}}}$",
+        f"({control} {'−' if f_c >= 0 else '+'} {abs(f_c):.5g}) × {size_symbol}$^{{{inv_nu:.3g}}}$",
+        f"mean {value} × {size_symbol}$^{{{beta_over_nu:.3g}}}$",
         "" if fit.reliable else "not reliable",
     )
     canvas.legend(figure, labels.size, {size: colours[size] for size in points.sizes})

@@ -1,5 +1,6 @@
 """Training curves: the median and the spread over seeds, against a logarithmic step axis."""
 
+import math
 import textwrap
 from collections.abc import Sequence
 from typing import Any
@@ -21,7 +22,13 @@ from observables.experiment.settings import default_of
 _SHORT = {"fraction": "f", "weight_decay": "wd"}
 _NAMED_BY_VALUE = ("sweep", "variant", "operation")
 _SETS = {"train": "training", "test": "held-out"}
-_MOST_ROWS, _MOST_SETTINGS, _MOST_LEGEND_LINES = 16, 3, 24
+_MOST_ROWS = 16
+_MOST_COLUMNS = 3
+_MOST_SETTINGS = 3
+_MOST_LEGEND_LINES = 24
+
+Marks = dict[str, str]
+"""What sets one curve apart, in words such as "f = 0.3", by coordinate or setting."""
 
 
 def draw(curves: Sequence[Curve], names: Sequence[str] = USUAL, is_log: bool = True) -> Figure:
@@ -30,108 +37,159 @@ def draw(curves: Sequence[Curve], names: Sequence[str] = USUAL, is_log: bool = T
     A few conditions share the panels, and the legend names what differs between them. Many get a
     row of panels for each size or variant, and a colour for each fraction.
     """
-    marks, panels = _marks(curves), _panels(curves, names)
-    differing = [key for key in marks[0] if len({each[key] for each in marks}) > 1]
-    by_row = [key for key in differing if key != "fraction"]
-    rows = [_joined(each, by_row) for each in marks]
-    if len(curves) <= len(ACCENTS) or "fraction" not in differing or len(set(rows)) > _MOST_ROWS:
-        by_row, rows = [], [""] * len(curves)
-    labels = [_joined(each, [key for key in differing if key not in by_row]) for each in marks]
-    colours = _colours(
-        curves, labels, by_fraction=differing == [*by_row, "fraction"] or bool(by_row)
-    )
+    all_marks = _marks(curves)
+    differing = [key for key in all_marks[0] if len({marks[key] for marks in all_marks}) > 1]
+    row_keys = _row_keys(all_marks, differing)
+    colour_keys = [key for key in differing if key not in row_keys]
+    labels = [_joined(marks, colour_keys) for marks in all_marks]
+    colours = _colours(curves, labels, colour_keys)
+    rows: dict[str, list[tuple[Curve, str]]] = {}
+    for curve, marks, label in zip(curves, all_marks, labels, strict=True):
+        rows.setdefault(_joined(marks, row_keys), []).append((curve, label))
 
-    titles = list(dict.fromkeys(rows))
-    columns = len(panels) if len(titles) > 1 else min(len(panels), 3)
-    lines = -(-len(panels) * len(titles) // columns)
+    panels = _panels(curves, names)
+    columns = len(panels) if len(rows) > 1 else min(len(panels), _MOST_COLUMNS)
+    lines = math.ceil(len(panels) * len(rows) / columns)
     figure = Figure(figsize=(4.2 * columns + 1.8, 2.9 * lines + 0.7), layout="constrained")
-    for place, (title, (quantity, own)) in enumerate(
-        (x, y) for x in titles for y in panels.items()
-    ):
-        axes = figure.add_subplot(lines, columns, place + 1)
-        for curve, row, label in zip(curves, rows, labels, strict=True):
-            for name in own if row == title else ():
-                is_training = len(own) > 1 and name.startswith("train_")
-                colour = colours[label] if differing else ACCENTS[is_training]
-                _band(axes, curve, name, colour, is_dashed=is_training)
-        _label(axes, quantity, title, is_log)
-    shared = [key for key, mark in marks[0].items() if key not in differing and mark]
-    figure.suptitle(canvas.literal(_joined(marks[0], shared)), fontsize=10, x=0.01, ha="left")
-    has_pairs = any(len(own) > 1 for own in panels.values())
-    _legend(figure, colours if differing else {}, has_pairs)
+    for title, labelled_curves in rows.items():
+        for quantity, observables in panels.items():
+            axes = figure.add_subplot(lines, columns, len(figure.axes) + 1)
+            for curve, label in labelled_curves:
+                _draw_condition(axes, curve, observables, colours.get(label))
+            _label(axes, quantity, title, is_log)
+
+    shared = [key for key in all_marks[0] if key not in differing]
+    figure.suptitle(canvas.literal(_joined(all_marks[0], shared)), fontsize=10, x=0.01, ha="left")
+    has_pairs = any(len(observables) > 1 for observables in panels.values())
+    _legend(figure, colours, has_pairs)
     return figure
 
 
 def has_values(curve: Curve, name: str) -> bool:
-    return any(x in curve.table and curve.table[x].notna().any() for x in (name, name + BAND[1]))
+    """Tell whether the curve has any value of this observable, as a mean or as a median."""
+    _, median_suffix, _ = BAND
+    return _has_column(curve, name) or _has_column(curve, name + median_suffix)
 
 
-def _marks(curves: Sequence[Curve]) -> list[dict[str, str]]:
+def _has_column(curve: Curve, column: str) -> bool:
+    return column in curve.table and bool(curve.table[column].notna().any())
+
+
+def _marks(curves: Sequence[Curve]) -> list[Marks]:
     """Put each curve's coordinates in words, with the few settings in which sweeps differ."""
     keys = list(dict.fromkeys(key for curve in curves for key in curve.coordinates))
-    values = [{key: curve.coordinates.get(key) for key in keys} for curve in curves]
-    if len({each["sweep"] for each in values}) > 1:
-        of_size: dict[tuple[Any, str], set[str]] = {}
-        paths = {path for curve in curves for path in curve.settings} - set(keys)
-        for curve in curves:
-            for path in paths:
-                texts = of_size.setdefault((curve.coordinates["p"], path), set())
-                texts.add(repr(curve.settings.get(path)))
-        unlike = sorted({path for (_, path), texts in of_size.items() if len(texts) > 1})
-        for curve, own in zip(curves, values, strict=True) if len(unlike) <= _MOST_SETTINGS else ():
-            own |= {path: curve.settings.get(path, default_of(path)) for path in unlike}
-    is_usual = all(each.get("start") in (None, "random") for each in values)
-    return [
-        {key: _mark(key, x) for key, x in each.items() if not (key == "start" and is_usual)}
-        for each in values
-    ]
+    paths = _telling_settings(curves, keys)
+    starts = {curve.coordinates.get("start") for curve in curves}
+    if starts <= {None, "random"}:
+        keys = [key for key in keys if key != "start"]
+    all_marks = []
+    for curve in curves:
+        marks = {key: _mark(key, curve.coordinates.get(key)) for key in keys}
+        for path in paths:
+            marks[path] = _mark(path, curve.settings.get(path, default_of(path)))
+        all_marks.append(marks)
+    return all_marks
+
+
+def _telling_settings(curves: Sequence[Curve], coordinates: list[str]) -> list[str]:
+    """Return the settings in which several sweeps differ at one size, if those are few."""
+    if len({curve.coordinates["sweep"] for curve in curves}) == 1:
+        return []
+    paths = {path for curve in curves for path in curve.settings} - set(coordinates)
+    values: dict[tuple[Any, str], set[str]] = {}
+    for curve in curves:
+        for path in paths:
+            values_at_size = values.setdefault((curve.coordinates["p"], path), set())
+            values_at_size.add(repr(curve.settings.get(path)))
+    differing = sorted({path for (_, path), texts in values.items() if len(texts) > 1})
+    return differing if len(differing) <= _MOST_SETTINGS else []
 
 
 def _mark(key: str, value: Any) -> str:
     if value is None or key in _NAMED_BY_VALUE:
         return value or ""
-    text = f"{value:g}" if isinstance(value, float) else str(value).partition("@")[0]
-    return f"{_SHORT.get(key, key.rpartition('.')[2])} = {text}"
+    name = _SHORT.get(key, key.rpartition(".")[2])
+    if isinstance(value, float):
+        return f"{name} = {value:g}"
+    # A pointer to a user's code ends with "@" and that code's digest.
+    return f"{name} = {str(value).partition('@')[0]}"
 
 
-def _joined(marks: dict[str, str], keys: Sequence[str]) -> str:
-    return ", ".join(dict.fromkeys(filter(None, (marks[key] for key in keys))))
+def _joined(marks: Marks, keys: Sequence[str]) -> str:
+    words = [marks[key] for key in keys if marks[key]]
+    return ", ".join(dict.fromkeys(words))
+
+
+def _row_keys(all_marks: list[Marks], differing: list[str]) -> list[str]:
+    """Return what tells the rows of panels apart, or nothing if all curves share one row."""
+    if len(all_marks) <= len(ACCENTS) or "fraction" not in differing:
+        return []
+    keys = [key for key in differing if key != "fraction"]
+    titles = {_joined(marks, keys) for marks in all_marks}
+    return keys if len(titles) <= _MOST_ROWS else []
 
 
 def _panels(curves: Sequence[Curve], names: Sequence[str]) -> dict[str, list[str]]:
     """Group the observables that have values by the quantity on their axis."""
-    panels: dict[str, list[str]] = {}
+    by_quantity: dict[str, list[str]] = {}
     for name in names:
         if any(has_values(curve, name) for curve in curves):
-            panels.setdefault(name.partition("_")[2] if name in USUAL else name, []).append(name)
-    return {
-        f"{_SETS[own[0].partition('_')[0]]} {key}"
-        if own[0] in USUAL and len(own) == 1
-        else key: own
-        for key, own in panels.items()
-    }
+            quantity = name.partition("_")[2] if name in USUAL else name
+            by_quantity.setdefault(quantity, []).append(name)
+    panels = {}
+    for quantity, observables in by_quantity.items():
+        # Without its partner, the legend would not say which set a curve is of.
+        if len(observables) == 1 and observables[0] in USUAL:
+            examples = _SETS[observables[0].partition("_")[0]]
+            panels[f"{examples} {quantity}"] = observables
+        else:
+            panels[quantity] = observables
+    return panels
 
 
-def _colours(curves: Sequence[Curve], labels: list[str], by_fraction: bool) -> dict[str, Any]:
-    """Give each label a colour. Fractions, and very many labels, run along one palette."""
+def _colours(curves: Sequence[Curve], labels: list[str], keys: list[str]) -> dict[str, Any]:
+    """Give each label a colour, if any `keys` tell the labels apart.
+
+    Fractions, and very many labels, run along one palette.
+    """
+    if not keys:
+        return {}
+    by_fraction = keys == ["fraction"]
     if by_fraction:
-        fractions = (curve.coordinates["fraction"] for curve in curves)
+        fractions = [curve.coordinates["fraction"] for curve in curves]
         labels = [label for _, label in sorted(zip(fractions, labels, strict=True))]
-    if len(distinct := list(dict.fromkeys(labels))) <= len(ACCENTS) and not by_fraction:
+    distinct = list(dict.fromkeys(labels))
+    if len(distinct) <= len(ACCENTS) and not by_fraction:
         return dict(zip(distinct, ACCENTS, strict=False))
     shades = mpl.colormaps["viridis"](np.linspace(0, 0.9, len(distinct)))
     return dict(zip(distinct, shades, strict=True))
 
 
+def _draw_condition(axes: Axes, curve: Curve, observables: list[str], colour: Any) -> None:
+    """Draw one condition in one panel. With no `colour`, each set of examples has its own."""
+    for name in observables:
+        if has_values(curve, name):
+            is_training = len(observables) > 1 and name.startswith("train_")
+            shade = _colour_of_set(is_training) if colour is None else colour
+            _band(axes, curve, name, shade, is_dashed=is_training)
+
+
+def _colour_of_set(is_training: bool) -> str:
+    return ACCENTS[1] if is_training else ACCENTS[0]
+
+
 def _band(axes: Axes, curve: Curve, name: str, colour: Any, is_dashed: bool) -> None:
-    if not has_values(curve, name):
-        return
-    table, (low, median, high) = curve.table, (name + suffix for suffix in BAND)
-    has_band = median in table and table[median].notna().any()
-    style = ("--" if is_dashed else "-") + "o" * (len(table) == 1)
-    axes.plot(table["step"], table[median if has_band else name], style, color=colour, lw=1.3)
-    if has_band:
+    """Draw an observable's median with its band or, if the curve has no band, its mean."""
+    table = curve.table
+    low, median, high = [name + suffix for suffix in BAND]
+    style = "--" if is_dashed else "-"
+    if len(table) == 1:
+        style += "o"
+    if _has_column(curve, median):
+        axes.plot(table["step"], table[median], style, color=colour, lw=1.3)
         axes.fill_between(table["step"], table[low], table[high], color=colour, alpha=0.13, lw=0)
+    else:
+        axes.plot(table["step"], table[name], style, color=colour, lw=1.3)
 
 
 def _label(axes: Axes, quantity: str, title: str, is_log: bool) -> None:
@@ -152,14 +210,17 @@ def _label(axes: Axes, quantity: str, title: str, is_log: bool) -> None:
 
 def _legend(figure: Figure, colours: dict[str, Any], has_pairs: bool) -> None:
     """Add the legend. Of very many colours it shows an even selection."""
-    shown = list(colours.items())[:: -(-len(colours) // _MOST_LEGEND_LINES) or 1]
-    entries = [(Line2D([], [], color=x, lw=3), textwrap.fill(label, 34)) for label, x in shown]
-    for is_training, words in zip((True, False), _SETS.values(), strict=True) if has_pairs else ():
-        colour = "grey" if colours else ACCENTS[is_training]
-        entries.append(
-            (Line2D([], [], color=colour, linestyle="--" if is_training else "-"), words)
-        )
-    if entries:
-        handles, texts = zip(*entries, strict=True)
-        names = [canvas.literal(text) for text in texts]
-        figure.legend(handles, names, loc="outside right center", frameon=False, fontsize=8)
+    handles = []
+    texts = []
+    stride = max(1, math.ceil(len(colours) / _MOST_LEGEND_LINES))
+    for label, colour in list(colours.items())[::stride]:
+        handles.append(Line2D([], [], color=colour, lw=3))
+        texts.append(canvas.literal(textwrap.fill(label, 34)))
+    if has_pairs:
+        for prefix, words in _SETS.items():
+            is_training = prefix == "train"
+            colour = "grey" if colours else _colour_of_set(is_training)
+            handles.append(Line2D([], [], color=colour, linestyle="--" if is_training else "-"))
+            texts.append(words)
+    if handles:
+        figure.legend(handles, texts, loc="outside right center", frameon=False, fontsize=8)

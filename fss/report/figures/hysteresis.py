@@ -52,27 +52,34 @@ def loops(analysis: Analysis, colours: Colours) -> Figure:
 
 
 def _brackets(axes: Axes, brackets: Sequence[SizeBracket]) -> None:
-    ends = {x.size: (x.lower, x.upper) for x in brackets if x.lower and x.upper}
-    if not ends:
+    sizes = []
+    lowers = []
+    uppers = []
+    for bracket in brackets:
+        if bracket.lower and bracket.upper:
+            sizes.append(bracket.size)
+            lowers.append(bracket.lower)
+            uppers.append(bracket.upper)
+    if not sizes:
         return
-    lowers, uppers = zip(*ends.values(), strict=True)
-    axes.fill_between(
-        list(ends), [x.value for x in lowers], [x.value for x in uppers], color="0.88"
-    )
-    for estimates in (lowers, uppers):
-        _intervals(axes, list(ends), estimates, color="0.2")
-    canvas.size_axis(axes, np.array(list(ends)))
+    bottom = [lower.value for lower in lowers]
+    top = [upper.value for upper in uppers]
+    axes.fill_between(sizes, bottom, top, color="0.88")
+    _intervals(axes, sizes, lowers, color="0.2")
+    _intervals(axes, sizes, uppers, color="0.2")
+    canvas.size_axis(axes, np.array(sizes))
 
 
 def _closing(axes: Axes, brackets: Sequence[SizeBracket], colours: Colours, size: str) -> None:
     axes.axhline(0, color="0.6", linewidth=0.8)
     for bracket in brackets:
-        if gaps := {x.time: x.gap for x in bracket.by_time if x.gap}:
+        if gaps := {moment.time: moment.gap for moment in bracket.by_time if moment.gap}:
             label = f"{size} = {bracket.size:g}"
             _intervals(
                 axes, list(gaps), list(gaps.values()), color=colours[bracket.size], label=label
             )
-    canvas.size_axis(axes, np.unique([x.time for bracket in brackets for x in bracket.by_time]))
+    times = [moment.time for bracket in brackets for moment in bracket.by_time]
+    canvas.size_axis(axes, np.unique(times))
     if axes.get_legend_handles_labels()[0]:
         canvas.panel_legend(axes, fontsize=7, columns=4)
 

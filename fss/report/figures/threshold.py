@@ -43,7 +43,8 @@ def threshold(analysis: Analysis, colours: Colours) -> Figure:
             canvas.label(axes, symbol(labels.size), name)
             if values:
                 sizes = np.array(list(values))
-                canvas.size_bars(axes, sizes, stack(values.values()), [colours[x] for x in sizes])
+                shades = [colours[size] for size in sizes]
+                canvas.size_bars(axes, sizes, stack(values.values()), shades)
                 canvas.size_axis(axes, sizes)
                 if is_relative:
                     canvas.log_y(axes)
@@ -70,7 +71,9 @@ def _rises(axes: Axes, surface: Surface, colours: Colours) -> None:
 
 
 def has_midpoints_in_time(surface: Surface) -> bool:
-    return any(len(surface.times(key.size)) > 1 and x.is_inside for key, x in surface.rises.items())
+    return any(
+        len(surface.times(key.size)) > 1 and rise.is_inside for key, rise in surface.rises.items()
+    )
 
 
 def training_time(analysis: Analysis, colours: Colours) -> Figure:
@@ -78,7 +81,7 @@ def training_time(analysis: Analysis, colours: Colours) -> Figure:
     assert analysis.measured
     surface = analysis.measured.surface
     labels = analysis.grid.labels
-    figure, (of_steps, *of_midpoints) = canvas.panels(1 + has_midpoints_in_time(surface))
+    figure, (of_steps, *of_midpoints) = canvas.panels(2 if has_midpoints_in_time(surface) else 1)
     _steps(of_steps, analysis, colours)
     canvas.label(of_steps, symbol(labels.control), "steps to generalise")
     canvas.legend(figure, labels.size, {size: colours[size] for size in analysis.grid.sizes})

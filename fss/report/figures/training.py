@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from fss.data import ensembles
 from fss.data.logs import Curve
 from fss.data.training_record import TrainingRecord
+from fss.report import terms
 from fss.report.figures import canvas
 from fss.report.figures.canvas import ACCENTS, Colours
 from observables import grokking
@@ -22,32 +23,35 @@ _FEW_CONDITIONS = 14
 
 def curves_of(records: list[TrainingRecord]) -> list[Curve]:
     """Return the training curve of each of these grids' conditions."""
-    table = pd.concat([x.curves for each in records for x in each.of_each_start if len(x.curves)])
+    starts = [start for record in records for start in record.of_each_start]
+    table = pd.concat([start.curves for start in starts if len(start.curves)])
     keys = [*CONDITION_KEYS, START, *ensembles.scanned_in(table)]
-    return [
-        Curve({key: x for key, x in zip(keys, point, strict=True) if pd.notna(x)}, rows)
-        for point, rows in table.groupby(keys, dropna=False, sort=False)
-    ]
+    curves = []
+    for point, rows in table.groupby(keys, dropna=False, sort=False):
+        pairs = zip(keys, point, strict=True)
+        coordinates = {key: value for key, value in pairs if pd.notna(value)}
+        curves.append(Curve(coordinates, rows))
+    return curves
 
 
-def few_enough(curves: list[Curve], size: str) -> list[Curve]:
+def few_enough(curves: list[Curve], size_column: str) -> list[Curve]:
     """Keep all the curves if they are few, and otherwise those of the two extreme sizes."""
     if len(curves) <= _FEW_CONDITIONS:
         return curves
-    sizes = [curve.coordinates.get(size, curve.coordinates["p"]) for curve in curves]
+    sizes = [curve.coordinates.get(size_column, curve.coordinates["p"]) for curve in curves]
     extremes = (min(sizes), max(sizes))
-    return [curve for curve, x in zip(curves, sizes, strict=True) if x in extremes]
+    return [curve for curve, size in zip(curves, sizes, strict=True) if size in extremes]
 
 
 def fourier(record: TrainingRecord, colours: Colours) -> Figure:
     """Plot the Fourier probe against the fraction and, given curves, in time at the largest p."""
-    name, curves = "power in the top frequencies", record.curves
+    curves = record.curves
     figure, (at_end, *in_time) = canvas.panels(2 if len(curves) else 1)
     cells = ensembles.means(record.seeds, "fourier")
     for p, of_prime in cells.groupby("p"):
         style = {"fmt": "o-", "markersize": 3, "color": colours[p]}
         at_end.errorbar(of_prime["fraction"], of_prime["mean"], of_prime["sem"], **style)
-    canvas.label(at_end, "$f$", name)
+    canvas.label(at_end, "$f$", "power in the top frequencies")
     canvas.legend(figure, "p", {p: colours[p] for p in cells["p"]})
     for panel in in_time:
         largest = curves[curves["p"] == curves["p"].max()]
@@ -79,12 +83,12 @@ def variants(records: list[TrainingRecord]) -> Figure:
     return figure
 
 
-def phase_map(rows: pd.DataFrame, names: dict[str, str]) -> Figure:
+def phase_map(seeds: pd.DataFrame) -> Figure:
     """Map the commonest phase, the share that groks and its median step, over fraction and decay.
 
-    `rows` are rows of a seed table, and `names` holds the legend's words for each phase.
+    `seeds` are rows of a seed table.
     """
-    cells = ensembles.by_condition(rows).set_index(["weight_decay", "fraction"])
+    cells = ensembles.by_condition(seeds).set_index(["weight_decay", "fraction"])
     cells["phase"] = cells["phase"].map({name: code for code, name in enumerate(grokking.PHASES)})
     figure, axes = canvas.panels(3)
     figure.subplots_adjust(left=0.06, right=0.82)
@@ -97,13 +101,13 @@ def phase_map(rows: pd.DataFrame, names: dict[str, str]) -> Figure:
     for panel, (column, heading, palette, (low, high)) in zip(axes, maps, strict=True):
         values = cells[column].astype(float).unstack()
         mesh = panel.pcolormesh(values, cmap=palette, vmin=low, vmax=high)
-        panel.set_xticks(
-            np.arange(values.shape[1]) + 0.5, [f"{x:g}" for x in values], rotation=45, fontsize=8
-        )
-        panel.set_yticks(np.arange(len(values)) + 0.5, [f"{y:g}" for y in values.index])
+        fractions = [f"{fraction:g}" for fraction in values.columns]
+        decays = [f"{decay:g}" for decay in values.index]
+        panel.set_xticks(np.arange(len(fractions)) + 0.5, fractions, rotation=45, fontsize=8)
+        panel.set_yticks(np.arange(len(decays)) + 0.5, decays)
         canvas.label(panel, "$f$", "weight decay", heading)
         if column != "phase":
             figure.colorbar(mesh, ax=panel)
-    wrapped = (textwrap.fill(names[phase], 24) for phase in grokking.PHASES)
+    wrapped = (textwrap.fill(terms.PHASES[phase], 24) for phase in grokking.PHASES)
     canvas.legend(figure, "", {name: phases(code) for code, name in enumerate(wrapped)})
     return figure
