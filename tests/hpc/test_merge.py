@@ -36,7 +36,8 @@ def train(project, root, shift=0.0, flags=None, **changes):
         contents = synthetic_contents(dataclasses.replace(entry, seeds=9))
         run = contents.trajectories
         run.values = {name: x[: entry.seeds] + shift for name, x in run.values.items()}
-        run.logs, run.state = run.logs[: entry.seeds], run.state[: entry.seeds]
+        run.logs = run.logs[: entry.seeds]
+        run.state = run.state[: entry.seeds]
         condition_file.write(layout.condition(root, entry.condition), contents)
     manifest.write(root, asked)
     fss.load_tables(asked.name, root=root)

@@ -68,9 +68,13 @@ def test_a_closing_job_has_the_trust_of_whoever_queued_it(user, become, capsys):
         become("a node without a home folder")
         user.slurm.run_next_job()
     assert "Round 2" in capsys.readouterr().out
-    while any(job.launch.kind != "report" for job in user.slurm.jobs.values()):
-        user.slurm.run_next_job()
-    anns_jobs = dict(user.slurm.jobs)
+
+
+def test_a_closing_job_does_not_trust_code_that_another_user_has_submitted_since(
+    user, become, capsys
+):
+    user.submit(user.project.sweep(**MINE), 1_000, "--partition", "a100", *ON_CPUS)
+    anns_jobs = {key: job for key, job in user.slurm.jobs.items() if job.launch.kind == "report"}
 
     become("bob")
     (user.project.folder / "mine.py").write_text("def it(network, data): return 2")
