@@ -5,7 +5,7 @@ from scipy import fft, stats
 
 from fss.stats.samples import Samples
 
-_FALSE_ALARM = 0.01
+_SIGNIFICANCE_LEVEL = 0.01
 """The chance of calling an independent study correlated, over all its cells together."""
 _SHORTEST = 10
 """A cell with fewer samples than this is not tested."""
@@ -27,23 +27,30 @@ def integrated_time(values: np.ndarray) -> float:
     """
     rho = autocorrelation(values)
     pairs = rho[: len(rho) // 2 * 2].reshape(-1, 2).sum(axis=1)
-    return max(1.0, float(2 * pairs[np.logical_and.accumulate(pairs > 0)].sum() - 1))
+    initial_positive = pairs[np.logical_and.accumulate(pairs > 0)]
+    return max(1.0, float(2 * initial_positive.sum() - 1))
 
 
 def longest_time(samples: Samples) -> float:
     """Return the longest integrated time of any significantly correlated cell, or 1 if none is.
 
-    The test is one-sided, on the lag-1 autocorrelation of the ranks, with a Bonferroni correction
-    for the number of cells.
+    The test is one-sided, with a Bonferroni correction for the number of cells.
     """
-    tested = [c.values for c in samples.cells if len(c.values) >= _SHORTEST and np.ptp(c.values)]
-    threshold = stats.norm.isf(_FALSE_ALARM / max(1, len(tested)))
-    times = [1.0]
-    for values in tested:
-        # Ranks, and only with enough on each side of the median, so that two neighbouring
-        # outliers do not pass for a chain.
-        ranks = stats.rankdata(values) - (len(values) + 1) / 2
-        varied = min((ranks > 0).sum(), (ranks < 0).sum()) >= max(3, len(values) ** 0.5)
-        if varied and ranks[1:] @ ranks[:-1] / (ranks @ ranks) * len(values) ** 0.5 > threshold:
-            times.append(integrated_time(values))
-    return max(times)
+    by_cell = [cell.values for cell in samples.cells]
+    tested = [values for values in by_cell if len(values) >= _SHORTEST and np.ptp(values)]
+    critical_value = stats.norm.isf(_SIGNIFICANCE_LEVEL / max(1, len(tested)))
+    correlated = [values for values in tested if _is_correlated(values, critical_value)]
+    return max(map(integrated_time, correlated), default=1.0)
+
+
+def _is_correlated(values: np.ndarray, critical_value: float) -> bool:
+    """Test the lag-1 autocorrelation, whose z-score is itself times the root of the count."""
+    count = len(values)
+    # Ranks, and only with enough on each side of the median, so that two neighbouring outliers do
+    # not pass for a chain.
+    ranks = stats.rankdata(values) - (count + 1) / 2
+    on_smaller_side = min((ranks > 0).sum(), (ranks < 0).sum())
+    if on_smaller_side < max(3, count**0.5):
+        return False
+    correlation = ranks[1:] @ ranks[:-1] / (ranks @ ranks)
+    return bool(correlation * count**0.5 > critical_value)

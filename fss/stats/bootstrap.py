@@ -27,13 +27,14 @@ class Bootstrap:
     """
 
     def __init__(self, samples: Samples, resamples: int, correlation_time: float = 1) -> None:
-        self.resamples, self.correlation_time = resamples, correlation_time
+        self.resamples = resamples
+        self.correlation_time = correlation_time
         shortest = min((len(cell.values) for cell in samples.cells), default=1)
-        times = np.clip(shortest / _ENOUGH_BLOCKS / correlation_time, *_TIMES_PER_BLOCK)
-        wanted = math.ceil(times * correlation_time) if correlation_time > 1 else 1
-        self._block = max(1, min(wanted, shortest // _FEWEST_BLOCKS))
-        self._independent_blocks = shortest // wanted
-        groups = max(1, min(_MAX_GROUPS, -(-samples.seeds // self._block)))
+        times_per_block = np.clip(shortest / _ENOUGH_BLOCKS / correlation_time, *_TIMES_PER_BLOCK)
+        wanted_block = math.ceil(times_per_block * correlation_time) if correlation_time > 1 else 1
+        self._block = max(1, min(wanted_block, shortest // _FEWEST_BLOCKS))
+        self._independent_blocks = shortest // wanted_block
+        groups = max(1, min(_MAX_GROUPS, math.ceil(samples.seeds / self._block)))
         random = np.random.default_rng(0)
         self._half = random.permutation(groups) % 2
         drawn = random.multinomial(groups, np.full(groups, 1 / groups), size=resamples)
@@ -57,7 +58,8 @@ class Bootstrap:
 
     def sums(self, cell: Cell, terms: np.ndarray) -> Resampled:
         """Sum each of `terms`, given as [term, sample], over the cell's seeds in every resample."""
-        groups, count = self._groups(cell), len(self._half)
+        groups = self._groups(cell)
+        count = len(self._half)
         if 8 * len(groups) < count:  # Both ways give the same sums. This one suits a sparse cell.
             return Resampled(self._weights[:, groups] @ terms.T)
         by_group = np.array([np.bincount(groups, term, count) for term in terms])

@@ -78,8 +78,9 @@ class Curve:
 
         Of several crossings, take the one nearest to where the mean is steepest.
         """
-        x, steepest = self.controls, abs(self.slopes).argmax()
-        return find_zeros(x, self.mean - level).nearest(steepest.look_up((x[:-1] + x[1:]) / 2))
+        middles = (self.controls[:-1] + self.controls[1:]) / 2
+        steepest = abs(self.slopes).argmax().look_up(middles)
+        return find_zeros(self.controls, self.mean - level).nearest(steepest)
 
     def midpoint(self) -> Resampled:
         """Return the control at which the mean is halfway between its least and its greatest."""
@@ -96,24 +97,32 @@ def _moments(cell: Cell, bootstrap: Bootstrap) -> np.ndarray:
 
     The powers are taken about the median, so that a large mean costs no precision.
     """
-    centre = np.partition(cell.values, len(cell.values) // 2)[len(cell.values) // 2]
-    x, odd = cell.values - centre, bootstrap.half(cell)
+    middle = len(cell.values) // 2
+    median = np.partition(cell.values, middle)[middle]
+    x = cell.values - median
     square = x * x
-    terms = np.array([np.ones_like(x), x, square, square * x, square * square, odd, odd * x])
-    sums = bootstrap.sums(cell, terms)
-    drawn, *_ = sums
-    too_few = drawn < 2  # A resample can miss nearly all of a sparse cell.
-    count, total, *higher, odd_count, odd_total = where(too_few, sums.value, sums).rows.T
-    m1, r2, r3, r4 = (power / count for power in (total, *higher))
-    m2 = r2 - m1**2
-    m3 = r3 - 3 * m1 * r2 + 2 * m1**3
-    m4 = r4 - 4 * m1 * r3 + 6 * m1**2 * r2 - 3 * m1**4
-    central = np.where(m2 > 1e-12 * r2, [m2, m3, m4], 0)
-    halves = [
-        centre + np.divide(part, n, out=m1.copy(), where=n > 0)
-        for part, n in ((total - odd_total, count - odd_count), (odd_total, odd_count))
-    ]
-    return np.array([centre + m1, *central, *halves])
+    is_odd = bootstrap.half(cell)
+    terms = [np.ones_like(x), x, square, square * x, square * square, is_odd, is_odd * x]
+    sums = bootstrap.sums(cell, np.array(terms))
+    has_too_few = sums[0] < 2  # A resample can miss nearly all of a sparse cell.
+    sums = where(has_too_few, sums.value, sums)
+    count, total, squares, cubes, fourth_powers, odd_count, odd_total = sums.rows.T
+
+    mean = total / count
+    raw_second = squares / count
+    raw_third = cubes / count
+    raw_fourth = fourth_powers / count
+    second = raw_second - mean**2
+    third = raw_third - 3 * mean * raw_second + 2 * mean**3
+    fourth = raw_fourth - 4 * mean * raw_third + 6 * mean**2 * raw_second - 3 * mean**4
+    is_more_than_rounding = second > 1e-12 * raw_second
+    central = np.where(is_more_than_rounding, [second, third, fourth], 0)
+
+    # A half that has no sample takes the mean of the whole.
+    even_count = count - odd_count
+    even_mean = np.divide(total - odd_total, even_count, out=mean.copy(), where=even_count > 0)
+    odd_mean = np.divide(odd_total, odd_count, out=mean.copy(), where=odd_count > 0)
+    return np.array([median + mean, *central, median + even_mean, median + odd_mean])
 
 
 def grid_step(curves: list[Curve]) -> float:

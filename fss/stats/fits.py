@@ -21,19 +21,25 @@ class LineFit(NamedTuple):
 
 def line(x: np.ndarray, y: Resampled) -> LineFit:
     """Fit a straight line, skipping NaN. The result is NaN where the points do not determine it."""
-    return LineFit(*map(Resampled, _line(x, y.rows)))
+    slope, intercept = _line(x, y.rows)
+    return LineFit(Resampled(slope), Resampled(intercept))
 
 
-def _line(x: np.ndarray, y: np.ndarray, w: np.ndarray | float = 1) -> tuple[np.ndarray, np.ndarray]:
-    """Return the slope and the intercept of a fit along the last axis, with the weights `w`."""
-    w = np.where(np.isfinite(y), w, 0)
-    y = np.where(w > 0, y, 0)
+def _line(
+    x: np.ndarray, y: np.ndarray, weights: np.ndarray | float = 1
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the slope and the intercept of a weighted fit along the last axis."""
+    weights = np.where(np.isfinite(y), weights, 0)
+    y = np.where(weights > 0, y, 0)
     with np.errstate(invalid="ignore", divide="ignore"):
-        mean_x, mean_y = ((w * v).sum(axis=-1) / w.sum(axis=-1) for v in (x, y))
+        mean_x = (weights * x).sum(axis=-1) / weights.sum(axis=-1)
+        mean_y = (weights * y).sum(axis=-1) / weights.sum(axis=-1)
         dx = x - mean_x[..., None]
-        spread = (w * dx * dx).sum(axis=-1)
-        slope = (w * dx * (y - mean_y[..., None])).sum(axis=-1) / spread
-        slope = np.where(spread > 1e-20 * (w * x * x).sum(axis=-1), slope, np.nan)
+        dy = y - mean_y[..., None]
+        spread = (weights * dx * dx).sum(axis=-1)
+        slope = (weights * dx * dy).sum(axis=-1) / spread
+        is_determined = spread > 1e-20 * (weights * x * x).sum(axis=-1)
+        slope = np.where(is_determined, slope, np.nan)
     return slope, mean_y - slope * mean_x
 
 
@@ -57,9 +63,11 @@ def weighted_trend(sizes: np.ndarray, y: Resampled) -> Resampled:
 
     excess = 0.0
     if len(sizes) > 2:
-        hat = design @ solver(1 / variances)
-        chi_squared = (y.value - hat @ y.value) ** 2 @ (1 / variances)
-        excess = max(0, chi_squared - len(sizes) + 2) / ((1 - np.diag(hat)) @ (1 / variances))
+        precisions = 1 / variances
+        hat = design @ solver(precisions)
+        residuals = y.value - hat @ y.value
+        chi_squared = residuals**2 @ precisions
+        excess = max(0, chi_squared - len(sizes) + 2) / ((1 - np.diag(hat)) @ precisions)
     slope, _ = solver(1 / (variances + excess))
     return y.dot(slope)
 
@@ -132,27 +140,40 @@ class NullTests:
 def null_tests(sizes: np.ndarray, logarithms: Resampled, errors: np.ndarray) -> NullTests:
     """Fit a power law, a constant and the sigmoid a · (size² / (size² + s²))^c, and compare them.
 
-    `logarithms` holds ln y, and `errors` its standard errors, which weight the fits.
+    `logarithms` holds ln y, and `errors` its standard errors, which weight the fits. At a fixed
+    knee, ln s, the sigmoid is a straight line in `bend`, whose slope is c.
     """
-    log_y, w = logarithms.rows, np.maximum(errors, 1e-6) ** -2.0
+    log_y = logarithms.rows
+    weights = np.maximum(errors, 1e-6) ** -2.0
 
-    def misfit(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        slope, intercept = _line(x, y, w)
-        return (w * (y - slope[..., None] * x - intercept[..., None]) ** 2).sum(axis=-1)
+    def chi_squared_of_line(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        slope, intercept = _line(x, y, weights)
+        residuals = y - slope[..., None] * x - intercept[..., None]
+        return (weights * residuals**2).sum(axis=-1)
 
     def bend(knee: np.ndarray) -> np.ndarray:
         return -np.log1p((np.exp(knee)[..., None] / sizes) ** 2)
 
-    power = misfit(np.log(sizes), log_y) + 2 * 2
-    constant = (log_y - (log_y @ w / w.sum())[:, None]) ** 2 @ w + 2 * 1
-    knee, sigmoid = _minimise(
-        lambda knee, rows: misfit(bend(knee), log_y[rows]),
-        np.linspace(np.log(sizes[0]) - 3, np.log(sizes[-1]) + 5, 41),
-        len(log_y),
+    def chi_squared_of_sigmoid(knee: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return chi_squared_of_line(bend(knee), log_y[rows])
+
+    power_aic = chi_squared_of_line(np.log(sizes), log_y) + 2 * 2
+    constant = log_y @ weights / weights.sum()
+    constant_aic = (log_y - constant[:, None]) ** 2 @ weights + 2 * 1
+    trial_knees = np.linspace(np.log(sizes[0]) - 3, np.log(sizes[-1]) + 5, 41)
+    knee, chi_squared = _minimise(chi_squared_of_sigmoid, trial_knees, len(log_y))
+    sigmoid_aic = chi_squared + 2 * 3
+    c, _ = _line(bend(knee), log_y, weights)
+
+    def local_exponent(size: float) -> Resampled:
+        return Resampled(2 * c / (1 + (size / np.exp(knee)) ** 2))
+
+    return NullTests(
+        constant=Resampled(constant_aic - power_aic),
+        sigmoid=Resampled(sigmoid_aic - power_aic),
+        first_exponent=local_exponent(sizes.min()),
+        last_exponent=local_exponent(sizes.max()),
     )
-    c, _ = _line(bend(knee), log_y, w)
-    first, last = (2 * c / (1 + (size / np.exp(knee)) ** 2) for size in (sizes.min(), sizes.max()))
-    return NullTests(*map(Resampled, (constant - power, sigmoid + 2 * 3 - power, first, last)))
 
 
 def _one_shape(
@@ -166,7 +187,8 @@ def _one_shape(
     def solve(parameter: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         basis = shape(sizes / sizes[-1], parameter[..., None])
         amplitude = (basis * y[rows]).sum(axis=-1) / (basis * basis).sum(axis=-1)
-        return amplitude, ((y[rows] - amplitude[..., None] * basis) ** 2).sum(axis=-1)
+        residuals = y[rows] - amplitude[..., None] * basis
+        return amplitude, (residuals**2).sum(axis=-1)
 
     def cost(parameter: np.ndarray, rows: np.ndarray) -> np.ndarray:
         _, squares = solve(parameter, rows)
@@ -174,7 +196,7 @@ def _one_shape(
 
     parameter, squares = _minimise(cost, trials, len(y))
     amplitude, _ = solve(parameter, np.arange(len(y)))
-    return Fit(shape, sizes[-1], *map(Resampled, (amplitude, parameter, squares)))
+    return Fit(shape, sizes[-1], Resampled(amplitude), Resampled(parameter), Resampled(squares))
 
 
 def _minimise(

@@ -35,12 +35,13 @@ class Line(NamedTuple):
 
     def less(self, other: "Line") -> "Line":
         """Subtract another line, at the controls of either one where both are defined."""
-        ours, theirs = self.controls, other.controls
+        ours = self.controls
+        theirs = other.controls
         if np.array_equal(ours, theirs):
             return Line(ours, self.values - other.values)
-        x = np.union1d(ours, theirs)
-        x = x[(x >= max(ours.min(), theirs.min())) & (x <= min(ours.max(), theirs.max()))]
-        return Line(x, self.at(x) - other.at(x))
+        either = np.union1d(ours, theirs)
+        shared = either[self.covers(either) & other.covers(either)]
+        return Line(shared, self.at(shared) - other.at(shared))
 
 
 @dataclass(frozen=True)
@@ -58,10 +59,12 @@ class Zeros:
     def nearest(self, target: Resampled) -> Resampled:
         """Return each resample's zero that is nearest to `target`, or NaN where it has none."""
         count = len(target.rows)
-        distance, least = np.abs(self.places - target.rows[self.rows]), np.full(count, np.inf)
+        distance = np.abs(self.places - target.rows[self.rows])
+        least = np.full(count, np.inf)
         np.minimum.at(least, self.rows, distance)
-        result, best = np.full(count, np.nan), distance == least[self.rows]
-        result[self.rows[best]] = self.places[best]
+        is_nearest = distance == least[self.rows]
+        result = np.full(count, np.nan)
+        result[self.rows[is_nearest]] = self.places[is_nearest]
         return Resampled(result)
 
 

@@ -1,5 +1,6 @@
 """Tests of whether the samples of one cell fall into two groups."""
 
+import math
 from typing import NamedTuple
 
 import diptest
@@ -8,6 +9,8 @@ from scipy import signal, stats
 
 _KDE_POINTS = 256
 _FEWEST_LATTICE_POINTS = 10
+_MOST_DIP_SAMPLES = 72_000
+"""The dip test's table of p-values ends here."""
 
 
 def kde_modes(values: np.ndarray) -> int:
@@ -58,14 +61,16 @@ def dip(values: np.ndarray) -> Dip:
         # A lattice model's values are discrete, and the test would take each for a mode.
         spacing = np.median(np.diff(distinct))
         values = values + spacing * np.random.default_rng(0).uniform(-0.5, 0.5, len(values))
-    # The table of p-values ends at 72,000 samples.
-    statistic, p_value = diptest.diptest(values[:: -(-len(values) // 72_000)])
+    every = math.ceil(len(values) / _MOST_DIP_SAMPLES)
+    statistic, p_value = diptest.diptest(values[::every])
     return Dip(float(statistic), float(p_value))
 
 
 def best_split(values: np.ndarray) -> float:
     """Return the value that splits the samples with the least variance within them (Otsu, 1979)."""
-    x = np.sort(values) - values.mean()
-    below = np.arange(1, len(x))
-    between = np.cumsum(x)[:-1] ** 2 / (below * (len(x) - below))
-    return float(x[between.argmax() :][:2].mean() + values.mean())
+    centred = np.sort(values) - values.mean()
+    count_below = np.arange(1, len(values))
+    count_above = len(values) - count_below
+    between_variance = np.cumsum(centred)[:-1] ** 2 / (count_below * count_above)
+    last_below = between_variance.argmax()
+    return float(centred[last_below : last_below + 2].mean() + values.mean())

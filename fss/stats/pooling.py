@@ -17,6 +17,8 @@ _MOST_POINTS = 100
 _BANDWIDTHS_PER_PEAK = 2.5
 """The peak's width over the bandwidth. A Gaussian peak loses 5% of its height at every size."""
 _REFINEMENTS = 5
+_MOST_LOG_CORRECTION = np.log(2)
+"""Past a factor of two, a parabola through three points says nothing of a peak's height."""
 
 
 class Peak(NamedTuple):
@@ -35,24 +37,22 @@ def local_fit(curve: Curve, at: np.ndarray, bandwidth: float, degree: int) -> np
     hold too few controls for the `degree`.
     """
     offsets = curve.controls - at[:, None]
-    needed = np.partition(np.abs(offsets), degree, axis=1)[:, degree, None]
-    reach = np.maximum(bandwidth, needed / 3)
-    u = offsets / reach
-    root = np.sqrt(curve.counts) * np.exp(-u * u / 4)
-    design = root[..., None] * u[..., None] ** np.arange(degree + 1)
-    value, slope, *_ = np.moveaxis(np.linalg.pinv(design) * root[:, None], 1, 0)
-    return np.array([value.T, (slope / reach).T])
+    # A polynomial needs degree + 1 controls, and they must lie within three bandwidths.
+    furthest_needed = np.partition(np.abs(offsets), degree, axis=1)[:, degree, None]
+    bandwidths = np.maximum(bandwidth, furthest_needed / 3)
+    scaled = offsets / bandwidths
+    root_weights = np.sqrt(curve.counts) * np.exp(-scaled * scaled / 4)
+    design = root_weights[..., None] * scaled[..., None] ** np.arange(degree + 1)
+    to_coefficients = np.linalg.pinv(design) * root_weights[:, None]  # [point, power, control]
+    to_value = to_coefficients[:, 0]
+    to_slope = to_coefficients[:, 1] / bandwidths
+    return np.array([to_value.T, to_slope.T])
 
 
 def _thinned(controls: np.ndarray) -> np.ndarray:
     """Select at most `_MOST_POINTS` of the controls, evenly by index."""
     indices = np.linspace(0, len(controls) - 1, min(len(controls), _MOST_POINTS))
     return controls[indices.round().astype(int)]
-
-
-def _between(controls: np.ndarray) -> np.ndarray:
-    """Return the points halfway between neighbouring controls, thinned."""
-    return _thinned((controls[:-1] + controls[1:]) / 2)
 
 
 def _bandwidth(curve: Curve, at: np.ndarray) -> float:
@@ -63,12 +63,13 @@ def _bandwidth(curve: Curve, at: np.ndarray) -> float:
     """
     bandwidth = np.ptp(at) / 4
     for _ in range(_REFINEMENTS):
-        weights, _ = local_fit(curve, at, bandwidth, 2)
+        weights, _ = local_fit(curve, at, bandwidth, degree=2)
         variance = (curve.variance.value @ weights).clip(min=0)
         if np.ptp(variance) <= 1e-9 * variance.max():
-            break
+            break  # A flat variance has no peak.
         shape = (variance - variance.min()) / np.ptp(variance)
-        bandwidth = np.trapezoid(shape**2, at) / _BANDWIDTHS_PER_PEAK
+        peak_width = np.trapezoid(shape**2, at)
+        bandwidth = peak_width / _BANDWIDTHS_PER_PEAK
     return float(bandwidth)
 
 
@@ -89,21 +90,27 @@ class Pooled:
         The parabola also passes through that point's two neighbours. A peak at an end of the grid
         is taken as it is.
         """
-        y = fits.log(self.variance)
-        top = y.argmax()
-        middle = top.at_least(1).at_most(len(self.controls) - 2)
-        around = middle + np.array([-1, 0, 1])
-        spacings = around.look_up(self.controls).diff()
-        left, right = y.at(around).diff() / spacings
-        before, after = spacings
-        bend = (left - right) / (before + after)
-        slope = left - bend * before
-        inside = (top == middle) & (bend > 0)
-        missed = where(inside, slope**2 / where(inside, 4 * bend, 1), 0)
+        log_variance = fits.log(self.variance)
+        highest = log_variance.argmax()
+        middle = highest.at_least(1).at_most(len(self.controls) - 2)
+        three_points = middle + np.array([-1, 0, 1])
+        spacings = three_points.look_up(self.controls).diff()
+        left_spacing, right_spacing = spacings
+        left_slope, right_slope = log_variance.at(three_points).diff() / spacings
+
+        # At a distance d from the middle point, the parabola has risen by slope · d − bend · d².
+        span = left_spacing + right_spacing
+        bend = (left_slope - right_slope) / span
+        slope = left_slope - bend * left_spacing
+        has_vertex = (highest == middle) & (bend > 0)
+        rise_to_vertex = where(has_vertex, slope**2 / where(has_vertex, 4 * bend, 1), 0)
         # Real peaks are no parabolas, so the error is the most that any placing of the grid would
-        # miss of this one. Past a factor of two a parabola means nothing.
-        worst = where(inside, bend * ((before + after) / 4) ** 2, 0)
-        return Peak(y.max() + missed.at_most(np.log(2)), worst.at_most(np.log(2)))
+        # miss of this one.
+        grid_error = where(has_vertex, bend * (span / 4) ** 2, 0)
+        return Peak(
+            log_variance.max() + rise_to_vertex.at_most(_MOST_LOG_CORRECTION),
+            grid_error.at_most(_MOST_LOG_CORRECTION),
+        )
 
     def cross_fitted_slope(self, bandwidth: float) -> Resampled:
         """Estimate the mean's steepest slope: locate it with half the seeds, measure with the rest.
@@ -117,14 +124,17 @@ class Pooled:
             return measuring.at(steepest) * np.sign(locating.at(steepest))
 
         curve = self.curve
-        _, weights = local_fit(curve, _between(curve.controls), bandwidth, 1)
-        even, odd = ((x - x[0]).dot(weights) for x in (curve.even_mean, curve.odd_mean))
-        return (measured(even, odd) + measured(odd, even)) / 2
+        middles = (curve.controls[:-1] + curve.controls[1:]) / 2
+        _, to_slopes = local_fit(curve, _thinned(middles), bandwidth, degree=1)
+        # Less its first value, a constant mean has slopes of exactly 0.
+        even_slopes = (curve.even_mean - curve.even_mean[0]).dot(to_slopes)
+        odd_slopes = (curve.odd_mean - curve.odd_mean[0]).dot(to_slopes)
+        return (measured(even_slopes, odd_slopes) + measured(odd_slopes, even_slopes)) / 2
 
 
 def pool(curve: Curve) -> Pooled:
     controls = _thinned(curve.controls)
     bandwidth = _bandwidth(curve, controls)
-    weights, _ = local_fit(curve, controls, bandwidth, 2)
+    weights, _ = local_fit(curve, controls, bandwidth, degree=2)
     variance = curve.variance.dot(weights).at_least(0)
     return Pooled(curve, bandwidth, controls, curve.mean.dot(weights), variance)

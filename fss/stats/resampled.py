@@ -42,7 +42,8 @@ class Resampled(NDArrayOperatorsMixin):
     @property
     def interval(self) -> Estimate | None:
         """The 95% percentile interval, stretched to hold the value, or None if it is undefined."""
-        value, defined = float(self.value), self.draws[np.isfinite(self.draws)]
+        value = float(self.value)
+        defined = self.draws[np.isfinite(self.draws)]
         if not math.isfinite(value) or len(defined) < 2:
             return None
         low, high = np.quantile(defined, [0.025, 0.975])
@@ -160,11 +161,20 @@ def where(condition: Any, if_true: Any, if_false: Any) -> Resampled:
 
 
 def _aligned(operands: tuple[Any, ...]) -> list[Any]:
-    """Convert the operands to arrays that broadcast resample by resample."""
-    axes = max(x.rows.ndim - 1 if isinstance(x, Resampled) else np.ndim(x) for x in operands)
-    return [
-        np.expand_dims(x.rows, tuple(range(1, axes + 2 - x.rows.ndim)))
-        if isinstance(x, Resampled)
-        else x
-        for x in operands
-    ]
+    """Convert the operands to arrays that broadcast resample by resample.
+
+    A statistic with fewer axes than the others gets new ones, just after that of its resamples.
+    """
+    most_axes = max(map(_count_axes, operands))
+    arrays = []
+    for operand in operands:
+        if isinstance(operand, Resampled):
+            lacking = most_axes - _count_axes(operand)
+            arrays.append(np.expand_dims(operand.rows, tuple(range(1, 1 + lacking))))
+        else:
+            arrays.append(operand)
+    return arrays
+
+
+def _count_axes(operand: Any) -> int:
+    return operand.rows.ndim - 1 if isinstance(operand, Resampled) else np.ndim(operand)

@@ -22,17 +22,21 @@ QUARTILE_ERROR = 0.04
 _LAPSE = 0.002
 """No curve comes nearer than this to 0 or 1, so that one stray sample cannot decide the width."""
 _NEAR_AN_END = 0.02
+"""A mean nearer than this to 0 or 1 is given the binomial variance of one that is this near."""
 _FLAT = 0.05
 """A mean this near to 0 or 1 lies on the rise's foot or its top."""
 _PRIOR_SPREAD = 1.5
-"""The prior's standard deviation of ln(width), about a fifth of the fitted cells' span."""
-_RESOLVED = 0.55
+"""The prior's standard deviation of ln(width). Its median is a fifth of the cells' span."""
+_MOST_WIDTH_ERROR = 0.55
 """With a larger error in ln(width), the data only bound the width from above."""
 _CLEAR_GAIN = 3
 """The gain in log-likelihood over a constant that shows a rise."""
 _CENTRES = 31
 _WIDTHS = 17
+"""The grid of curves has every pair of so many centres and so many widths, in each shape."""
 _ZOOMS = 4
+"""The grid is laid out so many times, each time over the bulk of the last one's posterior."""
+_TYPICAL_CURVES = 60
 
 _QUARTERS = np.array([0.25, 0.5, 0.75])
 
@@ -69,6 +73,7 @@ class Axis(NamedTuple):
 
     is_logarithmic: bool
     direction: int
+    """1 if the mean rises with the control, and −1 if it falls."""
 
     def position(self, controls: np.ndarray) -> np.ndarray:
         return self.direction * (np.log(controls) if self.is_logarithmic else controls)
@@ -93,31 +98,39 @@ class Curves(NamedTuple):
     """Curves that go from 0 to 1. Each is halfway up at its centre."""
 
     shape: np.ndarray
+    """Each curve's index into `_SHAPES`."""
     centre: np.ndarray
     width: np.ndarray
     """The distance along the axis from a quarter of the rise to three quarters."""
 
     def heights(self, positions: np.ndarray, axis: Axis) -> np.ndarray:
         """Return each curve's height at these positions, as [curve, position]."""
-        low, middle, high = _QUARTILES[self.shape].T[..., None]
         offsets = positions - self.centre[:, None]
         if axis.is_logarithmic:
-            bent = _IS_IN_CONTROL[self.shape]
-            offsets[bent] = axis.direction * np.expm1(axis.direction * offsets[bent].clip(-50, 50))
-        scaled = offsets / self.width[:, None]
-        heights = (middle + (high - low) * scaled).clip(-100, 100)
+            # For a shape in the control, the offset is (control − midpoint) / midpoint.
+            is_in_control = _IS_IN_CONTROL[self.shape]
+            log_ratios = axis.direction * offsets[is_in_control].clip(-50, 50)
+            offsets[is_in_control] = axis.direction * np.expm1(log_ratios)
+        in_widths = offsets / self.width[:, None]
+        lower, median, upper = _QUARTILES[self.shape].T[..., None]
+        arguments = (median + (upper - lower) * in_widths).clip(-100, 100)
+        heights = np.empty_like(arguments)
         for index in np.unique(self.shape):
-            heights[self.shape == index] = _SHAPES[index].cdf(heights[self.shape == index])
+            has_shape = self.shape == index
+            heights[has_shape] = _SHAPES[index].cdf(arguments[has_shape])
         return _LAPSE + (1 - 2 * _LAPSE) * heights
 
     def log_relative_widths(self, axis: Axis) -> np.ndarray:
         """Return ln(width / midpoint) in the control, or ln(width) on a linear axis."""
         if not axis.is_logarithmic:
             return np.log(self.width)
-        low, middle, high = _QUARTILES[self.shape].T
-        scale = axis.direction * self.width.clip(max=100) / (high - low)
-        widths = np.abs(np.expm1(scale * (high - middle)) - np.expm1(scale * (low - middle)))
-        return np.log(np.where(_IS_IN_CONTROL[self.shape], self.width, widths))
+        lower, median, upper = _QUARTILES[self.shape].T
+        scale = axis.direction * self.width.clip(max=100) / (upper - lower)
+        # Each is (quartile − midpoint) / midpoint, in the control.
+        to_upper = np.expm1(scale * (upper - median))
+        to_lower = np.expm1(scale * (lower - median))
+        widths = np.where(_IS_IN_CONTROL[self.shape], self.width, np.abs(to_upper - to_lower))
+        return np.log(widths)
 
 
 @dataclass(frozen=True)
@@ -145,12 +158,13 @@ class Rise:
     @property
     def is_resolved(self) -> bool:
         """Whether the width is measured. Where the controls step over the rise, it is not."""
-        return self.is_inside and bool(self.covariance[1, 1] < _RESOLVED**2)
+        return self.is_inside and bool(self.covariance[1, 1] < _MOST_WIDTH_ERROR**2)
 
     @cached_property
     def typical_curves(self) -> Curves:
         """A few curves that stand for the posterior, each with equal weight."""
-        chosen = np.searchsorted(self.weights.cumsum(), (np.arange(60) + 0.5) / 60)
+        quantiles = (np.arange(_TYPICAL_CURVES) + 0.5) / _TYPICAL_CURVES
+        chosen = np.searchsorted(self.weights.cumsum(), quantiles)
         return Curves(*(field[chosen] for field in self.curves))
 
     def predict(self, positions: np.ndarray) -> np.ndarray:
@@ -169,18 +183,21 @@ class Rise:
         It is that of a logistic curve, on the parameters of `covariance`, and is averaged over the
         posterior.
         """
-        _, centre, width = (field[:, None] for field in self.typical_curves)
-        steepness = np.log(9) / width
+        centre = self.typical_curves.centre[:, None]
+        width = self.typical_curves.width[:, None]
+        steepness = np.log(9) / width  # The logit grows by ln 9 between the quartiles.
         logits = steepness * (positions - centre)
         variances = special.expit(logits) * special.expit(-logits)
-        slopes = np.stack(np.broadcast_arrays(steepness, logits), axis=-1)
-        return np.einsum("cp,cpi,cpj->pij", variances, slopes, slopes) / len(centre)
+        # The logit's derivatives by the two parameters, but for a sign that they share.
+        gradients = np.stack(np.broadcast_arrays(steepness, logits), axis=-1)
+        return np.einsum("cp,cpi,cpj->pij", variances, gradients, gradients) / len(centre)
 
 
 def effective_counts(counts: np.ndarray, dispersion: float, means: np.ndarray) -> np.ndarray:
     """Return how many yeses and noes would give each mean as precisely as its samples do."""
     level = means.clip(_NEAR_AN_END, 1 - _NEAR_AN_END)
-    return counts / (dispersion + counts * SHAPE_ERROR**2 / (level * (1 - level)))
+    binomial_variance = level * (1 - level)
+    return counts / (dispersion + counts * SHAPE_ERROR**2 / binomial_variance)
 
 
 def fit(all_cells: Cells, axis: Axis, random: np.random.Generator) -> Rise:
@@ -188,17 +205,20 @@ def fit(all_cells: Cells, axis: Axis, random: np.random.Generator) -> Rise:
     cells = _near_the_rise(all_cells)
     means = cells.means.value
     counts = effective_counts(cells.counts, cells.dispersion, means)
-    curves, heights, counts = _zoomed(axis, cells.positions, means, counts)
+    curves, heights, misfit = _zoom_in(axis, cells.positions, means, counts)
+    counts = counts / misfit
     log_likelihoods = _log_likelihood(heights, means, counts)
     weights = special.softmax(log_likelihoods + _log_prior(curves, np.ptp(cells.positions)))
+
     scores = counts * special.logit(heights)
     log_width = _resampled(curves.log_relative_widths(axis), weights, scores, cells.means, random)
     centre = _resampled(curves.centre, weights, scores, cells.means, random)
-    of_centre, of_log_width = _errors_of_shape(
-        cells.positions, centre.value, weights @ curves.width
-    )
-    centre = centre + of_centre * unit_noise(len(centre.draws), random)
-    log_width = log_width + of_log_width * unit_noise(len(centre.draws), random)
+    width = weights @ curves.width
+    centre_error, log_width_error = _errors_of_shape(cells.positions, centre.value, width)
+    resamples = len(centre.draws)
+    centre = centre + centre_error * unit_noise(resamples, random)
+    log_width = log_width + log_width_error * unit_noise(resamples, random)
+
     constant = np.average(means, weights=counts).clip(_LAPSE, 1 - _LAPSE)
     gain = log_likelihoods.max() - _log_likelihood(np.full_like(means, constant), means, counts)
     is_inside = (
@@ -215,42 +235,51 @@ def _near_the_rise(cells: Cells) -> Cells:
     Seeds that fail far beyond a threshold, as some do, must not pass for a wider one.
     """
     means = cells.means.value
-    weighted = np.sqrt(cells.counts) * (means - 0.5)
-    cut = int(np.r_[0, weighted.cumsum()].argmin())
-    on_foot = np.flatnonzero(means[:cut] < _FLAT)
-    on_top = cut + np.flatnonzero(means[cut:] > 1 - _FLAT)
-    kept = slice(on_foot[-2] if len(on_foot) > 1 else 0, on_top[1] + 1 if len(on_top) > 1 else None)
+    # The cumulative sum falls while the means are below a half, so it is least where they cross.
+    above_half = np.sqrt(cells.counts) * (means - 0.5)
+    crossing = int(np.r_[0, above_half.cumsum()].argmin())
+    on_foot = np.flatnonzero(means[:crossing] < _FLAT)
+    on_top = crossing + np.flatnonzero(means[crossing:] > 1 - _FLAT)
+    first = on_foot[-2] if len(on_foot) > 1 else 0
+    last = on_top[1] if len(on_top) > 1 else len(means) - 1
+    kept = slice(first, last + 1)
     return Cells(cells.positions[kept], cells.means[kept], cells.counts[kept], cells.dispersion)
 
 
-def _zoomed(
+def _zoom_in(
     axis: Axis, positions: np.ndarray, means: np.ndarray, counts: np.ndarray
-) -> tuple[Curves, np.ndarray, np.ndarray]:
+) -> tuple[Curves, np.ndarray, float]:
     """Narrow a grid of curves down to the bulk of the posterior.
 
-    Returns the curves, their heights, and the counts as lowered for any misfit.
+    Returns the curves, their heights, and the misfit, by which the counts must be divided. It is
+    the best curve's deviance per degree of freedom, as in Birge's ratio, and at least 1.
     """
     span = float(np.ptp(positions) or 1)
     centre_range = (positions[0] - span / 2, positions[-1] + span / 2)
     width_range = (span / 1_000, 4 * span)
     saturated = _log_likelihood(means.clip(_LAPSE, 1 - _LAPSE), means, counts)
     degrees_of_freedom = max(1, len(means) - 2)
+    deviance_error = np.sqrt(2 * degrees_of_freedom)
     for zoom in range(1, _ZOOMS + 1):
-        shapes = np.arange(len(_QUARTILES) if zoom >= _ZOOMS - 1 else 1)
+        has_all_shapes = zoom >= _ZOOMS - 1  # One is enough to find the rise, and is quicker.
+        shapes = np.arange(len(_SHAPES) if has_all_shapes else 1)
         centres = np.linspace(*centre_range, _CENTRES)
         widths = np.geomspace(*width_range, _WIDTHS)
-        curves = Curves(*(x.ravel() for x in np.meshgrid(shapes, centres, widths, indexing="ij")))
+        shape, centre, width = np.meshgrid(shapes, centres, widths, indexing="ij")
+        curves = Curves(shape.ravel(), centre.ravel(), width.ravel())
+
         heights = curves.heights(positions, axis)
         log_likelihoods = _log_likelihood(heights, means, counts)
-        # Misfit beyond its own standard deviation lowers the counts, as Birge's ratio does.
-        deviance = 2 * (saturated - log_likelihoods.max()) - np.sqrt(2 * degrees_of_freedom)
-        misfit = max(1, deviance / degrees_of_freedom)
+        deviance = 2 * (saturated - log_likelihoods.max())
+        # Chance alone raises the deviance by about its standard error, which is no misfit.
+        misfit = max(1, (deviance - deviance_error) / degrees_of_freedom)
         weights = special.softmax(log_likelihoods / misfit + _log_prior(curves, span))
-        table = weights.reshape(-1, _CENTRES, _WIDTHS).sum(axis=0)
-        centre_range = _bulk(centres, table.sum(axis=1))
+
+        by_centre_and_width = weights.reshape(-1, _CENTRES, _WIDTHS).sum(axis=0)
+        centre_range = _bulk(centres, by_centre_and_width.sum(axis=1))
         if zoom > 1:  # A narrow curve cannot show its worth until the centres lie close.
-            width_range = _bulk(widths, table.sum(axis=0))
-    return curves, heights, counts / misfit
+            width_range = _bulk(widths, by_centre_and_width.sum(axis=0))
+    return curves, heights, misfit
 
 
 def _errors_of_shape(positions: np.ndarray, centre: float, width: float) -> tuple[float, float]:
@@ -259,17 +288,20 @@ def _errors_of_shape(positions: np.ndarray, centre: float, width: float) -> tupl
     They are large for a jump between two cells, and fade quickly as the rise spans more of them.
     """
     after = np.searchsorted(positions, centre).clip(1, len(positions) - 1)
-    step = (positions[after] - positions[after - 1]) or width
-    of_centre = step / 5 * np.exp(-2 * width / step)
-    of_log_width = 3.5 * np.exp(-5 * width / step)
+    spacing = (positions[after] - positions[after - 1]) or width
+    of_centre = spacing / 5 * np.exp(-2 * width / spacing)
+    of_log_width = 3.5 * np.exp(-5 * width / spacing)
     return np.hypot(of_centre, QUARTILE_ERROR * width), np.hypot(of_log_width, QUARTILE_ERROR)
 
 
 def _log_likelihood(heights: np.ndarray, means: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    return np.log(heights) @ (counts * means) + np.log1p(-heights) @ (counts * (1 - means))
+    yeses = counts * means
+    noes = counts * (1 - means)
+    return np.log(heights) @ yeses + np.log1p(-heights) @ noes
 
 
 def _log_prior(curves: Curves, span: float) -> np.ndarray:
+    """Return the log-normal prior on the width. That on the centre and the shape is flat."""
     z_scores = np.log(5 * curves.width / (span or 1)) / _PRIOR_SPREAD
     return -(z_scores**2) / 2
 
@@ -292,12 +324,16 @@ def _resampled(
     That slope is a posterior covariance (Efron, J. R. Stat. Soc. B 77, 617, 2015). The resamples
     keep what seeds share between cells and times. They cannot show the error from the spacing of
     the controls or from the shape, so noise raises their variance to the posterior's.
+
+    `scores` are the derivatives of the log-likelihood by the means, as [curve, cell].
     """
     estimate = weights @ parameter
     deviations = parameter - estimate
-    shifts = (means - means.value).dot((weights * deviations) @ scores)
-    lacking = max(0, weights @ deviations**2 - shifts.error**2)
-    return estimate + shifts + np.sqrt(lacking) * unit_noise(len(shifts.draws), random)
+    slopes = (weights * deviations) @ scores
+    shifts = (means - means.value).dot(slopes)
+    posterior_variance = weights @ deviations**2
+    lacking_variance = max(0, posterior_variance - shifts.error**2)
+    return estimate + shifts + np.sqrt(lacking_variance) * unit_noise(len(shifts.draws), random)
 
 
 def unit_noise(resamples: int, random: np.random.Generator) -> Resampled:

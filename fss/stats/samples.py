@@ -57,9 +57,13 @@ class Samples:
         distinct_seeds, rank = np.unique(seed, return_inverse=True)
         order = np.lexsort((rank, control, size))
         order = order[np.isfinite(value[order])]
-        size, control, rank, value = size[order], control[order], rank[order], value[order]
+        size = size[order]
+        control = control[order]
+        rank = rank[order]
+        value = value[order]
         changes = (np.diff(size, prepend=np.nan) != 0) | (np.diff(control, prepend=np.nan) != 0)
-        starts, sizes = np.flatnonzero(changes), np.unique(size)
+        starts = np.flatnonzero(changes)
+        sizes = np.unique(size)
         if len(sizes) > MAX_SIZES or len(starts) > MAX_CELLS:
             raise UserError(
                 f"{len(sizes):,} sizes and {len(starts):,} (size, control) cells: the limits are "
@@ -67,11 +71,10 @@ class Samples:
             )
         cells = list(map(Cell, np.split(value, starts[1:]), np.split(rank, starts[1:])))
         series = []
-        for each in sizes:
-            of_size = np.flatnonzero(size[starts] == each)
-            series.append(
-                Series(float(each), control[starts[of_size]], [cells[i] for i in of_size])
-            )
+        for series_size in sizes:
+            indices = np.flatnonzero(size[starts] == series_size)
+            controls = control[starts[indices]]
+            series.append(Series(float(series_size), controls, [cells[i] for i in indices]))
         return cls(series, len(distinct_seeds))
 
     @property

@@ -37,7 +37,8 @@ def samples_of(values, sizes=None, controls=None):
 @given(seeds, st.sampled_from([0, 3, 1e4]))
 def test_moments_in_the_data_and_in_a_resample(seed, shift):
     samples = samples_of(np.random.default_rng(seed).gamma(2, size=(1, 3, 30)) + shift)
-    bootstrap, (series,) = Bootstrap(samples, 5), samples.series
+    bootstrap = Bootstrap(samples, 5)
+    (series,) = samples.series
     curve = measure_curve(series, bootstrap)
     for row in (0, 4):
         m = np.array([bootstrap.draw(cell, row) for cell in series.cells])
@@ -116,7 +117,8 @@ def test_susceptibility_fits_reach_the_optimum_that_curve_fit_finds(seed, expone
 
 
 def test_null_tests_against_aic_by_hand():
-    errors, x = np.linspace(0.01, 0.03, 7), np.log(SIZES)
+    errors = np.linspace(0.01, 0.03, 7)
+    x = np.log(SIZES)
     y = 1.5 * np.log(SIZES**2 / (SIZES**2 + 60**2))
     found = fits.null_tests(SIZES, Resampled(y[None]), errors)
     power = (((np.polyval(np.polyfit(x, y, 1, w=1 / errors), x) - y) / errors) ** 2).sum() + 4
@@ -147,7 +149,8 @@ def test_a_gaussian_peak_is_recovered_on_an_uneven_or_a_fine_grid(x):
 @given(seeds, st.floats(0.05, 3))
 def test_a_local_fit_is_a_weighted_polynomial_fit(seed, bandwidth):
     random = np.random.default_rng(seed)
-    x, y = np.sort(random.uniform(0, 1, 40)), random.normal(size=40)
+    x = np.sort(random.uniform(0, 1, 40))
+    y = random.normal(size=40)
     value, slope = y @ pooling.local_fit(pooled_of(np.ones(40), x).curve, x[7:8], bandwidth, 2)
     weights = np.exp(-(((x - x[7]) / bandwidth) ** 2) / 4)
     np.testing.assert_allclose(
@@ -170,13 +173,15 @@ def test_a_finer_grid_gives_smaller_errors():
 def test_cross_fitting_keeps_noise_from_passing_for_a_slope():
     noise = np.random.default_rng(0).normal(size=(40, 10, 50))
     found = prepare_study(samples_of(noise), Rules(resamples=50)).pooled
-    assert np.mean([each.curve.steepest_slope().value for each in found]) > 0.3
-    assert abs(np.mean([each.cross_fitted_slope(0.3).value for each in found])) < 0.1
+    assert np.mean([pooled.curve.steepest_slope().value for pooled in found]) > 0.3
+    assert abs(np.mean([pooled.cross_fitted_slope(0.3).value for pooled in found])) < 0.1
 
 
 def test_the_dip_test_prefers_a_large_bimodal_cell_to_small_ones_and_allows_for_the_choice():
-    random, counts = np.random.default_rng(0), [8, 200, 8]
-    control, seed = np.repeat([0.0, 1, 2], counts), np.concatenate([*map(np.arange, counts)])
+    random = np.random.default_rng(0)
+    counts = [8, 200, 8]
+    control = np.repeat([0.0, 1, 2], counts)
+    seed = np.concatenate([*map(np.arange, counts)])
     found = 0
     for _ in range(20):
         value = random.normal(np.where(control == 1, 2 * (-1) ** seed, 0))
@@ -193,8 +198,8 @@ def test_the_susceptibility_has_one_multiplier_whatever_a_cells_seeds():
     values = np.random.default_rng(0).normal(size=(2, 3, 90))
     values[:, [0, 2], 30:] = np.nan
     study = prepare_study(samples_of(values), Rules(resamples=50))
-    for curve, own in zip(study.curves, values, strict=True):
-        expected = 30 * np.nanvar(own, axis=1, ddof=1)
+    for curve, of_size in zip(study.curves, values, strict=True):
+        expected = 30 * np.nanvar(of_size, axis=1, ddof=1)
         np.testing.assert_allclose(study.susceptibility(curve).value, expected)
 
 
@@ -202,7 +207,7 @@ def test_the_susceptibility_has_one_multiplier_whatever_a_cells_seeds():
 def test_the_lattice_magnet_follows_the_sum_over_all_states(coupling):
     states = np.indices([3] * 9).reshape(3, 3, -1)
     equal = sum((states == np.roll(states, 1, axis)).sum(axis=(0, 1)) for axis in (0, 1))
-    commonest = np.max([(states == each).mean(axis=(0, 1)) for each in range(3)], axis=0)
+    commonest = np.max([(states == state).mean(axis=(0, 1)) for state in range(3)], axis=0)
     for sampler, exact in (
         (lattice_potts.magnetisation, (3 * commonest - 1) / 2),
         (lattice_potts.equal_neighbours, equal / 18),
@@ -214,7 +219,8 @@ def test_the_lattice_magnet_follows_the_sum_over_all_states(coupling):
 
 def test_bimodality_tests():
     random = np.random.default_rng(0)
-    one, two = random.normal(size=50), random.normal(np.repeat([0, 10], [20, 30]))
+    one = random.normal(size=50)
+    two = random.normal(np.repeat([0, 10], [20, 30]))
     lopsided = random.normal(np.repeat([0, 30], [45, 5]))
     assert [modality.is_bimodal(x, 0.25) for x in (one, two, lopsided)] == [False, True, False]
     assert modality.kde_modes(two) == 2
@@ -230,7 +236,8 @@ def test_bimodality_tests():
 def test_a_resampled_statistic_computes_like_each_of_its_rows(seed, length):
     """Also when there are as many rows as items, where a wrong broadcast raises no error."""
     random = np.random.default_rng(seed)
-    rows, plain = random.normal(size=(4, length)), random.normal(size=length)
+    rows = random.normal(size=(4, length))
+    plain = random.normal(size=length)
     x = Resampled(rows)
     found = where(x > x.mean(), x - x.at(x.argmax()), plain * x.max()) + stack([x[-1]] * length)
     for row, ours in zip(rows, [found.value, *found.draws], strict=True):
@@ -259,7 +266,8 @@ def test_an_estimate_is_a_percentile_interval_or_nothing():
 
 
 def test_the_correction_to_scaling_is_found_or_declared_undetermined():
-    sizes, noise = 2.0 ** np.arange(3, 11), np.random.default_rng(0).normal(0, 1e-3, (50, 8))
+    sizes = 2.0 ** np.arange(3, 11)
+    noise = np.random.default_rng(0).normal(0, 1e-3, (50, 8))
     peaks = Resampled(sizes**0.5 * np.exp(4 / sizes + noise))
     assert exponents.correction_to_scaling(sizes, peaks).estimate.value == pytest.approx(1, rel=0.1)
     for few in (
@@ -272,11 +280,13 @@ def test_the_correction_to_scaling_is_found_or_declared_undetermined():
 
 @pytest.mark.parametrize("model", ["curie_weiss", "potts", "ising_chain"])
 def test_the_calibration_samplers_match_brute_force(model):
-    n, control = 7, 1.3
+    n = 7
+    control = 1.3
     states = np.indices([3 if model == "potts" else 2] * n).reshape(n, -1).T
     if model == "potts":
         counts = np.array([(states == colour).sum(1) for colour in range(3)])
-        m, weight = (3 * counts.max(0) / n - 1) / 2, control * (counts**2).sum(0) / (2 * n)
+        m = (3 * counts.max(0) / n - 1) / 2
+        weight = control * (counts**2).sum(0) / (2 * n)
     else:
         signs = 2 * states - 1
         m = np.abs(signs.mean(1))

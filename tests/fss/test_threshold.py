@@ -22,7 +22,8 @@ CONTROLS = np.linspace(0.05, 0.8, 16)
 
 def outcomes(chance, controls, sizes=SIZES, seeds=50, shared=False, stream=0):
     """With `shared`, a seed has one luck at all controls."""
-    random, frames = np.random.default_rng(stream), []
+    random = np.random.default_rng(stream)
+    frames = []
     for size in sizes:
         x = controls(size) if callable(controls) else controls
         luck = random.random((1 if shared else len(x), seeds))
@@ -140,7 +141,8 @@ def test_a_run_that_stopped_once_it_had_passed_still_counts():
     run = [rows[name] for name in ("size", "control", "seed")]
     rows["value"] = rows["value"].groupby(run).cummax()
     stopped = rows[(rows["value"] > 0.98).groupby(run).cumsum() <= 1]
-    whole, cut = (fss.run_chain(x, time="step", rules=QUICK).threshold for x in (rows, stopped))
+    whole = fss.run_chain(rows, time="step", rules=QUICK).threshold
+    cut = fss.run_chain(stopped, time="step", rules=QUICK).threshold
     assert cut.width_exponent.value == pytest.approx(whole.width_exponent.value)
 
 

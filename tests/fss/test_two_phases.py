@@ -81,7 +81,7 @@ def test_a_jump_is_found_although_the_ratio_falls_on_both_flanks(count):
 
 @pytest.mark.parametrize("name", ["Helix–coil chain", "Ising chain"])
 def test_two_groups_that_merge_or_drift_are_no_coexisting_phases(name):
-    (system,) = (each for each in SYSTEMS if each.name == name)
+    (system,) = (system for system in SYSTEMS if system.name == name)
     study = sampled(system, 200)
     assert study.curves[0].bimodality().max().value > 0.9
     assert not two_phases.find(study).holds.value

@@ -8,7 +8,6 @@ from fss.report.figures import canvas
 from fss.report.figures.canvas import Colours, symbol
 from fss.stats.resampled import stack
 from fss.verdict.analysis import Analysis
-from fss.verdict.threshold import slopes
 from fss.verdict.threshold.surface import Key, Surface
 
 _SHOWN_HEIGHTS = np.array([0.003, 0.997])
@@ -20,7 +19,7 @@ def threshold(analysis: Analysis, colours: Colours) -> Figure:
     assert analysis.measured and analysis.grid.histories
     surface = analysis.measured.surface
     labels = analysis.grid.labels
-    places = slopes.places_at(surface, surface.common_time)
+    places = surface.places(surface.common_time)
     figure, (of_rises, *by_size) = canvas.panels(3 if len(places) > 1 else 1)
     _rises(of_rises, surface, colours)
     histories = analysis.grid.histories

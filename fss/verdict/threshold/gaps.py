@@ -79,26 +79,24 @@ class Hysteresis:
 
 
 class _Gaps:
-    """Finds the gap at any size and time of a surface."""
+    """Finds the gap at any size and time of a surface. A result is None where it is not known."""
 
     def __init__(self, histories: Histories, surface: Surface) -> None:
         self._surface = surface
-        self.side = surface.axis.direction
-        """1 if the ordered start lies at the lower controls, and otherwise −1."""
-        if histories.kind == "values":  # They may be higher or lower in order.
-            last = [self.at(size, surface.times(size)[-1]) for size in surface.sizes]
-            if sum(gap.value for gap in last if gap is not None) < 0:
-                self.side = -self.side
-
-    def ends(self, size: float, time: float) -> list[Resampled] | None:
-        """Return the midpoints of the ordered and of the disordered start."""
-        places = [self._surface.place(size, time, is_ordered) for is_ordered in (True, False)]
-        ends = [place.centre.map(self._surface.axis.control) for place in places if place]
-        return ends if len(ends) == 2 else None
+        self._sign = surface.axis.direction
+        """1 if the ordered start's midpoint is the lower one, and otherwise −1."""
+        # The ordered phase may have the higher values or the lower, so the data must say which.
+        if histories.kind == "values":
+            last_gaps = [self.at(size, surface.times(size)[-1]) for size in surface.sizes]
+            if sum(gap.value for gap in last_gaps if gap is not None) < 0:
+                self._sign = -self._sign
 
     def at(self, size: float, time: float) -> Resampled | None:
-        ends = self.ends(size, time)
-        return self.side * (ends[1] - ends[0]) if ends else None
+        midpoints = self._midpoints(size, time)
+        if midpoints is None:
+            return None
+        ordered, disordered = midpoints
+        return self._sign * (disordered - ordered)
 
     def logarithm(self, size: float, time: float) -> Resampled | None:
         """Return ln(gap), to first order in its error, or None unless the gap is clear."""
@@ -107,50 +105,80 @@ class _Gaps:
             return None
         return np.log(gap.value) + gap / gap.value - 1
 
+    def relative_logarithm(self, size: float, time: float) -> Resampled | None:
+        """Return the `logarithm` of the gap over the middle of its bracket."""
+        log_gap = self.logarithm(size, time)
+        midpoints = self._midpoints(size, time)
+        if log_gap is None or midpoints is None:
+            return None
+        return log_gap - fits.log(stack(midpoints).mean())
+
+    def time_exponent(self, size: float, time: float) -> Resampled | None:
+        """Return the power of the time in the gap, over the doubling that ends at this time."""
+        before = self.logarithm(size, time / 2)
+        after = self.logarithm(size, time)
+        if before is None or after is None:
+            return None
+        return (after - before) / np.log(2)
+
+    def bracket(self, size: float, time: float) -> BracketInTime:
+        """Return the bracket at a time at which both starts were measured."""
+        rises = self._surface.rises
+        ordered = slopes.midpoint_of(rises[Key(size, is_ordered=True, time=time)])
+        disordered = slopes.midpoint_of(rises[Key(size, is_ordered=False, time=time)])
+        gap = self.at(size, time)
+        interval = None if gap is None else gap.normal_interval
+        if self._sign > 0:
+            return BracketInTime(time, lower=ordered, upper=disordered, gap=interval)
+        return BracketInTime(time, lower=disordered, upper=ordered, gap=interval)
+
+    def _midpoints(self, size: float, time: float) -> tuple[Resampled, Resampled] | None:
+        """Return the midpoints of the ordered and of the disordered start, in the control."""
+        ordered = self._surface.place(size, time, is_ordered=True)
+        disordered = self._surface.place(size, time, is_ordered=False)
+        if ordered is None or disordered is None:
+            return None
+        to_control = self._surface.axis.control
+        return ordered.centre.map(to_control), disordered.centre.map(to_control)
+
 
 def measure(histories: Histories, surface: Surface) -> Hysteresis:
     gaps = _Gaps(histories, surface)
-    times = {
-        size: sorted(set(surface.times(size)) & set(surface.times(size, is_ordered=True)))
-        for size in surface.sizes
-    }
-    times = {size: shared for size, shared in times.items() if shared}
-    closing = {}
-    absolute = {}
-    relative = {}
-    for size, (*_, last) in times.items():
-        before = gaps.logarithm(size, last / 2)
-        after = gaps.logarithm(size, last)
-        if before is not None and after is not None:
-            closing[size] = (after - before) / np.log(2)
-        common = gaps.logarithm(size, surface.common_time)
-        if common is not None and (ends := gaps.ends(size, surface.common_time)):
-            absolute[size] = common
-            relative[size] = common - fits.log(stack(ends).mean())
-    largest = tuple(closing)[-2:]
-    ordered = slopes.places_at(surface, surface.common_time, is_ordered=True)
+    common_time = surface.common_time
+    brackets = []
+    time_exponents = {}
+    log_gaps = {}
+    log_relative_gaps = {}
+    for size in surface.sizes:
+        times = sorted(set(surface.times(size)) & set(surface.times(size, is_ordered=True)))
+        if not times:
+            continue
+        brackets.append(_bracket_of_size(gaps, size, times))
+        if (exponent := gaps.time_exponent(size, times[-1])) is not None:
+            time_exponents[size] = exponent
+        if (log_gap := gaps.logarithm(size, common_time)) is not None:
+            log_gaps[size] = log_gap
+        if (log_relative_gap := gaps.relative_logarithm(size, common_time)) is not None:
+            log_relative_gaps[size] = log_relative_gap
+
+    two_largest = tuple(time_exponents)[-2:]
+    is_logarithmic = surface.axis.is_logarithmic
+    ordered_places = surface.places(common_time, is_ordered=True)
     return Hysteresis(
-        tuple(_of_size(surface, gaps, size, shared) for size, shared in times.items()),
-        stack(closing[size] for size in largest).mean().normal_interval if largest else None,
-        largest,
-        slopes.exponent(absolute),
-        slopes.exponent(relative) if surface.axis.is_logarithmic else None,
-        slopes.span_of(list(absolute)),
-        slopes.slopes(ordered, histories, surface.axis),
+        by_size=tuple(brackets),
+        time_exponent=slopes.mean_of([time_exponents[size] for size in two_largest]),
+        time_sizes=two_largest,
+        size_exponent=slopes.exponent(log_gaps),
+        relative_size_exponent=slopes.exponent(log_relative_gaps) if is_logarithmic else None,
+        sizes=slopes.span_of(list(log_gaps)),
+        ordered=slopes.fit_slopes(ordered_places, histories, surface.axis),
     )
 
 
-def _of_size(surface: Surface, gaps: _Gaps, size: float, times: list[float]) -> SizeBracket:
-    by_time = []
-    for time in times:
-        rises = [surface.rises[Key(size, is_ordered, time)] for is_ordered in (True, False)]
-        lower, upper = [slopes.midpoint_of(rise, surface.axis) for rise in rises][:: gaps.side]
-        gap = gaps.at(size, time)
-        by_time.append(
-            BracketInTime(time, lower, upper, None if gap is None else gap.normal_interval)
-        )
+def _bracket_of_size(gaps: _Gaps, size: float, times: list[float]) -> SizeBracket:
+    by_time = tuple(gaps.bracket(size, time) for time in times)
     last = by_time[-1]
     before = gaps.at(size, last.time / 2)
     after = gaps.at(size, last.time)
     change = None if before is None or after is None else (after - before).normal_interval
-    return SizeBracket(size, last.lower, last.upper, last.gap, change, tuple(by_time))
+    return SizeBracket(size, last.lower, last.upper, last.gap, change, by_time)

@@ -22,12 +22,13 @@ class Measurement:
 
 def measure(grid: Grid, resamples: int, correlation_time: float = 1) -> Measurement | None:
     """Return the measurement, or None if the grid's values can have no threshold."""
-    if (histories := grid.histories) is None:
+    histories = grid.histories
+    if histories is None:
         return None
     fitted, of_outcomes = surface.measure(histories, resamples, correlation_time)
     return Measurement(
-        fitted,
-        of_outcomes or fitted,
-        slopes.measure(histories, fitted, of_outcomes, grid.sizes),
-        gaps.measure(histories, fitted) if histories.starts else None,
+        surface=fitted,
+        of_outcomes=of_outcomes or fitted,
+        threshold=slopes.measure(histories, fitted, of_outcomes, grid.sizes),
+        hysteresis=gaps.measure(histories, fitted) if histories.starts else None,
     )

@@ -15,6 +15,9 @@ from fss.verdict.threshold.surface import Key, Place, Surface
 Span = tuple[float, float]
 """The first and the last of some sizes or times."""
 
+_ONE_SIDED_Z = 1.64
+"""A mean this many standard errors from a half lies on that side, at the 5% significance level."""
+
 
 @dataclass(frozen=True)
 class Bound:
@@ -120,46 +123,48 @@ def measure(
 ) -> Threshold:
     """Read the threshold off a surface. `by_size` lists all `sizes`, with or without a rise."""
     time = surface.common_time
-    places = places_at(surface, time)
-    earlier = places_at(surface, time / 2)
-    both = [(earlier[size], place) for size, place in places.items() if size in earlier]
-    narrowings = [
-        (second.log_width - first.log_width) / np.log(2)
-        for first, second in both
-        if first.log_width is not None and second.log_width is not None
-    ]
-    shifts = [_shift(first, second, surface.axis) for first, second in both]
+    axis = surface.axis
+    places = surface.places(time)
+    shifts = []
+    width_time_exponents = []
+    for size, later in places.items():
+        earlier = surface.place(size, time / 2)
+        if earlier is None:
+            continue
+        shifts.append(_shift(earlier, later, axis))
+        if earlier.log_width is not None and later.log_width is not None:
+            width_time_exponents.append((later.log_width - earlier.log_width) / np.log(2))
     return Threshold(
-        **vars(slopes(places, histories, surface.axis)),
+        **vars(fit_slopes(places, histories, axis)),
         step=time if histories.time_label and surface.sizes else None,
         width_of=histories.kind,
-        ranges=tuple(slopes(half, histories, surface.axis) for half in _halves(places)),
-        width_time_exponent=stack(narrowings).mean().normal_interval if narrowings else None,
-        time_shift=stack(shifts).mean().normal_interval if shifts else None,
+        ranges=tuple(fit_slopes(half, histories, axis) for half in _halves(places)),
+        width_time_exponent=mean_of(width_time_exponents),
+        time_shift=mean_of(shifts),
         by_size=tuple(_of_size(size, histories, surface, of_outcomes) for size in sizes),
     )
 
 
-def places_at(surface: Surface, time: float, is_ordered: bool = False) -> dict[float, Place]:
-    places = {size: surface.place(size, time, is_ordered) for size in surface.sizes}
-    return {size: place for size, place in places.items() if place}
-
-
-def slopes(places: dict[float, Place], histories: Histories, axis: Axis) -> Slopes:
-    log_midpoints = {size: axis.direction * place.centre for size, place in places.items()}
-    log_widths = {size: x.log_width for size, x in places.items() if x.log_width is not None}
-    in_pairs = {}
+def fit_slopes(places: dict[float, Place], histories: Histories, axis: Axis) -> Slopes:
+    """Fit the powers of the size to these rises, which are given by their sizes."""
+    log_midpoints = {}
+    log_widths = {}
+    for size, place in places.items():
+        log_midpoints[size] = axis.direction * place.centre
+        if place.log_width is not None:
+            log_widths[size] = place.log_width
+    log_widths_in_pairs = {}
     if histories.fractions is not None and histories.is_along_fraction:
         for size, log_width in log_widths.items():
             fraction = log_midpoints[size].map(np.exp).at_most(0.999)
             stretch = 2 * (1 - fraction) / (2 - fraction)  # d ln(pairs) / d ln(fraction)
-            in_pairs[size] = log_width + fits.log(stretch)
+            log_widths_in_pairs[size] = log_width + fits.log(stretch)
     return Slopes(
-        span_of(list(places)),
-        exponent(log_midpoints) if axis.is_logarithmic else None,
-        span_of(list(log_widths)),
-        exponent(log_widths, fits.weighted_trend),
-        exponent(in_pairs, fits.weighted_trend),
+        sizes=span_of(list(places)),
+        midpoint_exponent=exponent(log_midpoints) if axis.is_logarithmic else None,
+        width_sizes=span_of(list(log_widths)),
+        width_exponent=exponent(log_widths, fits.weighted_trend),
+        width_exponent_in_pairs=exponent(log_widths_in_pairs, fits.weighted_trend),
     )
 
 
@@ -174,84 +179,106 @@ def exponent(
     """
     if len(logarithms) < 2:
         return None
-    return trend(np.array(list(logarithms)), stack(logarithms.values())).normal_interval
+    sizes = np.array(list(logarithms))
+    return trend(sizes, stack(logarithms.values())).normal_interval
+
+
+def mean_of(statistics: list[Resampled]) -> Estimate | None:
+    return stack(statistics).mean().normal_interval if statistics else None
 
 
 def span_of(values: list[float]) -> Span | None:
     return (min(values), max(values)) if len(values) > 1 else None
 
 
-def midpoint_of(rise: Rise, axis: Axis) -> Estimate | None:
+def midpoint_of(rise: Rise) -> Estimate | None:
+    """Return the control at which the rise is halfway up, or None if that is not in the grid."""
     centre = rise.centre.normal_interval
     if not (rise.is_inside and centre):
         return None
-    value, *ends = axis.control(np.array([centre.value, centre.low, centre.high])).tolist()
+    positions = np.array([centre.value, centre.low, centre.high])
+    value, *ends = rise.axis.control(positions).tolist()
     return Estimate(value, min(ends), max(ends))
 
 
 def _halves(places: dict[float, Place]) -> list[dict[float, Place]]:
-    """Divide the sizes in two. Of an odd number, both halves have the middle one."""
-    resolved = [(size, place) for size, place in places.items() if place.log_width is not None]
-    items = resolved if len(resolved) >= 3 else list(places.items())
-    if len(items) < 3:
+    """Divide the sizes in two. Of an odd number, both halves have the middle one.
+
+    The sizes whose width is not measured are left out, if three others remain.
+    """
+    with_widths = [size for size, place in places.items() if place.log_width is not None]
+    sizes = with_widths if len(with_widths) >= 3 else list(places)
+    if len(sizes) < 3:
         return []
-    return [dict(items[: (len(items) + 1) // 2]), dict(items[len(items) // 2 :])]
+    lower = sizes[: (len(sizes) + 1) // 2]
+    upper = sizes[len(sizes) // 2 :]
+    return [{size: places[size] for size in half} for half in (lower, upper)]
 
 
-def _shift(first: Place, second: Place, axis: Axis) -> Resampled:
+def _shift(earlier: Place, later: Place, axis: Axis) -> Resampled:
     """Return the move as a share of the later midpoint or, on a linear axis, in the control."""
-    shift = first.centre - second.centre
-    if axis.is_logarithmic:
-        return axis.direction * (axis.direction * shift).map(np.expm1)
-    return shift
+    shift = earlier.centre - later.centre
+    if not axis.is_logarithmic:
+        return shift
+    log_ratio = axis.direction * shift
+    return axis.direction * log_ratio.map(np.expm1)
 
 
 def _of_size(
     size: float, histories: Histories, surface: Surface, of_outcomes: Surface | None
 ) -> SizeThreshold:
-    if not (times := surface.times(size)):
+    times = surface.times(size)
+    if not times:
         return SizeThreshold(size)
-    by_time = [_in_time(surface, Key(size, False, time)) for time in times]
+    by_time = tuple(_rise_in_time(surface, size, time) for time in times)
     last = by_time[-1]
-    counted = last
+    headline = last
     if of_outcomes and size in of_outcomes.sizes:
-        counted = _in_time(of_outcomes, Key(size, False, of_outcomes.times(size)[-1]))
+        headline = _rise_in_time(of_outcomes, size, of_outcomes.times(size)[-1])
+    time_shift = None
+    earlier = surface.place(size, last.time / 2)
+    later = surface.place(size, last.time)
+    if earlier and later:
+        time_shift = _shift(earlier, later, surface.axis).normal_interval
     is_accuracy = histories.kind == "accuracy"
-    first = surface.place(size, last.time / 2)
-    second = surface.place(size, last.time)
     return SizeThreshold(
-        size,
-        last.time if histories.time_label else None,
-        counted.midpoint,
-        counted.width,
-        counted.bound,
-        last.midpoint if is_accuracy else None,
-        last.width if is_accuracy else None,
-        _shift(first, second, surface.axis).normal_interval if first and second else None,
-        tuple(by_time),
+        size=size,
+        step=last.time if histories.time_label else None,
+        midpoint=headline.midpoint,
+        width=headline.width,
+        bound=headline.bound,
+        accuracy_midpoint=last.midpoint if is_accuracy else None,
+        accuracy_width=last.width if is_accuracy else None,
+        time_shift=time_shift,
+        by_time=by_time,
     )
 
 
-def _in_time(surface: Surface, key: Key) -> RiseInTime:
-    rise = surface.rises[key]
-    midpoint = midpoint_of(rise, surface.axis)
+def _rise_in_time(surface: Surface, size: float, time: float) -> RiseInTime:
+    rise = surface.rises[Key(size, is_ordered=False, time=time)]
+    midpoint = midpoint_of(rise)
     log_width = rise.log_width.normal_interval
     if not (midpoint and log_width):
-        return RiseInTime(key.time, None, None, _bound(rise, surface.axis))
+        return RiseInTime(time, midpoint=None, width=None, bound=_bound(rise))
     unit = midpoint.value if surface.axis.is_logarithmic else 1
-    value, low, high = (unit * np.exp([log_width.value, log_width.low, log_width.high])).tolist()
-    return RiseInTime(key.time, midpoint, Estimate(value, low * rise.is_resolved, high), None)
+    widths = unit * np.exp([log_width.value, log_width.low, log_width.high])
+    value, low, high = widths.tolist()
+    width = Estimate(value, low if rise.is_resolved else 0.0, high)
+    return RiseInTime(time, midpoint, width, bound=None)
 
 
-def _bound(rise: Rise, axis: Axis) -> Bound | None:
+def _bound(rise: Rise) -> Bound | None:
     """Bound a midpoint by the furthest control at which the mean is clearly on the near side."""
-    means = rise.cells.means.value
+    cells = rise.cells
+    means = cells.means.value
     if means.min() < 0.5 < means.max():
         return None
-    is_ahead = bool(means.max() <= 0.5)
-    error = np.sqrt(max(rise.cells.dispersion, 0.01) / 4 / rise.cells.counts)
-    clear = rise.cells.positions[np.abs(means - 0.5) >= 1.64 * error]
-    if not len(clear):
+    errors_at_half = np.sqrt(max(cells.dispersion, 0.01) / 4 / cells.counts)
+    clear_positions = cells.positions[np.abs(means - 0.5) >= _ONE_SIDED_Z * errors_at_half]
+    if not len(clear_positions):
         return None
-    control = float(f"{axis.control(clear[-1] if is_ahead else clear[0]):.12g}")
-    return Bound("above" if is_ahead == (axis.direction > 0) else "below", control)
+    is_further_along = bool(means.max() <= 0.5)
+    position = clear_positions[-1] if is_further_along else clear_positions[0]
+    control = float(f"{rise.axis.control(position):.12g}")  # This undoes the logarithm's rounding.
+    is_above = is_further_along == (rise.axis.direction > 0)
+    return Bound("above" if is_above else "below", control)
