@@ -32,8 +32,9 @@ __all__ = [
 
 # `python -m` looks in the working folder first, where a user's observables.py would hide ours.
 if sys.argv[:1] == ["-m"] and any(word.startswith("fss.") for word in sys.orig_argv):
-    _top, _here = str(Path(__file__).parents[1]), str(Path.cwd())
-    sys.path[:] = [folder for folder in sys.path if folder not in ("", _here) or _here == _top]
+    _here = str(Path.cwd())
+    if _here != str(Path(__file__).parents[1]):
+        sys.path[:] = [folder for folder in sys.path if folder not in ("", _here)]
 
 
 def __getattr__(name: str) -> Any:

@@ -85,8 +85,15 @@ def load_curves(
         UserError: If there is no such sweep, condition or observable, if no chosen condition has a
             file or one is damaged, or if the table would not fit in `max_gb` or in the free memory.
     """
-    wanted = {"p": primes, "fraction": fractions, "operation": operations, "start": starts}
-    wanted |= {"weight_decay": weight_decays, "variant": variants, **(scan or {})}
+    wanted = {
+        "p": primes,
+        "fraction": fractions,
+        "operation": operations,
+        "start": starts,
+        "weight_decay": weight_decays,
+        "variant": variants,
+        **(scan or {}),
+    }
     selection = Selection({name: _listed(values) for name, values in wanted.items()})
     chosen = selection.among(Path(root), _listed(sweep))
     names = logs.observables_of(chosen, _listed(observables))
@@ -135,8 +142,9 @@ def load_trajectories(
         PermissionError: If you may not read that file.
     """
     root = Path(root)
-    coordinates = p, fraction, operation, weight_decay, variant, scan, start
-    entry = manifest.read(root, sweep).find(*coordinates)
+    entry = manifest.read(root, sweep).find(
+        p, fraction, operation, weight_decay, variant, scan, start
+    )
     path = condition_file.existing(root, entry.condition)
     return condition_file.read_trajectories(path, entry.condition)
 
@@ -193,7 +201,8 @@ def run_chain(
             values for one sample, if a seed table does not hold exactly one grid, or if `dimension`
             is outside its limits.
     """
-    columns, starts = Columns(size, control, seed, value), HistoryColumns(start, time)
+    columns = Columns(size, control, seed, value)
+    starts = HistoryColumns(start, time)
     grid = _only_grid(_flattened(frame), columns, starts=starts)
     return hand_over(analysis.analyse(grid, rules or Rules(), dimension))
 
@@ -246,7 +255,7 @@ def fit_collapse(
         loaded = loading.of_table_of_means(table, columns, sizes)
     else:
         loaded = loading.of_samples(_only_grid(table, columns, may_lack_seeds=True), sizes)
-    return result.fit(loaded, (critical, inv_nu, beta_over_nu), window, sizes is not None)
+    return result.fit(loaded, (critical, inv_nu, beta_over_nu), window, all_sizes=sizes is not None)
 
 
 def _flattened(frame: pd.DataFrame) -> pd.DataFrame:
@@ -266,8 +275,6 @@ def _only_grid(
         return grid_sources.from_samples(frame, "", columns, may_lack_seeds, starts)
     grids = grid_sources.from_seed_table(frame, "", columns)
     if len(grids) != 1:
-        raise UserError(
-            f"these rows hold {len(grids)} grids, not one; select one of "
-            + ", ".join(repr(grid.title) for grid in grids[:8])
-        )
+        titles = ", ".join(repr(grid.title) for grid in grids[:8])
+        raise UserError(f"these rows hold {len(grids)} grids, not one; select one of {titles}")
     return grids[0]

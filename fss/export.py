@@ -5,14 +5,14 @@ import shlex
 from importlib.util import find_spec
 from pathlib import Path
 
-from fss.data import selection_flags
+from fss.data import selection
 from observables.support import amounts, command
 from observables.support.errors import UserError
 
 
 def parser() -> argparse.ArgumentParser:
     result = command.parser("fss.export", __doc__)
-    selection_flags.add_to(result, "all that are logged")
+    selection.add_flags(result, "all that are logged")
     result.add_argument(
         "--tensorboard", type=Path, required=True, metavar="DIR", help="the folder to write into"
     )
@@ -24,11 +24,9 @@ def main() -> int:
     if not find_spec("tensorboard"):
         raise UserError("this needs TensorBoard; run `pip install tensorboard`")
     from fss.data import event_files, logs
-    from fss.data.selection import Selection
 
-    chosen = logs.with_files(
-        flags.root, Selection.from_flags(flags).among(flags.root, flags.sweeps)
-    )
+    matching = selection.from_flags(flags).among(flags.root, flags.sweeps)
+    chosen = logs.with_files(flags.root, matching)
     names = logs.observables_of(chosen, flags.observable)
     runs = event_files.write(flags.root, chosen, names, flags.seeds, flags.tensorboard)
     print(f"Wrote {amounts.counted(runs, 'run')}.")

@@ -4,14 +4,14 @@ import argparse
 import io
 from pathlib import Path
 
-from fss.data import selection_flags
+from fss.data import selection
 from observables.support import amounts, command
 from observables.support.errors import UserError
 
 
 def parser() -> argparse.ArgumentParser:
     result = command.parser("fss.plot", __doc__)
-    selection_flags.add_to(result, "accuracy and loss, in training and held out")
+    selection.add_flags(result, "accuracy and loss, in training and held out")
     result.add_argument(
         "--out",
         type=Path,
@@ -25,17 +25,17 @@ def parser() -> argparse.ArgumentParser:
 
 def main() -> int:
     flags = parser().parse_args()
-    if (kind := flags.out.suffix.lower().lstrip(".")) not in ("png", "pdf", "svg"):
+    kind = flags.out.suffix.lower().lstrip(".")
+    if kind not in ("png", "pdf", "svg"):
         raise UserError(f"--out {flags.out} must end in .png, .pdf or .svg")
     from fss.data import bands, logs
-    from fss.data.selection import Selection
     from fss.report.figures import curves
     from observables.store import atomic
 
-    chosen = Selection.from_flags(flags).among(flags.root, flags.sweeps)
+    chosen = selection.from_flags(flags).among(flags.root, flags.sweeps)
     names = logs.observables_of(chosen, flags.observable or bands.USUAL)
     drawn = logs.curves(flags.root, chosen, names, flags.seeds)
-    empty = [name for name in names if not any(curves.has_values(x, name) for x in drawn)]
+    empty = [name for name in names if not any(curves.has_values(curve, name) for curve in drawn)]
     if empty == names or (empty and flags.observable):
         raise UserError(
             f"these conditions have no values of {empty[0]}: it does not apply to them, or their "
@@ -44,8 +44,10 @@ def main() -> int:
     image = io.BytesIO()
     curves.draw(drawn, names, is_log=not flags.linear).savefig(image, format=kind, dpi=130)
     atomic.replace(flags.out, image.getvalue())
-    absent = f" {len(chosen) - len(drawn)} more have no logs yet." * (len(drawn) < len(chosen))
-    print(f"The curves of {amounts.counted(len(drawn), 'condition')} are in {flags.out}.{absent}")
+    message = f"The curves of {amounts.counted(len(drawn), 'condition')} are in {flags.out}."
+    if len(drawn) < len(chosen):
+        message += f" {len(chosen) - len(drawn)} more have no logs yet."
+    print(message)
     return 0
 
 

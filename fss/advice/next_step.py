@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from fss.advice import audit_round, rounds
+from fss.advice import rounds
 from fss.advice.scope import Cell, Design, SampleScope, Scope, design_of
 from fss.advice.situation import Proposal, Situation
 from fss.advice.training_scope import TrainingScope, measure_speed
@@ -60,7 +60,8 @@ def advise(analysis: Analysis, rules: Rules) -> Advice | None:
     is_correlated = analysis.main.study.bootstrap.correlation_time > 1
     if not grid.complete or not grid.has_values or is_correlated:
         return None
-    if (grid.training.start != RANDOM) if grid.training else grid.starts:
+    can_be_extended = grid.training.start == RANDOM if grid.training else not grid.starts
+    if not can_be_extended:
         return None
     situation = Situation(grid, scope_of(grid), rules, analysis)
     threshold = analysis.verdict.threshold
@@ -68,7 +69,7 @@ def advise(analysis: Analysis, rules: Rules) -> Advice | None:
     if threshold is None or threshold.width_of == "values":
         question = "transition"
         is_open = analysis.verdict.audit.transition == "inconclusive"
-        if not (is_open and audit_round.can_help(situation)):
+        if not (is_open and rounds.can_help_audit(situation)):
             return None
     proposal = rounds.next_round(situation, question, math.inf)
     return _advice(situation, question, proposal) if isinstance(proposal, Proposal) else None
@@ -81,11 +82,12 @@ def scope_of(grid: Grid) -> Scope:
     take its axes. A seed table records just their settings, so alone it allows that only on the
     paper's axes, and if they need none of a user's code.
     """
-    record, design = grid.training, design_of(grid)
+    record = grid.training
+    design = design_of(grid)
     if record is None or record.settings is None:
         return SampleScope(design)
     if record.entries:
-        asked = [entry for each in record.of_each_start for entry in each.entries]
+        asked = [entry for start in record.of_each_start for entry in start.entries]
         try:
             record.axes.check_for_campaign(asked)
         except UserError:
@@ -95,9 +97,9 @@ def scope_of(grid: Grid) -> Scope:
         return SampleScope(design)
     try:
         entries = [
-            Entry(_condition(cell, each), len(rows))
-            for each in record.of_each_start
-            for cell, rows in each.seeds.groupby(["p", "fraction"])
+            Entry(_condition(cell, start), len(rows))
+            for start in record.of_each_start
+            for cell, rows in start.seeds.groupby(["p", "fraction"])
         ]
     except UserError:
         return SampleScope(design)
@@ -144,15 +146,22 @@ def _reusable(situation: Situation, after: Design) -> Design:
     longer training starts them again. Any other table keeps its rows, except at the sizes that
     train for longer.
     """
-    design, record, scope = situation.design, situation.grid.training, situation.scope
-    if record and isinstance(scope, TrainingScope):
-        at_hand = design.seeds.keys() - record.cells_without_files if record.entries else set()
-        cells = set()
-        for cell, seeds in design.seeds.items():
-            steps = (design.steps_at(cell[0]), after.steps_at(cell[0]))
-            is_untouched = after.seeds[cell] == seeds and steps[0] == steps[1]
-            if is_untouched or (cell in at_hand and not scope.starts_again(cell, *steps)):
-                cells.add(cell)
-    else:
-        cells = {x for x in design.seeds if design.steps_at(x[0]) == after.steps_at(x[0])}
+    design = situation.design
+    record = situation.grid.training
+    scope = situation.scope
+    at_hand: set[Cell] = set()
+    if record and record.entries and isinstance(scope, TrainingScope):
+        at_hand = design.seeds.keys() - record.cells_without_files
+    cells = set()
+    for cell, seeds in design.seeds.items():
+        size, _ = cell
+        steps_before = design.steps_at(size)
+        steps_after = after.steps_at(size)
+        is_reused = steps_before == steps_after
+        if isinstance(scope, TrainingScope):
+            is_untouched = is_reused and after.seeds[cell] == seeds
+            goes_on = cell in at_hand and not scope.starts_again(cell, steps_before, steps_after)
+            is_reused = is_untouched or goes_on
+        if is_reused:
+            cells.add(cell)
     return Design({cell: design.seeds[cell] for cell in cells}, design.steps)

@@ -1,8 +1,7 @@
 """The sizes and controls at which a grid of trained networks can have a condition."""
 
-import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -37,9 +36,9 @@ class Reach:
         self.largest = max(reversed(asked), key=lambda entry: axes.size_of(entry.condition))
         """An entry of the largest size that is asked for. New sizes take its settings."""
         like = self.largest.condition
-        has_own_widths = len({entry.condition.model.width for entry in asked}) > 1
+        has_several_widths = len({entry.condition.model.width for entry in asked}) > 1
         self._are_sizes_listed = needs_own_code(like, axes.size) or (
-            has_own_widths and "model.width" not in axes
+            has_several_widths and "model.width" not in axes
         )
         self._are_controls_listed = needs_own_code(like, axes.control)
         self._only_primes = all(is_prime(entry.condition.p) for entry in self._known.values())
@@ -53,26 +52,32 @@ class Reach:
         size, control = cell
         like = self._of_size.get(size, self.largest)
         if self._are_controls_listed:
-            if control not in (listed := self._listed_at(size)):
+            listed = self._listed_at(size)
+            if control not in listed:
                 raise UserError(f"{self._axes.control} = {control:g} needs your own code to run")
             like = listed[control]
         return like, self._axes.moved(like.condition, size, control)
 
     def nearest(self, size: float, control: float) -> float:
         """Return the control nearest to this one that the size can have."""
+
+        def distance(other: float) -> float:
+            return abs(other - control)
+
         if self._are_controls_listed:
-            return min(self._listed_at(size), key=lambda each: abs(each - control))
+            return min(self._listed_at(size), key=distance)
         if not is_whole(self.largest.condition, self._axes.control):
             return control
         around = range(round(control) - _WIDEST_GAP, round(control) + _WIDEST_GAP + 1)
-        wholes = sorted(map(float, around), key=lambda each: abs(each - control))
-        valid = (each for each in wholes if self._is_valid(size, each))
-        return next(valid, min(self._asked_at(size), key=lambda each: abs(each - control)))
+        for whole in sorted(map(float, around), key=distance):
+            if self._is_valid(size, whole):
+                return whole
+        return min(self._asked_at(size), key=distance)
 
     def limits(self, size: float) -> tuple[float, float]:
         """Return the least and the greatest control. They enclose those that are asked for."""
         if size not in self._limits:
-            asked = [control for each, control in self._asked if each == size]
+            asked = [control for asked_size, control in self._asked if asked_size == size]
             controls = [*asked, *self._widest(size)]
             self._limits[size] = min(controls), max(controls)
         return self._limits[size]
@@ -85,14 +90,15 @@ class Reach:
         """
         if self._are_sizes_listed:
             return None
-        least, name = _SIZE_RATIO * size, self._axes.size
-        larger: Iterator[float] = iter([_rounded(least)])
-        if is_whole(self.largest.condition, name):
-            sizes = {int(each) for each, _ in self._asked}
-            unit = math.gcd(*sizes) if name != "p" and len(sizes) > 1 else 1
-            larger = itertools.count(float(unit * math.ceil(least / unit)), unit)
+        least = _SIZE_RATIO * size
+        candidates = [_rounded(least)]
+        if is_whole(self.largest.condition, self._axes.size):
+            sizes = {int(asked_size) for asked_size, _ in self._asked}
+            unit = math.gcd(*sizes) if self._axes.size != "p" and len(sizes) > 1 else 1
+            first = unit * math.ceil(least / unit)
+            candidates = [float(first + unit * count) for count in range(_WIDEST_GAP)]
         control = self.middle_control
-        valid = (x for x in itertools.islice(larger, _WIDEST_GAP) if self._is_valid(x, control))
+        valid = (larger for larger in candidates if self._is_valid(larger, control))
         return next(valid, None)
 
     @property
@@ -116,23 +122,29 @@ class Reach:
             edge = math.ceil(1_000 * 4 / examples) / 1_000
             return [max(_FRACTIONS[0], edge), min(_FRACTIONS[1], round(1 - edge, 3))]
         asked = sorted({control for _, control in self._asked})
+        stride = stride_of(asked)
         ends = []
         for end, sign in ((asked[0], -1), (asked[-1], 1)):
-            further = (_rounded(end * stride_of(asked) ** (sign * n)) for n in _STRIDES)
-            valid = (x for each in further if self._is_valid(size, x := self.nearest(size, each)))
+            targets = (_rounded(end * stride ** (sign * count)) for count in _STRIDES)
+            controls = (self.nearest(size, target) for target in targets)
+            valid = (control for control in controls if self._is_valid(size, control))
             ends.append(next(valid, end))
         return ends
 
     def _asked_at(self, size: float) -> list[float]:
         """Return the controls that are asked for at this size, or else at any."""
-        own = {control for each, control in self._asked if each == size}
-        return sorted(own or {control for _, control in self._asked})
+        at_size = {control for asked_size, control in self._asked if asked_size == size}
+        return sorted(at_size or {control for _, control in self._asked})
 
     def _listed_at(self, size: float) -> dict[float, Entry]:
         """Return by their controls the entries whose measured sizes hold at this size too."""
-        own = {control: entry for (each, control), entry in self._known.items() if each == size}
-        others = {control: entry for (_, control), entry in self._known.items()}
-        return own if self._are_sizes_listed else others | own
+        at_size = {}
+        at_any_size = {}
+        for (known_size, control), entry in self._known.items():
+            at_any_size[control] = entry
+            if known_size == size:
+                at_size[control] = entry
+        return at_size if self._are_sizes_listed else at_any_size | at_size
 
     def _is_valid(self, size: float, control: float) -> bool:
         try:

@@ -4,15 +4,18 @@ A campaign takes that round, and a report advises it. No ending depends on what 
 on how precisely they say it. So looking again and again needs no stricter level.
 """
 
-import dataclasses
 import math
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Literal
 
-from fss.advice import allocation, audit_round, search
+import numpy as np
+
+from fss.advice import allocation, search
 from fss.advice.allocation import Prospect
 from fss.advice.scope import Design
 from fss.advice.situation import DesignBuilder, Proposal, Situation, doubled
+from fss.verdict.audit.transition import FEWEST_AUDIT_SIZES, FEWEST_INDEPENDENT
 
 Question = Literal["threshold", "transition"]
 Ending = Literal["precise", "budget", "limits"]
@@ -43,6 +46,12 @@ def next_round(
     return "budget" if has_more else "limits"
 
 
+def can_help_audit(situation: Situation) -> bool:
+    """Tell whether more data bear on the audit. They do not if the value misses grokking."""
+    analysis = situation.analysis
+    return not (analysis.verdict.audit.misses_grokking or analysis.main.audited.is_yes_or_no)
+
+
 def _options(
     situation: Situation, question: Question, allowance: float
 ) -> Iterator[Proposal | None]:
@@ -50,20 +59,20 @@ def _options(
     prospects = []
     if situation.measured and (question == "threshold" or situation.grid.training):
         sizes = situation.design.sizes
-        for count in range(len(sizes), 0, -1):
+        for count in range(len(sizes), 0, -1):  # If all cost too much, the largest sizes wait.
             yield search.propose(situation, sizes[:count])
         prospects = allocation.prospects_of(situation)
         yield from _asked_sizes(situation, len(prospects), allowance)
-    if question == "transition" and audit_round.can_help(situation):
-        yield audit_round.propose(situation, 2, with_remedies=True)
+    if question == "transition" and can_help_audit(situation):
+        yield _for_the_audit(situation, 2, with_remedies=True)
         for factor in (2, 1.5, 1.2):
-            yield audit_round.propose(situation, factor, with_remedies=False)
+            yield _for_the_audit(situation, factor, with_remedies=False)
     if situation.measured:
         yield from _for_the_width(situation, prospects, allowance)
 
 
 def _asked_sizes(
-    situation: Situation, measured: int, allowance: float
+    situation: Situation, measured_sizes: int, allowance: float
 ) -> Iterator[Proposal | None]:
     """Yield searches of the next sizes that the user asked for."""
     present = situation.design.sizes
@@ -73,10 +82,10 @@ def _asked_sizes(
         waiting = [size for size in waiting if size < present[-1]]  # A larger p is harder still.
     for count in (2, 1):
         proposal = search.propose(situation, waiting[:count])
-        is_needed = measured + count <= _FEWEST_SIZES
-        if proposal and (
-            is_needed or situation.price(proposal.design) <= _SHARE_FOR_A_SIZE * allowance
-        ):
+        if proposal is None:
+            continue
+        is_needed = measured_sizes + count <= _FEWEST_SIZES
+        if is_needed or situation.price(proposal.design) <= _SHARE_FOR_A_SIZE * allowance:
             yield proposal
 
 
@@ -91,14 +100,13 @@ def _for_the_width(
         if len(prospects) < _FEWEST_SIZES:
             yield proposal
         if len(prospects) > 1:
-            ranked.append(
-                (_variance_after(situation, prospects, horizon, proposal, sizes), proposal)
-            )
-    if len(prospects) < 2:
+            variance = _variance_after(situation, prospects, horizon, proposal, sizes)
+            ranked.append((variance, proposal))
+    if len(prospects) < 2:  # There is no slope yet for seeds to improve.
         return
-    of_seeds = _variance_after(situation, prospects, horizon)
+    with_seeds_alone = _variance_after(situation, prospects, horizon)
     for variance, proposal in sorted(ranked, key=lambda pair: pair[0]):
-        if variance < of_seeds:
+        if variance < with_seeds_alone:
             yield proposal
     for share in (1, 0.8, 0.5):  # The prices by which seeds are placed are approximate.
         yield _more_seeds(situation, prospects, share * min(allowance, so_far))
@@ -108,14 +116,16 @@ def _extensions(situation: Situation) -> Iterator[tuple[Proposal, list[float]]]:
     """Yield the rounds that could add sizes to the slope, each with those sizes."""
     design = situation.design
     scope = situation.scope
-    too_hard = [x for x in design.sizes if x in scope.asked.sizes and _is_too_hard(situation, x)]
+    asked_sizes = [size for size in design.sizes if size in scope.asked.sizes]
+    too_hard = [size for size in asked_sizes if _is_too_hard(situation, size)]
     longest = 2**_MOST_DOUBLINGS * max(scope.asked.steps.values(), default=0)
     may_double = too_hard and min(design.steps.values(), default=0) < longest
     if may_double and (proposal := doubled(design, scope)):
         yield proposal, too_hard
     largest = design.sizes[-1]
-    if largest >= scope.asked.sizes[-1] and largest in situation.rises:
-        size = scope.size_after(largest) if situation.rises[largest].is_inside else None
+    is_found = largest in situation.rises and situation.rises[largest].is_inside
+    if is_found and largest >= scope.asked.sizes[-1]:
+        size = scope.size_after(largest)
         if size and (proposal := search.propose(situation, [size])):
             yield proposal, [size]
 
@@ -134,7 +144,7 @@ def _variance_after(
     new_sizes: list[float] | None = None,
 ) -> float:
     """Predict the variance of the width's power, if the budget buys an extension and then seeds."""
-    new = [allocation.imagined(situation, prospects, size) for size in new_sizes or []]
+    new = [allocation.imagine(situation, prospects, size) for size in new_sizes or []]
     budget -= sum(price for _, price in new)
     if extension and "longer training" in extension.changes:
         budget = (budget - situation.price(extension.design)) / 2  # Each seed then costs twice.
@@ -146,15 +156,65 @@ def _variance_after(
 
 
 def _more_seeds(situation: Situation, prospects: list[Prospect], budget: float) -> Proposal | None:
+    """Propose to spend the budget on seeds, unless they would hardly narrow the interval."""
     seeds = allocation.allocate(prospects, budget, situation.scope.fewest_new_seeds)
     before = allocation.slope_variance(prospects, [prospect.seeds for prospect in prospects])
-    ratio = math.sqrt(allocation.slope_variance(prospects, seeds) / before)
+    after = allocation.slope_variance(prospects, seeds)
+    ratio = math.sqrt(after / before)
     if ratio > 1 - _LEAST_GAIN:
         return None
     builder = DesignBuilder(situation.design, situation.scope)
     for prospect, counts in zip(prospects, seeds, strict=True):
         for control, count in zip(prospect.controls, counts, strict=True):
             builder.raise_to(prospect.size, control, int(count))
-    proposal = builder.proposal()
-    margin = ratio * (situation.margin or 1.96 * math.sqrt(before))
-    return dataclasses.replace(proposal, margin=margin) if proposal else None
+    margin = situation.margin or 1.96 * math.sqrt(before)
+    return builder.proposal(margin=ratio * margin)
+
+
+def _for_the_audit(situation: Situation, factor: float, with_remedies: bool) -> Proposal | None:
+    """Propose the user's whole grid, with `factor` times its median seeds in each cell.
+
+    The audit needs both phases, and not only the threshold. `with_remedies` also makes the grid
+    wider, finer, larger or longer, if the audit asks for that.
+    """
+    design = situation.design
+    scope = situation.scope
+    asked = scope.asked
+    remedies = situation.analysis.verdict.audit.remedies if with_remedies else ()
+    if remedies == ("longer training",) and (proposal := doubled(design, scope)):
+        return proposal
+
+    never_fitted = set(design.sizes) - set(situation.rises) if situation.measured else set()
+    sizes = sorted({*design.sizes, *asked.sizes} - never_fitted)
+    wants_a_size = len(sizes) < FEWEST_AUDIT_SIZES or remedies == ("larger sizes",)
+    may_grow = with_remedies and sizes and not never_fitted
+    if wants_a_size and may_grow and (larger := scope.size_after(sizes[-1])):
+        sizes.append(larger)
+    present = [
+        design.seeds.get((size, control), 0) for size, control in asked.seeds if size in sizes
+    ]
+    seeds = max(FEWEST_INDEPENDENT, math.ceil(factor * np.median(present or [0])))
+
+    builder = DesignBuilder(design, scope)
+    for size in sizes:
+        known = {*design.controls(size), *asked.controls(size)}
+        controls = sorted(known or asked.controls(asked.sizes[-1]))
+        spacing = float(np.median(np.diff(controls))) if len(controls) > 1 else controls[0] / 8
+        targets: list[float] = []
+        if "wider grid" in remedies:
+            targets += [controls[0] - spacing, controls[0] - 2 * spacing]
+            targets += [controls[-1] + spacing, controls[-1] + 2 * spacing]
+        if "finer grid" in remedies:
+            targets += _across_the_jump(situation, size)
+        controls += [builder.control_near(size, target, abs(spacing) / 10) for target in targets]
+        for control in controls:
+            builder.raise_to(size, control, seeds)
+    return builder.proposal()
+
+
+def _across_the_jump(situation: Situation, size: float) -> list[float]:
+    """Return the middles of the interval where the mean changes most, and of the two beside it."""
+    curve = min(situation.analysis.main.study.curves, key=lambda curve: abs(curve.size - size))
+    steepest = abs(curve.mean.diff()).argmax().value
+    near = curve.controls[max(steepest - 1, 0) : steepest + 3]
+    return [float(low + high) / 2 for low, high in pairwise(near)]

@@ -29,13 +29,14 @@ class Design:
         return sum(self.seeds.values())
 
     def controls(self, size: float) -> list[float]:
-        return sorted(control for each, control in self.seeds if each == size)
+        return sorted(control for cell_size, control in self.seeds if cell_size == size)
 
     def steps_at(self, size: float) -> int:
         """Return a size's steps. One that has none yet takes those of the next smaller size."""
         if not self.steps:
             return 0
-        return self.steps[max((x for x in self.steps if x <= size), default=min(self.steps))]
+        no_larger = [known for known in self.steps if known <= size]
+        return self.steps[max(no_larger, default=min(self.steps))]
 
 
 class Scope(Protocol):
@@ -75,17 +76,20 @@ def stride_of(controls: Iterable[float]) -> float:
 
     It is 2, or the usual ratio between neighbours if that is more, as in a list of powers of ten.
     """
-    ratios = [b / a for a, b in pairwise(sorted(x for x in set(controls) if x > 0))]
+    positive = sorted({control for control in controls if control > 0})
+    ratios = [higher / lower for lower, higher in pairwise(positive)]
     return max(2, statistics.median(ratios or [2]))
 
 
 def design_of(grid: Grid) -> Design:
     """Return the design that the grid's rows already fill."""
     counts = grid.rows.groupby(["size", "control"]).size()
+    seeds = {(float(size), float(control)): int(count) for (size, control), count in counts.items()}
     steps = {}
     if grid.training and (budgets := grid.training.budgets) is not None:
-        steps = {float(a): int(n) for a, n in budgets.groupby(grid.rows["size"]).max().items()}
-    return Design({(float(a), float(b)): int(n) for (a, b), n in counts.items()}, steps)
+        by_size = budgets.groupby(grid.rows["size"]).max()
+        steps = {float(size): int(budget) for size, budget in by_size.items()}
+    return Design(seeds, steps)
 
 
 class SampleScope:
@@ -99,10 +103,17 @@ class SampleScope:
 
     def limits(self, size: float) -> tuple[float, float]:
         """Extend the size's range of controls by half each way, but across neither 0 nor 1."""
-        low, *_, high = 2 * self.asked.controls(size)
+        controls = self.asked.controls(size)
+        low = controls[0]
+        high = controls[-1]
         reach = (high - low) / 2 or abs(high) / 2 or 1
-        lowest = max(low - reach, low / 2) if low >= 0 else low - reach
-        return lowest, min(high + reach, (high + 1) / 2) if 0 < high <= 1 else high + reach
+        lowest = low - reach
+        if low >= 0:
+            lowest = max(lowest, low / 2)
+        highest = high + reach
+        if 0 < high <= 1:
+            highest = min(highest, (high + 1) / 2)
+        return lowest, highest
 
     def nearest(self, size: float, control: float) -> float:
         return control
@@ -118,8 +129,9 @@ class SampleScope:
 
     def price(self, before: Design, after: Design) -> float:
         """Count the new samples, and those that must be trained again for longer."""
-        return after.total - sum(
+        reused = sum(
             seeds
             for (size, _), seeds in before.seeds.items()
             if before.steps_at(size) == after.steps_at(size)
         )
+        return after.total - reused

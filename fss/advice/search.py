@@ -6,13 +6,13 @@ import numpy as np
 
 from fss.advice.scope import Design, Scope, stride_of
 from fss.advice.situation import FEW, DesignBuilder, Proposal, Situation
-from fss.stats.rises import Axis, Rise
+from fss.stats.rises import Rise
 
 _ENOUGH_TO_FIND = 16
 """If this many seeds in each cell near a rise do not show it, more will not."""
 _ACROSS = np.array([0.18, 0.5, 0.82])
 """The heights of the rise at which it is looked for."""
-_BELOW = 3
+_WIDTHS_TO_PLATEAU = 3
 """A cell this many widths below the midpoint lies on the plateau."""
 _GUESS_ERROR = 0.16
 """A new size's midpoint is predicted to about this share."""
@@ -36,93 +36,113 @@ def propose(situation: Situation, sizes: Iterable[float]) -> Proposal | None:
         if size not in situation.design.sizes:
             for control in _guessed_controls(situation, builder, size):
                 builder.raise_to(size, control, FEW)
-        elif situation.measured and (rise := situation.rises.get(size)):
-            _search(situation, builder, size, rise, situation.measured.surface.axis)
+        elif size in situation.rises:
+            _search_further(situation, builder, size)
     return builder.proposal()
 
 
 def controls_at(
-    builder: DesignBuilder, size: float, rise: Rise, axis: Axis, heights: np.ndarray
+    builder: DesignBuilder, size: float, rise: Rise, heights: np.ndarray
 ) -> list[float]:
     """Return the distinct controls that can be sampled near these heights of a rise."""
-    targets = axis.control(rise.positions_at(heights))
+    targets = rise.axis.control(rise.positions_at(heights))
     tolerances = np.abs(np.gradient(targets)) / 3
-    near = (builder.control_near(size, *pair) for pair in zip(targets, tolerances, strict=True))
-    return [control for control in dict.fromkeys(near) if control > 0 or not axis.is_logarithmic]
-
-
-def _search(
-    situation: Situation, builder: DesignBuilder, size: float, rise: Rise, axis: Axis
-) -> None:
-    means = rise.cells.means.value
-    if not means.min() < 0.5 < means.max():
-        for control in _beyond(situation, builder, size, axis, is_ahead=means.max() <= 0.5):
-            builder.raise_to(size, control, FEW)
-    elif not rise.is_resolved:
-        for control in controls_at(builder, size, rise, axis, _ACROSS):
-            builder.raise_to(
-                size, control, min(_ENOUGH_TO_FIND, builder.seeds_at(size, control) + FEW)
-            )
-    elif situation.measured and situation.measured.threshold.width_of == "accuracy":
-        reach = _BELOW * np.median(rise.typical_curves.width)
-        if rise.cells.positions[0] > rise.centre.value - 0.8 * reach:
-            farthest = rise.cells.positions[0] - _stride(situation, rise, axis)
-            target, beside = axis.control(
-                max(farthest, rise.centre.value - reach) + np.r_[0, 0.1 * reach]
-            )
-            builder.raise_to(size, builder.control_near(size, target, abs(beside - target)), FEW)
-
-
-def _beyond(
-    situation: Situation, builder: DesignBuilder, size: float, axis: Axis, is_ahead: bool
-) -> list[float]:
-    """Return controls up to one stride past those that show no rise.
-
-    A leap to the limit would leave a handful of examples on one side of the split, or let training
-    diverge. Until some size has shown which way the rise goes, both ends are tried.
-    """
-    rise = situation.rises[size]
-    histories = situation.grid.histories
-    is_known = any(other.is_inside for other in situation.rises.values())
-    sides = (
-        [1 if is_ahead else -1]
-        if is_known or (histories and histories.is_along_fraction)
-        else [1, -1]
-    )
-    offsets = _stride(situation, rise, axis) * np.array([0.5, 1])
     controls = []
-    for side in sides:
-        edge = rise.cells.positions[-1 if side > 0 else 0]
-        targets = axis.control(edge + side * offsets)
-        if axis.is_logarithmic:
-            asked = [control for _, control in situation.scope.asked.seeds if control > 0]
-            targets = targets[targets > _LEAST_SHARE * min(asked, default=0)]
-        spacing = np.abs(targets - axis.control(edge))
-        controls += [
-            builder.control_near(size, x, gap / 8) for x, gap in zip(targets, spacing, strict=True)
-        ]
+    for target, tolerance in zip(targets, tolerances, strict=True):
+        control = builder.control_near(size, target, tolerance)
+        is_on_axis = control > 0 or not rise.axis.is_logarithmic
+        if is_on_axis and control not in controls:
+            controls.append(control)
     return controls
 
 
-def _stride(situation: Situation, rise: Rise, axis: Axis) -> float:
-    if not axis.is_logarithmic:
+def _search_further(situation: Situation, builder: DesignBuilder, size: float) -> None:
+    """Add seeds for the first thing that a size lacks: its rise, its width or its plateau."""
+    rise = situation.rises[size]
+    means = rise.cells.means.value
+    passes_half = means.min() < 0.5 < means.max()
+    histories = situation.grid.histories
+    if not passes_half:
+        _look_beyond_the_grid(situation, builder, size)
+    elif not rise.is_resolved:
+        _look_across_the_rise(builder, size, rise)
+    elif histories and histories.kind == "accuracy":
+        _look_for_the_plateau(situation, builder, size)
+
+
+def _look_beyond_the_grid(situation: Situation, builder: DesignBuilder, size: float) -> None:
+    """Add two cells, half a stride and a whole one past those that show no rise.
+
+    A leap to the limit would leave a handful of examples on one side of the split, or let training
+    diverge.
+    """
+    rise = situation.rises[size]
+    axis = rise.axis
+    offsets = _stride(situation, rise) * np.array([0.5, 1])
+    asked = [control for _, control in situation.scope.asked.seeds if control > 0]
+    least = _LEAST_SHARE * min(asked, default=0) if axis.is_logarithmic else -np.inf
+    controls = []
+    for side in _sides_to_search(situation, rise):
+        edge = rise.cells.positions[-1 if side > 0 else 0]
+        for target in axis.control(edge + side * offsets):
+            if target > least:
+                tolerance = abs(target - axis.control(edge)) / 8
+                controls.append(builder.control_near(size, target, tolerance))
+    for control in controls:
+        builder.raise_to(size, control, FEW)
+
+
+def _sides_to_search(situation: Situation, rise: Rise) -> list[int]:
+    """Return 1 for further along the axis and −1 for back, or both if its direction is a guess."""
+    histories = situation.grid.histories
+    has_shown_direction = any(other.is_inside for other in situation.rises.values())
+    if not (has_shown_direction or (histories and histories.is_along_fraction)):
+        return [1, -1]
+    return [1] if rise.cells.means.value.max() <= 0.5 else [-1]
+
+
+def _look_across_the_rise(builder: DesignBuilder, size: float, rise: Rise) -> None:
+    for control in controls_at(builder, size, rise, _ACROSS):
+        seeds = min(_ENOUGH_TO_FIND, builder.seeds_at(size, control) + FEW)
+        builder.raise_to(size, control, seeds)
+
+
+def _look_for_the_plateau(situation: Situation, builder: DesignBuilder, size: float) -> None:
+    """Add a cell well below the rise, unless there is one. An accuracy's scale starts there."""
+    rise = situation.rises[size]
+    distance = _WIDTHS_TO_PLATEAU * np.median(rise.typical_curves.width)
+    lowest = rise.cells.positions[0]
+    if lowest <= rise.centre.value - 0.8 * distance:
+        return
+    position = max(rise.centre.value - distance, lowest - _stride(situation, rise))
+    target, near_enough = rise.axis.control(np.array([position, position + 0.1 * distance]))
+    control = builder.control_near(size, target, tolerance=abs(near_enough - target))
+    builder.raise_to(size, control, FEW)
+
+
+def _stride(situation: Situation, rise: Rise) -> float:
+    """Return how far along the axis the search goes past the grid in one round."""
+    if not rise.axis.is_logarithmic:
         return float(np.ptp(rise.cells.positions)) / 2 or 1
-    return float(np.log(stride_of(control for _, control in situation.scope.asked.seeds)))
+    asked = [control for _, control in situation.scope.asked.seeds]
+    return float(np.log(stride_of(asked)))
 
 
 def _guessed_controls(situation: Situation, builder: DesignBuilder, size: float) -> list[float]:
     """Guess a new size's rise from the two nearest that are found, or else take the user's grid."""
     found = [known for known, rise in situation.rises.items() if rise.is_inside]
     nearest = sorted(found, key=lambda known: abs(np.log(known / size)))[:2]
-    if not (nearest and situation.measured):
+    if not nearest:
         asked = situation.scope.asked
         return _ends_and_middle(asked.controls(size) or asked.controls(asked.sizes[-1]))
-    axis = situation.measured.surface.axis
     centres = [situation.rises[known].centre.value for known in nearest]
-    centre = np.polyval(np.polyfit(np.log(nearest), centres, len(nearest) - 1), np.log(size))
-    width = np.median(situation.rises[nearest[0]].typical_curves.width)
-    reach = max(width, _GUESS_ERROR * axis.is_logarithmic)
-    targets = axis.control(centre + reach * np.array([-1, 0, 1]))
+    trend = np.polyfit(np.log(nearest), centres, deg=len(nearest) - 1)
+    centre = np.polyval(trend, np.log(size))
+    like = situation.rises[nearest[0]]
+    spacing = np.median(like.typical_curves.width)
+    if like.axis.is_logarithmic:
+        spacing = max(spacing, _GUESS_ERROR)
+    targets = like.axis.control(centre + spacing * np.array([-1, 0, 1]))
     tolerance = np.abs(np.diff(targets)).min() / 3
     return [builder.control_near(size, target, tolerance) for target in targets]
 

@@ -109,25 +109,28 @@ class DesignBuilder:
         low, high = self._scope.limits(size)
         if not low < target < high:
             return low if target <= low else high
-        nearest = min(self.design.controls(size), key=lambda x: abs(x - target), default=math.inf)
+        existing = self.design.controls(size)
+        nearest = min(existing, key=lambda control: abs(control - target), default=math.inf)
         if abs(nearest - target) <= tolerance:
             return nearest
-        digits = -math.floor(math.log10(max(tolerance, 1e-4 * abs(target), 1e-300)))
-        return self._scope.nearest(size, min(max(round(float(target), digits), low), high))
+        resolution = max(tolerance, 1e-4 * abs(target), 1e-300)
+        digits = -math.floor(math.log10(resolution))
+        rounded = round(float(target), digits)
+        return self._scope.nearest(size, min(max(rounded, low), high))
 
     def proposal(self, margin: float | None = None) -> Proposal | None:
         """Return the design so far with its changes named, or None if it has none."""
         before = self._before
         after = self.design
-        is_inside = [
+        are_new_cells_inside = [
             before.controls(size)[0] < control < before.controls(size)[-1]
             for size, control in after.seeds.keys() - before.seeds.keys()
             if size in before.sizes
         ]
         is_made: dict[Remedy, bool] = {
             "larger sizes": after.sizes != before.sizes,
-            "wider grid": not all(is_inside),
-            "finer grid": any(is_inside),
+            "wider grid": not all(are_new_cells_inside),
+            "finer grid": any(are_new_cells_inside),
             "more seeds": any(after.seeds[cell] > seeds for cell, seeds in before.seeds.items()),
         }
         changes = tuple(name for name in is_made if is_made[name])
@@ -136,7 +139,7 @@ class DesignBuilder:
 
 def longer(design: Design, scope: Scope, steps: dict[float, int]) -> Proposal | None:
     """Propose the same seeds with these steps by size, or return None if the scope allows none."""
-    allowed = {size: n for size, n in steps.items() if scope.can_train(design, size, n)}
+    allowed = {size: steps[size] for size in steps if scope.can_train(design, size, steps[size])}
     if not allowed:
         return None
     return Proposal(Design(design.seeds, design.steps | allowed), ("longer training",))

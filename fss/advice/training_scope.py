@@ -16,7 +16,6 @@ from observables.experiment.condition import Condition
 from observables.experiment.entry import Entry
 from observables.experiment.settings import MAX_STEPS
 from observables.store import relatives
-from observables.store.condition_file import INHERITED
 from observables.support.errors import UserError
 
 _GENERALISED_SEEDS = 8
@@ -38,7 +37,7 @@ class TrainingSpeed:
 
     def hours(self, size: float, condition: Condition, seed_steps: float) -> float:
         """Estimate the hours for these steps, summed over seeds, by the nearest measured size."""
-        nearest = min(self.per_flop, key=lambda each: abs(math.log(each / size)))
+        nearest = min(self.per_flop, key=lambda measured: abs(math.log(measured / size)))
         flops = seed_steps * cost.flops_per_seed_step(condition)
         return self.start_up + self.per_flop[nearest] * flops
 
@@ -47,25 +46,29 @@ def measure_speed(record: TrainingRecord) -> TrainingSpeed | None:
     """Measure the speed from the record's attempts, or return None if none was timed."""
     if record.attempts.empty:
         return None
-    attempts = record.attempts.reindex(
-        columns=["key", "seconds", "start_up_seconds", "devices", "cuda_graphs", INHERITED]
-    )
-    attempts = attempts[attempts["key"].isin([entry.condition.key for entry in record.entries])]
-    devices = attempts["devices"].fillna(1) / 3600
-    hours = (attempts["seconds"] * devices).groupby(attempts["key"]).sum()
+    conditions = [entry.condition for entry in record.entries]
+    columns = ["key", "seconds", "start_up_seconds", "devices", "cuda_graphs"]
+    attempts = record.attempts.reindex(columns=columns)
+    attempts = attempts[attempts["key"].isin([condition.key for condition in conditions])]
+    device_hours_per_second = attempts["devices"].fillna(1) / 3600
+    hours = (attempts["seconds"] * device_hours_per_second).groupby(attempts["key"]).sum()
+
     axes = record.axes
-    steps = record.seeds.groupby(list(axes))["steps"].sum().to_dict()
-    rows = [
-        (axes.size_of(c), hours[c.key], steps[axes.cell_of(c)] * cost.flops_per_seed_step(c))
-        for c in (entry.condition for entry in record.entries)
-        if hours.get(c.key, 0) > 0
-    ]
+    seed_steps = record.seeds.groupby(list(axes))["steps"].sum().to_dict()
+    rows = []
+    for condition in conditions:
+        if hours.get(condition.key, 0) > 0:
+            flops = seed_steps[axes.cell_of(condition)] * cost.flops_per_seed_step(condition)
+            rows.append((axes.size_of(condition), hours[condition.key], flops))
     if not rows:
         return None
-    sums = pd.DataFrame(rows, columns=["size", "hours", "flops"]).groupby("size").sum()
-    start_up = (attempts["start_up_seconds"].fillna(0) * devices).median()
-    on_a_card = bool(attempts["cuda_graphs"].eq(True).any())
-    return TrainingSpeed((sums["hours"] / sums["flops"]).to_dict(), float(start_up), on_a_card)
+    by_size = pd.DataFrame(rows, columns=["size", "hours", "flops"]).groupby("size").sum()
+    start_ups = attempts["start_up_seconds"].fillna(0) * device_hours_per_second
+    return TrainingSpeed(
+        per_flop=(by_size["hours"] / by_size["flops"]).to_dict(),
+        start_up=float(start_ups.median()),
+        on_a_card=bool(attempts["cuda_graphs"].eq(True).any()),
+    )
 
 
 class TrainingScope:
@@ -90,31 +93,44 @@ class TrainingScope:
         design counts the seeds of the random start. If a generalised one is asked for too, each
         cell below its first stage's fraction gets some seeds of that as well.
         """
-        self._axes = axes = record.axes if record else axes or Axes()
-        self._first_stages = {
-            e.condition.p: e.condition.start for e in asked if e.condition.start.steps
-        }
-        self._generalised_seeds = {
-            axes.cell_of(e.condition): e.seeds
-            for e in (record.other_start.entries if record and record.other_start else ())
-        }
-        asked = [entry for entry in asked if not entry.condition.start.steps]
-        trained = [e for e in (record.entries if record else ()) if not e.condition.start.steps]
-        self._reach, self._lost = Reach(axes, asked, trained), lost
-        self.asked = Design(
-            {axes.cell_of(e.condition): e.seeds for e in asked},
-            {axes.size_of(e.condition): e.condition.training.max_steps for e in asked},
-        )
-        self._memory = max(_MEMORY_BYTES, *map(cost.memory_bytes, asked))
-        self._speed, self.unit = speed, "device-hours" if speed else "seed-steps"
+        axes = record.axes if record else axes or Axes()
+        self._axes = axes
+        self._lost = lost
+        self._speed = speed
+        self.unit = "device-hours" if speed else "seed-steps"
         self.fewest_new_seeds = cost.SEEDS_TO_FILL_A_CARD if speed and speed.on_a_card else 1
-        self._steps: dict[Cell, pd.Series] = {}
-        sizes = record.seeds[axes.size] if record else None
-        survivors = record.survived.groupby(sizes).sum() if record else pd.Series()
-        self._diverged = set(survivors.index[survivors == 0])
+
+        asked_random = _of_random_start(asked)
+        trained_random = _of_random_start(record.entries if record else ())
+        self._reach = Reach(axes, asked_random, trained_random)
+        self._memory = max(_MEMORY_BYTES, *map(cost.memory_bytes, asked_random))
+        self.asked = Design()
+        for entry in asked_random:
+            condition = entry.condition
+            self.asked.seeds[axes.cell_of(condition)] = entry.seeds
+            self.asked.steps[axes.size_of(condition)] = condition.training.max_steps
+
+        generalised = [entry.condition for entry in asked if entry.condition.start.steps]
+        self._first_stages = {condition.p: condition.start for condition in generalised}
+        self._generalised_seeds: dict[Cell, int] = {}
+        """The seeds of the generalised start that are already trained."""
+        self._diverged_sizes: set[float] = set()
+        self._steps_taken: dict[Cell, pd.Series] = {}
+        """The steps that each trained seed took, which are fewer if it stopped early."""
         self._budgets: dict[float, float] = {}
-        if record and record.column("steps") is not None and record.budgets is not None:
-            self._steps = dict(list(record.seeds.groupby(list(axes))["steps"]))
+        """The steps that those seeds were given, by size."""
+        if record:
+            self._learn_from(record)
+
+    def _learn_from(self, record: TrainingRecord) -> None:
+        if record.other_start:
+            for entry in record.other_start.entries:
+                self._generalised_seeds[self._axes.cell_of(entry.condition)] = entry.seeds
+        sizes = record.seeds[self._axes.size]
+        survivors = record.survived.groupby(sizes).sum()
+        self._diverged_sizes = set(survivors.index[survivors == 0])
+        if record.column("steps") is not None and record.budgets is not None:
+            self._steps_taken = dict(list(record.seeds.groupby(list(self._axes))["steps"]))
             self._budgets = record.budgets.groupby(sizes).max().to_dict()
 
     def entry(self, cell: Cell, seeds: int, steps: int) -> Entry:
@@ -125,23 +141,28 @@ class TrainingScope:
         return dataclasses.replace(like, condition=condition, seeds=seeds)
 
     def entries(self, design: Design) -> list[Entry]:
-        cells = sorted(design.seeds.items())
-        random = [self.entry(cell, seeds, design.steps_at(cell[0])) for cell, seeds in cells]
-        return [*random, *filter(None, map(self._generalised, random))]
+        """Return the entries that train a design, with those of the random start first."""
+        random = [
+            self.entry((size, control), seeds, design.steps_at(size))
+            for (size, control), seeds in sorted(design.seeds.items())
+        ]
+        generalised = [self._generalised(entry) for entry in random]
+        return random + [entry for entry in generalised if entry]
 
     def _generalised(self, random: Entry) -> Entry | None:
         """Return the entry of the same cell's generalised start, or None if it has none.
 
         A new p has the first stage of the next smaller one.
         """
-        if not (stages := self._first_stages):
+        stages = self._first_stages
+        if not stages:
             return None
-        p = random.condition.p
-        stage = stages[max((each for each in stages if each <= p), default=min(stages))]
+        no_larger = [p for p in stages if p <= random.condition.p]
+        stage = stages[max(no_larger, default=min(stages))]
         had = self._generalised_seeds.get(self._axes.cell_of(random.condition), 0)
         try:
             condition = dataclasses.replace(random.condition, start=stage)
-        except UserError:
+        except UserError:  # The cell's fraction is not below the first stage's.
             return None
         seeds = max(had, min(random.seeds, _GENERALISED_SEEDS))
         return dataclasses.replace(random, condition=condition, seeds=seeds)
@@ -154,9 +175,10 @@ class TrainingScope:
 
     def size_after(self, size: float) -> float | None:
         """Return the next size within the grid's `Reach`, unless it is too large to train."""
-        if (larger := self._reach.size_after(size)) is None:
+        larger = self._reach.size_after(size)
+        if larger is None:
             return None
-        cell = larger, self._reach.middle_control
+        cell = (larger, self._reach.middle_control)
         return larger if self.most_seeds(cell, self.asked.steps_at(size)) else None
 
     def most_seeds(self, cell: Cell, steps: int) -> int:
@@ -167,7 +189,7 @@ class TrainingScope:
 
     def can_train(self, design: Design, size: float, steps: int) -> bool:
         """Return False also if all the size's seeds have diverged."""
-        is_fixed = size in self._diverged or MAX_STEPS in self._reach.largest.scanned
+        is_fixed = size in self._diverged_sizes or MAX_STEPS in self._reach.largest.scanned
         if is_fixed or steps <= design.steps_at(size):
             return False
         cells = [(size, control) for control in design.controls(size)]
@@ -175,14 +197,17 @@ class TrainingScope:
 
     def starts_again(self, cell: Cell, before: int, after: int) -> bool:
         """Tell whether a change of `max_steps` changes every step, as it does under a schedule."""
-        shorter, longer = (self.entry(cell, 1, steps).condition for steps in (before, after))
+        shorter = self.entry(cell, 1, before).condition
+        longer = self.entry(cell, 1, after).condition
         return shorter.family != longer.family
 
     def price(self, before: Design, after: Design) -> float:
         total = 0.0
         for cell, seeds in after.seeds.items():
+            size, _ = cell
             had = before.seeds.get(cell, 0)
-            steps_before, steps = before.steps_at(cell[0]), after.steps_at(cell[0])
+            steps_before = before.steps_at(size)
+            steps = after.steps_at(size)
             if seeds <= had and steps <= steps_before:
                 continue
             if had and (cell in self._lost or self.starts_again(cell, steps_before, steps)):
@@ -190,15 +215,11 @@ class TrainingScope:
             seed_steps = (seeds - had) * self._steps_of_a_seed(cell, steps)
             if had and steps > steps_before:
                 seed_steps += self._steps_to_go_on(cell, had, steps_before, steps)
-            entry = self.entry(cell, seeds, steps)
-            total += self._price_of(entry.condition, seed_steps)
-            if other := self._generalised(entry):
-                whole = other.condition.start.steps + steps
-                seed_steps = other.seeds * whole
+            random = self.entry(cell, seeds, steps)
+            total += self._price_of(random.condition, seed_steps)
+            if generalised := self._generalised(random):
                 old = self._generalised(self.entry(cell, had, steps_before)) if had else None
-                if old and (steps == steps_before or relatives.can_go_on(old, other.condition)):
-                    seed_steps -= old.seeds * (whole - (steps - steps_before))
-                total += self._price_of(other.condition, seed_steps)
+                total += self._price_of(generalised.condition, _steps_left(generalised, old))
         return total
 
     def _price_of(self, condition: Condition, seed_steps: float) -> float:
@@ -209,7 +230,8 @@ class TrainingScope:
     def _allows(self, cell: Cell, seeds: int, steps: int) -> bool:
         """Return whether such a condition is within the limits and fits in a worker's memory."""
         try:
-            limits.check_size(entry := self.entry(cell, seeds, steps))
+            entry = self.entry(cell, seeds, steps)
+            limits.check_size(entry)
         except UserError:
             return False
         return cost.memory_bytes(entry) <= self._memory
@@ -221,14 +243,18 @@ class TrainingScope:
         that is the one below. For any other control it is the slower of the two on either side.
         """
         size, control = cell
-        measured = [x for each, x in self._steps if each == size]
-        neighbours = [max((x for x in measured if x <= control), default=None)]
-        if self._axes.control != "fraction":
-            neighbours.append(min((x for x in measured if x >= control), default=None))
-        taken = [self._steps[size, x] for x in neighbours if x is not None]
-        if len(taken) < len(neighbours):
-            return steps
-        return max(float(each.where(each < self._budgets[size], steps).mean()) for each in taken)
+        measured = [other for other_size, other in self._steps_taken if other_size == size]
+        below = max((other for other in measured if other <= control), default=None)
+        above = min((other for other in measured if other >= control), default=None)
+        neighbours = [below] if self._axes.control == "fraction" else [below, above]
+        estimates = []
+        for neighbour in neighbours:
+            if neighbour is None:
+                return steps
+            taken = self._steps_taken[size, neighbour]
+            stopped_early = taken < self._budgets[size]
+            estimates.append(float(taken.where(stopped_early, steps).mean()))
+        return max(estimates)
 
     def _steps_to_go_on(self, cell: Cell, seeds: int, before: int, after: int) -> float:
         """Count the steps that take a cell's unfinished seeds from `before` steps to `after`.
@@ -236,10 +262,27 @@ class TrainingScope:
         They go on from their checkpoint if it holds the optimiser's state, and otherwise start
         again.
         """
-        if cell in self._steps:
-            seeds = int((self._steps[cell] >= before).sum())
-        shorter, longer = (self.entry(cell, seeds, steps) for steps in (before, after))
+        if cell in self._steps_taken:
+            seeds = int((self._steps_taken[cell] >= before).sum())
+        shorter = self.entry(cell, seeds, before)
+        longer = self.entry(cell, seeds, after)
         # A run that ends between two logs is priced from its start, which errs high.
         ends_on_a_log = before % shorter.condition.training.log_every == 0
         has_state = ends_on_a_log and relatives.can_go_on(shorter, longer.condition)
         return seeds * (after - before if has_state else after)
+
+
+def _of_random_start(entries: Sequence[Entry]) -> list[Entry]:
+    return [entry for entry in entries if not entry.condition.start.steps]
+
+
+def _steps_left(wanted: Entry, trained: Entry | None) -> int:
+    """Count the steps of a generalised start over all its seeds, less those that can be reused."""
+    first_stage = wanted.condition.start.steps
+    max_steps = wanted.condition.training.max_steps
+    steps = wanted.seeds * (first_stage + max_steps)
+    if trained:
+        trained_steps = trained.condition.training.max_steps
+        if trained_steps == max_steps or relatives.can_go_on(trained, wanted.condition):
+            steps -= trained.seeds * (first_stage + trained_steps)
+    return steps

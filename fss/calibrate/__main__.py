@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import shlex
 from pathlib import Path
 
 from observables.store import atomic
@@ -44,7 +45,12 @@ def parser() -> argparse.ArgumentParser:
         help="change one of the verdict's rules",
     )
     add("--json", action="store_true", help="print JSON")
-    add("--out", type=Path, metavar="DIR", help="also write the tables there, as CSV and LaTeX")
+    add(
+        "--out",
+        type=Path,
+        metavar="DIR",
+        help="also write the tables there, as CSV, LaTeX and Markdown",
+    )
     add = result.add_mutually_exclusive_group().add_argument
     add("--transitions", action="store_true", help="check only the two rule sets")
     add("--thresholds", action="store_true", help="check only the threshold's intervals")
@@ -55,7 +61,8 @@ def parser() -> argparse.ArgumentParser:
 
 def main() -> int:
     flags = parser().parse_args()
-    if flags.replicates < 1 or flags.seed < 0 or not all(8 <= n <= 10_000 for n in flags.samples):
+    has_fair_samples = all(8 <= count <= 10_000 for count in flags.samples)
+    if flags.replicates < 1 or flags.seed < 0 or not has_fair_samples:
         raise UserError(
             "--replicates must be at least 1, --seed at least 0, and --samples 8 to 10,000"
         )
@@ -70,7 +77,6 @@ def main() -> int:
         "collapses": flags.collapses,
     }
     names = [name for name in is_asked if is_asked[name]] or ["transitions", "thresholds"]
-    wanted = [text.casefold() for text in flags.systems or [""]]
     rules = Rules.from_flags(flags.rule)
     known = []
     records = []
@@ -79,22 +85,46 @@ def main() -> int:
         calibration = calibrations.BY_NAME[name]
         systems = calibration.held_out if flags.held_out else calibration.systems
         known += [system.name for system in systems]
-        if chosen := [x for x in systems if any(text in x.name.casefold() for text in wanted)]:
-            means = runner.rates(
-                calibration, chosen, flags.samples, flags.replicates, flags.seed, rules
-            )
-            records += json.loads(means.to_json(orient="records"))
-            tables.append(runner.as_table(calibration, means))
+        chosen = [system for system in systems if _is_wanted(system.name, flags.systems)]
+        if not chosen:
+            continue
+        means = runner.rates(
+            calibration, chosen, flags.samples, flags.replicates, flags.seed, rules
+        )
+        records += json.loads(means.to_json(orient="records"))
+        table = runner.as_table(calibration, means)
+        tables.append(table)
+        if flags.out:
+            title = calibration.title + (", on held-out systems" if flags.held_out else "")
+            page = runner.as_page(title, table, _command_line(name, flags), flags.replicates)
+            atomic.replace_all(flags.out, table.files() | {f"{table.name}.md": page.encode()})
     if not tables:
         raise UserError(f"no such system; there are: {'; '.join(known)}")
-    for table in tables if flags.out else ():
-        atomic.replace_all(flags.out, table.files())
     if flags.json:
         print(json.dumps(records, indent=1))
     else:
         print(f"{flags.replicates} replicates of synthetic data each.")
         print(*(table.markdown() for table in tables), sep="\n\n")
     return 0
+
+
+def _is_wanted(name: str, texts: list[str] | None) -> bool:
+    return not texts or any(text.casefold() in name.casefold() for text in texts)
+
+
+def _command_line(calibration: str, flags: argparse.Namespace) -> str:
+    """Return the command that gives one calibration's numbers again. It names no folder."""
+    words = ["python", "-m", "fss.calibrate", f"--{calibration}"]
+    if flags.held_out:
+        words.append("--held-out")
+    if flags.systems:
+        words += ["--systems", *flags.systems]
+    words += ["--samples", *map(str, flags.samples)]
+    words += ["--replicates", str(flags.replicates)]
+    words += ["--seed", str(flags.seed)]
+    for rule in flags.rule:
+        words += ["--rule", rule]
+    return shlex.join(words)
 
 
 if __name__ == "__main__":

@@ -66,12 +66,13 @@ def judge_campaign(
     scope = system.scope(count)
     budget = scope.price(Design(), scope.asked)
     key = int(random.integers(2**32))
-    of_grid = Situation(system.grid(scope.asked, key), scope, rules).margin
+    grid_margin = Situation(system.grid(scope.asked, key), scope, rules).margin
+    precisions = {"budget": None, "precision": _LOOSER * (grid_margin or np.inf)}
     rows = []
-    for ends_at, precision in (("budget", None), ("precision", _LOOSER * (of_grid or np.inf))):
+    for ends_at, precision in precisions.items():
         situation, count_of_rounds = run_campaign(system, count, key, rules, budget, precision)
         row = {"ends_at": ends_at} | _against_truth(system, situation.measured)
-        row["grid_margin"] = of_grid
+        row["grid_margin"] = grid_margin
         row["spent"] = scope.price(Design(), situation.design) / budget
         row["rounds"] = count_of_rounds
         rows.append(row)
@@ -103,28 +104,40 @@ def _against_truth(system: ThresholdSystem, measured: Measurement | None) -> Row
     assert measured is not None
     threshold = measured.threshold
     step = threshold.step or 1
-    truths = {size: system.truth(size, step) for size in measured.surface.sizes}
-
-    def slope(quantity: int, span: Span | None) -> float:
-        sizes = [size for size in truths if span and span[0] <= size <= span[1]]
-        values = [truths[size][quantity] for size in sizes]
-        return float(np.polyfit(np.log(sizes), np.log(values), 1)[0]) if sizes else np.nan
+    midpoints = {}
+    widths = {}
+    for size in measured.surface.sizes:
+        midpoints[size], widths[size] = system.truth(size, step)
 
     width = threshold.width_exponent
-    halves = [_holds(x.width_exponent, slope(1, x.width_sizes)) for x in threshold.ranges]
+    halves = [
+        _holds(half.width_exponent, _power(widths, half.width_sizes)) for half in threshold.ranges
+    ]
+    brackets = measured.hysteresis.by_size if measured.hysteresis else ()
     gaps = [
         _holds(bracket.gap, system.gap(bracket.size, bracket.by_time[-1].time))
-        for bracket in (measured.hysteresis.by_size if measured.hysteresis else ())
+        for bracket in brackets
     ]
     return {
-        "true_power": slope(1, (min(truths), max(truths))),
+        "true_power": _power(widths, (min(widths), max(widths))),
         "margin": width.high - width.value if width else None,
         "narrows": bool(width and width.high < 0),
-        "holds_width": _holds(width, slope(1, threshold.width_sizes)),
+        "holds_width": _holds(width, _power(widths, threshold.width_sizes)),
         "holds_halves": _share(halves),
-        "holds_midpoint": _holds(threshold.midpoint_exponent, slope(0, threshold.sizes)),
+        "holds_midpoint": _holds(threshold.midpoint_exponent, _power(midpoints, threshold.sizes)),
         "holds_gaps": _share(gaps),
     }
+
+
+def _power(by_size: dict[float, float], span: Span | None) -> float:
+    """Return the power of the size in these values, over the sizes of the span."""
+    if span is None:
+        return np.nan
+    first, last = span
+    sizes = [size for size in by_size if first <= size <= last]
+    values = [by_size[size] for size in sizes]
+    slope, _ = np.polyfit(np.log(sizes), np.log(values), 1)
+    return float(slope)
 
 
 def _holds(estimate: Estimate | None, truth: float) -> bool | None:
@@ -150,6 +163,7 @@ _HELD_OUT_THRESHOLDS = (*learners.HELD_OUT, *yes_or_no.HELD_OUT)
 
 TRANSITIONS = Calibration(
     "calibration",
+    "Error rates of the two rule sets",
     judge_transition,
     transitions.SYSTEMS,
     transitions.HELD_OUT,
@@ -164,10 +178,16 @@ TRANSITIONS = Calibration(
     },
 )
 THRESHOLDS = Calibration(
-    "calibration-thresholds", judge_threshold, _WITH_THRESHOLDS, _HELD_OUT_THRESHOLDS, _OF_SLOPES
+    "calibration-thresholds",
+    "Error rates of the threshold's intervals",
+    judge_threshold,
+    _WITH_THRESHOLDS,
+    _HELD_OUT_THRESHOLDS,
+    _OF_SLOPES,
 )
 CAMPAIGNS = Calibration(
     "calibration-campaigns",
+    "Error rates and costs of campaigns",
     judge_campaign,
     _WITH_THRESHOLDS,
     _HELD_OUT_THRESHOLDS,
@@ -177,6 +197,7 @@ CAMPAIGNS = Calibration(
 )
 COLLAPSES = Calibration(
     "calibration-collapses",
+    "Error rates of the data collapse",
     judge_collapse,
     scaling.SYSTEMS,
     scaling.HELD_OUT,

@@ -13,7 +13,7 @@ import pandas as pd
 
 from fss.report.formats import Table
 from fss.verdict.rules import Rules
-from observables.support import cores
+from observables.support import amounts, cores
 
 Row = dict[str, str | float | None]
 """What one replicate found. Texts say what the row is about, and None is "does not apply"."""
@@ -24,6 +24,8 @@ class Calibration:
     """One kind of calibration."""
 
     name: str
+    """The name of its table's files."""
+    title: str
     judge: Callable[[Any, int, np.random.Generator, Rules], list[Row]]
     """It simulates and judges one replicate, given a system and the samples in each cell."""
     systems: Sequence[Any]
@@ -45,11 +47,16 @@ def rates(
     """Return the means over replicates, with a row for each system, count and label."""
     rows = []
     for system in systems:
-        for count in [system.seeds] if system.seeds else counts:
-            calls = [(calibration.judge, system, count, seed, x, rules) for x in range(replicates)]
+        counts_of_system = [system.seeds] if system.seeds else counts
+        for count in counts_of_system:
+            first, *others = [
+                (calibration.judge, system, count, seed, number, rules)
+                for number in range(replicates)
+            ]
             # The first runs here, so that the workers inherit whatever it has cached.
-            found = [_replicate(*calls[0]), *cores.map_over(_replicate, calls[1:])]
-            rows += [{"system": system.name, "samples": count} | row for x in found for row in x]
+            by_replicate = [_replicate(*first), *cores.map_over(_replicate, others)]
+            for found in by_replicate:
+                rows += [{"system": system.name, "samples": count} | row for row in found]
     labels = [key for key, value in rows[0].items() if isinstance(value, str) or key == "samples"]
     table = pd.DataFrame(rows).set_index(labels).astype(float)
     return table.groupby(labels, sort=False).mean().reset_index()
@@ -67,6 +74,15 @@ def as_table(calibration: Calibration, means: pd.DataFrame) -> Table:
 
     rows = [[text(key, row.get(key, "")) for key in headings] for row in means.to_dict("records")]
     return Table(calibration.name, list(headings.values()), rows)
+
+
+def as_page(title: str, table: Table, command_line: str, replicates: int) -> str:
+    """Return a Markdown page with the table, and with the command that made it."""
+    source = (
+        f"`{command_line}` made this table from synthetic data, with "
+        f"{amounts.counted(replicates, 'replicate')} of each system."
+    )
+    return f"# {title}\n\n{source}\n\n{table.markdown()}\n"
 
 
 def _replicate(

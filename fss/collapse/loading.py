@@ -19,7 +19,8 @@ from observables.support.errors import UserError
 
 RESAMPLES = 200
 MAX_POINTS = 5_000
-MEAN, ERROR = "mean", "err"
+MEAN = "mean"
+ERROR = "err"
 
 Sizes = Sequence[float] | None
 """The sizes to use, or None for all of the table's."""
@@ -65,8 +66,10 @@ def holds_means(table: pd.DataFrame, columns: Columns) -> bool:
 def of_table_of_means(text: pd.DataFrame, columns: Columns, sizes: Sizes) -> Loaded:
     """Check a table of means and return its points. Without an `err` column, the errors are 0."""
     is_named = columns.value in text and (columns.value != Columns.value or MEAN not in text)
-    names = {"size": columns.size, "control": columns.control}
-    names |= {MEAN: columns.value if is_named else MEAN} | ({ERROR: ERROR} if ERROR in text else {})
+    mean_column = columns.value if is_named else MEAN
+    names = {"size": columns.size, "control": columns.control, MEAN: mean_column}
+    if ERROR in text:
+        names[ERROR] = ERROR
     if len(set(names.values())) < len(names):
         raise UserError("the size, control and mean must be three different columns")
     table = table_numbers.numbers(text, names.values()).set_axis(list(names), axis=1)
@@ -97,7 +100,8 @@ def choose(grids: list[Grid], name: str | None) -> Grid:
     """Return the grid with this title, or the only grid. Otherwise raise `UserError`."""
     matching = [grid for grid in grids if name in (None, grid.title)]
     if len(matching) != 1:
-        raise UserError(f"choose one grid with --grid: {', '.join(repr(g.title) for g in grids)}")
+        titles = ", ".join(repr(grid.title) for grid in grids)
+        raise UserError(f"choose one grid with --grid: {titles}")
     return matching[0]
 
 
@@ -114,7 +118,6 @@ def _of_sizes(table: pd.DataFrame, sizes: Sizes) -> pd.DataFrame:
     present = sorted(set(table["size"]))
     wanted = present if sizes is None else list(sizes)
     if absent := [size for size in wanted if size not in present]:
-        raise UserError(
-            f"no size {absent[0]:g}; the table has {', '.join(f'{s:g}' for s in present)}"
-        )
+        listed = ", ".join(f"{size:g}" for size in present)
+        raise UserError(f"no size {absent[0]:g}; the table has {listed}")
     return table[table["size"].isin(wanted)]

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from fss.collapse.fit import search
-from fss.collapse.fit.form import PARAMETERS
 from fss.collapse.fit.points import Points
-from fss.collapse.fit.search import Window
+from fss.collapse.fit.terms import PARAMETERS
+from fss.collapse.fit.trials import Window
 from fss.collapse.loading import Loaded
 from fss.data.columns import Columns
 from fss.stats.resampled import Estimate
@@ -85,9 +85,11 @@ class Collapse:
         - `warnings`: Notes that do not make it unreliable, such as what was assumed about errors.
         """
         fit = self._fit
-        return {name: each.value for name, each in fit.estimates.items()} | {
+        estimates = fit.estimates.items()
+        return {
+            **{name: estimate.value for name, estimate in estimates},
             "errors": dict(zip(PARAMETERS, fit.errors.tolist(), strict=True)),
-            "intervals": {name: [each.low, each.high] for name, each in fit.estimates.items()},
+            "intervals": {name: [estimate.low, estimate.high] for name, estimate in estimates},
             "fixed": self._fixed,
             "quality": fit.quality,
             "at_limit": fit.at_limit,
@@ -100,10 +102,12 @@ class Collapse:
         }
 
     def __str__(self) -> str:
-        fit, (low, high) = self._fit, self.window
+        fit = self._fit
+        low, high = self.window
         lines = [f"NOT RELIABLE: {'; '.join(fit.doubts)}."] if fit.doubts else []
-        for name, each in fit.estimates.items():
-            text = f"{each.value:.10g} (fixed)" if name in self._fixed else show_control(each)
+        for name, estimate in fit.estimates.items():
+            is_fixed = name in self._fixed
+            text = f"{estimate.value:.10g} (fixed)" if is_fixed else show_control(estimate)
             lines.append(f"{name:<13} {text}")
         lines += [
             f"{'quality':<13} {fit.quality:.3g} (near 1 is a collapse within noise)",
@@ -117,10 +121,11 @@ class Collapse:
                 "smallest of them."
             )
         lines += [f"warning: {note}" for note in fit.notes]
-        brackets = (
-            "Brackets are 95% intervals, with corrections and the choice of points allowed for."
-        )
-        return "\n".join([*lines, brackets] if self.reliable else lines)
+        if self.reliable:
+            lines.append(
+                "Brackets are 95% intervals, with corrections and the choice of points allowed for."
+            )
+        return "\n".join(lines)
 
 
 def fit(
@@ -128,19 +133,16 @@ def fit(
 ) -> Collapse:
     """Fit a collapse. For each of `PARAMETERS`, `held` has a fixed value, or None to fit it."""
     points, labels, notes = loaded
-    fixed = {name: x for name, x in zip(PARAMETERS, held, strict=True) if x is not None}
+    fixed = {name: value for name, value in zip(PARAMETERS, held, strict=True) if value is not None}
     best = search.collapse(points, fixed, window, all_sizes)
     best = replace(best, notes=[*notes, *best.notes])
-    critical, inv_nu, beta_over_nu = best.estimates.values()
     return Collapse(
-        critical,
-        inv_nu,
-        beta_over_nu,
-        best.reliable,
-        best.window,
-        best.sizes,
-        best,
-        points,
-        labels,
-        list(fixed),
+        **best.estimates,
+        reliable=best.reliable,
+        window=best.window,
+        sizes=best.sizes,
+        _fit=best,
+        _points=points,
+        _labels=labels,
+        _fixed=list(fixed),
     )

@@ -66,5 +66,8 @@ def _replaced_by(
     if varies_within(coordinates):
         raise UserError(f"{axis} differs between the seeds of one condition, so it can be no axis")
     candidates = sorted(free, key=lambda name: name != usual)
-    changing = (x for x in candidates if varies_within([name for name in coordinates if name != x]))
-    return next(changing, candidates[0])
+    for candidate in candidates:
+        others = [name for name in coordinates if name != candidate]
+        if varies_within(others):
+            return candidate
+    return candidates[0]

@@ -28,7 +28,7 @@ def at_points(run: Trajectories, name: str, seeds: np.ndarray, chosen: np.ndarra
     return run.values[name][seeds[:, None], logs]
 
 
-def of(
+def percentiles(
     run: Trajectories, names: Iterable[str], seeds: np.ndarray, chosen: np.ndarray
 ) -> dict[str, np.ndarray]:
     """Return the columns `NAME_low`, `NAME_median` and `NAME_high` at the `chosen` logs.

@@ -18,10 +18,10 @@ class Censoring:
     as_outcomes: bool = False
     """Whether each value became 1 if it was finite and else 0. If not, the times were `capped`."""
 
-    @classmethod
-    def of(cls, times: pd.Series) -> "Censoring | None":
-        count = int(np.isinf(times).sum())
-        return cls(count) if count else None
+
+def count_infinite(times: pd.Series) -> Censoring | None:
+    count = int(np.isinf(times).sum())
+    return Censoring(count) if count else None
 
 
 def capped(times: pd.Series, sizes: pd.Series) -> pd.Series:
@@ -42,9 +42,12 @@ def made_finite(rows: pd.DataFrame) -> tuple[pd.DataFrame, Censoring | None]:
     times would mostly show the cap. The samples are then judged by whether they got there at all.
     """
     times = rows["value"]
-    if (found := Censoring.of(times)) is None:
+    found = count_infinite(times)
+    if found is None:
         return rows, None
     is_late = times == np.inf
-    if is_late.groupby([rows["size"], rows["control"]]).mean().max() >= 0.5:
-        return rows.assign(value=(~is_late).astype(float)), Censoring(found.count, as_outcomes=True)
+    late_shares = is_late.groupby([rows["size"], rows["control"]]).mean()
+    if late_shares.max() >= 0.5:
+        outcomes = (~is_late).astype(float)
+        return rows.assign(value=outcomes), Censoring(found.count, as_outcomes=True)
     return rows.assign(value=capped(times, rows["size"])), found

@@ -1,8 +1,10 @@
-"""The names of a table's columns, and the flags that set them."""
+"""The names of a table's columns, the flags that set them, and the matching of typed words."""
 
 import argparse
 import dataclasses
 from dataclasses import dataclass
+
+from observables.experiment.settings import start_named
 
 
 @dataclass(frozen=True)
@@ -13,6 +15,28 @@ class Columns:
     control: str = "control"
     seed: str = "seed"
     value: str = "value"
+
+    @property
+    def names(self) -> list[str]:
+        return [self.size, self.control, self.seed, self.value]
+
+
+def folded(word: str) -> str:
+    """Return the form in which a user's words are compared: in lower case, and in our spelling."""
+    return start_named(word) or word.casefold()
+
+
+def stripped(name: str) -> str:
+    """Return a column's name without the quotation marks or the # that a header puts around it."""
+    return name.strip("# \t\"'")
+
+
+def plain(name: str) -> str:
+    """Return the form in which columns' names are compared: lower case, with underscores.
+
+    A name keeps its spelling, since reports show it.
+    """
+    return "_".join(stripped(name).casefold().replace("-", " ").split())
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -39,6 +63,4 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def from_flags(flags: argparse.Namespace) -> Columns:
-    return Columns(
-        *(getattr(flags, f"{field.name}_column") for field in dataclasses.fields(Columns))
-    )
+    return Columns(flags.size_column, flags.control_column, flags.seed_column, flags.value_column)

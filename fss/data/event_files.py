@@ -11,7 +11,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from fss.data import logs
 from fss.data.selection import HOW_TO_NARROW, Chosen
-from observables.store import atomic, condition_file, layout
+from observables.store import atomic
 from observables.support.errors import UserError
 
 MOST_LOGS = 1_000_000
@@ -23,35 +23,35 @@ def write(
     root: Path, chosen: Sequence[Chosen], names: Sequence[str], seeds: int | None, folder: Path
 ) -> int:
     """Write a run for each seed that has logs, and return the number of runs."""
-    count = 0
-    for each in chosen:
-        path = layout.condition(root, condition := each.entry.condition)
-        count += condition_file.read_log_counts(path, condition)[: logs.seeds_of(each, seeds)].sum()
+    count = sum(logs.count_by_seed(root, choice, seeds).sum() for choice in chosen)
     if count > MOST_LOGS:
         raise UserError(
             f"{count:,} logs are over the limit of {MOST_LOGS:,} for one export; narrow them with "
             f"--seeds, {HOW_TO_NARROW}"
         )
     runs = 0
-    for each in chosen:
-        run = logs.read(root, each, names, seeds)
+    for choice in chosen:
+        run = logs.read(root, choice, names, seeds)
         for seed in np.flatnonzero(run.logs).tolist():
-            path = folder / each.sweep / _name(each) / f"seed={seed}" / _FILE
+            path = folder / choice.sweep / _name(choice) / f"seed={seed}" / _FILE
             atomic.replace(path, _events(run.of_seed(seed)))
             runs += 1
     return runs
 
 
-def _name(each: Chosen) -> str:
+def _name(choice: Chosen) -> str:
     """Name a condition's folder by its label, which TensorBoard's filter can then search."""
-    return re.sub(r"[^\w.=+-]+", ",", each.entry.label).lstrip(".,")
+    return re.sub(r"[^\w.=+-]+", ",", choice.entry.label).lstrip(".,")
 
 
 def _events(trajectory: dict[str, np.ndarray]) -> bytes:
     """Return one seed's event file. An observable that never has a value is left out."""
     steps = trajectory.pop("step").tolist()
-    columns = {name: x.tolist() for name, x in trajectory.items() if not np.isnan(x).all()}
-    writer = RecordWriter(content := io.BytesIO())
+    columns = {
+        name: values.tolist() for name, values in trajectory.items() if not np.isnan(values).all()
+    }
+    content = io.BytesIO()
+    writer = RecordWriter(content)
     writer.write(Event(file_version="brain.Event:2").SerializeToString())
     for log, step in enumerate(steps):
         values = [{"tag": name, "simple_value": column[log]} for name, column in columns.items()]

@@ -51,13 +51,17 @@ class Grid:
     @property
     def sizes(self) -> list[float]:
         """The sizes that were asked for, with or without samples."""
-        planned = self.training.planned.get(self.training.axes.size, ()) if self.training else ()
-        return sorted({*self.rows["size"], *planned})
+        sizes = set(self.rows["size"])
+        if self.training:
+            sizes.update(self.training.planned.get(self.training.axes.size, ()))
+        return sorted(sizes)
 
     @property
     def controls(self) -> list[float]:
-        planned = self.training.planned.get(self.training.axes.control, ()) if self.training else ()
-        return sorted({*self.rows["control"], *planned})
+        controls = set(self.rows["control"])
+        if self.training:
+            controls.update(self.training.planned.get(self.training.axes.control, ()))
+        return sorted(controls)
 
     @property
     def has_values(self) -> bool:
@@ -74,8 +78,7 @@ class Grid:
 
     def samples(self, values: pd.Series | None = None) -> Samples:
         """Group the grid's values, or other `values` for the same rows, into cells without NaN."""
-        columns = [
-            *(self.rows[name] for name in AXES),
-            self.rows["value"] if values is None else values,
-        ]
+        if values is None:
+            values = self.rows["value"]
+        columns = [self.rows["size"], self.rows["control"], self.rows["seed"], values]
         return Samples.from_columns(*(column.to_numpy(float) for column in columns))

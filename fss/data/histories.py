@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fss.data import table_numbers
+from fss.data.columns import folded
 from fss.data.time_cuts import ACCURACY, DOUBLINGS
 from fss.data.training_record import TrainingRecord
 from observables.experiment.settings import GENERALISED, RANDOM, ObservableSettings
@@ -89,15 +90,15 @@ def of_networks(record: TrainingRecord) -> Histories | None:
     if kind == "accuracy" and record.has_outcomes:
         outcomes = _rows_at(record, 1, record.generalised()).assign(is_ordered=False).dropna()
     return Histories(
-        rows,
-        kind,
-        "held-out accuracy" if kind == "accuracy" else "seeds that generalise",
-        None if record.budgets is None else "steps",
-        (GENERALISED, RANDOM) if len(records) > 1 else None,
-        outcomes,
-        rows["fraction"] if record.is_commutative and kind == "accuracy" else None,
-        record.axes.control == "fraction",
-        record.settings is not None and record.setting("data.split") == "shared",
+        rows=rows,
+        kind=kind,
+        value_label="held-out accuracy" if kind == "accuracy" else "seeds that generalise",
+        time_label=None if record.budgets is None else "steps",
+        starts=(GENERALISED, RANDOM) if len(records) > 1 else None,
+        outcomes=outcomes,
+        fractions=rows["fraction"] if record.is_commutative and kind == "accuracy" else None,
+        is_along_fraction=record.axes.control == "fraction",
+        has_shared_split=record.settings is not None and record.setting("data.split") == "shared",
     )
 
 
@@ -166,10 +167,11 @@ def _starts(text: pd.DataFrame, column: str) -> tuple[pd.Series, tuple[str, str]
     """Return whether each row has the ordered start, and the user's names for the two."""
     if column not in text:
         raise UserError(f"there is no column {column!r}")
-    typed = table_numbers.as_text(text[column]).str.lower().str.replace("ized", "ised")
+    typed = table_numbers.as_text(text[column]).map(folded)
     is_ordered = typed.isin([ordered for ordered, _ in _START_NAMES])
     choices = ", or ".join(f"{ordered} and {disordered}" for ordered, disordered in _START_NAMES)
-    if len(unknown := typed[~typed.isin(np.ravel(_START_NAMES))]):
+    unknown = typed[~typed.isin(np.ravel(_START_NAMES))]
+    if len(unknown):
         raise UserError(
             f"row {unknown.index[0]}: the start {unknown.iloc[0][:40]!r} is unknown; call the "
             f"two {choices}"
@@ -220,8 +222,11 @@ def _last_time(runs: pd.DataFrame) -> float:
 
 def _doublings(logged: np.ndarray, last_times: pd.Series, size: float) -> np.ndarray:
     """Choose among a size's logged times: its own doublings, and the last two that all share."""
-    wanted = np.r_[last_times[size] / 2.0 ** np.arange(_DOUBLINGS), last_times.min() / np.r_[1, 2]]
-    return np.unique(logged[np.abs(np.log(logged / wanted[:, None])).argmin(axis=1)])
+    of_size = last_times[size] / 2.0 ** np.arange(_DOUBLINGS)
+    common = last_times.min()
+    wanted = np.array([*of_size, common, common / 2])
+    distances = np.abs(np.log(logged / wanted[:, None]))
+    return np.unique(logged[distances.argmin(axis=1)])
 
 
 def _passed(rows: pd.DataFrame, at_doublings: pd.DataFrame) -> pd.DataFrame:
@@ -229,5 +234,5 @@ def _passed(rows: pd.DataFrame, at_doublings: pd.DataFrame) -> pd.DataFrame:
     disordered = at_doublings[~at_doublings["is_ordered"]]
     last = disordered[disordered["time"] == disordered.groupby("size")["time"].transform("max")]
     first_passes = rows[rows["value"] > MARK].groupby(RUN)["time"].min().rename("passes")
-    last = last.join(first_passes, on=RUN)
-    return last.assign(value=(last.pop("passes") <= last["time"]).astype(float))
+    first_pass = last.join(first_passes, on=RUN)["passes"]
+    return last.assign(value=(first_pass <= last["time"]).astype(float))

@@ -46,7 +46,8 @@ def collect(root: Path, sweep: Manifest) -> Results:
     lost = [entry for entry in sweep.entries if entry.condition.key not in results.finished]
     results.finished |= kept_results.find(root, lost)
     for entry in lost:  # The sweep's own summary goes before another's.
-        if kept_results.covers(results.kept.get(key := entry.condition.key), entry):
+        key = entry.condition.key
+        if kept_results.covers(results.kept.get(key), entry):
             results.finished[key] = results.kept[key]
     for entry in examples(sweep, results):
         key = entry.condition.key
@@ -61,13 +62,15 @@ def examples(sweep: Manifest, results: Results) -> list[Entry]:
 
     In each grid, they are the largest finished prime's lowest, middle and highest fraction.
     """
-    grids, plotted = defaultdict(list), []
+    grids = defaultdict(list)
+    plotted = []
     for entry in sweep.entries:
         if entry.condition.key in results.finished:
             grids[entry.grid, entry.condition.start_name].append(entry)
     for entries in grids.values():
         p = max(entry.condition.p for entry in entries)
-        row = sorted((e for e in entries if e.condition.p == p), key=lambda e: e.condition.fraction)
+        row = [entry for entry in entries if entry.condition.p == p]
+        row.sort(key=lambda entry: entry.condition.fraction)
         plotted += [row[place] for place in sorted({0, len(row) // 2, len(row) - 1})]
     return plotted
 
@@ -77,10 +80,12 @@ def _from_file(root: Path, entry: Entry, results: Results) -> FileState:
 
     The kept summary is reused if its stamp shows that nothing has changed.
     """
-    key, path = entry.condition.key, layout.condition(root, entry.condition)
+    key = entry.condition.key
+    path = layout.condition(root, entry.condition)
     if not fresh.exists(path):
         return "absent"
-    status, kept = path.stat(), results.kept.get(key)
+    status = path.stat()
+    kept = results.kept.get(key)
     stamp = [_SUMMARY_VERSION, status.st_size, status.st_mtime_ns, entry.seeds]
     if kept and kept["stamp"] == stamp:
         results.finished[key] = kept

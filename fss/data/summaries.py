@@ -31,7 +31,10 @@ OBSERVABLES = (
     "htc_plateau",
 )
 """The seed table's columns of observables."""
-OF_SPECTRUM = (STEADY, *(x for x in OBSERVABLES if x.startswith("htc") or x in SPECTRAL))
+OF_SPECTRUM = (
+    STEADY,
+    *(name for name in OBSERVABLES if name.startswith("htc") or name in SPECTRAL),
+)
 AT_HALF_TIME = tuple(HALF.column(name) for name in SCALARS if name != "htc")
 """The columns of what the other logged observables were after half of `max_steps`."""
 EARLY_ACCURACIES = tuple(cut.column(ACCURACY) for cut in DOUBLINGS if cut != HALF)
@@ -39,7 +42,8 @@ _AVERAGED = ("train_accuracy", "test_accuracy", "htc", "fourier")
 CURVES = (*_AVERAGED, *(name + suffix for name in bands.USUAL for suffix in BAND))
 SINGLE_SEEDS = ("seed", "step", "train_accuracy", "test_accuracy", "htc")
 _CURVE_POINTS = 80
-_SINGLE_SEEDS_KEPT, _SINGLE_SEED_POINTS = 8, 400
+_SINGLE_SEEDS_KEPT = 8
+_SINGLE_SEED_POINTS = 400
 
 
 def summarise(path: Path, entry: Entry) -> dict[str, Any]:
@@ -72,7 +76,8 @@ def _seed_row(trajectories: Trajectories, seed: int, spectra: np.ndarray) -> dic
     `spectra` are the seed's spectra at the logs that give those. A seed that diverged, or whose
     first stage failed, gets no observables.
     """
-    trajectory, rules = trajectories.of_seed(seed), trajectories.condition.rules
+    trajectory = trajectories.of_seed(seed)
+    rules = trajectories.condition.rules
     row: dict[str, Any] = {"seed": seed, "steps": int(trajectory["step"][-1])}
     if trajectories.state[seed] == SeedState.DIVERGED:
         return row | {"phase": grokking.DIVERGED}
@@ -106,19 +111,24 @@ def _earlier(trajectory: grokking.Trajectory, condition: Condition) -> dict[str,
     They hold what shorter runs would have measured, HTC just before the last logs (`htc_previous`),
     and the median HTC between memorising and generalising (`htc_plateau`).
     """
-    steps, htc, rules = trajectory["step"], trajectory["htc"], condition.rules
+    steps = trajectory["step"]
+    htc = trajectory["htc"]
+    rules = condition.rules
     last = condition.training.max_steps
     parts = {cut.column("htc"): htc[steps <= cut.share * last] for cut in CUTS}
     parts |= {
         HALF.column(name): trajectory[name][steps <= HALF.share * last]
         for name in condition.scalars
     }
-    parts |= {x.column(ACCURACY): trajectory[ACCURACY][steps <= x.share * last] for x in DOUBLINGS}
+    for cut in DOUBLINGS:
+        parts[cut.column(ACCURACY)] = trajectory[ACCURACY][steps <= cut.share * last]
     parts["htc_previous"] = htc[: -rules.tail_length(len(htc))]
     result = {name: grokking.final_value(part, rules) for name, part in parts.items() if len(part)}
     memorised, generalised = grokking.milestones(trajectory, rules)
     plateau = htc[(steps >= (memorised or math.inf)) & (steps < (generalised or math.inf))]
-    return result | ({"htc_plateau": float(np.median(plateau))} if len(plateau) else {})
+    if len(plateau):
+        result["htc_plateau"] = float(np.median(plateau))
+    return result
 
 
 def _mean_curves(trajectories: Trajectories, seeds: int) -> dict[str, list[float]]:
@@ -132,8 +142,9 @@ def _mean_curves(trajectories: Trajectories, seeds: int) -> dict[str, list[float
         return {name: [] for name in ("step", *CURVES)}
     steps = trajectories.steps
     points = bands.points(len(steps), _CURVE_POINTS)
-    means = {x: bands.at_points(trajectories, x, kept, points).mean(axis=0) for x in _AVERAGED}
-    spread = bands.of(trajectories, bands.USUAL, kept, points)
-    return {name: x.tolist() for name, x in ({"step": steps[points]} | means).items()} | {
-        name: [float(f"{x:.4g}") for x in values] for name, values in spread.items()
-    }
+    curves = {"step": steps[points].tolist()}
+    for name in _AVERAGED:
+        curves[name] = bands.at_points(trajectories, name, kept, points).mean(axis=0).tolist()
+    for name, values in bands.percentiles(trajectories, bands.USUAL, kept, points).items():
+        curves[name] = [float(f"{value:.4g}") for value in values]
+    return curves

@@ -2,6 +2,7 @@
 
 import errno
 import json
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ from observables.column_names import (
 from observables.experiment.axes import Axes
 from observables.experiment.entry import Entry
 from observables.store import atomic, condition_file, fresh, kept_results, layout, measured
+from observables.store.kept_results import Summary
 from observables.store.manifest import Manifest
 
 SEED_COLUMNS = [
@@ -44,6 +46,14 @@ SEED_COLUMNS = [
     COLLAPSED_SHARE,
     summaries.STEADY,
 ]
+_FLOAT_COLUMNS = (
+    *summaries.OBSERVABLES,
+    *summaries.AT_HALF_TIME,
+    *summaries.EARLY_ACCURACIES,
+    START_ACCURACY,
+    COLLAPSED_SHARE,
+    summaries.STEADY,
+)
 
 
 @dataclass(frozen=True)
@@ -154,74 +164,115 @@ def _rows(keys: dict[str, Any], columns: dict[str, list[float]]) -> list[dict[st
 
 def _assemble(root: Path, sweep: Manifest, collected: Results) -> Tables:
     """Build the tables from the summaries, and from any observables measured after training."""
-    planned, seeds, curves, provenance, single_seeds = [], [], [], [], []
-    examples, measured_later = (
-        set(results.examples(sweep, collected)),
-        measured.read(root, sweep.name),
+    conditions = pd.DataFrame(
+        [_condition_row(root, sweep, entry, collected) for entry in sweep.entries]
     )
-    has_own_code = any(entry.condition.own_files for entry in sweep.entries)
-    for entry in sweep.entries:
-        c, summary = entry.condition, collected.finished.get(entry.condition.key)
+    of_condition = [*CONDITION_KEYS, START, *scanned_in(conditions)]
+    seeds = _seed_table(root, sweep, collected, conditions)
+    conditions = conditions.merge(by_condition(seeds), on=of_condition, how="left")
+    file_states = [collected.file_states[entry.condition.key] for entry in sweep.entries]
+    conditions.insert(conditions.columns.get_loc("phase") + 1, "file_state", file_states)
+
+    examples = set(results.examples(sweep, collected))
+    curves = []
+    single_seeds = []
+    attempts = []
+    for entry, summary in _finished(sweep, collected):
         keys = Chosen(sweep.name, entry).coordinates
-        settings = json.dumps(c.changed_settings, separators=(",", ":"))
-        state = "damaged" if collected.file_states[c.key] == "damaged" else "unfinished"
-        file = layout.condition(root, c).relative_to(root)
-        about = {"seeds": entry.seeds, "state": "done" if summary else state, "file": str(file)}
-        planned.append(keys | about | {"settings": settings})
-        if summary is None:
-            continue
-        # Without running a user's code, the key cannot be had from the other columns.
-        identity = {"settings": settings} | ({"key": c.key} if has_own_code else {})
-        rows = [row | keys | identity for row in summary["seeds"][: entry.seeds]]
-        for name, column in measured_later.items():
-            for row, value in zip(rows, column.values.get(c.key, ()), strict=False):
-                row[name] = value
-        seeds += rows
         curves += _rows(keys, summary["curves"])
         if entry in examples:
             single_seeds += _rows(keys, summary.get("single_seeds", {}))
-        for attempt in map(condition_file.with_kernels, summary["provenance"]):
-            trained_in = file.with_name(f"{attempt.get(condition_file.INHERITED, c.key)}.h5")
-            provenance.append({"file": str(trained_in)} | attempt | {"key": c.key})
-    conditions = pd.DataFrame(planned)
+        attempts += _attempt_rows(root, entry, summary)
+    has_chosen_axes = sweep.axes or sweep.is_campaign
+    return Tables(
+        seeds=seeds,
+        conditions=conditions,
+        curves=pd.DataFrame(curves, columns=[*of_condition, "step", *summaries.CURVES]),
+        provenance=pd.DataFrame(attempts),
+        single_seeds=pd.DataFrame(single_seeds, columns=[*of_condition, *summaries.SINGLE_SEEDS]),
+        entries=sweep.entries,
+        axes=Axes(*sweep.axes) if has_chosen_axes else axes_of_design(conditions),
+    )
+
+
+def _finished(sweep: Manifest, collected: Results) -> Iterator[tuple[Entry, Summary]]:
+    for entry in sweep.entries:
+        if entry.condition.key in collected.finished:
+            yield entry, collected.finished[entry.condition.key]
+
+
+def _condition_row(root: Path, sweep: Manifest, entry: Entry, collected: Results) -> dict[str, Any]:
+    key = entry.condition.key
+    if collected.finished.get(key):
+        state = "done"
+    elif collected.file_states[key] == "damaged":
+        state = "damaged"
+    else:
+        state = "unfinished"
+    return Chosen(sweep.name, entry).coordinates | {
+        "seeds": entry.seeds,
+        "state": state,
+        "file": str(layout.condition(root, entry.condition).relative_to(root)),
+        "settings": _settings_text(entry),
+    }
+
+
+def _settings_text(entry: Entry) -> str:
+    return json.dumps(entry.condition.changed_settings, separators=(",", ":"))
+
+
+def _attempt_rows(root: Path, entry: Entry, summary: Summary) -> list[dict[str, Any]]:
+    """List a condition's attempts. An inherited one names the file in which it was trained."""
+    key = entry.condition.key
+    file = layout.condition(root, entry.condition).relative_to(root)
+    rows = []
+    for attempt in map(condition_file.with_kernels, summary["provenance"]):
+        trained_in = file.with_name(f"{attempt.get(condition_file.INHERITED, key)}.h5")
+        rows.append({"file": str(trained_in)} | attempt | {"key": key})
+    return rows
+
+
+def _seed_table(
+    root: Path, sweep: Manifest, collected: Results, conditions: pd.DataFrame
+) -> pd.DataFrame:
     scanned = scanned_in(conditions)
     of_grid = ["sweep", "variant", "operation", "weight_decay", *scanned]
-    complete = (
-        conditions["state"].eq("done").groupby([conditions[k] for k in of_grid]).all().to_dict()
-    )
-    for row in seeds:
-        row["complete"] = complete[tuple(row[key] for key in of_grid)]
-    logged = dict.fromkeys(x for e in sweep.entries for x in e.condition.observables.own_functions)
-    user_columns = [
-        *logged,
-        *map(HALF.column, logged),
-        *(name for name in measured_later if name not in logged),
-    ]
-    earlier = (
-        *summaries.AT_HALF_TIME,
-        *summaries.EARLY_ACCURACIES,
-        START_ACCURACY,
-        COLLAPSED_SHARE,
-        summaries.STEADY,
-    )
-    kinds = dict.fromkeys((*summaries.OBSERVABLES, *earlier, *user_columns), "float")
-    kinds |= dict.fromkeys(summaries.TIMES, "Int64")
-    of_condition = [*CONDITION_KEYS, START, *scanned]
-    table = pd.DataFrame(
-        seeds, columns=[*SEED_COLUMNS, *scanned, *user_columns, *(["key"] if has_own_code else [])]
-    )
-    table = table.astype(kinds | dict(conditions.dtypes[of_condition]))
+    is_done = conditions["state"].eq("done")
+    is_complete = is_done.groupby([conditions[name] for name in of_grid]).all().to_dict()
+    measured_later = measured.read(root, sweep.name)
+    # Without running a user's code, the key cannot be had from the other columns.
+    has_own_code = any(entry.condition.own_files for entry in sweep.entries)
+    rows = []
+    for entry, summary in _finished(sweep, collected):
+        key = entry.condition.key
+        shared = Chosen(sweep.name, entry).coordinates
+        grid = tuple(shared[name] for name in of_grid)
+        shared |= {"settings": _settings_text(entry), "complete": is_complete[grid]}
+        if has_own_code:
+            shared["key"] = key
+        of_entry = [row | shared for row in summary["seeds"][: entry.seeds]]
+        for name, column in measured_later.items():
+            for row, value in zip(of_entry, column.values.get(key, ()), strict=False):
+                row[name] = value
+        rows += of_entry
+
+    user_columns = _user_columns(sweep, measured_later)
+    columns = [*SEED_COLUMNS, *scanned, *user_columns]
+    if has_own_code:
+        columns.append("key")
+    types = dict.fromkeys((*_FLOAT_COLUMNS, *user_columns), "float")
+    types |= dict.fromkeys(summaries.TIMES, "Int64")
+    types |= dict(conditions.dtypes[[*CONDITION_KEYS, START, *scanned]])
+    table = pd.DataFrame(rows, columns=columns).astype(types)
     if sweep.is_campaign:
         table[CAMPAIGN] = True
-    conditions = conditions.merge(by_condition(table), on=of_condition, how="left")
-    states = [collected.file_states[entry.condition.key] for entry in sweep.entries]
-    conditions.insert(conditions.columns.get_loc("phase") + 1, "file_state", states)
-    return Tables(
-        table,
-        conditions,
-        pd.DataFrame(curves, columns=[*of_condition, "step", *summaries.CURVES]),
-        pd.DataFrame(provenance),
-        pd.DataFrame(single_seeds, columns=[*of_condition, *summaries.SINGLE_SEEDS]),
-        sweep.entries,
-        Axes(*sweep.axes) if sweep.axes or sweep.is_campaign else axes_of_design(conditions),
+    return table
+
+
+def _user_columns(sweep: Manifest, measured_later: Iterable[str]) -> list[str]:
+    """Name the columns of the user's own observables, whether logged or measured after training."""
+    logged = dict.fromkeys(
+        name for entry in sweep.entries for name in entry.condition.observables.own_functions
     )
+    only_later = [name for name in measured_later if name not in logged]
+    return [*logged, *map(HALF.column, logged), *only_later]

@@ -55,7 +55,8 @@ class TableFiles:
             if len(self.paths) > 1:
                 text.index = text.index.astype(str) + f" of {path}"
             parts.append(text.assign(**known))
-            if (rows := rows + len(text)) > table_reader.MAX_ROWS:
+            rows += len(text)
+            if rows > table_reader.MAX_ROWS:
                 raise UserError(f"the files are over the limit of {table_reader.MAX_ROWS:,} rows")
         return pd.concat(parts)
 
@@ -64,12 +65,11 @@ class TableFiles:
         if self.pattern is None:
             return {}
         column_of = {"size": names.size, "control": names.control}
-        if not (
-            match := re.search(_expression(self.pattern, column_of), path.absolute().as_posix())
-        ):
+        match = re.search(_expression(self.pattern, column_of), path.absolute().as_posix())
+        if not match:
             raise UserError(f"the name {path} does not end as --pattern {self.pattern} does")
         values = {column_of[key]: float(text) for key, text in match.groupdict().items()}
-        if not all(abs(each) <= table_numbers.MAX_MAGNITUDE for each in values.values()):
+        if not all(abs(value) <= table_numbers.MAX_MAGNITUDE for value in values.values()):
             raise UserError(f"the name {path} holds a number that is too large")
         return values
 
@@ -81,7 +81,8 @@ def _expression(pattern: str, names: dict[str, str]) -> str:
     slash.
     """
     roles = {f"{{{name}}}": role for role in _FIELDS for name in (names[role], role)}
-    parts, used = [], []
+    parts = []
+    used = []
     for part in re.split(r"(\{[^{}]*\}|\*+)", pattern.removeprefix("./")):
         if part in roles and roles[part] not in used:
             used.append(roles[part])

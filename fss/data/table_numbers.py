@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 
 import pandas as pd
 
+from fss.data.columns import folded
 from observables.support.errors import UserError
 
 MAX_MAGNITUDE = 1e60  # The fourth power must still be a number.
@@ -39,38 +40,48 @@ def numbers(
     number, or a mark that may separate thousands. Pass all of a table's columns in one call, since
     each is evidence of how the others are written.
     """
-    result, optional = {}, set(optional)
+    optional = set(optional)
+    result = {}
     written: list[pd.Series] = []
     for name in columns:
         if name not in text:
             raise UserError(f"there is no column {name!r}")
         column = text[name]
         if pd.api.types.is_numeric_dtype(column):
-            values, blank = column.astype(float), column.isna()
+            values = column.astype(float)
+            is_blank = column.isna()
         else:
-            written.append(column := as_text(column))
-            values, blank = _parse(column)
-        wrong = ~(values.abs() <= MAX_MAGNITUDE) & ~(blank & (name in optional))
+            column = as_text(column)
+            written.append(column)
+            values, is_blank = _parse(column)
+        is_usable = values.abs() <= MAX_MAGNITUDE
+        if name in optional:
+            is_usable |= is_blank
         if name in times and not (values < 0).any():
-            wrong &= values != math.inf
-        if wrong.any():
-            listed = "; ".join(
-                f"row {row}: {str(x)[:40]!r}" for row, x in column[wrong].iloc[:5].items()
-            )
-            if (grouped := column[wrong].astype(str).str.fullmatch(_SURELY_GROUPED)).any():
-                raise UserError(
-                    f"{name} has {_first_of(column[wrong][grouped])}, whose thousands are "
-                    "separated; save the numbers with no grouping"
-                )
-            has_infinity = (values[wrong] == math.inf).any()
-            hint = ": only a sample's time, which is never negative, may be infinite"
-            raise UserError(
-                f"{name} is not a finite number (at most {MAX_MAGNITUDE:g}) in {wrong.sum()} rows: "
-                f"{listed}. Mend or delete them{hint if has_infinity else ''}"
-            )
+            is_usable |= values == math.inf
+        if not is_usable.all():
+            raise _unusable(name, column[~is_usable], values[~is_usable])
         result[name] = values
     _check_marks(written)
     return pd.DataFrame(result, index=text.index)
+
+
+def _unusable(name: str, entries: pd.Series, values: pd.Series) -> UserError:
+    """Explain why these entries of a column, which were read as `values`, cannot be used."""
+    is_grouped = entries.astype(str).str.fullmatch(_SURELY_GROUPED)
+    if is_grouped.any():
+        return UserError(
+            f"{name} has {_first_of(entries[is_grouped])}, whose thousands are separated; save the "
+            "numbers with no grouping"
+        )
+    listed = "; ".join(f"row {row}: {str(entry)[:40]!r}" for row, entry in entries.iloc[:5].items())
+    message = (
+        f"{name} is not a finite number (at most {MAX_MAGNITUDE:g}) in {len(entries)} rows: "
+        f"{listed}. Mend or delete them"
+    )
+    if (values == math.inf).any():
+        message += ": only a sample's time, which is never negative, may be infinite"
+    return UserError(message)
 
 
 def _check_marks(columns: list[pd.Series]) -> None:
@@ -114,18 +125,23 @@ def _first_of(entries: pd.Series) -> str:
 
 def _parse(column: pd.Series) -> tuple[pd.Series, pd.Series]:
     """Return the numbers, with NaN where there is none, and which entries are blank."""
-    cleaned, is_number = column.str.translate(_AS_PYTHON), column.str.fullmatch(_DIGITS)
+    cleaned = column.str.translate(_AS_PYTHON)
+    is_number = column.str.fullmatch(_DIGITS)
     # Python's conversion is exact, which pandas' own is not.
     values = cleaned.where(is_number, "nan").to_numpy(object).astype(float)
-    words = column[~is_number].str.lower()
-    values[~is_number.to_numpy(bool)] = words.map(_WORDS).to_numpy(float)
-    return pd.Series(values, column.index), column.str.lower().isin(("", "nan", "na"))
+    is_word = ~is_number.to_numpy(bool)
+    words = column[is_word].map(folded)
+    values[is_word] = words.map(_WORDS).to_numpy(float)
+    is_blank = is_word.copy()
+    is_blank[is_word] = words.isin(("", "nan", "na"))
+    return pd.Series(values, column.index), pd.Series(is_blank, column.index)
 
 
 def without_duplicates(table: pd.DataFrame, keys: list[str], values: list[str]) -> pd.DataFrame:
     """Drop rows that repeat another. Rows with equal keys and different values are an error."""
     table = table[~table.duplicated(keys + values)]
-    if (conflicts := table[table.duplicated(keys, keep=False)]).size:
+    conflicts = table[table.duplicated(keys, keep=False)]
+    if conflicts.size:
         first = conflicts.iloc[0][keys]
         rows = conflicts.index[(conflicts[keys] == first).all(axis=1)]
         where = ", ".join(f"{key} {value}" for key, value in first.items())
@@ -137,7 +153,8 @@ def without_duplicates(table: pd.DataFrame, keys: list[str], values: list[str]) 
 
 
 def check_sizes(sizes: pd.Series) -> None:
-    if (wrong := sizes[~(sizes > 0)]).size:
+    wrong = sizes[~(sizes > 0)]
+    if wrong.size:
         raise UserError(f"row {wrong.index[0]}: the size {wrong.iloc[0]:g} must be above 0")
 
 
@@ -149,8 +166,9 @@ def seeds(column: pd.Series) -> pd.Series:
     values = numbers(column.to_frame(), [column.name])[column.name]
     if values.abs().max() < 2**53:
         return values
-    whole = column.astype(str).str.strip()
+    texts = column.astype(str).str.strip()
     exact = [
-        int(x) if x.lstrip("+-").isdecimal() else y for x, y in zip(whole, values, strict=True)
+        int(text) if text.lstrip("+-").isdecimal() else value
+        for text, value in zip(texts, values, strict=True)
     ]
     return pd.Series(exact, column.index, object).rank(method="dense")

@@ -10,10 +10,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple, TextIO
 
 import pandas as pd
 
 from fss.data import cells
+from fss.data.columns import plain, stripped
 from fss.data.table_numbers import NUMBER
 from observables.support.errors import UserError
 
@@ -26,7 +28,8 @@ _PADDING = ' \t,;|"\n'
 _REMARK = re.compile(r'\s+#[^"]*$')
 """A comment at the end of a row. A # inside quotation marks is text."""
 _OPEN_CELL = re.compile(r'(^|[,\t;| ])"([^"]|"")*+$')
-_REST = re.compile(r'([^"]|"")*+("(?=[,\t;| ]|$)|$)')
+"""The end of a line, from a quotation mark that opens a cell and is not closed."""
+_REST_OF_CELL = re.compile(r'([^"]|"")*+("(?=[,\t;| ]|$)|$)')
 """The start of a line that goes on with a cell in quotation marks, and may close it."""
 _MOST_LINES_IN_A_CELL = 50
 
@@ -42,6 +45,10 @@ class Wanted:
     known: Sequence[str] = ()
     """Columns that come from elsewhere, such as the file's name."""
 
+    @property
+    def in_words(self) -> str:
+        return " or ".join(", ".join(layout) for layout in self.layouts)
+
     def is_met_by(self, header: Sequence[str]) -> bool:
         present = {plain(name) for name in (*header, *self.known)}
         return any({*map(plain, layout)} <= present for layout in self.layouts)
@@ -52,80 +59,110 @@ class Wanted:
         If several differ only in spelling, as `T` and `t` do, an exact match wins. Raises
         `UserError` if a wanted column remains ambiguous.
         """
-        written, names = [_stripped(name) for name in header], [*map(plain, header)]
+        written = [stripped(name) for name in header]
         asked = dict.fromkeys(name for layout in self.layouts for name in layout)
-        for index, name in enumerate(written):
-            alike = [each for each in asked if plain(each) == plain(name)]
-            rivals = [each for each in written if plain(each) == plain(name)]
+        names = []
+        for name in written:
+            asked_alike = [other for other in asked if plain(other) == plain(name)]
+            written_alike = [other for other in written if plain(other) == plain(name)]
             if name in asked:
-                names[index] = name
-            elif len(alike) == 1 and len(rivals) == 1:
-                names[index] = alike[0]
-            elif len(rivals) > 1 and any(each in rivals for each in alike):
-                names[index] = name
-            elif len(rivals) > 1 and alike:
-                raise UserError(f"{path} has two columns named {alike[0]}; rename one")
+                names.append(name)
+            elif not asked_alike:
+                names.append(plain(name))
+            elif len(written_alike) == 1:
+                names.append(asked_alike[0] if len(asked_alike) == 1 else plain(name))
+            elif set(asked_alike) & set(written_alike):  # Another column is the exact match.
+                names.append(name)
+            else:
+                raise UserError(f"{path} has two columns named {asked_alike[0]}; rename one")
         if twice := [name for name in asked if names.count(name) > 1]:
             raise UserError(f"{path} has two columns named {twice[0]}; rename one")
         return names
 
 
-def plain(name: str) -> str:
-    """Normalise a column's name: lower case, underscores between words, and no leading #."""
-    return "_".join(_stripped(name).casefold().replace("-", " ").split())
+class _Header(NamedTuple):
+    """How a file's rows are laid out."""
+
+    line_number: int
+    """The number of the header's line or, without one, of the last line above the rows."""
+    separator: str
+    names: list[str]
 
 
 def read(path: Path, wanted: Wanted) -> pd.DataFrame:
     """Read a file, which may be gzipped, as a table of text that is indexed by line number."""
-    lines = _lines(path)
-    above, separator, header = (_headerless if wanted.given else _headed)(path, lines, wanted)
-    # Joined files repeat their header.
-    heading = lines.get(above, "").strip(_PADDING)
-    rows = {
-        number: _REMARK.sub("", line) if "#" in line else line
-        for number, line in lines.items()
-        if number > above and not _is_comment(line) and line.strip(_PADDING) != heading
-    }
+    lines = _read_lines(path)
+    if wanted.given:
+        header = _fit_given_names(path, lines, wanted)
+    else:
+        header = _find_header(path, lines, wanted)
+    rows = _rows_below(header, lines)
     if not rows:
         raise UserError(f"{path} has a header but no rows")
-    text = _parsed(path, rows, separator, len(header)).set_axis(
-        wanted.names_of(header, path), axis=1
-    )
+    text = _split_rows(path, rows, header.separator, len(header.names))
+    text = text.set_axis(wanted.names_of(header.names, path), axis=1)
     if any("'" in line for line in rows.values()):
         text = text.map(cells.unescaped, na_action="ignore")
     return text.loc[:, ~text.columns.duplicated()]
 
 
-def _lines(path: Path) -> dict[int, str]:
-    """Return the lines that are not blank, by line number.
+def _rows_below(header: _Header, lines: dict[int, str]) -> dict[int, str]:
+    """Return the rows without comments, and without the header, which joined files repeat."""
+    heading = lines.get(header.line_number, "").strip(_PADDING)
+    rows = {}
+    for number, line in lines.items():
+        if number <= header.line_number or _is_comment(line) or line.strip(_PADDING) == heading:
+            continue
+        rows[number] = _REMARK.sub("", line) if "#" in line else line
+    return rows
 
-    Those that a cell in quotation marks spans become one, with spaces between them.
-    """
+
+def _read_lines(path: Path) -> dict[int, str]:
+    """Return the lines that are not blank, by line number."""
     opener = gzip.open if path.suffix.lower() == ".gz" else open
-    lines: dict[int, str] = {}
-    opened = 0  # The number of the line in which an unfinished cell began.
     try:
         with opener(path, "rt", encoding="utf-8-sig") as file:
-            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE), ""), start=1):
-                if len(line) == MAX_LINE:
-                    raise UserError(f"{path}: line {number} is over {MAX_LINE:,} characters long")
-                if opened and number - opened <= _MOST_LINES_IN_A_CELL and _REST.match(line):
-                    if '"' in line.replace('""', ""):
-                        inside = [lines.pop(x) for x in range(opened, number) if x in lines]
-                        lines[opened] = " ".join([*inside, line.rstrip("\n")])
-                        opened *= _opens_a_cell(lines[opened])
-                        continue
-                else:
-                    opened = number * _opens_a_cell(line)
-                if line.strip(_PADDING):
-                    lines[number] = line.rstrip("\n")
-                if len(lines) > MAX_ROWS + _LINES_ABOVE_HEADER or number > 10 * MAX_ROWS + 1_000:
-                    raise UserError(f"{path} is over the limit of {MAX_ROWS:,} rows; thin it")
+            return _joined_lines(path, file)
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not UTF-8 text; save it as CSV in UTF-8") from error
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise UserError(f"{path} is damaged or not gzip: {error}") from error
+
+
+def _joined_lines(path: Path, file: TextIO) -> dict[int, str]:
+    """Read the lines. Those that a cell in quotation marks spans become one, joined by spaces.
+
+    They are joined only once the cell closes, so that a stray mark swallows no rows.
+    """
+    lines: dict[int, str] = {}
+    opened_at: int | None = None  # The number of the line in which an unfinished cell began.
+    number = 0
+    while line := file.readline(MAX_LINE):
+        number += 1
+        if len(line) == MAX_LINE:
+            raise UserError(f"{path}: line {number} is over {MAX_LINE:,} characters long")
+        if opened_at is None or not _continues_a_cell(line, lines_so_far=number - opened_at):
+            opened_at = number if _opens_a_cell(line) else None
+        elif _closes_a_cell(line):
+            parts = [lines.pop(earlier) for earlier in range(opened_at, number) if earlier in lines]
+            lines[opened_at] = " ".join([*parts, line.rstrip("\n")])
+            if not _opens_a_cell(lines[opened_at]):
+                opened_at = None
+            continue
+        if line.strip(_PADDING):
+            lines[number] = line.rstrip("\n")
+        if len(lines) > MAX_ROWS + _LINES_ABOVE_HEADER or number > 10 * MAX_ROWS + 1_000:
+            raise _too_many_rows(path)
     return lines
+
+
+def _continues_a_cell(line: str, lines_so_far: int) -> bool:
+    return lines_so_far <= _MOST_LINES_IN_A_CELL and bool(_REST_OF_CELL.match(line))
+
+
+def _closes_a_cell(line: str) -> bool:
+    """Inside a cell, two quotation marks stand for one, and a single one ends it."""
+    return '"' in line.replace('""', "")
 
 
 def _opens_a_cell(line: str) -> bool:
@@ -134,119 +171,136 @@ def _opens_a_cell(line: str) -> bool:
     return is_odd and not line.lstrip().startswith("#") and bool(_OPEN_CELL.search(line))
 
 
-def _headed(path: Path, lines: dict[int, str], wanted: Wanted) -> tuple[int, str, list[str]]:
-    """Find the header, and return its line number, the separator and its fields.
+def _find_header(path: Path, lines: dict[int, str], wanted: Wanted) -> _Header:
+    """Find the last line before the numbers that names the wanted columns.
 
-    The header is the last line before the numbers that names the wanted columns.
+    A comment is the header only for want of a real one.
     """
-    best = None
+    found = None
     for number, line in islice(lines.items(), _LINES_ABOVE_HEADER):
-        if best and not _is_comment(line) and _has_numbers(_fields(line, best[1])):
+        is_comment = _is_comment(line)
+        if found and not is_comment and _has_numbers(_fields(line, found.separator)):
             break
-        for separator in _SEPARATORS:
-            header = _fields(_REMARK.sub("", line.lstrip().lstrip("#")), separator)
-            # A comment is the header only for want of a real one.
-            outranked = best and _is_comment(line) and not _is_comment(lines[best[0]])
-            if wanted.is_met_by(header) and not outranked:
-                _check_one_order(path, lines, best, header, line)
-                best = (number, separator, header)
-                break
-    if best:
-        return best
+        if found and is_comment and not _is_comment(lines[found.line_number]):
+            continue
+        candidate = _as_header(number, line, wanted)
+        if candidate is None:
+            continue
+        if found and is_comment and _disagree(found, candidate):
+            raise UserError(
+                f"{path}: both {lines[found.line_number]!r} and {line!r} could be the header; "
+                "delete one, or list the columns with --columns"
+            )
+        found = candidate
+    if found:
+        return found
     seen = next(iter(lines.values()), "").strip()[:80]
-    layouts = " or ".join(", ".join(layout) for layout in wanted.layouts)
     raise UserError(
-        f"{path} has no header with the columns {layouts} (it begins {seen!r}). Name yours with "
-        "the --…-column options or, if it has no header, list its columns with --columns"
+        f"{path} has no header with the columns {wanted.in_words} (it begins {seen!r}). Name yours "
+        "with the --…-column options or, if it has no header, list its columns with --columns"
     )
 
 
-def _check_one_order(
-    path: Path,
-    lines: dict[int, str],
-    earlier: tuple[int, str, list[str]] | None,
-    header: list[str],
-    line: str,
-) -> None:
-    """Refuse a comment that could be the header, if an earlier line names its columns otherwise."""
-    if earlier is None or not _is_comment(line):
-        return
-    number, _, theirs = earlier
-    if len(theirs) == len(header) and [*map(plain, theirs)] != [*map(plain, header)]:
-        raise UserError(
-            f"{path}: both {lines[number]!r} and {line!r} could be the header; delete one, or list "
-            "the columns with --columns"
-        )
+def _as_header(number: int, line: str, wanted: Wanted) -> _Header | None:
+    """Split the line by the first separator that gives the wanted columns, if any does."""
+    text = _REMARK.sub("", line.lstrip().lstrip("#"))
+    for separator in _SEPARATORS:
+        names = _fields(text, separator)
+        if wanted.is_met_by(names):
+            return _Header(number, separator, names)
+    return None
 
 
-def _headerless(path: Path, lines: dict[int, str], wanted: Wanted) -> tuple[int, str, list[str]]:
-    """Return the number of the line above the rows, the separator, and the user's column names.
+def _disagree(first: _Header, second: _Header) -> bool:
+    """Tell whether two headers would fit the same rows, but name their columns otherwise."""
+    first_names = list(map(plain, first.names))
+    second_names = list(map(plain, second.names))
+    return len(first_names) == len(second_names) and first_names != second_names
+
+
+def _fit_given_names(path: Path, lines: dict[int, str], wanted: Wanted) -> _Header:
+    """Find the rows and the separator, for the names that the user gave.
 
     The rows begin with the first line that is mostly numbers and has a field for each name. Any
     header is passed over.
     """
     names = list(wanted.given)
     if not wanted.is_met_by(names):
-        layouts = " or ".join(", ".join(layout) for layout in wanted.layouts)
-        raise UserError(f"--columns must name {layouts}; give any other name to the rest")
-    above = 0
+        raise UserError(f"--columns must name {wanted.in_words}; give any other name to the rest")
+    line_above = 0
     for number, line in islice(lines.items(), _LINES_ABOVE_HEADER):
-        if not _is_comment(line):
-            split = {x: _fields(_REMARK.sub("", line), x) for x in _SEPARATORS}
-            numeric = {x: fields for x, fields in split.items() if _has_numbers(fields)}
-            if fitting := [x for x, fields in numeric.items() if len(fields) == len(names)]:
-                return above, max(fitting, key=lambda x: _count_numbers(split[x])), names
-            if whole := [
-                fields for fields in numeric.values() if _count_numbers(fields) == len(fields)
-            ]:
-                raise UserError(
-                    f"{path}: row {number} has {max(map(len, whole))} fields, and --columns names "
-                    f"{len(names)}; name every one, with any name for those that are not used"
-                )
-            above = number
+        if _is_comment(line):
+            continue
+        fitting = {}  # The count of numbers under each separator that gives a field for each name.
+        other_lengths = []
+        for separator in _SEPARATORS:
+            fields = _fields(_REMARK.sub("", line), separator)
+            if not _has_numbers(fields):
+                continue
+            if len(fields) == len(names):
+                fitting[separator] = _count_numbers(fields)
+            elif _count_numbers(fields) == len(fields):
+                other_lengths.append(len(fields))
+        if fitting:
+            return _Header(line_above, max(fitting, key=fitting.__getitem__), names)
+        if other_lengths:
+            raise UserError(
+                f"{path}: row {number} has {max(other_lengths)} fields, and --columns names "
+                f"{len(names)}; name every one, with any name for those that are not used"
+            )
+        line_above = number
     raise UserError(f"{path} has no row of {len(names)} numbers near its top")
 
 
-def _parsed(path: Path, rows: dict[int, str], separator: str, count: int) -> pd.DataFrame:
+def _split_rows(path: Path, rows: dict[int, str], separator: str, count: int) -> pd.DataFrame:
     """Split the rows into `count` columns of text, and refuse rows that do not fit."""
     if len(rows) > MAX_ROWS:
-        raise UserError(f"{path} is over the limit of {MAX_ROWS:,} rows; thin it")
+        raise _too_many_rows(path)
     # Left open, a quotation mark would swallow the rows below it.
     if unclosed := [number for number, line in rows.items() if line.count('"') % 2]:
         raise UserError(f"{path}: row {unclosed[0]} has a quotation mark that is not closed")
+    numbers = list(rows)
     try:
-        with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
-            # One spare column takes a trailing separator, or shows a row that is too long.
-            text = pd.read_csv(
-                io.StringIO("\n".join(rows.values())),
-                sep=r"\s+" if separator == " " else separator,
-                names=range(count + 1),
-                index_col=False,
-                dtype=object,
-                na_filter=False,
-                skip_blank_lines=False,
-                skipinitialspace=True,
-            )
-        numbers = list(rows)
-        long = text.index[text[count].str.strip() != ""]
+        # One spare column takes a trailing separator, or shows a row that is too long.
+        text = _read_csv("\n".join(rows.values()), separator, count + 1)
+        too_long = [numbers[index] for index in text.index[text[count].str.strip() != ""]]
     except (pd.errors.ParserError, pd.errors.ParserWarning):
-        numbers = [n for n, line in rows.items() if len(_fields(line, separator)) > count]
-        text, long = pd.DataFrame(), pd.Index([0] if numbers else [])
-    if len(long):
+        text = pd.DataFrame()
+        too_long = [number for number in numbers if len(_fields(rows[number], separator)) > count]
+    if too_long:
         raise UserError(
-            f"{path}: row {numbers[long[0]]} has more fields than there are columns; with decimal "
+            f"{path}: row {too_long[0]} has more fields than there are columns; with decimal "
             "commas, separate the fields by semicolons or tabs"
         )
     if len(text) != len(rows):
         raise UserError(f"{path} has quotation marks inside its fields; remove them")
     text.index = pd.Index(numbers)
-    # Spaces cannot show which field is missing, or which name has two words.
-    if separator == " " and len(short := text.index[text[count - 1] == ""]):
-        raise UserError(
-            f"{path}: the header has {count} words, and row {short[0]} has fewer fields. Write "
-            "each name as one word, as in time_s, or list the columns with --columns"
-        )
+    if separator == " ":  # Spaces cannot show which field is missing, or which name has two words.
+        too_short = text.index[text[count - 1] == ""]
+        if len(too_short):
+            raise UserError(
+                f"{path}: the header has {count} words, and row {too_short[0]} has fewer fields. "
+                "Write each name as one word, as in time_s, or list the columns with --columns"
+            )
     return text.drop(columns=count)
+
+
+def _read_csv(rows: str, separator: str, columns: int) -> pd.DataFrame:
+    with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
+        return pd.read_csv(
+            io.StringIO(rows),
+            sep=r"\s+" if separator == " " else separator,
+            names=range(columns),
+            index_col=False,
+            dtype=object,
+            na_filter=False,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+        )
+
+
+def _too_many_rows(path: Path) -> UserError:
+    return UserError(f"{path} is over the limit of {MAX_ROWS:,} rows; thin it")
 
 
 def _fields(line: str, separator: str) -> list[str]:
@@ -256,7 +310,7 @@ def _fields(line: str, separator: str) -> list[str]:
 
 
 def _count_numbers(fields: list[str]) -> int:
-    return sum(bool(re.fullmatch(NUMBER, each.strip())) for each in fields)
+    return sum(bool(re.fullmatch(NUMBER, field.strip())) for field in fields)
 
 
 def _has_numbers(fields: list[str]) -> bool:
@@ -266,7 +320,3 @@ def _has_numbers(fields: list[str]) -> bool:
 
 def _is_comment(line: str) -> bool:
     return line.lstrip(' \t"').startswith("#")
-
-
-def _stripped(name: str) -> str:
-    return name.strip("# \t\"'")

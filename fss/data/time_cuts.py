@@ -14,7 +14,8 @@ class TimeCut(NamedTuple):
         return f"{observable}_{self.name}"
 
 
-QUARTER, HALF = TimeCut("quarter", 0.25), TimeCut("half", 0.5)
+QUARTER = TimeCut("quarter", 0.25)
+HALF = TimeCut("half", 0.5)
 CUTS = (QUARTER, HALF)
 
 ACCURACY = "test_accuracy"

@@ -79,8 +79,10 @@ class TrainingRecord:
 
     def settings_at(self, size: float) -> dict[str, Any]:
         """Return the `settings` of one size. A new one gets those of the largest."""
-        own = {path: x.get(size, x[max(x)]) for path, x in self.by_size.items()}
-        return (self.settings or {}) | own
+        settings = dict(self.settings or {})
+        for path, values in self.by_size.items():
+            settings[path] = values.get(size, values[max(values)])
+        return settings
 
     @property
     def judges_order_parameter(self) -> bool:
@@ -102,30 +104,30 @@ class TrainingRecord:
     def missing(self) -> list[str]:
         """A description of each condition that is not finished."""
         others = [axis for axis in self.axes if axis not in Axes() and axis in self.planned]
-        return [
-            " ".join(
-                [
-                    f"p={row.p} f={row.fraction:g}",
-                    *(f"{k}={row[k]:g}" for k in others),
-                    *([f"start={GENERALISED}"] if record.start == GENERALISED else []),
-                    f"({row.state})",
-                ]
-            )
-            for record in self.of_each_start
-            for _, row in record.planned.query("state != 'done'").iterrows()
-        ]
+        descriptions = []
+        for record in self.of_each_start:
+            for _, row in record.planned.query("state != 'done'").iterrows():
+                words = [f"p={row.p} f={row.fraction:g}"]
+                words += [f"{axis}={row[axis]:g}" for axis in others]
+                if record.start == GENERALISED:
+                    words.append(f"start={GENERALISED}")
+                words.append(f"({row.state})")
+                descriptions.append(" ".join(words))
+        return descriptions
 
     @property
     def outlived_files(self) -> pd.Series:
         """How many finished conditions are known only from kept results, by their files' state."""
-        done = pd.concat(each.planned for each in self.of_each_start).query("state == 'done'")
+        done = pd.concat(record.planned for record in self.of_each_start).query("state == 'done'")
         return done.query("file_state != 'sound'").value_counts("file_state")
 
     @property
     def cells_without_files(self) -> set[tuple[float, float]]:
         """The size and the control of each condition that has no sound, finished file."""
         lost = self.planned.query("file_state != 'sound'")
-        return set(zip(*(lost[axis].astype(float) for axis in self.axes), strict=True))
+        sizes = lost[self.axes.size].astype(float)
+        controls = lost[self.axes.control].astype(float)
+        return set(zip(sizes, controls, strict=True))
 
     def column(self, name: str) -> pd.Series | None:
         """Return a column of `seeds`, or None if it is absent or no seed has a value in it."""
@@ -182,12 +184,13 @@ class TrainingRecord:
         sizes = self.seeds[self.sized_by].astype(float)
         if self.settings is not None:
             return sizes.map(self.steps_by_size).astype(float).fillna(self.setting(MAX_STEPS))
-        if (steps := self.column("steps")) is None:
+        steps = self.column("steps")
+        if steps is None:
             return None
         steps = steps.astype(float)
-        has_failed = (
-            self.generalised().eq(0) if self.has_outcomes else pd.Series(False, steps.index)
-        )
+        has_failed = pd.Series(False, steps.index)
+        if self.has_outcomes:
+            has_failed = self.generalised().eq(0)
         longest = steps.groupby(sizes).transform("max")
         return longest.where(has_failed.groupby(sizes).transform("any")).fillna(steps.max())
 
@@ -223,8 +226,9 @@ class TrainingRecord:
         steps = self.generalise_steps
         in_time = steps.notna()
         if share != 1 and self.start == GENERALISED:
-            (column,) = (cut.column(ACCURACY) for cut in DOUBLINGS if cut.share == share)
-            if (accuracy := self.column(column)) is not None:
+            cut = next(cut for cut in DOUBLINGS if cut.share == share)
+            accuracy = self.column(cut.column(ACCURACY))
+            if accuracy is not None:
                 in_time = accuracy > self.setting("observables.grok_accuracy")
         elif share != 1:
             in_time = steps <= share * (0 if self.budgets is None else self.budgets)

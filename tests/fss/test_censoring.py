@@ -40,14 +40,16 @@ def test_a_column_of_truth_values_is_read_as_ones_and_zeros(runs, kind):
 
 
 def test_mostly_infinite_times_are_judged_by_whether_they_are_finite(runs):
-    by_time, by_outcome = judged(runs, "time"), judged(runs, "done")
+    by_time = judged(runs, "time")
+    by_outcome = judged(runs, "done")
     assert by_time.threshold == by_outcome.threshold
     assert by_time.audit.flags.keys() - by_outcome.audit.flags.keys() == {"censored_times"}
 
 
 def test_a_collapse_says_what_became_of_infinite_times(runs):
     axes = {"size": "p", "control": "fraction", "sizes": [11, 23, 47], "window": (-5, 5)}
-    by_time, by_outcome = (fss.fit_collapse(runs, value=x, **axes) for x in ("time", "done"))
+    by_time = fss.fit_collapse(runs, value="time", **axes)
+    by_outcome = fss.fit_collapse(runs, value="done", **axes)
     assert by_time.critical == by_outcome.critical
     assert "not by the end" in str(by_time)
     assert "not by the end" not in str(by_outcome)
@@ -59,7 +61,7 @@ def test_a_few_infinite_times_count_as_the_longest_of_their_size(runs):
     assert grid.censoring == Censoring(21)
     assert grid.rows["value"].tolist() == (runs.p * (100 + runs.seed.clip(upper=10))).tolist()
     said = narrative.account(analyse(grid, QUICK, None), None, None).lists["Beware"]
-    assert any("longest finite time of its size" in each for each in said)
+    assert any("longest finite time of its size" in sentence for sentence in said)
 
 
 @pytest.mark.parametrize("value", ["htc", "grok_step"])
@@ -67,8 +69,8 @@ def test_in_a_seed_table_an_infinite_step_is_an_empty_one(runs, value):
     table = runs.assign(operation="add", htc=runs.fraction + runs.done, steps=6000)
     infinite = table.assign(grok_step=runs.time, fit_step=runs.time, generalise_step=runs.time)
     grids = [
-        grid_sources.from_seed_table(each, "", Columns(value=value))[0]
-        for each in (infinite.astype(str), infinite.replace(np.inf, np.nan))
+        grid_sources.from_seed_table(table, "", Columns(value=value))[0]
+        for table in (infinite.astype(str), infinite.replace(np.inf, np.nan))
     ]
     pd.testing.assert_frame_equal(*(grid.rows for grid in grids))
     pd.testing.assert_frame_equal(*(grid.training.seeds for grid in grids))

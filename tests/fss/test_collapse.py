@@ -29,11 +29,9 @@ def collapse(project, *arguments):
 @pytest.mark.skipif(not PERCOLATION.exists(), reason="needs ../shared/data/percolation2d")
 def test_percolation_exponents(project):
     found = collapse(project, PERCOLATION, "--sizes", 128, 256, 512, "--window", -1.5, 1)
-    assert (found["reliable"], found["sizes"], found["window"]) == (
-        True,
-        [128, 256, 512],
-        [-1.5, 1],
-    )
+    assert found["reliable"]
+    assert found["sizes"] == [128, 256, 512]
+    assert found["window"] == [-1.5, 1]
     assert found["critical"] == pytest.approx(0.592746, abs=0.0003)
     assert found["inv_nu"] == pytest.approx(0.75, abs=0.02)
     assert found["beta_over_nu"] == pytest.approx(0.10417, abs=0.005)
@@ -46,7 +44,11 @@ def holds(found, *truths):
 
 
 def simulated(name, count=200):
-    points = SIMULATED[name].points(np.random.default_rng(0), count)
+    return table_of(SIMULATED[name], count)
+
+
+def table_of(system, count=200):
+    points = system.points(np.random.default_rng(0), count)
     columns = {"size": points.size, "control": points.control, "mean": points.mean}
     return pd.DataFrame(columns).assign(err=points.error)
 
@@ -109,14 +111,30 @@ def test_an_added_logarithm_is_named_as_the_doubt():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in SIMULATED if name.startswith("Added")])
-def test_with_a_background_a_fit_is_right_or_not_reliable(name):
+def test_with_a_background_a_fit_is_right_or_names_the_background(name):
     found = fss.fit_collapse(simulated(name))
-    assert not found.reliable or all(holds(found, *SIMULATED[name].truth))
+    is_right = all(holds(found, *SIMULATED[name].truth))
+    doubts = found.as_dict()["doubts"]
+    if found.reliable:
+        assert is_right
+        assert not doubts
+    else:
+        assert any("added background" in doubt for doubt in doubts), doubts
+        assert str(found).startswith("NOT RELIABLE")
+
+
+@pytest.mark.slow
+def test_the_same_curves_without_a_background_give_a_reliable_fit():
+    (system,) = (system for system in collapses.HELD_OUT if system.name == "Added: nothing")
+    found = fss.fit_collapse(table_of(system))
+    assert found.reliable
+    assert all(holds(found, *system.truth))
 
 
 def test_errors_from_few_samples_are_pooled_and_exact_ones_are_not():
     samples = np.random.default_rng(0).normal(size=(4000, 8))
-    sizes, controls = np.repeat([8.0, 16, 32, 64], 1000), np.tile(np.arange(1000.0), 4)
+    sizes = np.repeat([8.0, 16, 32, 64], 1000)
+    controls = np.tile(np.arange(1000.0), 4)
     noisy = Points(sizes, controls, samples.mean(axis=1), samples.std(axis=1, ddof=1) / 8**0.5)
     pooled, (note,) = with_usable_errors(noisy)
     assert np.mean((noisy.mean / noisy.error) ** 2) == pytest.approx(7 / 5, abs=0.1)
@@ -138,7 +156,8 @@ def test_noise_alone_drops_no_size(understated):
 
 @pytest.mark.slow
 def test_many_cells_of_eight_seeds_keep_all_their_sizes():
-    sizes, controls = tuple(np.geomspace(16, 256, 10).astype(int)), np.linspace(1.8, 2.2, 500)
+    sizes = tuple(np.geomspace(16, 256, 10).astype(int))
+    controls = np.linspace(1.8, 2.2, 500)
     system = dataclasses.replace(SIMULATED["Few seeds: a step"], sizes=sizes, controls=controls)
     found = fss.fit_collapse(frame_of(system.sample(np.random.default_rng(0), 8)))
     assert (found.reliable, len(found.sizes)) == (True, 10)
@@ -166,8 +185,8 @@ def test_what_is_assumed_of_missing_errors_is_said():
 @pytest.mark.slow
 def test_a_headerless_file_for_each_size_gives_the_tables_result(project):
     table = simulated("A peak, ω = 1.5").query("size > 12")
-    for size, own in table.groupby("size"):
-        np.savetxt(project.folder / f"chi_L{size:g}.dat", own[["control", "mean", "err"]])
+    for size, rows in table.groupby("size"):
+        np.savetxt(project.folder / f"chi_L{size:g}.dat", rows[["control", "mean", "err"]])
     files = sorted(project.folder.glob("*.dat"))
     flags = ("--pattern", "chi_L{size}.dat", "--columns", "control", "mean", "err")
     found = collapse(project, *files, *flags)
@@ -176,7 +195,8 @@ def test_a_headerless_file_for_each_size_gives_the_tables_result(project):
 
 @pytest.mark.slow
 def test_means_on_a_grid_per_size_with_a_parameter_held(project):
-    random, rows = np.random.default_rng(0), []
+    random = np.random.default_rng(0)
+    rows = []
     for size in (10, 20, 40, 80):
         x = np.sort(random.uniform(-2, 2, 25))
         mean = size**-0.3 * random.normal(2 - np.tanh(x), 0.005)

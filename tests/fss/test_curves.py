@@ -29,7 +29,8 @@ def made(tmp_path_factory):
     contents = synthetic_contents(entry := loaded.entries[0])
     run = project.run_of_first = contents.trajectories
     for seed, count, state in ((1, 4, SeedState.STOPPED_EARLY), (2, 6, SeedState.UNFINISHED)):
-        run.logs[seed], run.state[seed] = count, state
+        run.logs[seed] = count
+        run.state[seed] = state
         for values in run.values.values():
             values[seed, count:] = np.nan
     condition_file.write(layout.condition(project.root, entry.condition), contents)
@@ -104,7 +105,8 @@ def test_tensorboard_reads_the_same_curves_even_after_a_second_export(made):
             "fss.export", "tiny", "--primes", 7, "--fractions", 0.5, "--tensorboard", "tb"
         )
     (folder,) = made.folder.glob("tb/tiny/*p=7,f=0.5/seed=2")
-    events, expected = EventAccumulator(str(folder)).Reload(), made.run_of_first.of_seed(2)
+    events = EventAccumulator(str(folder)).Reload()
+    expected = made.run_of_first.of_seed(2)
     assert set(events.Tags()["scalars"]) == expected.keys() - {"step", "spectrum"}
     for tag in events.Tags()["scalars"]:
         assert [x.step for x in events.Scalars(tag)] == expected["step"].tolist()

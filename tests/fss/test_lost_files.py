@@ -38,7 +38,8 @@ def seed_table(project):
 
 def as_an_ordinary_user():
     """Root may write anywhere, unless it gives up CAP_DAC_OVERRIDE."""
-    drop_from_bounding_set, dac_override = 24, 1
+    drop_from_bounding_set = 24
+    dac_override = 1
     ctypes.CDLL(None).prctl(drop_from_bounding_set, dac_override)
 
 
@@ -47,7 +48,8 @@ def test_a_sweeps_folder_alone_and_read_only_gives_the_whole_report(reported, pr
     shutil.copytree(reported.root / "tiny", project.root / "tiny")
     for path in (project.root / "tiny", project.root):
         path.chmod(0o555)
-    before, options = snapshot(project.root), {"preexec_fn": as_an_ordinary_user}
+    before = snapshot(project.root)
+    options = {"preexec_fn": as_an_ordinary_user}
     assert "with --out" in project.run("fss.report", fails=True, **options)
     output = project.run("fss.report", "--out", "mine", *QUICK, **options)
     assert "only the kept results remain; files: 3 gone" in " ".join(output.split())
@@ -65,7 +67,7 @@ def test_a_sweeps_folder_alone_and_read_only_gives_the_whole_report(reported, pr
     folders = (reported.root / "report", project.folder / "mine")
     (whole,), (kept,) = (json.loads((x / "verdict.json").read_text())["grids"] for x in folders)
     # Without the files, the next step must train every seed again.
-    assert [each.pop("next")["reused_samples"] for each in (whole, kept)] == [9, 0]
+    assert [verdict.pop("next")["reused_samples"] for verdict in (whole, kept)] == [9, 0]
     assert kept == whole
 
 

@@ -175,12 +175,12 @@ _TITLES = ["Run 3", "value by size", 'The "final" run; 2026', "# seed value size
 def rewritings(draw):
     """The text, and whether its form is one that can have only one meaning."""
     separator = draw(st.sampled_from([",", ";", "\t", "|", " ", "   ", " , "]))
-    mark, style = (
-        draw(st.sampled_from(".,")),
-        draw(st.sampled_from(["{!r}", "{:.17e}", "{:+.17E}"])),
-    )
-    exponent, quote = draw(st.sampled_from("ED")), draw(st.sampled_from(["", '"']))
-    order, extra = draw(st.permutations(range(5))), draw(st.sampled_from(["time", "time (s)"]))
+    mark = draw(st.sampled_from(".,"))
+    style = draw(st.sampled_from(["{!r}", "{:.17e}", "{:+.17E}"]))
+    exponent = draw(st.sampled_from("ED"))
+    quote = draw(st.sampled_from(["", '"']))
+    order = draw(st.permutations(range(5)))
+    extra = draw(st.sampled_from(["time", "time (s)"]))
 
     def line(fields):
         return separator.join(f"{quote}{fields[place]}{quote}" for place in order)

@@ -64,7 +64,8 @@ def wins_from(
     a coarse one.
     """
     odds = (1 - p) / p
-    return random.random(count) < (1 - odds ** (start * n if start < 1 else start)) / (1 - odds**n)
+    coins = start * n if start < 1 else start
+    return random.random(count) < (1 - odds**coins) / (1 - odds**n)
 
 
 def wins_led_vote(random: np.random.Generator, n: int, p: float, count: int) -> np.ndarray:

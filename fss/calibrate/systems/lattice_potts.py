@@ -11,6 +11,7 @@ chain. Samples are therefore independent draws from one fixed Monte Carlo estima
 distribution, and not from the exact one.
 """
 
+import math
 from functools import cache
 from typing import NamedTuple
 
@@ -69,14 +70,17 @@ def _record(states: int, rows: int, columns: int) -> _Record:
     A sweep puts exactly b bonds on random pairs of equal neighbours, and gives each cluster a
     random state. The ratios Z_(b+1) / Z_b between the chains' b are interpolated.
     """
-    random, sites = np.random.default_rng([states, rows, columns]), rows * columns
-    bonds = np.arange(1, 2 * sites, -(-2 * sites // _CHAINS))
+    random = np.random.default_rng([states, rows, columns])
+    sites = rows * columns
+    bonds = np.arange(1, 2 * sites, math.ceil(2 * sites / _CHAINS))
     chains = np.arange(len(bonds))
     index = np.arange(len(bonds) * sites, dtype=np.int32).reshape(-1, rows, columns)
     neighbours = np.stack([np.roll(index, 1, axis) for axis in (1, 2)], axis=-1).reshape(-1, 2)
     spins = np.zeros(index.size, np.int8)
-    order, equal_pairs = np.empty((2, len(bonds), _DISCARDED_SWEEPS + _RECORDED_SWEEPS))
-    for sweep in range(order.shape[1]):
+    sweeps = _DISCARDED_SWEEPS + _RECORDED_SWEEPS
+    order = np.empty((len(bonds), sweeps))
+    equal_pairs = np.empty((len(bonds), sweeps))
+    for sweep in range(sweeps):
         is_equal = (spins[neighbours] == spins[:, None]).reshape(len(bonds), -1)
         tallies = np.bincount(
             index.ravel() // sites * states + spins, minlength=chains.size * states
@@ -91,7 +95,8 @@ def _record(states: int, rows: int, columns: int) -> _Record:
         graph = sparse.csr_array((np.ones(ends.size), ends, starts), shape=(index.size,) * 2)
         clusters, labels = csgraph.connected_components(graph, directed=False)
         spins = random.integers(states, size=clusters, dtype=np.int8)[labels]
-    order, equal_pairs = order[:, _DISCARDED_SWEEPS:], equal_pairs[:, _DISCARDED_SWEEPS:]
+    order = order[:, _DISCARDED_SWEEPS:]
+    equal_pairs = equal_pairs[:, _DISCARDED_SWEEPS:]
     log_ratios = np.log((equal_pairs.mean(axis=1) - bonds) / (bonds + 1))
     steps = np.interp(np.arange(bonds[-1] + 1), bonds, log_ratios)
     log_weights = (steps.cumsum() - steps)[bonds]

@@ -76,11 +76,10 @@ class Learner(ThresholdSystem):
         parts = []
         for (size, fraction), seeds in design.seeds.items():
             steps = design.steps_at(size)
-            parts.append(self._cell(size, fraction, seeds, steps, False, key))
+            parts.append(self._cell(size, fraction, seeds, steps, is_ordered=False, key=key))
             if self.has_two_starts:
-                parts.append(
-                    self._cell(size, fraction, min(seeds, _ORDERED_SEEDS), steps, True, key)
-                )
+                fewer = min(seeds, _ORDERED_SEEDS)
+                parts.append(self._cell(size, fraction, fewer, steps, is_ordered=True, key=key))
         table = pd.DataFrame({name: np.hstack([part[name] for part in parts]) for name in parts[0]})
         (grid,) = grid_sources.from_seed_table(table, self.name, Columns())
         return grid
@@ -188,7 +187,9 @@ SYSTEMS = (
     Learner(
         "Learner that narrows up to 23", partial(_jumping, partial(_power, 0.2, -0.9, knee=23))
     ),
-    Learner("Learner that narrows with time alone", partial(_jumping, _by_time), False),
+    Learner(
+        "Learner that narrows with time alone", partial(_jumping, _by_time), has_equal_steps=False
+    ),
     Learner(
         "Learner of constant width in distinct pairs",
         partial(_jumping, partial(_power, 0.11, 0), axis=_log_pairs),
@@ -196,10 +197,19 @@ SYSTEMS = (
     Learner("Learner with one split", partial(_jumping, _CONSTANT), luck_of_split=0.4),
     Learner("Smooth learner that narrows", partial(_smooth, partial(_power, 0.2, -0.5))),
     Learner("Smooth learner of constant width", partial(_smooth, _CONSTANT)),
-    Learner("Learner whose gap closes as 1 / √t", partial(_delayed, 0.46), False, True),
+    Learner(
+        "Learner whose gap closes as 1 / √t",
+        partial(_delayed, 0.46),
+        has_equal_steps=False,
+        has_two_starts=True,
+    ),
 )
 HELD_OUT = (
     Learner("Learner that widens", partial(_jumping, partial(_power, 0.11, 0.4))),
-    Learner("Learner that narrows as 1 / p", partial(_jumping, partial(_power, 0.3, -1)), False),
-    Learner("Learner whose gap closes as 1 / t", partial(_delayed, 1), True, True),
+    Learner(
+        "Learner that narrows as 1 / p",
+        partial(_jumping, partial(_power, 0.3, -1)),
+        has_equal_steps=False,
+    ),
+    Learner("Learner whose gap closes as 1 / t", partial(_delayed, 1), has_two_starts=True),
 )

@@ -63,7 +63,8 @@ def spans(
 ) -> np.ndarray:
     """Sample whether a cluster joins two opposite faces of a lattice."""
     labels = _clusters(random, (side,) * dimension, p, count)
-    first, last = (labels[:, face].reshape(count, -1) for face in (0, -1))
+    first = labels[:, 0].reshape(count, -1)
+    last = labels[:, -1].reshape(count, -1)
     return (np.isin(first, last) & (first > 0)).sum(axis=1) > 0
 
 

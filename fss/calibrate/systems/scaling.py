@@ -21,9 +21,9 @@ class Scaling(Sampled):
     def points(self, random: np.random.Generator, count: int) -> Points:
         """Draw `count` samples in each cell, and return their means and standard errors."""
         rows = [
-            (each.size, control, cell.values.mean(), cell.values.std(ddof=1) / count**0.5)
-            for each in self.sample(random, count).series
-            for control, cell in zip(each.controls, each.cells, strict=True)
+            (series.size, control, cell.values.mean(), cell.values.std(ddof=1) / count**0.5)
+            for series in self.sample(random, count).series
+            for control, cell in zip(series.controls, series.cells, strict=True)
         ]
         return Points(*np.transpose(rows))
 
@@ -40,7 +40,8 @@ def _made_up(
 
     Its critical point is 2, with 1/ν = 1.1 and β/ν = 0.3.
     """
-    x, fading = (control - 2) * size**1.1 / 4, (size / 8) ** -omega
+    x = (control - 2) * size**1.1 / 4
+    fading = (size / 8) ** -omega
     mean = shape(x) * (1 + 0.1 * fading * np.cos(np.tanh(x) + 0.5)) + 0.03 * fading
     return size**-0.3 * random.normal(mean, 0.1, count)
 
@@ -71,7 +72,8 @@ def _exact(
 
     Its critical point is 2, with 1/ν = 0.8. Both the size and the term are relative to size 16.
     """
-    x, relative = (control - 2) * size**0.8 / 2, size / 16
+    x = (control - 2) * size**0.8 / 2
+    relative = size / 16
     background = added(relative, control - 2) if added else 0
     return relative**-beta_over_nu * random.normal(shape(x), 0.2, count) + background
 
@@ -112,13 +114,16 @@ def _with_background(
 
 
 def _with_few_seeds(name: str, sampler: Sampler, seeds: int, beta_over_nu: float = 0.3) -> Scaling:
-    sizes, controls = (16, 24, 32, 48, 64, 96, 128), np.linspace(1.8, 2.2, 100)
+    sizes = (16, 24, 32, 48, 64, 96, 128)
+    controls = np.linspace(1.8, 2.2, 100)
     return Scaling(name, sampler, sizes, controls, (2, 0.8, beta_over_nu), seeds=seeds)
 
 
 _DOUBLINGS = (16, 32, 64, 128, 256)
-_SIDES, _SPINS = (8, 12, 16, 24, 32, 48), (64, 128, 256, 512, 1024, 2048)
-_AROUND_TWO, _TEMPERATURES = np.linspace(1.6, 2.4, 33), np.linspace(0.6, 1.4, 33)
+_SIDES = (8, 12, 16, 24, 32, 48)
+_SPINS = (64, 128, 256, 512, 1024, 2048)
+_AROUND_TWO = np.linspace(1.6, 2.4, 33)
+_TEMPERATURES = np.linspace(0.6, 1.4, 33)
 _OCCUPATIONS = np.linspace(0.45, 0.73, 21)
 
 SYSTEMS = (

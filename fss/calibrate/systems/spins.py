@@ -1,5 +1,6 @@
 """Samplers of spin systems, which draw from exact distributions and need no Markov chain."""
 
+import math
 from functools import cache
 
 import numpy as np
@@ -17,11 +18,16 @@ def _law(values: np.ndarray, log_weights: np.ndarray) -> tuple[np.ndarray, np.nd
     return distinct, np.bincount(index, special.softmax(log_weights)).cumsum()
 
 
+def _magnetisations(n: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return each magnetisation that n Ising spins can have, and its entropy less a constant."""
+    up = np.arange(n + 1)
+    entropy = -special.gammaln(up + 1) - special.gammaln(n - up + 1)
+    return (2 * up - n) / n, entropy
+
+
 @cache
 def _curie_weiss_law(n: int, temperature: float, field: float) -> tuple[np.ndarray, np.ndarray]:
-    up = np.arange(n + 1)
-    m = (2 * up - n) / n
-    entropy = -special.gammaln(up + 1) - special.gammaln(n - up + 1)
+    m, entropy = _magnetisations(n)
     return _law(np.abs(m), entropy + n * (m * m / 2 + field * m) / temperature)
 
 
@@ -52,7 +58,9 @@ def _chain_law(n: int, temperature: float) -> tuple[np.ndarray, np.ndarray]:
     # The chance of each count of up spins, for chains that end up and that end down.
     up, down = np.eye(n + 1)[[1, 0]] / 2
     for _ in range(n - 1):
-        up, down = np.roll(up * (1 - flip) + down * flip, 1), up * flip + down * (1 - flip)
+        to_up = up * (1 - flip) + down * flip
+        down = up * flip + down * (1 - flip)
+        up = np.roll(to_up, 1)
     return np.abs(2 * np.arange(n + 1) - n) / n, (up + down).cumsum()
 
 
@@ -67,8 +75,11 @@ def _helix_law(n: int, field: float) -> tuple[np.ndarray, np.ndarray]:
     # The weight of each count of helical units, for chains that end in a helix and in a coil.
     helical, coiled = np.eye(n + 1)[[1, 0]] * [[np.exp(field)], [1]]
     for _ in range(n - 1):
-        ends = np.roll(helical + junction * coiled, 1) * np.exp(field), junction * helical + coiled
-        helical, coiled = np.array(ends) / np.sum(ends)
+        to_helix = np.roll(helical + junction * coiled, 1) * np.exp(field)
+        to_coil = junction * helical + coiled
+        total = np.sum([to_helix, to_coil])
+        helical = to_helix / total
+        coiled = to_coil / total
     return np.arange(n + 1) / n, (helical + coiled).cumsum()
 
 
@@ -109,7 +120,7 @@ def grains(random: np.random.Generator, n: int, coupling: float, count: int) -> 
 
     A grain holds about 60 spins at most, so the jump sharpens up to that size and no further.
     """
-    number = -(-n // 60)
+    number = math.ceil(n / 60)
     return three_spin(random, n // number, coupling, count * number).reshape(count, -1).mean(axis=1)
 
 
@@ -117,17 +128,13 @@ def three_spin(
     random: np.random.Generator, n: int, coupling: float, count: int, field: float = 0
 ) -> np.ndarray:
     """Sample |m| of n Ising spins coupled in all triples. Without a field, it jumps at 0.6721."""
-    up = np.arange(n + 1)
-    m = (2 * up - n) / n
-    entropy = -special.gammaln(up + 1) - special.gammaln(n - up + 1)
+    m, entropy = _magnetisations(n)
     return _draw(random, _law(np.abs(m), entropy + n * (coupling * m**3 + field * m)), count)
 
 
 def four_spin(random: np.random.Generator, n: int, coupling: float, count: int) -> np.ndarray:
     """Sample |m| of n Ising spins coupled in all quadruples. It jumps at 0.6888."""
-    up = np.arange(n + 1)
-    m = (2 * up - n) / n
-    entropy = -special.gammaln(up + 1) - special.gammaln(n - up + 1)
+    m, entropy = _magnetisations(n)
     return _draw(random, _law(np.abs(m), entropy + n * coupling * m**4), count)
 
 
@@ -139,7 +146,6 @@ def rotors(random: np.random.Generator, n: int, temperature: float, count: int) 
     fields = np.linspace(0, 2 / temperature, 4_000)[1:]
     log_bessel = np.log(special.i0e(fields)) + fields
     log_weights = np.log(fields) + n * (log_bessel - temperature * fields**2 / 2)
-    angles = random.vonmises(
-        0, _draw(random, _law(fields, log_weights), count)[:, None], (count, n)
-    )
+    drawn_fields = _draw(random, _law(fields, log_weights), count)
+    angles = random.vonmises(0, drawn_fields[:, None], (count, n))
     return np.hypot(np.cos(angles).mean(axis=1), np.sin(angles).mean(axis=1))

@@ -37,9 +37,13 @@ class Sampled:
     def controls_at(self, size: int) -> np.ndarray:
         return self.controls(size) if callable(self.controls) else self.controls
 
+    @property
+    def cells(self) -> list[tuple[int, float]]:
+        return [(size, float(control)) for size in self.sizes for control in self.controls_at(size)]
+
     def sample(self, random: np.random.Generator, count: int) -> Samples:
         """Draw `count` samples in every cell."""
-        cells = [(size, float(x)) for size in self.sizes for x in self.controls_at(size)]
+        cells = self.cells
         values = np.concatenate([self.sampler(random, *cell, count) for cell in cells], dtype=float)
         size, control = np.repeat(cells, count, axis=0).T
         return Samples.from_columns(size, control, np.tile(np.arange(count), len(cells)), values)
@@ -79,7 +83,9 @@ class ThresholdSystem(ABC):
         return float(midpoint), float((high - low) / midpoint)
 
     def gap(self, size: float, time: float) -> float:
-        return self.truth(size, time)[0] - self.truth(size, time, is_ordered=True)[0]
+        disordered, _ = self.truth(size, time)
+        ordered, _ = self.truth(size, time, is_ordered=True)
+        return disordered - ordered
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +97,7 @@ class YesOrNoSystem(Sampled, ThresholdSystem):
     """
 
     def scope(self, count: int) -> SampleScope:
-        cells = ((float(size), float(x)) for size in self.sizes for x in self.controls_at(size))
+        cells = [(float(size), control) for size, control in self.cells]
         return SampleScope(Design(dict.fromkeys(cells, count)))
 
     def grid(self, design: Design, key: int) -> Grid:
@@ -99,9 +105,8 @@ class YesOrNoSystem(Sampled, ThresholdSystem):
         for (size, control), count in design.seeds.items():
             random = np.random.default_rng([key, int(size), round(control * 1e12)])
             chance = np.interp(control, *self.rise(size, 1, False))
-            parts.append(
-                np.broadcast_arrays(size, control, np.arange(count), random.random(count) < chance)
-            )
+            outcomes = random.random(count) < chance
+            parts.append(np.broadcast_arrays(size, control, np.arange(count), outcomes))
         table = pd.DataFrame(np.hstack(parts).T, columns=list(vars(Columns())))
         return grid_sources.from_samples(table, self.name, Columns())
 
@@ -113,12 +118,11 @@ class YesOrNoSystem(Sampled, ThresholdSystem):
     def _tabulated(self, size: int) -> tuple[np.ndarray, np.ndarray]:
         random = np.random.default_rng(size)
         controls = np.unique(self.controls_at(size))
-        shares = [
-            np.mean(
-                [self.sampler(random, size, x, _AT_ONCE) for _ in range(_TABULATED // _AT_ONCE)]
-            )
-            for x in controls
-        ]
+        batches = range(_TABULATED // _AT_ONCE)
+        shares = []
+        for control in controls:
+            outcomes = [self.sampler(random, size, control, _AT_ONCE) for _ in batches]
+            shares.append(np.mean(outcomes))
         probits = special.ndtri(optimize.isotonic_regression(shares).x.clip(1e-5, 1 - 1e-5))
         dense = np.linspace(*self.scope(1).limits(size), 4_000)
         inside = dense.clip(controls[0], controls[-1])

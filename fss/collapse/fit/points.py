@@ -4,11 +4,13 @@ import dataclasses
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage, stats
 
 _STENCIL = 5
+"""A fourth difference takes this many neighbouring points."""
 _NEIGHBOURHOOD = 7
-_ENOUGH_FREEDOM = 100
+_ENOUGH_DEGREES_OF_FREEDOM = 100
 """Errors with this many degrees of freedom raise χ² by only 2%, as Student's t has d / (d − 2)."""
 _MOST_POOLED = 1 / 8
 """True errors vary along a curve, so no more than about this share of it is pooled."""
@@ -31,9 +33,13 @@ class Points:
 
     def __getitem__(self, selection: np.ndarray) -> "Points":
         draws = None if self.draws is None else self.draws[selection]
-        columns = (self.size, self.control, self.mean, self.error)
-        size, control, mean, error = (column[selection] for column in columns)
-        return Points(size, control, mean, error, draws)
+        return Points(
+            self.size[selection],
+            self.control[selection],
+            self.mean[selection],
+            self.error[selection],
+            draws,
+        )
 
     @property
     def sizes(self) -> np.ndarray:
@@ -67,36 +73,42 @@ def with_usable_errors(points: Points) -> tuple[Points, list[str]]:
         guessed = np.concatenate([_from_scatter(curve) for curve in points.by_size])
         note = "no errors were given, so each is taken from the scatter of its neighbouring points"
         return points.with_errors(np.maximum(guessed, 1e3 * least)), [note]
-    errors, freedom, is_pooled = [], _freedom_of_errors(points[~missing]), False
+
+    degrees_of_freedom = _degrees_of_freedom(points[~missing])
+    wanted_reach = _ENOUGH_DEGREES_OF_FREEDOM / degrees_of_freedom / 2
+    by_size = []
+    is_pooled = False
     for curve in points.by_size:
         known = curve.error[curve.error > least]
-        floored = np.maximum(
-            curve.error, known.min() if len(known) else points.error[~missing].min()
-        )
-        if reach := int(min(_ENOUGH_FREEDOM / freedom / 2, len(curve) * _MOST_POOLED / 2)):
-            floored, is_pooled = _pooled(floored, reach), True
+        floor = known.min() if len(known) else points.error[~missing].min()
+        errors = np.maximum(curve.error, floor)
+        reach = int(min(wanted_reach, len(curve) * _MOST_POOLED / 2))
+        if reach:
+            errors = _pooled(errors, reach)
+            is_pooled = True
         # An error that is small by chance would rule the fit.
-        errors.append(
-            np.maximum(floored, 0.7 * ndimage.median_filter(floored, _STENCIL, mode="nearest"))
+        usual = ndimage.median_filter(errors, _STENCIL, mode="nearest")
+        by_size.append(np.maximum(errors, 0.7 * usual))
+
+    notes = []
+    if missing.any():
+        notes.append(
+            f"{missing.sum()} errors of zero are taken to be the least other error of their size"
         )
-    notes = {
-        f"{missing.sum()} errors of zero are taken to be the least other error of their size": (
-            missing.any()
-        ),
-        "the errors are uneven, as from few samples, so each is pooled with its neighbours": (
-            is_pooled
-        ),
-    }
-    return points.with_errors(np.concatenate(errors)), [x for x, holds in notes.items() if holds]
+    if is_pooled:
+        notes.append(
+            "the errors are uneven, as from few samples, so each is pooled with its neighbours"
+        )
+    return points.with_errors(np.concatenate(by_size)), notes
 
 
-def _freedom_of_errors(points: Points) -> float:
+def _degrees_of_freedom(points: Points) -> float:
     """Estimate the errors' degrees of freedom d from their own roughness along the curves.
 
     The logarithm of an error from d + 1 normal samples has a variance of about 1 / (2d).
     """
     logs = dataclasses.replace(points, mean=np.log(points.error))
-    rough = np.concatenate([_roughness(curve, np.ones(len(curve))) for curve in logs.by_size])
+    rough = np.concatenate([_roughness(curve) for curve in logs.by_size])
     deviation = np.median(rough) / stats.halfnorm.median() if len(rough) else 0
     return 1 / (2 * max(deviation, 1e-6) ** 2)
 
@@ -118,7 +130,8 @@ def scatter_ratio(points: Points, residuals: np.ndarray) -> float:
     right. Sharp bends of a misfit are cut off at three robust standard deviations. With too few
     points it returns 1.
     """
-    differences = np.concatenate([np.diff(residuals[points.size == x], 2) for x in points.sizes])
+    by_size = [residuals[points.size == size] for size in points.sizes]
+    differences = np.concatenate([np.diff(of_size, 2) for of_size in by_size])
     if len(differences) < 10:
         return 1
     scores = np.abs(differences) / 6**0.5
@@ -126,21 +139,24 @@ def scatter_ratio(points: Points, residuals: np.ndarray) -> float:
     return float(np.mean(scores.clip(max=most) ** 2) ** 0.5)
 
 
-def _roughness(curve: Points, errors: np.ndarray) -> np.ndarray:
-    """Return the absolute fourth divided differences, in standard errors. A cubic's are 0."""
+def _roughness(curve: Points) -> np.ndarray:
+    """Return the absolute fourth divided differences, scaled to the noise of a single point.
+
+    A cubic's are 0.
+    """
     if len(curve) < _STENCIL:
         return np.array([])
-    x, y, error = (
-        np.lib.stride_tricks.sliding_window_view(each, _STENCIL)
-        for each in (curve.control / np.ptp(curve.control), curve.mean, errors)
-    )
-    weights = 1 / (x[:, :, None] - x[:, None, :] + np.eye(_STENCIL)).prod(axis=-1)
-    return np.abs((weights * y).sum(axis=1)) / np.linalg.norm(weights * error, axis=1)
+    controls = sliding_window_view(curve.control / np.ptp(curve.control), _STENCIL)
+    means = sliding_window_view(curve.mean, _STENCIL)
+    distances = controls[:, :, None] - controls[:, None, :]
+    weights = 1 / (distances + np.eye(_STENCIL)).prod(axis=-1)
+    return np.abs((weights * means).sum(axis=1)) / np.linalg.norm(weights, axis=1)
 
 
 def _from_scatter(curve: Points) -> np.ndarray:
     """Estimate each point's standard error from the roughness of the curve around it."""
-    if not len(rough := _roughness(curve, np.ones(len(curve)))):
+    rough = _roughness(curve)
+    if not len(rough):
         return np.full(len(curve), 0.01 * np.ptp(curve.mean))
     squares = np.pad(rough**2, _STENCIL // 2, mode="edge")
     local = ndimage.convolve1d(squares, np.full(_NEIGHBOURHOOD, 1 / _NEIGHBOURHOOD)) ** 0.5
