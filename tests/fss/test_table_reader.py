@@ -222,7 +222,7 @@ def two_starts_table(tmp_path, **columns):
     (path := tmp_path / "table.csv").write_text("\n".join([";".join([*entries, "start"]), *rows]))
     text = TableFiles([path]).read([[*entries, "start"]], Columns())
     starts = HistoryColumns("start", "time")
-    return grid_sources.from_samples(text, "table", Columns(), of_history=starts).starts.rows
+    return grid_sources.from_samples(text, "table", Columns(), of_history=starts).histories.rows
 
 
 @pytest.mark.parametrize("column", ["size", "control", "seed", "value", "time"])
