@@ -27,7 +27,7 @@ smartquotes = False
 
 default_role = "code"
 # These methods of public classes are for grokfss itself.
-autodoc_default_options = {"exclude-members": "empty, from_flags, grown, of"}
+autodoc_default_options = {"exclude-members": "empty, from_flags, grown"}
 autodoc_member_order = "bysource"
 autodoc_typehints = "description"
 autodoc_typehints_description_target = "documented"
