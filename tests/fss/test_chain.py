@@ -73,7 +73,8 @@ def test_the_papers_chain_names_a_first_order_transition_only_with_bimodal_seeds
         # With dimension 1 the peak grows linearly, which the saturating form fits just as well.
         return fss.run_chain(frame, dimension=2).paper
 
-    sharp, blurred = two_phases(0.2), two_phases(1.5)
+    sharp = two_phases(0.2)
+    blurred = two_phases(1.5)
     assert (sharp.bimodal, sharp.order) == (True, "first-order")
     assert not blurred.bimodal
     assert blurred.order != "first-order"
@@ -120,8 +121,8 @@ def test_each_flag_about_the_grid_is_raised_by_its_own_cause(changes, flag):
 
 
 def test_a_mean_through_zero_fools_the_papers_binder_analysis_only():
-    frames = [step(width=lambda p: 0.1, noise=lambda p: 0.3, base=base) for base in (0, 3)]
-    through, shifted = (fss.run_chain(frame) for frame in frames)
+    through = fss.run_chain(step(width=lambda p: 0.1, noise=lambda p: 0.3, base=0))
+    shifted = fss.run_chain(step(width=lambda p: 0.1, noise=lambda p: 0.3, base=3))
     assert through.paper.u4_min_limit.value < 0.2 < 0.6 < shifted.paper.u4_min_limit.value
     assert "mean_through_zero" in through.audit.flags.keys() - shifted.audit.flags.keys()
     assert "Binder crossing" in failed(through.audit)
@@ -160,7 +161,8 @@ def test_each_size_may_have_its_own_controls_and_counts():
 def test_repeating_each_sample_is_flagged_and_does_not_narrow_the_interval():
     once = draw(CURIE_WEISS, 100)
     repeated = once.loc[once.index.repeat(10)].assign(seed=lambda t: np.arange(len(t)) % 1000)
-    plain, chain = (fss.run_chain(frame, dimension=1).audit for frame in (once, repeated))
+    plain = fss.run_chain(once, dimension=1).audit
+    chain = fss.run_chain(repeated, dimension=1).audit
     assert "correlated_samples" in chain.flags.keys() - plain.flags.keys()
     widths = [audit.gamma_over_nu.high - audit.gamma_over_nu.low for audit in (plain, chain)]
     assert widths[1] > 0.7 * widths[0]
@@ -203,7 +205,8 @@ def audit_of(frame):
 )
 def test_a_thin_size_does_not_lower_the_audits_power(size, seeds, controls, replicates):
     thin = dataclasses.replace(CURIE_WEISS, sizes=(size,), controls=CURIE_WEISS.controls[:controls])
-    without, with_it = 0, 0
+    without = 0
+    with_it = 0
     for seed in range(replicates):
         frame = draw(CURIE_WEISS, 50, seed)
         without += audit_of(frame).transition == "supported"

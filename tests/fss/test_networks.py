@@ -24,10 +24,8 @@ def seeds():
     """A transition in HTC at f = 0.4, where the seeds generalise, all early in training."""
     axes = [[53, 79, 113, 149, 211], np.linspace(0.2, 0.6, 21), range(200)]
     frame = pd.MultiIndex.from_product(axes, names=["p", "fraction", "seed"]).to_frame(index=False)
-    x, noise = (
-        (frame.fraction - 0.4) * frame.p / 10,
-        np.random.default_rng(0).normal(size=len(frame)),
-    )
+    x = (frame.fraction - 0.4) * frame.p / 10
+    noise = np.random.default_rng(0).normal(size=len(frame))
     htc = 3 + np.tanh(x) + noise * (0.01 + frame.p**0.5 / 60 * np.exp(-x * x))
     groks = htc > 3
     return frame.assign(
@@ -72,7 +70,8 @@ def test_networks_that_never_fit_are_the_headline_and_no_evidence(seeds):
         phase=seeds.phase.mask(failed, "no_memorisation"),
         grok_step=seeds.grok_step.mask(failed),
     )
-    verdict, blind = (fss.run_chain(x, rules=QUICK) for x in (frame, frame.assign(phase="")))
+    verdict = fss.run_chain(frame, rules=QUICK)
+    blind = fss.run_chain(frame.assign(phase=""), rules=QUICK)
     assert blind.audit.link("Susceptibility grows").holds
     assert not verdict.audit.link("Susceptibility grows").holds
     assert verdict.paper == blind.paper
@@ -94,7 +93,8 @@ def with_a_probe(seeds):
 
 
 def test_a_size_that_is_left_out_takes_no_power_from_the_others(seeds):
-    alone, probed = (fss.run_chain(x, rules=QUICK) for x in (seeds, with_a_probe(seeds)))
+    alone = fss.run_chain(seeds, rules=QUICK)
+    probed = fss.run_chain(with_a_probe(seeds), rules=QUICK)
     assert "not_fitted" in probed.audit.flags
     assert probed.audit.links == alone.audit.links
     assert probed.audit.transition == "supported"
@@ -134,9 +134,8 @@ def test_the_test_of_training_time_is_the_same_under_any_name(seeds, late):
         frame = seeds.assign(htc_half=seeds.groupby(["p", "seed"]).htc.shift(3).fillna(2))
     else:
         frame = seeds.assign(grok_step=seeds.grok_step * np.where(seeds.fraction < 0.45, 3, 1))
-    ours, renamed = (
-        fss.run_chain(frame.assign(mine=frame.htc), value=x, rules=QUICK) for x in ("htc", "mine")
-    )
+    ours = fss.run_chain(frame.assign(mine=frame.htc), value="htc", rules=QUICK)
+    renamed = fss.run_chain(frame.assign(mine=frame.htc), value="mine", rules=QUICK)
     assert ours == renamed
     assert [link.name for link in ours.audit.links[:-1] if not link.holds] == [
         "Settled in training"
@@ -169,7 +168,8 @@ def test_the_account_defines_its_terms_and_names_the_failed_tests(seeds):
 
 def test_a_verdict_hands_over_its_curves_and_figures(seeds):
     verdict = fss.run_chain(seeds, rules=QUICK)
-    curves, cells = verdict.curves.set_index(["size", "control"]), seeds.groupby(["p", "fraction"])
+    curves = verdict.curves.set_index(["size", "control"])
+    cells = seeds.groupby(["p", "fraction"])
     np.testing.assert_allclose(curves["mean"], cells.htc.mean())
     np.testing.assert_allclose(curves["susceptibility"], 200 * cells.htc.var())
     np.testing.assert_allclose(curves["share"], cells.grok_step.count() / 200, atol=1e-12)

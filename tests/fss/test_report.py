@@ -74,7 +74,8 @@ def test_seed_rows_are_tail_means_at_full_precision(reported):
     with h5py.File(
         reported.root / conditions.query("p == 31 and fraction == 0.5").file.item()
     ) as file:
-        htc, spectrum = file["htc"][3], file["spectrum"][3, -10:].astype(float)
+        htc = file["htc"][3]
+        spectrum = file["spectrum"][3, -10:].astype(float)
     assert row.htc == htc[-10:].mean()
     assert row.htc_half == htc[70:80].mean()
     assert row.htc_k3 == pytest.approx(
@@ -148,10 +149,8 @@ def test_a_seed_table_and_the_api_give_the_sweeps_verdict(reported, tmp_path):
     reported.run(
         "fss.report", "--table", reported.root / "made" / "seeds.csv", "--out", tmp_path, *QUICK
     )
-    (of_table,), of_sweep = (
-        verdicts(tmp_path)["grids"],
-        verdicts(reported.root / "report")["grids"][2],
-    )
+    (of_table,) = verdicts(tmp_path)["grids"]
+    of_sweep = verdicts(reported.root / "report")["grids"][2]
     # Only the sweep knows how fast it trained.
     assert (of_table.pop("next")["unit"], of_sweep.pop("next")["unit"]) == (
         "seed-steps",
@@ -181,7 +180,8 @@ def test_the_next_step_is_priced_and_is_a_sweep_that_keeps_the_grid(reported, tm
     (grid,) = grid_sources.from_seed_table(seeds[seeds.variant == "a"], "", Columns(value="htc"))
     step = verdicts(reported.root / "report")["grids"][0]["next"]
     (path := tmp_path / "next.toml").write_text(advice_words.sweep_file(Advice(**step), grid))
-    old, new = (sweep.load(str(each)).entries for each in (reported.folder / "both.toml", path))
+    old = sweep.load(str(reported.folder / "both.toml")).entries
+    new = sweep.load(str(path)).entries
     length = {"training.max_steps": new[0].condition.training.max_steps}
     kept = {entry.condition.with_settings(length) for entry in old if entry.variant == "a"}
     assert kept <= {e.condition for e in new}
@@ -235,7 +235,8 @@ def test_published_values_stand_beside_the_papers_grids_only(settings, shown):
 @pytest.mark.slow
 def test_the_report_says_why_the_rule_sets_differ_and_keeps_text_as_text(project):
     frame = frame_of(SYSTEMS[1].sample(np.random.default_rng(0), 200))
-    name, column = "=a|<b>$x^$_[c](d).csv", r"$\bad{$ *m*"
+    name = "=a|<b>$x^$_[c](d).csv"
+    column = r"$\bad{$ *m*"
     frame.rename(columns={"value": column}).to_csv(project.folder / name)
     output = project.run(
         "fss.report", "--table", name, "--value-column", column, "--dimension", 1, *QUICK

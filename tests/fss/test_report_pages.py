@@ -45,7 +45,8 @@ def seeds_of(primes, fractions, seeds=8, **columns):
     index = pd.MultiIndex.from_product(
         [primes, fractions, range(seeds)], names=["p", "fraction", "seed"]
     )
-    frame, random = index.to_frame(index=False), np.random.default_rng(0)
+    frame = index.to_frame(index=False)
+    random = np.random.default_rng(0)
     groks = frame.fraction + random.normal(0, 0.02, len(frame)) > 0.38 + 1 / frame.p
     frame["grok_step"] = np.where(groks, 1000, np.nan)
     return frame.assign(operation="add", htc=random.normal(size=len(frame))).assign(**columns)
@@ -124,7 +125,8 @@ def optimiser(name, weight_decay, steps):
 
 
 def test_optimisers_are_compared_by_their_steps_in_one_table():
-    slow, fast = optimiser("adam", 1, [500, 570, np.nan]), optimiser("muon", 0.1, [90, 80, 70])
+    slow = optimiser("adam", 1, [500, 570, np.nan])
+    fast = optimiser("muon", 0.1, [90, 80, 70])
     files = report_on(pd.concat([slow, fast], ignore_index=True))
     assert files["terminal"].startswith(
         "mine: 5 of 6 seeds generalise. With adam wd=1, the median seed fits at step 10 and "
