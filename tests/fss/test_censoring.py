@@ -88,10 +88,9 @@ def test_a_seed_with_no_known_end_is_censored_and_has_not_diverged(runs, value):
 
 @pytest.mark.skipif(not TRUE_FALSE.exists(), reason="needs ../shared/inputs")
 def test_the_shared_tables_times_and_outcomes_agree():
-    (outcomes,), (times,) = (
-        grid_sources.from_files(TableFiles([TRUE_FALSE]), Columns("p", "alpha", value=value))
-        for value in ("grokked", "t_grok")
-    )
+    files = TableFiles([TRUE_FALSE])
+    (outcomes,) = grid_sources.from_files(files, Columns("p", "alpha", value="grokked"))
+    (times,) = grid_sources.from_files(files, Columns("p", "alpha", value="t_grok"))
     assert outcomes.rows["value"].sum() == 164
     pd.testing.assert_frame_equal(outcomes.rows, times.rows)
     assert (outcomes.censoring, times.censoring) == (None, Censoring(172, as_outcomes=True))

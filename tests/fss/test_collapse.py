@@ -113,14 +113,11 @@ def test_an_added_logarithm_is_named_as_the_doubt():
 @pytest.mark.parametrize("name", [name for name in SIMULATED if name.startswith("Added")])
 def test_with_a_background_a_fit_is_right_or_names_the_background(name):
     found = fss.fit_collapse(simulated(name))
-    is_right = all(holds(found, *SIMULATED[name].truth))
-    doubts = found.as_dict()["doubts"]
-    if found.reliable:
-        assert is_right
-        assert not doubts
-    else:
-        assert any("added background" in doubt for doubt in doubts), doubts
-        assert str(found).startswith("NOT RELIABLE")
+    if any("added background" in doubt for doubt in found.as_dict()["doubts"]):
+        assert not found.reliable
+        assert "added background" in str(found).splitlines()[0]
+    else:  # Reliable or not, its intervals must then be wide enough to allow for the background.
+        assert all(holds(found, *SIMULATED[name].truth))
 
 
 @pytest.mark.slow
