@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from fss.calibrate.system import System
 from scipy import special
 
-from fss.calibrate.systems import SYSTEMS
+from fss.calibrate.systems.system import System
+from fss.calibrate.systems.transitions import SYSTEMS
 from fss.stats.samples import Samples
 from fss.verdict.audit import transition, two_phases
 from fss.verdict.rules import Rules
