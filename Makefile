@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Another build of torch than PyPI's, as in TORCH_BUILD=cu126 for a driver older than 580.
 TORCH_BUILD ?=
 
-.PHONY: install demo test test-slow test-triton test-wheel lint docs
+.PHONY: install demo test test-system test-wheel evidence lint docs
 
 install: .venv/installed
 ifneq ($(TORCH_BUILD),)
@@ -23,17 +23,30 @@ demo: install
 	$(BIN)/python -m hpc.submit demo --local
 	$(BIN)/python -m fss.report demo
 
+PYTEST := $(BIN)/python -m pytest
+# Triton reads the variable when it loads, so its kernels' tests have a run of their own.
+PYTEST_TRITON := TRITON_INTERPRET=1 $(PYTEST) -n 3 --maxschedchunk 1 tests/model/triton_kernels
+CALIBRATE := $(BIN)/python -m fss.calibrate --samples 50
+OF_SLOPES := --replicates 100 --rule resamples=200
+
 # Tests that share a costly fixture stand in one file, so each file stays on one worker.
 test: install
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m "not slow"
+	$(PYTEST) -n 2 --dist loadfile -m "not system and not evidence"
 
 # Many of these tests only wait for Slurm, so there are more workers than cores.
-test-slow: install
-	$(BIN)/python -m pytest --numprocesses 4 --dist worksteal -m slow
+test-system: install
+	$(PYTEST) -n 4 --dist worksteal -m system
+	$(PYTEST_TRITON) -m "not evidence"
 
-test-triton: install
-	TRITON_INTERPRET=1 $(BIN)/python -m pytest --numprocesses 3 --maxschedchunk 1 \
-		tests/model/triton_kernels
+evidence: install
+	$(PYTEST) -n 2 --dist worksteal -m evidence
+	$(PYTEST_TRITON) -m evidence
+	$(CALIBRATE) --out results/evidence --transitions --collapses
+	$(CALIBRATE) --out results/evidence/held-out --transitions --collapses --held-out
+	$(CALIBRATE) --out results/evidence --thresholds $(OF_SLOPES)
+	$(CALIBRATE) --out results/evidence/held-out --thresholds --held-out $(OF_SLOPES)
+	$(CALIBRATE) --out results/evidence --campaigns --samples 20 --replicates 60 \
+		--rule resamples=100 --systems "keeps its width" "keeps narrowing"
 
 test-wheel: install
 	tests/installed_wheel.sh $(BIN)/python

@@ -29,22 +29,22 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
-# Triton reads this when it loads, so those tests have a run of their own: `make test-triton`.
+# Triton reads this when it loads, so those tests have a run of their own.
 collect_ignore = [] if os.environ.get("TRITON_INTERPRET") == "1" else ["model/triton_kernels"]
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Mark the tests that need the real Slurm or a compiler as slow, before `-m` selects any.
+    """Mark the tests that need the real Slurm or a compiler as `system`, before `-m` selects any.
 
     The manual's tests, which stand beside this file, take minutes each. They go first, so that the
     other workers are not left waiting for them at the end.
     """
     items.sort(key=lambda item: item.path.parent != Path(__file__).parent)
     for item in items:
-        slow_fixtures = {"running_cluster", "on_a_pretend_gpu"}.intersection(item.fixturenames)
-        if slow_fixtures or item.path.name.startswith("test_cpp"):
-            item.add_marker(pytest.mark.slow)
+        of_systems = {"running_cluster", "on_a_pretend_gpu"}.intersection(item.fixturenames)
+        if of_systems or item.path.name.startswith("test_cpp"):
+            item.add_marker(pytest.mark.system)
 
 
 @pytest.fixture
@@ -84,9 +84,9 @@ def slurm(running_cluster, project):
     running_cluster.drain()
 
 
-@pytest.fixture(params=["simulated", pytest.param("real", marks=pytest.mark.slow)])
+@pytest.fixture(params=["simulated", pytest.param("real", marks=pytest.mark.system)])
 def any_slurm(request, project, tmp_path_factory):
-    """A Slurm for tests whose jobs stay queued: simulated in the quick suite, real in the slow."""
+    """A Slurm for tests whose jobs stay queued: simulated in `make test`, and else real."""
     if request.param == "real":
         return request.getfixturevalue("slurm")
     simulated_slurm.install(folder := tmp_path_factory.mktemp("simulated"))

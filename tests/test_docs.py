@@ -39,7 +39,7 @@ def blocks(page):
     return re.findall(r"```(\w+) tested(?::(\S+))?\n(.*?)```", page.read_text(), re.DOTALL)
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_the_examples_marked_as_tested(project):
     (project.folder / "results").symlink_to(CHECKOUT / "results")
     pages = [CHECKOUT / "README.md", DOCS / "sweeps.md"]

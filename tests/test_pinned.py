@@ -32,10 +32,13 @@ def test_a_sweep_asks_for_the_conditions_that_it_always_has(name):
     assert fingerprint(name) == SWEEPS[name]
 
 
-@pytest.mark.slow
+@pytest.mark.system
 @pytest.mark.parametrize("study", STUDIES, ids=lambda study: study.name)
 def test_a_studys_seeds_give_its_stored_verdict(project, study):
     project.run("fss.report", "--table", study / "seeds.csv")
     found = leaves(json.loads((project.root / "report" / "verdict.json").read_text()))
     stored = leaves(json.loads((study / "verdict.json").read_text()))
-    assert found == pytest.approx(stored, rel=1e-5, abs=1e-7)
+    assert found.keys() == stored.keys()
+    for path, value in stored.items():
+        expected = pytest.approx(value, rel=1e-5, abs=1e-7) if isinstance(value, float) else value
+        assert found[path] == expected, path

@@ -8,8 +8,6 @@ from helpers import CHECKOUT
 
 import fss
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture
 def project(project):
@@ -25,6 +23,7 @@ def first_steps_above(run, name, level=0.98):
     return run.steps[passed.argmax(axis=1)]
 
 
+@pytest.mark.system
 def test_the_decoders_sweep_file_starts_to_learn(project):
     """CI runs this in place of the whole reproduction below."""
     project.train("division.toml", "--seeds", 1, "--set", "training.max_steps=50")
@@ -32,6 +31,7 @@ def test_the_decoders_sweep_file_starts_to_learn(project):
     assert run.values["train_loss"][0, -1] < np.log(97)
 
 
+@pytest.mark.evidence
 def test_the_decoder_groks_modular_division(project):
     project.train("division.toml", "--seeds", 1)
     run = fss.load_trajectories("division", 97, 0.5, root=project.root)
@@ -41,6 +41,7 @@ def test_the_decoder_groks_modular_division(project):
     assert generalised > 3 * fitted
 
 
+@pytest.mark.evidence
 def test_sparse_parity_groks_when_it_does_in_a_separate_implementation(project):
     """That passed 98% in training at steps 740 to 1,090, and held out at 4,030 to 4,380."""
     project.train("parity.toml")
@@ -52,6 +53,7 @@ def test_sparse_parity_groks_when_it_does_in_a_separate_implementation(project):
     assert run.values["test_accuracy"][:, run.steps <= fitted.min()].max() < 0.6
 
 
+@pytest.mark.system
 def test_the_quadratic_network_and_the_polynomial_that_does_not_generalise(project):
     """Doshi passes 98% at step 40, and Power et al. found that this cubic never generalises."""
     project.train("doshi.toml", "--operations", "add", "tasks.py:cubic")

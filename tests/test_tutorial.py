@@ -11,7 +11,7 @@ from helpers import CHECKOUT
 import fss
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_the_tutorial(project):
     page = (CHECKOUT / "docs" / "tutorial.md").read_text()
     printed = ""

@@ -117,7 +117,7 @@ def _look_for_the_plateau(situation: Situation, builder: DesignBuilder, size: fl
     position = max(rise.centre.value - distance, lowest - _stride(situation, rise))
     target, near_enough = rise.axis.control(np.array([position, position + 0.1 * distance]))
     control = builder.control_near(size, target, tolerance=abs(near_enough - target))
-    builder.raise_to(size, control, FEW)
+    builder.raise_to(size, control, 3 * FEW)
 
 
 def _stride(situation: Situation, rise: Rise) -> float:

@@ -53,7 +53,7 @@ def test_a_campaign_ends_at_its_precision_with_seeds_on_the_flanks():
     assert 0.3 < abs(np.interp(control, *STEP.rise(size, 1, False)) - 0.5) < 0.49
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_a_size_that_generalises_nowhere_gets_a_doubling_of_all_sizes():
     def progress(size, fraction, steps, is_ordered, luck):
         return (steps > 8_000 or size < 20) * LEARNER.progress(

@@ -198,7 +198,7 @@ def audit_of(frame):
     return audit
 
 
-@pytest.mark.parametrize("replicates", [1, pytest.param(15, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("replicates", [1, pytest.param(15, marks=pytest.mark.evidence)])
 @pytest.mark.parametrize(
     ("size", "seeds", "controls"),
     [(4096, 4, 16), (4096, 10, 16), (4096, 50, 4), (700, 8, 16), (32, 5, 16)],
@@ -254,7 +254,7 @@ def test_degenerate_tables_give_a_verdict_without_nan(seed, varied, kept, own_co
 
 
 @pytest.mark.parametrize("system", SYSTEMS, ids=lambda system: system.name)
-@pytest.mark.slow
+@pytest.mark.evidence
 def test_quick_calibration(system):
     """So few replicates can only show a gross miss; `fss.calibrate` measures the rates."""
     for count, replicates, least in ((50, 8, 0.5), (1000, 1, 1)):
@@ -272,7 +272,7 @@ def test_the_stated_limit_a_crossover_that_levels_off_late_passes():
     assert fss.run_chain(draw(weak_field), dimension=1, rules=QUICK).audit.transition == "supported"
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_the_calibrate_command(project):
     quick = ("fss.calibrate", "--replicates", 1, "--samples", 20, "--systems")
     rows = json.loads(project.run(*quick, "potts", "smooth step", "--json"))
@@ -285,7 +285,7 @@ def test_the_calibrate_command(project):
     assert "Smooth step" in project.run(*quick, "nonsense", fails=True)
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_the_binder_figure_says_when_it_has_no_crossing_to_show(magnet):
     apart = step(noise=lambda p: 0).assign(value=lambda t: 3 + (t.seed % 2) * t["size"] / 200)
     for table, texts in ((apart, ["no crossing found"]), (magnet, [])):

@@ -84,7 +84,7 @@ def test_a_correction_is_fitted_and_the_index_may_hold_the_axes():
     assert "left out" in found.figure().axes[0].get_title("right")
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_small_sizes_that_do_not_scale_are_dropped():
     table = simulated("A peak, ω = 1.5")
     table.loc[table["size"] == 8, "mean"] *= 1 + 0.2 * np.sin(40 * table["control"])
@@ -95,7 +95,7 @@ def test_small_sizes_that_do_not_scale_are_dropped():
 
 
 @pytest.mark.parametrize("name", ["Curie–Weiss, field 0.05", "A step that stops sharpening"])
-@pytest.mark.slow
+@pytest.mark.system
 def test_a_crossover_is_not_reliable_and_says_so_first(name):
     found = fss.fit_collapse(simulated(name))
     assert not found.reliable
@@ -109,7 +109,7 @@ def test_an_added_logarithm_is_named_as_the_doubt():
     assert "added background" in str(found).splitlines()[0]
 
 
-@pytest.mark.slow
+@pytest.mark.system
 @pytest.mark.parametrize("name", [name for name in SIMULATED if name.startswith("Added")])
 def test_with_a_background_a_fit_is_right_or_names_the_background(name):
     found = fss.fit_collapse(simulated(name))
@@ -120,7 +120,7 @@ def test_with_a_background_a_fit_is_right_or_names_the_background(name):
         assert all(holds(found, *SIMULATED[name].truth))
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_the_same_curves_without_a_background_give_a_reliable_fit():
     (system,) = (system for system in collapses.HELD_OUT if system.name == "Added: nothing")
     found = fss.fit_collapse(table_of(system))
@@ -141,7 +141,7 @@ def test_errors_from_few_samples_are_pooled_and_exact_ones_are_not():
     assert with_usable_errors(exact)[1] == []
 
 
-@pytest.mark.parametrize("understated", [1, pytest.param(1.25, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("understated", [1, pytest.param(1.25, marks=pytest.mark.system)])
 def test_noise_alone_drops_no_size(understated):
     table = simulated("Few seeds: a step", count=4)
     found = fss.fit_collapse(table.assign(err=table["err"] / understated))
@@ -151,7 +151,7 @@ def test_noise_alone_drops_no_size(understated):
     assert ("errors were raised" in str(found)) == (understated > 1)
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_many_cells_of_eight_seeds_keep_all_their_sizes():
     sizes = tuple(np.geomspace(16, 256, 10).astype(int))
     controls = np.linspace(1.8, 2.2, 500)
@@ -168,7 +168,7 @@ def test_sizes_that_do_not_overlap_are_not_reliable():
     assert not fss.fit_collapse(apart, critical=2, inv_nu=1.1).reliable
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_what_is_assumed_of_missing_errors_is_said():
     table = simulated("A majority of votes")
     assert (table["err"] == 0).any()
@@ -179,7 +179,7 @@ def test_what_is_assumed_of_missing_errors_is_said():
     assert "lies outside the data" in str(fss.fit_collapse(table, critical=0.9))
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_a_headerless_file_for_each_size_gives_the_tables_result(project):
     table = simulated("A peak, ω = 1.5").query("size > 12")
     for size, rows in table.groupby("size"):
@@ -190,7 +190,7 @@ def test_a_headerless_file_for_each_size_gives_the_tables_result(project):
     assert found["inv_nu"] == pytest.approx(fss.fit_collapse(table).inv_nu.value, rel=1e-6)
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_means_on_a_grid_per_size_with_a_parameter_held(project):
     random = np.random.default_rng(0)
     rows = []

@@ -56,7 +56,7 @@ def test_neither_the_direction_of_the_control_nor_that_of_the_value_matters(cont
     assert found.by_size[-1].gap.value == pytest.approx(gap(40, 400), abs=0.005)
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_anyones_table_as_it_is_really_saved_gets_the_verdict_and_the_loop(project):
     rows = loops(seeds=4)
     saved = rows.assign(start=rows["start"].map({"ordered": " Cold", "disordered": "HOT"}))

@@ -43,7 +43,7 @@ def as_an_ordinary_user():
     ctypes.CDLL(None).prctl(drop_from_bounding_set, dac_override)
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_a_sweeps_folder_alone_and_read_only_gives_the_whole_report(reported, project):
     shutil.copytree(reported.root / "tiny", project.root / "tiny")
     for path in (project.root / "tiny", project.root):

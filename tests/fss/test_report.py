@@ -144,7 +144,7 @@ def test_verdict_json_follows_its_format(reported):
     assert "boundary_moves" in grid["audit"]["flags"]
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_a_seed_table_and_the_api_give_the_sweeps_verdict(reported, tmp_path):
     reported.run(
         "fss.report", "--table", reported.root / "made" / "seeds.csv", "--out", tmp_path, *QUICK
@@ -187,7 +187,7 @@ def test_the_next_step_is_priced_and_is_a_sweep_that_keeps_the_grid(reported, tm
     assert kept <= {e.condition for e in new}
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_aggregating_rereads_only_what_changed_and_names_what_is_missing(project):
     make(project, primes=[11])
     project.files()[1].unlink()
@@ -232,7 +232,7 @@ def test_published_values_stand_beside_the_papers_grids_only(settings, shown):
     assert any("16.8" in row for row in table.rows) == shown
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_the_report_says_why_the_rule_sets_differ_and_keeps_text_as_text(project):
     frame = frame_of(SYSTEMS[1].sample(np.random.default_rng(0), 200))
     name = "=a|<b>$x^$_[c](d).csv"

@@ -66,7 +66,7 @@ def test_a_value_that_misses_grokking_gets_no_binder_analysis_but_keeps_its_file
     assert "\nBinder crossing f_c," in files["table1.csv"]
 
 
-@pytest.mark.slow
+@pytest.mark.system
 @pytest.mark.parametrize("study", ["transformer", "quadratic"])
 def test_a_real_study_is_told_in_a_thousand_words_and_five_figures(study):
     files = report_on(
@@ -79,7 +79,7 @@ def test_a_real_study_is_told_in_a_thousand_words_and_five_figures(study):
     assert ("model.heads" in files["settings.csv"]) == (study == "transformer")
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_the_papers_grid_keeps_the_papers_tables_and_figures_whatever_they_show():
     frame = seeds_of(*published.GRIDS["coarse"], seeds=4, settings="{}")
     text = report_on(frame.assign(htc_k3=frame.htc, weight_norm=frame.htc))["report.md"]
@@ -89,7 +89,7 @@ def test_the_papers_grid_keeps_the_papers_tables_and_figures_whatever_they_show(
     assert "Which of the two spreads it means is unknown" in text
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_variants_of_the_paper_stand_beside_the_published_values_with_their_settings():
     grid = published.GRIDS["near-critical"]
     changes = {

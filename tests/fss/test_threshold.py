@@ -146,7 +146,7 @@ def test_a_run_that_stopped_once_it_had_passed_still_counts():
     assert cut.width_exponent.value == pytest.approx(whole.width_exponent.value)
 
 
-@pytest.mark.slow
+@pytest.mark.evidence
 @pytest.mark.parametrize("system", learners.SYSTEMS, ids=lambda system: system.name)
 def test_quick_calibration(system):
     """So few replicates can only show a gross miss; `fss.calibrate` measures the rates."""
@@ -172,7 +172,7 @@ def test_the_samplers_match_small_cases_worked_by_hand(sampler, size, chance):
     assert drawn.mean() == pytest.approx(chance(0.6), abs=0.007)
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_anyones_table_of_zeros_and_ones_leads_with_its_threshold(project):
     frame = outcomes(logistic(lambda n: 0.4, lambda n: n**-0.5), CONTROLS)
     frame.to_csv(project.folder / "mine.csv")

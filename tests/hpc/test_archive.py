@@ -86,7 +86,7 @@ def random_sweep(draw):
 
 
 @pytest.mark.parametrize(
-    "seeds", [range(3), pytest.param(range(3, 40), marks=pytest.mark.slow)], ids=["few", "many"]
+    "seeds", [range(3), pytest.param(range(3, 40), marks=pytest.mark.system)], ids=["few", "many"]
 )
 def test_the_sweep_file_gives_exactly_the_entries_of_the_manifest(tmp_path, seeds):
     path = tmp_path / "asked.toml"
@@ -112,7 +112,7 @@ def test_the_sweep_file_gives_exactly_the_entries_of_the_manifest(tmp_path, seed
         check(dataclasses.replace(entry, seeds=draw.randint(1, 3)) for entry in some)
 
 
-@pytest.mark.slow
+@pytest.mark.system
 @pytest.mark.parametrize("preset", ["coarse", "phase-map", "sensitivity", "small", "demo"])
 def test_a_preset_stays_one_short_grid(tmp_path, preset):
     archive.store(tmp_path, sweep.load(preset))
@@ -121,7 +121,7 @@ def test_a_preset_stays_one_short_grid(tmp_path, preset):
     assert len(text.splitlines()) < 50
 
 
-@pytest.mark.slow
+@pytest.mark.system
 @pytest.mark.parametrize(
     ("changes", "axes"),
     [
@@ -225,7 +225,7 @@ def test_an_older_folder_is_read_and_then_cleaned(tmp_path):
     assert_true_to_its_manifest(root, "q")
 
 
-@pytest.mark.slow
+@pytest.mark.system
 @pytest.mark.parametrize("place", [("--local",), ("--partition", "a100")])
 def test_a_copied_folder_goes_on_once_it_is_told_where(user, place, capsys):
     user.run("submit", user.project.sweep(primes=[7, 11]), "--partition", "other", *ON_CPUS)
@@ -241,7 +241,7 @@ def test_a_copied_folder_goes_on_once_it_is_told_where(user, place, capsys):
     assert (len(user.seeds()), len(list(layout.conditions(elsewhere).iterdir()))) == (6, 1)
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_a_trained_folder_with_own_code_is_complete_and_names_nothing_private(project):
     project.at_start_up("import platform", "platform.node = lambda: 'secret-host'")
     mine = project.folder / "mine"
@@ -296,7 +296,7 @@ def test_a_damaged_copy_is_not_used_and_the_sweep_file_says_so(tmp_path):
     assert 'version of "mine.py" is not here' in (root / "own" / "sweep.toml").read_text()
 
 
-@pytest.mark.slow
+@pytest.mark.system
 @pytest.mark.parametrize(
     "folder",
     sorted(path.parent for path in CHECKOUT.glob("results/**/manifest.json")),

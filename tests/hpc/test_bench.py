@@ -19,7 +19,7 @@ def test_the_small_model_is_that_of_the_preset():
     assert timed.training == replace(preset.training, max_steps=40_000, early_stop=False)
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_the_benchmark_runs_every_method_and_the_dry_run_uses_it(project):
     project.env["CXX"] = "/no/such/compiler"
     quick = ("--primes", 7, "--precisions", "fp32", "--seeds", 2, "--rounds", 1, "--seconds", 0.01)
@@ -36,7 +36,7 @@ def test_the_benchmark_runs_every_method_and_the_dry_run_uses_it(project):
     assert "speed measured on" in project.run("hpc.submit", "demo", "--local", "--dry-run")
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_the_check_names_each_cure_and_the_dry_run_uses_its_rate(project):
     project.env["CXX"] = "/no/such/compiler"
     project.stand_in("nvidia-smi", 'echo "Tesla V100-SXM2-32GB, 470.82.01, 7.0"')
@@ -75,7 +75,7 @@ for name, true in reference.tensors_of(network).items():
 """
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_the_jax_ensemble_takes_the_reference_networks_step(project):
     # JAX has a process to itself, because its threads would make the tests' forks unsafe.
     command = [sys.executable, "-c", JAX_AGAINST_TORCH]

@@ -189,7 +189,7 @@ def test_longer_training_is_priced_from_the_start_if_max_steps_shapes_it(
     assert scope.price(before, after) == 4 * steps
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_the_real_policy_finds_each_widths_threshold_along_a_falling_control(user, monkeypatch):
     def threshold(width):
         return 3 * (width / 8) ** 0.5

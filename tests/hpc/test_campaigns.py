@@ -41,7 +41,7 @@ def spent(project):
     return Ledger(project.root, "tiny").total()
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_it_survives_a_kill_and_a_cancel_and_stops_within_its_budget(project, gate):
     gate.close()
     process = project.start("hpc.submit", project.sweep(**QUADRATIC), *LOCALLY, "--budget", 5)
@@ -87,7 +87,7 @@ def test_it_takes_over_a_sweep_and_adds_no_sizes_where_nothing_fits(project):
     assert {path: path.stat().st_mtime_ns for path in project.files()} == files
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_a_round_that_is_far_dearer_than_thought_is_stopped_and_a_larger_budget_ends_it(
     project, gate
 ):

@@ -9,7 +9,7 @@ from test_worker_process import PRETEND
 
 from observables.store import condition_file
 
-slow = pytest.mark.slow
+slow = pytest.mark.system
 
 # Only the size 11 is at fault. It is the longer condition, so it goes first.
 OWN = """

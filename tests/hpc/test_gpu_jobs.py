@@ -119,7 +119,7 @@ def test_products_and_convolutions_have_the_recorded_precision_whatever_a_file_s
     assert (logs["uses_tf32"] == flags).all()
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_dropout_in_bf16_is_recorded_as_the_fp32_in_which_it_runs(project):
     sweep = project.sweep(model__dropout=0.1, training__precision="bf16", training__max_steps=25)
     assert "bf16 was asked for, but fp32 is in force" in project.train(sweep)
@@ -188,7 +188,7 @@ def test_a_tensor_that_stays_on_the_cpu_is_found_with_its_line(project, expressi
     assert bool(entry.gpu_obstacle) == bool(line)
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_such_a_class_trains_on_cpus_and_is_never_sent_to_a_gpu(project):
     sweep = sweep_with(project, DEVICES.replace("EXPRESSION", "x @ self.plain"), **OWN_CLASS)
     for place in (("--partition", "a100"), ("--local", "--device", "cuda")):

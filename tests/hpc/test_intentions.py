@@ -181,7 +181,7 @@ def test_an_emptied_record_is_named_with_its_cure(any_slurm, project, pattern, c
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
-@pytest.mark.slow
+@pytest.mark.system
 def test_a_file_system_without_hard_links_is_named(project):
     source = b"#include <errno.h>\nint link(char *a, char *b) { errno = EPERM; return -1; }\n"
     library = project.folder / "no_links.so"

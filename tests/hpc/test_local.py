@@ -116,7 +116,7 @@ def test_a_task_wrongly_taken_for_dead_saves_nothing_more(project, gate):
     assert first.attempt(0).state == "superseded"
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_growing_trains_only_what_is_new_and_equals_training_it_at_once(project, gate, unbroken):
     process, _ = start(project, gate, "--seeds", 2)
     process.terminate()
@@ -164,7 +164,7 @@ def test_a_full_disk_keeps_the_earlier_checkpoint(project, gate, unbroken):
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
-@pytest.mark.slow
+@pytest.mark.system
 def test_everything_works_where_flock_fails(project):
     source = b"#include <errno.h>\nint flock(int f, int o) { errno = ENOLCK; return -1; }\n"
     library = project.folder / "no_flock.so"
@@ -176,7 +176,7 @@ def test_everything_works_where_flock_fails(project):
 
 
 @pytest.mark.skipif(usable_cores() < 2, reason="needs two cores")
-@pytest.mark.slow
+@pytest.mark.system
 def test_spare_cores_share_a_conditions_seeds_and_end_with_their_worker(project, gate, tmp_path):
     wide = {"seeds": 4, "model__width": 64, "training__batch_size": 64, "training__max_steps": 60}
     project.env["GROKFSS_NO_FORKS"] = "1"  # Or the helpers would be children of the fork server.

@@ -182,7 +182,7 @@ def test_damaged_kept_results_are_left_out(project, merge):
     assert seeds_of(project.root).empty
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_a_merge_that_is_interrupted_at_any_write_can_be_repeated(project, merge, monkeypatch):
     other = train(project, project.folder / "other", primes=[7, 11])
     for allowed in range(6):
@@ -206,7 +206,7 @@ def test_a_stored_campaign_comes_with_its_history(project, merge):
     assert seeds_of(project.root, "q")["campaign"].all()
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_its_code_is_neither_run_nor_trusted(project, merge, monkeypatch, tmp_path):
     other = Project(tmp_path / "other")
     mark = tmp_path / "mark"
@@ -222,7 +222,7 @@ def test_its_code_is_neither_run_nor_trusted(project, merge, monkeypatch, tmp_pa
     assert model.load("tiny", 7, 0.6, 0, root=project.root, trust_code=True)
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_a_condition_in_training_is_left_and_one_that_was_interrupted_is_finished(
     project, gate, merge, tmp_path
 ):

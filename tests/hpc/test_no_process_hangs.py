@@ -14,7 +14,7 @@ from helpers import LOCALLY
 from observables.support.cores import usable_cores
 
 pytestmark = [
-    pytest.mark.slow,
+    pytest.mark.system,
     pytest.mark.skipif(usable_cores() < 2, reason="needs two cores"),
 ]
 

@@ -213,7 +213,7 @@ def test_an_observable_that_fails_later_fails_the_task_with_its_line(project):
     assert "mine.py, line 4, for seed 2 at step 25" in output
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_any_column_can_be_an_axis(project):
     grid = {"weight_decays": [0.1, 1, 3], "scan__model__width": [8, 12, 16], "seeds": 4}
     project.train(project.sweep(model__kind="quadratic", fractions=[0.5, 0.6], **grid))

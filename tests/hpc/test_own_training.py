@@ -36,7 +36,7 @@ def conditions(project, **changes):
     return [entry.condition for entry in sweep.load(str(project.sweep(**changes))).entries]
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_a_scan_of_options_without_a_spectrum_is_trained_and_judged_by_accuracy(project):
     project.train(project.sweep(scan__model__options__nLayers=[1, 2], **EVERYTHING))
     scan = {"model.options.nLayers": 2}
@@ -167,7 +167,7 @@ def test_a_mistake_is_shown_before_anything_is_queued(project, setting, source, 
         conditions(project, **changes)
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_all_of_it_ends_the_same_after_a_signal(project, gate, tmp_path_factory):
     unbroken = Project(tmp_path_factory.mktemp("unbroken"))
     shutil.copy(project.folder / "research.py", unbroken.folder)

@@ -72,7 +72,7 @@ def test_the_dry_run_is_one_plan_that_counts_shared_conditions_once(project):
     assert not project.root.exists()
 
 
-@pytest.mark.slow
+@pytest.mark.system
 @pytest.mark.parametrize("packing", ["--pack", "--no-pack"])
 def test_one_throttle_and_one_closing_job_hold_after_submit_and_resume(project, queue, packing):
     site = project.site(max_running=2)
@@ -91,7 +91,7 @@ def test_one_throttle_and_one_closing_job_hold_after_submit_and_resume(project, 
     assert queue() == {}
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_the_closing_job_stays_until_the_last_member_is_cancelled(project, queue):
     project.run("hpc.submit", "paper", *QUEUED)
     (closing,) = (name for name, job in queue().items() if job["closes"])
@@ -103,7 +103,7 @@ def test_the_closing_job_stays_until_the_last_member_is_cancelled(project, queue
     assert queue() == {}
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_a_variant_leaves_the_plain_run_alone_and_reports_after_it(project, queue):
     project.run("hpc.submit", "paper", *QUEUED)
     plain = queue()
@@ -124,7 +124,7 @@ def test_a_variant_leaves_the_plain_run_alone_and_reports_after_it(project, queu
     assert jobs[last]["after"] == set(earlier)
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_flags_that_do_not_suit_the_paper_are_refused_with_a_cure(project):
     for flags, cure in (
         (("--budget", 10), "use --seeds"),
@@ -136,7 +136,7 @@ def test_flags_that_do_not_suit_the_paper_are_refused_with_a_cure(project):
     assert not project.root.exists()
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_a_users_own_sweeps_keep_their_names(project, queue):
     project.run("hpc.submit", project.sweep(name="coarse"), "--partition", "closed")
     assert "would be replaced" in project.run("hpc.submit", "paper", *QUEUED, fails=True)
@@ -146,7 +146,7 @@ def test_a_users_own_sweeps_keep_their_names(project, queue):
     assert "paper: 0 conditions done" in project.run("hpc.submit", "paper")
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_the_paper_trains_on_this_machine(project):
     small = [f"--set={key}={value}" for key, value in TINY.items() if key != "name"]
     small.append("--set=training.log_every=2")

@@ -153,7 +153,7 @@ def test_another_head_is_worked_out_from_the_spectra(tmp_path):
     assert own_attempts(train(tmp_path / "a", plain | {"observables__fourier_modes": 2}))
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_shorter_runs_and_other_rules_queue_nothing_and_find_their_weights(project):
     train(project.root, {}, snapshots=(40,))
     project.stand_in("sbatch", "exit 1")
@@ -200,7 +200,7 @@ def test_format_1_says_that_a_longer_run_starts_again_and_what_that_costs(projec
 
 
 @pytest.mark.parametrize("record", ["kept results", "tasks"])
-@pytest.mark.slow
+@pytest.mark.system
 def test_retraining_brings_back_weights_that_a_relative_lacks(project, record):
     path = train(project.root, {}, seeds=2)
     before = arrays_of(path)

@@ -182,7 +182,7 @@ class TestChainOfAttempts:
 
         return run
 
-    @pytest.mark.slow
+    @pytest.mark.system
     def test_six_interruptions_still_finish(self, project, attempt, tmp_path):
         for number in [signal.SIGUSR2, signal.SIGTERM] * 3:
             assert attempt(number, after=7) == 1
@@ -202,8 +202,8 @@ class TestChainOfAttempts:
                 True,
             ),
             ('echo "5_0|COMPLETING|name|None"', signal.SIGUSR2, False),
-            pytest.param("exit 1", signal.SIGUSR2, True, marks=pytest.mark.slow),
-            pytest.param("exit 1", signal.SIGTERM, False, marks=pytest.mark.slow),
+            pytest.param("exit 1", signal.SIGUSR2, True, marks=pytest.mark.system),
+            pytest.param("exit 1", signal.SIGTERM, False, marks=pytest.mark.system),
         ],
     )
     def test_only_a_job_that_may_be_cancelled_stays_away(

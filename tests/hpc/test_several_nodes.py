@@ -14,7 +14,7 @@ from hpc.campaign.rounds import read_rounds
 from hpc.campaign.spending import Ledger
 from hpc.sweeps import campaign_record
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.system
 
 SITE = {
     "partition": "batch",

@@ -184,7 +184,7 @@ def test_a_mistake_in_the_list_is_explained(project, listed, message):
         condition_of(project, operations=["mine.py:it"], files=files)
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_a_dry_run_stores_nothing_and_measuring_needs_no_list(project):
     write_experiment(project.folder)
     project.run("hpc.submit", project.sweep(**OWN), *LOCALLY, "--dry-run")
@@ -194,7 +194,7 @@ def test_a_dry_run_stores_nothing_and_measuring_needs_no_list(project):
     assert set(fss.load_tables("tiny", root=project.root).seeds["total"]) == {1111}
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_no_temporary_copy_outlives_a_run(project):
     write_experiment(project.folder)
     (temporary := project.folder / "tmp").mkdir()

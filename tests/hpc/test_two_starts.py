@@ -88,7 +88,7 @@ def test_sizes_with_settings_of_their_own_add_up_when_submitted_one_by_one(proje
     assert extended(first, wider).entries == wider.entries
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_from_the_sweep_file_to_the_report_and_on_to_longer_training(project):
     project.train(project.sweep(**QUADRATIC))
     assert "start=generalised" in project.run("hpc.status")
@@ -126,7 +126,7 @@ def test_from_the_sweep_file_to_the_report_and_on_to_longer_training(project):
     pd.testing.assert_frame_equal(fss.load_tables("tiny", root=project.root).seeds, before)
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_a_users_own_task_network_and_observable_get_both_starts(project):
     (project.folder / "mine.py").write_text(
         "import torch\n"
@@ -157,7 +157,7 @@ def test_a_users_own_task_network_and_observable_get_both_starts(project):
     assert seeds.groupby("start")["examples"].max().to_dict() == {"generalised": 39, "random": 49}
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_failed_first_stages_are_flagged_and_a_generalised_start_can_stand_alone(project):
     project.train(project.sweep(**BOTH))
     said = " ".join(project.run("fss.report").split())
@@ -175,7 +175,7 @@ def test_failed_first_stages_are_flagged_and_a_generalised_start_can_stand_alone
     assert 'add "random" to starts' in project.train(alone, "--budget", 1, fails=True)
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_a_campaign_trains_both_starts_and_keeps_them_through_edits(project):
     def counts():
         return user.seeds().groupby(["start", "p"]).size().to_dict()

@@ -79,7 +79,7 @@ def test_data_outside_the_root_are_in_the_key_or_refused(project, elsewhere, nam
     assert load(project, source, files=[str(path)], **MINE).entries[0].condition != condition
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_a_worker_refuses_changed_data_and_an_import_that_the_trial_missed(project, elsewhere):
     path = elsewhere / "x.npy"
     load(project, f"def it(network, data): return numpy.load('{path}')")

@@ -48,7 +48,7 @@ def attempts_of(project):
     return condition_file.read_provenance(project.files()[0])
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_a_backend_that_crashes_its_process_is_tried_in_an_empty_cache_and_dropped(
     project, unbroken
 ):
@@ -75,7 +75,7 @@ def test_a_fault_in_the_midst_of_a_slurm_task_loses_no_saved_work(slurm, project
     assert_same_results(project.files(), unbroken)
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_a_condition_keeps_the_backend_that_it_began_with(project):
     project.at_start_up(PRETEND.replace("FAULT", "pass"))
     project.env["CXX"] = "/no/such/compiler"
@@ -89,7 +89,7 @@ def test_a_condition_keeps_the_backend_that_it_began_with(project):
     ]
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_each_gpu_gets_a_worker_and_the_parents_environment_is_left_alone(project, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,5")
     monkeypatch.setattr(probe, "machine", lambda _: probe.Machine("cuda", "A100", 2, True, ""))
@@ -179,7 +179,7 @@ def test_without_a_compiler_the_eager_kernels_train_and_it_says_so(project, unbr
     assert_same_results(project.files(), unbroken)
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_a_dwindling_ensemble_on_the_cpp_kernels_resumes_to_the_same_bits(project, gate, tmp_path):
     """One worker meets two primes and a dwindling ensemble; the other run is killed and grown."""
     changes = {

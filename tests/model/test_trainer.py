@@ -131,7 +131,7 @@ def test_a_diverged_seed_is_flagged_and_harms_no_other(together):
         assert_same_seed(damaged, together, seed)
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_the_small_model_memorises_and_then_groks():
     condition = tiny_condition(
         p=23,

@@ -44,7 +44,7 @@ def keep_saving(path, started):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-@pytest.mark.slow
+@pytest.mark.system
 def test_a_hundred_kills_during_saving_damage_no_file(tmp_path):
     path = tmp_path / "a.h5"
     context = multiprocessing.get_context("fork")
@@ -230,7 +230,7 @@ ssize_t pread64(int f, void *to, size_t n, off64_t at) { return pread(f, to, n, 
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
-@pytest.mark.slow
+@pytest.mark.system
 def test_a_stale_handle_is_not_damage(project):
     shutil.copytree(DATA / "format-1" / "root", project.root)
     library = project.folder / "stale.so"

@@ -36,7 +36,7 @@ def test_a_folder_with_a_manifest_of_format_2_opens_without_its_root(project):
     assert tables.provenance["kernels"].tolist() == ["eager"]
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_that_folders_sweep_file_trains_to_the_same_numbers(project):
     project.train(DATA / "manifest-2" / "root" / "tiny" / "sweep.toml")
     seeds = fss.load_tables("tiny", root=project.root).seeds
@@ -53,7 +53,7 @@ def test_a_root_from_before_protocols_opens_with_the_papers_rules_and_its_hosts(
     assert tables.provenance["host"].tolist() == ["example-host"]
 
 
-@pytest.mark.slow
+@pytest.mark.system
 def test_a_sweep_file_from_before_protocols_adds_seeds_to_the_same_condition(project):
     root = copy_root("before-protocols", project)
     files = project.files()

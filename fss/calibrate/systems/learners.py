@@ -183,7 +183,7 @@ def _log_pairs(fraction: np.ndarray) -> np.ndarray:
 _CONSTANT = partial(_power, 0.15, 0)
 SYSTEMS = (
     Learner("Learner that narrows as 1 / √p", partial(_jumping, partial(_power, 0.18, -0.5))),
-    Learner("Learner of constant width", partial(_jumping, _CONSTANT)),
+    Learner("Learner that keeps its width", partial(_jumping, _CONSTANT)),
     Learner(
         "Learner that narrows up to 23", partial(_jumping, partial(_power, 0.2, -0.9, knee=23))
     ),

@@ -21,6 +21,8 @@ from fss.stats.samples import Cell, Samples
 
 _ON_THE_PLATEAU = 0.01
 """A cell measures the plateau if the fitted rise is below this there."""
+_PLATEAU_SPREAD = 0.02
+"""The true plateaus of different sizes are assumed to differ by about this much."""
 _HIGHEST_PLATEAU = 0.55
 """Guessing between two classes gives about a half. A higher accuracy is part of the rise."""
 _SPLIT_SHIFT = 0.3
@@ -212,9 +214,16 @@ def _scales(
     for size, of_size in by_size.items():
         if (plateau := _plateau(of_size, axis, random)) is not None:
             plateaus[size] = plateau
-    known = [plateau.value for plateau in plateaus.values()]
-    usual = float(np.median(known)) if known else 0
-    return {size: _Scale(bottom=plateaus.get(size, usual)) for size in by_size}
+    if not plateaus:
+        return dict.fromkeys(by_size, _Scale())
+    usual = stack(plateaus.values()).median()
+    return {size: _Scale(bottom=_shrunk(plateaus.get(size, usual), usual)) for size in by_size}
+
+
+def _shrunk(plateau: Resampled, usual: Resampled) -> Resampled:
+    """Move a noisy plateau towards the usual one. A width is very sensitive to it."""
+    weight = _PLATEAU_SPREAD**2 / (_PLATEAU_SPREAD**2 + plateau.error**2)
+    return weight * plateau + (1 - weight) * usual
 
 
 def _range_of(of_size: dict[Key, _Means]) -> _Scale:

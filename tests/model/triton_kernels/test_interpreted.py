@@ -88,7 +88,12 @@ def test_every_gradient_and_each_pairs_scores(sizes, precision, architecture, ch
 
 @pytest.mark.parametrize(
     ("precision", "final_norm", "beta2"),
-    [("tf32", True, 0.999), ("bf16", True, 0.98), ("bf16", False, 0.999), ("tf32", False, 0.98)],
+    [
+        ("tf32", True, 0.999),
+        pytest.param("bf16", True, 0.98, marks=pytest.mark.evidence),
+        pytest.param("bf16", False, 0.999, marks=pytest.mark.evidence),
+        pytest.param("tf32", False, 0.98, marks=pytest.mark.evidence),
+    ],
 )
 def test_twenty_steps_and_their_log_in_each_sensitivity_variant(precision, final_norm, beta2):
     variant = {"model__final_norm": final_norm, "training__betas": [0.9, beta2]}
