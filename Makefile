@@ -27,6 +27,7 @@ PYTEST := $(BIN)/python -m pytest
 # Triton reads the variable when it loads, so its kernels' tests have a run of their own.
 PYTEST_TRITON := TRITON_INTERPRET=1 $(PYTEST) -n 3 --maxschedchunk 1 tests/model/triton_kernels
 CALIBRATE := $(BIN)/python -m fss.calibrate --samples 50
+OF_COLLAPSES := --samples 200 --replicates 10
 OF_SLOPES := --replicates 100 --rule resamples=200
 
 # Tests that share a costly fixture stand in one file, so each file stays on one worker.
@@ -41,8 +42,10 @@ test-system: install
 evidence: install
 	$(PYTEST) -n 2 --dist worksteal -m evidence
 	$(PYTEST_TRITON) -m evidence
-	$(CALIBRATE) --out results/evidence --transitions --collapses
-	$(CALIBRATE) --out results/evidence/held-out --transitions --collapses --held-out
+	$(CALIBRATE) --out results/evidence --transitions --replicates 100
+	$(CALIBRATE) --out results/evidence/held-out --transitions --held-out --replicates 100
+	$(CALIBRATE) --out results/evidence --collapses $(OF_COLLAPSES)
+	$(CALIBRATE) --out results/evidence/held-out --collapses --held-out $(OF_COLLAPSES)
 	$(CALIBRATE) --out results/evidence --thresholds $(OF_SLOPES)
 	$(CALIBRATE) --out results/evidence/held-out --thresholds --held-out $(OF_SLOPES)
 	$(CALIBRATE) --out results/evidence --campaigns --samples 20 --replicates 60 \

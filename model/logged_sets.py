@@ -1,7 +1,11 @@
 """Which examples a log measures: each seed's training set, probe and held-out set.
 
 All seeds pass over the same rows in the same order, so that a backend need not know of the splits.
-Those rows depend on the condition alone. Otherwise a seed's rounding would depend on its company.
+Those rows depend on the condition alone. Otherwise a seed's floating-point rounding would depend on
+the other seeds of its ensemble.
+
+With label noise and a split for each seed, `task.examples` lists every example twice: row i has its
+true label, and row i + `condition.examples` a redrawn one.
 """
 
 from collections.abc import Sequence
@@ -66,14 +70,15 @@ def plan_pass(condition: Condition, seeds: Sequence[int]) -> LogPass:
         seeds = seeds[:1]
     by_seed = [logged_sets(condition, seed) for seed in seeds]
     rows = _rows(condition, by_seed[0])
-    places = np.full(2 * condition.examples, len(rows) + condition.examples)  # Past any pass.
+    # A row outside the pass gets a place past its end, which fails if it is ever used.
+    places = np.full(2 * condition.examples, len(rows) + condition.examples)
     places[rows] = np.arange(len(rows))
     train = places[np.stack([sets.train for sets in by_seed])]
     probe = places[np.stack([sets.probe for sets in by_seed])]
     test = places[np.stack([sets.test for sets in by_seed])]
     if not condition.observables.spectrum:
         return LogPass(rows, train, test, slice(0, 0))
-    if is_shared or condition.data.probe == "fixed":
+    if is_shared or condition.data.probe == "fixed":  # The probe's rows then lie together.
         return LogPass(rows, train, test, slice(int(probe[0, 0]), int(probe[0, -1]) + 1))
     return LogPass(rows, train, test, probe)
 

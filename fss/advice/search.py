@@ -11,7 +11,7 @@ from fss.stats.rises import Rise
 _ENOUGH_TO_FIND = 16
 """If this many seeds in each cell near a rise do not show it, more will not."""
 _ACROSS = np.array([0.18, 0.5, 0.82])
-"""The heights of the rise at which it is looked for."""
+"""The heights at which a rise is looked for. The outer two tell most about a logistic's width."""
 _WIDTHS_TO_PLATEAU = 3
 """A cell this many widths below the midpoint lies on the plateau."""
 _GUESS_ERROR = 0.16
@@ -117,7 +117,7 @@ def _look_for_the_plateau(situation: Situation, builder: DesignBuilder, size: fl
     position = max(rise.centre.value - distance, lowest - _stride(situation, rise))
     target, near_enough = rise.axis.control(np.array([position, position + 0.1 * distance]))
     control = builder.control_near(size, target, tolerance=abs(near_enough - target))
-    builder.raise_to(size, control, 3 * FEW)
+    builder.raise_to(size, control, 3 * FEW)  # With fewer, its noise would show in the width.
 
 
 def _stride(situation: Situation, rise: Rise) -> float:

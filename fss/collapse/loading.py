@@ -89,7 +89,7 @@ def of_samples(grid: Grid, sizes: Sizes) -> Loaded:
     study = prepare_study(
         samples, Rules(resamples=RESAMPLES), independent=grid.training is not None
     )
-    if lacks := study.shortfall(2):
+    if lacks := study.shortfall(sizes=2):
         raise UserError("; ".join(lacks.values()))
     flags = validity.censored_seeds_flag(grid) | validity.censored_times_flag(grid)
     notes = list(flags.values())

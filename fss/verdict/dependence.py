@@ -20,7 +20,8 @@ def measure(study: Study) -> Dependence | None:
     change = stack(curve.mean[-1] - curve.mean[0] for curve in curves).mean()
     random = np.random.default_rng(0)
     strengths = np.sum([_strengths(curve.series, study, random) for curve in curves], axis=0)
-    return Dependence(change.interval, float(np.mean(strengths >= strengths[0] - 1e-9)))
+    p_value = np.mean(strengths >= strengths[0] - 1e-9)  # The first is the data's, and ties count.
+    return Dependence(change.interval, float(p_value))
 
 
 def _strengths(series: Series, study: Study, random: np.random.Generator) -> np.ndarray:
@@ -42,4 +43,5 @@ def _strengths(series: Series, study: Study, random: np.random.Generator) -> np.
     places = np.arange(len(cells)) - np.average(np.arange(len(cells)), weights=counts)
     trend = (sums @ places) ** 2 / (counts @ places**2)
     kruskal_wallis = (sums**2 / counts).sum(axis=1)
-    return trend + kruskal_wallis / np.sqrt(len(cells) - 1)
+    degrees_of_freedom = len(cells) - 1
+    return trend + kruskal_wallis / np.sqrt(degrees_of_freedom)  # Both then vary alike by chance.

@@ -60,6 +60,7 @@ class Site:
         default_factory=lambda: {"gres": "gpu:1", "cpus-per-task": 2, "mem": "16G"}
     )
     report: Directives = field(default_factory=lambda: {"cpus-per-task": 1, "mem": "4G"})
+    """The sbatch options of the closing job."""
 
     def __post_init__(self) -> None:
         for key, limit in _LEAST.items():
@@ -75,14 +76,14 @@ class Site:
                 check_text(f"[{table}] {option}", str(value))
         for key in ("partition", "account", "qos", "constraint", "exclude", "python"):
             check_text(key, getattr(self, key))
-        # A wrapper's shell runs commands through env, which takes a word with = for a variable.
+        # From a container, Slurm's commands run through env, which takes a=b for a variable.
         check_text("slurm_bin", self.slurm_bin, also_forbidden="=")
         if self.slurm_bin and not self.slurm_bin.startswith("/"):
             raise UserError(f"slurm_bin = {self.slurm_bin!r} must be a full path, as in /usr/bin")
         if not re.fullmatch(r"[\w.-]*", self.cluster) or self.cluster == "all":
             raise UserError(
                 f"the cluster {self.cluster!r} is not one cluster's name; set cluster in the site "
-                "profile, which goes before SLURM_CLUSTERS"
+                "profile, which overrides SLURM_CLUSTERS"
             )
         for text in (self.compile_cache, *self.srun_args):
             check_text("compile_cache or srun_args", text)
@@ -93,7 +94,7 @@ class Site:
         wanted = [
             str(value)
             for option, value in self.sbatch.items()
-            if option.startswith(("gres", "gpu", "constr"))
+            if option.startswith(("gres", "gpu", "constraint"))
         ]
         return [*wanted, self.constraint, self.partition]
 
@@ -119,12 +120,13 @@ class Site:
             ]
             asked = [value.rpartition(":")[2] for value in values]
         count = max((int(text) for text in asked if text.isdigit()), default=1)
-        return 0 if self.takes_whole_nodes and count == 1 else count
+        is_unknown = self.takes_whole_nodes and count == 1  # It asks for one, but gets all.
+        return 0 if is_unknown else count
 
     @property
     def lead_seconds(self) -> int:
         """Return how long before the limit a task is warned, which is at most half of its time."""
-        return min(self.warning_seconds, self.time_minutes * 30)
+        return min(self.warning_seconds, self.time_minutes * 60 // 2)
 
 
 def check_text(what: str, text: str, also_forbidden: str = "") -> None:

@@ -25,7 +25,7 @@ def stop(root: Path, *sweeps: manifest.Manifest) -> list[str]:
     """Stop the sweeps' jobs, local runs and campaigns, and return the lines to tell the user.
 
     They are stopped together, because the end of one sweep's jobs may start the next one's. Raises
-    `UserError` if they cannot be stopped, and then no record has changed.
+    `UserError` before any change if they may not be stopped, and afterwards if they do not end.
     """
     launches = [launch for sweep in sweeps for launch in find_launches(root, sweep.name)]
     copies = [launch for launch in launches if launch.is_a_copy()]
@@ -36,7 +36,7 @@ def stop(root: Path, *sweeps: manifest.Manifest) -> list[str]:
     if has_slurm:
         cancelled = _cancel_jobs(root, sweeps)
     else:
-        _cancel_without_slurm(root, sweeps, originals)
+        _refuse_or_release(root, sweeps, originals)
     for sweep in sweeps:
         if campaign_record.is_going(root, sweep.name):
             campaign_record.end(root, sweep.name, "cancelled")
@@ -98,7 +98,9 @@ def _cancel_jobs(root: Path, sweeps: Sequence[manifest.Manifest]) -> set[tuple[s
             # Other users' jobs go first, so that a refusal comes before any change. Then a job goes
             # before those that it may wait for, or their end would start it.
             is_ours = not launch.address.is_another_users
-            turns[is_ours, launch.kind != "report", job.array_id in started].append(job)
+            trains = launch.kind != "report"
+            has_started = job.array_id in started
+            turns[is_ours, trains, has_started].append(job)  # False sorts first.
     for turn in sorted(turns):
         scheduler.cancel(turns[turn])
     return {(launch.sweep, job.cluster, job.array_id) for job, launch in jobs.items()}
@@ -142,13 +144,13 @@ def _members(root: Path, group: str) -> set[str]:
     return {name for name in submitted if manifest.read(root, name).group == group}
 
 
-def _cancel_without_slurm(
+def _refuse_or_release(
     root: Path, sweeps: Sequence[manifest.Manifest], launches: list[Launch]
 ) -> None:
-    """Raise `UserError` if a job of these launches may be alive, since it cannot be stopped.
+    """Stand in for cancelling where there is no Slurm: raise `UserError` if a job may be alive.
 
-    A launch of format 1 cannot tell a copy of its root from the original, so its copy could never
-    be resumed away from the cluster. There the user is believed, and its claims are taken back.
+    A launch record of format 1 has no `root_then`, the root's path at the launch. Nothing then
+    shows that this root is a copy, and refusing would block it for ever. Its claims are released.
     """
     queued = {launch.folder: launch for launch in launches if launch.kind != "local"}
     keys = [entry.condition.key for sweep in sweeps for entry in (*sweep.entries, *sweep.wanted)]

@@ -17,7 +17,7 @@ from observables.support.errors import UserError
 def measure(root: Path, sweep_name: str, functions: list[str], trust_code: bool) -> str:
     """Store each function's value for every finished seed, and return a message for the user.
 
-    The functions get the stored copies of the sweep's `files`, and whatever else lies beside them.
+    A function can import the stored copies of the sweep's `files`, and files beside its own.
     After an error, nothing is stored.
     """
     sweep = manifest.read(root, sweep_name)
@@ -36,8 +36,9 @@ def measure(root: Path, sweep_name: str, functions: list[str], trust_code: bool)
     for pointer in pointers:
         blank = {entry.condition.key: [math.nan] * entry.seeds for entry in distinct}
         columns[pointer.name] = Column(pointer.digest, blank)
-    measured.joined(measured.read(root, sweep.name), columns)  # It refuses before the long work.
-    for entry in finished:
+    # This refuses a stored column that another function made, before the long work.
+    measured.joined(measured.read(root, sweep.name), columns)
+    for entry in distinct:
         condition = entry.condition
         loading.allow_own_class(root, condition, trust_code)
         loading.allow_listed_files(root, condition, trust_code)

@@ -88,11 +88,11 @@ def order(analyses: list[Analysis], colours: Colours) -> Figure:
         name = canvas.literal(analysis.grid.title) if len(analyses) > 1 else ""
         _minima(axes[3 * row], analysis.main, labels, colours, name)
         for panel, details in zip(axes[3 * row + 1 :], analysis.order[-2:], strict=False):
-            counts = _distribution(panel, details.values, colours[details.size])
+            y_label = _distribution(panel, details.values, colours[details.size])
             size = symbol(labels.size)
             control = symbol(labels.control)
             place = f"{size} = {details.size:g}, {control} = {details.control:g}"
-            canvas.label(panel, symbol(labels.value), counts, place)
+            canvas.label(panel, symbol(labels.value), y_label, place)
     sizes = sorted({size for analysis in analyses for size in analysis.main.study.sizes})
     canvas.legend(figure, analyses[0].grid.labels.size, {size: colours[size] for size in sizes})
     return figure

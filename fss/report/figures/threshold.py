@@ -109,6 +109,6 @@ def _steps(axes: Axes, analysis: Analysis, colours: Colours) -> None:
         axes.plot(controls, cells["median"].where(is_reached), "o-", markersize=3, **style)
         quartiles = cells[["early", "late"]].clip(upper=ends[size])
         axes.vlines(controls, quartiles["early"], quartiles["late"], **style)
-        late = controls[~is_reached]
-        axes.plot(late, np.full(len(late), ends[size]), "^", fillstyle="none", **style)
+        censored = controls[~is_reached]
+        axes.plot(censored, np.full(len(censored), ends[size]), "^", fillstyle="none", **style)
     canvas.log_y(axes)
