@@ -66,8 +66,7 @@ def test_a_sweeps_folder_alone_and_read_only_gives_the_whole_report(reported, pr
             assert (project.folder / "mine" / path.name).read_bytes() == path.read_bytes(), path
     (whole,) = json.loads((reported.root / "report" / "verdict.json").read_text())["grids"]
     (kept,) = json.loads((project.folder / "mine" / "verdict.json").read_text())["grids"]
-    # Without the files, the next step must train every seed again.
-    assert [verdict.pop("next")["reused_samples"] for verdict in (whole, kept)] == [9, 0]
+    assert kept["next"]["reused_samples"] == 9  # The next step only adds cells.
     assert kept == whole
 
 

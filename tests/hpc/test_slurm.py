@@ -73,6 +73,7 @@ def test_a_double_submit_of_more_than_one_array_into_an_awkward_folder(slurm, tm
 def test_the_papers_sweeps_take_turns_and_end_in_one_report(slurm, tmp_path):
     project = Project(tmp_path, slurm.env)
     small = [f"--set={key}={value}" for key, value in TINY.items() if key != "name"]
+    small += [f"--set=observables.{window}_logs=2" for window in ("grok", "tail", "stop")]
     flags = ("--name=toy", "--operations", "add", "--partition", "a100", *QUICKLY)
     assert project.run("hpc.submit", "paper", *small, *flags).count(": the report") == 1
     wait_until_empty(slurm)

@@ -185,6 +185,7 @@ def test_a_dwindling_ensemble_on_the_cpp_kernels_resumes_to_the_same_bits(projec
     changes = {
         "primes": [7, 13],
         "training__max_steps": 1500,
+        "training__early_stop": True,
         "observables__grok_logs": 2,
         "observables__grok_accuracy": 0.0,
         "observables__grok_std": 1.0,

@@ -104,8 +104,12 @@ def test_every_gradient_and_score_matches_the_reference(
     batch = ensemble.examples[task.batch_indices(condition, SEEDS[1], 0, 1)[0]]
     assert_scores_match(ensemble, network, batch.clone())
 
-    reference_loss(network(batch[:, :2]), batch[:, 2], condition).backward()
-    expected = stack([{name: weight.grad for name, weight in network.named_parameters()}])
+    def gradients_of(reference):
+        reference_loss(reference(batch[:, :2]), batch[:, 2], condition).backward()
+        return stack([{name: weight.grad for name, weight in reference.named_parameters()}])
+
+    expected = gradients_of(network)
+    in_fp32 = gradients_of(uneven_network(condition, SEEDS[1]))
     handed_out = ensemble.kernels.gradients(ensemble.weights, batch.repeat(3, 1, 1))
     tolerance = 1e-5
     if precision == "bf16":  # Rounding can carry a ReLU's input across zero, where its slope jumps.
@@ -113,7 +117,9 @@ def test_every_gradient_and_score_matches_the_reference(
     for name, true in expected.items():
         parts = 3 if name.endswith("in_proj_weight") else 1  # The value's could hide the others.
         pairs = zip(handed_out[name][1].chunk(parts, -1), true[0].chunk(parts, -1), strict=True)
-        assert all(error(*pair) < tolerance for pair in pairs), name
+        # A gradient of one number can cancel to almost nothing, and then torch's fp32 errs too.
+        allowed = max(tolerance, 10 * error(in_fp32[name], true))
+        assert all(error(*pair) < allowed for pair in pairs), name
 
     next(ensemble.steps(1))
     beta1, _ = condition.training.betas
