@@ -24,6 +24,8 @@ START_ACCURACY = "start_accuracy"
 """The held-out accuracy of a generalised start at the end of its first stage."""
 COLLAPSED_SHARE = "collapsed_share"
 """The share of the logs that give a seed's final values in which an accuracy has collapsed."""
+COLLAPSES = "collapse_count"
+"""How often a seed's held-out accuracy collapsed after it had generalised."""
 BAND = ("_low", "_median", "_high")
 """The endings of the columns that hold an accuracy's or a loss's spread over seeds."""
 CAMPAIGN = "campaign"
@@ -42,6 +44,7 @@ _RESERVED = {
     START,
     START_ACCURACY,
     COLLAPSED_SHARE,
+    COLLAPSES,
     CAMPAIGN,
     "test_accuracy_eighth",
     *_OF_SEEDS,

@@ -112,6 +112,13 @@ def has_collapsed(accuracy: np.ndarray, mark: float) -> np.ndarray:
     return has_passed & (accuracy < COLLAPSED_BELOW * mark)
 
 
+def count_collapses(accuracy: np.ndarray, mark: float) -> int:
+    """Count how often an accuracy collapses. It must pass the mark again to collapse again."""
+    is_above = accuracy > mark
+    sides = is_above[is_above | (accuracy < COLLAPSED_BELOW * mark)]
+    return int(np.count_nonzero(sides[:-1] & ~sides[1:]))
+
+
 def in_collapse(trajectory: Trajectory, rules: LogRules) -> np.ndarray:
     """Tell for each log whether the training or the held-out accuracy has collapsed."""
     of_training = has_collapsed(trajectory["train_accuracy"], rules.train_accuracy)

@@ -9,7 +9,14 @@ import numpy as np
 from fss.data import bands
 from fss.data.time_cuts import ACCURACY, CUTS, DOUBLINGS, HALF
 from observables import grokking, spectrum
-from observables.column_names import BAND, COLLAPSED_SHARE, SCALARS, SPECTRAL, START_ACCURACY
+from observables.column_names import (
+    BAND,
+    COLLAPSED_SHARE,
+    COLLAPSES,
+    SCALARS,
+    SPECTRAL,
+    START_ACCURACY,
+)
 from observables.column_names import TIMES as TIMES
 from observables.experiment.condition import Condition
 from observables.experiment.entry import Entry
@@ -93,6 +100,7 @@ def _seed_row(trajectories: Trajectories, seed: int, spectra: np.ndarray) -> dic
     row |= {name: grokking.average(values, rules) for name, values in derived.items()}
     collapsed = grokking.tail(grokking.in_collapse(trajectory, rules), rules)
     row[COLLAPSED_SHARE] = float(collapsed.mean())
+    row[COLLAPSES] = grokking.count_collapses(trajectory[ACCURACY], rules.grok_accuracy)
     if not collapsed.all():
         row[STEADY] = grokking.average(grokking.tail(trajectory["htc"], rules)[~collapsed], rules)
     row |= _earlier(trajectory, trajectories.condition)

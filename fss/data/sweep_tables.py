@@ -18,6 +18,7 @@ from fss.data.time_cuts import HALF
 from observables.column_names import (
     CAMPAIGN,
     COLLAPSED_SHARE,
+    COLLAPSES,
     CONDITION_KEYS,
     START,
     START_ACCURACY,
@@ -45,6 +46,7 @@ SEED_COLUMNS = [
     START_ACCURACY,
     COLLAPSED_SHARE,
     summaries.STEADY,
+    COLLAPSES,
 ]
 _FLOAT_COLUMNS = (
     *summaries.OBSERVABLES,
@@ -261,7 +263,7 @@ def _seed_table(
     if has_own_code:
         columns.append("key")
     types = dict.fromkeys((*_FLOAT_COLUMNS, *user_columns), "float")
-    types |= dict.fromkeys(summaries.TIMES, "Int64")
+    types |= dict.fromkeys((*summaries.TIMES, COLLAPSES), "Int64")
     types |= dict(conditions.dtypes[[*CONDITION_KEYS, START, *scanned]])
     table = pd.DataFrame(rows, columns=columns).astype(types)
     if sweep.is_campaign:
