@@ -9,10 +9,9 @@ import pandas as pd
 
 from fss.collapse import loading, result
 from fss.collapse.result import Collapse
-from fss.data import grid_sources, logs, sweep_tables
-from fss.data.columns import Columns
+from fss.data import logs, sweep_tables, table_grids
+from fss.data.columns import MARK, Columns, Reading
 from fss.data.grids import Grid
-from fss.data.histories import FINAL_VALUES, HistoryColumns
 from fss.data.selection import Selection
 from fss.data.sweep_tables import Tables
 from fss.notebook import Verdict, hand_over
@@ -160,13 +159,14 @@ def run_chain(
     rules: Rules | None = None,
     start: str | None = None,
     time: str | None = None,
+    mark: float = MARK,
 ) -> Verdict:
     """Judge whether one grid shows a phase transition, by the paper's rules and by the audit.
 
     The threshold is measured too, for a seed table, for values that are all 0 or 1 or are
     accuracies, and for any values with a `start` or a `time`.
 
-    An infinite time means "not by the end". If at least half of some cell's times are infinite, a
+    An empty or infinite time means "not by the end". If at least half of a cell's times are so, a
     table of samples is judged by whether each time is finite. Otherwise each counts as the longest
     finite time of its size. The flag `censored_times` says which was done.
 
@@ -190,7 +190,9 @@ def run_chain(
         start: For samples from two starts, the name of the column that says "ordered" or
             "disordered" (or "cold" or "hot"). A seed table's starts need not be named.
         time: The name of the column that holds the step or any other time. The rows are then the
-            histories of runs.
+            histories of runs, as are those of `load_curves`. With None, a column such as `step` or
+            `epoch` serves, if a run has several rows.
+        mark: The accuracy that a table's run must pass to generalise.
 
     Returns:
         The `Verdict`, with the conclusions in `paper`, `audit`, `threshold` and `hysteresis`, and
@@ -202,8 +204,7 @@ def run_chain(
             is outside its limits.
     """
     columns = Columns(size, control, seed, value)
-    starts = HistoryColumns(start, time)
-    grid = _only_grid(_flattened(frame), columns, starts=starts)
+    grid = _only_grid(_flattened(frame), columns, Reading(start, time, mark=mark))
     return hand_over(analysis.analyse(grid, rules or Rules(), dimension))
 
 
@@ -254,7 +255,8 @@ def fit_collapse(
     if loading.holds_means(table, columns):
         loaded = loading.of_table_of_means(table, columns, sizes)
     else:
-        loaded = loading.of_samples(_only_grid(table, columns, may_lack_seeds=True), sizes)
+        grid = _only_grid(table, columns, Reading(), may_lack_seeds=True)
+        loaded = loading.of_samples(grid, sizes)
     return result.fit(loaded, (critical, inv_nu, beta_over_nu), window, all_sizes=sizes is not None)
 
 
@@ -265,15 +267,10 @@ def _flattened(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def _only_grid(
-    frame: pd.DataFrame,
-    columns: Columns,
-    may_lack_seeds: bool = False,
-    starts: HistoryColumns = FINAL_VALUES,
+    frame: pd.DataFrame, columns: Columns, reading: Reading, may_lack_seeds: bool = False
 ) -> Grid:
     """Return the table's one grid. Raises UserError if a seed table holds several, or none."""
-    if not grid_sources.is_seed_table(frame, columns):
-        return grid_sources.from_samples(frame, "", columns, may_lack_seeds, starts)
-    grids = grid_sources.from_seed_table(frame, "", columns)
+    grids = table_grids.from_frame(frame, columns, reading, may_lack_seeds)
     if len(grids) != 1:
         titles = ", ".join(repr(grid.title) for grid in grids[:8])
         raise UserError(f"these rows hold {len(grids)} grids, not one; select one of {titles}")

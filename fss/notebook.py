@@ -39,6 +39,8 @@ class Verdict(conclusions.Verdict):
             `lower` and `upper` end of each size's bracket, and their `gap`.
         dependence: The judged value's `change` across the grid, and a permutation test's `p_value`.
         without_collapses: Under the paper's protocol, what is left without the collapsed logs.
+        timing: The time to generalise, or None if it is not known. Its `cells` have each `median`,
+            and its `powers` say how that changes with the size and the control.
     """
 
     @cached_property

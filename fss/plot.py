@@ -3,10 +3,14 @@
 import argparse
 import io
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from fss.data import selection
+from fss.data import columns, selection
 from observables.support import amounts, command
 from observables.support.errors import UserError
+
+if TYPE_CHECKING:
+    from fss.data.bands import Curve
 
 
 def parser() -> argparse.ArgumentParser:
@@ -20,6 +24,11 @@ def parser() -> argparse.ArgumentParser:
         help="a PNG, PDF or SVG file (default: curves.png)",
     )
     result.add_argument("--linear", action="store_true", help="make the step axis linear")
+    result.add_argument(
+        "--table", type=Path, nargs="+", metavar="FILE", help="files or folders of anyone's logs"
+    )
+    columns.add_label_flag(result)
+    columns.add_flags(result)
     return result
 
 
@@ -28,10 +37,36 @@ def main() -> int:
     kind = flags.out.suffix.lower().lstrip(".")
     if kind not in ("png", "pdf", "svg"):
         raise UserError(f"--out {flags.out} must end in .png, .pdf or .svg")
-    from fss.data import bands, logs
-    from fss.report.figures import curves
+    from fss.report.figures import curves, own_labels
     from observables.store import atomic
 
+    drawn, names, remarks = _of_table(flags) if flags.table else _of_sweeps(flags)
+    axes = drawn[0].axes
+    roles = {
+        "size": [axes.size],
+        "control": [curves.short_name(axes.control)],
+        "value": curves.quantities(drawn, names)[:1],
+        "time": [drawn[0].clock],
+    }
+    labels = own_labels.from_flags(flags.label, roles)
+    figure = own_labels.apply(curves.draw(drawn, names, is_log=not flags.linear), labels)
+    image = io.BytesIO()
+    figure.savefig(image, format=kind, dpi=130)
+    atomic.replace(flags.out, image.getvalue())
+    message = f"The curves of {amounts.counted(len(drawn), 'condition')} are in {flags.out}."
+    print(message, *remarks)
+    return 0
+
+
+Drawing = tuple[list["Curve"], list[str], list[str]]
+"""The curves, the observables to draw, and any sentences on what is left out or assumed."""
+
+
+def _of_sweeps(flags: argparse.Namespace) -> Drawing:
+    from fss.data import bands, logs
+    from fss.report.figures import curves
+
+    columns.refuse_flags_of_tables(flags)
     chosen = selection.from_flags(flags).among(flags.root, flags.sweeps)
     names = logs.observables_of(chosen, flags.observable or bands.USUAL)
     drawn = logs.curves(flags.root, chosen, names, flags.seeds)
@@ -41,14 +76,23 @@ def main() -> int:
             f"these conditions have no values of {empty[0]}: it does not apply to them, or their "
             "files are gone"
         )
-    image = io.BytesIO()
-    curves.draw(drawn, names, is_log=not flags.linear).savefig(image, format=kind, dpi=130)
-    atomic.replace(flags.out, image.getvalue())
-    message = f"The curves of {amounts.counted(len(drawn), 'condition')} are in {flags.out}."
-    if len(drawn) < len(chosen):
-        message += f" {len(chosen) - len(drawn)} more have no logs yet."
-    print(message)
-    return 0
+    unlogged = len(chosen) - len(drawn)
+    return drawn, names, [f"{unlogged} more have no logs yet."] if unlogged else []
+
+
+def _of_table(flags: argparse.Namespace) -> Drawing:
+    from fss.data import logs, table_files, table_grids
+    from fss.report.figures import curves
+
+    if flags.sweeps or flags.seeds or any(selection.from_flags(flags).wanted.values()):
+        raise UserError("with --table, name no sweep, and choose its rows with --where")
+    files = table_files.from_flags(flags.table, flags)
+    drawn, notes = table_grids.curves(files, flags.observable or (), logs.MOST_POINTS)
+    if not 0 < len(drawn) <= logs.MOST_CURVES:
+        raise UserError(
+            f"one figure takes {logs.MOST_CURVES} conditions at most; narrow them with --where"
+        )
+    return drawn, curves.observables_in(drawn), notes
 
 
 if __name__ == "__main__":

@@ -46,11 +46,12 @@ def parser() -> argparse.ArgumentParser:
 def main() -> int:
     flags = parser().parse_args()
     from fss.collapse import loading, result
-    from fss.data.table_files import TableFiles
+    from fss.data import table_files
     from fss.report.figures import canvas
 
-    files = TableFiles(flags.files, flags.columns, flags.pattern)
-    loaded = loading.from_files(files, columns.from_flags(flags), flags.sizes, flags.grid)
+    of_means = loading.layouts_of_means(columns.from_flags(flags))
+    files = table_files.from_flags(flags.files, flags, of_means)
+    loaded = loading.from_files(files, flags.sizes, flags.grid)
     held = (flags.critical, flags.inv_nu, flags.beta_over_nu)
     collapse = result.fit(loaded, held, flags.window, all_sizes=bool(flags.sizes))
     out = flags.out or layout.report(flags.root)

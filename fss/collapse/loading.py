@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from fss.collapse.fit.points import Points
-from fss.data import grid_sources, table_numbers
+from fss.data import table_grids, table_numbers
 from fss.data.columns import Columns
 from fss.data.grids import Grid
 from fss.data.table_files import TableFiles
@@ -34,18 +34,19 @@ class Loaded(NamedTuple):
     notes: Sequence[str] = ()
 
 
-def from_files(files: TableFiles, columns: Columns, sizes: Sizes, grid_name: str | None) -> Loaded:
-    """Read the files as one table, of means or of samples."""
+def layouts_of_means(columns: Columns) -> list[list[str]]:
     axes = [columns.size, columns.control]
-    of_means = [[*axes, MEAN, ERROR], [*axes, MEAN], [*axes, columns.value]]
-    text = files.read([*grid_sources.layouts(columns), *of_means], columns)
-    if holds_means(text, columns):
-        try:
-            return of_table_of_means(text, columns, sizes)
-        except UserError as error:
-            raise UserError(f"{files.label}: {error}") from error
-    grid = choose(grid_sources.from_text(text, files, columns), grid_name)
-    return of_samples(grid, sizes)
+    return [[*axes, MEAN, ERROR], [*axes, MEAN]]
+
+
+def from_files(files: TableFiles, sizes: Sizes, grid_name: str | None) -> Loaded:
+    """Read the files as one table, of means, of samples or of histories."""
+    if table_grids.request_of(files) is None:
+        text = files.read()
+        if holds_means(text, files.columns):
+            with files.named_in_errors():
+                return of_table_of_means(text, files.columns, sizes)
+    return of_samples(choose(table_grids.from_files(files), grid_name), sizes)
 
 
 def holds_means(table: pd.DataFrame, columns: Columns) -> bool:

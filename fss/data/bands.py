@@ -2,15 +2,35 @@
 
 import warnings
 from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from observables.column_names import BAND
+from observables.experiment.axes import Axes
 from observables.trajectory import SeedState, Trajectories
 
 USUAL = ("train_accuracy", "test_accuracy", "train_loss", "test_loss")
 """The observables of the usual picture of grokking."""
 _SHARES = (0.1, 0.5, 0.9)
+
+
+@dataclass(frozen=True)
+class Curve:
+    """One condition's logs as a figure draws them."""
+
+    coordinates: dict[str, Any]
+    """The columns that name the condition in its table."""
+    table: pd.DataFrame
+    """A row for each `step`, with the `percentiles`. Old results have only the means."""
+    settings: dict[str, Any] = field(default_factory=dict)
+    """Its settings that differ from the protocol's."""
+    axes: Axes = Axes()
+    """Which of the coordinates are the size and the control."""
+    clock: str = "step"
+    """What its steps are called."""
 
 
 def points(logs: int, most: int) -> np.ndarray:
@@ -31,16 +51,20 @@ def at_points(run: Trajectories, name: str, seeds: np.ndarray, chosen: np.ndarra
 def percentiles(
     run: Trajectories, names: Iterable[str], seeds: np.ndarray, chosen: np.ndarray
 ) -> dict[str, np.ndarray]:
-    """Return the columns `NAME_low`, `NAME_median` and `NAME_high` at the `chosen` logs.
+    """Return the `band` of each of these observables at the `chosen` logs."""
+    columns: dict[str, np.ndarray] = {}
+    for name in names:
+        columns |= band(name, at_points(run, name, seeds, chosen))
+    return columns
+
+
+def band(name: str, values: np.ndarray) -> dict[str, np.ndarray]:
+    """Return the columns `NAME_low`, `NAME_median` and `NAME_high` of values [seed, point].
 
     The band holds the middle 80% of the seeds that have a finite value there.
     """
-    columns: dict[str, np.ndarray] = {}
-    for name in names:
-        values = at_points(run, name, seeds, chosen)
-        is_finite = np.isfinite(values)
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Of empty logs.
-            quantile = np.quantile if is_finite.all() else np.nanquantile
-            levels = quantile(np.where(is_finite, values, np.nan), _SHARES, axis=0)
-        columns |= {name + suffix: level for suffix, level in zip(BAND, levels, strict=True)}
-    return columns
+    is_finite = np.isfinite(values)
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Of empty logs.
+        quantile = np.quantile if is_finite.all() else np.nanquantile
+        levels = quantile(np.where(is_finite, values, np.nan), _SHARES, axis=0)
+    return {name + suffix: level for suffix, level in zip(BAND, levels, strict=True)}

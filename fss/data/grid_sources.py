@@ -1,7 +1,6 @@
-"""The making of grids from a sweep's tables, from a seed table, or from anyone's samples.
+"""The making of grids from a sweep's tables, or from a seed table.
 
-A seed table has the columns of a sweep's `seeds.csv`, and may hold several grids. A table of
-samples has a size, a control, a seed and a value, and is one grid.
+A seed table has the columns of a sweep's `seeds.csv`, and may hold several grids.
 """
 
 import math
@@ -10,23 +9,19 @@ from typing import Any
 
 import pandas as pd
 
-from fss.data import censoring, histories, seed_grids, summaries, table_numbers
+from fss.data import seed_grids, summaries, table_numbers
 from fss.data.axes import NAMES, axes_of_design, fixed_in, named_axes
 from fss.data.columns import Columns, folded, plain
 from fss.data.ensembles import scanned_in
-from fss.data.grids import AXES, Grid
-from fss.data.histories import FINAL_VALUES, HistoryColumns
+from fss.data.grids import Grid
 from fss.data.sweep_tables import Tables
-from fss.data.table_files import TableFiles
 from fss.data.time_cuts import CUTS, HALF
 from observables import grokking
-from observables.column_names import COLLAPSED_SHARE, START
+from observables.column_names import COLLAPSED_SHARE, COLLAPSES, START
 from observables.experiment.axes import Axes
 from observables.experiment.settings import GENERALISED, RANDOM
 from observables.support.errors import UserError
 
-_SEED_TABLE = ("operation", "p", "fraction", "seed", "htc")
-"""The columns by which a seed table is recognised."""
 _TEXT_DEFAULTS = {
     "operation": "",
     "variant": "",
@@ -41,6 +36,7 @@ _MEASURED = (
     *summaries.EARLY_ACCURACIES,
     *summaries.TIMES,
     COLLAPSED_SHARE,
+    COLLAPSES,
     summaries.STEADY,
     "steps",
 )
@@ -78,7 +74,7 @@ def from_tables(tables: Tables, columns: Columns) -> list[Grid]:
 def _value_and_axes(tables: Tables, columns: Columns) -> tuple[str, Axes]:
     """Find the columns that the user named in a sweep's seed table, however they were spelt."""
     exact = {plain(name): name for name in tables.seeds}
-    names = [exact.get(name, name) for name in _plain(columns).names]
+    names = [exact.get(name, name) for name in map(plain, columns.names)]
     columns = Columns(*names)
     if columns.seed != Columns.seed:
         raise UserError("a sweep's samples are its seeds, so --seed-column is only for --table")
@@ -97,97 +93,6 @@ def _value_and_axes(tables: Tables, columns: Columns) -> tuple[str, Axes]:
 def _split(table: pd.DataFrame, keys: list[str]) -> dict[tuple[Any, ...], pd.DataFrame]:
     """Return the rows by their values of the keys. Any other values give an empty table."""
     return defaultdict(lambda: table[:0], list(table.groupby(keys)))
-
-
-def layouts(columns: Columns) -> list[list[str]]:
-    """Return the sets of columns that make a table of samples, or a seed table."""
-    return [columns.names, list(_SEED_TABLE)]
-
-
-def _plain(columns: Columns) -> Columns:
-    return Columns(*map(plain, columns.names))
-
-
-def from_files(
-    files: TableFiles, columns: Columns, of_history: HistoryColumns = FINAL_VALUES
-) -> list[Grid]:
-    """Read the files as one table, and return its grids."""
-    of_samples, of_seeds = layouts(columns)
-    of_starts = of_history.names
-    accepted = [of_samples + of_starts, of_seeds]
-    if files.pattern or files.columns:  # A series of samples is often kept without their numbers.
-        accepted.append([columns.size, columns.control, columns.value, *of_starts])
-    return from_text(files.read(accepted, columns), files, columns, of_history)
-
-
-def from_text(
-    text: pd.DataFrame,
-    files: TableFiles,
-    columns: Columns,
-    of_history: HistoryColumns = FINAL_VALUES,
-) -> list[Grid]:
-    """Return the grids of a table that `files.read` gave. An error's message names the files."""
-    plainly_named = text.rename(columns=plain)
-    try:
-        if is_seed_table(plainly_named, _plain(columns)):
-            return from_seed_table(plainly_named, files.name, _plain(columns))
-        return [from_samples(text, files.name, columns, may_lack_seeds=True, of_history=of_history)]
-    except UserError as error:
-        raise UserError(f"{files.label}: {error}") from error
-
-
-def is_seed_table(table: pd.DataFrame, columns: Columns) -> bool:
-    return set(_SEED_TABLE) <= set(table) and columns.seed == Columns.seed
-
-
-def from_samples(
-    table: pd.DataFrame,
-    name: str,
-    columns: Columns,
-    may_lack_seeds: bool = False,
-    of_history: HistoryColumns = FINAL_VALUES,
-) -> Grid:
-    """Check a table of samples and make its grid.
-
-    With `may_lack_seeds`, a table that has no seed column gets its samples numbered in each cell.
-    """
-    rows = _sample_rows(table, columns, may_lack_seeds, of_history)
-    if of_history.names:
-        runs = histories.of_table(rows, table, of_history, columns.value)
-        return Grid(name, runs.last_values(), columns, histories=runs)
-    if "seed" not in rows:
-        rows.insert(2, "seed", rows.groupby(["size", "control"]).cumcount())
-    rows = table_numbers.without_duplicates(rows, AXES, ["value"])
-    rows, censored = censoring.made_finite(rows)
-    finals = histories.of_table(rows, table, of_history, columns.value) if len(rows) else None
-    has_rise = finals and (finals.kind != "values" or rows["value"].between(0, 1).all())
-    return Grid(name, rows, columns, censoring=censored, histories=finals if has_rise else None)
-
-
-def _sample_rows(
-    table: pd.DataFrame, columns: Columns, may_lack_seeds: bool, of_history: HistoryColumns
-) -> pd.DataFrame:
-    """Return the numbers in the columns size, control and value, and in seed and time if given."""
-    if _has_repeats(columns.names):
-        raise UserError("the size, control, seed and value must be four different columns")
-    if _has_repeats(columns.names + of_history.names):
-        raise UserError("the starts and the times must be columns of their own")
-    names = {"size": columns.size, "control": columns.control, "value": columns.value}
-    if of_history.time:
-        names["time"] = of_history.time
-    may_be_times = [] if of_history.names else [columns.value]
-    rows = table_numbers.numbers(table, names.values(), times=may_be_times)
-    rows = rows.set_axis(list(names), axis=1)
-    table_numbers.check_sizes(rows["size"])
-    if columns.seed in table:
-        rows.insert(2, "seed", table_numbers.seeds(table[columns.seed]))
-    elif not may_lack_seeds:
-        raise UserError(f"there is no column {columns.seed!r}")
-    return rows
-
-
-def _has_repeats(names: list[str]) -> bool:
-    return len(set(names)) < len(names)
 
 
 def from_seed_table(text: pd.DataFrame, name: str, columns: Columns) -> list[Grid]:

@@ -1,12 +1,14 @@
 """The grid, which is the input of every analysis."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pandas as pd
 
+from fss.data.bands import Curve
 from fss.data.censoring import Censoring
 from fss.data.columns import Columns
 from fss.data.histories import Histories
+from fss.data.passages import Passages
 from fss.data.training_record import TrainingRecord
 from fss.stats.samples import Samples
 
@@ -22,13 +24,23 @@ class Grid:
     rows: pd.DataFrame
     """A row for each sample, with the columns size, control, seed and value. A value may be NaN."""
     labels: Columns
-    """What the user calls those four columns."""
+    """What the user calls those four columns. A table of runs may have no size or control."""
     training: TrainingRecord | None = None
     """What else is known, if the samples are trained networks."""
     censoring: Censoring | None = None
     """What was done to make the values finite, if some were times with no known end."""
     histories: Histories | None = None
     """The values on which a threshold is measured, if there are any."""
+    passages: Passages | None = None
+    """When each run generalised, if that is known."""
+    source: str = ""
+    """The name of the sweep or the table that it is part of."""
+    point: dict[str, float | str] = field(default_factory=dict)
+    """Its value of each coordinate that may tell it from the other grids of its source."""
+    curves: tuple[Curve, ...] = ()
+    """The training curves of a table's cells. A sweep's are in `training`."""
+    notes: tuple[str, ...] = ()
+    """Sentences on what was assumed in reading a table."""
 
     @property
     def starts(self) -> tuple[str, str] | None:

@@ -1,16 +1,14 @@
 """Reading the logs of chosen conditions, finished or still training, as curves or as one table."""
 
-import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import psutil
 
 from fss.data import bands
+from fss.data.bands import Curve
 from fss.data.columns import folded
 from fss.data.selection import HOW_TO_NARROW, Chosen
 from observables import spectrum
@@ -21,19 +19,7 @@ from observables.support.errors import UserError
 from observables.trajectory import SeedState, Trajectories
 
 MOST_CURVES = 200
-_MOST_POINTS = 2_000
-
-
-@dataclass(frozen=True)
-class Curve:
-    """One condition's logs as a figure draws them."""
-
-    coordinates: dict[str, Any]
-    """The columns that name the condition in a sweep's tables."""
-    table: pd.DataFrame
-    """A row for each `step`, with the `bands.percentiles`. Old results have only the means."""
-    settings: dict[str, Any] = dataclasses.field(default_factory=dict)
-    """Its settings that differ from the protocol's."""
+MOST_POINTS = 2_000
 
 
 def observables_of(chosen: Sequence[Chosen], asked: Sequence[str] | None) -> list[str]:
@@ -113,7 +99,7 @@ def curves(
         else:
             run = read(root, choice, names, seeds)
             started = np.flatnonzero((run.logs > 0) & (run.state != SeedState.FAILED_START))
-            points = bands.points(run.logs[started].max(initial=0), _MOST_POINTS)
+            points = bands.points(run.logs[started].max(initial=0), MOST_POINTS)
             columns = {"step": run.steps[points]}
             if len(points):
                 columns |= bands.percentiles(run, names, started, points)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from fss.data import censoring, histories, summaries, table_numbers
+from fss.data import censoring, histories, passages, summaries, table_numbers
 from fss.data.axes import NAMES
 from fss.data.columns import Columns, folded
 from fss.data.grids import Grid
@@ -83,7 +83,9 @@ def make_grid(
         **known,
     )
     parts_of_name = [record.sweep, record.variant, *marks.values()]
-    return _grid_of(record, name="/".join(part for part in parts_of_name if part))
+    grid = _grid_of(record, name="/".join(part for part in parts_of_name if part))
+    apart = {name: point[name] for name in point if name not in ("sweep", START)}
+    return dataclasses.replace(grid, source=record.sweep, point=apart)
 
 
 def _grid_of(record: TrainingRecord, name: str) -> Grid:
@@ -103,7 +105,8 @@ def _grid_of(record: TrainingRecord, name: str) -> Grid:
         value="HTC" if record.judges_order_parameter else value,
     )
     censored = censoring.count_infinite(record.uncapped(value))
-    return Grid(name, pd.DataFrame(samples), labels, record, censored)
+    rows = pd.DataFrame(samples)
+    return Grid(name, rows, labels, record, censored, passages=passages.of_networks(record))
 
 
 def pair_starts(grids: dict[tuple[Any, ...], Grid]) -> list[Grid]:

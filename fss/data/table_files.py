@@ -1,36 +1,77 @@
-"""One table from several files, whose names may hold the size and the control."""
+"""One table from several files or folders, whose names may hold some of its columns."""
 
-import re
-from collections.abc import Sequence
+import argparse
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
-from fss.data import table_numbers, table_reader
-from fss.data.columns import Columns
-from fss.data.table_reader import Wanted
+from fss.data import columns as column_flags
+from fss.data import log_formats, table_numbers, table_reader
+from fss.data.column_roles import CLOCKS
+from fss.data.columns import Columns, Reading, folded, natural_order
+from fss.data.name_patterns import Pattern
+from fss.data.table_reader import MAX_LINES, Wanted
+from observables.support import amounts
 from observables.support.errors import UserError
 
-_IN_A_NAME = r"-?(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?"
-_FIELDS = ("size", "control")
+MAX_ROWS = 2_000_000
+"""The limit of a table that is no history, and is held as text."""
+MAX_FILES = 50_000
+MAX_EVENT_BYTES = 1_000_000_000
+SEED_TABLE = ("operation", "p", "fraction", "seed", "htc")
+"""The columns by which a seed table is recognised."""
+
+
+class Part(NamedTuple):
+    """Some rows that have one source: a file, or a run in a chart."""
+
+    rows: pd.DataFrame
+    source: str
+    """How a message names it."""
+    run: str
+    """The name of its run, for a table that has no seeds."""
+    known: dict[str, str]
+    """The columns that its name gives."""
+
+    @property
+    def columns(self) -> list[str]:
+        return [*self.rows.columns, *self.known]
+
+    def located(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Give some of its rows all the columns, and an index that names their source."""
+        return rows.assign(**self.known).set_axis([f"{row} of {self.source}" for row in rows.index])
 
 
 @dataclass(frozen=True)
 class TableFiles:
-    """The files that a user gave as one table, and how to read them."""
+    """The files and folders that a user gave as one table, and how to read them."""
 
     paths: Sequence[Path]
-    columns: Sequence[str] = ()
+    columns: Columns = Columns()
+    reading: Reading = Reading()
+    header: Sequence[str] = ()
     """The names of the columns, for files without a header."""
     pattern: str | None = None
-    """Where a file's name holds its size or control, as in `m_L{size}_T{control}.dat`."""
+    where: Sequence[str] = ()
+    """The rows to take, as texts of the form `COLUMN=VALUE`. One column may have several."""
+    others: Sequence[Sequence[str]] = ()
+    """Further sets of columns that the caller can use."""
 
     @property
     def name(self) -> str:
-        """The table's name in a report: the one file's stem, or else the first file's folder."""
-        first = Path(self.paths[0].name.removesuffix(".gz")).stem
-        return first if len(self.paths) == 1 else self.paths[0].resolve().parent.name or "table"
+        """The table's name in a report: the one file's stem, or else the folder of them all."""
+        first = self.paths[0].resolve()
+        if len(self.paths) == 1:
+            return first.name if first.is_dir() else Path(first.name.removesuffix(".gz")).stem
+        last = self.paths[-1].resolve()
+        return next(folder.name for folder in first.parents if folder in last.parents) or "table"
 
     @property
     def label(self) -> str:
@@ -38,59 +79,192 @@ class TableFiles:
         more = f" and {len(self.paths) - 1} more" if len(self.paths) > 1 else ""
         return f"{self.paths[0]}{more}"
 
-    def read(self, layouts: Sequence[Sequence[str]], names: Columns) -> pd.DataFrame:
-        """Read the files as one table of text, which has the columns of one of `layouts`.
+    @cached_property
+    def files(self) -> list[Path]:
+        """The files, with a restarted run's later ones after its earlier ones."""
+        found = {file for path in self.paths for file in self._files_in(path)}
+        if len(found) > MAX_FILES:
+            raise UserError(f"{len(found):,} files are over the limit of {MAX_FILES:,}")
+        return sorted(found, key=lambda path: natural_order(path.as_posix()))
 
-        A row's index is its line number, with its file if there are several.
+    @property
+    def provenance(self) -> str:
+        """The sentence that names the files, with the hash of their contents in order."""
+        digest = hashlib.sha256()
+        for path in self.files:
+            with path.open("rb") as file:
+                hashlib.file_digest(file, lambda: digest)
+        source = f"the table {self.files[0].name}"
+        if len(self.files) > 1:
+            source = f"{len(self.files):,} files of {self.name}"
+        rows = f", where {' and '.join(self.where)}" if self.where else ""
+        return f"From {source}{rows}, SHA-256 {digest.hexdigest()}."
+
+    def check_size(self) -> None:
+        """Raise `UserError` if the files are too large, which is quicker to count than parse."""
+        lines = 0
+        event_bytes = 0
+        for path in self.files:
+            if log_formats.format_of(path) == "TensorBoard":
+                event_bytes += path.stat().st_size
+                continue
+            for text in table_reader.read_text(path):
+                lines += text.count("\n")
+                if lines > MAX_LINES:
+                    raise UserError(
+                        f"the logs are over the limit of {MAX_LINES:,} lines; thin them"
+                    )
+        if event_bytes > MAX_EVENT_BYTES:
+            raise UserError(
+                f"the events take {amounts.size(event_bytes)}, and the limit is "
+                f"{amounts.size(MAX_EVENT_BYTES)}; give fewer runs, or export their scalars as CSV"
+            )
+
+    def parts(self, files: Sequence[Path] | None = None) -> Iterator[Part]:
+        """Read these files, or all, and yield the rows that `where` selects.
+
+        Columns are named as the user spelt them, or else in their `plain` form.
         """
-        parts: list[pd.DataFrame] = []
-        rows = 0
-        for path in dict.fromkeys(self.paths):
-            known = self._from_name(path, names)
-            text = table_reader.read(path, Wanted(layouts, self.columns, list(known)))
-            if both := [name for name in known if name in text]:
-                raise UserError(f"{path} has {both[0]} in its name and in a column; use only one")
-            if parts and set(text) | set(known) != set(parts[0]):
-                raise UserError(f"{path} has other columns than {self.paths[0]}")
-            if len(self.paths) > 1:
-                text.index = text.index.astype(str) + f" of {path}"
-            parts.append(text.assign(**known))
-            rows += len(text)
-            if rows > table_reader.MAX_ROWS:
-                raise UserError(f"the files are over the limit of {table_reader.MAX_ROWS:,} rows")
-        return pd.concat(parts)
+        for path in files or self.files:
+            known = self._pattern.fields if self._pattern else ()
+            wanted = Wanted(self._layouts, self.header, known)
+            for block in log_formats.read(path, wanted):
+                part = self._named(block, path, wanted)
+                if part and len(rows := self._selected(part)):
+                    yield part._replace(rows=rows)
 
-    def _from_name(self, path: Path, names: Columns) -> dict[str, float]:
-        """Return the size and control that the pattern finds in the path, by column name."""
-        if self.pattern is None:
-            return {}
-        column_of = {"size": names.size, "control": names.control}
-        match = re.search(_expression(self.pattern, column_of), path.absolute().as_posix())
-        if not match:
-            raise UserError(f"the name {path} does not end as --pattern {self.pattern} does")
-        values = {column_of[key]: float(text) for key, text in match.groupdict().items()}
-        if not all(abs(value) <= table_numbers.MAX_MAGNITUDE for value in values.values()):
-            raise UserError(f"the name {path} holds a number that is too large")
+    def read(self) -> pd.DataFrame:
+        """Read the files as one table of text, whose index says where each row stands."""
+        tables: list[pd.DataFrame] = []
+        count = 0
+        for part in self.parts():
+            if tables and set(part.columns) != set(tables[0]):
+                raise UserError(f"{part.source} has other columns than {self.files[0]}")
+            is_alone = part.source == str(self.paths[0]) and len(self.files) == 1
+            tables.append(part.rows.assign(**part.known) if is_alone else part.located(part.rows))
+            count += len(part.rows)
+            if count > MAX_ROWS:
+                raise UserError(f"{self.label} is over the limit of {MAX_ROWS:,} rows; thin it")
+        if not tables:
+            raise self.no_rows()
+        return pd.concat(tables)
+
+    @contextmanager
+    def named_in_errors(self) -> Iterator[None]:
+        """Begin the message of any `UserError` with `label`, unless it names a file already."""
+        try:
+            yield
+        except UserError as error:
+            if any(str(error).startswith(str(path)) for path in self.paths):
+                raise
+            raise UserError(f"{self.label}: {error}") from error
+
+    def no_rows(self) -> UserError:
+        if self.where:
+            return UserError(f"{self.label}: no row has {' and '.join(self.where)}")
+        if self._pattern:
+            return UserError(f"{self.label}: no run's name ends as --pattern {self.pattern} does")
+        return UserError(f"{self.label} has no rows")
+
+    @cached_property
+    def _selection(self) -> dict[str, list[str]]:
+        values: dict[str, list[str]] = {}
+        for text in self.where:
+            name, is_complete, value = text.partition("=")
+            if not is_complete:
+                raise UserError(f"--where {text}: write it as optimiser=adamw")
+            values.setdefault(name.strip(), []).append(value.strip())
         return values
 
+    @cached_property
+    def _pattern(self) -> Pattern | None:
+        if self.pattern is None:
+            return None
+        start = [self.reading.start] if self.reading.start else []
+        return Pattern(self.pattern, self.columns, [*start, *self.reading.by, *self._selection])
 
-def _expression(pattern: str, names: dict[str, str]) -> str:
-    """Translate a `--pattern` into a regular expression with the groups `size` and `control`.
+    @cached_property
+    def _layouts(self) -> list[Sequence[str]]:
+        """A header names the axes, the value and something more, or a time."""
+        size, control, seed, value = self.columns.names
+        companions = [size, control, seed, *self.reading.names, *self._selection]
+        layouts: list[Sequence[str]] = [self.columns.names, [size, control], SEED_TABLE]
+        layouts += self.others
+        layouts += [[name, value] for name in companions]
+        layouts += [[name] for name in (self.reading.time, *CLOCKS) if name]
+        return layouts
 
-    A field in braces goes by its role or by its column's name, and * stands for any text but a
-    slash.
-    """
-    roles = {f"{{{name}}}": role for role in _FIELDS for name in (names[role], role)}
-    parts = []
-    used = []
-    for part in re.split(r"(\{[^{}]*\}|\*+)", pattern.removeprefix("./")):
-        if part in roles and roles[part] not in used:
-            used.append(roles[part])
-            parts.append(rf"(?<![\d])(?P<{roles[part]}>{_IN_A_NAME})(?!\d)")
-        elif part.startswith("{"):
-            raise UserError(f"--pattern may hold {{size}} and {{control}} once each, not {part}")
-        else:
-            parts.append("[^/]*?" if part.startswith("*") else re.escape(part))
-    if not used:
-        raise UserError("--pattern needs {size} or {control}, as in 'm_L{size}.dat'")
-    return f"(?:^|/){''.join(parts)}$"
+    def _files_in(self, path: Path) -> list[Path]:
+        """Return a file itself, or the logs in a folder and below it that the pattern matches."""
+        if not path.is_dir():
+            return [path]
+        files = [file for file in path.rglob("*") if file.is_file()]
+        files = [file for file in files if "/." not in f"/{file.relative_to(path)}"]
+        if self._pattern:
+            matches = {file: self._pattern.match(file.absolute().as_posix()) for file in files}
+            files = [
+                file
+                for file, match in matches.items()
+                if match and (log_formats.format_of(file) or match.run.endswith(f"/{file.name}"))
+            ]
+            if not files:
+                raise UserError(f"no name in {path} ends as --pattern {self.pattern} does")
+            return files
+        by_format = {log_formats.format_of(file): file for file in files}
+        by_format.pop(None, None)
+        if len(by_format) != 1:
+            found = " and ".join(map(str, by_format.values())) or "no CSV, JSON lines or events"
+            raise UserError(f"{path} holds {found}; choose its files with --pattern, or list them")
+        return [file for file in files if log_formats.format_of(file)]
+
+    def _named(self, block: log_formats.Block, path: Path, wanted: Wanted) -> Part | None:
+        """Name a block's columns and its run. Of a chart, the pattern selects the runs."""
+        source = f"{path} ({block.run})" if block.run else str(path)
+        rows = block.rows.set_axis(wanted.names_of(block.rows.columns.astype(str), source), axis=1)
+        if not rows.columns.is_unique:
+            rows = rows.loc[:, ~rows.columns.duplicated()]
+        is_in_folder = log_formats.format_of(path) == "TensorBoard"
+        name = block.run or path.absolute().as_posix()
+        if self._pattern is None:
+            return Part(rows, source, str(path.parent) if is_in_folder else name, {})
+        match = self._pattern.match(name)
+        if match is None and block.run:
+            return None
+        if match is None:
+            raise UserError(f"the name {path} does not end as --pattern {self.pattern} does")
+        for column, entry in match.columns.items():
+            if column in rows and not _are_among(rows[column].dropna(), [entry]).all():
+                raise UserError(f"{source} has another {column} in its name than in its column")
+        return Part(rows.drop(columns=list(match.columns), errors="ignore"), source, *match)
+
+    def _selected(self, part: Part) -> pd.DataFrame:
+        rows = part.rows
+        for name, values in self._selection.items():
+            if name not in part.columns:
+                raise UserError(f"--where {name}=…: {part.source} has no such column")
+            column = pd.Series(part.known[name], rows.index) if name in part.known else rows[name]
+            rows = rows[_are_among(column, values)]
+        return rows
+
+
+def _are_among(column: pd.Series, values: Sequence[str]) -> np.ndarray:
+    """Tell which entries equal one of the values, as numbers or in any letter case."""
+    codes, distinct = pd.factorize(column, use_na_sentinel=False)
+    entries = table_numbers.as_text(pd.Series(distinct))
+    numbers = np.isin(table_numbers.parse(entries), table_numbers.parse(pd.Series(values)))
+    texts = entries.map(folded).isin([folded(value) for value in values]).to_numpy()
+    return (numbers | texts)[codes]
+
+
+def from_flags(
+    paths: Sequence[Path], flags: argparse.Namespace, others: Sequence[Sequence[str]] = ()
+) -> TableFiles:
+    return TableFiles(
+        paths=paths,
+        columns=column_flags.from_flags(flags),
+        reading=column_flags.reading_from_flags(flags),
+        header=flags.columns,
+        pattern=flags.pattern,
+        where=flags.where,
+        others=others,
+    )

@@ -2,11 +2,13 @@
 
 import math
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
+import numpy as np
 import pandas as pd
 
-from fss.data.columns import folded
+from fss.data import column_roles
+from fss.data.columns import folded, natural_order
 from observables.support.errors import UserError
 
 MAX_MAGNITUDE = 1e60  # The fourth power must still be a number.
@@ -16,7 +18,8 @@ _INFINITIES = ("inf", "+inf", "infinity", "+infinity", "∞")
 _WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(_INFINITIES, math.inf)
 NUMBER = f"{_DIGITS}|(?i:{'|'.join(map(re.escape, _WORDS))})"
 """An entry that is read as a number: digits, or in any letter case True, False or infinity."""
-_GROUPED = r"[-+−]?[1-9]\d{0,2}([.,]\d{3})+"
+_BLANKS = ("", "nan", "na", "none", "null")
+_GROUPED = re.compile(r"\s*[-+−]?[1-9]\d{0,2}([.,]\d{3})+\s*")
 """An entry whose marks may separate thousands."""
 _SURELY_GROUPED = r"[-+−]?\d{1,3}([\s'’]\d{3}|[.,]\d{3}[.,])[\d\s'’.,]*"
 _AS_PYTHON = str.maketrans(",−dD", ".-ee")
@@ -47,32 +50,57 @@ def numbers(
         if name not in text:
             raise UserError(f"there is no column {name!r}")
         column = text[name]
-        if pd.api.types.is_numeric_dtype(column):
-            values = column.astype(float)
-            is_blank = column.isna()
-        else:
-            column = as_text(column)
+        if not pd.api.types.is_numeric_dtype(column):
             written.append(column)
-            values, is_blank = _parse(column)
-        is_usable = values.abs() <= MAX_MAGNITUDE
+        values = parse(column)
+        is_usable = np.abs(values) <= MAX_MAGNITUDE
         if name in optional:
-            is_usable |= is_blank
+            is_usable[~is_usable] = is_blank(column.to_numpy(object)[~is_usable])
         if name in times and not (values < 0).any():
             is_usable |= values == math.inf
         if not is_usable.all():
-            raise _unusable(name, column[~is_usable], values[~is_usable])
+            raise _unusable(name, as_text(column[~is_usable]), values[~is_usable])
         result[name] = values
     _check_marks(written)
     return pd.DataFrame(result, index=text.index)
 
 
-def _unusable(name: str, entries: pd.Series, values: pd.Series) -> UserError:
+def parse(column: pd.Series) -> np.ndarray:
+    """Return a column's numbers, with NaN where an entry is none."""
+    if pd.api.types.is_numeric_dtype(column):
+        return column.to_numpy(float, na_value=math.nan)
+    entries = column.to_numpy(object)
+    try:
+        return entries.astype(float)  # Python's conversion is exact, which pandas' own is not.
+    except (ValueError, TypeError):
+        codes, distinct = pd.factorize(entries, use_na_sentinel=False)
+        return np.array([_number(str(entry)) for entry in distinct], float)[codes]
+
+
+def _number(entry: str) -> float:
+    try:
+        return float(entry)
+    except ValueError:
+        entry = entry.strip()
+        if re.fullmatch(_DIGITS, entry):
+            return float(entry.translate(_AS_PYTHON))
+        return _WORDS.get(folded(entry), math.nan)
+
+
+def is_blank(entries: np.ndarray) -> np.ndarray:
+    """Tell for each entry whether it is empty, or says that there is no number."""
+    codes, distinct = pd.factorize(entries)
+    blanks = [folded(str(entry).strip()) in _BLANKS for entry in distinct]
+    return np.array([*blanks, True])[codes]  # A missing entry has the code −1.
+
+
+def _unusable(name: str, entries: pd.Series, values: np.ndarray) -> UserError:
     """Explain why these entries of a column, which were read as `values`, cannot be used."""
-    is_grouped = entries.astype(str).str.fullmatch(_SURELY_GROUPED)
+    is_grouped = entries.str.fullmatch(_SURELY_GROUPED)
     if is_grouped.any():
+        first = _located(entries, entries[is_grouped].iloc[0])
         return UserError(
-            f"{name} has {_first_of(entries[is_grouped])}, whose thousands are separated; save the "
-            "numbers with no grouping"
+            f"{name} has {first}, whose thousands are separated; save the numbers with no grouping"
         )
     listed = "; ".join(f"row {row}: {str(entry)[:40]!r}" for row, entry in entries.iloc[:5].items())
     message = (
@@ -81,75 +109,95 @@ def _unusable(name: str, entries: pd.Series, values: pd.Series) -> UserError:
     )
     if (values == math.inf).any():
         message += ": only a sample's time, which is never negative, may be infinite"
+    elif is_blank(entries.to_numpy(object)).all():
+        message += ". An empty time means “not by the end”, if its column's name says time or step"
     return UserError(message)
 
 
 def _check_marks(columns: list[pd.Series]) -> None:
     """Raise `UserError` unless the commas or points in these columns are surely decimal marks."""
-    distinct = [column.drop_duplicates() for column in columns]
-    examples: dict[str, str] = {}
+    examples: dict[str, tuple[pd.Series, str]] = {}
     has_decimals = False
     doubtful = []
-    for column in distinct:
+    for column in columns:
+        entries = [entry for entry in column.to_numpy(object) if isinstance(entry, str)]
+        whole = "".join(entries)
         for mark in ",.":
-            marked = column[column.str.contains(mark, regex=False)]
-            if marked.empty:
+            if mark not in whole:
                 continue
-            examples.setdefault(mark, _first_of(marked))
-            if not marked.str.fullmatch(_GROUPED).all():
+            marked = [entry for entry in entries if mark in entry]
+            examples.setdefault(mark, (column, marked[0]))
+            if not all(map(_GROUPED.fullmatch, marked)):
                 has_decimals = True
-            elif marked.str.endswith("0").any() and column.str.fullmatch(r"[1-9]\d\d").any():
-                # What writes 500 without decimals would not pad 1 to 1.000.
-                raise _may_be_grouped(marked)
+            elif _is_padded_beside_hundreds(marked, entries):
+                raise _may_be_grouped(column, marked[0])
             elif mark == ",":
-                doubtful.append(marked)
+                doubtful.append((column, marked[0]))
     if len(examples) > 1:
         raise UserError(
-            f"numbers have both commas ({examples[',']}) and points ({examples['.']}), so one may "
-            "separate thousands; save them with one decimal mark and no grouping"
+            f"numbers have both commas ({_located(*examples[','])}) and points "
+            f"({_located(*examples['.'])}), so one may separate thousands; save them with one "
+            "decimal mark and no grouping"
         )
     if doubtful and not has_decimals:
-        raise _may_be_grouped(doubtful[0])
+        raise _may_be_grouped(*doubtful[0])
 
 
-def _may_be_grouped(entries: pd.Series) -> UserError:
+def _is_padded_beside_hundreds(marked: list[str], entries: list[str]) -> bool:
+    """What writes 500 without decimals would not pad 1 to 1.000."""
+    is_padded = any(entry.strip().endswith("0") for entry in marked)
+    return is_padded and any(re.fullmatch(r"[1-9]\d\d", entry.strip()) for entry in entries)
+
+
+def _may_be_grouped(column: pd.Series, entry: str) -> UserError:
     return UserError(
-        f"{entries.name} has {_first_of(entries)}, whose mark may separate thousands or decimals; "
-        "save the numbers with no grouping, and any decimals with a point"
+        f"{column.name} has {_located(column, entry)}, whose mark may separate thousands or "
+        "decimals; save the numbers with no grouping, and any decimals with a point"
     )
 
 
-def _first_of(entries: pd.Series) -> str:
-    return f"{entries.iloc[0]!r} in row {entries.index[0]}"
+def _located(column: pd.Series, entry: str) -> str:
+    return f"{entry.strip()!r} in row {column.index[column == entry][0]}"
 
 
-def _parse(column: pd.Series) -> tuple[pd.Series, pd.Series]:
-    """Return the numbers, with NaN where there is none, and which entries are blank."""
-    cleaned = column.str.translate(_AS_PYTHON)
-    is_number = column.str.fullmatch(_DIGITS)
-    # Python's conversion is exact, which pandas' own is not.
-    values = cleaned.where(is_number, "nan").to_numpy(object).astype(float)
-    is_word = ~is_number.to_numpy(bool)
-    words = column[is_word].map(folded)
-    values[is_word] = words.map(_WORDS).to_numpy(float)
-    is_blank = is_word.copy()
-    is_blank[is_word] = words.isin(("", "nan", "na"))
-    return pd.Series(values, column.index), pd.Series(is_blank, column.index)
+def without_duplicates(
+    table: pd.DataFrame, keys: list[str], values: list[str], text: pd.DataFrame | None = None
+) -> pd.DataFrame:
+    """Drop rows that repeat another. Rows with equal keys and different values are an error.
 
-
-def without_duplicates(table: pd.DataFrame, keys: list[str], values: list[str]) -> pd.DataFrame:
-    """Drop rows that repeat another. Rows with equal keys and different values are an error."""
+    Its message names any of the columns of `text` that would tell those rows apart.
+    """
     table = table[~table.duplicated(keys + values)]
     conflicts = table[table.duplicated(keys, keep=False)]
     if conflicts.size:
         first = conflicts.iloc[0][keys]
         rows = conflicts.index[(conflicts[keys] == first).all(axis=1)]
         where = ", ".join(f"{key} {value}" for key, value in first.items())
+        differing = [] if text is None else labels_that_differ(text.loc[rows])
         raise UserError(
             f"rows {rows[0]} and {rows[1]} are conflicting duplicates: both are {where}, with "
-            f"different values ({len(conflicts)} such rows). Keep one, or give each its own seed"
+            f"different values ({len(conflicts)} such rows). {how_to_tell_apart(differing)}"
         )
     return table
+
+
+def labels_that_differ(rows: pd.DataFrame) -> list[str]:
+    """Return the columns in which these rows differ, except those that look like measurements."""
+    labels = [name for name in rows if not column_roles.is_measurement(name)]
+    entries = {name: set(as_text(rows[name])) - {""} for name in labels}
+    return [name for name in labels if len(entries[name]) > 1]
+
+
+def how_to_tell_apart(differing: Sequence[str]) -> str:
+    """Name the flags that would tell apart some rows, given the columns in which they differ."""
+    if not differing:
+        return "Keep one, give each its own seed or, if they are logs of one run, --time-column"
+    name = differing[0]
+    return (
+        f"They differ in {', '.join(differing[:5])}. Give --by {name} to judge each of its values "
+        f"apart, --where {name}=VALUE to take one, or --size-column, --control-column, "
+        "--seed-column or --time-column if it is one of those"
+    )
 
 
 def check_sizes(sizes: pd.Series) -> None:
@@ -159,16 +207,17 @@ def check_sizes(sizes: pd.Series) -> None:
 
 
 def seeds(column: pd.Series) -> pd.Series:
-    """Return the seed column as numbers, or as ranks if some are too large for a float.
+    """Return the seed column as numbers, or as ranks if some are text or too large for a float.
 
     A float would merge 64-bit seeds, and seeds only have to tell samples apart and order them.
     """
-    values = numbers(column.to_frame(), [column.name])[column.name]
-    if values.abs().max() < 2**53:
-        return values
-    texts = column.astype(str).str.strip()
-    exact = [
-        int(text) if text.lstrip("+-").isdecimal() else value
-        for text, value in zip(texts, values, strict=True)
-    ]
-    return pd.Series(exact, column.index, object).rank(method="dense")
+    values = parse(column)
+    if np.isfinite(values).all() and np.abs(values).max() < 2**53:
+        return numbers(column.to_frame(), [column.name])[column.name]
+    texts = as_text(column)
+    if (unnamed := texts.index[is_blank(texts.to_numpy(object))]).size:
+        raise UserError(f"row {unnamed[0]} has no {column.name}")
+    if texts.str.fullmatch(_SURELY_GROUPED).any():
+        raise _unusable(str(column.name), texts, values)
+    ordered = sorted(set(texts), key=natural_order)
+    return texts.map({text: float(rank) for rank, text in enumerate(ordered, 1)})

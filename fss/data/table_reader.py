@@ -6,11 +6,11 @@ import io
 import re
 import warnings
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -19,9 +19,11 @@ from fss.data.columns import plain, stripped
 from fss.data.table_numbers import NUMBER
 from observables.support.errors import UserError
 
-MAX_ROWS = 2_000_000
-MAX_LINE = 100_000
+MAX_LINES = 20_000_000
+MAX_LINE = 2_000_000
 
+_BLOCK = 8_000_000
+"""A file is read this many characters at a time, since text takes far more memory than numbers."""
 _SEPARATORS = (",", "\t", ";", "|", " ")
 _LINES_ABOVE_HEADER = 100
 _PADDING = ' \t,;|"\n'
@@ -39,7 +41,7 @@ class Wanted:
     """What the caller expects of a file's columns, by which the reader recognises the header."""
 
     layouts: Sequence[Sequence[str]]
-    """The acceptable sets of columns. The table must have all the columns of one of them."""
+    """Sets of columns, of which a header has at least one whole. Messages name the first."""
     given: Sequence[str] = ()
     """Names for the columns of a file that has no header."""
     known: Sequence[str] = ()
@@ -47,13 +49,17 @@ class Wanted:
 
     @property
     def in_words(self) -> str:
-        return " or ".join(", ".join(layout) for layout in self.layouts)
+        return ", ".join(self.layouts[0])
 
     def is_met_by(self, header: Sequence[str]) -> bool:
         present = {plain(name) for name in (*header, *self.known)}
         return any({*map(plain, layout)} <= present for layout in self.layouts)
 
-    def names_of(self, header: Sequence[str], path: Path) -> list[str]:
+    def count_in(self, header: Sequence[str]) -> int:
+        asked = {plain(name) for layout in self.layouts for name in layout}
+        return len(asked.intersection(map(plain, header)))
+
+    def names_of(self, header: Sequence[str], source: str) -> list[str]:
         """Name each column as a layout spells it, or else in its `plain` form.
 
         If several differ only in spelling, as `T` and `t` do, an exact match wins. Raises
@@ -74,9 +80,9 @@ class Wanted:
             elif set(asked_alike) & set(written_alike):  # Another column is the exact match.
                 names.append(name)
             else:
-                raise UserError(f"{path} has two columns named {asked_alike[0]}; rename one")
+                raise UserError(f"{source} has two columns named {asked_alike[0]}; rename one")
         if twice := [name for name in asked if names.count(name) > 1]:
-            raise UserError(f"{path} has two columns named {twice[0]}; rename one")
+            raise UserError(f"{source} has two columns named {twice[0]}; rename one")
         return names
 
 
@@ -89,71 +95,85 @@ class _Header(NamedTuple):
     names: list[str]
 
 
-def read(path: Path, wanted: Wanted) -> pd.DataFrame:
-    """Read a file, which may be gzipped, as a table of text that is indexed by line number."""
-    lines = _read_lines(path)
-    if wanted.given:
-        header = _fit_given_names(path, lines, wanted)
-    else:
-        header = _find_header(path, lines, wanted)
-    rows = _rows_below(header, lines)
-    if not rows:
+def read(path: Path, wanted: Wanted) -> Iterator[pd.DataFrame]:
+    """Read a file in blocks of text, which have the header's own names and line numbers."""
+    blocks = map(_joined_lines, read_lines(path))
+    top = next(blocks, {})
+    find = _fit_given_names if wanted.given else _find_header
+    header = find(path, top, wanted)
+    heading = top.get(header.line_number, "").strip(_PADDING)
+    has_rows = False
+    for lines in chain([top], blocks):
+        if rows := _rows_below(header, heading, lines):
+            has_rows = True
+            text = _split_rows(path, rows, header.separator, len(header.names))
+            yield text.set_axis([stripped(name) for name in header.names], axis=1)
+    if not has_rows:
         raise UserError(f"{path} has a header but no rows")
-    text = _split_rows(path, rows, header.separator, len(header.names))
-    text = text.set_axis(wanted.names_of(header.names, path), axis=1)
-    if any("'" in line for line in rows.values()):
-        text = text.map(cells.unescaped, na_action="ignore")
-    return text.loc[:, ~text.columns.duplicated()]
 
 
-def _rows_below(header: _Header, lines: dict[int, str]) -> dict[int, str]:
-    """Return the rows without comments, and without the header, which joined files repeat."""
-    heading = lines.get(header.line_number, "").strip(_PADDING)
-    rows = {}
-    for number, line in lines.items():
-        if number <= header.line_number or _is_comment(line) or line.strip(_PADDING) == heading:
-            continue
-        rows[number] = _REMARK.sub("", line) if "#" in line else line
-    return rows
+def read_lines(path: Path) -> Iterator[dict[int, str]]:
+    """Read a file, which may be gzipped, in blocks of lines by their numbers."""
+    first = 1
+    for text in read_text(path):
+        lines = text.removesuffix("\n").split("\n")
+        if max(map(len, lines)) > MAX_LINE:
+            raise UserError(f"{path} has a line that is over {MAX_LINE:,} characters long")
+        yield dict(enumerate(lines, first))
+        first += len(lines)
+        if first > MAX_LINES:
+            raise UserError(f"{path} is over the limit of {MAX_LINES:,} lines; thin it")
 
 
-def _read_lines(path: Path) -> dict[int, str]:
-    """Return the lines that are not blank, by line number."""
+def read_text(path: Path) -> Iterator[str]:
+    """Read a file in blocks, which end between two lines and outside quotation marks."""
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         with opener(path, "rt", encoding="utf-8-sig") as file:
-            return _joined_lines(path, file)
+            while text := file.read(_BLOCK) + file.readline(MAX_LINE + 1):
+                for _ in range(_MOST_LINES_IN_A_CELL):
+                    if text.count('"') % 2 == 0:
+                        break
+                    text += file.readline(MAX_LINE + 1)
+                yield text
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not UTF-8 text; save it as CSV in UTF-8") from error
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise UserError(f"{path} is damaged or not gzip: {error}") from error
 
 
-def _joined_lines(path: Path, file: TextIO) -> dict[int, str]:
-    """Read the lines. Those that a cell in quotation marks spans become one, joined by spaces.
+def _rows_below(header: _Header, heading: str, lines: dict[int, str]) -> dict[int, str]:
+    """Return the rows without comments, and without the heading, which joined files repeat."""
+    rows = {}
+    for number, line in lines.items():
+        if number <= header.line_number or line.strip(_PADDING) == heading:
+            continue
+        if "#" not in line:
+            rows[number] = line
+        elif not _is_comment(line):
+            rows[number] = _REMARK.sub("", line)
+    return rows
+
+
+def _joined_lines(lines: dict[int, str]) -> dict[int, str]:
+    """Drop blank lines, and join by spaces those that a cell in quotation marks spans.
 
     They are joined only once the cell closes, so that a stray mark swallows no rows.
     """
-    lines: dict[int, str] = {}
+    joined: dict[int, str] = {}
     opened_at: int | None = None  # The number of the line in which an unfinished cell began.
-    number = 0
-    while line := file.readline(MAX_LINE):
-        number += 1
-        if len(line) == MAX_LINE:
-            raise UserError(f"{path}: line {number} is over {MAX_LINE:,} characters long")
+    for number, line in lines.items():
         if opened_at is None or not _continues_a_cell(line, lines_so_far=number - opened_at):
-            opened_at = number if _opens_a_cell(line) else None
+            opened_at = number if '"' in line and _opens_a_cell(line) else None
         elif _closes_a_cell(line):
-            parts = [lines.pop(earlier) for earlier in range(opened_at, number) if earlier in lines]
-            lines[opened_at] = " ".join([*parts, line.rstrip("\n")])
-            if not _opens_a_cell(lines[opened_at]):
+            parts = [joined.pop(above) for above in range(opened_at, number) if above in joined]
+            joined[opened_at] = " ".join([*parts, line])
+            if not _opens_a_cell(joined[opened_at]):
                 opened_at = None
             continue
         if line.strip(_PADDING):
-            lines[number] = line.rstrip("\n")
-        if len(lines) > MAX_ROWS + _LINES_ABOVE_HEADER or number > 10 * MAX_ROWS + 1_000:
-            raise _too_many_rows(path)
-    return lines
+            joined[number] = line
+    return joined
 
 
 def _continues_a_cell(line: str, lines_so_far: int) -> bool:
@@ -172,26 +192,29 @@ def _opens_a_cell(line: str) -> bool:
 
 
 def _find_header(path: Path, lines: dict[int, str], wanted: Wanted) -> _Header:
-    """Find the last line before the numbers that names the wanted columns.
+    """Find the line before the numbers that names the most wanted columns, or the last such.
 
-    A comment is the header only for want of a real one.
+    Of lines that name equally many, a comment is the header only for want of a real one.
     """
     found = None
     for number, line in islice(lines.items(), _LINES_ABOVE_HEADER):
         is_comment = _is_comment(line)
         if found and not is_comment and _has_numbers(_fields(line, found.separator)):
             break
-        if found and is_comment and not _is_comment(lines[found.line_number]):
-            continue
         candidate = _as_header(number, line, wanted)
         if candidate is None:
             continue
-        if found and is_comment and _disagree(found, candidate):
-            raise UserError(
-                f"{path}: both {lines[found.line_number]!r} and {line!r} could be the header; "
-                "delete one, or list the columns with --columns"
-            )
-        found = candidate
+        lead = wanted.count_in(candidate.names) - (wanted.count_in(found.names) if found else 0)
+        if found and is_comment and lead == 0:
+            if not _is_comment(lines[found.line_number]):
+                continue
+            if _disagree(found, candidate):
+                raise UserError(
+                    f"{path}: both {lines[found.line_number]!r} and {line!r} could be the header; "
+                    "delete one, or list the columns with --columns"
+                )
+        if lead >= 0:
+            found = candidate
     if found:
         return found
     seen = next(iter(lines.values()), "").strip()[:80]
@@ -254,16 +277,17 @@ def _fit_given_names(path: Path, lines: dict[int, str], wanted: Wanted) -> _Head
 
 def _split_rows(path: Path, rows: dict[int, str], separator: str, count: int) -> pd.DataFrame:
     """Split the rows into `count` columns of text, and refuse rows that do not fit."""
-    if len(rows) > MAX_ROWS:
-        raise _too_many_rows(path)
-    # Left open, a quotation mark would swallow the rows below it.
-    if unclosed := [number for number, line in rows.items() if line.count('"') % 2]:
-        raise UserError(f"{path}: row {unclosed[0]} has a quotation mark that is not closed")
+    whole = "\n".join(rows.values())
     numbers = list(rows)
+    if '"' in whole:  # Left open, a quotation mark would swallow the rows below it.
+        unclosed = [number for number, line in rows.items() if line.count('"') % 2]
+        if unclosed:
+            raise UserError(f"{path}: row {unclosed[0]} has a quotation mark that is not closed")
     try:
         # One spare column takes a trailing separator, or shows a row that is too long.
-        text = _read_csv("\n".join(rows.values()), separator, count + 1)
-        too_long = [numbers[index] for index in text.index[text[count].str.strip() != ""]]
+        text = _read_csv(whole, separator, count + 1)
+        spare = text.pop(count).to_numpy()
+        too_long = [numbers[index] for index in spare.nonzero()[0] if spare[index].strip()]
     except (pd.errors.ParserError, pd.errors.ParserWarning):
         text = pd.DataFrame()
         too_long = [number for number in numbers if len(_fields(rows[number], separator)) > count]
@@ -282,7 +306,7 @@ def _split_rows(path: Path, rows: dict[int, str], separator: str, count: int) ->
                 f"{path}: the header has {count} words, and row {too_short[0]} has fewer fields. "
                 "Write each name as one word, as in time_s, or list the columns with --columns"
             )
-    return text.drop(columns=count)
+    return text.map(cells.unescaped) if "'" in whole else text
 
 
 def _read_csv(rows: str, separator: str, columns: int) -> pd.DataFrame:
@@ -296,11 +320,8 @@ def _read_csv(rows: str, separator: str, columns: int) -> pd.DataFrame:
             na_filter=False,
             skip_blank_lines=False,
             skipinitialspace=True,
+            low_memory=False,
         )
-
-
-def _too_many_rows(path: Path) -> UserError:
-    return UserError(f"{path} is over the limit of {MAX_ROWS:,} rows; thin it")
 
 
 def _fields(line: str, separator: str) -> list[str]:

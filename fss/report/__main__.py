@@ -1,7 +1,6 @@
 """Print the verdict, and write report.md, report.html, verdict.json, tables and figures."""
 
 import argparse
-import hashlib
 import shutil
 from functools import partial
 from pathlib import Path
@@ -18,39 +17,32 @@ def parser() -> argparse.ArgumentParser:
     add("sweeps", nargs="*", metavar="SWEEP", help="default: every sweep")
     add("--out", type=Path, metavar="DIR", help="default: ROOT/report")
     add(
-        "--table", type=Path, nargs="+", metavar="FILE", help="a seeds.csv, or any table of samples"
+        "--table",
+        type=Path,
+        nargs="+",
+        metavar="FILE",
+        help="a seeds.csv, any table of samples, or files and folders of logs",
     )
     add("--dimension", type=float, metavar="D", help="use χ = size^D × variance")
     add("--rule", action="append", default=[], metavar="NAME=VALUE", help="change a threshold")
-    add("--start-column", metavar="NAME", help="of a table with an ordered and a disordered start")
-    add("--time-column", metavar="NAME", help="of a table of histories: the step, or any time")
+    columns.add_label_flag(result)
     columns.add_flags(result)
     return result
-
-
-def _source(path: Path) -> str:
-    """Return the sentence that names a table's file and its hash, for the report's provenance."""
-    with path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-    return f"From the table {path.name}, SHA-256 {digest}."
 
 
 def main() -> int:
     flags = parser().parse_args()
     if flags.table and flags.sweeps:
         raise UserError("give either sweeps or --table, not both")
-    if not flags.table and (flags.columns or flags.pattern):
-        raise UserError("--columns and --pattern are for --table")
-    if not flags.table and (flags.start_column or flags.time_column):
-        raise UserError("--start-column and --time-column are for --table; a sweep needs neither")
+    if not flags.table:
+        columns.refuse_flags_of_tables(flags)
     import pandas as pd
 
     from fss.advice import next_step
-    from fss.data import grid_sources, sweep_tables
-    from fss.data.histories import HistoryColumns
-    from fss.data.table_files import TableFiles
+    from fss.data import grid_sources, sweep_tables, table_files, table_grids
     from fss.report import folder, pages
     from fss.report.contents import Contents
+    from fss.report.figures import own_labels
     from fss.verdict import analysis
     from fss.verdict.rules import Rules
 
@@ -59,12 +51,9 @@ def main() -> int:
     out = flags.out or layout.report(flags.root)
     folder.check(out)
     if flags.table:
-        grids = grid_sources.from_files(
-            TableFiles(flags.table, flags.columns, flags.pattern),
-            names,
-            HistoryColumns(flags.start_column, flags.time_column),
-        )
-        source = " ".join(map(_source, flags.table))
+        files = table_files.from_flags(flags.table, flags)
+        grids = table_grids.from_files(files)
+        source = files.provenance
         attempts = pd.DataFrame()
     else:
         sweeps = manifest.select(flags.root, flags.sweeps)
@@ -74,9 +63,16 @@ def main() -> int:
         ]
         source = f"Sweeps: {', '.join(sweep.name for sweep in sweeps)}."
         attempts = sweep_tables.joint_provenance(sweeps_tables)
+    roles = {
+        "size": [grid.labels.size for grid in grids],
+        "control": [grid.labels.control for grid in grids],
+        "value": [grid.labels.value for grid in grids],
+        "time": ["step", "steps", *(grid.passages.clock for grid in grids if grid.passages)],
+    }
+    labels = own_labels.from_flags(flags.label, roles)
     analyses = [analysis.analyse(grid, rules, flags.dimension) for grid in grids]
     report = Contents(analyses, partial(next_step.advise, rules=rules), attempts, source)
-    folder.publish(out, pages.make_files(report))
+    folder.publish(out, pages.make_files(report, labels))
     width = min(100, shutil.get_terminal_size((100, 0)).columns)
     print(pages.summarise(report, width), end="\n\n")
     if report.main_figure:

@@ -12,7 +12,7 @@ from fss.data.grids import Grid
 from fss.data.summaries import ORDER_PARAMETER
 from fss.data.time_cuts import ACCURACY
 from fss.data.training_record import TrainingRecord
-from fss.report import narrative, published
+from fss.report import narrative, published, timing_result
 from fss.report.formats import BLANK, Table
 from fss.report.narrative import Account
 from fss.verdict.analysis import Analysis
@@ -33,9 +33,13 @@ def is_study(grid: Grid) -> bool:
 
     Trained networks from one start are none if every seed generalises, or if they have one size or
     one control. A variant is there to be compared, unless it has enough of both for a verdict. The
-    paper's grids are always studies.
+    paper's grids are always studies. A table of runs is none if it has one control, or if it has
+    logs and every run generalises.
     """
     record = grid.training
+    if record is None and grid.passages:
+        all_generalise = grid.passages.rows["time"].notna().all()
+        return len(grid.controls) > 1 and not (grid.histories and grid.curves and all_generalise)
     if record is None or not record.has_outcomes or grid.starts or published.has_grid(grid):
         return True
     if set(record.generalised().dropna()) == {1}:
@@ -110,15 +114,8 @@ class Comparison:
     @cached_property
     def _labels(self) -> dict[Analysis, str]:
         """For each grid, what tells it from the others."""
-        words_by_grid = {}
-        for analysis in self.analyses:
-            parts = analysis.grid.name.removeprefix(self.sweep).split("/")
-            words_by_grid[analysis] = [*parts, analysis.grid.operation]
-        shared = set.intersection(*map(set, words_by_grid.values()))
-        return {
-            analysis: " ".join(word for word in words if word and word not in shared) or self.sweep
-            for analysis, words in words_by_grid.items()
-        }
+        labels = timing_result.grid_labels([analysis.grid for analysis in self.analyses])
+        return dict(zip(self.analyses, labels, strict=True))
 
     @cached_property
     def _seeds(self) -> dict[Analysis, pd.DataFrame]:
@@ -194,11 +191,11 @@ class Comparison:
         return said
 
 
-def group_by_sweep(analyses: list[Analysis]) -> list[Comparison]:
-    by_sweep: dict[str, list[Analysis]] = {}
+def group_by_source(analyses: list[Analysis]) -> dict[str, list[Analysis]]:
+    by_source: dict[str, list[Analysis]] = {}
     for analysis in analyses:
-        by_sweep.setdefault(_record(analysis).sweep, []).append(analysis)
-    return [Comparison(sweep, group) for sweep, group in by_sweep.items()]
+        by_source.setdefault(analysis.grid.source, []).append(analysis)
+    return by_source
 
 
 def _record(analysis: Analysis) -> TrainingRecord:

@@ -19,6 +19,7 @@ from fss.report import (
     published,
     setup_tables,
     terms,
+    timing_result,
     verdict_tables,
 )
 from fss.report.comparison import Comparison
@@ -27,6 +28,8 @@ from fss.report.figures import canvas
 from fss.report.formats import Table
 from fss.report.narrative import Account
 from fss.report.plates import Picture
+from fss.report.timing_result import TimingResult
+from fss.verdict import timing
 from fss.verdict.analysis import Analysis
 
 _MOST_ROWS = 24
@@ -102,11 +105,26 @@ class Contents:
         self._detailed = families.beyond_phase_maps(analyses) or analyses
         """The grids that get advice, and tables and figures of their own."""
         self._tested = [analysis for analysis in self._detailed if analysis.main.statistics]
-        self.advice = {analysis: advise(analysis) for analysis in self._detailed}
+        self.advice = {
+            analysis: advise(analysis)
+            for analysis in self._detailed
+            if analysis.grid.training or comparison.is_study(analysis.grid)
+        }
 
         self._studies = [analysis for analysis in analyses if comparison.is_study(analysis.grid)]
         others = [analysis for analysis in analyses if analysis not in self._studies]
-        self._comparisons = comparison.group_by_sweep(others)
+        of_sweeps = [analysis for analysis in others if analysis.grid.training]
+        self._comparisons = [
+            Comparison(*group) for group in comparison.group_by_source(of_sweeps).items()
+        ]
+        self._of_tables = [analysis for analysis in others if not analysis.grid.training]
+        """The grids of a table that are no study. Their only result is the time to generalise."""
+        self._timed = comparison.group_by_source(
+            [analysis for analysis in analyses if analysis.verdict.timing]
+        )
+        self.contrasts = [
+            timing.contrast([analysis.grid for analysis in group]) for group in self._timed.values()
+        ]
         self._mapped = families.group_for_phase_maps(self._records)
         self._varied = families.group_variants(self._records)
 
@@ -114,6 +132,7 @@ class Contents:
         titles += [compared.title for compared in self._comparisons]
         titles += [decays.title for decays in self._mapped]
         titles += [family.title for family in self._varied]
+        titles += self._timed
         self._stems = _file_stems(titles)
 
     # The results.
@@ -141,10 +160,29 @@ class Contents:
     def comparisons(self) -> list[ComparisonResult]:
         return [self._compare(compared) for compared in self._comparisons]
 
+    @cached_property
+    def timings(self) -> list[TimingResult]:
+        """Each sweep's or table's time to generalise, unless another result says that none did."""
+        told = {analysis for compared in self._comparisons for analysis in compared.analyses}
+        results = []
+        for (source, group), contrasts in zip(self._timed.items(), self.contrasts, strict=True):
+            passages = [analysis.grid.passages for analysis in group if analysis.grid.passages]
+            has_events = any(known.rows["time"].notna().any() for known in passages)
+            if has_events or self._of_tables:
+                results.append(timing_result.make(group, contrasts, self._stems[source], told))
+        return results
+
+    @property
+    def notes(self) -> list[str]:
+        """What was assumed in reading the grids that have no account of their own."""
+        notes = [note for analysis in self._of_tables for note in narrative.of_table(analysis.grid)]
+        return list(dict.fromkeys(notes))
+
     @property
     def main_figure(self) -> str | None:
         """The file of the figure that carries the answer, if the report has only one such."""
         leads = [result.lead for result in self.results if result.lead]
+        leads = leads or [timed.figure for timed in self.timings]
         return leads[0].file if len(leads) == 1 else None
 
     @cached_property
@@ -262,6 +300,8 @@ class Contents:
         found += self.beside_published
         for compared in self.comparisons:
             found += [compared.table if compared.table.rows else None, compared.lead]
+        for timed in self.timings:
+            found += [timed.figure, timed.cells, timed.changes]
         for grid in self.grids:
             found += [*grid.tables.values(), *grid.figures.values()]
         for phase_map in self.phase_maps:
@@ -299,7 +339,7 @@ class Contents:
         if len(compared.analyses) == 1 and first in self._grids:
             lead = self._grids[first].lead
         else:
-            plate = plates.of_curves(compared.records)
+            plate = plates.of_curves([analysis.grid for analysis in compared.analyses])
             lead = Picture(name, plate) if plate else None
         advised = []
         for analysis in compared.analyses:

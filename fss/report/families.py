@@ -96,7 +96,10 @@ def compare_variants(family: Family, stem: str) -> Variants:
     records = family.records
     figure = None
     if any(len(record.curves) for record in records):
-        caption = "Means over seeds during training, at the largest size."
+        caption = (
+            "Means over seeds during training, at the largest size only, and at its lowest and "
+            "highest fraction."
+        )
         figure = Picture(name, Plate(partial(training.variants, records), caption))
     has_htc = any(record.column("htc") is not None for record in records)
     return Variants(family.title, result_tables.variants(name, records), figure, has_htc)

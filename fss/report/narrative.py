@@ -265,7 +265,17 @@ def _cautions(analysis: Analysis) -> list[str]:
     said = [sentence(clause) for name, clause in verdict.audit.flags.items() if name not in told]
     if starts := analysis.grid.starts:
         said.append(f"Where no start is named, a result is that of the {starts[1]} start.")
-    return said + commutative(analysis.grid)
+    return said + commutative(analysis.grid) + of_table(analysis.grid)
+
+
+def of_table(grid: Grid) -> list[str]:
+    """Say what was assumed in reading a table, and if none of its accuracies passes the mark."""
+    said = list(grid.notes)
+    histories = grid.histories
+    outcomes = None if histories is None or grid.training else histories.outcomes
+    if histories and outcomes is not None and not outcomes["value"].any():
+        said.append(f"No run passes {100 * histories.mark:g}%; --mark sets another accuracy.")
+    return said
 
 
 def commutative(grid: Grid) -> list[str]:

@@ -14,6 +14,7 @@ from markupsafe import Markup
 
 from fss.report.contents import Contents, Result
 from fss.report.figures import canvas
+from fss.report.figures.own_labels import Labels
 from fss.report.folder import APPENDIX, PAGE, WEB_PAGE
 from fss.report.formats import Table, escape
 from fss.report.plates import Picture
@@ -38,7 +39,7 @@ _HTML = _environment()
 _MARKDOWN = _environment(finalize=_as_markdown)
 
 
-def make_files(report: Contents) -> dict[str, bytes]:
+def make_files(report: Contents, labels: Labels | None = None) -> dict[str, bytes]:
     """Return every file of the report's folder, by name. Nothing is written."""
     files = {"verdict.json": _verdict_json(report).encode()}
     for sweep_file in report.sweep_files.values():
@@ -49,7 +50,7 @@ def make_files(report: Contents) -> dict[str, bytes]:
             files |= exhibit.files()
         else:
             drawings[exhibit.name] = exhibit.plate.draw
-    files |= canvas.render_all(drawings)
+    files |= canvas.render_all(drawings, labels or {})
 
     first_page = _Page(report, "report.md.jinja", figure_prefix="")
     appendix = _Page(report, "appendix.md.jinja", figure_prefix="A")
@@ -79,6 +80,11 @@ def summarise(report: Contents, width: int) -> str:
         if comparison.has_short_table:
             paragraphs.append(comparison.table.pruned().terminal())
             paragraphs.append(textwrap.fill(comparison.key, width))
+    for timed in report.timings:
+        if timed.sentences:
+            text = f"The time to generalise in {timed.source}: {' '.join(timed.sentences)}"
+            paragraphs.append(textwrap.fill(text, width, break_on_hyphens=False))
+    paragraphs += [textwrap.fill(note, width, break_on_hyphens=False) for note in report.notes]
     paragraphs += [table.terminal() for table in report.beside_published]
     if report.studies:
         paragraphs.append(textwrap.fill(report.legend, width))
@@ -159,5 +165,6 @@ def _verdict_json(report: Contents) -> str:
                 "next": dataclasses.asdict(advice) if advice else None,
             }
         )
-    document = {"format": VERDICT_FORMAT, "grids": grids}
+    contrasts = [dataclasses.asdict(contrast) for contrast in report.contrasts]
+    document = {"format": VERDICT_FORMAT, "grids": grids, "contrasts": contrasts}
     return json.dumps(document, indent=1, allow_nan=False, ensure_ascii=False) + "\n"

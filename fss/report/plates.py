@@ -1,12 +1,13 @@
 """The choice of a grid's figures and their captions, for the report and for notebooks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from matplotlib.figure import Figure
 
-from fss.data.training_record import TrainingRecord
+from fss.data.bands import Curve
+from fss.data.grids import Grid
 from fss.report import threshold_words
 from fss.report.figures import chain, collapse, hysteresis, threshold, training
 from fss.report.figures import curves as curve_figures
@@ -14,6 +15,8 @@ from fss.report.figures.canvas import Colours
 from fss.verdict.analysis import Analysis
 
 _BARS = "Bars are one standard error."
+_FEW_CURVES = 14
+_FEW_SHARES = 100
 _BAND = "The dotted line is the Binder crossing f_c, and the grey band its 95% interval."
 
 
@@ -68,22 +71,42 @@ def of_order(analyses: list[Analysis], colours: Colours) -> Plate:
     return Plate(partial(chain.order, analyses, colours), caption)
 
 
-def of_curves(records: list[TrainingRecord]) -> Plate | None:
+def of_curves(grids: Sequence[Grid]) -> Plate | None:
     """Return the plate of these grids' training curves, or None if none of them has any."""
-    if not (with_curves := [record for record in records if len(record.curves)]):
+    records = [grid.training for grid in grids if grid.training and len(grid.training.curves)]
+    curves = training.curves_of(records) if records else []
+    curves += [curve for grid in grids for curve in grid.curves]
+    if not curves:
         return None
+    shown, remark = _few_enough(curves, _FEW_CURVES)
+    what = "Accuracy and loss" if records else "The logs"
     caption = (
-        "Accuracy and loss during training. A line is the median over seeds, and its band holds "
-        "the middle 80% of them."
+        f"{what} during training. A line is the median over seeds, and its band holds the middle "
+        f"80% of them.{remark}"
     )
-    curves = training.curves_of(with_curves)
-    shown = training.few_enough(curves, with_curves[0].axes.size)
-    if len(shown) < len(curves):
-        caption += (
-            f" It shows {len(shown)} of the {len(curves)} conditions: those of the smallest and "
-            "the largest size."
-        )
-    return Plate(partial(curve_figures.draw, shown), caption)
+    return Plate(partial(curve_figures.draw, shown, curve_figures.observables_in(shown)), caption)
+
+
+def of_shares(curves: list[Curve], noun: str) -> Plate:
+    """Return the plate of the shares of runs that have generalised."""
+    shown, remark = _few_enough(curves, _FEW_SHARES)
+    times = [time for curve in shown for time in curve.table["step"] if time > 0]
+    is_log = bool(times) and max(times) > 30 * min(times)
+    caption = f"The share of {noun}s that have generalised. Ticks mark censored ones.{remark}"
+    return Plate(partial(curve_figures.draw, shown, [curve_figures.SHARE], is_log), caption)
+
+
+def _few_enough(curves: list[Curve], most: int) -> tuple[list[Curve], str]:
+    """Of too many curves, keep those of the two extreme sizes, with a sentence that says so."""
+    sizes = [curve.coordinates.get(curve.axes.size, 0) for curve in curves]
+    extremes = (min(sizes), max(sizes))
+    shown = [curve for curve, size in zip(curves, sizes, strict=True) if size in extremes]
+    if len(curves) <= most or len(shown) == len(curves):
+        return curves, ""
+    return shown, (
+        f" It shows {len(shown)} of the {len(curves)} conditions: those of the smallest and the "
+        "largest size."
+    )
 
 
 def _of_threshold(analysis: Analysis, colours: Colours) -> dict[str, Plate]:
@@ -94,7 +117,7 @@ def _of_threshold(analysis: Analysis, colours: Colours) -> dict[str, Plate]:
         "outcomes": "The share of yeses",
         "accuracy": "The mean accuracy, from its plateau up to 1",
         "values": "The mean, from its least to its greatest",
-    }[verdict.width_of] + ", with the fitted rises."
+    }[verdict.width_of] + ", with the fitted rises. Distant cells are cropped."
     if verdict.sizes:
         when = threshold_words.at_step(analysis.grid, verdict.step)
         if len({size.step for size in verdict.by_size}) > 1:
@@ -116,13 +139,11 @@ def _of_threshold(analysis: Analysis, colours: Colours) -> dict[str, Plate]:
 
 def _of_training(analysis: Analysis, colours: Colours) -> dict[str, Plate]:
     plates: dict[str, Plate] = {}
-    record = analysis.grid.training
-    if record is None:
-        return {}
-    if curves := of_curves([record]):
+    if curves := of_curves([analysis.grid]):
         plates["training-curves"] = curves
-    if record.has_usual_axes and record.column("fourier") is not None:
-        in_time = " and, in colour, during it" if len(record.curves) else ""
+    record = analysis.grid.training
+    if record and record.has_usual_axes and record.column("fourier") is not None:
+        in_time = " and, in colour, during it at the largest size" if len(record.curves) else ""
         plates["fourier"] = Plate(
             partial(training.fourier, record, colours),
             "The share of the token embedding's power that lies in its strongest frequencies, at "

@@ -59,7 +59,9 @@ def _place(threshold: Threshold, grid: Grid, names: Names) -> str:
     steps = {size.step for size, _ in ends}
     places = []
     for size, midpoint in ends:
-        place = f"{names.control()} = {show_control(midpoint)} for {names.size()} = {size.size:g}"
+        place = f"{names.control()} = {show_control(midpoint)}"
+        if grid.labels.size:
+            place += f" for {names.size()} = {size.size:g}"
         if len(steps) > 1:
             place += at_step(grid, size.step)
         places.append(place)
@@ -72,9 +74,10 @@ def _place(threshold: Threshold, grid: Grid, names: Names) -> str:
 def _half_are_yes(threshold: Threshold, grid: Grid) -> str:
     if grid.training:
         return "Half the seeds generalise"
+    assert grid.histories is not None
     return {
         "outcomes": "Half the outcomes are yes",
-        "accuracy": f"Half the runs pass 98% in {_value(grid)}",
+        "accuracy": f"Half the runs pass {100 * grid.histories.mark:g}% in {_value(grid)}",
         "values": f"The mean of {_value(grid)} is halfway up",
     }[threshold.width_of]
 

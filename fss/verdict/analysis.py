@@ -10,7 +10,7 @@ import pandas as pd
 from fss.data import ensembles, summaries
 from fss.data.grids import Grid
 from fss.data.time_cuts import CUTS, TimeCut
-from fss.verdict import dependence, exponents, validity
+from fss.verdict import dependence, exponents, timing, validity
 from fss.verdict.audit import order
 from fss.verdict.audit.order import OrderDetails
 from fss.verdict.chains import Chains, Networks
@@ -141,6 +141,7 @@ def analyse(grid: Grid, rules: Rules, dimension: float | None) -> Analysis:
         hysteresis=measured.hysteresis if measured else None,
         dependence=dependence.measure(chains.audited),
         without_collapses=_without_collapses(grid, networks) if networks else None,
+        timing=timing.measure(grid) if dimension is None or record else None,
     )
     return Analysis(grid, chains, measured, networks)
 

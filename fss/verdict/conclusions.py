@@ -10,6 +10,7 @@ from typing import Literal
 from fss.stats.resampled import Estimate, Resampled
 from fss.verdict.threshold.gaps import Hysteresis
 from fss.verdict.threshold.slopes import Threshold
+from fss.verdict.timing import Timing
 
 Transition = Literal["supported", "rejected", "inconclusive"]
 Order = Literal["continuous", "first-order", "unresolved"]
@@ -206,3 +207,5 @@ class Verdict:
     dependence: Dependence | None = None
     without_collapses: WithoutCollapses | None = None
     """It is None unless HTC is judged under the paper's protocol, and collapses are recorded."""
+    timing: Timing | None = None
+    """It is None unless it is known when the runs generalised."""

@@ -6,9 +6,9 @@ import pytest
 from helpers import CHECKOUT
 
 import fss
-from fss.data import grid_sources
+from fss.data import grid_sources, table_grids
 from fss.data.censoring import Censoring
-from fss.data.columns import Columns
+from fss.data.columns import Columns, Reading
 from fss.data.table_files import TableFiles
 from fss.report import narrative
 from fss.verdict.analysis import analyse
@@ -35,7 +35,7 @@ def judged(frame, value):
 @pytest.mark.parametrize("kind", [bool, "boolean", object, str])
 def test_a_column_of_truth_values_is_read_as_ones_and_zeros(runs, kind):
     columns = Columns("p", "fraction", value="done")
-    grid = grid_sources.from_samples(runs.astype({"done": kind}), "", columns)
+    (grid,) = table_grids.from_frame(runs.astype({"done": kind}), columns, Reading())
     assert grid.rows["value"].tolist() == runs["done"].astype(float).tolist()
 
 
@@ -57,7 +57,7 @@ def test_a_collapse_says_what_became_of_infinite_times(runs):
 
 def test_a_few_infinite_times_count_as_the_longest_of_their_size(runs):
     frame = runs.assign(time=(runs.p * (100.0 + runs.seed)).mask(runs.seed == 11, np.inf))
-    grid = grid_sources.from_samples(frame, "", Columns("p", "fraction", value="time"))
+    (grid,) = table_grids.from_frame(frame, Columns("p", "fraction", value="time"), Reading())
     assert grid.censoring == Censoring(21)
     assert grid.rows["value"].tolist() == (runs.p * (100 + runs.seed.clip(upper=10))).tolist()
     said = narrative.account(analyse(grid, QUICK, None), None, None).lists["Beware"]
@@ -88,9 +88,12 @@ def test_a_seed_with_no_known_end_is_censored_and_has_not_diverged(runs, value):
 
 @pytest.mark.skipif(not TRUE_FALSE.exists(), reason="needs ../shared/inputs")
 def test_the_shared_tables_times_and_outcomes_agree():
-    files = TableFiles([TRUE_FALSE])
-    (outcomes,) = grid_sources.from_files(files, Columns("p", "alpha", value="grokked"))
-    (times,) = grid_sources.from_files(files, Columns("p", "alpha", value="t_grok"))
+    (outcomes,) = table_grids.from_files(
+        TableFiles([TRUE_FALSE], Columns("p", "alpha", value="grokked"))
+    )
+    (times,) = table_grids.from_files(
+        TableFiles([TRUE_FALSE], Columns("p", "alpha", value="t_grok"))
+    )
     assert outcomes.rows["value"].sum() == 164
     pd.testing.assert_frame_equal(outcomes.rows, times.rows)
     assert (outcomes.censoring, times.censoring) == (None, Censoring(172, as_outcomes=True))

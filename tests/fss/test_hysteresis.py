@@ -78,10 +78,10 @@ def test_anyones_table_as_it_is_really_saved_gets_the_verdict_and_the_loop(proje
     [
         ({"start": "warm"}, {}, "the start 'warm' is unknown"),
         ({"start": "hot"}, {}, "holds only one start"),
-        ({"time": 0}, {}, "conflicting duplicates"),
+        ({"time": 0}, {}, "a time above 0"),
         ({"time": "late"}, {}, "time is not a finite number"),
         ({}, {"start": "begin"}, "no column 'begin'"),
-        ({}, {"time": "size"}, "columns of their own"),
+        ({}, {"time": "size"}, "must all differ"),
     ],
 )
 def test_a_mistake_in_a_table_is_named(change, names, message):

@@ -123,7 +123,7 @@ def test_no_table_holds_a_formula_and_ours_read_back(project):
         path = layout.table(project.root, "tiny", name)
         rows = csv.DictReader(path.read_text().splitlines())
         assert {row["operation"] for row in rows} == {"'=sum.py:add"}
-        assert set(table_reader.read(path, Wanted([["p"]]))["operation"]) == {"=sum.py:add"}
+        assert set(next(table_reader.read(path, Wanted([["p"]])))["operation"]) == {"=sum.py:add"}
     shutil.rmtree(project.root / "conditions")
     layout.summaries(project.root, "tiny").unlink()
     assert fss.load_tables("tiny", root=project.root).seeds.equals(before)

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import fss
-from fss.data import ensembles, grid_sources
-from fss.data.columns import Columns
+from fss.data import ensembles, grid_sources, table_grids
+from fss.data.columns import Columns, Reading
 from fss.report import narrative
 from fss.verdict import dependence
 from fss.verdict.analysis import analyse
@@ -200,7 +200,7 @@ def test_the_permutation_test_keeps_its_level_and_sees_a_peak():
     frame = index.to_frame(index=False)
 
     def p_value(values):
-        grid = grid_sources.from_samples(frame.assign(value=values), "", Columns())
+        (grid,) = table_grids.from_frame(frame.assign(value=values), Columns(), Reading())
         return dependence.measure(prepare_study(grid.samples(), QUICK, independent=True)).p_value
 
     noises = np.random.default_rng(0).standard_cauchy((100, len(frame)))

@@ -20,10 +20,15 @@ from fss.stats.resampled import Estimate
 from fss.verdict.analysis import analyse
 from fss.verdict.phrases import show_binder
 
+TIME = "The time to generalise"
+
 
 @pytest.fixture(autouse=True)
 def undrawn_figures(monkeypatch):
-    monkeypatch.setattr(canvas, "render_all", lambda all: {f"{name}.png": b"png" for name in all})
+    def render_all(figures, labels):
+        return {f"{name}.png": b"png" for name in figures}
+
+    monkeypatch.setattr(canvas, "render_all", render_all)
 
 
 def report_on(frame):
@@ -153,8 +158,8 @@ def test_the_first_page_has_a_fixed_outline_and_every_figure_has_one_place():
     frame = seeds_of([11, 17, 23, 31], [0.3, 0.38, 0.42, 0.46, 0.5, 0.6])
     files = report_on(frame.assign(htc=frame.htc + 5 * frame.grok_step.notna()))
     headings = re.findall(r"(?m)^## (.*)", files["report.md"])
-    assert headings == ["Table 1: the verdict", "Why", "Beware", "Next", "Terms"]
-    assert figures(files["report.md"]) == ["mine-add-threshold"]
+    assert headings == ["Table 1: the verdict", "Why", "Beware", "Next", TIME, "Terms"]
+    assert figures(files["report.md"]) == ["mine-add-threshold", "mine-generalised"]
     appendix, further_files = files["appendix.md"].split("## Further files")
     placed = re.findall(r"\((\S+\.png)\)", files["report.md"] + appendix + further_files)
     assert sorted(placed) == sorted(name for name in files if name.endswith(".png"))

@@ -7,9 +7,8 @@ from helpers import CHECKOUT
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fss.data import grid_sources, table_reader
-from fss.data.columns import Columns
-from fss.data.histories import HistoryColumns
+from fss.data import table_files, table_grids
+from fss.data.columns import Columns, Reading
 from fss.data.table_files import TableFiles
 from observables.support.errors import UserError
 
@@ -21,7 +20,7 @@ CLEAN = "\n".join(LINES) + "\n"
 
 def load(tmp_path, content, name="table.csv", columns=None, names=()):
     (path := tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    (grid,) = grid_sources.from_files(TableFiles([path], names), columns or Columns())
+    (grid,) = table_grids.from_files(TableFiles([path], columns or Columns(), header=names))
     return sorted(
         grid.rows[["size", "control", "seed", "value"]].itertuples(index=False, name=None)
     )
@@ -116,7 +115,7 @@ def test_the_shared_forms_of_one_table(tmp_path):
 
 
 def test_a_table_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(table_reader, "MAX_ROWS", 3)
+    monkeypatch.setattr(table_files, "MAX_ROWS", 3)
     with pytest.raises(UserError, match="limit of 3 rows"):
         load(tmp_path, CLEAN)
 
@@ -157,14 +156,14 @@ def test_sizes_and_controls_come_from_the_files_names(tmp_path):
     paths = sorted(tmp_path.glob("*/*"))
 
     def read(pattern):
-        (grid,) = grid_sources.from_files(TableFiles(paths, ["value"], pattern), Columns())
+        (grid,) = table_grids.from_files(TableFiles(paths, header=["value"], pattern=pattern))
         return sorted(map(tuple, grid.rows[["size", "control", "seed", "value"]].to_numpy()))
 
     assert read("L{size}/m_T{control}_*.dat") == ROWS
     with pytest.raises(UserError, match="does not end as --pattern"):
         read("m_L{size}_T{control}.dat")
-    with pytest.raises(UserError, match=r"not \{seed\}"):
-        read("L{size}/m_T{control}_run{seed}.dat")
+    with pytest.raises(UserError, match=r"not \{run\}"):
+        read("L{size}/m_T{control}_run{run}.dat")
 
 
 _REMARKS = ['# a 5" disk', "# size, control, seed and value", "#", "", "  ", "# 1 2 3 4"]
@@ -220,9 +219,8 @@ def two_starts_table(tmp_path, **columns):
         for start in ("hot", "cold")
     ]
     (path := tmp_path / "table.csv").write_text("\n".join([";".join([*entries, "start"]), *rows]))
-    text = TableFiles([path]).read([[*entries, "start"]], Columns())
-    starts = HistoryColumns("start", "time")
-    return grid_sources.from_samples(text, "table", Columns(), of_history=starts).histories.rows
+    (grid,) = table_grids.from_files(TableFiles([path], reading=Reading("start", "time")))
+    return grid.histories.rows
 
 
 @pytest.mark.parametrize("column", ["size", "control", "seed", "value", "time"])

@@ -9,8 +9,8 @@ import pandas as pd
 from scipy import interpolate, optimize, special
 
 from fss.advice.scope import Design, SampleScope
-from fss.data import grid_sources
-from fss.data.columns import Columns
+from fss.data import table_grids
+from fss.data.columns import Columns, Reading
 from fss.data.grids import Grid
 from fss.stats.samples import Samples
 from fss.verdict.conclusions import Order
@@ -108,7 +108,8 @@ class YesOrNoSystem(Sampled, ThresholdSystem):
             outcomes = random.random(count) < chance
             parts.append(np.broadcast_arrays(size, control, np.arange(count), outcomes))
         table = pd.DataFrame(np.hstack(parts).T, columns=list(vars(Columns())))
-        return grid_sources.from_samples(table, self.name, Columns())
+        (grid,) = table_grids.from_frame(table, Columns(), Reading(), name=self.name)
+        return grid
 
     def rise(self, size: float, time: float, is_ordered: bool) -> tuple[np.ndarray, np.ndarray]:
         if (self.name, size) not in _RISES:

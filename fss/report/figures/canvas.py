@@ -14,6 +14,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
+from fss.report.figures import own_labels
+from fss.report.figures.own_labels import Labels
 from fss.stats.resampled import Resampled
 from observables.support import cores
 
@@ -165,11 +167,12 @@ def render(figure: Figure, name: str) -> dict[str, bytes]:
     return files
 
 
-def render_all(figures: dict[str, Callable[[], Figure]]) -> dict[str, bytes]:
+def render_all(figures: dict[str, Callable[[], Figure]], labels: Labels) -> dict[str, bytes]:
     """Draw and render the figures in several processes, since that is most of a report's time."""
-    rendered = cores.map_over(_draw, figures.items(), _MOST_PROCESSES)
+    calls = [(name, draw, labels) for name, draw in figures.items()]
+    rendered = cores.map_over(_draw, calls, _MOST_PROCESSES)
     return {name: data for files in rendered for name, data in files.items()}
 
 
-def _draw(name: str, draw: Callable[[], Figure]) -> dict[str, bytes]:
-    return render(draw(), name)
+def _draw(name: str, draw: Callable[[], Figure], labels: Labels) -> dict[str, bytes]:
+    return render(own_labels.apply(draw(), labels), name)

@@ -12,14 +12,18 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from fss.data.bands import USUAL
-from fss.data.logs import Curve
+from fss.data.bands import USUAL, Curve
 from fss.report.figures import canvas
 from fss.report.figures.canvas import ACCENTS
 from observables.column_names import BAND
 from observables.experiment.settings import default_of
 
+SHARE = "share that has generalised"
+CENSORED = "is censored"
+"""The columns of a curve that is a step function, with a tick wherever a run ended before."""
+
 _SHORT = {"fraction": "f", "weight_decay": "wd"}
+_WORDS = {"htc": "HTC", "fourier": "Fourier probe"}
 _NAMED_BY_VALUE = ("sweep", "variant", "operation")
 _SETS = {"train": "training", "test": "held-out"}
 _MOST_ROWS = 16
@@ -35,11 +39,11 @@ def draw(curves: Sequence[Curve], names: Sequence[str] = USUAL, is_log: bool = T
     """Draw these observables, with a panel for each. Training and held-out values share one.
 
     A few conditions share the panels, and the legend names what differs between them. Many get a
-    row of panels for each size or variant, and a colour for each fraction.
+    row of panels for each size or variant, and a colour for each control.
     """
     all_marks = _marks(curves)
     differing = [key for key in all_marks[0] if len({marks[key] for marks in all_marks}) > 1]
-    row_keys = _row_keys(all_marks, differing)
+    row_keys = _row_keys(all_marks, differing, curves[0].axes.control)
     colour_keys = [key for key in differing if key not in row_keys]
     labels = [_joined(marks, colour_keys) for marks in all_marks]
     colours = _colours(curves, labels, colour_keys)
@@ -47,22 +51,55 @@ def draw(curves: Sequence[Curve], names: Sequence[str] = USUAL, is_log: bool = T
     for curve, marks, label in zip(curves, all_marks, labels, strict=True):
         rows.setdefault(_joined(marks, row_keys), []).append((curve, label))
 
+    # Where each size has controls of its own, one palette would make a row's curves look alike.
+    has_row_legends = len(colours) > 1.5 * max(map(len, rows.values()))
+
     panels = _panels(curves, names)
-    columns = len(panels) if len(rows) > 1 else min(len(panels), _MOST_COLUMNS)
+    columns = min(len(panels) * len(rows), _MOST_COLUMNS)
+    if len(rows) > 1 and len(panels) > 1:
+        columns = len(panels)
+    elif len(rows) == 4:
+        columns = 2
     lines = math.ceil(len(panels) * len(rows) / columns)
     figure = Figure(figsize=(4.2 * columns + 1.8, 2.9 * lines + 0.7), layout="constrained")
     for title, labelled_curves in rows.items():
+        if has_row_legends:
+            of_row, labels_of_row = zip(*labelled_curves, strict=True)
+            colours = _colours(of_row, labels_of_row, colour_keys)
         for quantity, observables in panels.items():
             axes = figure.add_subplot(lines, columns, len(figure.axes) + 1)
             for curve, label in labelled_curves:
                 _draw_condition(axes, curve, observables, colours.get(label))
-            _label(axes, quantity, title, is_log)
+            _label(axes, curves[0].clock, quantity, title, is_log)
+        if has_row_legends:
+            entries = _legend_entries(colours, has_pairs=False)
+            axes.legend(
+                *entries, frameon=False, fontsize=7, loc="upper left", bbox_to_anchor=(1, 1)
+            )
 
     shared = [key for key in all_marks[0] if key not in differing]
     figure.suptitle(canvas.literal(_joined(all_marks[0], shared)), fontsize=10, x=0.01, ha="left")
     has_pairs = any(len(observables) > 1 for observables in panels.values())
-    _legend(figure, colours, has_pairs)
+    handles, texts = _legend_entries({} if has_row_legends else colours, has_pairs, bool(colours))
+    if handles:
+        figure.legend(handles, texts, loc="outside right center", frameon=False, fontsize=8)
     return figure
+
+
+def observables_in(curves: Sequence[Curve]) -> list[str]:
+    """Return the usual observables, and then any others of which these curves have a band."""
+    _, median_suffix, _ = BAND
+    columns = [name for curve in curves for name in curve.table if name.endswith(median_suffix)]
+    return list(dict.fromkeys([*USUAL, *(name.removesuffix(median_suffix) for name in columns)]))
+
+
+def quantities(curves: Sequence[Curve], names: Sequence[str]) -> list[str]:
+    """Return what the vertical axes of these curves' panels say."""
+    return [_WORDS.get(quantity, quantity) for quantity in _panels(curves, names)]
+
+
+def short_name(coordinate: str) -> str:
+    return _SHORT.get(coordinate, coordinate.rpartition(".")[2])
 
 
 def has_values(curve: Curve, name: str) -> bool:
@@ -93,7 +130,7 @@ def _marks(curves: Sequence[Curve]) -> list[Marks]:
 
 def _telling_settings(curves: Sequence[Curve], coordinates: list[str]) -> list[str]:
     """Return the settings in which several sweeps differ at one size, if those are few."""
-    if len({curve.coordinates["sweep"] for curve in curves}) == 1:
+    if len({curve.coordinates.get("sweep") for curve in curves}) == 1:
         return []
     paths = {path for curve in curves for path in curve.settings} - set(coordinates)
     values: dict[tuple[Any, str], set[str]] = {}
@@ -106,9 +143,9 @@ def _telling_settings(curves: Sequence[Curve], coordinates: list[str]) -> list[s
 
 
 def _mark(key: str, value: Any) -> str:
-    if value is None or key in _NAMED_BY_VALUE:
+    if value is None or (key in _NAMED_BY_VALUE and isinstance(value, str)):
         return value or ""
-    name = _SHORT.get(key, key.rpartition(".")[2])
+    name = short_name(key)
     if isinstance(value, float):
         return f"{name} = {value:g}"
     # A pointer to a user's code ends with "@" and that code's digest.
@@ -120,11 +157,11 @@ def _joined(marks: Marks, keys: Sequence[str]) -> str:
     return ", ".join(dict.fromkeys(words))
 
 
-def _row_keys(all_marks: list[Marks], differing: list[str]) -> list[str]:
+def _row_keys(all_marks: list[Marks], differing: list[str], control: str) -> list[str]:
     """Return what tells the rows of panels apart, or nothing if all curves share one row."""
-    if len(all_marks) <= len(ACCENTS) or "fraction" not in differing:
+    if len(all_marks) <= len(ACCENTS) or control not in differing:
         return []
-    keys = [key for key in differing if key != "fraction"]
+    keys = [key for key in differing if key != control]
     titles = {_joined(marks, keys) for marks in all_marks}
     return keys if len(titles) <= _MOST_ROWS else []
 
@@ -147,19 +184,20 @@ def _panels(curves: Sequence[Curve], names: Sequence[str]) -> dict[str, list[str
     return panels
 
 
-def _colours(curves: Sequence[Curve], labels: list[str], keys: list[str]) -> dict[str, Any]:
+def _colours(curves: Sequence[Curve], labels: Sequence[str], keys: list[str]) -> dict[str, Any]:
     """Give each label a colour, if any `keys` tell the labels apart.
 
-    Fractions, and very many labels, run along one palette.
+    Controls, and very many labels, run along one palette.
     """
     if not keys:
         return {}
-    by_fraction = keys == ["fraction"]
-    if by_fraction:
-        fractions = [curve.coordinates["fraction"] for curve in curves]
-        labels = [label for _, label in sorted(zip(fractions, labels, strict=True))]
+    control = curves[0].axes.control
+    by_control = keys == [control]
+    if by_control:
+        controls = [curve.coordinates[control] for curve in curves]
+        labels = [label for _, label in sorted(zip(controls, labels, strict=True))]
     distinct = list(dict.fromkeys(labels))
-    if len(distinct) <= len(ACCENTS) and not by_fraction:
+    if len(distinct) <= len(ACCENTS) and not by_control:
         return dict(zip(distinct, ACCENTS, strict=False))
     shades = mpl.colormaps["viridis"](np.linspace(0, 0.9, len(distinct)))
     return dict(zip(distinct, shades, strict=True))
@@ -185,31 +223,40 @@ def _band(axes: Axes, curve: Curve, name: str, colour: Any, is_dashed: bool) -> 
     style = "--" if is_dashed else "-"
     if len(table) == 1:
         style += "o"
-    if _has_column(curve, median):
+    if name == SHARE:
+        axes.step(table["step"], table[name], where="post", color=colour, lw=1.3)
+        ticks = table[table[CENSORED]]
+        axes.plot(ticks["step"], ticks[name], "|", color=colour)
+    elif _has_column(curve, median):
         axes.plot(table["step"], table[median], style, color=colour, lw=1.3)
         axes.fill_between(table["step"], table[low], table[high], color=colour, alpha=0.13, lw=0)
     else:
         axes.plot(table["step"], table[name], style, color=colour, lw=1.3)
 
 
-def _label(axes: Axes, quantity: str, title: str, is_log: bool) -> None:
-    words = {"htc": "HTC", "fourier": "Fourier probe"}.get(quantity, canvas.literal(quantity))
-    canvas.label(axes, "step", words, canvas.literal(title))
+def _label(axes: Axes, clock: str, quantity: str, title: str, is_log: bool) -> None:
+    words = _WORDS.get(quantity, canvas.literal(quantity))
+    canvas.label(axes, canvas.literal(clock), words, canvas.literal(title))
     if is_log:
         axes.set_xscale("log")
         first, last = axes.get_xlim()
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if last < 30 * first else (1,)))
         axes.xaxis.set_minor_formatter(NullFormatter())
-    axes.xaxis.set_major_formatter("{x:,.0f}")
-    if quantity.split()[-1] == "accuracy":
+    else:
+        axes.locator_params(axis="x", nbins=5)
+    axes.xaxis.set_major_formatter("{x:,.10g}")
+    is_share = quantity == SHARE or quantity.split()[-1] == "accuracy"
+    if is_share and axes.dataLim.y1 <= 1:
         axes.set_ylim(-0.03, 1.03)
     # A user's loss may be negative, and a hinge loss reaches zero.
     if quantity.split()[-1] == "loss" and axes.dataLim.y0 >= 0 and axes.dataLim.y1 > 0:
         axes.set_yscale("log")
 
 
-def _legend(figure: Figure, colours: dict[str, Any], has_pairs: bool) -> None:
-    """Add the legend. Of very many colours it shows an even selection."""
+def _legend_entries(
+    colours: dict[str, Any], has_pairs: bool, is_coloured: bool = True
+) -> tuple[list[Line2D], list[str]]:
+    """Return a legend's lines and texts. Of very many colours it shows an even selection."""
     handles = []
     texts = []
     stride = max(1, math.ceil(len(colours) / _MOST_LEGEND_LINES))
@@ -219,8 +266,7 @@ def _legend(figure: Figure, colours: dict[str, Any], has_pairs: bool) -> None:
     if has_pairs:
         for prefix, words in _SETS.items():
             is_training = prefix == "train"
-            colour = "grey" if colours else _colour_of_set(is_training)
+            colour = "grey" if is_coloured else _colour_of_set(is_training)
             handles.append(Line2D([], [], color=colour, linestyle="--" if is_training else "-"))
             texts.append(words)
-    if handles:
-        figure.legend(handles, texts, loc="outside right center", frameon=False, fontsize=8)
+    return handles, texts

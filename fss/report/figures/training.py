@@ -10,15 +10,13 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
 from fss.data import ensembles
-from fss.data.logs import Curve
+from fss.data.bands import Curve
 from fss.data.training_record import TrainingRecord
 from fss.report import terms
 from fss.report.figures import canvas
 from fss.report.figures.canvas import ACCENTS, Colours
 from observables import grokking
 from observables.column_names import CONDITION_KEYS, START
-
-_FEW_CONDITIONS = 14
 
 
 def curves_of(records: list[TrainingRecord]) -> list[Curve]:
@@ -30,17 +28,8 @@ def curves_of(records: list[TrainingRecord]) -> list[Curve]:
     for point, rows in table.groupby(keys, dropna=False, sort=False):
         pairs = zip(keys, point, strict=True)
         coordinates = {key: value for key, value in pairs if pd.notna(value)}
-        curves.append(Curve(coordinates, rows))
+        curves.append(Curve(coordinates, rows, axes=records[0].axes))
     return curves
-
-
-def few_enough(curves: list[Curve], size_column: str) -> list[Curve]:
-    """Keep all the curves if they are few, and otherwise those of the two extreme sizes."""
-    if len(curves) <= _FEW_CONDITIONS:
-        return curves
-    sizes = [curve.coordinates.get(size_column, curve.coordinates["p"]) for curve in curves]
-    extremes = (min(sizes), max(sizes))
-    return [curve for curve, size in zip(curves, sizes, strict=True) if size in extremes]
 
 
 def fourier(record: TrainingRecord, colours: Colours) -> Figure:
