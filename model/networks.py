@@ -45,7 +45,7 @@ class Transformer(nn.Module):
             layers = [copy.deepcopy(layers[0]) for _ in layers]
         self.layers = nn.Sequential(*layers)
         self.norm = nn.LayerNorm(model.width) if model.final_norm else nn.Identity()
-        self.decoder = nn.Linear(model.width, condition.classes)
+        self.decoder = nn.Linear(model.width, condition.outputs)
 
     def represent(self, pairs: Tensor) -> Tensor:
         return self.norm(self.layers(self.embedding(pairs) + self.position)).mean(dim=1)
@@ -60,7 +60,7 @@ class Quadratic(nn.Module):
     def __init__(self, condition: Condition) -> None:
         super().__init__()
         tokens = condition.tokens
-        classes = condition.classes
+        classes = condition.outputs
         width = condition.model.width
         self.first = nn.Embedding(tokens, width)
         self.second = nn.Embedding(tokens, width)
@@ -91,7 +91,7 @@ class Decoder(nn.Module):
         )
         self.layers = nn.Sequential(*(_CausalLayer(model) for _ in range(model.layers)))
         self.norm = _norm(model) if model.final_norm else nn.Identity()
-        self.decoder = nn.Linear(model.width, condition.classes)
+        self.decoder = nn.Linear(model.width, condition.outputs)
 
     def represent(self, inputs: Tensor) -> Tensor:
         symbols = torch.full_like(inputs, self.embedding.num_embeddings - 2)
@@ -145,7 +145,7 @@ class Perceptron(nn.Module):
         widths = [mlp_inputs(condition.dimensions), *[model.width] * model.layers]
         self.hidden = nn.ModuleList(nn.Linear(*sizes) for sizes in pairwise(widths))
         self.dropout = nn.Dropout(model.dropout)
-        self.decoder = nn.Linear(model.width, condition.classes)
+        self.decoder = nn.Linear(model.width, condition.outputs)
 
     def represent(self, inputs: Tensor) -> Tensor:
         x = functional.one_hot(inputs, self.tokens).flatten(1) if self.tokens else inputs

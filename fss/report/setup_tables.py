@@ -29,7 +29,7 @@ def settings(records: list[TrainingRecord]) -> Table:
     )
     rows = []
     for path, assumed in is_assumed.items():
-        if f"{path}." == OPTIONS or not any(_reads(record, path) for record in records):
+        if f"{path}." in OPTIONS or not any(_reads(record, path) for record in records):
             continue
         if path.startswith("start.") and all_start_at_random:
             continue

@@ -62,4 +62,4 @@ def fold(
 
 
 def _is_in_options(key: Key) -> bool:
-    return ("model", "options") in itertools.pairwise(key)
+    return not {("model", "options"), ("training", "options")}.isdisjoint(itertools.pairwise(key))

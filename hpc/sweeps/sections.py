@@ -42,6 +42,8 @@ def expand(
                 _refuse_unmet(overrides["model"])
             else:
                 _refuse_unmet(sections["model"])
+            names_optimiser = "optimiser" in overrides.get("training", {})
+            _refuse_idle_options(overrides["training"] if names_optimiser else sections["training"])
             yield variant, _check_each_size(keys, sections, sizes, where, code)
 
 
@@ -156,6 +158,8 @@ def _idle_paths(sections: Sections) -> list[str]:
         idle.append("data.probe_share")
     if is_pointer(str(training.get("optimiser"))):
         idle += [f"training.{name}" for name in _OF_BUILT_IN_OPTIMISERS]
+    else:
+        idle.append("training.options")
     return idle
 
 
@@ -173,6 +177,14 @@ def _refuse_unmet(model: Table) -> None:
         raise UserError(f'kind = "{kind}" has no dropout; use "mlp" or a class of your own')
     if model.get("layer_norm") is False and "layer_norm" in unused and "final_norm" not in unused:
         raise UserError(f'kind = "{kind}" cannot go without LayerNorm; use "decoder"')
+
+
+def _refuse_idle_options(training: Table) -> None:
+    optimiser = str(training.get("optimiser", Condition.training.optimiser))
+    if training.get("options") and not is_pointer(optimiser):
+        raise UserError(
+            f'[training.options] is for an optimiser of your own, and "{optimiser}" takes none'
+        )
 
 
 def _pin_observables(texts: list[Any], code: OwnCode) -> list[str]:

@@ -68,8 +68,8 @@ class SweepFile:
         if unknown := [path for path in self.scan if not can_be_scanned(path)]:
             raise UserError(
                 f"[scan] {unknown[0]!r} is no numeric setting. Weight decays, fractions and sizes "
-                f"have lists of their own, and the settings are: {', '.join(NUMERIC_SETTINGS)} and "
-                f"{OPTIONS}NAME"
+                f"have lists of their own, and the settings are: {', '.join(NUMERIC_SETTINGS)}, "
+                f"{'NAME and '.join(OPTIONS)}NAME"
             )
         lists = {
             name: getattr(self, name)

@@ -22,6 +22,8 @@ class OwnNetwork:
     """How many numbers its forward pass makes for each example."""
     widest: int = 0
     """The most of them that are in one tensor."""
+    obstacle: str = ""
+    """What else keeps its seeds from running as one batch, in words that follow "because"."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Dimensions:
     """How many values an input can take. It is 0 if the inputs are real numbers."""
     inputs: int
     classes: int
+    """The number of outputs."""
     features: int
     """The length of an example's representation. In a built-in network it is the width."""
     width: int
@@ -40,6 +43,8 @@ class Dimensions:
     feedforward: int
     final_norm: bool
     layer_norm: bool
+    operator_signs: bool
+    biases: str
     own_network: OwnNetwork | None
 
 

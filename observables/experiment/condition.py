@@ -16,7 +16,6 @@ from observables.experiment.settings import (
     GENERALISED,
     MAX_PRIME,
     OPERATIONS,
-    OPTIONS,
     RANDOM,
     SECTIONS,
     ClassOptions,
@@ -49,6 +48,10 @@ class OwnTask:
     classes: int
     inputs: int = 2
     """The number of an example's inputs."""
+    labels: int = 1
+    """The number of an example's labels, each of which is one of `classes`."""
+    is_regression: bool = False
+    """Whether its labels are real numbers. It then has `classes` of them."""
 
 
 @dataclass(frozen=True)
@@ -163,6 +166,19 @@ class Condition:
         return self.task.classes if self.task else self.p
 
     @property
+    def labels(self) -> int:
+        return self.task.labels if self.task else 1
+
+    @property
+    def is_regression(self) -> bool:
+        return bool(self.task and self.task.is_regression)
+
+    @property
+    def outputs(self) -> int:
+        """The number of a network's outputs: a logit for each label and class, or the targets."""
+        return self.classes if self.is_regression else self.labels * self.classes
+
+    @property
     def features(self) -> int:
         """The length of an example's representation."""
         return self.network.features if self.network else self.model.width
@@ -173,7 +189,7 @@ class Condition:
         return Dimensions(
             tokens=self.tokens,
             inputs=self.inputs,
-            classes=self.classes,
+            classes=self.outputs,
             features=self.features,
             width=self.model.width,
             layers=self.model.layers,
@@ -181,6 +197,8 @@ class Condition:
             feedforward=self.model.feedforward,
             final_norm=self.model.final_norm,
             layer_norm=self.model.layer_norm,
+            operator_signs=self.model.operator_signs,
+            biases=self.model.biases,
             own_network=self.network,
         )
 
@@ -323,6 +341,8 @@ class Condition:
             identity += [self.task.file, self.task.examples]
         if self.task and not self.has_pairs:  # The same bytes could be rows of another length.
             identity.append({"inputs": self.inputs})
+        if self.is_regression or self.labels > 1:
+            identity.append({"labels": self.labels, "real": self.is_regression})
         if self.files:
             identity.append({"files": self.files})
         # Read back with every number as a float, so that 1 and 1.0 are one setting.
@@ -355,19 +375,18 @@ class Condition:
 
     def setting(self, path: str) -> Any:
         """Return the value of the setting `section.name`, or None for an option that is not set."""
-        if path.startswith(OPTIONS):
-            return self.model.options.get(path.removeprefix(OPTIONS))
-        section, name = path.split(".")
-        return getattr(getattr(self, section), name)
+        section, name, *option = path.split(".", 2)
+        value = getattr(getattr(self, section), name)
+        return value.get(option[0]) if option else value
 
     def with_settings(self, changed: dict[str, Any]) -> "Condition":
         """Return a copy of this condition with the values of `{"section.name": value}`."""
         values = dataclasses.asdict(self)
         for path, value in changed.items():
-            if path.startswith(OPTIONS):
-                values["model"]["options"][path.removeprefix(OPTIONS)] = value
+            section, name, *option = path.split(".", 2)
+            if option:
+                values[section][name][option[0]] = value
             else:
-                section, name = path.split(".")
                 values[section][name] = value
         return Condition.from_dict(values)
 
@@ -375,6 +394,7 @@ class Condition:
     def from_dict(cls, values: dict[str, Any]) -> "Condition":
         """Rebuild a condition from the result of `dataclasses.asdict`, as JSON returns it."""
         training = {**values["training"], "betas": tuple(values["training"]["betas"])}
+        training["options"] = ClassOptions(training.get("options", {}))
         model = {**values["model"], "options": ClassOptions(values["model"].get("options", {}))}
         custom = tuple(values["observables"].get("custom", ()))
         observables = {**values["observables"], "custom": custom}

@@ -29,8 +29,8 @@ MAX_PRIME = 2_500
 Start = Literal["random", "generalised"]
 RANDOM, GENERALISED = get_args(Start)
 MAX_STEPS = "training.max_steps"
-OPTIONS = "model.options."
-"""The beginning of the path of an option of a user's class, as in `model.options.depth`."""
+OPTIONS = ("model.options.", "training.options.")
+"""The beginnings of the paths of options for a user's class and optimiser."""
 BY_SIZE = (MAX_STEPS, "model.width", "start.fraction", "start.steps")
 """The settings that may differ between the sizes of one grid."""
 _WIDEST = 10_000_000  # Long before this, `limits.check_size` refuses a width for its memory.
@@ -139,7 +139,7 @@ class DataSettings(Section):
 
 
 class ClassOptions(dict[str, Any]):
-    """The further arguments of a user's class, which a sweep file gives under [model.options].
+    """The further arguments of a user's class or optimiser, as under [model.options].
 
     The table is never changed, and so can be hashed, as every setting must be.
     """
@@ -176,6 +176,9 @@ class ModelSettings(Section):
     dropout: float = stated(0.0, 0, 0.99)
     layer_norm: bool = stated(True)
     options: dict[str, Any] = stated(ClassOptions())
+    operator_signs: bool = stated(True)
+    biases: Literal["all", "feedforward"] = stated("all")
+    init: Literal["default", "normal", "mean-field"] = assumed("default")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -220,12 +223,15 @@ class TrainingSettings(Section):
     momentum: float = assumed(0.0, 0, 0.999999)
     schedule: str = assumed("constant")
     stop_at: float = stated(0.0, 0, 1, shapes_trajectory=False)
+    options: dict[str, Any] = stated(ClassOptions())
 
     def __post_init__(self) -> None:
         super().__post_init__()
         _check_built_in_or_own("loss", self.loss, LOSSES, "NAME")
         _check_built_in_or_own("optimiser", self.optimiser, _OPTIMISER_SLOTS, "NAME")
         _check_built_in_or_own("schedule", self.schedule, SCHEDULES, "NAME")
+        _check_options(self.options)
+        object.__setattr__(self, "options", ClassOptions(self.options))
         if self.momentum and self.optimiser != "sgd":
             raise UserError('momentum is for optimiser = "sgd"; Adam has betas')
 
@@ -280,6 +286,7 @@ class ObservableSettings(Section):
     spectrum: bool = stated(True)
     tail_average: Literal["mean", "median"] = stated("mean", shapes_trajectory=False)
     accuracy_max: int = stated(0, 0, 10_000_000)
+    tolerance: float = assumed(0.1, 1e-9, 1e3)
 
     @cached_property
     def own_functions(self) -> dict[str, Pointer]:
@@ -357,11 +364,11 @@ NUMERIC_SETTINGS = [
 
 
 def default_of(path: str) -> Any:
-    """Return the paper's value of a setting. An option of a user's class has None."""
+    """Return the paper's value of a setting. An option of a user's code has None."""
     section, name = path.split(".", 1)
     return getattr(_DEFAULTS[section], name, None)
 
 
 def can_be_scanned(path: object) -> bool:
-    """Tell whether this names a numeric setting, or an option of a user's class."""
+    """Tell whether this names a numeric setting, or an option of a user's code."""
     return path in NUMERIC_SETTINGS or str(path).startswith(OPTIONS)

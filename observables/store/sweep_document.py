@@ -288,7 +288,8 @@ def nested(flat: Table) -> Table:
     sections: Table = {name: {} for name in SECTIONS}
     for path, value in flat.items():
         if path.startswith(OPTIONS):
-            sections["model"].setdefault("options", {})[path.removeprefix(OPTIONS)] = value
+            section, table, name = path.split(".", 2)
+            sections[section].setdefault(table, {})[name] = value
         elif "." in path:
             section, name = path.split(".")
             sections[section][name] = value
