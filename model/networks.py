@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from observables.experiment.architectures import mlp_inputs
+from observables.experiment.architectures import decoder_positions, decoder_vocabulary, mlp_inputs
 from observables.experiment.condition import Condition
 from observables.experiment.settings import ModelSettings
 
@@ -65,8 +65,15 @@ class Quadratic(nn.Module):
         self.first = nn.Embedding(tokens, width)
         self.second = nn.Embedding(tokens, width)
         self.decoder = nn.Linear(width, classes, bias=False)
-        for weight in self.parameters():
-            nn.init.normal_(weight, std=0.5 / (2 * width) ** (1 / 3))
+        if condition.model.init == "mean-field":
+            input_std = (2 * tokens) ** -0.5
+            readout_std = 1 / width
+        else:
+            input_std = 0.5 / (2 * width) ** (1 / 3)
+            readout_std = input_std
+        nn.init.normal_(self.first.weight, std=input_std)
+        nn.init.normal_(self.second.weight, std=input_std)
+        nn.init.normal_(self.decoder.weight, std=readout_std)
 
     def represent(self, pairs: Tensor) -> Tensor:
         return (self.first(pairs[:, 0]) + self.second(pairs[:, 1])).square()
@@ -80,23 +87,46 @@ class Decoder(nn.Module):
 
     It follows Power et al. (arXiv:2201.02177), with each LayerNorm before its block. More inputs
     read as "a op b op c =". The embedding's last two rows are those of "op" and "=".
+
+    Without operator signs it reads "a b =", as in Nanda et al. (arXiv:2301.05217), and the
+    embedding has no row for "op".
     """
 
     def __init__(self, condition: Condition) -> None:
         super().__init__()
         model = condition.model
-        self.embedding = nn.Embedding(condition.tokens + 2, model.width)
-        self.position = nn.Parameter(
-            torch.randn(2 * condition.inputs, model.width) * model.position_std
-        )
+        vocabulary = decoder_vocabulary(condition.dimensions)
+        positions = decoder_positions(condition.dimensions)
+        self.operator_signs = model.operator_signs
+        self.embedding = nn.Embedding(vocabulary, model.width)
+        self.position = nn.Parameter(torch.randn(positions, model.width) * model.position_std)
         self.layers = nn.Sequential(*(_CausalLayer(model) for _ in range(model.layers)))
         self.norm = _norm(model) if model.final_norm else nn.Identity()
-        self.decoder = nn.Linear(model.width, condition.outputs)
+        self.decoder = nn.Linear(model.width, condition.outputs, bias=model.biases == "all")
+        if model.init == "normal":
+            self._draw_normal_weights()
+
+    def _draw_normal_weights(self) -> None:
+        """Start as Nanda et al. do. They scale by the width even where the fan-in is larger."""
+        vocabulary, width = self.embedding.weight.shape
+        for name, weight in self.named_parameters():
+            if name == "decoder.weight":
+                nn.init.normal_(weight, std=vocabulary**-0.5)
+            elif weight.ndim == 2:
+                nn.init.normal_(weight, std=width**-0.5)
+            elif name.endswith(".bias"):
+                nn.init.zeros_(weight)
+
+    def _with_signs(self, inputs: Tensor) -> Tensor:
+        equals = self.embedding.num_embeddings - 1
+        if not self.operator_signs:
+            return functional.pad(inputs, (0, 1), value=equals)
+        signs = torch.full_like(inputs, equals - 1)
+        signs[:, -1] += 1
+        return torch.stack([inputs, signs], dim=2).flatten(1)
 
     def represent(self, inputs: Tensor) -> Tensor:
-        symbols = torch.full_like(inputs, self.embedding.num_embeddings - 2)
-        symbols[:, -1] += 1
-        sequence = torch.stack([inputs, symbols], dim=2).flatten(1)
+        sequence = self._with_signs(inputs)
         return self.norm(self.layers(self.embedding(sequence) + self.position)[:, -1])
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -113,8 +143,8 @@ class _CausalLayer(nn.Module):
         self.norm1 = _norm(model)
         self.norm2 = _norm(model)
         self.dropout = nn.Dropout(model.dropout)
-        self.qkv = nn.Linear(model.width, 3 * model.width)
-        self.out = nn.Linear(model.width, model.width)
+        self.qkv = nn.Linear(model.width, 3 * model.width, bias=model.biases == "all")
+        self.out = nn.Linear(model.width, model.width, bias=model.biases == "all")
         self.linear1 = nn.Linear(model.width, model.feedforward)
         self.linear2 = nn.Linear(model.feedforward, model.width)
 

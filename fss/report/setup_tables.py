@@ -31,6 +31,10 @@ def settings(records: list[TrainingRecord]) -> Table:
     for path, assumed in is_assumed.items():
         if f"{path}." in OPTIONS or not any(_reads(record, path) for record in records):
             continue
+        # Only a regression reads it, and a record does not say whether its task is one.
+        is_set = path in changed or any(path in record.axes for record in records)
+        if path == "observables.tolerance" and not is_set:
+            continue
         if path.startswith("start.") and all_start_at_random:
             continue
         if any(path in record.axes for record in records):
@@ -46,6 +50,8 @@ def _reads(record: TrainingRecord, path: str) -> bool:
     """Tell whether a setting has any effect on this grid's network, optimiser and logs."""
     kind = record.setting("model.kind")
     unused = [f"model.{name}" for name in architectures.unused_settings(kind)]
+    if record.setting("model.init") == "normal":
+        unused.append("model.position_std")
     optimiser = record.setting("training.optimiser")
     if optimiser not in ("adam", "adamw"):
         unused += ["training.betas", "training.eps"]

@@ -17,7 +17,7 @@ from observables.column_names import is_reserved
 from observables.experiment import architectures, protocols
 from observables.experiment.condition import Condition
 from observables.experiment.pointers import is_pointer
-from observables.experiment.settings import BY_SIZE, GENERALISED, SECTIONS, default_of
+from observables.experiment.settings import BY_SIZE, GENERALISED, SECTIONS, check_init, default_of
 from observables.support.errors import UserError
 
 _NAMED_CODE = ("model.kind", "training.optimiser", "training.loss", "training.schedule")
@@ -40,8 +40,10 @@ def expand(
             if "kind" in overrides.get("model", {}):
                 # What the sweep gives for its own kind of network need not suit this one.
                 _refuse_unmet(overrides["model"])
+                _drop_init_of_another_kind(sections["model"])
             else:
                 _refuse_unmet(sections["model"])
+            _refuse_idle_position_std(sections["model"], overrides.get("model", {}))
             names_optimiser = "optimiser" in overrides.get("training", {})
             _refuse_idle_options(overrides["training"] if names_optimiser else sections["training"])
             yield variant, _check_each_size(keys, sections, sizes, where, code)
@@ -152,6 +154,8 @@ def _idle_paths(sections: Sections) -> list[str]:
     kind = sections["model"].get("kind", Condition.model.kind)
     training = sections["training"]
     idle = [f"model.{name}" for name in architectures.unused_settings(kind)]
+    if sections["model"].get("init") == "normal":
+        idle.append("model.position_std")
     if training.get("sampling") == "full":
         idle.append("training.batch_size")
     if sections["data"].get("probe") == "fixed":
@@ -166,9 +170,15 @@ def _idle_paths(sections: Sections) -> list[str]:
 def _refuse_unmet(model: Table) -> None:
     """Raise `UserError` if this table [model] asks its kind of network for what it cannot do."""
     kind = str(model.get("kind", Condition.model.kind))
-    if kind not in architectures.BUILT_IN:
+    if not _is_kind(kind):
         return
     unused = architectures.unused_settings(kind)
+    check_init(kind, model.get("init", Condition.model.init))
+    # The quadratic network has no biases to leave out.
+    if model.get("biases") == "feedforward" and "biases" in unused and kind != "quadratic":
+        raise UserError(f'kind = "{kind}" cannot take biases = "feedforward"; use "decoder"')
+    if is_pointer(kind):
+        return
     if model.get("options"):
         raise UserError(
             f'[model.options] is for a class of your own, and kind = "{kind}" takes none'
@@ -177,6 +187,30 @@ def _refuse_unmet(model: Table) -> None:
         raise UserError(f'kind = "{kind}" has no dropout; use "mlp" or a class of your own')
     if model.get("layer_norm") is False and "layer_norm" in unused and "final_norm" not in unused:
         raise UserError(f'kind = "{kind}" cannot go without LayerNorm; use "decoder"')
+
+
+def _is_kind(kind: str) -> bool:
+    """Tell whether `model.kind` is valid. If not, checking the settings will say so."""
+    return kind in architectures.BUILT_IN or is_pointer(kind)
+
+
+def _drop_init_of_another_kind(model: Table) -> None:
+    """Take out an inherited `init` that only other kinds have. A misspelt one stays an error."""
+    kind = str(model["kind"])
+    init = model.get("init")
+    is_known = any(init in other.inits for other in architectures.BUILT_IN.values())
+    if is_known and _is_kind(kind) and init not in architectures.of_kind(kind).inits:
+        del model["init"]
+
+
+def _refuse_idle_position_std(model: Table, of_variant: Table) -> None:
+    """Raise `UserError` if `position_std` is asked of an initialisation that has its own."""
+    asked = of_variant if "init" in of_variant else model
+    if model.get("init") == "normal" and "position_std" in asked:
+        raise UserError(
+            'init = "normal" draws the positions like the other weights, so it takes no '
+            "position_std"
+        )
 
 
 def _refuse_idle_options(training: Table) -> None:

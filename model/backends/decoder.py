@@ -2,6 +2,7 @@
 
 - Up to the first attention, a position depends only on its own token, so it is looked up.
 - The *opening*, "a op", depends only on a. It passes through the layers once for each token.
+  Without operator signs it is "a" alone.
 - The last layer has a query, and a feedforward network, only at the last position.
 
 Activations are [seed, example, position, feature].
@@ -42,40 +43,49 @@ def build(condition: Condition, device: torch.device) -> Kernels:
 def forward(model: ModelSettings, weights: Weights, inputs: Tensor) -> tuple[Tensor, Tensor]:
     """Do what `networks.Decoder` does, for all seeds."""
     seeds, _, operands = inputs.shape
-    tokens = weights["embedding.weight"].shape[1] - 2  # The last two rows are "op" and "=".
-    table = _first_inputs(weights, operands)
-    opening_length = min(2, 2 * operands - 1)
+    signs = 2 if model.operator_signs else 1  # The embedding's last rows: any "op", and "=".
+    tokens = weights["embedding.weight"].shape[1] - signs
+    table = _first_inputs(model, weights, operands)
+    opening_length = 2 if model.operator_signs and operands > 1 else 1
     every_token = torch.arange(tokens, device=inputs.device).expand(seeds, -1)[..., None]
-    openings = _rows(every_token.expand(-1, -1, operands), tokens)[..., :opening_length]
+    openings = _rows(model, every_token.expand(-1, -1, operands), tokens)[..., :opening_length]
     _, of_openings = _through_layers(model, weights, table, openings)
     first_tokens = inputs[..., 0]
     earlier = [(look_up(k, first_tokens), look_up(v, first_tokens)) for k, v in of_openings]
-    rest = _rows(inputs, tokens)[..., opening_length:]
+    rest = _rows(model, inputs, tokens)[..., opening_length:]
     x, _ = _through_layers(model, weights, table, rest, earlier)
     represented = _norm(weights, "norm", x[:, :, -1])
     return linear(weights, "decoder", represented), represented
 
 
-def _first_inputs(weights: Weights, count: int) -> list[Tensor]:
+def _first_inputs(model: ModelSettings, weights: Weights, count: int) -> list[Tensor]:
     """Return the input, query, key and value of the first layer, for every token at each position.
 
     Each is [seed, row, feature], with the rows that `_rows` names.
     """
     embedding = weights["embedding.weight"]
     position = weights["position"]
-    operands = embedding[:, None, :-2] + position[:, 0::2, None]
-    symbols = torch.cat([embedding[:, -2:-1].expand(-1, count - 1, -1), embedding[:, -1:]], dim=1)
-    x = torch.cat([operands.flatten(1, 2), symbols + position[:, 1::2]], dim=1)
+    if model.operator_signs:
+        operands = embedding[:, None, :-2] + position[:, 0::2, None]
+        operators = embedding[:, -2:-1].expand(-1, count - 1, -1)
+        signs = torch.cat([operators, embedding[:, -1:]], dim=1) + position[:, 1::2]
+    else:
+        operands = embedding[:, None, :-1] + position[:, :-1, None]
+        signs = embedding[:, -1:] + position[:, -1:]
+    x = torch.cat([operands.flatten(1, 2), signs], dim=1)
     qkv = linear(weights, "layers.0.qkv", _norm(weights, "layers.0.norm1", x))
     return [x, *(part.contiguous() for part in qkv.chunk(3, dim=-1))]
 
 
-def _rows(inputs: Tensor, tokens: int) -> Tensor:
-    """Return the row of `_first_inputs` for each position of "a op b =", along the last axis."""
+def _rows(model: ModelSettings, inputs: Tensor, tokens: int) -> Tensor:
+    """Return the row of `_first_inputs` for each position of the sequence, along the last axis."""
     count = inputs.shape[-1]
     places = torch.arange(count, device=inputs.device)
-    symbols = (count * tokens + places).expand_as(inputs)
-    return torch.stack([inputs + places * tokens, symbols], dim=-1).flatten(2)
+    operands = inputs + places * tokens
+    signs = (count * tokens + places).expand_as(inputs)
+    if model.operator_signs:
+        return torch.stack([operands, signs], dim=-1).flatten(2)
+    return torch.cat([operands, signs[..., :1]], dim=-1)
 
 
 def _through_layers(

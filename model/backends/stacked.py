@@ -13,8 +13,13 @@ from model.weights import Weights
 def linear(weights: Weights, name: str, x: Tensor, columns: slice = slice(None)) -> Tensor:
     """Apply a linear map, or some of its outputs, to the last axis of x [seed, ..., feature]."""
     matrix = weights[f"{name}.weight"][..., columns]
-    bias = weights[f"{name}.bias"][:, None, columns]
-    return torch.baddbmm(bias, x.flatten(1, -2), matrix).unflatten(1, x.shape[1:-1])
+    rows = x.flatten(1, -2)
+    if f"{name}.bias" in weights:
+        bias = weights[f"{name}.bias"][:, None, columns]
+        mapped = torch.baddbmm(bias, rows, matrix)
+    else:
+        mapped = torch.bmm(rows, matrix)
+    return mapped.unflatten(1, x.shape[1:-1])
 
 
 def sum_of_rows(tables: Tensor, rows: Tensor) -> Tensor:

@@ -72,6 +72,8 @@ class Architecture:
     """Counts the numbers in an example's widest hidden activation, which sizes a log's chunks."""
     settings: tuple[str, ...] = ()
     """The settings of [model] that it reads, besides `width` and `init_scale`."""
+    inits: tuple[str, ...] = ("default",)
+    """The values of `model.init` that it implements."""
     takes_only_tokens: bool = False
     """Whether it refuses a task whose inputs are real numbers."""
     takes_only_pairs: bool = False
@@ -120,20 +122,33 @@ def _transformer_products(net: Dimensions) -> int:
     return projections + after_attention + net.width * net.classes
 
 
-def _decoder_positions(net: Dimensions) -> int:
-    """Count the positions of "a op b =", in which a sign follows each input."""
-    return 2 * net.inputs
+def decoder_vocabulary(net: Dimensions) -> int:
+    """Count the rows of the decoder's embedding: the tokens, any "op", and "="."""
+    return net.tokens + (2 if net.operator_signs else 1)
+
+
+def decoder_positions(net: Dimensions) -> int:
+    """Count the positions of "a op b =", in which a sign follows each input, or of "a b ="."""
+    return 2 * net.inputs if net.operator_signs else net.inputs + 1
+
+
+def _decoder_opening(net: Dimensions) -> int:
+    """Count the first positions, "a op" or "a", which depend on one token and so are looked up."""
+    return 2 if net.operator_signs else 1
 
 
 def _decoder_computed_positions(net: Dimensions) -> int:
-    """Count all positions but the first two, which depend on one token and so are looked up."""
-    return max(1, _decoder_positions(net) - 2)
+    return max(1, decoder_positions(net) - _decoder_opening(net))
 
 
 def _decoder_parameters(net: Dimensions) -> int:
-    embeddings = (net.tokens + 2 + _decoder_positions(net)) * net.width  # There are two signs.
+    embeddings = (decoder_vocabulary(net) + decoder_positions(net)) * net.width
     norms = (2 * net.layers + net.final_norm) * 2 * net.width if net.layer_norm else 0
-    return embeddings + net.layers * _layer_parameters(net) + norms + _readout_parameters(net)
+    total = embeddings + net.layers * _layer_parameters(net) + norms + _readout_parameters(net)
+    if net.biases == "feedforward":
+        attention_biases = net.layers * 4 * net.width
+        return total - attention_biases - net.classes
+    return total
 
 
 def _decoder_products_per_position(net: Dimensions) -> int:
@@ -150,16 +165,17 @@ def _decoder_products_per_example(net: Dimensions) -> int:
 def _decoder_products_per_pass(net: Dimensions) -> int:
     """Count the tables that hold, for each token, what is looked up."""
     projections = 3 * net.inputs * net.width**2
-    return net.tokens * (2 * _decoder_products_per_position(net) + projections)
+    opening = _decoder_opening(net) * _decoder_products_per_position(net)
+    return net.tokens * (opening + projections)
 
 
 def _decoder_attention(net: Dimensions) -> int:
     """Count the attention weights of one example in one layer."""
-    return net.heads * _decoder_positions(net) ** 2
+    return net.heads * decoder_positions(net) ** 2
 
 
 def _decoder_activations(net: Dimensions) -> int:
-    of_positions = _decoder_positions(net) * (2 * net.feedforward + 12 * net.width)
+    of_positions = decoder_positions(net) * (2 * net.feedforward + 12 * net.width)
     return net.layers * (of_positions + 2 * _decoder_attention(net))
 
 
@@ -227,6 +243,8 @@ QUADRATIC = Architecture(
     parameters=_quadratic_parameters,
     products_per_example=lambda net: net.width * net.classes,
     activations_per_example=lambda net: 6 * net.width,
+    settings=("init",),
+    inits=("default", "mean-field"),
     takes_only_pairs=True,
     eager_kernels="model.backends.quadratic:build",
     fourier_weight="first.weight",
@@ -239,7 +257,8 @@ DECODER = Architecture(
     products_per_pass=_decoder_products_per_pass,
     activations_per_example=_decoder_activations,
     widest_activation=_decoder_widest,
-    settings=(*_OF_ATTENTION_NETWORKS, "dropout", "layer_norm"),
+    settings=(*_OF_ATTENTION_NETWORKS, "dropout", "layer_norm", "operator_signs", "biases", "init"),
+    inits=("default", "normal"),
     takes_only_tokens=True,
     eager_kernels="model.backends.decoder:build",
     transposes_linear_maps=True,

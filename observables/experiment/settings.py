@@ -159,6 +159,14 @@ def _check_options(options: dict[str, Any]) -> None:
             raise UserError(f"options: {name} = {value} must be finite") from error
 
 
+def check_init(kind: str, init: object) -> None:
+    """Raise `UserError` if this valid kind of network has no such initialisation."""
+    inits = architectures.of_kind(kind).inits
+    if init not in inits:
+        choices = " or ".join(f'"{name}"' for name in inits)
+        raise UserError(f'kind = "{kind}" takes init = {choices}, and not "{init}"')
+
+
 @dataclass(frozen=True)
 class ModelSettings(Section):
     """The section [model], which says what network is trained and how its weights start."""
@@ -187,6 +195,7 @@ class ModelSettings(Section):
         object.__setattr__(self, "options", ClassOptions(self.options))
         if self.dropout and "dropout" in self.options:
             raise UserError("give dropout under [model] or under [model.options], not both")
+        check_init(self.kind, self.init)
         if "heads" in self.architecture.settings and self.width % self.heads:
             raise UserError(f"width = {self.width} must be a multiple of heads = {self.heads}")
 
