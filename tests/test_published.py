@@ -42,6 +42,16 @@ def test_the_decoder_groks_modular_division(project):
 
 
 @pytest.mark.evidence
+def test_nandas_network_generalises_when_it_does_in_their_code(project):
+    """There the test loss falls below 0.1 near step 440."""
+    project.train("nanda", "--seeds", 1, "--set", "training.max_steps=600")
+    run = fss.load_trajectories("nanda", 113, 0.6, root=project.root)
+    (test_loss,) = run.values["test_loss"]
+    assert test_loss[-1] < 0.1
+    assert run.steps[test_loss < 0.1][0] == pytest.approx(440, rel=0.25)
+
+
+@pytest.mark.evidence
 def test_sparse_parity_groks_when_it_does_in_a_separate_implementation(project):
     """That passed 98% in training at steps 740 to 1,090, and held out at 4,030 to 4,380."""
     project.train("parity.toml")

@@ -8,6 +8,7 @@ from hpc.sweeps import sweep
 from hpc.sweeps.narrowing import extended, narrowed
 from observables.experiment.condition import Condition
 from observables.experiment.settings import SECTIONS
+from observables.store import archive, layout, user_files
 from observables.support.errors import UserError
 
 
@@ -20,6 +21,7 @@ from observables.support.errors import UserError
         "sensitivity": 48,
         "small": 54,
         "demo": 40,
+        "nanda": 1,
     }.items(),
 )
 def test_presets(name, count):
@@ -51,6 +53,9 @@ def test_the_papers_presets_are_the_protocol_on_the_published_grids(name):
         ({"sizes": [8]}, "either primes or sizes"),
         ({"model__kind": "lstm"}, "quadratic, decoder, mlp or FILE.py:CLASS"),
         ({"training__momentum": 0.9}, "momentum is for"),
+        ({"training__options__gain": 2}, 'an optimiser of your own, and "adamw" takes none'),
+        ({"scan__training__options__gain": [1, 2]}, "an optimiser of your own"),
+        ({"variants__a__training__options__gain": 2}, "an optimiser of your own"),
         ({"scan__model__activation": [1]}, "no numeric setting"),
         ({"scan__model__width": []}, "model.width is empty"),
         ({"scan__model__width": ["wide"]}, "model.width must list numbers"),
@@ -122,21 +127,52 @@ def test_every_setting_is_part_of_the_key():
     others |= {"tf32": "bf16", (0.9, 0.999): (0.9, 0.98), "shared": "per-seed", "adamw": "sgd"}
     others |= {"transformer": "quadratic", (): ("a.py:b",), "constant": "cosine"}
     others |= {"held-out": "fixed", "mean": "median"}
+    by_name = {"biases": "feedforward", "init": "normal", "momentum": 0.5, "dropout": 0.5}
+    needs = {"momentum": {"training.optimiser": "sgd"}, "init": {"model.kind": "decoder"}}
     keys = [base.key, Condition("sub", 53, 0.5).key, Condition("add", 53, 0.5, 0.1).key]
+    keys.append(base.with_settings(needs["init"]).key)
     for fraction, steps in ((0.6, 10), (0.7, 10), (0.6, 20)):  # Neither can be set alone.
         keys.append(base.with_settings({"start.fraction": fraction, "start.steps": steps}).key)
     for section in set(SECTIONS) - {"start"}:
         for name, value in dataclasses.asdict(getattr(base, section)).items():
-            if isinstance(value, bool):
+            if name in by_name:
+                other = by_name[name]
+            elif isinstance(value, bool):
                 other = not value
             elif isinstance(value, dict):
                 other = {"depth": 2}
             else:
                 other = others.get(value) or type(value)(value / 2) or 1
-            needs = {"training.optimiser": "sgd"} if name == "momentum" else {}
-            other = 0.5 if needs or name == "dropout" else other
-            keys.append(base.with_settings({f"{section}.{name}": other} | needs).key)
+            keys.append(base.with_settings({f"{section}.{name}": other} | needs.get(name, {})).key)
     assert len(set(keys)) == len(keys)
+
+
+@pytest.fixture
+def own_optimiser(project):
+    (project.folder / "mine.py").write_text(
+        "import torch\n"
+        'def sgd(parameters, learning_rate, weight_decay, slowGain=0, Filter="None"):\n'
+        "    return torch.optim.SGD(parameters, learning_rate, weight_decay=weight_decay)\n"
+    )
+    return {"training__optimiser": "mine.py:sgd", "training__options__Filter": "EMA"}
+
+
+def test_an_optimisers_options_are_scanned_and_stored_in_their_own_case(project, own_optimiser):
+    path = project.sweep(scan__training__options__slowGain=[2, 5], **own_optimiser)
+    asked = sweep.load(str(path))
+    assert [entry.condition.training.options for entry in asked.entries] == [
+        {"Filter": "EMA", "slowGain": gain} for gain in (2, 5)
+    ]
+    assert asked.entries[0].label.endswith("training.options.slowGain=2")
+    assert len({entry.condition.key for entry in asked.entries}) == 2
+    user_files.store(project.root, [entry.condition for entry in asked.entries])
+    archive.store(project.root, asked)
+    assert sweep.load(str(project.root / "tiny" / layout.SWEEP_FILE)).entries == asked.entries
+
+
+def test_a_variant_with_a_built_in_optimiser_inherits_no_options(project, own_optimiser):
+    path = project.sweep(variants__plain__training__optimiser="adamw", **own_optimiser)
+    assert sweep.load(str(path)).entries[0].condition.key == tiny_condition(**DEFAULTS).key
 
 
 def test_narrowed_submissions_add_up_but_never_across_settings(project):
