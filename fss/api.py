@@ -12,12 +12,12 @@ from fss.collapse.result import Collapse
 from fss.data import logs, sweep_tables, table_grids
 from fss.data.columns import MARK, Columns, Reading
 from fss.data.grids import Grid
-from fss.data.selection import Selection
+from fss.data.selection import Chosen, Selection
 from fss.data.sweep_tables import Tables
 from fss.notebook import Verdict, hand_over
 from fss.verdict import analysis
 from fss.verdict.rules import Rules
-from observables.store import condition_file, layout, manifest
+from observables.store import layout, manifest
 from observables.support.errors import UserError
 from observables.trajectory import Trajectories
 
@@ -70,8 +70,9 @@ def load_curves(
         starts: "random" or "generalised".
         scan: The values to load of scanned settings, such as `{"model.width": [32, 64]}`.
         seeds: Load only seeds 0 to `seeds` - 1.
-        observables: The columns to load, by default all that are logged. They may also include
-            summaries of the spectrum, such as "effective_rank".
+        observables: The columns to load, by default all the numbers that are logged. They may also
+            include summaries of the spectrum, such as "effective_rank", and numbers from
+            `hpc.measure`, which have rows at the steps where they were measured.
         max_gb: The most memory that the table may take.
         root: The folder that holds the sweep.
 
@@ -81,8 +82,9 @@ def load_curves(
         file has no rows.
 
     Raises:
-        UserError: If there is no such sweep, condition or observable, if no chosen condition has a
-            file or one is damaged, or if the table would not fit in `max_gb` or in the free memory.
+        UserError: If there is no such sweep, condition or observable, if an observable is an array,
+            if no chosen condition has a file or one is damaged, or if the table would not fit in
+            `max_gb` or in the free memory.
     """
     wanted = {
         "p": primes,
@@ -95,7 +97,7 @@ def load_curves(
     }
     selection = Selection({name: _listed(values) for name, values in wanted.items()})
     chosen = selection.among(Path(root), _listed(sweep))
-    names = logs.observables_of(chosen, _listed(observables))
+    names = logs.observables_of(Path(root), chosen, _listed(observables))
     return logs.tidy(Path(root), chosen, names, seeds, max_gb)
 
 
@@ -133,7 +135,8 @@ def load_trajectories(
 
     Returns:
         The `Trajectories` of all the seeds in the condition's file, finished or not. Its `values`
-        has an array [seed, log] for each observable.
+        has an array [seed, log, ...] for each observable. One from `hpc.measure` is NaN at the logs
+        where it was not measured, and `measured` also has it at steps without a log, such as 0.
 
     Raises:
         UserError: If there is no such sweep, if no condition or several match, or if the
@@ -144,8 +147,7 @@ def load_trajectories(
     entry = manifest.read(root, sweep).find(
         p, fraction, operation, weight_decay, variant, scan, start
     )
-    path = condition_file.existing(root, entry.condition)
-    return condition_file.read_trajectories(path, entry.condition)
+    return logs.read_everything(root, Chosen(sweep, entry))
 
 
 def run_chain(

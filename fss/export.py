@@ -26,8 +26,8 @@ def main() -> int:
     from fss.data import event_files, logs
 
     matching = selection.from_flags(flags).among(flags.root, flags.sweeps)
-    chosen = logs.with_files(flags.root, matching)
-    names = logs.observables_of(chosen, flags.observable)
+    names = logs.observables_of(flags.root, matching, flags.observable)
+    chosen = logs.with_values(flags.root, matching, names)
     runs = event_files.write(flags.root, chosen, names, flags.seeds, flags.tensorboard)
     print(f"Wrote {amounts.counted(runs, 'run')}.")
     print(f"To see them: tensorboard --logdir {shlex.quote(str(flags.tensorboard))}")

@@ -2,6 +2,7 @@
 
 import argparse
 import io
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -53,9 +54,14 @@ def main() -> int:
     image = io.BytesIO()
     figure.savefig(image, format=kind, dpi=130)
     atomic.replace(flags.out, image.getvalue())
-    message = f"The curves of {amounts.counted(len(drawn), 'condition')} are in {flags.out}."
+    conditions = amounts.counted(_count_conditions(drawn), "condition")
+    message = f"The curves of {conditions} are in {flags.out}."
     print(message, *remarks)
     return 0
+
+
+def _count_conditions(drawn: list["Curve"]) -> int:
+    return len({repr(curve.coordinates) for curve in drawn})
 
 
 Drawing = tuple[list["Curve"], list[str], list[str]]
@@ -68,7 +74,7 @@ def _of_sweeps(flags: argparse.Namespace) -> Drawing:
 
     columns.refuse_flags_of_tables(flags)
     chosen = selection.from_flags(flags).among(flags.root, flags.sweeps)
-    names = logs.observables_of(chosen, flags.observable or bands.USUAL)
+    names = logs.observables_of(flags.root, chosen, flags.observable or bands.USUAL)
     drawn = logs.curves(flags.root, chosen, names, flags.seeds)
     empty = [name for name in names if not any(curves.has_values(curve, name) for curve in drawn)]
     if empty == names or (empty and flags.observable):
@@ -76,8 +82,15 @@ def _of_sweeps(flags: argparse.Namespace) -> Drawing:
             f"these conditions have no values of {empty[0]}: it does not apply to them, or their "
             "files are gone"
         )
-    unlogged = len(chosen) - len(drawn)
-    return drawn, names, [f"{unlogged} more have no logs yet."] if unlogged else []
+    remarks = []
+    if unlogged := len(chosen) - _count_conditions(drawn):
+        remarks.append(f"{unlogged} more have no logs yet.")
+    if not flags.linear and any(curve.table["step"].min() == 0 for curve in drawn):
+        remarks.append("Step 0 is drawn only with --linear.")
+        drawn = [replace(curve, table=curve.table.query("step > 0")) for curve in drawn]
+        if not any(curves.has_values(curve, name) for curve in drawn for name in names):
+            raise UserError("there are values only at step 0 so far, which needs --linear")
+    return drawn, names, remarks
 
 
 def _of_table(flags: argparse.Namespace) -> Drawing:

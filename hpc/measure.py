@@ -1,4 +1,4 @@
-"""Work out your own observable from a sweep's final weights, as a new column of its tables."""
+"""Work out your own observable from the weights that a sweep has kept, with no new training."""
 
 import argparse
 
@@ -12,7 +12,12 @@ def parser() -> argparse.ArgumentParser:
         "functions",
         nargs="+",
         metavar="FILE.py:FUNCTION",
-        help="a function of one seed's network and its data that returns a number",
+        help="a function of one seed's network and its data that returns a number or an array",
+    )
+    result.add_argument(
+        "--snapshots",
+        action="store_true",
+        help="measure at each of the sweep's snapshots too, and not only at the end",
     )
     result.add_argument(
         "--trust-code",
@@ -26,7 +31,10 @@ def main() -> int:
     flags = parser().parse_args()
     from hpc.run import measuring
 
-    print(measuring.measure(flags.root, flags.sweep, flags.functions, flags.trust_code))
+    message = measuring.measure(
+        flags.root, flags.sweep, flags.functions, flags.snapshots, flags.trust_code
+    )
+    print(message)
     return 0
 
 

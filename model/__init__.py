@@ -1,15 +1,16 @@
 """The learning tasks, the networks and their trainer.
 
-Train with `python -m hpc.submit`, and then get a trained network with `model.load`.
+Train with `python -m hpc.submit`, and then get a trained network with `model.load`, and its
+examples with `model.load_data`.
 """
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from model.loading import load
+    from model.loading import load, load_data
 
-__all__ = ["load"]
+__all__ = ["load", "load_data"]
 
 
 def __getattr__(name: str) -> Any:

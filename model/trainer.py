@@ -150,7 +150,8 @@ class Trainer:
         rows = np.flatnonzero(trajectories.state[pending.seeds] == SeedState.UNFINISHED)
         seeds = [pending.seeds[row] for row in rows]
         for name, values in log.items():
-            trajectories.values[name][seeds, pending.number - 1] = values[rows]
+            logged = trajectories.make_room(name, values.shape[1:])
+            logged[seeds, pending.number - 1] = values[rows]
         trajectories.logs[seeds] = pending.number
         finite = np.isfinite(log["train_loss"] + log["weight_norm"] + log.get("htc", 0))
         for seed, is_finite in zip(seeds, finite[rows], strict=True):

@@ -1,19 +1,25 @@
 """What training produces, as arrays in memory: every seed's logs, and checkpoints."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 from enum import IntEnum
 
 import numpy as np
 
 from observables.experiment.condition import Condition
 from observables.experiment.entry import Keep
+from observables.support import amounts
+from observables.support.errors import UserError
 
 WEIGHTS = "weights/"
 """The prefix of a weight's name in a checkpoint."""
 
 OWN_OPTIMISER = "own_optimiser"
 """The name in a checkpoint of the bytes that hold the state of a user's optimiser."""
+
+MAX_ARRAY_BYTES = 10**9
+"""The most that one observable's arrays may take. Every save writes them again."""
 
 
 class SeedState(IntEnum):
@@ -31,6 +37,66 @@ class SeedState(IntEnum):
         return self == SeedState.UNFINISHED or (self == SeedState.COMPLETED and keep == "all")
 
 
+@dataclass(frozen=True)
+class Measurements:
+    """What a function gave on one condition's kept weights, with a row for each seed and step.
+
+    Attributes:
+        code: The digest of the function's file.
+        seed: Each row's seed.
+        step: Each row's step.
+        state: How the seed ended, in the row of its final weights, and otherwise 0.
+        values: An array [row, ...].
+    """
+
+    code: str
+    seed: np.ndarray
+    step: np.ndarray
+    state: np.ndarray
+    values: np.ndarray
+
+    @property
+    def places(self) -> list[tuple[int, int]]:
+        """The seed and the step of each row."""
+        return list(zip(self.seed.tolist(), self.step.tolist(), strict=True))
+
+    def take(self, rows: np.ndarray) -> "Measurements":
+        return Measurements(
+            self.code, self.seed[rows], self.step[rows], self.state[rows], self.values[rows]
+        )
+
+
+def join_measurements(parts: Sequence[Measurements]) -> Measurements:
+    """Join one function's rows, in the order of seed and step. Of two alike, the first is kept."""
+    whole = Measurements(
+        parts[0].code,
+        np.concatenate([part.seed for part in parts]),
+        np.concatenate([part.step for part in parts]),
+        np.concatenate([part.state for part in parts]),
+        np.concatenate([part.values for part in parts]),
+    )
+    _, rows = np.unique(np.column_stack([whole.seed, whole.step]), axis=0, return_index=True)
+    return whole.take(rows)
+
+
+def check_shape(name: str, shape: tuple[int, ...], earlier: tuple[int, ...]) -> None:
+    """Raise `UserError` if an observable's value has another shape than its earlier ones."""
+    if shape != earlier:
+        raise UserError(
+            f"{name} returned the shape {shape} after {earlier}. An observable must keep one "
+            "shape for all the seeds and steps of a condition, so pad it with NaN"
+        )
+
+
+def check_array_bytes(name: str, size: int) -> None:
+    """Raise `UserError` if this is too much for one observable's values."""
+    if size > MAX_ARRAY_BYTES:
+        raise UserError(
+            f"the values of {name} would take {amounts.size(size)}, over the limit of "
+            f"{amounts.size(MAX_ARRAY_BYTES)}; return a smaller array, or take fewer steps or seeds"
+        )
+
+
 @dataclass
 class Trajectories:
     """The logs of all the seeds of one condition.
@@ -40,16 +106,20 @@ class Trajectories:
     Attributes:
         condition: The condition that was trained.
         values: An array [seed, log] for each observable, built in or the user's own, and under
-            "spectrum" an array [seed, log, width], whose width is 0 if the spectrum is off.
+            "spectrum" an array [seed, log, width], whose width is 0 if the spectrum is off. An
+            observable that returns an array has [seed, log, ...].
         logs: How many logs each seed has.
         state: For each seed, 0 if it is unfinished, 1 if it reached `max_steps`, 2 if it stopped
             early, 3 if it diverged, and 4 if the first stage of its start did not generalise.
+        measured: What `hpc.measure` worked out, by name. Each has the arrays `seed`, `step` and
+            `values`, with a row for each measurement, even at a step without a log, such as 0.
     """
 
     condition: Condition
     values: dict[str, np.ndarray]
     logs: np.ndarray
     state: np.ndarray
+    measured: dict[str, Measurements] = field(default_factory=dict)
 
     @classmethod
     def empty(cls, condition: Condition, seeds: int) -> "Trajectories":
@@ -80,6 +150,21 @@ class Trajectories:
         logs = self.logs[seed]
         values = {name: array[seed, :logs] for name, array in self.values.items()}
         return {"step": self.steps[:logs]} | values
+
+    def make_room(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
+        """Return the array into which to write an observable's values of this shape.
+
+        A condition does not record shapes, so its first log sets them. Raises `UserError` if a
+        later one differs, or if the array would be too large.
+        """
+        array = self.values[name]
+        if shape != array.shape[2:] and not self.logs.any():
+            whole = (*array.shape[:2], *shape)
+            check_array_bytes(name, array.itemsize * math.prod(whole))
+            array = np.full(whole, np.nan)
+            self.values[name] = array
+        check_shape(name, shape, array.shape[2:])
+        return array
 
     def grown(self, seeds: int) -> "Trajectories":
         """Return these trajectories, with empty rows added if they have fewer than `seeds`."""

@@ -10,7 +10,7 @@ import pandas as pd
 
 from observables.column_names import BAND
 from observables.experiment.axes import Axes
-from observables.trajectory import SeedState, Trajectories
+from observables.trajectory import Measurements, SeedState, Trajectories
 
 USUAL = ("train_accuracy", "test_accuracy", "train_loss", "test_loss")
 """The observables of the usual picture of grokking."""
@@ -56,6 +56,22 @@ def percentiles(
     for name in names:
         columns |= band(name, at_points(run, name, seeds, chosen))
     return columns
+
+
+def measured_band(name: str, rows: Measurements) -> dict[str, np.ndarray]:
+    """Return the column `step` and the `band` of what was measured on kept weights.
+
+    The steps are the snapshots and the last end. At an earlier end, only the few seeds that stopped
+    there have a value. As in the logs, those keep it from then on.
+    """
+    rows = rows.take(~np.isin(rows.seed, rows.seed[rows.state == SeedState.FAILED_START]))
+    if not len(rows.step):
+        return {}
+    steps = np.union1d(rows.step[rows.state == SeedState.UNFINISHED], rows.step.max())
+    values = np.full((rows.seed.max() + 1, len(steps)), np.nan)
+    for (seed, step), state, value in zip(rows.places, rows.state, rows.values, strict=True):
+        values[seed, steps >= step if state == SeedState.STOPPED_EARLY else steps == step] = value
+    return {"step": steps} | band(name, values)
 
 
 def band(name: str, values: np.ndarray) -> dict[str, np.ndarray]:

@@ -1,6 +1,7 @@
 """Writing logs as TensorBoard's event files. This needs the extra `tensorboard`."""
 
 import io
+import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -23,7 +24,7 @@ def write(
     root: Path, chosen: Sequence[Chosen], names: Sequence[str], seeds: int | None, folder: Path
 ) -> int:
     """Write a run for each seed that has logs, and return the number of runs."""
-    count = sum(logs.count_by_seed(root, choice, seeds).sum() for choice in chosen)
+    count = sum(logs.count_rows(root, choice, names, seeds) for choice in chosen)
     if count > MOST_LOGS:
         raise UserError(
             f"{count:,} logs are over the limit of {MOST_LOGS:,} for one export; narrow them with "
@@ -31,10 +32,12 @@ def write(
         )
     runs = 0
     for choice in chosen:
-        run = logs.read(root, choice, names, seeds)
-        for seed in np.flatnonzero(run.logs).tolist():
+        rows = logs.read_rows(root, choice, names, seeds)
+        for seed in np.unique(rows.seed).tolist():
             path = folder / choice.sweep / _name(choice) / f"seed={seed}" / _FILE
-            atomic.replace(path, _events(run.of_seed(seed)))
+            of_seed = rows.seed == seed
+            values = {name: column[of_seed] for name, column in rows.values.items()}
+            atomic.replace(path, _events(rows.step[of_seed].tolist(), values))
             runs += 1
     return runs
 
@@ -44,16 +47,17 @@ def _name(choice: Chosen) -> str:
     return re.sub(r"[^\w.=+-]+", ",", choice.entry.label).lstrip(".,")
 
 
-def _events(trajectory: dict[str, np.ndarray]) -> bytes:
-    """Return one seed's event file. An observable that never has a value is left out."""
-    steps = trajectory.pop("step").tolist()
-    columns = {
-        name: values.tolist() for name, values in trajectory.items() if not np.isnan(values).all()
-    }
+def _events(steps: list[int], by_name: dict[str, np.ndarray]) -> bytes:
+    """Return one seed's event file. An observable is left out at steps where it has no value."""
+    columns = {name: values.tolist() for name, values in by_name.items()}
     content = io.BytesIO()
     writer = RecordWriter(content)
     writer.write(Event(file_version="brain.Event:2").SerializeToString())
     for log, step in enumerate(steps):
-        values = [{"tag": name, "simple_value": column[log]} for name, column in columns.items()]
+        values = [
+            {"tag": name, "simple_value": column[log]}
+            for name, column in columns.items()
+            if not math.isnan(column[log])
+        ]
         writer.write(Event(step=step, summary={"value": values}).SerializeToString())
     return content.getvalue()

@@ -91,7 +91,7 @@ def _seed_row(trajectories: Trajectories, seed: int, spectra: np.ndarray) -> dic
     if trajectories.state[seed] == SeedState.FAILED_START:
         accuracy = float(trajectory[START_ACCURACY][0])
         return row | {"phase": grokking.FAILED_START, START_ACCURACY: accuracy}
-    scalars = trajectories.condition.scalars
+    scalars = trajectories.values
     row |= {name: grokking.final_value(trajectory[name], rules) for name in scalars}
     derived = spectrum.spectral_summaries(spectra) if rules.spectrum else {}
     for name, k in CUTOFFS.items():
@@ -125,8 +125,9 @@ def _earlier(trajectory: grokking.Trajectory, condition: Condition) -> dict[str,
     last = condition.training.max_steps
     parts = {cut.column("htc"): htc[steps <= cut.share * last] for cut in CUTS}
     parts |= {
-        HALF.column(name): trajectory[name][steps <= HALF.share * last]
-        for name in condition.scalars
+        HALF.column(name): values[steps <= HALF.share * last]
+        for name, values in trajectory.items()
+        if name != "step"
     }
     for cut in DOUBLINGS:
         parts[cut.column(ACCURACY)] = trajectory[ACCURACY][steps <= cut.share * last]

@@ -258,7 +258,7 @@ def _seed_table(
                 row[name] = value
         rows += of_entry
 
-    user_columns = _user_columns(sweep, measured_later)
+    user_columns = _user_columns(sweep, collected, measured_later)
     columns = [*SEED_COLUMNS, *scanned, *user_columns]
     if has_own_code:
         columns.append("key")
@@ -271,10 +271,20 @@ def _seed_table(
     return table
 
 
-def _user_columns(sweep: Manifest, measured_later: Iterable[str]) -> list[str]:
+def _user_columns(sweep: Manifest, collected: Results, measured_later: Iterable[str]) -> list[str]:
     """Name the columns of the user's own observables, whether logged or measured after training."""
+    arrays: set[str] = set()
+    numbers: set[str] = set()
+    for entry, summary in _finished(sweep, collected):
+        # A seed that has final values has one for every observable that is not an array.
+        if row := next((row for row in summary["seeds"] if "test_loss" in row), None):
+            arrays |= entry.condition.observables.own_functions.keys() - row.keys()
+            numbers |= row.keys()
     logged = dict.fromkeys(
-        name for entry in sweep.entries for name in entry.condition.observables.own_functions
+        name
+        for entry in sweep.entries
+        for name in entry.condition.observables.own_functions
+        if name in numbers or name not in arrays
     )
     only_later = [name for name in measured_later if name not in logged]
     return [*logged, *map(HALF.column, logged), *only_later]

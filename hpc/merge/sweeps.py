@@ -5,18 +5,15 @@ The manifest comes last. So an interrupted merge leaves no sweep that lacks what
 
 import dataclasses
 import itertools
-import json
-from collections.abc import Sequence
 from pathlib import Path
 
 from fss.data import results, sweep_tables
 from hpc.campaign.rounds import read_rounds
-from hpc.merge import outcomes
+from hpc.merge import measurements, outcomes
 from hpc.merge.source import Source
 from hpc.merge.tally import Tally
 from hpc.sweeps import campaign_record, joining
 from hpc.sweeps.joining import Experiment
-from observables.column_names import is_reserved
 from observables.experiment import held_files
 from observables.experiment.entry import Entry
 from observables.store import (
@@ -26,11 +23,9 @@ from observables.store import (
     kept_results,
     layout,
     manifest,
-    measured,
     upgrading,
 )
 from observables.store.manifest import Manifest
-from observables.store.measured import Column
 from observables.support.errors import UserError
 
 
@@ -45,7 +40,7 @@ def merge(source: Source, theirs: Manifest, root: Path, name: str, tally: Tally)
     upgrading.upgrade(root, name)
     _copy_user_files(source, theirs, root, tally)
     _merge_summaries(source, theirs, root, name, tally)
-    _merge_measured(source, theirs, root, name, tally)
+    measurements.merge(source, theirs, root, name, tally)
     merged = theirs
     if ours:
         merged = _joined(ours, theirs, root)
@@ -144,38 +139,6 @@ def _merge_summaries(source: Source, sweep: Manifest, root: Path, name: str, tal
     if added:
         kept_results.add(root, name, added)
         tally.summaries |= added.keys()
-
-
-def _merge_measured(source: Source, sweep: Manifest, root: Path, name: str, tally: Tally) -> None:
-    """Add the values that `hpc.measure` worked out there, for seeds that have none here."""
-    ours = measured.read(root, name)
-    try:
-        columns = measured.read(source.root, sweep.name)
-    except UserError as error:
-        tally.error(f"what was measured in {sweep.name}", error)
-        return
-    for column, theirs in columns.items():
-        known = ours.get(column, Column(theirs.code, {}))
-        offered = {
-            key: values for key, values in theirs.values.items() if key not in tally.problems
-        }
-        shared = offered.keys() & known.values.keys()
-        new = {key: offered[key] for key in known.lacks(theirs) if key in offered}
-        label = f"{name}'s column {column}"
-        if is_reserved(column):
-            tally.error(label, "that name is taken")
-        elif not all(_agree(offered[key], known.values[key]) for key in shared):
-            tally.conflict(label, "its values differ; those here are kept")
-        elif new and known.code != theirs.code:
-            tally.conflict(label, "other code measured it there; the values here are kept")
-        elif new:
-            measured.add(root, name, {column: Column(theirs.code, new)})
-
-
-def _agree(first: Sequence[float], second: Sequence[float]) -> bool:
-    """Whether the seeds that both have got the same values. As JSON, NaN equals itself."""
-    count = min(len(first), len(second))
-    return json.dumps(first[:count]) == json.dumps(second[:count])
 
 
 def _copy_campaign(other: Path, sweep: str, root: Path, name: str) -> None:

@@ -7,8 +7,9 @@ condition.
 
 import dataclasses
 import json
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -138,10 +139,17 @@ def read_trajectories(path: Path | str, expected: Condition | None = None) -> Tr
 
 
 def read_scalars(path: Path, expected: Condition) -> Trajectories:
-    """Load the logs without the spectra, which make up nine tenths of them."""
-    return _read(
-        path, expected, lambda file, condition: _trajectories(file, condition, ["spectrum"])
-    )
+    """Load the logs without the spectra and other arrays, which make up most of them."""
+    return _read(path, expected, partial(_trajectories, with_arrays=False))
+
+
+def read_array_names(path: Path, expected: Condition) -> list[str]:
+    """Name the observables that have an array for each seed and log."""
+
+    def arrays(file: h5py.File, _: Condition) -> list[str]:
+        return [name for name in _observables(file) if file[name].ndim > 2]
+
+    return _read(path, expected, arrays)
 
 
 def read_log_counts(path: Path, expected: Condition) -> np.ndarray:
@@ -224,12 +232,15 @@ def _read(path: Path, expected: Condition | None, reader: Callable[[h5py.File, C
     return hdf5.read(path, checked)
 
 
-def _trajectories(
-    file: h5py.File, condition: Condition, without: Collection[str] = ()
-) -> Trajectories:
-    is_format_1 = file.attrs["format"] == 1
-    names = [*SCALARS, "spectrum"] if is_format_1 else json.loads(file.attrs["observables"])
-    values = {name: hdf5.get(file[name]) for name in names if name not in without}
+def _observables(file: h5py.File) -> list[str]:
+    if file.attrs["format"] == 1:
+        return [*SCALARS, "spectrum"]
+    return list(json.loads(file.attrs["observables"]))
+
+
+def _trajectories(file: h5py.File, condition: Condition, with_arrays: bool = True) -> Trajectories:
+    names = [name for name in _observables(file) if with_arrays or file[name].ndim == 2]
+    values = {name: hdf5.get(file[name]) for name in names}
     return Trajectories(condition, values, hdf5.get(file["logs"]), hdf5.get(file["state"]))
 
 

@@ -21,6 +21,7 @@ from observables.support.errors import UserError
 T = TypeVar("T")
 
 _FAILURES = (OSError, KeyError, TypeError, ValueError, RuntimeError, OverflowError, MemoryError)
+_RETRAIN = "restore it, or move it away and run `python -m hpc.resume --retrain`"
 
 
 class DamagedFileError(UserError):
@@ -41,7 +42,7 @@ def write(path: Path, fill: Callable[[h5py.File], None], check: Callable[[], Non
     atomic.replace(path, image.getbuffer(), check)
 
 
-def read(path: Path, reader: Callable[[h5py.File], T]) -> T:
+def read(path: Path, reader: Callable[[h5py.File], T], cure: str = _RETRAIN) -> T:
     """Open a file, and return what `reader` makes of it. `reader` may be called twice.
 
     Raises `DamagedFileError` or `UnreadableFileError`, or lets `FileNotFoundError` and
@@ -75,8 +76,7 @@ def read(path: Path, reader: Callable[[h5py.File], T]) -> T:
                 "not the file's; try again"
             ) from error
         raise DamagedFileError(
-            f"{path} is damaged or not a grokfss file ({error}); restore it, or move it away and "
-            "run `python -m hpc.resume --retrain`"
+            f"{path} is damaged or not a grokfss file ({error}); {cure}"
         ) from error
 
 
@@ -107,5 +107,9 @@ def verify(dataset: h5py.Dataset, attribute: str, *arrays: np.ndarray) -> None:
 
 
 def put_json(group: h5py.Group, name: str, value: Any) -> None:
+    put_text(group, name, json.dumps(value))
+
+
+def put_text(group: h5py.Group, name: str, text: str) -> None:
     # Text of fixed length lies among the checksummed structures; other text does not.
-    group.attrs[name] = np.bytes_(json.dumps(value))
+    group.attrs[name] = np.bytes_(text)

@@ -20,7 +20,7 @@ RESERVED_NAMES = (_CONDITIONS, _REPORT, _LAUNCHES, _CLAIMS, _CODE)
 SWEEP_FILE = "sweep.toml"
 _OURS_IN_A_SWEEP = re.compile(
     r"(manifest|plan|amendments|campaign|ending|summaries|measured)\.json|(seeds|conditions)\.csv"
-    r"|sweep\.toml|rounds|spent(\.jsonl)?|_user|_moved|submitted(-\d+)?",
+    r"|sweep\.toml|rounds|spent(\.jsonl)?|_user|_moved|_measured|submitted(-\d+)?",
     re.IGNORECASE,
 )
 
@@ -187,6 +187,15 @@ def archived_user_file(root: Path, name: str, digest: str) -> Path:
 
 def measured(root: Path, name: str) -> Path:
     return sweep(root, name) / "measured.json"
+
+
+def measured_observables(root: Path, name: str) -> Path:
+    """The folder that has a subfolder for each function that `hpc.measure` has run."""
+    return sweep(root, name) / "_measured"
+
+
+def measurements(root: Path, name: str, observable: str, key: str) -> Path:
+    return measured_observables(root, name) / observable / f"{key}.h5"
 
 
 def benchmark(root: Path, device: str) -> Path:

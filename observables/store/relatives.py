@@ -165,9 +165,11 @@ class Relatives:
             if not offer.has_ended and not any(checkpoint.resumes(seed) for checkpoint in taken):
                 del offers[seed]
                 continue
-            for name, values in target_logs.values.items():
-                values[seed] = np.nan
-                values[seed, : offer.logs] = source_logs.values[name][seed, : offer.logs]
+            for name in target_logs.values:
+                target_logs.values[name][seed] = np.nan
+                if offer.logs:  # Before its first log, a file does not know an array's shape.
+                    offered = source_logs.values[name][seed, : offer.logs]
+                    target_logs.make_room(name, offered.shape[1:])[seed, : offer.logs] = offered
             target_logs.logs[seed] = offer.logs
             target_logs.state[seed] = offer.state
         kept = [checkpoint.without(offers) for checkpoint in contents.checkpoints]

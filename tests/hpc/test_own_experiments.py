@@ -133,7 +133,7 @@ class Net(torch.nn.Module):
         ),
         ("net", NET.format("torch.nn.BatchNorm1d(width)", "x"), "cannot be batched.*running_mean"),
         ("net", NET.format("abs", "x[:, None]"), "forward gave the shape"),
-        ("observable", "def it(network, data): return data.train", "one real number"),
+        ("observable", "def it(network, data): return data.train * 1j", "one real number"),
     ],
 )
 def test_a_mistake_in_the_file_is_shown_before_anything_is_queued(project, use, source, message):
