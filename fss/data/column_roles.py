@@ -9,8 +9,10 @@ CLOCKS = (
     "step",
     "global_step",
     "trainer/global_step",
+    "train/global_step",
     "steps",
     "iteration",
+    "iterations",
     "iter",
     "epoch",
     "epochs",
@@ -44,6 +46,11 @@ def usual_name(name: str) -> str | None:
 
 def is_accuracy(name: str) -> bool:
     return bool(_words(name) & {"acc", "accuracy"})
+
+
+def is_loss(name: str) -> bool:
+    """Tell whether the column falls as a network learns, whatever range it happens to have."""
+    return bool(_words(name) & {"loss", "error"}) and not is_accuracy(name)
 
 
 def is_waiting_time(name: str) -> bool:

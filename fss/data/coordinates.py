@@ -70,10 +70,11 @@ def is_ordered(starts: pd.Series) -> pd.Series:
 
 
 def _grids(text: pd.DataFrame, by: tuple[str, ...]) -> tuple[np.ndarray, list[Point]]:
-    """Number each row's grid, in the order in which they appear, and return their points."""
+    """Number each row's grid, and return their points. Numbers rise, and words keep their order."""
     if not by:
         return np.zeros(len(text), int), [{}]
     entries = {}
+    ranks = {}
     for name in by:
         if name not in text:
             raise lacking(name, "--by", list(text))
@@ -83,14 +84,15 @@ def _grids(text: pd.DataFrame, by: tuple[str, ...]) -> tuple[np.ndarray, list[Po
         # Words that differ only in letter case are spelt as the first of them.
         spelt = words.groupby(words.map(folded).to_numpy()).transform("first")
         entries[name] = numbers if is_numeric else spelt.to_numpy()
-    table = pd.DataFrame(entries)
-    points = table.drop_duplicates()
+        ranks[name] = pd.factorize(entries[name], sort=bool(is_numeric))[0]
+    grids = pd.DataFrame(ranks).groupby(list(by)).ngroup().to_numpy()
+    points = pd.DataFrame(entries).iloc[np.unique(grids, return_index=True)[1]]
     if len(points) > MAX_GRIDS:
         raise UserError(
             f"--by {', '.join(by)} makes {len(points):,} grids, and the limit is {MAX_GRIDS}; "
             "narrow them with --where, or give that column as --control-column"
         )
-    return table.groupby(list(by), sort=False).ngroup().to_numpy(), points.to_dict("records")
+    return grids, points.to_dict("records")
 
 
 def _starts(text: pd.DataFrame, column: str) -> pd.Series:

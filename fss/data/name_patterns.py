@@ -8,7 +8,12 @@ from fss.data.columns import Columns, plain
 from observables.support.errors import UserError
 
 _NUMBER = r"(?<!\d)(-?(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?)(?!\d)"
-_TEXT = "([^/]+?)"
+_WITH_P = r"\d+p\d+"
+"""A name often has a p for the decimal point, as in wd0p3."""
+_CONTROL = _NUMBER.replace("(?:", f"(?:{_WITH_P}|", 1)
+_WHOLE = r"(?!(?<=\d)\d)"
+_TEXT = f"{_WHOLE}([^/]+?){_WHOLE}"
+"""Any text that splits no number, so that `{seed}*` reads all of 12."""
 _SUFFIXES = r"(?:\.[A-Za-z]\w*)*"
 
 
@@ -48,7 +53,7 @@ class Pattern:
                     f"--where once each, not {part}; write * for any other text"
                 )
             self.fields.append(column)
-            parts.append(_NUMBER if column in (columns.size, columns.control) else _TEXT)
+            parts.append({columns.size: _NUMBER, columns.control: _CONTROL}.get(column, _TEXT))
         if not self.fields:
             raise UserError("--pattern needs {size}, {control} or {seed}, as in 'm_L{size}.dat'")
         self._expression = re.compile(f"((?:.*/)?{''.join(parts)}){_SUFFIXES}(?:/.*)?")
@@ -57,4 +62,7 @@ class Pattern:
         if not (found := self._expression.fullmatch(name)):
             return None
         run, *entries = found.groups()
+        entries = [
+            entry.replace("p", ".") if re.fullmatch(_WITH_P, entry) else entry for entry in entries
+        ]
         return Match(run, dict(zip(self.fields, entries, strict=True)))

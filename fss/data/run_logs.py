@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from fss.data import coordinates, table_numbers
+from fss.data import column_roles, coordinates, table_numbers
 from fss.data.column_roles import CLOCKS
 from fss.data.columns import Columns, Reading
 from fss.data.coordinates import Coordinates
@@ -28,6 +28,8 @@ MAX_RUNS = 200_000
 _FILES_AT_ONCE = 100
 _WHOLE_RUN = 0.9
 """A restart repeats some of a run's times. More than this share of them is another run."""
+_SUMMARY_SHARE = 0.1
+"""A row without a time sums up its run. More than this share of them means a wrong column."""
 _MOST_LABELS = 12
 _RUN_NAME = "name of the run"
 _PLACE = "place of the run"
@@ -75,9 +77,11 @@ def read(files: TableFiles, request: Request) -> RunLogs:
     batches = [paths[at : at + _FILES_AT_ONCE] for at in range(0, len(paths), _FILES_AT_ONCE)]
     calls = [(files, batch, request) for batch in batches]
     converted = cores.map_over(_read_batch, calls, most=min(len(calls), 4))
-    parts = [part for batch in converted for part in batch]
+    parts = [part for batch in converted for _, part in batch if part]
+    names = {name for batch in converted for name, _ in batch}
+    logged = {name for batch in converted for name, part in batch if part}
     del converted
-    return _assemble(parts, request)
+    return _assemble(parts, request, empty_runs=len(names - logged))
 
 
 def of_part(part: Part, request: Request) -> RunLogs:
@@ -85,14 +89,17 @@ def of_part(part: Part, request: Request) -> RunLogs:
     return _assemble([converted] if converted else [], request)
 
 
-def _read_batch(files: TableFiles, paths: Sequence[Path], request: Request) -> list[_Numbers]:
+def _read_batch(
+    files: TableFiles, paths: Sequence[Path], request: Request
+) -> list[tuple[str, _Numbers | None]]:
+    """Convert each part of these files, and give it with the name of its run."""
     converted = []
-    for part in files.parts(paths):
+    for part in files.parts(paths, as_logs=True):
         try:
-            converted.append(_convert(part, request))
+            converted.append((part.run, _convert(part, request)))
         except UserError as error:
             raise UserError(f"{part.source}: {error}") from error
-    return [part for part in converted if part]
+    return converted
 
 
 def _convert(part: Part, request: Request) -> _Numbers | None:
@@ -103,12 +110,15 @@ def _convert(part: Part, request: Request) -> _Numbers | None:
         return None
     if request.time == ROW and ROW not in rows:
         rows = rows.assign(**{ROW: np.arange(1, len(rows) + 1)})
+    if request.time not in rows and len(rows) == 1:  # It sums up its run.
+        return None
     optional = [request.time, *names]
     numbers = table_numbers.numbers(rows, optional, optional, times=names)
     times = numbers[request.time].to_numpy()
-    is_logged = {name: np.isfinite(numbers[name].to_numpy()) for name in names}
+    is_logged = {name: _is_logged(name, numbers[name].to_numpy()) for name in names}
     has_log = np.any(list(is_logged.values()), axis=0)
-    if (untimed := rows.index[is_logged[names[0]] & np.isnan(times)]).size:
+    untimed = rows.index[is_logged[names[0]] & np.isnan(times)]
+    if len(untimed) > 1 + _SUMMARY_SHARE * is_logged[names[0]].sum():
         raise UserError(f"row {untimed[0]} has no {request.time}; name another --time-column")
     has_log &= times > 0  # The analysis is in ln(time).
     if not has_log.any():
@@ -125,6 +135,11 @@ def _convert(part: Part, request: Request) -> _Numbers | None:
         kept = is_logged[name] & has_log
         logs[name] = (places[kept], times[kept], numbers[name].to_numpy()[kept])
     return _Numbers(first_rows, logs)
+
+
+def _is_logged(name: str, values: np.ndarray) -> np.ndarray:
+    """Some write an accuracy of −1 at the steps at which they did not measure it."""
+    return np.isfinite(values) & ~((values == -1) & column_roles.is_accuracy(name))
 
 
 def _places(rows: pd.DataFrame, request: Request) -> np.ndarray:
@@ -144,7 +159,7 @@ def _groups(rows: pd.DataFrame, keys: list[str | pd.Series]) -> np.ndarray:
     return rows.groupby(keys, sort=False, dropna=False, observed=True).ngroup().to_numpy(np.int32)
 
 
-def _assemble(parts: list[_Numbers], request: Request) -> RunLogs:
+def _assemble(parts: list[_Numbers], request: Request, empty_runs: int = 0) -> RunLogs:
     """Join the parts. It takes their logs from them, to free the memory."""
     value = request.observables[0]
     if not any(len(part.logs[value][0]) for part in parts if value in part.logs):
@@ -183,9 +198,10 @@ def _assemble(parts: list[_Numbers], request: Request) -> RunLogs:
             _check_restarts(repeats, traces[name], text, run_of_row, request)
             notes.append(
                 f"In {counted(len(repeats.nonzero()[0]), 'run')} a {request.time} is logged twice "
-                "with different values, as after a restart. The later row counts."
+                "with different values, as after a restart. The later row counts. If those are "
+                "separate runs, give --seed-column, or {seed} in --pattern."
             )
-    if unlogged := int(np.isnan(traces[value].ends).sum()):
+    if unlogged := empty_runs + int(np.isnan(traces[value].ends).sum()):
         notes.append(f"The table leaves out {counted(unlogged, 'run')} with no {value}.")
     return RunLogs(located._replace(rows=runs.reset_index(drop=True)), traces, tuple(notes))
 
@@ -204,7 +220,8 @@ def _sorted_traces(
 ) -> tuple[Traces, np.ndarray]:
     """Sort one observable's logs, and keep the last that was written at each time.
 
-    Also return how many of each run's times are repeated, or 0 if all its repeats agree.
+    Also return how many of each run's times are repeated, or 0 if all its repeats agree. A run
+    that began again and ended sooner counts as repeated in full, since it continues nothing.
     """
     run = np.concatenate([by_place[places] for by_place, places, _, _ in logs])
     time = np.concatenate([times for _, _, times, _ in logs])
@@ -220,6 +237,10 @@ def _sorted_traces(
     differs = ~np.isclose(value[replaced], value[replaced + 1], rtol=1e-6, atol=0)
     is_last_repeat = ~np.isin(replaced + 1, replaced)
     repeats = np.bincount(run[replaced[is_last_repeat]], minlength=runs)
+    firsts = replaced[is_last_repeat]
+    firsts = firsts[time[firsts] == time[np.searchsorted(run, run[firsts])]]
+    lasts = np.searchsorted(run, run[firsts], "right") - 1
+    repeats[run[firsts[order[lasts] < order[firsts + 1]]]] = len(run)
     repeats[np.bincount(run[replaced[differs]], minlength=runs) == 0] = 0
     kept = [np.delete(column, replaced) for column in (run, time, value)]
     return Traces(runs, *kept), repeats

@@ -120,18 +120,27 @@ class TableFiles:
                 f"{amounts.size(MAX_EVENT_BYTES)}; give fewer runs, or export their scalars as CSV"
             )
 
-    def parts(self, files: Sequence[Path] | None = None) -> Iterator[Part]:
+    def parts(self, files: Sequence[Path] | None = None, as_logs: bool = False) -> Iterator[Part]:
         """Read these files, or all, and yield the rows that `where` selects.
 
-        Columns are named as the user spelt them, or else in their `plain` form.
+        Columns are named as the user spelt them, or else in their `plain` form. Read `as_logs`, a
+        file may end anywhere, and one without rows gives an empty part.
         """
+        known = self._pattern.fields if self._pattern else ()
+        wanted = Wanted(self._layouts, self.header, known, may_be_cut=as_logs)
         for path in files or self.files:
-            known = self._pattern.fields if self._pattern else ()
-            wanted = Wanted(self._layouts, self.header, known)
+            is_empty = True
             for block in log_formats.read(path, wanted):
+                if block.rows.empty:
+                    continue
+                is_empty = False
                 part = self._named(block, path, wanted)
                 if part and len(rows := self._selected(part)):
                     yield part._replace(rows=rows)
+            if is_empty and as_logs:
+                part = self._named(log_formats.Block(pd.DataFrame()), path, wanted)
+                if part and self._is_selected_by_name(part):
+                    yield part
 
     def read(self) -> pd.DataFrame:
         """Read the files as one table of text, whose index says where each row stands."""
@@ -163,7 +172,7 @@ class TableFiles:
         if self.where:
             return UserError(f"{self.label}: no row has {' and '.join(self.where)}")
         if self._pattern:
-            return UserError(f"{self.label}: no run's name ends as --pattern {self.pattern} does")
+            return UserError(f"{self.label} has no rows of a run named as --pattern {self.pattern}")
         return UserError(f"{self.label} has no rows")
 
     @cached_property
@@ -202,20 +211,22 @@ class TableFiles:
         files = [file for file in files if "/." not in f"/{file.relative_to(path)}"]
         if self._pattern:
             matches = {file: self._pattern.match(file.absolute().as_posix()) for file in files}
-            files = [
-                file
-                for file, match in matches.items()
-                if match and (log_formats.format_of(file) or match.run.endswith(f"/{file.name}"))
-            ]
-            if not files:
+            runs = {file: match.run for file, match in matches.items() if match}
+            if not runs:
                 raise UserError(f"no name in {path} ends as --pattern {self.pattern} does")
+            named = [file for file, run in runs.items() if run.endswith(f"/{file.name}")]
+            if not (files := [*named, *_logs_among(list(runs))]):
+                raise UserError(
+                    f"{min(runs)} is not named as a log usually is; if it is one, end --pattern "
+                    "as its name ends"
+                )
             return files
+        files = _logs_among(files)
         by_format = {log_formats.format_of(file): file for file in files}
-        by_format.pop(None, None)
         if len(by_format) != 1:
-            found = " and ".join(map(str, by_format.values())) or "no CSV, JSON lines or events"
+            found = " and ".join(map(str, by_format.values())) or "no CSV, JSON or events"
             raise UserError(f"{path} holds {found}; choose its files with --pattern, or list them")
-        return [file for file in files if log_formats.format_of(file)]
+        return files
 
     def _named(self, block: log_formats.Block, path: Path, wanted: Wanted) -> Part | None:
         """Name a block's columns and its run. Of a chart, the pattern selects the runs."""
@@ -237,6 +248,13 @@ class TableFiles:
                 raise UserError(f"{source} has another {column} in its name than in its column")
         return Part(rows.drop(columns=list(match.columns), errors="ignore"), source, *match)
 
+    def _is_selected_by_name(self, part: Part) -> bool:
+        return all(
+            _are_among(pd.Series([part.known[name]]), values).all()
+            for name, values in self._selection.items()
+            if name in part.known
+        )
+
     def _selected(self, part: Part) -> pd.DataFrame:
         rows = part.rows
         for name, values in self._selection.items():
@@ -245,6 +263,12 @@ class TableFiles:
             column = pd.Series(part.known[name], rows.index) if name in part.known else rows[name]
             rows = rows[_are_among(column, values)]
         return rows
+
+
+def _logs_among(files: list[Path]) -> list[Path]:
+    """Keep the files that are named as logs. Beside other logs, JSON holds settings or results."""
+    logs = [file for file in files if log_formats.format_of(file)]
+    return [file for file in logs if log_formats.format_of(file) != "JSON"] or logs
 
 
 def _are_among(column: pd.Series, values: Sequence[str]) -> np.ndarray:

@@ -33,13 +33,16 @@ from observables.support.errors import UserError
 
 _CURVE_POINTS = 200
 _MOST_CURVES = 1_000
+_TOO_MANY_CURVES = (
+    f"logs of over {_MOST_CURVES:,} conditions are not drawn; take fewer with --where"
+)
 
 
 def from_files(files: TableFiles) -> list[Grid]:
     """Read the files as one table, and return its grids. An error's message names the files."""
     with files.named_in_errors():
         if request := request_of(files, ["train_accuracy"]):
-            return _of_logs(run_logs.read(files, request), request, files.name)
+            return _checked(_of_logs(run_logs.read(files, request), request, files.name))
         text = files.read()
         columns = files.columns
         if table_kinds.is_seed_table(list(map(plain, text)), columns):
@@ -60,7 +63,7 @@ def from_frame(
     whole = Part(frame, source="the table", run="", known={})
     if request := table_kinds.request_of(whole, columns, reading):
         request = _with_observables(request, whole.columns, ["train_accuracy"])
-        return _of_logs(run_logs.of_part(whole, request), request, name)
+        return _checked(_of_logs(run_logs.of_part(whole, request), request, name))
     return _of_text(frame, columns, reading, may_lack_seeds, name)
 
 
@@ -69,7 +72,8 @@ def request_of(files: TableFiles, usual: Sequence[str] = ()) -> Request | None:
 
     Besides the value, it asks for those of the `usual` observables that the table has.
     """
-    parts = table_kinds.first_parts(files)
+    if not (parts := table_kinds.first_parts(files)):
+        return None
     request = table_kinds.request_of(parts[-1], files.columns, files.reading)
     names = list(dict.fromkeys(name for part in parts for name in part.columns))
     return _with_observables(request, names, usual) if request else None
@@ -86,6 +90,7 @@ def curves(
             )
         request = request_of(files, () if observables else bands.USUAL)
         if request is None:
+            files.read()  # It says why, if there are no rows.
             raise UserError("a curve needs several logs of each run; name their --time-column")
         others = [
             plain(name) for name in observables if plain(name) != plain(request.columns.value)
@@ -95,7 +100,20 @@ def curves(
         if absent := [name for name in others if name not in logs.traces]:
             raise UserError(f"there is no column {absent[0]!r}")
         grids = _of_logs(logs, request, "", most_points)
-    return [curve for grid in grids for curve in grid.curves], list(logs.notes)
+        if not (drawn := [curve for grid in grids for curve in grid.curves]):
+            raise UserError(_TOO_MANY_CURVES)
+    return drawn, list(logs.notes)
+
+
+def _checked(grids: list[Grid]) -> list[Grid]:
+    """Raise `UserError` if grids have neither a control nor times, and so answer no question."""
+    if any(not (grid.labels.control or grid.passages) for grid in grids):
+        raise UserError(
+            f"{grids[0].labels.value} is no accuracy or positive time, so it can only be judged "
+            "along a control; give --control-column or {control} in --pattern, or another "
+            "--value-column"
+        )
+    return grids
 
 
 def _with_observables(request: Request, names: Sequence[str], usual: Sequence[str]) -> Request:
@@ -160,7 +178,7 @@ def _of_logs(
             source=source,
             point=point,
             curves=tuple(drawn),
-            notes=(*logs.notes, *_censored_note(histories.rows, request.time)),
+            notes=(*logs.notes, *_left_out(runs, histories.rows, labels, request.time, has_curves)),
         )
         grids.append(grid)
     return grids
@@ -178,14 +196,28 @@ def _names_in_figures(names: list[str]) -> dict[str, str]:
     return dict(zip(names, ours if len(set(ours)) == len(ours) else names, strict=True))
 
 
-def _censored_note(rows: pd.DataFrame, clock: str) -> list[str]:
+def _left_out(
+    runs: pd.DataFrame, rows: pd.DataFrame, labels: Columns, clock: str, has_curves: bool
+) -> list[str]:
+    """Say which runs the threshold or the figures lack. `rows` are those of their histories."""
+    said = []
+    if not has_curves:
+        said.append(f"The {_TOO_MANY_CURVES}.")
+    if not labels.control:  # There is no threshold.
+        return said
     last = rows[rows["time"] == rows.groupby("size")["time"].transform("max")]
-    if not (count := int(last["is_censored"].sum())):
-        return []
-    return [
-        f"Before their size's last {clock}, {counted(count, 'run')} ended without generalising. In "
-        "the threshold, the runs that went on stand in for them."
-    ]
+    cell = ["size", "control"]
+    if lost := runs.groupby(cell).ngroups - last.groupby(cell).ngroups:
+        said.append(
+            f"The threshold and its figures leave out {counted(lost, 'condition')} in which at "
+            "least half the runs ended early."
+        )
+    if count := int(last["is_censored"].sum()):
+        said.append(
+            f"Before the last {clock} that is judged, {counted(count, 'run')} ended without "
+            "generalising. In the threshold, the runs that went on stand in for them."
+        )
+    return said
 
 
 # One value for each sample.
@@ -202,6 +234,10 @@ def _of_text(
     value = columns.value
     is_time = column_roles.is_waiting_time(value) and not reading.start
     values = _values(text, columns, reading, is_time)
+    notes = []
+    if is_time and _has_minus_one_for_never(values):
+        values = values.replace(-1, np.inf)
+        notes.append(f"A {value} of −1 is taken to mean “not by the end”.")
     located = coordinates.of_rows(text, columns, reading, needs_axes=not is_time)
     rows = located.rows.assign(value=values.to_numpy())
     if "seed" not in rows:
@@ -218,6 +254,8 @@ def _of_text(
     times = None
     if is_time and (rows["value"] > 0).all():
         times = passages.of_times(rows, rows["value"], rows["end"], value)
+    elif is_time and (rows["value"] >= 0).all():
+        notes.append(f"A {value} of 0 has no logarithm, so the median times are not compared.")
 
     grids = []
     for number, samples in rows.groupby("grid"):
@@ -226,9 +264,11 @@ def _of_text(
         passed = Passages(times.rows.loc[samples.index], value) if times else None
         name = _name_of(source, point)
         grids.append(
-            dataclasses.replace(grid, name=name, source=source, point=point, passages=passed)
+            dataclasses.replace(
+                grid, name=name, source=source, point=point, passages=passed, notes=tuple(notes)
+            )
         )
-    return grids
+    return _checked(grids)
 
 
 def _values(text: pd.DataFrame, columns: Columns, reading: Reading, is_time: bool) -> pd.Series:
@@ -239,6 +279,12 @@ def _values(text: pd.DataFrame, columns: Columns, reading: Reading, is_time: boo
     may_be_infinite = [] if reading.start else [value]
     numbers = table_numbers.numbers(text, [*evidence, value], optional, may_be_infinite)
     return numbers[value].fillna(np.inf)
+
+
+def _has_minus_one_for_never(times: pd.Series) -> bool:
+    """Tell whether these are counts of steps, but for some that are −1."""
+    others = times[times != -1]
+    return len(others) < len(times) and bool(((others > 0) & (others == others.round())).all())
 
 
 def _ends(text: pd.DataFrame, columns: Columns, reading: Reading, times: pd.Series) -> np.ndarray:

@@ -15,6 +15,8 @@ from fss.data.traces import Traces
 from observables.support.errors import UserError
 
 _DOUBLINGS = 6
+_ROUNDING = 1e-5
+"""A mean of ones in single precision may come out a little above 1."""
 _RUN = ["size", "control", "is_ordered", "seed"]
 
 
@@ -22,12 +24,12 @@ def kind_of(values: np.ndarray, name: str, mark: float) -> tuple[Kind, float]:
     """Tell what a column's values are, and what stands for 1. An accuracy may be in percent."""
     if ((values == 0) | (values == 1)).all():
         return "outcomes", 1
-    if column_roles.is_waiting_time(name):
+    if column_roles.is_waiting_time(name) or column_roles.is_loss(name):
         return "values", 1
     for full_scale in (1, 100):
         shows_it = column_roles.is_accuracy(name) or values.max() > mark * full_scale
-        if shows_it and values.min() >= 0 and values.max() <= full_scale:
-            return "accuracy", full_scale
+        if shows_it and values.min() >= 0 and values.max() <= full_scale * (1 + _ROUNDING):
+            return "accuracy", max(full_scale, float(values.max()))
     return "values", 1
 
 
@@ -93,11 +95,12 @@ def _last_time(runs: pd.DataFrame) -> float:
     ended before half the usual time was cut short.
     """
     cells = runs.groupby(["control", "is_ordered"])
-    ends = cells["end"].max()[cells["has_passed"].mean() <= 0.5].dropna()
-    if ends.empty:
-        return float(runs["end"].max())
-    usual = ends.quantile(0.5, interpolation="higher")
-    return float(ends[ends > usual / 2].min())
+    all_ends = cells["end"].max().dropna()
+    ends = all_ends[cells["has_passed"].mean() <= 0.5]
+    # If only a crashed cell failed to generalise, it takes the others to show the usual time.
+    usual = np.fmax(*(of.quantile(0.5, interpolation="higher") for of in (ends, all_ends)))
+    ends = ends[ends > usual / 2]
+    return float(ends.min() if len(ends) else all_ends.max())
 
 
 def _doublings(logged: np.ndarray, last: float, common: float) -> np.ndarray:

@@ -13,8 +13,8 @@ from fss.data.table_files import SEED_TABLE, Part, TableFiles
 from fss.data.time_cuts import ACCURACY
 from observables.support.errors import UserError
 
-_PARTS_SEARCHED = 20
-"""A folder's first files may lack the value, as those of a run's training metrics do."""
+_SEARCHED = 20
+"""A folder's first files may lack the value, as those of training metrics do, or be cut short."""
 
 
 def is_seed_table(names: Sequence[str], columns: Columns) -> bool:
@@ -34,16 +34,18 @@ def with_value(columns: Columns, names: Sequence[str]) -> Columns:
 
 
 def first_parts(files: TableFiles) -> list[Part]:
-    """Return the first parts of the files, up to one that has the value."""
-    parts = []
-    for part in islice(files.parts(), _PARTS_SEARCHED):
-        parts.append(part)
+    """Return the first parts of the files. The last has the value and several rows, if any has."""
+
+    def promise(part: Part) -> tuple[bool, bool]:
         names = [*map(column_roles.usual_name, part.columns), *part.columns]
-        if {files.columns.value, ACCURACY} & set(names):
+        return bool({files.columns.value, ACCURACY} & set(names)), len(part.rows) > 1
+
+    parts = []
+    for part in islice((part for part in files.parts(as_logs=True) if len(part.rows)), _SEARCHED):
+        parts.append(part)
+        if all(promise(part)):
             break
-    if not parts:
-        raise files.no_rows()
-    return parts
+    return sorted(parts, key=promise)
 
 
 def request_of(part: Part, columns: Columns, reading: Reading) -> Request | None:

@@ -82,6 +82,8 @@ def _number(entry: str) -> float:
         return float(entry)
     except ValueError:
         entry = entry.strip()
+        if re.fullmatch(rf"{_DIGITS}\s*%", entry):
+            return float(entry[:-1].translate(_AS_PYTHON)) / 100
         if re.fullmatch(_DIGITS, entry):
             return float(entry.translate(_AS_PYTHON))
         return _WORDS.get(folded(entry), math.nan)

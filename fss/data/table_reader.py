@@ -34,6 +34,7 @@ _OPEN_CELL = re.compile(r'(^|[,\t;| ])"([^"]|"")*+$')
 _REST_OF_CELL = re.compile(r'([^"]|"")*+("(?=[,\t;| ]|$)|$)')
 """The start of a line that goes on with a cell in quotation marks, and may close it."""
 _MOST_LINES_IN_A_CELL = 50
+_HALF_A_NUMBER = re.compile(r"(\d\.|\d[eE][-+]?|[,\t;]-)$")
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ class Wanted:
     """Names for the columns of a file that has no header."""
     known: Sequence[str] = ()
     """Columns that come from elsewhere, such as the file's name."""
+    may_be_cut: bool = False
+    """Whether it may be the log of a run that was killed, and so end anywhere, or be empty."""
 
     @property
     def in_words(self) -> str:
@@ -97,8 +100,10 @@ class _Header(NamedTuple):
 
 def read(path: Path, wanted: Wanted) -> Iterator[pd.DataFrame]:
     """Read a file in blocks of text, which have the header's own names and line numbers."""
-    blocks = map(_joined_lines, read_lines(path))
+    blocks = map(_joined_lines, read_lines(path, wanted.may_be_cut))
     top = next(blocks, {})
+    if wanted.may_be_cut and not top:
+        return
     find = _fit_given_names if wanted.given else _find_header
     header = find(path, top, wanted)
     heading = top.get(header.line_number, "").strip(_PADDING)
@@ -108,17 +113,19 @@ def read(path: Path, wanted: Wanted) -> Iterator[pd.DataFrame]:
             has_rows = True
             text = _split_rows(path, rows, header.separator, len(header.names))
             yield text.set_axis([stripped(name) for name in header.names], axis=1)
-    if not has_rows:
+    if not (has_rows or wanted.may_be_cut):
         raise UserError(f"{path} has a header but no rows")
 
 
-def read_lines(path: Path) -> Iterator[dict[int, str]]:
+def read_lines(path: Path, may_be_cut: bool = False) -> Iterator[dict[int, str]]:
     """Read a file, which may be gzipped, in blocks of lines by their numbers."""
     first = 1
     for text in read_text(path):
         lines = text.removesuffix("\n").split("\n")
         if max(map(len, lines)) > MAX_LINE:
             raise UserError(f"{path} has a line that is over {MAX_LINE:,} characters long")
+        if may_be_cut and not text.endswith("\n") and _ends_in_half_a_row(lines):
+            lines.pop()
         yield dict(enumerate(lines, first))
         first += len(lines)
         if first > MAX_LINES:
@@ -140,6 +147,19 @@ def read_text(path: Path) -> Iterator[str]:
         raise UserError(f"{path} is not UTF-8 text; save it as CSV in UTF-8") from error
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise UserError(f"{path} is damaged or not gzip: {error}") from error
+
+
+def _ends_in_half_a_row(lines: list[str]) -> bool:
+    """Tell whether the last line has fewer fields than that above, or stops inside a number.
+
+    The lack of a line break is not enough, since many whole files end without one.
+    """
+    if len(lines) < 2:
+        return False
+    above, last = lines[-2:]
+    separator = next((mark for mark in "\t;|" if mark in above), ",")
+    is_short = '"' not in above and last.count(separator) < above.count(separator)
+    return is_short or bool(_HALF_A_NUMBER.search(last[-3:]))
 
 
 def _rows_below(header: _Header, heading: str, lines: dict[int, str]) -> dict[int, str]:
@@ -220,7 +240,8 @@ def _find_header(path: Path, lines: dict[int, str], wanted: Wanted) -> _Header:
     seen = next(iter(lines.values()), "").strip()[:80]
     raise UserError(
         f"{path} has no header with the columns {wanted.in_words} (it begins {seen!r}). Name yours "
-        "with the --…-column options or, if it has no header, list its columns with --columns"
+        "with the --…-column options, such as --time-column for a log. If it has no header, list "
+        "its columns with --columns. If it does not belong, choose the files with --pattern"
     )
 
 

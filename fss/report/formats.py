@@ -42,6 +42,16 @@ class Table:
         header = [self.header[index] for index in kept]
         return replace(self, header=header, rows=[[row[index] for index in kept] for row in rows])
 
+    def without_unnamed(self) -> "Table":
+        """Return the table without the column of a size or a control that the data lack."""
+        kept = [index for index, heading in enumerate(self.header) if heading]
+        return replace(
+            self,
+            header=[self.header[index] for index in kept],
+            rows=[[row[index] for index in kept] for row in self.rows],
+            keys=sum(index < self.keys for index in kept),
+        )
+
     def terminal(self) -> str:
         return self._lay_out("simple", _one_line)
 

@@ -274,7 +274,8 @@ def of_table(grid: Grid) -> list[str]:
     histories = grid.histories
     outcomes = None if histories is None or grid.training else histories.outcomes
     if histories and outcomes is not None and not outcomes["value"].any():
-        said.append(f"No run passes {100 * histories.mark:g}%; --mark sets another accuracy.")
+        runs = f"run of {grid.name}" if grid.point else "run"
+        said.append(f"No {runs} passes {100 * histories.mark:g}%; --mark sets another accuracy.")
     return said
 
 

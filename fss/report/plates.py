@@ -123,6 +123,8 @@ def _of_threshold(analysis: Analysis, colours: Colours) -> dict[str, Plate]:
         if len({size.step for size in verdict.by_size}) > 1:
             caption += " Each size is at its own last step."
         caption = f"(a) {caption} (b) Their midpoints and (c) their widths{when}."
+    left_out = threshold_words.off_the_axis(analysis.grid, analysis.measured.surface.axis)
+    caption = " ".join([caption, *left_out])
     plates = {
         "threshold": Plate(partial(threshold.threshold, analysis, colours), f"{caption} {_BARS}")
     }

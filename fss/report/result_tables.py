@@ -32,7 +32,7 @@ def threshold(name: str, analysis: Analysis) -> Table:
         else:
             row += ["", ""]
         rows.append([*row, show(size.time_shift)])
-    return Table(name, header, rows)
+    return Table(name, header, rows).without_unnamed()
 
 
 def surface(name: str, analysis: Analysis) -> Table:
@@ -43,7 +43,8 @@ def surface(name: str, analysis: Analysis) -> Table:
         for rise in size.by_time:
             midpoint = _midpoint(rise.midpoint, rise.bound)
             rows.append([f"{size.size:g}", f"{rise.time:.10g}", midpoint, show(rise.width)])
-    return Table(name, [analysis.grid.labels.size, "Time", "Midpoint", "Width"], rows, keys=2)
+    header = [analysis.grid.labels.size, "Time", "Midpoint", "Width"]
+    return Table(name, header, rows, keys=2).without_unnamed()
 
 
 def brackets(name: str, analysis: Analysis) -> Table:

@@ -144,7 +144,7 @@ def details(threshold: Threshold, grid: Grid, axis: Axis) -> list[str]:
             f"The midpoint {claim}{at_step(grid, threshold.step)}: at half that time it lay "
             f"{show_shift(shift, axis)} {side}."
         )
-    return said + _unmeasured(threshold.by_size, grid)
+    return said + _unmeasured(threshold.by_size, grid) + off_the_axis(grid, axis)
 
 
 def show_shift(shift: Estimate | None, axis: Axis) -> str:
@@ -168,19 +168,31 @@ def _unmeasured(by_size: tuple[SizeThreshold, ...], grid: Grid) -> list[str]:
             sizes_by_bound.setdefault(show_bound(last.bound), []).append(size.size)
         if last.width and not last.width.low:
             stepped_over.append(size.size)
-    outside = [
-        f"{bound} at {grid.labels.size} = {listed_numbers(sizes)}"
-        for bound, sizes in sizes_by_bound.items()
-    ]
+    outside = [bound + _at_sizes(grid, sizes) for bound, sizes in sizes_by_bound.items()]
     said = []
     if outside:
         said.append(f"The mean's midpoint in {grid.labels.control} is {'; '.join(outside)}.")
     if stepped_over:
+        opening = f"{_at_sizes(grid, stepped_over)} the grid".lstrip()
         said.append(
-            f"At {grid.labels.size} = {listed_numbers(stepped_over)} the grid steps over the rise, "
-            "and only bounds its width."
+            f"{opening[0].upper()}{opening[1:]} steps over the rise, and only bounds its width."
         )
     return said
+
+
+def _at_sizes(grid: Grid, sizes: list[float]) -> str:
+    """Name some sizes as in " at p = 23 and 59", or return nothing if the table has none."""
+    return f" at {grid.labels.size} = {listed_numbers(sizes)}" if grid.labels.size else ""
+
+
+def off_the_axis(grid: Grid, axis: Axis) -> list[str]:
+    """Say so if a control has no place on the threshold's logarithmic axis."""
+    if not (axis.is_logarithmic and 0 in grid.controls):
+        return []
+    return [
+        f"The threshold is measured in the logarithm of {grid.labels.control}, which leaves out "
+        f"{grid.labels.control} = 0."
+    ]
 
 
 def of_starts(hysteresis: Hysteresis, grid: Grid) -> str:

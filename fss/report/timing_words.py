@@ -81,9 +81,7 @@ def of_cells(name: str, analyses: Sequence[Analysis], timings: Timings) -> Table
         for label, timing in timings.items()
         for cell in timing.cells
     ]
-    kept = [place for place, heading in enumerate(header) if heading]
-    rows = [[row[place] for place in kept] for row in rows]
-    return Table(name, [header[place] for place in kept], rows, keys=len(kept) - 3)
+    return Table(name, header, rows, keys=3).without_unnamed()
 
 
 def of_changes(name: str, timings: Timings, contrasts: Contrasts) -> Table:

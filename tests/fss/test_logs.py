@@ -15,6 +15,8 @@ import fss
 from fss.data import table_files, table_grids, table_reader
 from fss.data.columns import Columns, Reading
 from fss.data.table_files import TableFiles
+from fss.report import pages
+from fss.report.contents import Contents
 from fss.verdict.analysis import analyse
 from observables.support.errors import UserError
 
@@ -67,8 +69,8 @@ def write_events(path, logs, as_tensors=False):
                 writer.write(Event(step=step, summary=summary).SerializeToString())
 
 
-def long_table(folder, long=LONG, **options):
-    write(folder / "long.csv", long.to_csv(index=False, **options))
+def long_table(folder, long=LONG, cut=0, **options):
+    write(folder / "long.csv", long.to_csv(index=False, **options)[: -cut or None])
     return TableFiles([folder / "long.csv"], AXES)
 
 
@@ -118,6 +120,42 @@ def events(folder):
     return TableFiles([folder], AXES, pattern=PATTERN)
 
 
+def documents(folder, orient):
+    """Settings and a summary lie beside the history, and in files of their own."""
+    for name, logs in runs_of():
+        config = {"p": int(name[1:3]), "betas": [0.9, 0.98]}
+        document = {"config": config, "global_step": 7, "history": logs.to_dict(orient)}
+        write(folder / name / "state.json", json.dumps(document, indent=1))
+        write(folder / name / "all_results.json", '{"val_acc": 0.5, "epoch": 3}')
+    return TableFiles([folder], Columns("config.p", "frac"), pattern="p*_f{control}_s{seed}")
+
+
+def cut_short(folder):
+    """Each was killed in the middle of a line, and has its settings beside it."""
+    for number, (name, logs) in enumerate(runs_of()):
+        ending = ("1100,1.0,0.", "1100,1.0,1e-", "11")[number % 3]
+        write(folder / name / "log.csv", logs.to_csv(index=False) + ending)
+        write(folder / name / "config.json", '{"seed": 99}')
+    return TableFiles([folder], AXES, pattern=PATTERN)
+
+
+def resumed_json_lines(folder):
+    for name, logs in runs_of():
+        lines = logs.to_json(orient="records", lines=True)
+        write(folder / f"{name}.jsonl", '{"step": 1' + lines + '{"val_acc": 0.5}\n')
+    return TableFiles([folder], AXES, pattern=PATTERN)
+
+
+def awkward_names(folder):
+    for name, logs in runs_of(LONG.assign(seed=LONG.seed + 10)):
+        write(folder / f"{name.replace('.', 'p')}_2025-01-03.csv", logs.to_csv(index=False))
+    return TableFiles([folder], AXES, pattern=f"{PATTERN}*")
+
+
+def with_accuracy(accuracy):
+    return lambda folder: long_table(folder, LONG.assign(val_acc=accuracy))
+
+
 def stopped_early(folder):
     passed = LONG.val_acc.gt(0.98).groupby([LONG[name] for name in RUN]).cumsum()
     return long_table(folder, LONG[passed <= 1])
@@ -134,6 +172,14 @@ FORMS = {
     "with no seed in the pattern": lambda folder: csv_files(folder, "p{size}_f{control}_*.csv"),
     "JSON lines": json_lines,
     "a chart": chart,
+    "JSON with a list of objects": lambda folder: documents(folder, "records"),
+    "JSON with a list for each column": lambda folder: documents(folder, "list"),
+    "cut short": cut_short,
+    "JSON lines, resumed and summed up": resumed_json_lines,
+    "with percent signs": with_accuracy(LONG.val_acc.map("{:.1%}".format)),
+    "rounded above 1": with_accuracy(LONG.val_acc.replace(1, 1.0000001)),
+    "with -1 where not measured": with_accuracy(LONG.val_acc.where(LONG.step != 100, -1)),
+    "with no last line break": lambda folder: long_table(folder, sep=";", decimal=",", cut=1),
     "Lightning": lightning,
     "TensorBoard": events,
 }
@@ -157,6 +203,60 @@ def test_blocks_of_any_length_give_the_same_runs(tmp_path, monkeypatch):
     monkeypatch.setattr(table_reader, "_BLOCK", 100)
     (in_blocks,) = table_grids.from_files(files)
     pd.testing.assert_frame_equal(in_blocks.histories.rows, whole.histories.rows)
+
+
+def test_a_name_is_read_in_whole_numbers(tmp_path):
+    (grid,) = table_grids.from_files(awkward_names(tmp_path))
+    assert grid.controls == [0.2, 0.3, 0.45]
+    assert set(grid.rows["seed"]) == {10, 11, 12}
+
+
+def test_runs_that_crashed_at_once_are_counted(tmp_path):
+    files = csv_files(tmp_path)
+    header = "step,train_acc,val_acc\n"
+    for path, text in zip(files.files, (header + "100,1,0.05\n", header, ""), strict=False):
+        write(path, text)
+    (grid,) = table_grids.from_files(files)
+    assert len(grid.passages.rows) == 16
+    assert "leaves out 2 runs" in grid.notes[0]
+    assert grid.histories.rows["time"].max() == 1000
+    assert "leave out 1 condition" in grid.notes[1]
+
+
+def test_a_shorter_history_from_the_start_is_no_restart(tmp_path):
+    again = LONG[LONG.step <= 500].assign(val_acc=0.5)
+    with pytest.raises(UserError, match="two histories"):
+        table_grids.from_files(long_table(tmp_path, pd.concat([LONG, again])))
+
+
+def test_a_loss_is_never_an_accuracy_and_needs_a_control():
+    long = LONG.assign(val_loss=1.04 - LONG.val_acc)
+    (grid,) = table_grids.from_frame(long, Columns("p", "frac", value="val_loss"), Reading())
+    assert grid.passages is None
+    with pytest.raises(UserError, match="--control-column"):
+        table_grids.from_frame(long, Columns("p", value="val_loss"), Reading(by=("frac",)))
+
+
+def test_a_time_of_minus_one_is_censored():
+    frame = pd.DataFrame({"grok_step": [300, -1, 500]})
+    (grid,) = table_grids.from_frame(frame, Columns(value="grok_step"), Reading())
+    assert grid.passages.rows["time"].isna().tolist() == [False, True, False]
+    assert "−1" in grid.notes[0]
+
+
+def test_grids_of_a_number_are_in_its_order():
+    grids = table_grids.from_frame(LONG[::-1], Columns("p"), Reading(by=("frac",)))
+    assert [grid.point["frac"] for grid in grids] == [0.2, 0.3, 0.45]
+
+
+def test_a_report_names_no_absent_size_and_owns_to_a_control_of_zero():
+    long = LONG[LONG.p == 11].replace({"frac": {0.2: 0}})
+    long = long.assign(val_acc=np.where(long.frac > 0, 0.99, 0.05))
+    (grid,) = table_grids.from_frame(long, Columns(control="frac"), Reading())
+    report = Contents([analyse(grid, QUICK, None)], lambda _: None, pd.DataFrame(), "")
+    said = pages.summarise(report, 1000)
+    assert "  = " not in said
+    assert "leaves out frac = 0" in said
 
 
 def test_a_restart_is_mentioned(tmp_path):
@@ -251,8 +351,8 @@ def test_runs_that_were_killed_do_not_move_the_threshold():
     for seed in range(30):
         when = (100, 900, np.inf)[seed % 3]
         end = 500 if seed >= 6 else 1000
-        rows += [(seed, step, float(step >= when)) for step in range(100, end + 1, 100)]
-    frame = pd.DataFrame(rows, columns=["seed", "step", "value"])
+        rows += [(0.3, seed, step, float(step >= when)) for step in range(100, end + 1, 100)]
+    frame = pd.DataFrame(rows, columns=["control", "seed", "step", "value"])
     (grid,) = table_grids.from_frame(frame, Columns(), Reading())
     assert grid.histories.rows.query("time == 1000")["value"].mean() == pytest.approx(2 / 3)
     assert "16 runs ended without generalising" in grid.notes[-1]

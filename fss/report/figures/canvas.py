@@ -91,6 +91,8 @@ def label(axes: Axes, x: str, y: str, note: str = "") -> None:
 
 def legend(figure: Figure, title: str, colours: dict[Any, Any]) -> None:
     """Add a legend at the figure's right. Of very many entries, it shows an even selection."""
+    if not title and len(colours) == 1:  # The size of a table that has none.
+        return
     stride = max(1, math.ceil(len(colours) / _MOST_LEGEND_LINES))
     shown = list(colours.items())[::stride]
     handles = [Line2D([], [], color=colour, linewidth=3) for _, colour in shown]
