@@ -116,8 +116,6 @@ def set_precision(
         # cores. oneDNN takes up the offer only with AMX, so here the arithmetic stays fp32.
         allowed = "none" if condition and _is_tiny(condition) else "bf16"
         torch.backends.mkldnn.matmul.fp32_precision = allowed  # type: ignore[attr-defined]
-    if precision == "bf16" and condition and condition.has_dropout:
-        return torch.float32  # The reference network takes its steps, and has no bf16.
     return torch.bfloat16 if precision == "bf16" else weight_type(precision)
 
 

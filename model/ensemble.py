@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,16 +14,14 @@ from torch import Tensor
 from model import logged_sets, task
 from model.batches import Batches
 from model.device import upload
-from model.dropout import DropoutGradients
 from model.kernels import Kernels, OptimiserState, dynamic
-from model.own.optimisers import OwnOptimisers
 from model.reference import Network, initial_network, tensors_of
-from model.update import rates_at, update
+from model.update import rates_at
 from model.weights import Weights, stack, token_axes, trained
 from observables import fourier
 from observables.column_names import START_ACCURACY
 from observables.experiment.condition import Condition
-from observables.trajectory import OWN_OPTIMISER, WEIGHTS, Checkpoint
+from observables.trajectory import WEIGHTS, Checkpoint
 
 _STEPS_DRAWN_AT_ONCE = 25
 
@@ -85,18 +84,8 @@ class Ensemble:
         # Sorted, because the order of tensors is the order of sums, and must survive a resume.
         self._state = {
             name: torch.from_numpy(checkpoint.arrays[name]).to(device)
-            for name in sorted(checkpoint.arrays.keys() - {OWN_OPTIMISER})
+            for name in sorted(checkpoint.arrays)
         }
-        self._dropout = DropoutGradients(condition, device) if condition.has_dropout else None
-        self._judged: Weights | None = None
-        self._own_optimisers = None
-        if condition.training.own_optimiser:
-            self._own_optimisers = OwnOptimisers(
-                condition,
-                self.seeds,
-                _group(self._state, WEIGHTS),
-                checkpoint.arrays.get(OWN_OPTIMISER),
-            )
         self.keep(self.seeds)
 
     @property
@@ -111,13 +100,12 @@ class Ensemble:
 
     @property
     def judged_weights(self) -> Weights:
-        """The weights that are logged and kept: those of an optimiser's evaluation mode, if any."""
-        if not self._own_optimisers:
-            return self.weights
-        if self._judged is None:
-            taken = self.step - self.condition.first_step
-            self._judged = _group(self._own_optimisers.judged(self.weights, taken), "")
-        return self._judged
+        """The weights that are logged and kept."""
+        return self.weights
+
+    def prepare_log(self) -> Any:
+        """Return what `Kernels.evaluate` needs besides the weights."""
+        return self.kernels.prepare(self.weights)
 
     def keep(self, seeds: list[int]) -> None:
         """Drop every seed but these, and put them in this order."""
@@ -125,8 +113,6 @@ class Ensemble:
         if len(rows) == 1 and not self.kernels.takes_a_lone_seed:
             rows *= 2  # torch rounds differently on an axis of length 1, and compiles anew for it.
         carried = [self.seeds[row] for row in rows]
-        self._carried = carried
-        """The seed in each row of the tensors."""
         self._stage = self.condition.stage_at(self.step)
         self._batches = Batches(self._stage, carried, self.device)
         self.orders: Tensor | None = None
@@ -137,20 +123,13 @@ class Ensemble:
         self.log_pass = LogTensors(logged_sets.plan_pass(self.condition, carried), self.device)
         self._full_batch: Tensor | None = None
         self.seeds = seeds
-        if self._own_optimisers:
-            self._own_optimisers.keep(seeds)
         self._state = {name: tensor[rows] for name, tensor in self._state.items()}
         self.weights, self.optimiser_state = self._grouped(self._state)
-        self._judged = None
         self._replay: Callable[[Tensor, Tensor], Tensor] | None = None
 
     def checkpoint(self) -> Checkpoint:
         """Copy the weights and the optimiser's state to the host."""
-        judged = {WEIGHTS + name: weight for name, weight in self.judged_weights.items()}
-        checkpoint = _to_host(self.step, self.seeds, self._state | judged)
-        if self._own_optimisers:
-            checkpoint.arrays[OWN_OPTIMISER] = self._own_optimisers.saved()
-        return checkpoint
+        return _to_host(self.step, self.seeds, self._state)
 
     def hold_weights(self, copy: bool) -> Callable[[], Checkpoint]:
         """Return a function that fetches the weights of the present step.
@@ -210,22 +189,8 @@ class Ensemble:
     def _step_directly(self, batch: Tensor, rates: Tensor) -> Tensor:
         return self.kernels.step(self.weights, *self.optimiser_state.values(), batch, rates)
 
-    def _step_apart(self, batch: Tensor, rates: Tensor) -> Tensor:
-        """Take a step in which dropout or a user's optimiser needs each seed by itself."""
-        number = self.step - self.condition.first_step + 1
-        if self._dropout:
-            grads = self._dropout(self.weights, batch, self._carried, number)
-        else:
-            assert self.kernels.gradients
-            grads = self.kernels.gradients(self.weights, batch)
-        if self._own_optimisers:
-            self._judged = None
-            return self._own_optimisers.step(self.weights, grads, number)
-        return update(self.condition.training, self.weights, self.optimiser_state, grads, rates)
-
     def _step(self, batch: Tensor, rates: Tensor) -> Tensor:
-        if self.condition.steps_seeds_apart:
-            return self._step_apart(batch, rates)
+        """Take one step of every seed, and return the norms of their gradients."""
         if not self.kernels.replayed:
             return self._step_directly(batch, rates)
         if self._replay is None:

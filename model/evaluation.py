@@ -76,7 +76,7 @@ def measure(
     log_pass = ensemble.log_pass
     probe = log_pass.probe
     _, probe_size, _ = condition.split_sizes
-    prepared = kernels.prepare(weights)
+    prepared = ensemble.prepare_log()
     seeds = len(ensemble.grad_norm)
     edges = chunk_edges(condition, len(log_pass.rows), kernels.chunk_numbers)
     padded = ensemble.examples[first_rows(log_pass.rows, edges[-1])]
@@ -134,7 +134,7 @@ def finish(condition: Condition, measured: dict[str, np.ndarray]) -> dict[str, n
 def chunk_edges(condition: Condition, examples: int, numbers: int) -> list[int]:
     """Return the edges of a log's nearly equal chunks. `numbers` is `Kernels.chunk_numbers`."""
     hidden = condition.model.architecture.widest_activation(condition.dimensions)
-    widest = max(condition.inputs, hidden, condition.classes)
+    widest = max(condition.inputs, hidden, condition.outputs)
     blocks_per_chunk = max(1, numbers // widest // _BLOCK)
     blocks = math.ceil(examples / _BLOCK)
     chunks = math.ceil(blocks / blocks_per_chunk)

@@ -56,9 +56,6 @@ class Kernels:
     """Whether steps are replayed as a CUDA graph."""
     repeatable: bool = False
     """Whether the backend promises the same bits in every run, even on a GPU."""
-    gradients: Callable[[Weights, Tensor], Weights] | None = None
-    """`gradients(weights, batch)` returns the gradients of each seed's mean loss. A user's
-    optimiser needs it in place of `step`. The eager and the C++ backend have it."""
     takes_a_lone_seed: bool = False
     """Whether a seed rounds alone as it does beside others. If not, it is carried twice."""
     rebuild: Callable[[], "Kernels"] | None = None
@@ -94,5 +91,5 @@ def by_autograd(total_loss: Callable[[Weights], Tensor], weights: Weights) -> We
 def can_be_sped_up(condition: Condition, backend: str) -> bool:
     """Tell whether a GPU's `backend` implements this network, and nothing needs the eager one."""
     training = condition.training
-    needs_eager = condition.steps_seeds_apart or training.own_loss or training.precision == "fp64"
+    needs_eager = condition.is_plain or training.own_loss or training.precision == "fp64"
     return backend in condition.model.architecture.fast_backends and not needs_eager

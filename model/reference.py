@@ -4,14 +4,17 @@ Every backend must match its steps. The networks themselves are in `networks` an
 """
 
 import pkgutil
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from model import schedule
-from model.own.user_code import Code
+from model import schedule, seeding
+from model.own.user_code import Code, blamed
 from model.task import inputs_and_labels
 from model.weights import FIXED, unstack
 from observables.experiment.condition import Condition
@@ -24,15 +27,20 @@ Network = Any
 def initial_network(condition: Condition, seed: int) -> Network:
     """Build the seed's untrained network. It is drawn on the CPU, whatever device will train it."""
     build = pkgutil.resolve_name(condition.model.architecture.builder)
-    with torch.random.fork_rng(devices=[]), torch.no_grad():
-        if pointer := condition.model.own_class:  # The file may seed torch as it loads.
+    if pointer := condition.model.own_class:
+        with seeding.seeded(seed):  # The file may seed torch as it loads.
             Code(pointer, condition.files).fetch()
-        torch.default_generator.manual_seed(seed)
+    with seeding.seeded(seed), torch.no_grad():
         network = build(condition)
         for weight in network.parameters():
             if weight.ndim == 2:
                 weight.mul_(condition.model.init_scale)
-    return network.double() if condition.training.precision == "fp64" else network
+    if condition.training.precision == "fp64":
+        for tensor in (*network.parameters(), *network.buffers()):
+            if tensor.is_complex():  # `double` passes over these.
+                tensor.data = tensor.data.to(torch.complex128)
+        network.double()
+    return network
 
 
 def restore_network(condition: Condition, checkpoint: Checkpoint, seed: int) -> Network:
@@ -54,8 +62,9 @@ def tensors_of(network: nn.Module) -> dict[str, Tensor]:
 
 def put_tensors(network: nn.Module, tensors: dict[str, Tensor]) -> None:
     """Copy tensors that are named as in `tensors_of` into a network."""
-    for name, destination in tensors_of(network).items():
-        destination.copy_(tensors[name])
+    destinations = tensors_of(network)
+    for name, tensor in tensors.items():
+        destinations[name].copy_(tensor)
 
 
 def decay_of(weight: Tensor, condition: Condition) -> float:
@@ -82,19 +91,42 @@ def make_optimiser(network: Network, condition: Condition) -> torch.optim.Optimi
     )
 
 
+def shaped(condition: Condition, outputs: Tensor) -> Tensor:
+    """Return a network's outputs as [example, class], or [example, label, class] for several."""
+    if condition.is_regression:
+        return outputs.reshape(-1, condition.classes)
+    return outputs.reshape(len(outputs), condition.labels, -1) if condition.labels > 1 else outputs
+
+
+def make_loss(condition: Condition) -> Callable[[Tensor, Tensor], Tensor]:
+    """Return the function from a batch's outputs and labels to its mean loss."""
+    pointer = condition.training.own_loss
+    if pointer is None:
+        return partial(_built_in_loss, condition)
+    code = Code(pointer, condition.files)
+    loss = code.fetch()
+    return lambda outputs, labels: code.call(loss, shaped(condition, outputs), labels).mean()
+
+
+def _built_in_loss(condition: Condition, outputs: Tensor, labels: Tensor) -> Tensor:
+    """Only "mse" sums over the classes. A regression has no cross-entropy, and takes "mean_mse"."""
+    kind = condition.training.loss
+    outputs = shaped(condition, outputs)
+    if condition.is_regression:
+        targets = labels
+    elif kind == "cross_entropy":
+        return functional.cross_entropy(outputs.flatten(0, -2), labels.flatten())
+    else:
+        targets = functional.one_hot(labels, outputs.shape[-1]).to(outputs.dtype)
+    if kind == "mse":
+        return functional.mse_loss(outputs, targets, reduction="sum") / targets.shape[:-1].numel()
+    return functional.mse_loss(outputs, targets)
+
+
 def reference_loss(logits: Tensor, labels: Tensor, condition: Condition) -> Tensor:
-    """Return the batch's mean loss. "mse" sums over the classes, and "mean_mse" averages them."""
-    training = condition.training
-    if pointer := training.own_loss:
-        code = Code(pointer, condition.files)
-        with code.running("as the loss"):
-            return code.fetch()(logits, labels).mean()
-    if training.loss == "cross_entropy":
-        return functional.cross_entropy(logits, labels)
-    targets = functional.one_hot(labels, logits.shape[-1]).to(logits.dtype)
-    if training.loss == "mean_mse":
-        return functional.mse_loss(logits, targets)
-    return functional.mse_loss(logits, targets, reduction="sum") / len(labels)
+    pointer = condition.training.own_loss
+    with blamed(pointer, "as the loss") if pointer else nullcontext():
+        return make_loss(condition)(logits, labels)
 
 
 def reference_step(

@@ -1,26 +1,35 @@
-"""Seeding torch's generator, so that what a step draws depends only on its seed and its number."""
+"""Seeding the global generators, so that what is drawn depends only on a seed and a step."""
 
-from collections.abc import Callable, Iterator
+import random
+from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 
-from model import task
+
+def seed_torch(value: int, device: torch.device) -> None:
+    torch.default_generator.manual_seed(value)
+    if device.type == "cuda":
+        torch.cuda.manual_seed(value)
+
+
+def seed_others(value: int) -> None:
+    """Seed numpy's and Python's generators, from which a user's code may draw too."""
+    np.random.seed(value % 2**32)
+    random.seed(value)
 
 
 @contextmanager
-def for_step(device: torch.device, stream: int, number: int) -> Iterator[Callable[[int], None]]:
-    """Yield a function that takes a seed, and seeds torch for that seed's part of this step.
-
-    `stream` is one of those in `task`. The generators are put back as they were afterwards.
-    """
-    is_cuda = device.type == "cuda"
-
-    def begin(seed: int) -> None:
-        value = int(task.draw(seed, stream, number, 1)[0])
-        torch.default_generator.manual_seed(value)
-        if is_cuda:
-            torch.cuda.manual_seed(value)
-
-    with torch.random.fork_rng(devices=[device] if is_cuda else []):
-        yield begin
+def seeded(value: int) -> Iterator[None]:
+    """Seed the three generators of the CPU for a block, and then put them back as they were."""
+    of_numpy = np.random.get_state()
+    of_python = random.getstate()
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(value)
+            seed_others(value)
+            yield
+    finally:
+        np.random.set_state(of_numpy)
+        random.setstate(of_python)

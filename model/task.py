@@ -19,13 +19,13 @@ SPLIT, BATCHES, EPOCHS, LABELS, DROPOUT, OPTIMISER = range(6)
 _OPERATIONS: dict[str, np.ufunc] = {"add": np.add, "sub": np.subtract, "mul": np.multiply}
 
 
-def stored_type(has_tokens: bool) -> str:
-    """Return the numpy type in which the rows of a user's task are held and stored."""
-    return "<u2" if has_tokens else "<f4"
+def stored_type(is_whole: bool) -> str:
+    """Return the numpy type in which a user's rows are stored, if they are all whole or not."""
+    return "<u2" if is_whole else "<f4"
 
 
 def examples(condition: Condition) -> np.ndarray:
-    """Return the shuffled rows of inputs, each with its label last.
+    """Return the shuffled rows of inputs, each with its label or labels last.
 
     A seed takes them in its `split_order`, which begins with its training set. If seeds have label
     noise and splits of their own, a copy with redrawn labels follows these rows.
@@ -55,9 +55,10 @@ def _true_examples(condition: Condition) -> np.ndarray:
     order = _permutation(condition.data.seed, SPLIT, 0, condition.examples)
     p = condition.p
     if task := condition.task:
-        stored = np.frombuffer(held_files.held(task.examples), stored_type(task.tokens > 0))
+        is_whole = task.tokens > 0 and not task.is_regression
+        stored = np.frombuffer(held_files.held(task.examples), stored_type(is_whole))
         real = np.float64 if condition.training.precision == "fp64" else np.float32
-        return stored.reshape(task.count, -1)[order].astype(np.int64 if task.tokens else real)
+        return stored.reshape(task.count, -1)[order].astype(np.int64 if is_whole else real)
     if condition.operation == "div":
         a, b = np.divmod(order, p - 1)
         inverses = np.array([pow(divisor, -1, p) for divisor in range(1, p)])
@@ -74,6 +75,25 @@ def inputs_and_labels(rows: Any) -> tuple[Any, Any]:
     """
     labels = rows[..., -1]
     return rows[..., :-1], labels.long() if hasattr(labels, "long") else labels
+
+
+def divide(condition: Condition, rows: Any) -> tuple[Any, Any]:
+    """Copy a tensor of examples into inputs and labels, whatever kind of labels they have.
+
+    Several labels, and a regression's targets, are [example, label].
+    """
+    count = condition.inputs
+    inputs = rows[:, :count].contiguous()
+    if condition.is_regression:
+        return inputs.long() if condition.tokens else inputs, rows[:, count:]
+    labels = rows[:, count:] if condition.labels > 1 else rows[:, count]
+    return inputs, labels.long().contiguous()
+
+
+def spread_of_targets(condition: Condition) -> float:
+    """Return a regression's root mean square distance from its mean target, or 1 if that is 0."""
+    targets = _true_examples(condition)[:, condition.inputs :]
+    return float(np.sqrt(targets.var(axis=0, dtype=float).sum())) or 1.0
 
 
 def split_order(condition: Condition, seed: int) -> np.ndarray:

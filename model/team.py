@@ -18,50 +18,20 @@ import numpy as np
 import torch
 
 from model import device as devices
-from model import evaluation
-from model.ensemble import Ensemble
+from model import plain
 from model.kernels import Kernels
-from model.own.observables import measure_observables
-from model.own.optimiser_bytes import rows_of
 from model.own.user_code import UserCodeError
+from model.solo import Log, Solo
 from observables.experiment import held_files
 from observables.experiment.condition import Condition
 from observables.support import child, memory
 from observables.support.child import Child
 from observables.support.errors import summary
-from observables.trajectory import OWN_OPTIMISER, Checkpoint
-
-Log = dict[str, np.ndarray]
+from observables.trajectory import Checkpoint
 
 _STEPS_AHEAD = 2
 """Helpers have this many steps queued, so that one's slow step does not hold up the others."""
 _POLL_SECONDS = 0.05
-
-
-class Solo(Ensemble):
-    """An ensemble that steps and logs in this process."""
-
-    def start_log(self, stop: Callable[[], bool]) -> Callable[[], Log] | None:
-        """Queue a log, and return the function that finishes it, or None if `stop` came first."""
-        measured = evaluation.measure(self, stop)
-        if measured is None:
-            return None
-        arrived = devices.download(measured)
-        custom = {}
-        if functions := self.condition.observables.own_functions.values():
-            weights = self.hold_weights(copy=False)()
-            custom = measure_observables(self.condition, weights, functions)
-        return lambda: evaluation.finish(self.condition, arrived()) | custom
-
-    def end_first_stage(self) -> None:
-        """Also measure whether the seeds have generalised, which every later log repeats."""
-        super().end_first_stage()
-        measured = evaluation.measure(self)
-        assert measured is not None
-        self.start_accuracy[: len(self.seeds)] = measured["test_accuracy"]
-
-    def close(self) -> None:
-        """Do nothing, since there are no processes to end."""
 
 
 def form(
@@ -71,7 +41,7 @@ def form(
     helpers = min(cores, condition.useful_cores(len(checkpoint.seeds)))
     if device.type == "cpu" and helpers > 1:
         return Team(condition, checkpoint, kernels, helpers)
-    return Solo(condition, checkpoint, kernels, device)
+    return plain.in_this_process(condition, checkpoint, kernels, device)
 
 
 class Team:
@@ -111,12 +81,12 @@ class Team:
         parts = self._answers()
         if any(part is None for part in parts):
             return None
-        return lambda: _joined(parts)
+        return lambda: plain.joined(parts)
 
     def checkpoint(self) -> Checkpoint:
         self._answers()
         self._ask("checkpoint")
-        return Checkpoint(self.step, np.array(self.seeds), _joined(self._answers()))
+        return Checkpoint(self.step, np.array(self.seeds), plain.joined(self._answers()))
 
     def hold_weights(self, copy: bool) -> Callable[[], Checkpoint]:
         """Return a function that fetches the weights.
@@ -194,15 +164,6 @@ def _loss_of(helper: Child) -> Exception:
     return error
 
 
-def _joined(parts: list[Log]) -> Log:
-    """Join the helpers' arrays along the axis of seeds."""
-    joined = {}
-    for name in parts[0]:
-        arrays = [part[name] for part in parts]
-        joined[name] = rows_of(arrays) if name == OWN_OPTIMISER else np.concatenate(arrays)
-    return joined
-
-
 def serve(pipe: Connection) -> None:
     """Run in a helper: carry out a team's commands, until the team ends it."""
     child.handle_stops(lambda *_: None)  # The worker decides when to stop.
@@ -229,7 +190,7 @@ def _follow_commands(pipe: Connection) -> None:
     while True:
         match _read(pipe):
             case "take", checkpoint:
-                solo = Solo(condition, checkpoint, kernels, cpu)
+                solo = plain.in_this_process(condition, checkpoint, kernels, cpu)
                 steps = iter(())
                 del checkpoint  # The ensemble has a copy.
             case "step", until:

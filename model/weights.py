@@ -63,7 +63,8 @@ def trained(weights: Weights) -> Weights:
 
 def norms(weights: Weights) -> Tensor:
     """Return each seed's Euclidean norm over all its tensors."""
-    matrices = (tensor if tensor.ndim > 1 else tensor[:, None] for tensor in weights.values())
+    real = (tensor.abs() if tensor.is_complex() else tensor for tensor in weights.values())
+    matrices = (tensor if tensor.ndim > 1 else tensor[:, None] for tensor in real)
     sums_of_squares = (matrix.square().flatten(1).sum(dim=1) for matrix in matrices)
     # Added one by one, because a sum over a stack rounds differently for each place in it.
     return reduce(torch.add, sums_of_squares).sqrt()

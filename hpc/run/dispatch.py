@@ -242,7 +242,7 @@ def _print_summary(request: Request, state: SweepState, actions: list[Action]) -
     if lacking := reuse.count_lacking_snapshots(request.root, finished):
         print(f"{lacking} were trained without these snapshots; to get them, use another --root.")
     shares = {status.entry: status.share_left for status in due}
-    for line in prices.advice_on_cpus(request.root, shares, request.resources):
+    for line in prices.remarks(request.root, shares, request.resources):
         print(line)
     for status in blocked:
         print(f"error: {status.entry.label}: {status.reason}", file=sys.stderr)

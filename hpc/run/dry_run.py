@@ -56,7 +56,7 @@ def describe(requests: list[tuple[Request, Sequence[Entry]]]) -> str:
         lines = _describe_sweep(request, state, actions, price, is_alone=len(requests) == 1)
         if shared := len(left_to_others):
             lines.insert(1, f"It shares {shared} more with the sweeps above, which train them.")
-        lines += prices.advice_on_cpus(request.root, shares, request.resources)
+        lines += prices.remarks(request.root, shares, request.resources)
         for action in actions:
             if isinstance(action, QueueTasks):
                 jobs, script = _jobs(request, action)

@@ -21,6 +21,8 @@ _ASSUMED_NODE = {"cuda": 4, "cpu": 64}
 _START_UP_SECONDS = {"cuda": 40, "cpu": 10}
 _UNCOMPILED_START_UP_SECONDS = 5
 _DOUBT_OF_HOST_TIME = 2
+_DOUBT_OF_TIMING = 1.5
+"""A plain loop's few timed steps are noisy, and a job's cores may differ from this machine's."""
 
 
 @dataclass(frozen=True)
@@ -128,17 +130,25 @@ def estimate(root: Path, shares: dict[Entry, float], resources: Resources) -> Pr
     host_bound = []
     for entry, share in shares.items():
         condition = entry.condition
+        if on_cpu and entry.core_seconds:
+            hours[entry] = share * cost.seed_steps(entry) * entry.core_seconds / 3600
+            continue
         kind = (condition.p, condition.training.precision, condition.suits_cpp)
         if kind not in rates:
             rates[kind] = speeds.find_speed(root, condition, device, card)
-        unfilled = 1 if on_cpu else max(1, cost.SEEDS_TO_FILL_A_CARD / entry.seeds)
+        at_once = 1 if condition.is_plain else entry.seeds
+        unfilled = 1 if on_cpu else max(1, cost.SEEDS_TO_FILL_A_CARD / at_once)
         arithmetic = unfilled * cost.flops(entry) / rates[kind].flops
-        hours[entry] = share * (arithmetic + cost.host_seconds(entry)) / 3600
-        if cost.host_seconds(entry) > arithmetic:
+        on_the_host = cost.seed_steps(entry) * entry.host_seconds
+        hours[entry] = share * (arithmetic + on_the_host) / 3600
+        if on_the_host > arithmetic:
             host_bound.append(entry)
-    basis = " and ".join(sorted({speed.basis for speed in rates.values()})) or "no cost"
-    doubt = max((speed.doubt for speed in rates.values()), default=1)
-    if any(entry.host_seconds for entry in shares):
+    doubts = {speed.basis: speed.doubt for speed in rates.values()}
+    if on_cpu and any(entry.core_seconds for entry in shares):
+        doubts["a plain loop's steps, as timed on this machine"] = _DOUBT_OF_TIMING
+    basis = " and ".join(sorted(doubts)) or "no cost"
+    doubt = max(doubts.values(), default=1)
+    if any(entry.host_seconds and not (on_cpu and entry.core_seconds) for entry in shares):
         basis += ", and the host's time for each seed, as a trial on this machine gave it"
     if host_bound:
         doubt = max(doubt, _DOUBT_OF_HOST_TIME)
@@ -148,7 +158,21 @@ def estimate(root: Path, shares: dict[Entry, float], resources: Resources) -> Pr
     return Price(hours, device, basis, doubt, seconds / 3600, tuple(host_bound))
 
 
-def advice_on_cpus(root: Path, shares: dict[Entry, float], resources: Resources) -> list[str]:
+def remarks(root: Path, shares: dict[Entry, float], resources: Resources) -> list[str]:
+    """Say which entries train in a plain loop and at what price, and if CPUs would be cheaper."""
+    plain = {entry: share for entry, share in shares.items() if share and entry.condition.is_plain}
+    said = []
+    if plain:
+        reasons = " or ".join(sorted({entry.condition.why_plain for entry in plain}))
+        price = estimate(root, plain, resources).text(roughly=True)
+        said.append(
+            f"In {amounts.counted(len(plain), 'condition')} the seeds train one after another, in "
+            f"a plain loop, because {reasons}. That takes {price}."
+        )
+    return said + _advice_on_cpus(root, shares, resources)
+
+
+def _advice_on_cpus(root: Path, shares: dict[Entry, float], resources: Resources) -> list[str]:
     """Warn of the entries that would keep a GPU waiting for its host, and price them on CPUs."""
     left = {entry: share for entry, share in shares.items() if share and entry.host_seconds}
     price = estimate(root, left, resources)
@@ -160,7 +184,7 @@ def advice_on_cpus(root: Path, shares: dict[Entry, float], resources: Resources)
     cores = amounts.rounded(on_cpus.total / on_gpus.total)
     return [
         f"warning: in {amounts.counted(len(waiting), 'condition')} the GPU would be mostly idle, "
-        "since dropout and your own optimiser and observables take the seeds one by one. That "
+        "since a plain loop and your own observables take the seeds one by one. That "
         f"costs an estimated {on_gpus.text()}, or {on_cpus.text()} on CPUs. Unless a GPU is as "
         f"cheap as {cores} cores, train on CPUs, with --site cpu or "
         "--local --device cpu."

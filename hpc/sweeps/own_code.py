@@ -71,10 +71,11 @@ class OwnCode:
             return condition
         from model.own.trials import of_network  # It loads torch.
 
-        sizes = (condition.tokens, condition.inputs, condition.classes)
+        sizes = (condition.tokens, condition.inputs, condition.classes, condition.labels)
         built = (
             condition.model,
             *sizes,
+            condition.is_regression,
             condition.observables.spectrum,
             condition.training.precision,
         )
@@ -89,13 +90,13 @@ class OwnCode:
 
         model = condition.model
         training = condition.training
-        network = (model.kind, model.options, condition.has_dropout, training.precision)
+        network = (model.kind, model.options, condition.is_plain, training.precision)
         task = (condition.operation, network)
         trials = (
             (of_training.check_schedule, training.own_schedule, training.max_steps),
             (of_training.check_loss, training.own_loss, task),
-            (of_network.check_batching, model.own_class, task),
-            (of_training.check_optimiser, training.own_optimiser, task),
+            (of_network.check, model.own_class, task),
+            (of_training.check_optimiser, training.own_optimiser, (task, training.options)),
         )
         for trial, code, circumstances in trials:
             if code:
@@ -103,20 +104,36 @@ class OwnCode:
 
     def host_seconds(self, condition: Condition) -> float:
         """Return `Entry.host_seconds`, and raise `UserError` if a user's observable fails."""
-        custom = condition.observables.custom
-        if not (condition.steps_seeds_apart or custom):
+        seconds = self._observables_seconds(condition)
+        if condition.is_plain:
+            from model.own.trials import host_time
+
+            seconds += self._once(host_time.of_a_step, condition, _learning(condition))
+        return seconds
+
+    def core_seconds(self, condition: Condition) -> float:
+        """Return `Entry.core_seconds`. Conditions whose batches are nearly equal share a timing."""
+        if not condition.is_plain:
             return 0
         from model.own.trials import host_time
 
-        training = condition.training
-        network = (condition.operation, condition.model, training.precision)
-        seconds = 0.0
-        if condition.steps_seeds_apart:
-            seconds += self._once(host_time.of_a_step, condition, network, training.optimiser)
-        if custom:  # At each size it takes another time, and may open another file.
-            per_log = self._once(host_time.of_observables, condition, network, custom, condition.p)
-            seconds += per_log / training.log_every
-        return seconds
+        timed = host_time.affordable(condition)
+        circumstances = (_learning(condition), condition.p, timed.batch, timed.observables)
+        step, log = self._once(host_time.of_a_plain_loop, timed, *circumstances)
+        step *= condition.batch / timed.batch
+        log *= condition.logged_examples / timed.logged_examples
+        return step + log / condition.training.log_every + self._observables_seconds(condition)
+
+    def _observables_seconds(self, condition: Condition) -> float:
+        """Return a step's share of the time that a user's observables take on one seed."""
+        if not (custom := condition.observables.custom):
+            return 0
+        from model.own.trials import host_time
+
+        # At each size they take another time, and may open another file.
+        network = (condition.operation, condition.model, condition.training.precision)
+        per_log = self._once(host_time.of_observables, condition, network, custom, condition.p)
+        return per_log / condition.training.log_every
 
     def gpu_obstacle(self, condition: Condition) -> str:
         """Say where a tried condition's own code would fail on every GPU, or return ""."""
@@ -148,3 +165,16 @@ class OwnCode:
         unlisted.refuse_from_now_on()
         of_code = [(self._folder / file).parent for file in self._digests]
         return workspace.away_from([Path(), self._folder, *of_code])
+
+
+def _learning(condition: Condition) -> tuple[object, ...]:
+    """Return what decides the work of a plain loop's step, apart from the size and the batch."""
+    training = condition.training
+    return (
+        condition.operation,
+        condition.model,
+        training.precision,
+        training.loss,
+        training.optimiser,
+        training.options,
+    )

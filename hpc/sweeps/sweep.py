@@ -177,5 +177,6 @@ def _tried_out(entry: Entry, code: OwnCode) -> Entry:
     return dataclasses.replace(
         entry,
         host_seconds=code.host_seconds(entry.condition),
+        core_seconds=code.core_seconds(entry.condition),
         gpu_obstacle=code.gpu_obstacle(entry.condition),
     )

@@ -10,7 +10,7 @@ from functools import partial
 
 import torch
 
-from model.backends import cpp, toolchain, torch_kernels, triton
+from model.backends import cpp, plain, toolchain, torch_kernels, triton
 from model.kernels import Kernels, can_be_sped_up
 from observables.experiment.condition import Condition
 
@@ -33,7 +33,8 @@ class Backend:
 
 
 def _eager(condition: Condition, device: torch.device) -> Kernels:
-    build = pkgutil.resolve_name(condition.model.architecture.eager_kernels)
+    batched = condition.model.architecture.eager_kernels
+    build = plain.build if condition.is_plain else pkgutil.resolve_name(batched)
     return replace(build(condition, device), rebuild=partial(_eager, condition, device))
 
 

@@ -44,6 +44,11 @@ def build(condition: Condition, device: torch.device) -> Kernels:
     return autograd_kernels.build(condition, device, in_a_step, in_a_log)
 
 
+def run_batched(network: Network, weights: Weights, inputs: Tensor, represent: bool) -> Tensor:
+    """Run a network as its kernels would, with each seed's weights on that seed's inputs."""
+    return _call(_ForwardOrRepresent(network), weights, inputs, represent)
+
+
 def _call(
     module: _ForwardOrRepresent, weights: Weights, inputs: Tensor, represent: bool = False
 ) -> Tensor:

@@ -51,7 +51,6 @@ def build(
         prepare=lambda weights: None,
         evaluate=partial(_evaluate, in_a_log or forward, loss),
         chunk_numbers=chunk_numbers(device),
-        gradients=gradients,
     )
 
 

@@ -92,7 +92,7 @@ class Chooser:
     def take(self, backend: Backend) -> Choice:
         """Build this backend and check it. On a GPU, check it again as a replayed CUDA graph."""
         choice = self._try(backend, replayed=False)
-        if self.device.type != "cuda" or self.condition.steps_seeds_apart:
+        if self.device.type != "cuda" or self.condition.is_plain:
             return choice
         if reason := self._failure(self._trial(backend, replayed=True)):
             return dataclasses.replace(choice, warnings=(f"running without CUDA graphs: {reason}",))

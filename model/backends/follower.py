@@ -90,7 +90,7 @@ class Follower:
         condition = self._condition
         inputs, _ = task.inputs_and_labels(ensemble.examples.cpu())
         train, probe, test = logged_sets.logged_sets(condition, ensemble.seeds[self._seed])
-        if condition.model.own_class or condition.has_dropout:  # Others have only one mode.
+        if condition.model.own_class:  # Others have only one mode.
             self._network.eval()
         # Only here: kernels first called without gradients would be compiled again for training.
         with torch.no_grad():

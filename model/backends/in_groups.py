@@ -41,12 +41,6 @@ def on_a_cpu(kernels: Kernels, condition: Condition, device: torch.device) -> Ke
             return torch.cat([norm, norm])
         return torch.cat([step_group(group) for group in groups])
 
-    def gradients(weights: Weights, batch: Tensor) -> Weights:
-        assert kernels.gradients
-        groups = groups_of(weights, batch.shape[1])
-        parts = [kernels.gradients(_rows(weights, group), batch[group]) for group in groups]
-        return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
-
     def evaluate(weights: Weights, prepared: None, examples: Tensor) -> Scores:
         groups = groups_of(weights, len(examples))
         parts = [kernels.evaluate(_rows(weights, group), prepared, examples) for group in groups]
@@ -56,7 +50,7 @@ def on_a_cpu(kernels: Kernels, condition: Condition, device: torch.device) -> Ke
             pooled=torch.cat([part.pooled for part in parts]),
         )
 
-    return dataclasses.replace(kernels, step=step, gradients=gradients, evaluate=evaluate)
+    return dataclasses.replace(kernels, step=step, evaluate=evaluate)
 
 
 def _groups(numbers_per_example: int, weights: Weights, examples: int) -> list[slice]:

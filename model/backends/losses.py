@@ -39,7 +39,7 @@ def is_correct(logits: Tensor, labels: Tensor) -> Tensor:
 
 
 def _cross_entropies(logits: Tensor, labels: Tensor) -> Tensor:
-    losses = functional.cross_entropy(logits.flatten(0, 1), labels.flatten(), reduction="none")
+    losses = functional.cross_entropy(logits.flatten(0, -2), labels.flatten(), reduction="none")
     return losses.view(labels.shape)
 
 

@@ -28,7 +28,7 @@ def build(condition: Condition, device: torch.device) -> Kernels:
         return kernels
     gradients = _CpuGradients(condition.training)
     step = partial(autograd_kernels.step, condition.training, gradients, update)
-    return dataclasses.replace(kernels, step=step, gradients=gradients)
+    return dataclasses.replace(kernels, step=step)
 
 
 def _matrices(weights: Weights) -> tuple[Tensor, Tensor, Tensor]:

@@ -49,11 +49,8 @@ def stand_in(condition: Condition) -> Condition:
     a process happened to start with, a resumed run could round differently from an unbroken one.
     """
     model = dataclasses.replace(condition.model, init_scale=1.0)
-    # A user's optimiser only takes the kernels' gradients, which are read off AdamW's state.
-    optimiser = "adamw" if condition.training.own_optimiser else condition.training.optimiser
     training = dataclasses.replace(
         condition.training,
-        optimiser=optimiser,
         learning_rate=1e-3,
         schedule="constant",
         warmup_steps=0,
@@ -61,7 +58,8 @@ def stand_in(condition: Condition) -> Condition:
         log_every=1,
         stop_at=0,
     )
-    rules = ObservableSettings(head=1, spectrum=condition.observables.spectrum)
+    given = condition.observables
+    rules = ObservableSettings(head=1, spectrum=given.spectrum, tolerance=given.tolerance)
     if _needs_its_own_task(condition):
         data = dataclasses.replace(condition.data, split="shared", label_noise=0)
         return dataclasses.replace(
@@ -81,7 +79,8 @@ def _needs_its_own_task(condition: Condition) -> bool:
 
     A user's class or loss may be written for one task alone.
     """
-    return bool(condition.model.own_class or condition.training.own_loss or not condition.has_pairs)
+    has_own_code = bool(condition.model.own_class or condition.training.own_loss)
+    return has_own_code or condition.is_plain or not condition.has_pairs
 
 
 def affordable_seeds(condition: Condition, seeds: int, device: torch.device) -> int:
@@ -106,6 +105,8 @@ def verify(
     condition: Condition, kernels: Kernels, device: torch.device, seeds: int = FEWEST_SEEDS
 ) -> None:
     """Raise `DisagreementError` unless the kernels, built for `condition`, are right."""
+    if condition.is_plain:  # It trains the reference itself.
+        return
     advice = triton.COMPILER_ADVICE if kernels.backend == "triton" else ""
     for name, error, limit in errors(condition, kernels, device, seeds):
         if not error < limit:
@@ -154,10 +155,9 @@ def _errors(
     followers = [
         Follower(ensemble, seed, uneven_network(condition, seed), limit) for seed in (0, seeds - 1)
     ]
-    if not condition.has_dropout:  # With it, the reference network itself takes the steps.
-        for _ in ensemble.steps(_STEPS):
-            for follower in followers:
-                yield from follower.compare_step()
+    for _ in ensemble.steps(_STEPS):
+        for follower in followers:
+            yield from follower.compare_step()
     if not kernels.replayed:  # A log is never replayed, and its kernels have been checked before.
         for follower in followers:
             yield from follower.compare_log()

@@ -45,7 +45,6 @@ def eager_in_type(condition: Condition, dtype: torch.dtype, device: torch.device
         prepare=partial(_prepare_table, dtype),
         evaluate=partial(_evaluate, *arguments),
         chunk_numbers=chunk_numbers(device),
-        gradients=partial(gradients, *arguments),
     )
 
 

@@ -68,6 +68,9 @@ def _arguments(
     named: dict[str, Any] = {}
     if "inputs" in names[1:]:
         named["inputs"] = condition.inputs
+    labels = parameters.get("labels") if "labels" in names[3:] else None
+    if labels and (condition.labels > 1 or labels.default is labels.empty):
+        named["labels"] = condition.labels
     dropout = parameters.get("dropout")
     if model.dropout or (dropout and dropout.default is dropout.empty):
         named["dropout"] = model.dropout

@@ -3,8 +3,10 @@
 `state_dict` is not enough, because optimisers in research code keep state in plain attributes, in
 other optimisers and in hooks. So everything that an optimiser refers to is walked. Data is stored.
 Code is not: restoring starts from a newly built optimiser, keeps its functions and objects, and
-puts the stored data back into them. It imports nothing and calls nothing that the bytes name.
-An object whose state cannot be seen, such as a generator, is refused.
+puts the stored data back into them. An object that a step made is made again without its
+constructor, if its class is the user's or one of torch's optimisers. Restoring imports nothing,
+and calls nothing that the bytes name. An object whose state cannot be seen, such as a generator, is
+refused.
 
 The bytes are a line of JSON that describes the state, and then the contents of its tensors.
 """
@@ -17,7 +19,7 @@ import re
 import struct
 import threading
 import weakref
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
@@ -32,6 +34,7 @@ from types import (
     MethodType,
     MethodWrapperType,
     ModuleType,
+    SimpleNamespace,
 )
 from typing import Any
 
@@ -40,6 +43,7 @@ import torch
 from torch import Tensor
 
 _SEQUENCES: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, deque)}
+_FACTORIES: dict[str, Any] = {kind.__name__: kind for kind in (dict, list, int, float)}
 _DTYPES = {str(item): item for item in vars(torch).values() if isinstance(item, torch.dtype)}
 _METHODS = (MethodType, BuiltinFunctionType, MethodWrapperType)
 _CONSTANTS = (Enum, bytes, complex, range, slice, frozenset, Decimal, torch.dtype, np.dtype)
@@ -67,15 +71,19 @@ def save(
 
 
 def restore(
-    optimiser: torch.optim.Optimizer, parameters: Mapping[str, Tensor], saved: np.ndarray
+    optimiser: torch.optim.Optimizer,
+    parameters: Mapping[str, Tensor],
+    saved: np.ndarray,
+    modules: Sequence[ModuleType] = (),
 ) -> None:
     """Put a saved state into a newly built optimiser, or back into the one that it came from.
 
-    Raises `TypeError` if the state holds an object that the optimiser lacks.
+    Raises `TypeError` if the state holds an object that the optimiser lacks, and whose class is
+    not in `modules`, which are the user's.
     """
     line, _, contents = saved.tobytes().partition(b"\n")
     description = json.loads(line)
-    reader = _Reader(list(parameters.values()), contents)
+    reader = _Reader(list(parameters.values()), contents, _plain_classes(modules))
     reader.rebuild(description, optimiser)
     reader.rebuild(description.get("of_parameters"), [vars(item) for item in parameters.values()])
     for parameter, node in zip(parameters.values(), description.get("weights", ()), strict=False):
@@ -95,6 +103,21 @@ def rows_of(parts: Sequence[np.ndarray]) -> np.ndarray:
     """Join arrays [seed, byte] of saved states into one, padding the shorter ones with zeros."""
     length = max(part.shape[1] for part in parts)
     return np.concatenate([np.pad(item, ((0, 0), (0, length - item.shape[1]))) for item in parts])
+
+
+def _plain_classes(modules: Sequence[ModuleType]) -> dict[str, type]:
+    """Return by name the classes whose objects may be made without their constructor."""
+    classes: dict[str, type] = {"SimpleNamespace": SimpleNamespace}
+    for module in (torch.optim, torch.optim.lr_scheduler, *reversed(modules)):
+        defined = [item for item in vars(module).values() if isinstance(item, type)]
+        defined = [kind for kind in defined if kind.__module__.startswith(module.__name__)]
+        nested = [
+            item for kind in defined for item in vars(kind).values() if isinstance(item, type)
+        ]
+        for kind in (*nested, *defined):
+            if kind.__new__ is object.__new__:
+                classes[kind.__name__] = kind
+    return classes
 
 
 def _inside(thing: Any) -> Any:
@@ -203,7 +226,8 @@ class _Writer:
             return {"kind": "hooks", "inside": self.describe(list(thing.values()))}
         if isinstance(thing, dict):
             items = [[self.describe(key), self.describe(item)] for key, item in thing.items()]
-            return {"kind": "dict", "items": items}
+            factory = getattr(thing, "default_factory", None)
+            return {"kind": "dict", "items": items, "default": getattr(factory, "__name__", None)}
         for name, kind in _SEQUENCES.items():
             if isinstance(thing, kind):
                 items = [self.describe(item) for item in thing]
@@ -230,7 +254,8 @@ class _Writer:
 class _Reader:
     """Rebuilds a described state, in the newly built objects wherever there are any."""
 
-    def __init__(self, parameters: list[Tensor], contents: bytes) -> None:
+    def __init__(self, parameters: list[Tensor], contents: bytes, classes: dict[str, type]) -> None:
+        self._classes = classes
         self._contents = contents
         self._device = parameters[0].device
         self._built: dict[int, Any] = dict(enumerate(parameters))
@@ -259,13 +284,18 @@ class _Reader:
         self._reused[id(new)] = new
         kind = node["kind"]
         if kind == "dict":
-            return self._dict(node, new if isinstance(new, dict) and is_free else {})
+            factory = _FACTORIES.get(node.get("default", ""))
+            empty: dict[Any, Any] = defaultdict(factory) if factory else {}
+            return self._dict(node, new if isinstance(new, dict) and is_free else empty)
         if kind in _SEQUENCES:
             return self._sequence(node, new if isinstance(new, _SEQUENCES[kind]) else (), is_free)
         if kind in ("tensor", "array", "scalar"):
             return self._noted(node, self._data(node, new if is_free else None))
         if kind == "count":
             return self._noted(node, itertools.count(*node["arguments"]))
+        made = self._classes.get(node.get("type", ""))
+        if made and not (is_free and type(new).__name__ == node["type"]):
+            new = object.__new__(made)
         return self._object(node, new)
 
     def _noted(self, node: dict[str, Any], value: Any) -> Any:

@@ -19,19 +19,27 @@ def run(code: Code, size: int) -> OwnTask:
     """Call the function at this size, hold its examples in this process, and describe them."""
     function = code.fetch()
     with code.running(f"at size {size}"):
-        rows = _rows(function(size))
-        if not np.array_equal(rows, _rows(function(size))):
+        inputs, labels = _examples(function(size))
+        rows = _rows(inputs, labels)
+        if not np.array_equal(rows, _rows(*_examples(function(size)))):
             raise ValueError("two calls gave different examples; seed its random numbers")
-        inputs = rows[:, :-1]
-        _check_distinct(inputs)
-    tokens = 0 if rows.dtype.kind == "f" else int(inputs.max()) + 1
-    classes = int(rows[:, -1].max()) + 1
-    examples = held_files.hold(rows.tobytes())
-    return OwnTask(code.pointer.digest, examples, len(rows), tokens, classes, inputs.shape[1])
+        _check_distinct(rows[:, : inputs.shape[1]])
+    is_regression = _is_real(labels)
+    return OwnTask(
+        file=code.pointer.digest,
+        examples=held_files.hold(rows.tobytes()),
+        count=len(rows),
+        tokens=0 if _is_real(inputs) else int(inputs.max()) + 1,
+        # With one logit, a network would be right before it had learnt anything.
+        classes=labels.shape[1] if is_regression else max(2, int(labels.max()) + 1),
+        inputs=inputs.shape[1],
+        labels=labels.shape[1],
+        is_regression=is_regression,
+    )
 
 
-def _rows(result: Any) -> np.ndarray:
-    """Turn what the function returned into rows as they are stored, with the label last."""
+def _examples(result: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Turn what the function returned into inputs and labels, each with a row for an example."""
     if isinstance(result, tuple | list) and len(result) == 2:
         inputs, labels = _of_pair(np.asarray(result[0]), np.asarray(result[1]))
     else:
@@ -43,19 +51,28 @@ def _rows(result: Any) -> np.ndarray:
     count = inputs.size + labels.size
     if count > MAX_NUMBERS:
         raise ValueError(f"its {count:,} numbers are over the limit of {MAX_NUMBERS:,}")
-    has_tokens = inputs.dtype.kind != "f"
-    if _is_out_of_range(labels) or (has_tokens and _is_out_of_range(inputs)):
+    if any(_is_out_of_range(part) for part in (inputs, labels) if not _is_real(part)):
         raise ValueError(
-            f"tokens and labels must lie between 0 and {MAX_PRIME - 1}. Inputs that are numbers "
-            "and not tokens must be floats, in a pair of arrays (inputs, labels)"
+            f"tokens and labels must lie between 0 and {MAX_PRIME - 1}. Inputs or targets that are "
+            "numbers must be floats, in a pair of arrays (inputs, labels)"
         )
-    if labels.min() == labels.max() or (has_tokens and not inputs.any()):
-        raise ValueError("it needs at least two tokens and two labels")
+    if not (_is_real(inputs) or inputs.any()):
+        raise ValueError("it needs at least two tokens")
+    return inputs, labels
+
+
+def _rows(inputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Return the examples as they are stored, with the labels last."""
+    is_whole = not (_is_real(inputs) or _is_real(labels))
     with np.errstate(over="ignore"):
-        rows = np.column_stack([inputs, labels]).astype(stored_type(has_tokens), order="C")
+        rows = np.column_stack([inputs, labels]).astype(stored_type(is_whole), order="C")
     if not np.isfinite(rows).all():
-        raise ValueError("its inputs must all be finite")
+        raise ValueError("its inputs and targets must all be finite")
     return rows
+
+
+def _is_real(numbers: np.ndarray) -> bool:
+    return numbers.dtype.kind == "f"
 
 
 def _is_out_of_range(integers: np.ndarray) -> bool:
@@ -68,22 +85,25 @@ def _of_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             "it must return integer rows with the label last, or a pair of arrays (inputs, "
             f"labels), not {rows.dtype} of shape {rows.shape}"
         )
-    return rows[:, :-1], rows[:, -1]
+    return rows[:, :-1], rows[:, -1:]
 
 
 def _of_pair(inputs: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Check a pair of arrays, and flatten each example's inputs, such as an image, into a row."""
     is_numeric = {inputs.dtype.kind, labels.dtype.kind} <= set("biuf")
-    if not (is_numeric and inputs.size and inputs.ndim and labels.size == len(inputs)):
+    has_examples = inputs.ndim and inputs.size and labels.size
+    if not (is_numeric and inputs.shape[:1] == labels.shape[:1] and has_examples):
         raise TypeError(
-            "a pair (inputs, labels) needs numbers, with one label for each example, not "
+            "a pair (inputs, labels) needs numbers, with a label or a row of them for each, not "
             f"{inputs.dtype} of shape {inputs.shape} and {labels.dtype} of shape {labels.shape}"
         )
-    if labels.dtype.kind == "f" and (labels != labels.round()).any():
-        raise TypeError("its labels must be whole numbers, since each names a class")
+    labels = labels.reshape(len(labels), -1)
+    could_name_classes = (labels == labels.round()).all() if _is_real(labels) else False
+    if could_name_classes and labels.shape[1] == 1 and not _is_out_of_range(labels):
+        labels = labels.astype(int)
     if inputs.min() < 0:  # These are no tokens, but numbers such as the ±1 of a parity.
         inputs = inputs.astype(np.promote_types(inputs.dtype, np.float32))
-    return inputs.reshape(len(inputs), -1), labels.reshape(-1)
+    return inputs.reshape(len(inputs), -1), labels
 
 
 def _check_distinct(inputs: np.ndarray) -> None:

@@ -49,7 +49,7 @@ class OwnTask:
     inputs: int = 2
     """The number of an example's inputs."""
     labels: int = 1
-    """The number of an example's labels, each of which is one of `classes`."""
+    """The number of an example's labels, each of which is one of `classes` or is real."""
     is_regression: bool = False
     """Whether its labels are real numbers. It then has `classes` of them."""
 
@@ -95,6 +95,11 @@ class Condition:
                 raise UserError(f"the size {self.p} is outside the limits, 3 to {MAX_PRIME}")
             if self.operation == "div" and not is_prime(self.p):
                 raise UserError(f"div needs a prime, and {self.p} is composite")
+        if self.data.label_noise and (self.is_regression or self.labels > 1):
+            raise UserError(
+                f"label_noise redraws one class, and {self.operation} has other answers; add the "
+                "noise in the task"
+            )
         if not 0 < self.fraction < 1:
             raise UserError(f"fractions: {self.fraction} must lie between 0 and 1, exclusive")
         if not 0 <= self.weight_decay < math.inf:
@@ -219,20 +224,27 @@ class Condition:
         return rules_in_force(self.observables, self.training.stop_at, self.data.label_noise)
 
     @property
-    def has_dropout(self) -> bool:
-        """Whether its network draws random numbers in a step."""
-        return self.model.dropout > 0 or bool(self.network and self.network.is_random)
+    def why_plain(self) -> str:
+        """Why its seeds train one after another, in words that follow "because", or else ""."""
+        network = self.network
+        if self.training.own_optimiser:
+            return "the optimiser is your own"
+        if self.model.dropout or (network and network.is_random):
+            return "the network draws random numbers, as dropout does"
+        if self.is_regression or self.labels > 1:
+            return "an example's answer is not one class"
+        return network.obstacle if network else ""
 
-    @property
-    def steps_seeds_apart(self) -> bool:
-        """Whether a part of each step is taken for one seed after another, and not as a batch."""
-        return self.has_dropout or self.training.own_optimiser is not None
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether it cannot be batched, so that each seed is an ordinary module in a plain loop."""
+        return bool(self.why_plain)
 
     @property
     def suits_cpp(self) -> bool:
         """Whether the C++ kernels implement this condition, and so train it on a CPU."""
         training = self.training
-        needs_torch = self.has_dropout or training.own_loss or training.precision == "fp64"
+        needs_torch = self.is_plain or training.own_loss or training.precision == "fp64"
         return "cpp" in self.model.architecture.fast_backends and not needs_torch
 
     @property
@@ -317,7 +329,8 @@ class Condition:
     def useful_cores(self, seeds: int) -> int:
         """Return how many cores this many seeds can keep busy with more than overhead."""
         work = seeds * self.parameters * self.batch
-        fewest = 1 if self.suits_cpp else 2  # torch's kernels take as long for one seed as for two.
+        # torch's batched kernels take as long for one seed as for two.
+        fewest = 1 if self.suits_cpp or self.is_plain else 2
         return max(1, min(math.ceil(seeds / fewest), work // _LEAST_WORK_PER_CORE))
 
     @property

@@ -27,10 +27,8 @@ def flops(entry: Entry) -> float:
     return (of_first_stage + of_training) * entry.seeds
 
 
-def host_seconds(entry: Entry) -> float:
-    """Return the time that the host spends on one seed after another, on top of the arithmetic."""
-    steps = entry.condition.start.steps + entry.condition.training.max_steps
-    return entry.seeds * steps * entry.host_seconds
+def seed_steps(entry: Entry) -> int:
+    return entry.seeds * (entry.condition.start.steps + entry.condition.training.max_steps)
 
 
 def log_bytes(entry: Entry) -> int:
@@ -73,7 +71,7 @@ def activation_bytes(entry: Entry) -> int:
     hidden = condition.model.architecture.activations_per_example(condition.dimensions)
     batch = condition.stage_at(condition.first_step).batch
     spectrum = condition.spectrum_length
-    numbers = batch * (hidden + condition.inputs + 3 * condition.classes) + 4 * condition.examples
+    numbers = batch * (hidden + condition.inputs + 3 * condition.outputs) + 4 * condition.examples
     if condition.data.split == "per-seed":
         numbers += 8 * condition.examples  # Its order, and the places of its sets.
         if condition.data.probe == "held-out":

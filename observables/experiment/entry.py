@@ -29,7 +29,9 @@ class Entry:
     """Where submit's trial found that the user's code would fail on every GPU, if anywhere."""
     host_seconds: float = dataclasses.field(default=0, compare=False)
     """What submit's trial found that the host spends on each seed by itself, in one step and its
-    share of a log. That is on dropout, and on a user's optimiser and observables."""
+    share of a log. That is on a user's observables, and on launching a plain loop's work."""
+    core_seconds: float = dataclasses.field(default=0, compare=False)
+    """What such a step and share took in all on one core, if the seeds train in a plain loop."""
     by_size: tuple[str, ...] = dataclasses.field(default=(), compare=False)
     """The settings that its sweep file gives by size. Entries of one size cannot show that."""
     most_seeds: int = dataclasses.field(default=MAX_SEEDS, compare=False)

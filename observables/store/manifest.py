@@ -99,6 +99,7 @@ def entry_from_dict(values: dict[str, Any]) -> Entry:
         scanned=tuple(values.get("scanned", ())),
         gpu_obstacle=values.get("gpu_obstacle", ""),
         host_seconds=values.get("host_seconds", 0),
+        core_seconds=values.get("core_seconds", 0),
         by_size=tuple(values.get("by_size", ())),
         most_seeds=values.get("most_seeds", MAX_SEEDS),
     )
@@ -111,6 +112,7 @@ def entry_from_dict(values: dict[str, Any]) -> Entry:
         scanned=all(map(can_be_scanned, entry.scanned)) and None not in entry.scan.values(),
         gpu_obstacle=isinstance(entry.gpu_obstacle, str),
         host_seconds=records.are_numbers([entry.host_seconds]),
+        core_seconds=records.are_numbers([entry.core_seconds]),
         by_size=all(path in BY_SIZE for path in entry.by_size),
         most_seeds=type(entry.most_seeds) is int and entry.most_seeds >= 1,
     )

@@ -12,6 +12,8 @@ from helpers import DATA, Project, assert_same_results
 
 import fss
 import model
+from hpc.jobs.resources import Options, Resources
+from hpc.run import prices
 from hpc.sweeps import sweep
 from hpc.sweeps.narrowing import extended, narrowed
 from model import evaluation
@@ -125,13 +127,6 @@ class Net(torch.nn.Module):
             "import random\ndef it(n): return [(k, 1, random.randrange(99)) for k in range(50)]",
             "seed its random",
         ),
-        ("net", NET.format("torch.nn.functional.dropout", "x"), "(?s)line 8, .* evaluation mode"),
-        (
-            "net",
-            NET.format("abs", "x if x.sum() > 0 else -x"),
-            "line 9, where it cannot be batched",
-        ),
-        ("net", NET.format("torch.nn.BatchNorm1d(width)", "x"), "cannot be batched.*running_mean"),
         ("net", NET.format("abs", "x[:, None]"), "forward gave the shape"),
         ("observable", "def it(network, data): return data.train * 1j", "one real number"),
     ],
@@ -150,13 +145,17 @@ def test_a_mistake_in_the_file_is_shown_before_anything_is_queued(project, use, 
 @pytest.mark.parametrize(
     ("extra", "result", "message"),
     [
-        ("abs; self.noise = torch.randn(width)", "x + self.noise", "value, noise, .*_buffer"),
         (
-            "abs; self.out.bias.data += numpy.random.rand()",
+            "abs; self.out.bias.data += numpy.random.default_rng().random()",
             "x",
-            "different values of out.bias.*not with numpy",
+            "different values of out.bias.*global generators",
         ),
-        ("abs", "x + numpy.random.rand()", "two calls on the same inputs"),
+        (
+            "abs; self.n = numpy.ones(1)",
+            "x * float(numpy.add(self.n, 1, self.n)[0])",
+            "in a buffer",
+        ),
+        ("torch.nn.BatchNorm1d(width)", "x + (0 * x).sqrt()", "NaN in its first steps"),
         ("abs", "(-x).log()", "NaN before any training"),
         ("abs; self.out.bias.data /= torch.nan", "x", "NaN before any training"),
         ("abs", "x + (0 * x).sqrt()", "NaN in its first steps"),
@@ -167,6 +166,40 @@ def test_a_network_is_refused_for_its_own_reason(project, extra, result, message
     with pytest.raises(UserError, match=message) as refusal:
         sweep.load(str(project.sweep(model__kind="mine.py:Net")))
     assert "dropout" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("extra", "result", "reason"),
+    [
+        ("abs", "x", ""),
+        ("torch.nn.functional.dropout", "x", "draws random numbers"),
+        ("abs", "x if x.sum() > 0 else -x", "vmap cannot batch"),
+        ("torch.nn.BatchNorm1d(width)", "x", "changes extra.running_mean"),
+        ("abs; self.noise = torch.randn(width)", "x + self.noise", "more than its weights"),
+        ("abs", "x + numpy.random.rand()", "more than its weights"),
+        ("abs", "x - x.mean(0)", "more than its weights and one example"),
+    ],
+)
+def test_what_cannot_be_batched_takes_the_plain_path_at_a_timed_price(
+    project, extra, result, reason
+):
+    (project.folder / "mine.py").write_text("import numpy\n" + NET.format(extra, result))
+    (entry,) = sweep.load(str(project.sweep(model__kind="mine.py:Net"))).entries
+    assert entry.condition.is_plain == bool(reason) == (entry.core_seconds > 0)
+    on_cpus = Resources(None, Options(device="cpu"))
+    assert reason in "".join(prices.remarks(project.root, {entry: 1}, on_cpus))
+    if reason:
+        hours = prices.estimate(project.root, {entry: 1}, on_cpus).total
+        assert hours * 3600 == pytest.approx(3 * 100 * entry.core_seconds)
+
+
+def test_an_optimisers_options_reach_it_and_can_be_scanned(project):
+    source = "import torch\ndef it(ps, rate, decay, Factor): return torch.optim.SGD(ps, Factor)"
+    (project.folder / "mine.py").write_text(source)
+    scan = {"training.options.Factor": [0.0, 0.5]}
+    project.train(project.sweep(training__optimiser="mine.py:it", scan=scan))
+    logs = fss.load_curves("tiny", root=project.root).query("seed == 0")
+    assert logs.groupby("training.options.Factor")["weight_norm"].nunique().tolist() == [1, 4]
 
 
 def test_steps_are_taken_in_training_mode_and_logs_in_evaluation_mode(project):

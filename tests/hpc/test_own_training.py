@@ -81,7 +81,7 @@ def test_a_variant_has_its_own_weight_decays_and_options(project):
     }
     model = {"model__kind": "research.py:Net", "model__options": {"nLayers": 2, "dropout": 0.5}}
     made = conditions(project, variants=variants, **model)
-    assert [(x.weight_decay, x.model.options, x.has_dropout) for x in made] == [
+    assert [(x.weight_decay, x.model.options, x.is_plain) for x in made] == [
         (0, {"nLayers": 3, "dropout": 0.5}, True),
         (0.1, {"nLayers": 3, "dropout": 0.5}, True),
         (1, {}, False),
@@ -138,7 +138,6 @@ CLASS = """class it(torch.nn.Linear):
     [
         ("optimiser", "def it(ps, rate, decay):\n    return torch.optim.Foo(ps)", "line 3, when"),
         ("optimiser", "def it(ps, rate, decay): return ps", "must return a torch.optim"),
-        ("optimiser", "def it(ps, rate, decay): return torch.optim.LBFGS(ps)", "needs a closure"),
         ("optimiser", GLOBAL, "resumed run differed.*globals"),
         ("optimiser", GLOBAL.replace("1 / len(steps)", "1 / 0"), "line 7, in step 1: ZeroDiv"),
         ("loss", "def it(x, y): return torch.nn.functional.cross_entropy(x, y)", "reduction="),
@@ -148,8 +147,12 @@ CLASS = """class it(torch.nn.Linear):
         ("schedule", "def it(step, last): return 1 / (last - step)", "line 2, at step 100 of"),
         ("schedule", "def it(step, last): return 1 - step / 50", "at least 0"),
         ("schedule", "def it(step, last): return torch.rand(())", "two calls"),
-        ("operations", "def it(n): return torch.rand(9, 2), torch.zeros(8)", "one label for each"),
-        ("operations", "def it(n): return torch.eye(9), torch.arange(9) / 2", "whole numbers"),
+        (
+            "operations",
+            "def it(n): return torch.rand(9, 2), torch.zeros(8)",
+            "a label or a row of them",
+        ),
+        ("operations", "def it(n): return torch.eye(9), torch.arange(9) / 0", "finite"),
         ("operations", "def it(n): return torch.eye(9).log(), torch.arange(9)", "finite"),
         ("operations", "def it(n): return torch.eye(9), torch.arange(9) - 1", "between 0 and"),
         ("kind", CLASS, "needs represent.*spectrum = false"),

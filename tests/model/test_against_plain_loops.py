@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 from hpc.sweeps import sweep
-from model import task
+from model import plain, task
 from model.backends import EAGER, in_groups, self_check
 from model.backends.choice import Chooser
-from model.ensemble import Ensemble, initial_checkpoint
+from model.ensemble import initial_checkpoint
 from model.reference import initial_network, tensors_of
 from model.trainer import Trainer
 from model.weights import unstack
@@ -49,6 +49,20 @@ CASES = [
     "kind=transformer optimiser=rmsprop schedule=cosine precision=fp64",
     "kind=quadratic loss=hinge schedule=halving",
     "kind=quadratic optimiser=hooked precision=fp64",
+    "kind=Recurrent schedule=cosine",
+    "kind=Normalised optimiser=sgd momentum=0.9",
+    "kind=Branching",
+    "kind=Complex clip_norm=0.5",
+    "kind=Complex precision=fp64",
+    "kind=Normalised optimiser=Sharp",
+    "kind=mlp optimiser=lbfgs sampling=full",
+    "kind=transformer optimiser=Late",
+    "kind=mlp task=teacher tolerance=1.0",
+    "kind=Net task=teacher loss=huber tolerance=1.0",
+    "kind=quadratic task=angles loss=mse tolerance=1.0",
+    "kind=decoder task=digits",
+    "kind=Recurrent task=digits",
+    "kind=mlp task=one_class",
 ]
 
 
@@ -84,7 +98,7 @@ def plain_loop(condition, seed):
     if make := own_definition(training.optimiser):
         optimiser = make(parameters, rate, decay, *[names] * (make is OWN["Both"]))
     elif training.optimiser == "sgd":
-        optimiser = torch.optim.SGD(parameters, rate, weight_decay=decay)
+        optimiser = torch.optim.SGD(parameters, rate, training.momentum, weight_decay=decay)
     else:
         optimiser = torch.optim.AdamW(parameters, rate, eps=training.eps, weight_decay=decay)
     factor = {
@@ -96,23 +110,56 @@ def plain_loop(condition, seed):
     scheduler = torch.optim.lr_scheduler.LambdaLR(
         optimiser, lambda taken: factor(taken) * min(1, (taken + 1) / warm_up)
     )
-    loss = own_definition(training.loss) or functional.cross_entropy
+    inputs = rows[:, : condition.inputs]
+    inputs = inputs.long() if condition.tokens else inputs
+    labels = rows[:, condition.inputs :]
+    labels = labels if condition.is_regression else labels.long().squeeze(1)
+
+    def outputs_of(chosen):
+        outputs = network(inputs[chosen])
+        return outputs.view(len(outputs), *labels.shape[1:], -1) if "digits" in name else outputs
+
+    def loss_of(chosen):
+        outputs = outputs_of(chosen)
+        if loss := own_definition(training.loss):
+            return loss(outputs, labels[chosen]).mean()
+        if not condition.is_regression:
+            return functional.cross_entropy(outputs.movedim(-1, 1), labels[chosen])
+        squares = (outputs - labels[chosen]).square()
+        return squares.sum(dim=1).mean() if training.loss == "mse" else squares.mean()
+
+    def accuracy_of(chosen):
+        if condition.is_regression:
+            spread = (labels - labels.mean(dim=0)).norm(dim=1).square().mean().sqrt()
+            errors = (outputs_of(chosen) - labels[chosen]).norm(dim=1)
+            return (errors < condition.observables.tolerance * spread).double().mean()
+        are_right = outputs_of(chosen).argmax(dim=-1) == labels[chosen]
+        return are_right.view(len(are_right), -1).all(dim=1).double().mean()
+
+    name = condition.operation
+    needs_closure = make in (OWN["Sharp"], OWN["lbfgs"])
     for step, indices in enumerate(task.batch_indices(condition, seed, 0, STEPS), start=1):
-        optimiser.zero_grad()
+
+        def closure(indices=indices):
+            optimiser.zero_grad()
+            with torch.enable_grad():
+                loss = loss_of(indices)
+            loss.backward()
+            if training.clip_norm:
+                torch.nn.utils.clip_grad_norm_(parameters, training.clip_norm)
+            return loss
+
         torch.manual_seed(int(task.draw(seed, task.DROPOUT, step, 1)[0]))
-        loss(network(rows[indices, :-1]), rows[indices, -1].long()).mean().backward()
-        if training.clip_norm:
-            torch.nn.utils.clip_grad_norm_(parameters, training.clip_norm)
+        closure()
         torch.manual_seed(int(task.draw(seed, task.OPTIMISER, step, 1)[0]))
-        optimiser.step()
+        optimiser.step(*[closure] * needs_closure)
         scheduler.step()
+    network.eval()
     log = {}
     train, _, test = condition.split_sizes
-    for name, part in (("train", slice(train)), ("test", slice(-test, None))):
-        logits = network.eval()(rows[part, :-1])
-        labels = rows[part, -1].long()
-        log[f"{name}_loss"] = loss(logits, labels).mean().item()
-        log[f"{name}_accuracy"] = (logits.argmax(dim=1) == labels).double().mean().item()
+    for examples, part in (("train", slice(train)), ("test", slice(-test, None))):
+        log[f"{examples}_loss"] = loss_of(part).item()
+        log[f"{examples}_accuracy"] = accuracy_of(part).item()
     return network, log
 
 
@@ -148,6 +195,7 @@ def test_it_matches_a_plain_loop_and_ends_the_same_after_an_interruption(project
         log, 10 * tolerance
     )
     assert sum(weight.numel() for weight in ours.values()) == condition.parameters
+    assert kernels.backend == ("plain" if condition.is_plain else "eager")
     assert kernels.precision == ("fp64" if "fp64" in case else "fp32")
 
     broken = Trajectories.empty(condition, 3)
@@ -163,12 +211,12 @@ def test_it_matches_a_plain_loop_and_ends_the_same_after_an_interruption(project
     assert bits(resumed.arrays) == bits(final.arrays)
 
 
-@pytest.mark.parametrize("case", [CASES[0], CASES[4], CASES[6], CASES[11], CASES[13]])
+@pytest.mark.parametrize("case", [CASES[0], CASES[4], CASES[6], CASES[11], CASES[13], CASES[20]])
 def test_a_seed_does_not_depend_on_the_others(project, case):
     condition = condition_of(project, case)
     kernels = EAGER.build(condition, CPU)
     many, few = (
-        Ensemble(condition, initial_checkpoint(condition, seeds), kernels, CPU)
+        plain.in_this_process(condition, initial_checkpoint(condition, seeds), kernels, CPU)
         for seeds in ([4, 0, 9], [9])
     )
     for ensemble in (many, few):

@@ -19,7 +19,7 @@ from hpc.sweeps import sweep
 from model import evaluation, task
 from model.backends import EAGER, cpp, self_check
 from model.backends.choice import Chooser
-from model.backends.cpp import library
+from model.backends.cpp import calls, library
 from model.backends.self_check import uneven_ensemble, uneven_network
 from model.reference import make_optimiser, reference_loss
 from model.weights import stack
@@ -110,7 +110,9 @@ def test_every_gradient_and_score_matches_the_reference(
 
     expected = gradients_of(network)
     in_fp32 = gradients_of(uneven_network(condition, SEEDS[1]))
-    handed_out = ensemble.kernels.gradients(ensemble.weights, batch.repeat(3, 1, 1))
+    handed_out = calls.gradients(
+        *ensemble.kernels.prepare.args, ensemble.weights, batch.repeat(3, 1, 1)
+    )
     tolerance = 1e-5
     if precision == "bf16":  # Rounding can carry a ReLU's input across zero, where its slope jumps.
         tolerance = 0.02 if activation == "gelu" else 0.15

@@ -8,7 +8,9 @@ from helpers import tiny_condition
 from model.backends import EAGER
 from model.ensemble import initial_checkpoint
 from model.own.trials import of_training
-from model.team import Solo
+from model.plain import PlainEnsemble
+from model.reference import tensors_of
+from model.weights import stack
 from observables import UserError
 from observables.experiment import held_files
 
@@ -71,14 +73,14 @@ def condition_with(source):
 
 def trained(condition, steps, checkpoint=None):
     checkpoint = checkpoint or initial_checkpoint(condition, [0, 1])
-    ensemble = Solo(condition, checkpoint, EAGER.build(condition, CPU), CPU)
+    ensemble = PlainEnsemble(condition, checkpoint, EAGER.build(condition, CPU), CPU)
     for _ in ensemble.steps(steps):
         pass
     return ensemble
 
 
 def assert_same_weights(first, second):
-    torch.testing.assert_close(first.weights, second.weights, rtol=0, atol=0)
+    torch.testing.assert_close(first.judged_weights, second.judged_weights, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(
@@ -121,11 +123,11 @@ def test_state_that_cannot_be_saved_is_refused_before_it_shows(start, tick, mess
 
 def test_the_evaluation_mode_is_logged_and_kept():
     condition = condition_with(AVERAGING)
-    first = trained(condition, 0).weights
+    first = trained(condition, 0).judged_weights
     ensemble = trained(condition, 5)
-    expected = {
-        name: weight.lerp(first[name], 0.3).numpy() for name, weight in ensemble.weights.items()
-    }
+    networks = [tensors_of(learner.network) for learner in ensemble.learners.values()]
+    in_training = stack(networks, condition.model.architecture)
+    expected = {name: weight.lerp(first[name], 0.3).numpy() for name, weight in in_training.items()}
     for kept in (ensemble.checkpoint(), ensemble.hold_weights(copy=True)()):
         torch.testing.assert_close(kept.weights, expected)
     squares = sum(np.square(weight).reshape(2, -1).sum(axis=1) for weight in expected.values())

@@ -30,10 +30,10 @@ def build(condition: Condition, device: torch.device) -> Kernels:
 
 def kernels_of(condition: Condition, compiled: Library) -> Kernels:
     """Return the kernels in a library that was compiled for this condition's model."""
-    gradients = partial(calls.gradients, compiled, condition)
     if condition.training.optimiser == "adamw":
         step = partial(calls.adamw_step, compiled, condition)
     else:
+        gradients = partial(calls.gradients, compiled, condition)
         step = partial(autograd_kernels.step, condition.training, gradients, update)
     return Kernels(
         backend="cpp",
@@ -42,7 +42,6 @@ def kernels_of(condition: Condition, compiled: Library) -> Kernels:
         prepare=partial(calls.tabulate, compiled, condition),
         evaluate=partial(calls.evaluate, compiled, condition),
         chunk_numbers=_CHUNK_NUMBERS,
-        gradients=gradients,
         takes_a_lone_seed=True,
         rebuild=partial(kernels_of, condition, compiled),
     )

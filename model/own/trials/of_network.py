@@ -3,18 +3,19 @@
 import dataclasses
 from contextlib import suppress
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from model import task
-from model.backends import any_module, self_check
+from model import seeding, task
+from model.backends import any_module, plain, self_check
 from model.device import weight_type
 from model.own import user_code
 from model.own.trials import of_training
 from model.own.trials.on_a_gpu import Recorder
 from model.own.user_code import Code, UserCodeError
-from model.reference import Network, initial_network, put_tensors, tensors_of
-from model.weights import FIXED, trained
+from model.reference import Network, initial_network, tensors_of
+from model.weights import FIXED, stack, trained, unstack
 from observables.experiment import limits
 from observables.experiment.architectures import OwnNetwork
 from observables.experiment.condition import Condition
@@ -23,12 +24,9 @@ from observables.experiment.pointers import Pointer
 
 _EXAMPLES = 3
 _SAFE_WIDTH = 4_096
-_CANNOT_BE_BATCHED = (
-    "\nSeeds are batched by torch.func.vmap, so a network may not branch on its tensors' values, "
-    "call .item(), draw random numbers in evaluation mode, or use a layer that vmap lacks, as "
-    "nn.LSTM is."
-)
+_KEEP_IN_BUFFERS = "Keep whatever a forward pass changes in a buffer, by register_buffer"
 _NAN_CURE = "look for a division by zero, or a logarithm or root of zero or of a negative number"
+_NAN_IN_STEPS = f"it gives NaN in its first steps, in a result or a gradient; {_NAN_CURE}"
 
 
 def measure(condition: Condition) -> OwnNetwork:
@@ -42,35 +40,75 @@ def measure(condition: Condition) -> OwnNetwork:
         _check_fits(condition, pointer)
     network = initial_network(condition, 0)
     inputs = _inputs(condition)
-    before = {name: tensor.clone() for name, tensor in tensors_of(network).items()}
+    tensors = tensors_of(network)
     when = f"on {_EXAMPLES} examples"
     if precision == "fp64":
         when += ", with its weights in float64"
-    with Code(pointer, condition.files).running(when), torch.random.fork_rng(devices=[]):
+    with Code(pointer, condition.files).running(when), seeding.seeded(0):
         random_state = torch.get_rng_state()
-        shape = tuple(network(inputs).shape)
+        _check_shape(condition, tuple(network(inputs).shape))
         is_random = not torch.equal(random_state, torch.get_rng_state())
-        wanted = (_EXAMPLES, condition.classes)
-        if shape != wanted:
-            raise ValueError(
-                f"forward gave the shape {shape}, not {wanted}: a logit for each class"
-            )
         features = condition.features
         if condition.observables.spectrum:
             features = _features(network, inputs)
-        dtypes = {weight.dtype for weight in trained(before).values()}
+        dtypes = {weight.real.dtype for weight in trained(tensors).values()}
         if dtypes != {weight_type(precision)}:
             raise TypeError(
-                'it needs parameters to train, all of float32; precision = "fp64" converts them'
-            )
-        if changed := _first_difference(tensors_of(network), before):
-            raise RuntimeError(
-                f"it cannot be batched over seeds, because running it changes {changed}, as "
-                "BatchNorm does with track_running_stats"
+                'it needs parameters to train, all of float32 or complex64; precision = "fp64" '
+                "converts them"
             )
         sizes = _activation_sizes(network, inputs)
-    parameters = sum(tensor.numel() for tensor in before.values())
-    return OwnNetwork(parameters, features, is_random, sum(sizes), max(sizes))
+        obstacle = "" if is_random else _obstacle(condition, inputs)
+    parameters = sum(tensor.numel() for tensor in tensors.values())
+    return OwnNetwork(parameters, features, is_random, sum(sizes), max(sizes), obstacle)
+
+
+def _check_shape(condition: Condition, shape: tuple[int, ...]) -> None:
+    wanted: list[tuple[int, ...]] = [(_EXAMPLES, condition.outputs)]
+    meaning = "a logit for each class"
+    if condition.is_regression:
+        wanted += [(_EXAMPLES,)] if condition.outputs == 1 else []
+        meaning = "a number for each target"
+    elif condition.labels > 1:
+        wanted.insert(0, (_EXAMPLES, condition.labels, condition.classes))
+        meaning = "a logit for each label and class"
+    if shape not in wanted:
+        raise ValueError(f"forward gave the shape {shape}, not {wanted[0]}: {meaning}")
+
+
+def _obstacle(condition: Condition, inputs: Tensor) -> str:
+    """Say why the seeds cannot run as one batch, or return "" if they then give the same."""
+    networks = [initial_network(condition, seed) for seed in (0, 1)]
+    template, other = networks
+    weights = stack([tensors_of(network) for network in networks], condition.model.architecture)
+    if any(weight.is_complex() for weight in trained(weights).values()):
+        return "the network has complex weights"
+    before = unstack(weights, 1, condition.model.architecture)
+    calls = [(True, False), (False, False)]  # Whether it trains, and whether it only represents.
+    calls += [(False, True)] if condition.observables.spectrum else []
+    for is_training, represent in calls:
+        if not is_training:
+            template.eval()
+            other.eval()
+        run = other.represent if represent else other
+        alone = run(inputs)
+        if changed := _first_difference(before, tensors_of(other)):
+            return f"the network changes {changed.removeprefix(FIXED)} as it runs"
+        if alone.is_complex() or not _close(run(inputs[:2]), alone[:2]):
+            return "the network's results depend on more than its weights and one example"
+        leaves = {
+            name: weight.clone().requires_grad_() for name, weight in trained(weights).items()
+        }
+        try:
+            both = inputs.expand(2, -1, -1)
+            batched = any_module.run_batched(template, weights | leaves, both, represent)
+            if is_training:
+                batched.sum().backward()
+        except Exception:  # It ran alone, so the fault is the batching's.
+            return "torch.func.vmap cannot batch the network"
+        if not _close(batched[1], alone):
+            return "the network's results depend on more than its weights and one example"
+    return ""
 
 
 def _activation_sizes(network: Network, inputs: Tensor) -> list[int]:
@@ -101,111 +139,79 @@ def _check_fits(condition: Condition, pointer: Pointer) -> None:
 
 
 def _inputs(condition: Condition) -> Tensor:
-    inputs, _ = task.inputs_and_labels(torch.from_numpy(task.examples(condition)[:_EXAMPLES]))
+    inputs, _ = task.divide(condition, torch.from_numpy(task.examples(condition)[:_EXAMPLES]))
     return inputs
 
 
 def _features(network: Network, inputs: Tensor) -> int:
-    shape = tuple(network.represent(inputs).shape)
+    shape = tuple(plain.as_real(network.represent(inputs)).shape)
     if len(shape) != 2 or shape[0] != _EXAMPLES:
         raise ValueError(f"represent gave the shape {shape}, not ({_EXAMPLES}, width)")
     return shape[1]
 
 
-def check_batching(condition: Condition) -> None:
-    """Run the self-check on a user's network, and raise `UserCodeError` if it fails."""
+def check(condition: Condition) -> None:
+    """Raise `UserCodeError` unless a user's network trains, and would resume to the same bits."""
     pointer = Pointer.parse(condition.model.kind)
+    _check_start(condition, pointer)
+    if condition.is_plain:
+        gentle = dataclasses.replace(
+            condition.training, optimiser="adamw", options={}, momentum=0, learning_rate=1e-3
+        )
+        alone = dataclasses.replace(condition, weight_decay=0, training=gentle)
+        ensemble = of_training.check_resumes(alone, condition.model.kind, _KEEP_IN_BUFFERS)
+        if any(weight.isnan().any() for weight in trained(ensemble.judged_weights).values()):
+            raise of_training.refusal(condition.model.kind, _NAN_IN_STEPS)
+        return
     stand_in = self_check.stand_in(condition)
     cpu = torch.device("cpu")
-    _check_determined_by_tensors(stand_in, pointer)
     try:
-        with user_code.blamed(pointer, "where it cannot be batched over seeds"):
+        with user_code.blamed(pointer, "in its first steps"):
             self_check.verify(stand_in, any_module.build(stand_in, cpu), cpu)
     except UserCodeError as error:
         cause = error.__cause__
         if isinstance(cause, self_check.DisagreementError):
             raise of_training.refusal(condition.model.kind, _why_it_disagrees(cause)) from error
-        if user_code.is_about_a_file(cause):
-            raise
-        raise UserCodeError(f"{error}{_CANNOT_BE_BATCHED}") from error
-    if condition.has_dropout:  # The self-check then takes no steps.
-        with user_code.blamed(pointer, "in its first steps"):
-            of_training.first_steps(stand_in)
+        raise
 
 
-def _check_determined_by_tensors(condition: Condition, pointer: Pointer) -> None:
-    """Check that a seed fixes the network's tensors, and that they fix its results."""
+def _check_start(condition: Condition, pointer: Pointer) -> None:
+    """Check that a seed fixes the network's tensors, and that they give numbers."""
     first = initial_network(condition, 0)
     again = initial_network(condition, 0)
-    other = initial_network(condition, 1)
-    inputs = _inputs(condition)
-
-    def results(network: Network) -> Tensor:
-        with (
-            Code(pointer, condition.files).running(f"on {_EXAMPLES} examples"),
-            torch.random.fork_rng(devices=[]),
-            torch.no_grad(),
-        ):
-            torch.default_generator.manual_seed(0)
-            represented = [network.represent(inputs)] if condition.observables.spectrum else []
-            return torch.cat([network(inputs), *represented], dim=1)
-
     if differing := _first_difference(tensors_of(first), tensors_of(again)):
         raise of_training.refusal(
             condition.model.kind,
             f"building one seed twice gave different values of {differing.removeprefix(FIXED)}. "
-            "A seed sets only torch's generator, so draw weights with torch, and not with numpy or "
-            "random",
+            "A seed sets the global generators of torch, numpy and Python, so draw from those",
         )
-    expected = results(other)
-    if expected.isnan().any():
+    inputs = _inputs(condition)
+    with Code(pointer, condition.files).running(f"on {_EXAMPLES} examples"), seeding.seeded(0):
+        results = [first(inputs)]
+        if condition.observables.spectrum:
+            results.append(first.represent(inputs))
+    if any(result.isnan().any() for result in results):
         raise of_training.refusal(
             condition.model.kind, f"it gives NaN before any training; {_NAN_CURE}"
-        )
-    if not _close(results(other), expected):
-        raise of_training.refusal(
-            condition.model.kind,
-            "two calls on the same inputs gave different results. It may draw random numbers only "
-            "with torch, and may not keep anything from one call to the next",
-        )
-    put_tensors(first, tensors_of(other))
-    if not _close(results(first), expected):
-        ours = _plain_tensors(first)
-        name = _first_difference(ours, ours | _plain_tensors(other))
-        value = f"a random value, {name}," if name else "a random value"
-        raise of_training.refusal(
-            condition.model.kind,
-            f"it holds {value} that is neither a parameter nor a buffer, and so would not be kept "
-            "for each seed. Draw it with torch, and store it with register_buffer",
         )
 
 
 def _why_it_disagrees(error: self_check.DisagreementError) -> str:
     if str(error).endswith(" nan"):
-        return f"it gives NaN in its first steps, in a result or a gradient; {_NAN_CURE}"
+        return _NAN_IN_STEPS
     return (
         f"it gives other numbers in a batch of seeds than alone ({error}). Its results may depend "
         "only on its parameters, its buffers and each example's own inputs"
     )
 
 
-def _plain_tensors(network: Network) -> dict[str, Tensor]:
-    """Return the tensors that a network holds as ordinary attributes, by name."""
-    return {
-        f"{prefix}.{name}".lstrip("."): value
-        for prefix, module in network.named_modules()
-        for name, value in vars(module).items()
-        if isinstance(value, Tensor)
-    }
-
-
 def _first_difference(first: dict[str, Tensor], second: dict[str, Tensor]) -> str:
     """Name the first tensor whose values differ, or return "" if none does."""
     for name, tensor in first.items():
-        if not torch.equal(tensor.nan_to_num(), second[name].nan_to_num()):
+        if not np.array_equal(tensor.numpy(), second[name].numpy(), equal_nan=True):
             return name
     return ""
 
 
 def _close(first: Tensor, second: Tensor) -> bool:
-    return torch.allclose(first, second, rtol=1e-4, atol=1e-6)
+    return torch.allclose(first, second, rtol=1e-3, atol=1e-5, equal_nan=True)

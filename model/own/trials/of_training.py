@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from model import schedule
-from model.backends import EAGER, self_check
+from model import schedule, task
+from model.backends import plain
 from model.device import weight_type
-from model.ensemble import Ensemble, initial_checkpoint
+from model.ensemble import initial_checkpoint
 from model.own import optimiser_bytes
-from model.own.optimisers import OwnOptimisers
 from model.own.user_code import Code, UserCodeError
-from model.weights import trained
+from model.plain import PlainEnsemble
+from model.reference import shaped
 from observables.experiment.condition import Condition
 from observables.experiment.pointers import Pointer
 from observables.trajectory import Checkpoint
@@ -44,13 +44,13 @@ def check_loss(condition: Condition) -> None:
     code = Code(Pointer.parse(condition.training.loss), condition.files)
     dtype = weight_type(condition.training.precision)
     random = torch.Generator().manual_seed(0)
-    shape = (_BATCH, condition.classes)
-    logits = torch.randn(shape, generator=random, dtype=dtype).requires_grad_()
-    labels = torch.arange(_BATCH) % condition.classes
-    with code.running(f"on logits of shape {shape}"):
+    outputs = torch.randn(_BATCH, condition.outputs, generator=random, dtype=dtype)
+    logits = shaped(condition, outputs).requires_grad_()
+    labels = example_labels(condition, _BATCH)
+    with code.running(f"on logits of shape {tuple(logits.shape)}"):
         loss = code.fetch()
         losses = loss(logits.clone(), labels)
-        if not isinstance(losses, torch.Tensor) or losses.shape != labels.shape:
+        if not isinstance(losses, torch.Tensor) or losses.shape not in (labels.shape, (_BATCH,)):
             given = tuple(losses.shape) if hasattr(losses, "shape") else type(losses).__name__
             raise ValueError(
                 f"it must return each example's loss, of shape ({_BATCH},), not {given}; in "
@@ -69,32 +69,33 @@ def check_loss(condition: Condition) -> None:
             )
 
 
+def example_labels(condition: Condition, count: int) -> torch.Tensor:
+    rows = task.examples(condition)
+    _, labels = task.divide(condition, torch.from_numpy(rows[np.arange(count) % len(rows)]))
+    return labels
+
+
 def check_optimiser(condition: Condition) -> None:
     """Check that the optimiser takes steps, and takes the same ones after a save and a resume."""
-    unbroken = first_steps(condition, 2 * _STEPS)
-    halfway = first_steps(condition).checkpoint()
-    resumed = first_steps(condition, 2 * _STEPS, halfway)
-    for name, weight in unbroken.weights.items():
-        if not np.array_equal(weight.numpy(), resumed.weights[name].numpy(), equal_nan=True):
-            raise refusal(
-                condition.training.optimiser,
-                f"a resumed run differed from an unbroken one, in {name}. {_KEEP_STATE}",
-            )
-    _check_shares_no_state(condition, unbroken)
-
-
-def _check_shares_no_state(condition: Condition, ensemble: Ensemble) -> None:
-    """Check that a step changes no global or class, whose effect may show only much later."""
+    ensemble = check_resumes(condition, condition.training.optimiser, _KEEP_STATE)
+    # A change to a global or a class may show only much later. By now any cache is full.
     code = Code(Pointer.parse(condition.training.optimiser), condition.files)
-    weights = ensemble.weights
-    optimisers = OwnOptimisers(condition, ensemble.seeds, weights, saved=None)
-    grads = {name: torch.full_like(weight, 1e-3) for name, weight in trained(weights).items()}
-    optimisers.step(weights, grads, number=1)  # It may fill a cache.
     before = _shared_state(code)
-    optimisers.step(weights, grads, number=2)
+    next(ensemble.steps(ensemble.step + 1))
     for name, fingerprint in _shared_state(code).items():
         if before.get(name) != fingerprint:
             raise refusal(condition.training.optimiser, f"a step changes {name}. {_KEEP_STATE}")
+
+
+def check_resumes(condition: Condition, named: str, cure: str) -> PlainEnsemble:
+    """Refuse the named code unless a resumed run equals an unbroken one, and return that one."""
+    unbroken = first_steps(condition, 2 * _STEPS)
+    halfway = first_steps(condition).checkpoint()
+    resumed = first_steps(condition, 2 * _STEPS, halfway)
+    for name, weight in unbroken.judged_weights.items():
+        if not np.array_equal(weight.numpy(), resumed.judged_weights[name].numpy(), equal_nan=True):
+            raise refusal(named, f"a resumed run differed from an unbroken one, in {name}. {cure}")
+    return unbroken
 
 
 def _shared_state(code: Code) -> dict[str, bytes]:
@@ -115,7 +116,7 @@ def _shared_state(code: Code) -> dict[str, bytes]:
 
 def first_steps(
     condition: Condition, steps: int = _STEPS, checkpoint: Checkpoint | None = None
-) -> Ensemble:
+) -> PlainEnsemble:
     """Train two seeds on small batches up to this many steps, from a checkpoint or the start."""
     ensemble = small_ensemble(condition, 2, checkpoint)
     for _ in ensemble.steps(condition.first_step + steps):
@@ -125,14 +126,14 @@ def first_steps(
 
 def small_ensemble(
     condition: Condition, seeds: int, checkpoint: Checkpoint | None = None
-) -> Ensemble:
+) -> PlainEnsemble:
     """Return a checkpoint's seeds, or else this many new ones, to train on small batches."""
     training = dataclasses.replace(
         condition.training, sampling="replacement", batch_size=_BATCH, schedule="constant"
     )
     small = dataclasses.replace(condition, training=training)
-    kernels = EAGER.build(self_check.stand_in(small), _CPU)
-    return Ensemble(small, checkpoint or initial_checkpoint(small, range(seeds)), kernels, _CPU)
+    checkpoint = checkpoint or initial_checkpoint(small, range(seeds))
+    return PlainEnsemble(small, checkpoint, plain.build(small, _CPU), _CPU)
 
 
 def refusal(named: str, reason: str) -> UserCodeError:

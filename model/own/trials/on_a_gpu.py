@@ -13,10 +13,10 @@ from torch.utils._pytree import tree_leaves
 
 from model import task
 from model.device import weight_type
-from model.own.optimisers import OwnOptimisers
+from model.own.optimisers import OwnOptimiser
+from model.own.trials import of_training
 from model.own.user_code import Code, UserCodeError
-from model.reference import initial_network, reference_loss, tensors_of
-from model.weights import stack, trained
+from model.reference import initial_network, reference_loss
 from observables.experiment.condition import Condition
 
 _EXAMPLES = 3
@@ -92,7 +92,7 @@ def _run_network(condition: Condition) -> None:
     assert condition.model.own_class
     network = initial_network(condition, 0)
     rows = torch.from_numpy(task.examples(condition)[:_EXAMPLES]).to(_META)
-    inputs, _ = task.inputs_and_labels(rows)
+    inputs, _ = task.divide(condition, rows)
     with Code(condition.model.own_class, condition.files).running("on a GPU"):
         network.to(_META)
         with _OneDevice():
@@ -104,16 +104,20 @@ def _run_network(condition: Condition) -> None:
 
 def _run_loss(condition: Condition) -> None:
     dtype = weight_type(condition.training.precision)
-    logits = torch.empty(_EXAMPLES, condition.classes, dtype=dtype, device=_META)
-    labels = torch.empty(_EXAMPLES, dtype=torch.long, device=_META)
+    logits = torch.empty(_EXAMPLES, condition.outputs, dtype=dtype, device=_META)
+    labels = of_training.example_labels(condition, _EXAMPLES).to(_META)
     with _OneDevice():
         reference_loss(logits, labels, condition)
 
 
 def _run_optimiser(condition: Condition) -> None:
-    tensors = tensors_of(initial_network(condition, 0))
-    stacked = stack([tensors], condition.model.architecture)
-    weights = {name: tensor.to(_META) for name, tensor in stacked.items()}
-    optimisers = OwnOptimisers(condition, [0], weights, saved=None)
-    with _OneDevice():
-        optimisers.step(weights, trained(weights), number=1)
+    assert condition.training.own_optimiser
+    network = initial_network(condition, 0).to(_META)
+    parameters = {
+        name: weight for name, weight in network.named_parameters() if weight.requires_grad
+    }
+    optimiser = OwnOptimiser(condition, parameters).optimiser
+    for weight in parameters.values():
+        weight.grad = torch.empty_like(weight)
+    with Code(condition.training.own_optimiser, condition.files).running("on a GPU"), _OneDevice():
+        optimiser.step()
