@@ -12,7 +12,7 @@ from model.ensemble import initial_checkpoint
 from model.kernels import Kernels
 from model.learner import Learner
 from model.own.optimiser_bytes import rows_of
-from model.own.user_code import Code, UserCodeError
+from model.own.user_code import Code, UserCodeError, blamed
 from model.reference import Network, initial_network, put_tensors
 from model.solo import Solo
 from model.weights import Weights, stack, unstack
@@ -100,7 +100,11 @@ class PlainEnsemble(Solo):
         return self.grad_norm
 
     def _running(self, when: str) -> AbstractContextManager[None]:
-        return self._code.running(when) if self._code else nullcontext()
+        if self._code is None:
+            return nullcontext()
+        # Entering its folder takes a tenth of a small step, and a network does that when it must.
+        is_network = self._code.pointer == self.condition.model.own_class
+        return blamed(self._code.pointer, when) if is_network else self._code.running(when)
 
     def _needs_closure(self) -> bool:
         """Tell by a trial whether the optimiser fails without a closure.

@@ -115,7 +115,7 @@ def _built_in_loss(condition: Condition, outputs: Tensor, labels: Tensor) -> Ten
     if condition.is_regression:
         targets = labels
     elif kind == "cross_entropy":
-        return functional.cross_entropy(outputs.flatten(0, -2), labels.flatten())
+        return functional.cross_entropy(outputs.mT if condition.labels > 1 else outputs, labels)
     else:
         targets = functional.one_hot(labels, outputs.shape[-1]).to(outputs.dtype)
     if kind == "mse":

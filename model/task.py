@@ -87,7 +87,7 @@ def divide(condition: Condition, rows: Any) -> tuple[Any, Any]:
     if condition.is_regression:
         return inputs.long() if condition.tokens else inputs, rows[:, count:]
     labels = rows[:, count:] if condition.labels > 1 else rows[:, count]
-    return inputs, labels.long().contiguous()
+    return inputs, labels.long()
 
 
 def spread_of_targets(condition: Condition) -> float:

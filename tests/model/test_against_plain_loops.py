@@ -20,6 +20,7 @@ from model.ensemble import initial_checkpoint
 from model.reference import initial_network, tensors_of
 from model.trainer import Trainer
 from model.weights import unstack
+from observables.experiment.condition import Condition
 from observables.store import condition_file
 from observables.store.condition_file import Contents
 from observables.trajectory import Trajectories
@@ -259,3 +260,15 @@ def test_label_noise_redraws_its_share_of_the_training_labels_and_no_others(nois
     redrawn = train * noise // 100
     wrong = (true != given_rows).sum()
     assert redrawn * 0.97 - 3 <= wrong <= redrawn
+
+
+@pytest.mark.parametrize("name", ["batched-moments", "steps-taken"])
+def test_a_stored_checkpoint_with_dropout_trains_on(name):
+    """Each holds 10 steps. The expected loss is that of 20 unbroken ones, by batched AdamW."""
+    settings = {"model.kind": "mlp", "model.width": 6, "model.layers": 1, "model.dropout": 0.2}
+    settings |= {"training.precision": "fp64", "training.batch_size": 8, "training.max_steps": 20}
+    settings |= {"training.log_every": 10, "training.learning_rate": 0.01}
+    condition = Condition("add", 5, 0.6).with_settings(settings | {"observables.spectrum": False})
+    stored = condition_file.read(DATA / "plain-path" / f"{name}.h5", condition)
+    finish(stored.trajectories, *stored.checkpoints, EAGER.build(condition, CPU))
+    assert stored.trajectories.values["train_loss"][1, -1] == pytest.approx(1.50386335651, 1e-9)
