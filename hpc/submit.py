@@ -23,8 +23,8 @@ def parser() -> argparse.ArgumentParser:
         "sweeps",
         nargs="+",
         metavar="SWEEP",
-        help="a TOML file; coarse, near-critical, phase-map, sensitivity, small or demo; the "
-        "name of a submitted sweep; or paper, for every sweep of the paper",
+        help="a TOML file; coarse, near-critical, phase-map, sensitivity, nanda, small or demo; "
+        "the name of a submitted sweep; or paper, for every sweep of the paper",
     )
     result.add_argument("--dry-run", action="store_true", help="show the script and the cost")
     result.add_argument(

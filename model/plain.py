@@ -19,7 +19,7 @@ from model.weights import Weights, stack, unstack
 from observables.column_names import START_ACCURACY
 from observables.experiment.condition import Condition
 from observables.support import memory
-from observables.trajectory import OWN_OPTIMISER, Checkpoint
+from observables.trajectory import OWN_OPTIMISER, Checkpoint, check_shape
 
 _TRIAL_STEPS = 3
 _TRIAL_BATCH = 16
@@ -132,7 +132,12 @@ def joined(parts: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
     whole = {}
     for name in parts[0]:
         arrays = [part[name] for part in parts]
-        whole[name] = rows_of(arrays) if name == OWN_OPTIMISER else np.concatenate(arrays)
+        if name == OWN_OPTIMISER:
+            whole[name] = rows_of(arrays)
+            continue
+        for array in arrays:  # A user's observable may differ between seeds.
+            check_shape(name, array.shape[1:], arrays[0].shape[1:])
+        whole[name] = np.concatenate(arrays)
     return whole
 
 

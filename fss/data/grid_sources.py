@@ -82,7 +82,7 @@ def _value_and_axes(tables: Tables, columns: Columns) -> tuple[str, Axes]:
     choices = ", ".join(numeric)
     value = _observable(columns.value)
     if value not in numeric:
-        raise UserError(f"no observable {value!r}; choose from {choices}")
+        raise UserError(f"no observable {value!r} is one number; choose from {choices}")
     axes = named_axes(columns, tables.axes)
     for axis in axes:
         if axis not in numeric:

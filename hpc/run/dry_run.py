@@ -127,8 +127,8 @@ def _describe_sweep(
         f"{len(left)} of them unfinished.",
         *reuse.describe(request.root, state.reuse, request.resources),
         f"Estimated time: {price.text()}{price.range(price.total)} if no seed stops "
-        f"early, plus an assumed {price.start_up * 3600:.0f} s of start-up per task. Basis: the "
-        f"matmul arithmetic of training and logging, at {price.basis}.",
+        f"early, plus an assumed {price.start_up * 3600:.0f} s of start-up per task. Basis: "
+        f"{price.basis}.",
     ]
     if site and left:
         lines += _billing(price, site)

@@ -33,7 +33,7 @@ class Price:
     """The hours that each entry takes on one device, without start-up."""
     device: str
     basis: str
-    """Where the speed comes from, in words."""
+    """What the hours rest on, in words."""
     doubt: float
     """The hours may be higher or lower by this factor. It is 1 if the speed was measured."""
     start_up: float
@@ -143,11 +143,15 @@ def estimate(root: Path, shares: dict[Entry, float], resources: Resources) -> Pr
         hours[entry] = share * (arithmetic + on_the_host) / 3600
         if on_the_host > arithmetic:
             host_bound.append(entry)
-    doubts = {speed.basis: speed.doubt for speed in rates.values()}
+    bases = []
+    doubt = max((speed.doubt for speed in rates.values()), default=1)
+    if rates:
+        used = " and ".join(sorted({speed.basis for speed in rates.values()}))
+        bases.append(f"the matmul arithmetic of training and logging, at {used}")
     if on_cpu and any(entry.core_seconds for entry in shares):
-        doubts["a plain loop's steps, as timed on this machine"] = _DOUBT_OF_TIMING
-    basis = " and ".join(sorted(doubts)) or "no cost"
-    doubt = max(doubts.values(), default=1)
+        bases.append("a plain loop's steps and logs, as timed on this machine")
+        doubt = max(doubt, _DOUBT_OF_TIMING)
+    basis = ", and ".join(bases) or "nothing is left to train"
     if any(entry.host_seconds and not (on_cpu and entry.core_seconds) for entry in shares):
         basis += ", and the host's time for each seed, as a trial on this machine gave it"
     if host_bound:
@@ -163,7 +167,7 @@ def remarks(root: Path, shares: dict[Entry, float], resources: Resources) -> lis
     plain = {entry: share for entry, share in shares.items() if share and entry.condition.is_plain}
     said = []
     if plain:
-        reasons = " or ".join(sorted({entry.condition.why_plain for entry in plain}))
+        reasons = ", or because ".join(sorted({entry.condition.why_plain for entry in plain}))
         price = estimate(root, plain, resources).text(roughly=True)
         said.append(
             f"In {amounts.counted(len(plain), 'condition')} the seeds train one after another, in "

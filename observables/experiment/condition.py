@@ -209,7 +209,7 @@ class Condition:
 
     @property
     def scalars(self) -> tuple[str, ...]:
-        """The names of the observables that have one number for each seed and log."""
+        """The names of what is logged besides the spectrum. Only a user's own may be an array."""
         of_start = (column_names.START_ACCURACY,) if self.start.steps else ()
         return (*column_names.SCALARS, *of_start, *self.observables.own_functions)
 

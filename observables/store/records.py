@@ -58,7 +58,8 @@ def update(path: Path, revised: Callable[[], str]) -> None:
                 return
         finally:
             draft.unlink(missing_ok=True)
-        time.sleep(random.random())  # Writers in step would delete each other's drafts for ever.
+        # Writers in step would delete each other's drafts for ever. Training seeds `random` alike.
+        time.sleep(random.SystemRandom().random())
 
 
 def _publish(draft: Path, path: Path, text: str) -> bool:
