@@ -224,9 +224,10 @@ def papers_model(project, line):
 @pytest.mark.parametrize(
     ("line", "least", "most"),
     [
-        # Twice and half of what the host took for a step of 50 seeds: 265 ms and 93 ms.
-        ("model.dropout = 0.1", 0.13, 0.53),
-        ('training.optimiser = "mine.py:adamw"', 0.046, 0.19),
+        # For 50 seeds the host took 265 ms on gradients, and 93 ms on optimisers. A plain loop
+        # does both, and may be priced at half or twice their sum.
+        ("model.dropout = 0.1", 0.18, 0.72),
+        ('training.optimiser = "mine.py:adamw"', 0.18, 0.72),
         ('observables.custom = ["mine.py:slow"]', 50 * 0.1 / 25, float("inf")),
         ("", 0, 0.005),
     ],
@@ -240,7 +241,8 @@ def test_the_hosts_time_is_in_the_price_of_a_sweep_and_of_a_campaign(project, li
     rates = next_round._assumed_rates(project.root, [entry], Axes(), ON_AN_A100)
     in_a_campaign = rates.hours(53, entry.condition, entry.seeds * steps) - rates.start_up
     assert in_a_campaign == pytest.approx(price.total)
-    assert bool(prices.advice_on_cpus(project.root, {entry: 1}, ON_AN_A100)) == bool(line)
+    remarks = prices.remarks(project.root, {entry: 1}, ON_AN_A100)
+    assert bool(re.search("mostly idle", "".join(remarks))) == bool(line)
 
 
 @pytest.mark.parametrize("flags", [["--dry-run"], []])
