@@ -48,6 +48,8 @@ class Learner:
         if condition.training.own_optimiser:
             self._seed_optimiser(number=0)
             self._own = OwnOptimiser(condition, self._parameters)
+        else:
+            _make_gradients_dense(self.network)
         self.optimiser = (
             self._own.optimiser if self._own else make_optimiser(self.network, condition)
         )
@@ -94,7 +96,7 @@ class Learner:
             norm = nn.utils.clip_grad_norm_(parameters, clip_norm)
         elif with_norm:
             grads = [weight.grad for weight in parameters if weight.grad is not None]
-            norm = nn.utils.get_total_norm(grads)
+            norm = nn.utils.get_total_norm([grad.to_dense() for grad in grads])
         if factor is not None:
             for group, rate in zip(self.optimiser.param_groups, self._rates, strict=False):
                 group["lr"] = rate * factor
@@ -105,6 +107,11 @@ class Learner:
         else:
             take_step()
         return norm if with_norm else None
+
+    def give_up(self) -> None:
+        """Make the weights NaN, so that the next log ends this seed as diverged."""
+        for weight in self._parameters.values():
+            weight.detach().fill_(torch.nan)
 
     def judged_tensors(self, number: int) -> Weights:
         """Return the tensors that are logged and kept after this step, which may be no copies."""
@@ -169,3 +176,10 @@ class Learner:
             self._drawn = (block, of_network, of_optimiser)
         _, of_network, of_optimiser = self._drawn
         return of_network[place], of_optimiser[place]
+
+
+def _make_gradients_dense(network: nn.Module) -> None:
+    """The built-in optimisers update every row of an embedding, and take no sparse gradient."""
+    for module in network.modules():
+        if isinstance(module, nn.Embedding | nn.EmbeddingBag):
+            module.sparse = False

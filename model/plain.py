@@ -13,7 +13,7 @@ from model.kernels import Kernels
 from model.learner import Learner
 from model.own.optimiser_bytes import rows_of
 from model.own.user_code import Code, UserCodeError, blamed
-from model.reference import Network, initial_network, put_tensors
+from model.reference import Network, has_diverged, initial_network, put_tensors
 from model.solo import Solo
 from model.weights import Weights, stack, unstack
 from observables.column_names import START_ACCURACY
@@ -65,9 +65,12 @@ class PlainEnsemble(Solo):
     def prepare_log(self) -> list[Network]:
         for row, seed in enumerate(self.seeds):
             if seed not in self._twins:
-                self._twins[seed] = initial_network(self.condition, seed).to(self.device).eval()
+                self._twins[seed] = initial_network(self.condition, seed).to(self.device)
             tensors = unstack(self.judged_weights, row, self.condition.model.architecture)
+            # A network may work something out as its mode changes, as LoRA merges its weights.
+            self._twins[seed].train()
             put_tensors(self._twins[seed], tensors)
+            self._twins[seed].eval()
         return [self._twins[seed] for seed in self.seeds]
 
     def keep(self, seeds: list[int]) -> None:
@@ -94,7 +97,14 @@ class PlainEnsemble(Solo):
         self._judged = None
         with self._running(f"in step {number}"):
             for row, learner in enumerate(self.learners.values()):
-                norm = learner.step(batch[row], number, factor, self._with_closure, is_logged)
+                try:
+                    norm = learner.step(batch[row], number, factor, self._with_closure, is_logged)
+                except Exception:
+                    # Such code as `eigh` raises on NaN, and one seed must not end the others.
+                    if not has_diverged(learner.network):
+                        raise
+                    learner.give_up()
+                    norm = torch.tensor(torch.nan)
                 if norm is not None:
                     self.grad_norm[row] = norm
         return self.grad_norm

@@ -49,7 +49,8 @@ def restore_network(condition: Condition, checkpoint: Checkpoint, seed: int) -> 
     row = checkpoint.seeds.tolist().index(seed)
     weights = {name: torch.from_numpy(array) for name, array in checkpoint.weights.items()}
     put_tensors(network, unstack(weights, row, condition.model.architecture))
-    return network.eval()
+    network.eval()
+    return network
 
 
 def tensors_of(network: nn.Module) -> dict[str, Tensor]:
@@ -65,6 +66,13 @@ def put_tensors(network: nn.Module, tensors: dict[str, Tensor]) -> None:
     destinations = tensors_of(network)
     for name, tensor in tensors.items():
         destinations[name].copy_(tensor)
+
+
+def has_diverged(network: nn.Module) -> bool:
+    """Tell whether the squares of its weights, or of their gradients, have no finite sum."""
+    weights = list(network.parameters())
+    tensors = weights + [weight.grad.to_dense() for weight in weights if weight.grad is not None]
+    return not all(tensor.detach().abs().square().sum().isfinite() for tensor in tensors)
 
 
 def decay_of(weight: Tensor, condition: Condition) -> float:

@@ -20,6 +20,12 @@ def seed_others(value: int) -> None:
     random.seed(value)
 
 
+def states() -> tuple[object, ...]:
+    """Return a value that changes with any draw from the three generators of the CPU."""
+    of_numpy = [np.asarray(part).tobytes() for part in np.random.get_state()]
+    return torch.get_rng_state().numpy().tobytes(), of_numpy, random.getstate()
+
+
 @contextmanager
 def seeded(value: int) -> Iterator[None]:
     """Seed the three generators of the CPU for a block, and then put them back as they were."""

@@ -92,11 +92,13 @@ class OwnCode:
         training = condition.training
         network = (model.kind, model.options, condition.is_plain, training.precision)
         task = (condition.operation, network)
+        is_scheduled = training.schedule != "constant" or training.warmup_steps > 1
         trials = (
             (of_training.check_schedule, training.own_schedule, training.max_steps),
             (of_training.check_loss, training.own_loss, task),
             (of_network.check, model.own_class, task),
             (of_training.check_optimiser, training.own_optimiser, (task, training.options)),
+            (of_training.check_has_rates, is_scheduled and training.own_optimiser, task),
         )
         for trial, code, circumstances in trials:
             if code:

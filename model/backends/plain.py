@@ -12,8 +12,8 @@ from model import device as devices
 from model import seeding, task
 from model.backends import autograd_kernels, losses
 from model.kernels import Kernels, Scores
-from model.own.user_code import blamed
-from model.reference import Network, shaped
+from model.own.user_code import UserCodeError, blamed
+from model.reference import Network, has_diverged, shaped
 from model.weights import Weights
 from observables.experiment.condition import Condition
 
@@ -53,10 +53,23 @@ def _evaluate(
         inputs, labels = task.divide(condition, rows)
         seeding.seed_torch(0, rows.device)  # A network may draw in evaluation mode too.
         seeding.seed_others(0)
-        with blamed(pointer, "in a log") if pointer else nullcontext():
-            outputs, represented = _run(network, inputs, condition.observables.spectrum)
-        by_seed.append((*judge(shaped(condition, outputs), labels), represented))
+        try:
+            with blamed(pointer, "in a log") if pointer else nullcontext():
+                outputs, represented = _run(network, inputs, condition.observables.spectrum)
+            by_seed.append((*judge(shaped(condition, outputs), labels), represented))
+        except UserCodeError:
+            if not has_diverged(network):
+                raise
+            by_seed.append(_of_a_diverged_seed(condition, rows))
     return Scores(*(torch.stack(part) for part in zip(*by_seed, strict=True)))
+
+
+def _of_a_diverged_seed(condition: Condition, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the scores that NaN weights give, for code that raises an error on them."""
+    dtype = devices.weight_type(condition.training.precision)
+    loss = rows.new_full((len(rows),), torch.nan, dtype=dtype)
+    features = condition.features if condition.observables.spectrum else 0
+    return loss, loss.isfinite(), loss[:, None].expand(-1, features)
 
 
 def _run(network: Network, inputs: Tensor, with_spectrum: bool) -> tuple[Tensor, Tensor]:
@@ -83,7 +96,9 @@ def _run(network: Network, inputs: Tensor, with_spectrum: bool) -> tuple[Tensor,
 
 def as_real(represented: Tensor) -> Tensor:
     """Count a complex feature as two."""
-    return torch.view_as_real(represented).flatten(1) if represented.is_complex() else represented
+    if not represented.is_complex():
+        return represented
+    return torch.view_as_real(represented.resolve_conj()).flatten(1)
 
 
 def _of_classes(loss: losses.Loss, logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:

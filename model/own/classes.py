@@ -5,6 +5,7 @@ import inspect
 from functools import partial
 from typing import Any
 
+import torch
 from torch import nn
 
 from model.own.user_code import Code, UserCodeError
@@ -29,12 +30,31 @@ def build(condition: Condition) -> nn.Module:
                 "it needs represent(inputs) for the spectrum; add that method, or set spectrum = "
                 "false under [observables]"
             )
+        _fill_lazy_tensors(network, condition)
     if condition.files:  # Whoever calls the network later, it must find its files.
         for name in ("forward", "represent"):
             method = getattr(network, name, None)
             if method and not isinstance(method, nn.Module):
                 setattr(network, name, partial(Code.call, code, method))
     return network
+
+
+@torch.no_grad()
+def _fill_lazy_tensors(network: nn.Module, condition: Condition) -> None:
+    """Give lazy layers and empty caches their shapes, which a checkpoint needs, by a first pass."""
+    tensors = [*network.parameters(), *network.buffers()]
+    shaped = [tensor for tensor in tensors if not nn.parameter.is_lazy(tensor) and tensor.numel()]
+    if len(shaped) == len(tensors):
+        return
+    values = [tensor.clone() for tensor in shaped]
+    modes = {module: module.training for module in network.modules()}
+    for module in modes:
+        module.training = False
+    network(torch.zeros(2, condition.inputs, dtype=torch.long if condition.tokens else None))
+    for module, is_training in modes.items():
+        module.training = is_training
+    for tensor, value in zip(shaped, values, strict=True):
+        tensor.copy_(value)
 
 
 def check_default_dropout(code: Code) -> None:

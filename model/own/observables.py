@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from model import logged_sets, task
+from model import logged_sets, seeding, task
 from model.own.user_code import Code
-from model.reference import restore_network
+from model.reference import has_diverged, initial_network, restore_network
 from observables.experiment.condition import Condition
 from observables.experiment.pointers import Pointer
 from observables.trajectory import Checkpoint, check_shape
@@ -56,9 +56,15 @@ def measure_observables(
                 test=torch.from_numpy(examples[sets.test]),
             )
             when = f"for seed {seed} at step {checkpoint.step}"
-            with code.running(when), torch.random.fork_rng(devices=[]):
-                torch.default_generator.manual_seed(seed)
-                values.append(_as_array(function(network, data)))
+            with code.running(when), seeding.seeded(seed):
+                try:
+                    values.append(_as_array(function(network, data)))
+                except Exception:
+                    # Such code as `svdvals` raises on NaN, and one seed must not end the others.
+                    if not has_diverged(restore_network(condition, checkpoint, seed)):
+                        raise
+                    untrained = initial_network(condition, seed).eval()
+                    values.append(np.full_like(_as_array(function(untrained, data)), np.nan))
                 check_shape(pointer.name, values[-1].shape, values[0].shape)
         measured[pointer.name] = np.array(values)
     return measured

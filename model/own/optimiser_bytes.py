@@ -211,6 +211,9 @@ class _Writer:
         return node
 
     def _described(self, thing: Any) -> dict[str, Any]:
+        if isinstance(thing, Tensor) and thing.is_sparse:
+            parts = [thing._indices(), thing._values(), list(thing.shape), thing.is_coalesced()]
+            return {"kind": "sparse", "inside": self.describe(parts)}
         if isinstance(thing, Tensor):
             return {"kind": "tensor", "on_host": thing.is_cpu, **self.store(thing)}
         if isinstance(thing, np.ndarray | np.generic):
@@ -291,6 +294,12 @@ class _Reader:
             return self._sequence(node, new if isinstance(new, _SEQUENCES[kind]) else (), is_free)
         if kind in ("tensor", "array", "scalar"):
             return self._noted(node, self._data(node, new if is_free else None))
+        if kind == "sparse":
+            *parts, is_coalesced = self.rebuild(node["inside"], None)
+            tensor = torch.sparse_coo_tensor(
+                *parts, is_coalesced=is_coalesced, check_invariants=True
+            )
+            return self._noted(node, tensor)
         if kind == "count":
             return self._noted(node, itertools.count(*node["arguments"]))
         made = self._classes.get(node.get("type", ""))

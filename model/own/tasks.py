@@ -41,7 +41,7 @@ def run(code: Code, size: int) -> OwnTask:
 def _examples(result: Any) -> tuple[np.ndarray, np.ndarray]:
     """Turn what the function returned into inputs and labels, each with a row for an example."""
     if isinstance(result, tuple | list) and len(result) == 2:
-        inputs, labels = _of_pair(np.asarray(result[0]), np.asarray(result[1]))
+        inputs, labels = _of_pair(_as_array(result[0]), _as_array(result[1]))
     else:
         inputs, labels = _of_rows(np.asarray(result))
     if not 4 <= len(labels) <= MAX_EXAMPLES:
@@ -59,6 +59,11 @@ def _examples(result: Any) -> tuple[np.ndarray, np.ndarray]:
     if not (_is_real(inputs) or inputs.any()):
         raise ValueError("it needs at least two tokens")
     return inputs, labels
+
+
+def _as_array(values: Any) -> np.ndarray:
+    """A teacher network's outputs come with a gradient, which numpy refuses."""
+    return np.asarray(values.detach() if hasattr(values, "detach") else values)
 
 
 def _rows(inputs: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from model.own import user_code
 from model.own.trials import of_training
 from model.own.trials.on_a_gpu import Recorder
 from model.own.user_code import Code, UserCodeError
-from model.reference import Network, initial_network, tensors_of
+from model.reference import Network, initial_network, put_tensors, tensors_of
 from model.weights import FIXED, stack, trained, unstack
 from observables.experiment import limits
 from observables.experiment.architectures import OwnNetwork
@@ -25,6 +25,10 @@ from observables.experiment.pointers import Pointer
 _EXAMPLES = 3
 _SAFE_WIDTH = 4_096
 _KEEP_IN_BUFFERS = "Keep whatever a forward pass changes in a buffer, by register_buffer"
+_FROM_ONE_LOGIT = (
+    "For one logit y, return nn.functional.pad(y.view(-1, 1), (1, 0)), whose cross-entropy is the "
+    "logistic loss"
+)
 _NAN_CURE = "look for a division by zero, or a logarithm or root of zero or of a negative number"
 _NAN_IN_STEPS = f"it gives NaN in its first steps, in a result or a gradient; {_NAN_CURE}"
 
@@ -45,9 +49,10 @@ def measure(condition: Condition) -> OwnNetwork:
     if precision == "fp64":
         when += ", with its weights in float64"
     with Code(pointer, condition.files).running(when), seeding.seeded(0):
-        random_state = torch.get_rng_state()
+        random_states = seeding.states()
         _check_shape(condition, tuple(network(inputs).shape))
-        is_random = not torch.equal(random_state, torch.get_rng_state())
+        is_random = seeding.states() != random_states
+        _check_keeps_its_shapes(tensors, tensors_of(network))
         features = condition.features
         if condition.observables.spectrum:
             features = _features(network, inputs)
@@ -72,8 +77,19 @@ def _check_shape(condition: Condition, shape: tuple[int, ...]) -> None:
     elif condition.labels > 1:
         wanted.insert(0, (_EXAMPLES, condition.labels, condition.classes))
         meaning = "a logit for each label and class"
+    elif condition.classes == 2 and shape in ((_EXAMPLES,), (_EXAMPLES, 1)):
+        meaning += f". {_FROM_ONE_LOGIT}"
     if shape not in wanted:
         raise ValueError(f"forward gave the shape {shape}, not {wanted[0]}: {meaning}")
+
+
+def _check_keeps_its_shapes(before: dict[str, Tensor], after: dict[str, Tensor]) -> None:
+    for name, tensor in before.items():
+        if name in after and after[name].shape != tensor.shape:
+            raise ValueError(
+                f"a forward pass changes the shape of {name.removeprefix(FIXED)}, so it cannot be "
+                "saved; build it at its full size, or empty"
+            )
 
 
 def _obstacle(condition: Condition, inputs: Tensor) -> str:
@@ -154,6 +170,7 @@ def check(condition: Condition) -> None:
     """Raise `UserCodeError` unless a user's network trains, and would resume to the same bits."""
     pointer = Pointer.parse(condition.model.kind)
     _check_start(condition, pointer)
+    _check_counts_nothing(condition, pointer)
     if condition.is_plain:
         gentle = dataclasses.replace(
             condition.training, optimiser="adamw", options={}, momentum=0, learning_rate=1e-3
@@ -194,6 +211,35 @@ def _check_start(condition: Condition, pointer: Pointer) -> None:
         raise of_training.refusal(
             condition.model.kind, f"it gives NaN before any training; {_NAN_CURE}"
         )
+
+
+def _check_counts_nothing(condition: Condition, pointer: Pointer) -> None:
+    """Refuse a count of passes in a plain attribute, whose effect may come long after any trial.
+
+    Logs would not see it, and a resumed run would count from the start.
+    """
+    network = initial_network(condition, 0)
+    built = {name: tensor.clone() for name, tensor in tensors_of(network).items()}
+    passes = []
+    for _ in range(2):  # The first fills any cache.
+        with Code(pointer, condition.files).running(f"on {_EXAMPLES} examples"), seeding.seeded(0):
+            put_tensors(network, built)
+            network(_inputs(condition))
+        passes.append(_plain_numbers(network))
+    for name, number in passes[1].items():
+        if passes[0].get(name) != number:
+            reason = f"every forward pass changes {name}, which is not saved. {_KEEP_IN_BUFFERS}"
+            raise of_training.refusal(condition.model.kind, reason)
+
+
+def _plain_numbers(network: nn.Module) -> dict[str, str]:
+    """Return the numbers in its modules' attributes, as text so that NaN equals itself."""
+    return {
+        f"{path}.{name}".lstrip("."): repr(value)
+        for path, module in network.named_modules()
+        for name, value in vars(module).items()
+        if isinstance(value, int | float)
+    }
 
 
 def _why_it_disagrees(error: self_check.DisagreementError) -> str:

@@ -87,6 +87,17 @@ def check_optimiser(condition: Condition) -> None:
             raise refusal(condition.training.optimiser, f"a step changes {name}. {_KEEP_STATE}")
 
 
+def check_has_rates(condition: Condition) -> None:
+    """Check that a schedule or a warm-up has a learning rate to multiply."""
+    (learner,) = small_ensemble(condition, 1).learners.values()
+    if not any("lr" in group for group in learner.optimiser.param_groups):
+        raise refusal(
+            condition.training.optimiser,
+            'its param_groups have no "lr", so the schedule and the warm-up would do nothing. If '
+            "it holds another optimiser, set self.param_groups to that one's",
+        )
+
+
 def check_resumes(condition: Condition, named: str, cure: str) -> PlainEnsemble:
     """Refuse the named code unless a resumed run equals an unbroken one, and return that one."""
     unbroken = first_steps(condition, 2 * _STEPS)
