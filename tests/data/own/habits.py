@@ -27,12 +27,11 @@ class Sparse(Net):
         self.embedding = nn.Embedding(tokens, width, sparse=True)
 
 
-class Lazy(Net):
-    length = 0
+class Growing(Net):
+    length = 1
 
     def __init__(self, tokens, classes, width):
         super().__init__(tokens, classes, width)
-        self.hidden = nn.LazyLinear(width)
         self.register_buffer("table", torch.ones(self.length), persistent=False)
 
     def represent(self, pairs):
@@ -42,8 +41,12 @@ class Lazy(Net):
         return hidden * self.table
 
 
-class Growing(Lazy):
-    length = 1
+class Lazy(Growing):
+    length = 0
+
+    def __init__(self, tokens, classes, width):
+        super().__init__(tokens, classes, width)
+        self.hidden = nn.LazyLinear(width)
 
 
 class Conjugate(Net):
