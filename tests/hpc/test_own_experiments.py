@@ -176,7 +176,7 @@ def test_a_network_is_refused_for_its_own_reason(project, extra, result, message
         ("abs", "x if x.sum() > 0 else -x", "vmap cannot batch"),
         ("torch.nn.BatchNorm1d(width)", "x", "changes extra.running_mean"),
         ("abs; self.noise = torch.randn(width)", "x + self.noise", "more than its weights"),
-        ("abs", "x + numpy.random.rand()", "more than its weights"),
+        ("abs", "x + numpy.random.rand()", "draws random numbers"),
         ("abs", "x - x.mean(0)", "more than its weights and one example"),
     ],
 )
