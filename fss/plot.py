@@ -84,7 +84,7 @@ def _of_sweeps(flags: argparse.Namespace) -> Drawing:
         )
     remarks = []
     if unlogged := len(chosen) - _count_conditions(drawn):
-        remarks.append(f"{unlogged} more have no logs yet.")
+        remarks.append(f"{unlogged} more have no logs yet, or only failed starts.")
     if not flags.linear and any(curve.table["step"].min() == 0 for curve in drawn):
         remarks.append("Step 0 is drawn only with --linear.")
         drawn = [replace(curve, table=curve.table.query("step > 0")) for curve in drawn]

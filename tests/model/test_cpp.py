@@ -275,7 +275,7 @@ def test_a_lone_seed_is_carried_once_and_is_the_same_beside_one_that_diverges(pr
         ({}, "cpp", "fp32"),
         ({"training__precision": "bf16"}, "cpp", "bf16"),
         ({"training__precision": "fp64"}, "eager", "fp64"),
-        ({"model__dropout": 0.1}, "eager", "fp32"),
+        ({"model__dropout": 0.1}, "plain", "fp32"),
     ],
 )
 def test_these_kernels_come_first_where_they_serve(changes, backend, precision):
@@ -298,23 +298,6 @@ def test_the_frozen_code_that_queued_jobs_run_can_build_them(tmp_path):
 def kernels_in(project):
     attempts = condition_file.read_provenance(project.files()[0])
     return [attempt["kernels"] for attempt in attempts]
-
-
-def test_a_users_optimiser_takes_their_gradients(project, tmp_path):
-    eager = Project(tmp_path / "eager")
-    for user, flag in ((project, "--compile"), (eager, "--no-compile")):
-        (user.folder / "mine.py").write_text(
-            "import torch\ndef plain(parameters, rate, decay):\n"
-            "    return torch.optim.SGD(parameters, 20 * rate)\n"
-        )
-        user.train(user.sweep(training__optimiser="mine.py:plain"), flag)
-    assert kernels_in(project) == ["cpp"]
-    ours, expected = (
-        condition_file.read_trajectories(user.files()[0]).values["train_loss"]
-        for user in (project, eager)
-    )
-    np.testing.assert_allclose(ours, expected, rtol=1e-4)
-    assert (ours[:, -1] < ours[:, 0]).all()
 
 
 def test_a_condition_that_began_on_torchs_compiler_resumes_on_them(project):

@@ -11,6 +11,8 @@ import torch
 from model import device as devices
 from model.backends import COMPILED, EAGER, TRITON, self_check
 from model.backends.choice import Chooser
+from model.ensemble import initial_checkpoint
+from model.plain import PlainEnsemble
 from model.trainer import Trainer
 from observables.experiment.condition import Condition
 from observables.trajectory import SeedState, Trajectories
@@ -210,7 +212,7 @@ def test_dropout_depends_only_on_the_seed_and_the_step():
     kernels = Chooser(condition, CUDA).choose().kernels
     weights = []
     for seeds in ([0, 1, 2], [2]):
-        ensemble = self_check.uneven_ensemble(condition, seeds, kernels, CUDA)
+        ensemble = PlainEnsemble(condition, initial_checkpoint(condition, seeds), kernels, CUDA)
         list(ensemble.steps(5))
-        weights.append(ensemble.weights["decoder.weight"][-1])
+        weights.append(ensemble.judged_weights["decoder.weight"][-1])
     torch.testing.assert_close(*weights)

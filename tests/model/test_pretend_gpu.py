@@ -10,11 +10,14 @@ from hpc.sweeps import sweep
 from model import device as devices
 from model import evaluation
 from model.backends import EAGER, self_check
+from model.backends.choice import Chooser
 from model.backends.self_check import DisagreementError
 from model.ensemble import Ensemble, initial_checkpoint
 from model.own.trials.on_a_gpu import Recorder
+from model.trainer import Trainer
 from observables.experiment import cost
 from observables.experiment.condition import Condition
+from observables.trajectory import Trajectories
 
 CUDA = torch.device("cuda")
 DEEP_RELU = {"model.kind": "mlp", "model.width": 32, "model.layers": 8, "model.activation": "relu"}
@@ -60,6 +63,31 @@ def test_a_deep_relu_network_passes_the_self_check_in_tf32(on_a_pretend_gpu):
 
 def test_its_small_faults_are_still_caught(on_a_pretend_gpu):
     pretend_gpu.run(on_a_pretend_gpu, check_faulty_relu)
+
+
+def check_plain_loop():
+    # The pretend device cannot take over a parameter in place, as a real one does.
+    torch.__future__.set_overwrite_module_params_on_conversion(True)
+    settings = {"model.kind": "mlp", "model.dropout": 0.5, "training.max_steps": 50}
+    condition = Condition("add", 11, 0.5).with_settings(settings)
+    kernels = Chooser(condition, CUDA).choose().kernels
+    assert (kernels.backend, kernels.replayed) == ("plain", False)
+    losses = []
+    for resumes in (False, True):
+        logs = Trajectories.empty(condition, 2)
+        trainer = Trainer(logs, None, kernels, CUDA)
+        trainer.advance()
+        if resumes:
+            trainer = Trainer(logs, trainer.checkpoint(), kernels, CUDA)
+        trainer.advance()
+        assert trainer.finished
+        losses.append(logs.values["train_loss"].tolist())
+    assert losses[0] == losses[1]
+    assert all(last < first for first, last in losses[0])
+
+
+def test_a_plain_loop_trains_and_resumes(on_a_pretend_gpu):
+    pretend_gpu.run(on_a_pretend_gpu, check_plain_loop)
 
 
 PARITY = """
