@@ -173,10 +173,14 @@ class Comparison:
             said += narrative.commutative(analysis.grid)
             for text in said:
                 concerned.setdefault(text, []).append(self._labels[analysis])
-        return [
-            text if len(labels) == len(self.analyses) else f"{listed(labels)}: {text}"
-            for text, labels in concerned.items()
-        ]
+        cautions = []
+        for text, labels in concerned.items():
+            is_of_all = len(labels) == len(self.analyses)
+            where = "" if is_of_all else f"{listed(labels)}: "
+            if len(labels) > 1 and text[0].isdigit():  # It counts one grid's seeds.
+                where = f"In each of {'the grids' if is_of_all else listed(labels)}: "
+            cautions.append(where + text)
+        return cautions
 
     def _next(self) -> list[str]:
         if not all(record.complete for record in self.records):

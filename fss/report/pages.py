@@ -70,7 +70,11 @@ def make_files(report: Contents, labels: Labels | None = None) -> dict[str, byte
 
 def summarise(report: Contents, width: int) -> str:
     """Return the answers and their tables, for a terminal that is `width` characters wide."""
-    paragraphs = []
+    paragraphs = [
+        textwrap.fill(f"{timed.source}: {' '.join(timed.answer)}", width, break_on_hyphens=False)
+        for timed in report.timings
+        if timed.answer
+    ]
     for study in report.studies:
         paragraphs += _account_as_text(study, width)
     if report.table_1:

@@ -20,6 +20,8 @@ from observables.experiment.axes import Axes
 @dataclass(frozen=True)
 class TimingResult:
     source: str
+    answer: list[str]
+    """The comparisons of variants, which stand at the top of the report."""
     sentences: list[str]
     figure: Picture
     cells: Table
@@ -46,12 +48,13 @@ def make(
     if not are_told.issuperset(analyses):
         is_counted = first.training is not None and len(timings) == 1  # Its verdict begins so.
         sentences += timing_words.medians(timings, noun, first.passages.clock, is_counted)
-    sentences += timing_words.changes(timings, contrasts)
+    sentences += timing_words.powers(timings, contrasts)
     sentences += timing_words.collapses(timings, noun)
     curves = [curve for analysis in analyses for curve in _shares(analysis.grid)]
     changes = timing_words.of_changes(f"{stem}-time-changes", timings, contrasts)
     return TimingResult(
         source=first.source,
+        answer=timing_words.ratios(contrasts),
         sentences=sentences,
         figure=Picture(f"{stem}-generalised", plates.of_shares(curves, noun)),
         cells=timing_words.of_cells(f"{stem}-times", analyses, timings),

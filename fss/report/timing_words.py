@@ -40,17 +40,25 @@ def medians(timings: Timings, noun: str, clock: str, is_counted: bool) -> list[s
     return said
 
 
-def changes(timings: Timings, contrasts: Contrasts) -> list[str]:
-    """Say how the median time differs between variants, and along each axis."""
-    powers = {power.axis for power in contrasts.powers if power.conditions > 2}
-    said = [_of_ratio(ratio) for ratio in contrasts.ratios if ratio.column not in powers]
-    said += [_of_power(power, "The") for power in contrasts.powers]
+def ratios(contrasts: Contrasts) -> list[str]:
+    """Say how the median time differs between variants, unless a power of theirs says it."""
+    axes = {power.axis for power in contrasts.powers if power.conditions > 2}
+    return _few([_of_ratio(ratio) for ratio in contrasts.ratios if ratio.column not in axes])
+
+
+def powers(timings: Timings, contrasts: Contrasts) -> list[str]:
+    """Say how the median time changes along each axis."""
+    said = [_of_power(power, "The") for power in contrasts.powers]
     for label, timing in timings.items():
         opening = f"With {label}, the" if len(timings) > 1 else "The"
         said += [_of_power(power, opening) for power in timing.powers]
-    if len(said) > _MOST_SAID:
-        return [*said[:_MOST_SAID], f"The appendix has {len(said) - _MOST_SAID} more comparisons."]
-    return said
+    return _few(said)
+
+
+def _few(said: list[str]) -> list[str]:
+    if len(said) <= _MOST_SAID:
+        return said
+    return [*said[:_MOST_SAID], f"The appendix has {len(said) - _MOST_SAID} more."]
 
 
 def collapses(timings: Timings, noun: str) -> list[str]:
@@ -90,13 +98,13 @@ def of_changes(name: str, timings: Timings, contrasts: Contrasts) -> Table:
     for ratio in contrasts.ratios:
         compared = f"{_variant(ratio, ratio.of)} over {_variant(ratio, ratio.to)}"
         conditions = f"{ratio.conditions} of {ratio.shared}"
-        rows.append([compared, show_limits(ratio.ratio), conditions, _p_value(ratio)])
-    powers = [("", power) for power in contrasts.powers]
+        rows.append([compared, show_ratio(ratio.ratio), conditions, _p_value(ratio)])
+    by_grid = [("", power) for power in contrasts.powers]
     for label, timing in timings.items():
-        powers += [
+        by_grid += [
             (f", with {label}" if len(timings) > 1 else "", power) for power in timing.powers
         ]
-    for grid, power in powers:
+    for grid, power in by_grid:
         along = f"Power of {power.axis} from {power.span[0]:g} to {power.span[1]:g}{grid}"
         rows.append([along, show_limits(power.power), str(power.conditions), BLANK])
     return Table(name, ["Median time", "Estimate", "Conditions", "P, by log-rank"], rows)
@@ -112,6 +120,14 @@ def show_limits(limits: Limits) -> str:
     return show(Estimate(limits.value, limits.low, limits.high), digits=3)
 
 
+def show_ratio(ratio: Limits) -> str:
+    """Give each end its own digits, since a ratio's interval may span several decades."""
+    if ratio.value is None or ratio.low is None or ratio.high is None:
+        return show_limits(ratio)
+    value, low, high = (float(f"{end:.3g}") for end in (ratio.value, ratio.low, ratio.high))
+    return f"{value:g} [{low:g}, {high:g}]"
+
+
 def show_time(median: Limits) -> str:
     if median.value is None:
         return f"above {median.low:.10g}"
@@ -125,9 +141,10 @@ def show_time(median: Limits) -> str:
 def _of_ratio(ratio: Ratio) -> str:
     of = _variant(ratio, ratio.of)
     to = _variant(ratio, ratio.to)
-    said = f"The median time with {of} is {show_limits(ratio.ratio)} times that with {to}"
+    factor = show_ratio(ratio.ratio)
+    said = f"The median time to generalise with {of} is {factor} times that with {to}"
     if ratio.ratio == Limits():
-        said = f"The median times with {of} and with {to} cannot be compared"
+        said = f"The median times to generalise with {of} and with {to} cannot be compared"
     elif ratio.ratio.value is None:
         said += ", wherever one of them is reached" if ratio.shared > 1 else ""
     elif ratio.shared > 1:

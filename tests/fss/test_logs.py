@@ -402,7 +402,7 @@ def test_from_a_folder_of_logs_to_a_figure_and_a_verdict(project):
     assert "Updates" in drawing
     assert r"Share $\alpha$ = 0.3" in drawing
     output = project.run("fss.report", *flags, "--rule", "resamples=50")
-    assert "The median time with sgd is 2.00 [" in " ".join(output.split())
+    assert "The median time to generalise with sgd is 2 [1.6, 2.5]" in " ".join(output.split())
     report = project.root / "report"
     (contrasts,) = json.loads((report / "verdict.json").read_text())["contrasts"]
     assert contrasts["ratios"][0]["ratio"]["value"] == pytest.approx(2)

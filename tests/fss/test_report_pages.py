@@ -133,7 +133,9 @@ def test_optimisers_are_compared_by_their_steps_in_one_table():
     slow = optimiser("adam", 1, [500, 570, np.nan])
     fast = optimiser("muon", 0.1, [90, 80, 70])
     files = report_on(pd.concat([slow, fast], ignore_index=True))
-    assert files["terminal"].startswith(
+    ratio, _, account = files["terminal"].partition("P = 0.025. ")
+    assert ratio.startswith("mine: The median time to generalise with muon is 0.14 [")
+    assert account.startswith(
         "mine: 5 of 6 seeds generalise. With adam wd=1, the median seed fits at step 10 and "
         "generalises at step 570. With muon wd=0.1, the median seed fits at step 10 and "
         "generalises at step 80."

@@ -8,6 +8,7 @@ from pathlib import Path
 from unittest import mock
 
 import effort
+import pytest
 from helpers import Project
 from hypothesis import settings
 from hypothesis import strategies as st
@@ -239,7 +240,7 @@ class AnyOrder(RuleBasedStateMachine):
                 assert {status.state for status in found.statuses} == {"done"}
 
 
-TestAnyOrder = AnyOrder.TestCase
+TestAnyOrder = pytest.mark.system(AnyOrder.TestCase)
 TestAnyOrder.settings = settings(
     max_examples=int(os.environ.get("GROKFSS_ORDERS", effort.examples(10, 40))),
     stateful_step_count=20,

@@ -152,6 +152,7 @@ def helpers():
     return [child for child in psutil.Process().children() if "model.team" in str(child.cmdline())]
 
 
+@pytest.mark.system
 @pytest.mark.parametrize(("cores", "period"), [(2, 10**6), (3, 17)])
 def test_a_team_of_cores_gives_the_same_logs_and_weights(together, cores, period, monkeypatch):
     monkeypatch.setattr("observables.experiment.condition._LEAST_WORK_PER_CORE", 1)
