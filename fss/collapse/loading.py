@@ -41,12 +41,15 @@ def layouts_of_means(columns: Columns) -> list[list[str]]:
 
 def from_files(files: TableFiles, sizes: Sizes, grid_name: str | None) -> Loaded:
     """Read the files as one table, of means, of samples or of histories."""
-    if table_grids.request_of(files) is None:
+    if table_grids.request_of(files):
+        grids = table_grids.from_files(files)
+    else:
         text = files.read()
-        if holds_means(text, files.columns):
-            with files.named_in_errors():
+        with files.named_in_errors():
+            if holds_means(text, files.columns):
                 return of_table_of_means(text, files.columns, sizes)
-    return of_samples(choose(table_grids.from_files(files), grid_name), sizes)
+            grids = table_grids.from_text(files, text)
+    return of_samples(choose(grids, grid_name), sizes)
 
 
 def holds_means(table: pd.DataFrame, columns: Columns) -> bool:

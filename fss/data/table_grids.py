@@ -43,14 +43,18 @@ def from_files(files: TableFiles) -> list[Grid]:
     with files.named_in_errors():
         if request := request_of(files, ["train_accuracy"]):
             return _checked(_of_logs(run_logs.read(files, request), request, files.name))
-        text = files.read()
-        columns = files.columns
-        if table_kinds.is_seed_table(list(map(plain, text)), columns):
-            text = text.rename(columns=plain)
-            columns = Columns(*map(plain, columns.names))
-        # A series of samples is often kept without their numbers.
-        may_lack_seeds = bool(files.pattern or files.header)
-        return _of_text(text, columns, files.reading, may_lack_seeds, files.name)
+        return from_text(files, files.read())
+
+
+def from_text(files: TableFiles, text: pd.DataFrame) -> list[Grid]:
+    """Return the grids of files that hold no histories, given what `files.read` returned."""
+    columns = files.columns
+    if table_kinds.is_seed_table(list(map(plain, text)), columns):
+        text = text.rename(columns=plain)
+        columns = Columns(*map(plain, columns.names))
+    # A series of samples is often kept without their numbers.
+    may_lack_seeds = bool(files.pattern or files.header)
+    return _of_text(text, columns, files.reading, may_lack_seeds, files.name)
 
 
 def from_frame(
@@ -289,8 +293,7 @@ def _has_minus_one_for_never(times: pd.Series) -> bool:
 
 def _ends(text: pd.DataFrame, columns: Columns, reading: Reading, times: pd.Series) -> np.ndarray:
     """Return when each run ended, or NaN if no column says so."""
-    unused = [name for name in text if name not in (*columns.names, *reading.by)]
-    if (clock := reading.time or column_roles.clock_among(unused)) is not None:
+    if (clock := table_kinds.clock_of(list(text), columns, reading)) is not None:
         ends = table_numbers.numbers(text, [clock], optional=[clock])[clock].to_numpy()
         if not (times[np.isfinite(times)] > ends[np.isfinite(times)]).any():
             return ends

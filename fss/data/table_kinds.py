@@ -33,6 +33,12 @@ def with_value(columns: Columns, names: Sequence[str]) -> Columns:
     return dataclasses.replace(columns, value=accuracies[0])
 
 
+def clock_of(names: Sequence[str], columns: Columns, reading: Reading) -> str | None:
+    """Return the column of times: the one that the user named, or else one with a usual name."""
+    unused = [name for name in names if name not in (*columns.names, *reading.by)]
+    return reading.time or column_roles.clock_among(unused)
+
+
 def first_parts(files: TableFiles) -> list[Part]:
     """Return the first parts of the files. The last has the value and several rows, if any has."""
 
@@ -55,8 +61,7 @@ def request_of(part: Part, columns: Columns, reading: Reading) -> Request | None
     """
     if is_seed_table(part.columns, columns):
         return None
-    unused = [name for name in part.columns if name not in (*columns.names, *reading.by)]
-    clock = reading.time or column_roles.clock_among(unused)
+    clock = clock_of(part.columns, columns, reading)
     if clock is None:
         if columns.seed in part.known and _has_several_rows_to_a_run(part, columns, reading):
             raise UserError(
