@@ -101,7 +101,7 @@ def _of_table(flags: argparse.Namespace) -> Drawing:
         raise UserError("with --table, name no sweep, and choose its rows with --where")
     files = table_files.from_flags(flags.table, flags)
     drawn, notes = table_grids.curves(files, flags.observable or (), logs.MOST_POINTS)
-    if not 0 < len(drawn) <= logs.MOST_CURVES:
+    if len(drawn) > logs.MOST_CURVES:
         raise UserError(
             f"one figure takes {logs.MOST_CURVES} conditions at most; narrow them with --where"
         )

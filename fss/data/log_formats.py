@@ -56,8 +56,7 @@ def read(path: Path, wanted: Wanted) -> Iterator[Block]:
     elif kind == "JSON lines":
         yield from map(Block, _of_json_lines(path))
     elif kind == "JSON":
-        asked = {plain(name) for layout in wanted.layouts for name in layout}
-        yield from map(Block, _of_json_document(path, asked - {*CLOCKS}))
+        yield from map(Block, _of_json_document(path, wanted.plain_names - {*CLOCKS}))
     else:
         for rows in table_reader.read(path, wanted):
             is_chart = len(rows.columns) > 1 and all(_OF_RUN in name for name in rows.columns[1:])

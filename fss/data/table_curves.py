@@ -39,8 +39,7 @@ def of_cells(
         for name, logs in of_cell.items():
             is_known = (times <= logs.ends[:, None]) | goes_on[cell.index, None]
             columns |= bands.band(name, np.where(is_known, logs.at(times), np.nan))
-        place = point | {axes.size: size, axes.control: control}
-        place.pop("", None)  # The name of an axis that the table lacks.
+        place = point | axes.by_name(size, control)
         if start:
             place[START] = start
         curves.append(Curve(place, pd.DataFrame(columns), axes=axes, clock=clock))

@@ -54,13 +54,16 @@ class Wanted:
     def in_words(self) -> str:
         return ", ".join(self.layouts[0])
 
+    @property
+    def plain_names(self) -> set[str]:
+        return {plain(name) for layout in self.layouts for name in layout}
+
     def is_met_by(self, header: Sequence[str]) -> bool:
         present = {plain(name) for name in (*header, *self.known)}
         return any({*map(plain, layout)} <= present for layout in self.layouts)
 
     def count_in(self, header: Sequence[str]) -> int:
-        asked = {plain(name) for layout in self.layouts for name in layout}
-        return len(asked.intersection(map(plain, header)))
+        return len(self.plain_names.intersection(map(plain, header)))
 
     def names_of(self, header: Sequence[str], source: str) -> list[str]:
         """Name each column as a layout spells it, or else in its `plain` form.

@@ -21,6 +21,8 @@ from fss.report.plates import Picture
 
 VERDICT_FORMAT = 2
 
+_wrap = partial(textwrap.fill, break_on_hyphens=False)
+
 
 def _as_markdown(value: object) -> Markup:
     """Escape whatever a template writes, so that a user's text can never become markup."""
@@ -71,7 +73,7 @@ def make_files(report: Contents, labels: Labels | None = None) -> dict[str, byte
 def summarise(report: Contents, width: int) -> str:
     """Return the answers and their tables, for a terminal that is `width` characters wide."""
     paragraphs = [
-        textwrap.fill(f"{timed.source}: {' '.join(timed.answer)}", width, break_on_hyphens=False)
+        _wrap(f"{timed.source}: {' '.join(timed.answer)}", width)
         for timed in report.timings
         if timed.answer
     ]
@@ -87,8 +89,8 @@ def summarise(report: Contents, width: int) -> str:
     for timed in report.timings:
         if timed.sentences:
             text = f"The time to generalise in {timed.source}: {' '.join(timed.sentences)}"
-            paragraphs.append(textwrap.fill(text, width, break_on_hyphens=False))
-    paragraphs += [textwrap.fill(note, width, break_on_hyphens=False) for note in report.notes]
+            paragraphs.append(_wrap(text, width))
+    paragraphs += [_wrap(note, width) for note in report.notes]
     paragraphs += [table.terminal() for table in report.beside_published]
     if report.studies:
         paragraphs.append(textwrap.fill(report.legend, width))
@@ -145,7 +147,7 @@ def _as_html(markdown: str, files: dict[str, bytes]) -> Markup:
 
 
 def _account_as_text(result: Result, width: int) -> list[str]:
-    fill = partial(textwrap.fill, width=width, break_on_hyphens=False)
+    fill = partial(_wrap, width=width)
     paragraphs = [fill(f"{result.title}: {' '.join(result.account.answer)}")]
     for heading, items in result.account.lists.items():
         bullets = [fill(item, initial_indent="- ", subsequent_indent="  ") for item in items]

@@ -86,7 +86,6 @@ def _shares(grid: Grid) -> list[Curve]:
             curve_figures.SHARE: [0, *shares],
             curve_figures.CENSORED: [False, *np.isin(times, waits.ends[np.isnan(waits.times)])],
         }
-        place = grid.point | {axes.size: size, axes.control: control}
-        place.pop("", None)  # The name of an axis that the table lacks.
+        place = grid.point | axes.by_name(size, control)
         curves.append(Curve(place, pd.DataFrame(table), axes=axes, clock=grid.passages.clock))
     return curves

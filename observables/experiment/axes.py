@@ -35,6 +35,10 @@ class Axes(NamedTuple):
         """Return the condition's size and its control."""
         return self.size_of(condition), float(coordinate(condition, self.control))
 
+    def by_name(self, size: float, control: float) -> dict[str, float]:
+        """Return a cell's size and control by name, without an axis that a table lacks."""
+        return {name: value for name, value in zip(self, (size, control), strict=True) if name}
+
     def size_of(self, condition: Condition) -> float:
         return float(coordinate(condition, self.size))
 
