@@ -123,9 +123,10 @@ def _checked(grids: list[Grid]) -> list[Grid]:
 def _with_observables(request: Request, names: Sequence[str], usual: Sequence[str]) -> Request:
     """Also ask for each usual observable that just one column holds."""
     observables = list(request.observables)
-    for wanted in set(usual) - {column_roles.usual_name(request.columns.value)}:
+    value = column_roles.usual_name(request.columns.value)
+    for wanted in dict.fromkeys(usual):
         matching = [name for name in names if column_roles.usual_name(name) == wanted]
-        if len(matching) == 1:
+        if wanted != value and len(matching) == 1:
             observables += matching
     return dataclasses.replace(request, observables=observables)
 
