@@ -19,7 +19,7 @@ from observables.store import relatives
 from observables.support.errors import UserError
 
 _GENERALISED_SEEDS = 8
-"""The most seeds that a design gives to a cell's generalised start, which never stops early."""
+"""The most seeds of a cell's generalised start, which never stops early, if the sweep sets none."""
 _MEMORY_BYTES = 4e9
 """What any node is taken to have for a worker. The user's own grid may show that there is more."""
 
@@ -110,8 +110,9 @@ class TrainingScope:
             self.asked.seeds[axes.cell_of(condition)] = entry.seeds
             self.asked.steps[axes.size_of(condition)] = condition.training.max_steps
 
-        generalised = [entry.condition for entry in asked if entry.condition.start.steps]
-        self._first_stages = {condition.p: condition.start for condition in generalised}
+        self._asked_generalised = {
+            entry.condition.p: entry for entry in asked if entry.condition.start.steps
+        }
         self._generalised_seeds: dict[Cell, int] = {}
         """The seeds of the generalised start that are already trained."""
         self._diverged_sizes: set[float] = set()
@@ -152,20 +153,25 @@ class TrainingScope:
     def _generalised(self, random: Entry) -> Entry | None:
         """Return the entry of the same cell's generalised start, or None if it has none.
 
-        A new p has the first stage of the next smaller one.
+        A new p has the first stage and the most seeds of the next smaller one.
         """
-        stages = self._first_stages
-        if not stages:
+        asked = self._asked_generalised
+        if not asked:
             return None
-        no_larger = [p for p in stages if p <= random.condition.p]
-        stage = stages[max(no_larger, default=min(stages))]
+        no_larger = [p for p in asked if p <= random.condition.p]
+        like = asked[max(no_larger, default=min(asked))]
         had = self._generalised_seeds.get(self._axes.cell_of(random.condition), 0)
         try:
-            condition = dataclasses.replace(random.condition, start=stage)
+            condition = dataclasses.replace(random.condition, start=like.condition.start)
         except UserError:  # The cell's fraction is not below the first stage's.
             return None
-        seeds = max(had, min(random.seeds, _GENERALISED_SEEDS))
-        return dataclasses.replace(random, condition=condition, seeds=seeds)
+        cap = like.most_seeds if like.most_seeds < limits.MAX_SEEDS else _GENERALISED_SEEDS
+        return dataclasses.replace(
+            random,
+            condition=condition,
+            seeds=max(had, min(random.seeds, cap)),
+            most_seeds=like.most_seeds,
+        )
 
     def limits(self, size: float) -> tuple[float, float]:
         return self._reach.limits(size)

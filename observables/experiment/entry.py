@@ -35,7 +35,7 @@ class Entry:
     by_size: tuple[str, ...] = dataclasses.field(default=(), compare=False)
     """The settings that its sweep file gives by size. Entries of one size cannot show that."""
     most_seeds: int = dataclasses.field(default=MAX_SEEDS, compare=False)
-    """The most seeds that `--seeds` gives it: for a generalised start, `generalised_seeds`."""
+    """The most seeds that it may be given: for a generalised start, `generalised_seeds`."""
 
     def with_seeds(self, seeds: int) -> "Entry":
         """Return the entry as it is once a user has asked for this many seeds."""

@@ -189,6 +189,18 @@ def test_longer_training_is_priced_from_the_start_if_max_steps_shapes_it(
     assert scope.price(before, after) == 4 * steps
 
 
+@pytest.mark.parametrize(("cap", "seeds"), [(None, 8), (3, 3), (12, 12), (50, 20)])
+def test_a_round_keeps_to_the_sweeps_generalised_seeds(project, cap, seeds):
+    starts = {"starts": ["random", "generalised"], "start__fraction": 0.8, "start__steps": 30}
+    given = {"generalised_seeds": cap} if cap else {}
+    scope = scope_of(project, "p", "fraction", **starts, **given)
+    design = Design({(7, 0.6): 20, (23, 0.45): 20}, {7: 100, 23: 100})
+    entries = scope.entries(design)
+    assert [entry.seeds for entry in entries] == [20, 20, seeds, seeds]
+    assert scope.price(Design(), design) == 2 * (20 * 100 + seeds * 130)
+    assert TrainingScope(entries, None, None).entries(design) == entries
+
+
 @pytest.mark.system
 def test_the_real_policy_finds_each_widths_threshold_along_a_falling_control(user, monkeypatch):
     def threshold(width):
