@@ -202,9 +202,8 @@ def _paper(analysis: Analysis) -> list[str]:
         return []
     if paper.transition != audit.transition:
         return [
-            f"The paper's rules say {paper.transition}, and the audit says {audit.transition}. "
-            f"They differ because by the paper's rules {_failures(paper)}, while "
-            f"{_dissent_of_audit(analysis)}."
+            f"The paper's rules say {paper.transition}, because {_failures(paper)}. "
+            f"The audit says {audit.transition}, because {_dissent_of_audit(analysis)}."
         ]
     if paper.order != audit.order:
         return [
@@ -219,16 +218,16 @@ def _dissent_of_audit(analysis: Analysis) -> str:
     """Say what keeps the audit from the conclusion of the paper's rules."""
     audit = analysis.verdict.audit
     if audit.misses_grokking:
-        return "the audit first asks whether the value sees grokking at all"
+        return "it first asks whether the value sees grokking at all"
     if analysis.main.audited.is_yes_or_no:
-        return "the audit is not run on values of 0 and 1, for which the threshold is the answer"
+        return "it is not run on values of 0 and 1, for which the threshold is the answer"
     if not audit.links:
-        return "the audit has too little data to run"
+        return "it has too little data to run"
     count = len(audit.failed_links)
     failures = f"{count} tests fail" if count > _MOST_EXPLAINED else _failures(audit)
     if analysis.verdict.paper.transition == "rejected" and audit.transition == "inconclusive":
         failures += ", but without the significant evidence that it needs to reject"
-    return f"in the audit {failures}"
+    return failures
 
 
 def missing(grid: Grid) -> list[str]:

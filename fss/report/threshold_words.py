@@ -138,11 +138,11 @@ def details(threshold: Threshold, grid: Grid, axis: Axis) -> list[str]:
             sentence += f" The power is {listed(halves)}."
         said.append(sentence)
     if shift := threshold.time_shift:
-        claim = "was still moving" if sign_of(shift) else "did not move measurably"
+        subject = "The midpoint" if sign_of(shift) else "The data cannot tell whether the midpoint"
         side = "higher" if axis.direction > 0 else "lower"
         said.append(
-            f"The midpoint {claim}{at_step(grid, threshold.step)}: at half that time it lay "
-            f"{show_shift(shift, axis)} {side}."
+            f"{subject} was still moving{at_step(grid, threshold.step)}: at half that time it lay "
+            f"{show_shift(shift, axis)} {side}, averaged over sizes."
         )
     return said + _unmeasured(threshold.by_size, grid) + off_the_axis(grid, axis)
 

@@ -117,7 +117,12 @@ def test_the_account_says_that_the_threshold_was_moving(seeds):
     late = seeds.grok_step.mask(seeds.grok_step.notna() & (seeds.fraction < 0.49), 3000)
     phase = seeds.phase.mask((seeds.p > 100) & (seeds.fraction < 0.25), "no_memorisation")
     account = account_of(seeds.assign(grok_step=late, phase=phase))
-    assert "was still moving" in str(account.lists["Why"])
+    assert "The midpoint was still moving" in str(account.lists["Why"])
+
+
+def test_a_shift_whose_interval_holds_zero_is_not_called_a_standstill(seeds):
+    said = str(account_of(seeds).lists["Why"])
+    assert "The data cannot tell whether the midpoint was still moving" in said
 
 
 @pytest.mark.parametrize("boundary", [0.27, 2], ids=["elsewhere", "nowhere"])
@@ -162,8 +167,8 @@ def test_the_account_defines_its_terms_and_names_the_failed_tests(seeds):
     assert "commutative" in text
     assert "--dimension" not in str(account_of(seeds.assign(htc=seeds.htc / seeds.p**2)).lists)
     moved = account_of(seeds.assign(htc_half=seeds.groupby(["p", "seed"]).htc.shift(3).fillna(2)))
-    (difference,) = [line for line in moved.lists["Why"] if "They differ because" in line]
-    assert "in the audit “Settled in training” fails" in difference
+    (difference,) = [line for line in moved.lists["Why"] if "The audit says" in line]
+    assert "because “Settled in training” fails" in difference.partition("The audit says")[2]
 
 
 def test_a_verdict_hands_over_its_curves_and_figures(seeds):

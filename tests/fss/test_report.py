@@ -241,7 +241,9 @@ def test_the_report_says_why_the_rule_sets_differ_and_keeps_text_as_text(project
     output = project.run(
         "fss.report", "--table", name, "--value-column", column, "--dimension", 1, *QUICK
     )
-    assert "They differ because" in " ".join(output.split())
+    assert re.search(
+        r"rules say \w+, because .* The audit says \w+, because", " ".join(output.split())
+    )
     assert r"=a\|\<b\>\$x^\$\_[c\](d)" in (project.root / "report" / "report.md").read_text()
     assert (project.root / "report" / "table1.csv").read_text().startswith(",'=a|")
 
