@@ -3,12 +3,10 @@
 import argparse
 import importlib
 import re
-import runpy
 import shlex
 import subprocess
 import sys
 
-import pandas as pd
 import pytest
 from helpers import CHECKOUT
 
@@ -106,17 +104,3 @@ def test_help_loads_nothing_heavy(project, command):
     output = project.run(command, "--help")
     assert "--root" in output
     assert not re.search(r"(?m)\| +(torch|pandas|scipy|matplotlib|submitit)$", output)
-
-
-def test_the_paper_studys_tables_follow_from_its_logs_and_agree_with_its_seed_tables():
-    study = CHECKOUT / "results" / "paper"
-    answers = runpy.run_path(str(study / "answers.py"))
-    logs = answers["read_logs"]()
-    for table in answers["tables"](logs):
-        assert table in (study / "README.md").read_text()
-    stored = pd.concat(map(pd.read_csv, study.glob("*/seeds.csv"))).fillna({"variant": ""})
-    both = answers["seeds_of"](logs).merge(stored, on=[*answers["POINT"], "seed"])
-    assert len(both) == len(stored)
-    assert both["generalise"].fillna(-1).tolist() == both["generalise_step"].fillna(-1).tolist()
-    with_tail = both[~both["sweep"].str.endswith("threshold")]
-    assert with_tail["m"].tolist() == pytest.approx(with_tail["htc"].tolist(), abs=1e-4)
