@@ -27,8 +27,7 @@ PAPERS_RULES = LogRules()
 def export_logs(root: Path) -> None:
     finished = fss.load_tables(SWEEP, root=root).seeds[RUN]
     logs = fss.load_curves(SWEEP, root=root, observables=OBSERVABLES).merge(finished)
-    if LOGS_FILE.exists():
-        logs = pd.concat([logs, pd.read_csv(LOGS_FILE)])
+    logs = pd.concat([logs, pd.read_csv(LOGS_FILE)])
     logs = logs.drop_duplicates([*RUN, "step"]).sort_values([*RUN, "step"])
     logs[[*RUN, "step", *OBSERVABLES]].to_csv(LOGS_FILE, index=False, float_format="%.6g")
 
@@ -55,7 +54,7 @@ def last_stretches(marked: pd.DataFrame, stretches: int) -> analysis.Seeds:
 
 
 def with_interval(measured: pd.DataFrame) -> pd.Series:
-    texts = measured.apply("{0[value]:.2f} [{0[low]:.2f}, {0[high]:.2f}]".format, axis=1)
+    texts = measured.apply("{0[value]:z.2f} [{0[low]:z.2f}, {0[high]:z.2f}]".format, axis=1)
     return texts.str.replace("-", "−")
 
 
@@ -82,36 +81,29 @@ def cells(marked: pd.DataFrame) -> pd.DataFrame:
     for (p, fraction), cell in marked.groupby(CELL):
         fitted = cell[cell["train_accuracy"] > PAPERS_RULES.train_accuracy]
         generalised = cell[cell["test_accuracy"] > PAPERS_RULES.grok_accuracy]
-        late = cell.groupby("seed").tail(analysis.LATE_STRETCHES * analysis.STRETCH_LOGS)
+        late_logs = cell.groupby("seed").tail(analysis.LATE_STRETCHES * analysis.STRETCH_LOGS)
+        late = last_stretches(cell, analysis.LATE_STRETCHES)
         at_stop = last_stretches(cell[~cell["after_stop"]], stretches=1)
         m = at_stop.m.ravel()
         rows.append(
             {
                 "p": p,
                 "f": fraction,
-                "Seeds": len(m),
                 "Fit": fitted["seed"].nunique(),
                 "Generalise": generalised["seed"].nunique(),
-                "Late logs in collapse": f"{late['in_collapse'].mean():.1%}",
+                "Late logs in collapse": f"{late_logs['in_collapse'].mean():.1%}",
+                "Variance": f"{analysis.variances(late.m).item():.3f}",
+                "Steady variance": f"{analysis.variances(late.steady_m).item():.3f}",
                 "Would stop": cell[cell["after_stop"]]["seed"].nunique(),
-                "The paper's m": f"{m.mean():.2f}".replace("-", "−"),
-                "Its standard deviation": f"{m.std(ddof=1):.2f}",
+                "The paper's m": f"{m.mean():.2f} ± {m.std(ddof=1):.2f}".replace("-", "−"),
             }
         )
     return pd.DataFrame(rows)
 
 
-def draw(marked: pd.DataFrame) -> None:
-    by_cell = marked.groupby(CELL)
-    late = {cell: last_stretches(own, analysis.LATE_STRETCHES) for cell, own in by_cell}
-    figure.draw(marked, late, FIGURE_FILE)
-
-
 def tables(marked: pd.DataFrame) -> list[str]:
-    """Return the README's tables, as Markdown. The measurements need every cell."""
-    frames = [cells(marked)]
-    if len(frames[0]) == len(analysis.SIZES) * len(analysis.FRACTIONS):
-        frames.append(measurements(marked))
+    """Return the README's tables, as Markdown."""
+    frames = [measurements(marked), cells(marked)]
     return [x.to_markdown(index=False, tablefmt="github", disable_numparse=True) for x in frames]
 
 
@@ -122,4 +114,4 @@ if __name__ == "__main__":
         export_logs(root)
     marked_logs = mark(pd.read_csv(LOGS_FILE))
     print(*tables(marked_logs), sep="\n\n")
-    draw(marked_logs)
+    figure.draw(marked_logs, last_stretches(marked_logs, analysis.LATE_STRETCHES), FIGURE_FILE)
