@@ -155,7 +155,13 @@ class Nodes:
     def _power_on(self, host):
         # The first process collects orphans, and ends the host when the tests close its input.
         command = ["unshare", *_NAMESPACES, "--fork", "--mount-proc", "bash", "-c", "echo; cat; :"]
-        parent = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd="/")
+        parent = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            cwd="/",
+            start_new_session=True,  # Or a frozen host is hung up when the tests' shell exits.
+        )
         parent.stdout.readline()
         (first,) = psutil.Process(parent.pid).children()
         self._hosts[host] = first, parent
