@@ -97,6 +97,15 @@ def test_the_dominant_branch_drops_a_far_crossing():
     assert found.everywhere.mean.value > 5
 
 
+@given(seeds, st.sampled_from([0, 1]))
+def test_binder_curves_that_differ_only_by_rounding_never_cross(seed, spread):
+    random = np.random.default_rng(seed)
+    shapes = 1 + spread * random.random(size=(1, 8, 6))
+    units = random.uniform(0.1, 10, size=(3, 8, 1))  # The cumulant does not depend on the unit.
+    study = prepare_study(samples_of(units * shapes), Rules(resamples=50))
+    assert not crossings.find(study.curves, 2).everywhere.number.rows.any()
+
+
 @given(seeds, st.floats(0.2, 1.5))
 def test_susceptibility_fits_reach_the_optimum_that_curve_fit_finds(seed, exponent):
     y = (SIZES / 100) ** exponent * np.random.default_rng(seed).normal(1, 0.05, len(SIZES))

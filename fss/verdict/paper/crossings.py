@@ -15,6 +15,8 @@ from fss.stats.resampled import Resampled, where
 
 _BINS_PER_STEP = 20
 _MAX_BINS = 4_000
+_ROUNDING = 1e-12
+"""Cumulants this close are equal, as those of all cells with one constant value are."""
 
 
 class Cluster(NamedTuple):
@@ -68,7 +70,7 @@ def find(curves: list[Curve], branch_steps: float) -> Crossings:
 
     # Run twice instead of kept: a fine, noisy grid has millions of crossings.
     def zeros_by_pair() -> Iterator[Zeros]:
-        return (find_zeros(*first.less(second)) for first, second in combinations(binders, 2))
+        return (_cross(first, second) for first, second in combinations(binders, 2))
 
     low = min(curve.controls.min() for curve in curves)
     high = max(curve.controls.max() for curve in curves)
@@ -87,3 +89,8 @@ def find(curves: list[Curve], branch_steps: float) -> Crossings:
     pairs = combinations(curves, 2)
     inverse_sizes = np.array([2 / (first.size + second.size) for first, second in pairs])
     return Crossings(inverse_sizes, branch, Cluster.from_sums(*map(Resampled, sums)))
+
+
+def _cross(first: Line, second: Line) -> Zeros:
+    controls, difference = first.less(second)
+    return find_zeros(controls, where(abs(difference) < _ROUNDING, 0, difference))
